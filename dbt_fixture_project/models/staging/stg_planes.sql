@@ -1,0 +1,7 @@
+select
+    tailnum,
+    year as year_built,
+    manufacturer,
+    model,
+    seats
+from {{ source('nycflights13', 'planes') }}
