@@ -1,0 +1,69 @@
+# Fails a pull request only for rows that prod has not accepted, and sends nothing.
+# Copy to .github/workflows/.
+#
+# requirements.txt must list run-data-tests (a git URL or a wheel) and your dbt adapter.
+#
+# Repository variables:
+#   AWS_REGION
+#   DATA_TESTS_READ_ROLE_ARN   a role that trusts GitHub's OIDC provider and can only read prod's state
+#   FLIGHTS_STATE              s3://bucket/prefix, as for prod
+name: Data tests (pull request)
+
+on:
+  pull_request:
+
+concurrency:
+  group: data-tests-${{ github.ref }}
+  cancel-in-progress: true
+
+permissions:
+  contents: read
+  id-token: write
+
+jobs:
+  data-tests:
+    # Pull requests from forks get no OIDC token, so they can't read the state.
+    if: github.event.pull_request.head.repo.full_name == github.repository
+    runs-on: ubuntu-latest
+    timeout-minutes: 45
+    env:
+      DBT_PROJECT_DIR: dbt_fixture_project
+      DBT_PROFILES_DIR: dbt_fixture_project
+      FLIGHTS_DUCKDB: ${{ github.workspace }}/flights.duckdb
+      FLIGHTS_STATE: ${{ vars.FLIGHTS_STATE }}
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.12"
+          cache: pip
+
+      - run: pip install -r requirements.txt
+
+      - uses: aws-actions/configure-aws-credentials@v5
+        with:
+          role-to-assume: ${{ vars.DATA_TESTS_READ_ROLE_ARN }}
+          aws-region: ${{ vars.AWS_REGION }}
+
+      - name: Build the models
+        run: |
+          dbt seed --target dev
+          dbt run --target dev
+
+      - name: Start from prod's known failures
+        run: |
+          : "${FLIGHTS_STATE:?Set this repository variable to the location of the prod state}"
+          run-data-tests known copy --from prod --to ci
+
+      - name: Run the data tests
+        run: run-data-tests --env ci --no-notify --junit data-tests.xml
+
+      - uses: actions/upload-artifact@v4
+        if: ${{ !cancelled() }}
+        with:
+          name: data-tests
+          path: data-tests.xml
+          if-no-files-found: ignore
