@@ -1,0 +1,1 @@
+"""Reads and checks the config file and the tests' meta."""

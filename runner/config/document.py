@@ -1,0 +1,114 @@
+"""Finds the config file and reads its YAML, remembering the line of every key."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from runner.errors import UnreadableFile, bad_input
+from runner.model.findings import Finding
+from runner.model.request import Location
+from runner.tabular import read_text
+
+FILE_NAME = "run-data-tests.yml"
+_PLACEHOLDER = re.compile(r"\$\$\{|\$\{(\w+)(?::-([^}]*))?\}")
+_MOST_VALUES = 100_000
+
+KeyPath = tuple[str | int, ...]
+
+
+@dataclass(frozen=True)
+class Document:
+    path: Path | None = None
+    data: Mapping[str, Any] = field(default_factory=dict)
+    lines: Mapping[KeyPath, int] = field(default_factory=dict)
+
+    def problem(self, key: KeyPath, message: str) -> Finding:
+        line = next((self.lines[key[:n]] for n in range(len(key), 0, -1) if key[:n] in self.lines), None)
+        return Finding("invalid_config", message, str(self.path), line)
+
+    def expand(self, value: Any, key: KeyPath, unset: list[tuple[KeyPath, str]]) -> Any:
+        """Fills in `${NAME}`, and drops empty keys. Variables that are not set are added to `unset`."""
+        if isinstance(value, dict):
+            literal = "vars" in key[2:3]
+            return {
+                name: self.expand(item, (*key, name), unset)
+                for name, item in value.items()
+                if item is not None or literal
+            }
+        if isinstance(value, list):
+            return [self.expand(item, (*key, index), unset) for index, item in enumerate(value)]
+        if not isinstance(value, str):
+            return value
+
+        def filled(found: re.Match[str]) -> str:
+            name, default = found.groups()
+            if name is None:
+                return "${"
+            if default is not None:
+                return os.environ.get(name) or default
+            if name not in os.environ:
+                unset.append((key, name))
+            return os.environ.get(name, found.group())
+
+        return _PLACEHOLDER.sub(filled, value)
+
+
+def find_config(location: Location) -> Path | None:
+    named = location.config or os.environ.get("RUN_DATA_TESTS_CONFIG")
+    if named:
+        return Path(named)
+    folders = [Path(), Path("config"), location.project_dir or nearest_project()]
+    candidates = (folder / name for folder in folders for name in (FILE_NAME, "run-data-tests.yaml"))
+    return next((path for path in candidates if path.is_file()), None)
+
+
+def nearest_project() -> Path:
+    """The project that dbt itself would choose."""
+    named = os.environ.get("DBT_ENGINE_PROJECT_DIR") or os.environ.get("DBT_PROJECT_DIR")
+    if named:
+        return Path(named)
+    here = Path.cwd()
+    return next((folder for folder in (here, *here.parents) if (folder / "dbt_project.yml").is_file()), here)
+
+
+def read_document(path: Path | None) -> Document:
+    if path is None:
+        return Document()
+    lines: dict[KeyPath, int] = {}
+    try:
+        text = read_text(path)[0]
+        _note_lines(yaml.compose(text, yaml.SafeLoader), (), lines)
+        data = yaml.safe_load(text)
+    except UnreadableFile as error:
+        raise bad_input("invalid_config", str(error), str(path), error.line) from None
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        cause = getattr(error, "problem", None) or str(error).splitlines()[0]
+        message = f"This is not valid YAML: {cause}. Indent with spaces, and quote values that hold : or {{."
+        raise bad_input("invalid_config", message, str(path), mark.line + 1 if mark else None) from None
+    if data is not None and not isinstance(data, dict):
+        raise bad_input("invalid_config", "The file must hold `key: value` lines.", str(path), 1)
+    return Document(path, data or {}, lines)
+
+
+def _note_lines(node: yaml.Node | None, key: KeyPath, lines: dict[KeyPath, int]) -> None:
+    if len(lines) > _MOST_VALUES:
+        raise UnreadableFile(f"The file expands to more than {_MOST_VALUES:,} values. Shorten it.")
+    if isinstance(node, yaml.MappingNode):
+        for name, value in node.value:
+            here, line = (*key, str(name.value)), name.start_mark.line + 1
+            if here in lines:
+                raise UnreadableFile(f"'{name.value}' is already set on line {lines[here]}. Keep one.", line)
+            lines[here] = line
+            _note_lines(value, here, lines)
+    elif isinstance(node, yaml.SequenceNode):
+        for index, item in enumerate(node.value):
+            lines[(*key, index)] = item.start_mark.line + 1
+            _note_lines(item, (*key, index), lines)

@@ -1,0 +1,180 @@
+"""Turns the config file and the flags into the settings of one environment."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import yaml
+from pydantic import ValidationError
+
+from runner.config.document import Document, KeyPath, find_config, nearest_project, read_document
+from runner.config.meta import read_columns, read_notify
+from runner.config.schema import ConfigFile, EnvironmentSection, RouteSection, Section, TopicSection
+from runner.config.settings import Rule, Settings, TopicSetting
+from runner.dates import parse_duration
+from runner.errors import Fault, bad_input
+from runner.model.findings import Finding, notice
+from runner.model.request import Location
+from runner.model.words import MessageFormat
+from runner.phrases import did_you_mean, listed
+
+# From the project and profiles folders and the vars, the name of the profile's default target.
+DefaultTarget = Callable[[Path, Path | None, Mapping[str, object]], str]
+
+
+def load_settings(location: Location, default_target: DefaultTarget) -> Settings:
+    document = read_document(find_config(location))
+    folder = document.path.parent if document.path else nearest_project()
+    cli_vars = _read_vars(location.vars)
+    config, problems = _shared_settings(document)
+
+    def path(text: str) -> Path:
+        return Path(os.path.abspath(folder / Path(text).expanduser()))  # noqa: PTH100
+
+    project_dir = (location.project_dir or path(config.project_dir or ".")).resolve()
+    profiles_dir = location.profiles_dir or (path(config.profiles_dir) if config.profiles_dir else None)
+    try:
+        env = location.env if location.env is not None else default_target(project_dir, profiles_dir, cli_vars)
+        section, env_findings = _environment(document, env)
+    except Fault as fault:
+        raise Fault(*problems, *fault.findings) from None
+    state = section.state or str(project_dir / ".data-tests")
+    remind = config.remind_after.strip().lower()
+    fallback, errors_to = read_notify(config.fallback), read_notify(config.errors_to)
+    return Settings(
+        env=env,
+        target=section.target or env,
+        is_configured=env in map(str, document.data.get("environments") or ()),
+        config_file=document.path,
+        project_dir=project_dir,
+        profiles_dir=profiles_dir.resolve() if profiles_dir else None,
+        state=state if state.startswith("s3://") else str(path(state)),
+        state_is_default=section.state is None,
+        deliver=env in ("prod", "production") if section.deliver is None else section.deliver,
+        deliver_is_default=section.deliver is None,
+        publish_schema=section.publish_schema,
+        cli_vars=cli_vars,
+        env_vars=section.vars,
+        topics={
+            name.lower(): TopicSetting(topic.arn, MessageFormat(topic.format)) for name, topic in section.topics.items()
+        },
+        exception_files=tuple(path(text) for text in config.exceptions),
+        require_scope=config.require_scope,
+        routes=tuple(
+            Rule(read_notify(r.notify), tuple(r.tag), tuple(r.path), tuple(r.group), tuple(r.package))
+            for r in config.routes
+        ),
+        fallback=fallback,
+        errors_to=fallback if errors_to is None else errors_to,
+        remind_after=None if remind == "never" else parse_duration(remind),
+        timezone=ZoneInfo(config.timezone),
+        override_store_failures=config.override_store_failures,
+        max_rows=config.max_rows,
+        ignore_columns=read_columns(config.ignore_columns),
+        show_columns=read_columns(config.show_columns),
+        show_all=config.show_columns == ["all"],
+        footer=config.footer.strip(),
+        place_flags=_place_flags(location),
+        findings=(*problems, *env_findings),
+    )
+
+
+def _shared_settings(document: Document) -> tuple[ConfigFile, list[Finding]]:
+    """Faulty keys take their defaults, so that enough is left to tell `errors_to` about them."""
+    unset: list[tuple[KeyPath, str]] = []
+    shared = document.expand({k: v for k, v in document.data.items() if k != "environments"}, (), unset)
+    faults = [(key, _unset_message(name)) for key, name in unset] + _faults(ConfigFile, shared, (), unset)
+    faulty = {key[0] for key, _ in faults}
+    config = ConfigFile.model_validate({k: v for k, v in shared.items() if k not in faulty})
+    problems = [document.problem(key, message) for key, message in faults]
+    if faulty - set(ConfigFile.model_fields) and "environments" not in document.data:
+        raise Fault(*problems)  # the unknown key may be the one that says not to deliver
+    return config, problems
+
+
+def _environment(document: Document, env: str) -> tuple[EnvironmentSection, list[Finding]]:
+    if not re.fullmatch(r"\w[\w.-]*", env):
+        raise bad_input("unknown_environment", f"'{env}' can't name an environment. Use letters, digits, _ and -.")
+    sections = document.data.get("environments") or {}
+    if not isinstance(sections, dict):
+        raise Fault(document.problem(("environments",), "environments must map each name to its settings."))
+    chosen = EnvironmentSection()
+    findings: list[Finding] = []
+    for name, raw in sections.items():
+        key: KeyPath = ("environments", str(name))
+        unset: list[tuple[KeyPath, str]] = []
+        values = document.expand(raw or {}, key, unset)
+        faults = _faults(EnvironmentSection, values, key, unset)
+        if str(name) == env:
+            faults += [(place, _unset_message(variable)) for place, variable in unset]
+            if faults:
+                raise Fault(*findings, *(document.problem(*fault) for fault in faults))
+            chosen = EnvironmentSection.model_validate(values)
+        elif not faults and values.get("target") == env and env not in sections:
+            message = (
+                f"'{env}' is not an environment in the config, so it has the default state and topics. "
+                f"The environment that uses the target '{env}' is '{name}'."
+            )
+            findings.append(notice("env_not_configured", message, str(document.path)))
+        findings += [document.problem(*fault) for fault in faults]
+    return chosen, findings
+
+
+def _unset_message(name: str) -> str:
+    return f"The environment variable {name} is not set. Set it, or write ${{{name}:-default}}."
+
+
+def _faults(
+    section: type[Section], values: object, prefix: KeyPath, unset: list[tuple[KeyPath, str]]
+) -> list[tuple[KeyPath, str]]:
+    try:
+        section.model_validate(values)
+    except ValidationError as invalid:
+        found = [((*prefix, *error["loc"]), error) for error in invalid.errors()]
+        unjudged = {key for key, _ in unset}
+        return [
+            (key, _explain(key, error))
+            for key, error in found
+            if key not in unjudged or error["type"] == "extra_forbidden"
+        ]
+    return []
+
+
+def _explain(key: KeyPath, error: Any) -> str:
+    name = ".".join(str(part) for part in key)
+    if error["type"] == "extra_forbidden":
+        sections: dict[int, type[Section]] = {1: ConfigFile, 3: EnvironmentSection, 5: TopicSection}
+        allowed = list((RouteSection if key[0] == "routes" else sections[len(key)]).model_fields)
+        if len(key) == 1 and key[0] in EnvironmentSection.model_fields:
+            return f"'{name}' belongs to an environment. Move it under environments.<name>."
+        return f"Unknown key '{name}'." + (did_you_mean(str(key[-1]), allowed) or f" Use {listed(allowed, 20)}.")
+    if error["type"] == "missing":
+        return f"{name} is missing. Add it."
+    if error["type"] in ("model_type", "dict_type"):
+        return f"{name} must hold `key: value` lines."
+    cause = str(error["msg"]).removeprefix("Value error, ").replace("Input should", "must")
+    return f"{name}: {cause}" + ("" if cause.endswith((".", "?")) else ".")
+
+
+def _read_vars(given: Mapping[str, object] | str) -> dict[str, object]:
+    try:
+        values = yaml.safe_load(given) if isinstance(given, str) else dict(given)
+    except (yaml.YAMLError, ValueError):
+        values = False
+    if values is not None and not isinstance(values, dict):
+        raise bad_input("usage", "--vars must be a YAML mapping, as in --vars '{year: 2026}'.")
+    return {str(name): value for name, value in (values or {}).items()}
+
+
+def _place_flags(location: Location) -> tuple[str, ...]:
+    flags = {
+        "--config": location.config,
+        "--project-dir": location.project_dir,
+        "--profiles-dir": location.profiles_dir,
+    }
+    return tuple(word for flag, value in flags.items() if value for word in (flag, str(value)))

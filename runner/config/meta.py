@@ -1,0 +1,129 @@
+"""Checks the `meta` keys that the runner reads from tests, models and columns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from runner.model.project import Meta, Notify, Scope, TopicRef
+from runner.model.words import MessageFormat, ShrinkPolicy
+from runner.phrases import did_you_mean
+
+
+def column_name(text: str) -> str:
+    """Column names ignore case and the quotes that SQL needs."""
+    text = text.strip()
+    quoted = len(text) > 2 and text[0] == text[-1] and text[0] in '"`' and text[0] not in text[1:-1]
+    return (text[1:-1] if quoted else text).lower()
+
+
+def read_columns(value: object) -> tuple[str, ...]:
+    names = [value] if isinstance(value, str) else value
+    if not isinstance(names, list | tuple) or not all(isinstance(name, str) and name for name in names):
+        raise ValueError("must be a column name or a list of them")
+    return tuple(dict.fromkeys(column_name(name) for name in names))
+
+
+def read_switch(value: object) -> bool:
+    if str(value).lower() not in ("true", "false"):
+        raise ValueError("must be true or false")
+    return str(value).lower() == "true"
+
+
+def read_notify(value: object) -> Notify:
+    if value is False or (isinstance(value, str) and value.lower() == "false"):
+        return ()
+    items = value if isinstance(value, list | tuple) else [value]
+    # Only `false` silences a test: an empty value, as from an unset variable, is as good as none.
+    return tuple(_topic(item) for item in items if item not in (None, "")) or None
+
+
+def _topic(item: object) -> TopicRef:
+    if isinstance(item, str) and item.strip():
+        return TopicRef(item.strip())
+    if isinstance(item, Mapping) and isinstance(item.get("arn"), str):
+        _only_keys(item, ("arn", "format"))
+        if item.get("format", "text") not in list(MessageFormat):
+            raise ValueError("format must be text, json or chatbot")
+        return TopicRef(item["arn"].strip(), MessageFormat(item.get("format", "text")))
+    raise ValueError("must be a topic name, an ARN, a list of them, or false")
+
+
+def _only_keys(value: Mapping[Any, Any], allowed: tuple[str, ...]) -> None:
+    for key in value:
+        if key not in allowed:
+            raise ValueError(f"has the unknown key '{key}'.{did_you_mean(str(key), allowed)}")
+
+
+def _scope(value: object) -> dict[str, Any]:
+    if not isinstance(value, Mapping):
+        if str(value).lower() != "false":
+            raise ValueError("must be false, or a mapping of entity_columns, allows_day_scope and day_column")
+        return {"scope": Scope(forbidden=True)}
+    _only_keys(value, ("entity_columns", "allows_day_scope", "day_column"))
+    day = value.get("day_column") or None
+    if day is not None and not isinstance(day, str):
+        raise ValueError("day_column must be one column name")
+    allows_days = value.get("allows_day_scope")
+    return {
+        "scope": Scope(
+            entity_columns=read_columns(value.get("entity_columns") or []),
+            allows_days=day is not None if allows_days is None else read_switch(allows_days),
+            day_column=column_name(day) if day else None,
+        )
+    }
+
+
+def _known_failures(value: object) -> dict[str, Any]:
+    if not isinstance(value, Mapping):
+        raise ValueError("must be a mapping of pin and shrink")
+    _only_keys(value, ("pin", "shrink"))
+    pins, shrink = value.get("pin") or {}, str(value.get("shrink", "auto")).lower()
+    if not isinstance(pins, Mapping) or not all(str(v).isdecimal() and int(v) > 0 for v in pins.values()):
+        raise ValueError("pin must give a version for each environment, as in pin: {prod: 3}")
+    if shrink not in list(ShrinkPolicy):
+        raise ValueError("shrink must be auto, always or never")
+    return {"pins": {str(env): int(version) for env, version in pins.items()}, "shrink": ShrinkPolicy(shrink)}
+
+
+def _show_columns(value: object) -> dict[str, Any]:
+    return {"show_all": True} if value == "all" else {"show_columns": read_columns(value)}
+
+
+def _as(field: str, read: Callable[[Any], object]) -> Callable[[object], dict[str, Any]]:
+    return lambda value: {field: read(value)}
+
+
+_READERS: dict[str, Callable[[object], dict[str, Any]]] = {
+    "primary_key": _as("primary_key", read_columns),
+    "ignore_columns": _as("ignore_columns", read_columns),
+    "show_columns": _show_columns,
+    "pii_columns": _as("pii_columns", read_columns),
+    "exception_scope": _scope,
+    "known_failures": _known_failures,
+    "notify": _as("notify", read_notify),
+    "notify_on_warn": _as("notify_on_warn", read_switch),
+    **{name: _as(name, str) for name in ("table_name", "column_name", "category", "description")},
+}
+META_KEYS = tuple(_READERS)
+
+# A setting that can't be read must not forgive more than its author meant.
+_WHEN_UNREADABLE: dict[str, dict[str, Any]] = {
+    "primary_key": {"unusable": True},
+    "known_failures": {"unusable": True},
+    "exception_scope": {"scope": Scope(forbidden=True)},
+}
+
+
+def read_meta(raw: Mapping[str, object], render: Callable[[object], object]) -> tuple[Meta, list[str]]:
+    """A test's meta, and what is wrong with it. Keys of other tools are left alone."""
+    fields: dict[str, Any] = {}
+    faults = []
+    for key, read in _READERS.items():
+        if raw.get(key) is not None:
+            try:
+                fields.update(read(render(raw[key])))
+            except ValueError as error:
+                fields.update(_WHEN_UNREADABLE.get(key, {}))
+                faults.append(f"meta.{key} {error}")
+    return Meta(**fields), faults

@@ -1,0 +1,128 @@
+"""The keys of `run-data-tests.yml`. `schema.json` beside this file is made from it."""
+
+from __future__ import annotations
+
+import re
+from typing import Annotated, Any, Literal
+from zoneinfo import ZoneInfo, available_timezones
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from runner.config.meta import read_notify
+from runner.dates import parse_duration
+from runner.phrases import did_you_mean
+
+
+# A `${VARIABLE}` expands to text, so a switch or a number may arrive as text.
+def _switch(value: object) -> object:
+    return {"true": True, "false": False}.get(value.lower(), value) if isinstance(value, str) else value
+
+
+def _number(value: object) -> object:
+    return int(value) if isinstance(value, str) and value.isdecimal() else value
+
+
+def _one_or_many(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+def _topics(value: Any) -> Any:
+    read_notify(value)
+    return value
+
+
+def _reminder(value: str) -> str:
+    if value.strip().lower() != "never":
+        parse_duration(value)
+    return value
+
+
+def _zone(value: str) -> str:
+    try:
+        ZoneInfo(value)
+    except (KeyError, ValueError, OSError):
+        hint = did_you_mean(value, available_timezones())
+        raise ValueError(f"'{value}' is not a time zone such as UTC or America/New_York.{hint}") from None
+    return value
+
+
+def _state(value: str) -> str:
+    if "://" in value and not re.match(r"s3://[\w.-]+(/|$)", value):
+        raise ValueError(f"'{value}' is neither a folder nor s3://bucket/prefix")
+    return value
+
+
+Text = Annotated[str, Field(min_length=1)]
+Switch = Annotated[bool, BeforeValidator(_switch)]
+Names = Annotated[list[Text], BeforeValidator(_one_or_many, json_schema_input_type=str | list[str])]
+_TopicInput = str | dict[str, str]
+Topics = Annotated[Any, BeforeValidator(_topics, json_schema_input_type=_TopicInput | list[_TopicInput] | bool)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, use_attribute_docstrings=True)
+
+
+class RouteSection(Section):
+    """All of a rule's conditions must hold. A list means any of its items."""
+
+    tag: Names = []
+    path: Names = []
+    group: Names = []
+    package: Names = []
+    notify: Topics
+
+
+class TopicSection(Section):
+    arn: str | None = None
+    format: Literal["text", "json", "chatbot"] = "text"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_arn(cls, value: object) -> object:
+        return {"arn": value} if isinstance(value, str) else value
+
+
+class EnvironmentSection(Section):
+    target: Text | None = None
+    """The dbt target. Default: the environment's name."""
+    state: Annotated[Text, AfterValidator(_state)] | None = None
+    """A folder or s3://bucket/prefix. Default: .data-tests in the dbt project."""
+    deliver: Switch | None = None
+    """Whether alerts are sent. Default: only in prod and production."""
+    publish_schema: Text | None = None
+    """A Postgres schema to mirror the state into."""
+    vars: dict[str, Any] = {}
+    topics: dict[str, Annotated[TopicSection, BeforeValidator(lambda v: v, str | TopicSection)]] = {}
+    """Each topic's ARN."""
+
+
+class ConfigFile(Section):
+    project_dir: Text | None = None
+    """Default: this file's folder."""
+    profiles_dir: Text | None = None
+    """Default: dbt's own search."""
+    exceptions: Names = []
+    """Files that are read as well as the seeds named *test_exceptions."""
+    require_scope: Switch = False
+    """Only tests that declare exception_scope can be excepted."""
+    routes: list[RouteSection] = []
+    """The first rule that matches a test gives its topics."""
+    fallback: Topics = None
+    """Gets the failing tests that nothing else routes."""
+    errors_to: Topics = None
+    """Gets errors and problems. Default: fallback."""
+    remind_after: Annotated[str, AfterValidator(_reminder)] = "24h"
+    """30m, 7d or never."""
+    timezone: Annotated[str, AfterValidator(_zone)] = "UTC"
+    override_store_failures: Switch = False
+    """Also store tests that say store_failures: false."""
+    max_rows: Annotated[int, Field(gt=0), BeforeValidator(_number)] = 10_000_000
+    """A test with more failing rows is judged by its status only."""
+    ignore_columns: Names = []
+    """Left out of every key that is a whole row."""
+    show_columns: Names = []
+    """Shown in alerts and logs beside the key; or "all"."""
+    footer: str = ""
+    """Ends every digest."""
+    environments: dict[str, EnvironmentSection] = {}

@@ -1,0 +1,71 @@
+"""The config in force for one environment."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import timedelta
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+from runner.model.findings import Finding
+from runner.model.project import Notify
+from runner.model.words import MessageFormat
+from runner.phrases import command
+
+
+@dataclass(frozen=True)
+class Rule:
+    notify: Notify
+    tag: tuple[str, ...] = ()
+    path: tuple[str, ...] = ()
+    group: tuple[str, ...] = ()
+    package: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class TopicSetting:
+    arn: str | None
+    format: MessageFormat = MessageFormat.TEXT
+
+
+@dataclass(frozen=True)
+class Settings:
+    env: str
+    target: str = ""
+    is_configured: bool = False
+    config_file: Path | None = None
+    project_dir: Path = Path()
+    profiles_dir: Path | None = None
+    state: str = ""
+    state_is_default: bool = True
+    deliver: bool = False
+    deliver_is_default: bool = True
+    publish_schema: str | None = None
+    cli_vars: Mapping[str, object] = field(default_factory=dict)
+    env_vars: Mapping[str, object] = field(default_factory=dict)
+    topics: Mapping[str, TopicSetting] = field(default_factory=dict)
+    exception_files: tuple[Path, ...] = ()
+    require_scope: bool = False
+    routes: tuple[Rule, ...] = ()
+    fallback: Notify = None
+    errors_to: Notify = None
+    remind_after: timedelta | None = timedelta(hours=24)
+    timezone: ZoneInfo = field(default_factory=lambda: ZoneInfo("UTC"))
+    override_store_failures: bool = False
+    max_rows: int = 10_000_000
+    ignore_columns: tuple[str, ...] = ()
+    show_columns: tuple[str, ...] = ()
+    show_all: bool = False
+    footer: str = ""
+    # The flags that led here, so that a command we print works where ours did.
+    place_flags: tuple[str, ...] = ()
+    # With a problem here, the settings are only good enough to report it.
+    findings: tuple[Finding, ...] = ()
+
+    @property
+    def dbt_vars(self) -> dict[str, object]:
+        return {**self.env_vars, **self.cli_vars}
+
+    def command(self, *words: str) -> str:
+        return command(*words, "--env", self.env, *self.place_flags)

@@ -1,0 +1,70 @@
+"""Expected faults. Each says its cause and the next step, and is shown without a traceback."""
+
+from __future__ import annotations
+
+from runner.model.findings import ExitCode, Finding
+
+
+class Fault(Exception):
+    """Stops a command, for the reasons in `findings`."""
+
+    def __init__(self, *findings: Finding) -> None:
+        super().__init__("\n".join(finding.message for finding in findings))
+        self.findings = findings
+
+
+def bad_input(code: str, message: str, file: str | None = None, line: int | None = None) -> Fault:
+    return Fault(Finding(code, message, file, line, ExitCode.BAD_INPUT))
+
+
+def not_judged(code: str, message: str, file: str | None = None, line: int | None = None) -> Fault:
+    return Fault(Finding(code, message, file, line, ExitCode.NOT_JUDGED))
+
+
+def not_written(code: str, message: str) -> Fault:
+    return Fault(Finding(code, message, exit_code=ExitCode.NOT_WRITTEN))
+
+
+class UnreadableFile(Exception):
+    """A file that a person saved can't be read. The caller knows which code that is."""
+
+    def __init__(self, cause: str, line: int | None = None) -> None:
+        super().__init__(cause)
+        self.line = line
+
+
+class StorageError(Exception):
+    """The state could not be read or written. Never raised for a key that does not exist."""
+
+
+class DamagedFile(StorageError):
+    """A stored file was fetched whole, and is not what it should be."""
+
+
+class WarehouseError(Exception):
+    """A statement of our own failed."""
+
+
+class UnusableColumns(WarehouseError):
+    """The stored rows have columns that can't be told apart."""
+
+
+class DeliveryError(Exception):
+    """SNS did not take a message."""
+
+
+class Terminated(KeyboardInterrupt):
+    """SIGTERM. It is a KeyboardInterrupt so that dbt cancels its queries, as it does for Ctrl-C."""
+
+
+def unexpected(error: BaseException) -> Finding:
+    message = (
+        f"run-data-tests hit an unexpected {type(error).__name__}. "
+        "Run it again with --verbose for the traceback, and report that as a bug."
+    )
+    return Finding("internal_error", message, exit_code=ExitCode.NOT_JUDGED)
+
+
+def interrupted(error: KeyboardInterrupt) -> Finding:
+    code = ExitCode.TERMINATED if isinstance(error, Terminated) else ExitCode.INTERRUPTED
+    return Finding("interrupted", "Stopped by a signal before it finished. Run it again.", exit_code=code)

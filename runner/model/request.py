@@ -1,0 +1,43 @@
+"""What a caller asks for."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import date
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Location:
+    """The flags that every command takes."""
+
+    env: str | None = None
+    config: Path | None = None
+    project_dir: Path | None = None
+    profiles_dir: Path | None = None
+    vars: Mapping[str, object] | str = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Selection:
+    select: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    selector: str | None = None
+    # Exactly these unique ids, in place of the above.
+    only: frozenset[str] | None = None
+
+
+@dataclass(frozen=True)
+class RunRequest:
+    location: Location = field(default_factory=Location)
+    selection: Selection = Selection()
+    threads: int | None = None
+    warn_error: bool = False
+    dbt_args: tuple[str, ...] = ()
+    allow_empty: bool = False
+    dry_run: bool = False
+    no_notify: bool = False
+    as_of: date | str | None = None
+    shrink: bool = False
+    verbose: bool = False

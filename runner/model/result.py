@@ -1,0 +1,72 @@
+"""What a run returns. `to_dict` is the document that `--json` writes."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass
+
+from runner.model.findings import Finding
+
+SCHEMA_VERSION = 1
+
+
+@dataclass(frozen=True)
+class RowCounts:
+    total: int = 0
+    excepted: int = 0
+    known: int = 0
+    new: int = 0
+    fixed: int = 0
+
+
+@dataclass(frozen=True)
+class SnapshotVersions:
+    compared: int | None = None
+    written: int | None = None
+
+
+@dataclass(frozen=True)
+class JudgedTest:
+    name: str
+    unique_id: str
+    package: str
+    table: str
+    dbt_status: str
+    verdict: str
+    rows: RowCounts | None
+    snapshot: SnapshotVersions
+    topics: list[str]
+    message: str | None = None
+
+
+@dataclass(frozen=True)
+class Notification:
+    topic: str
+    topic_arn: str | None
+    subject: str
+    message: str
+    status: str
+    kind: str | None = None
+
+
+@dataclass(frozen=True)
+class RunResult:
+    run_id: str
+    env: str | None
+    exit_code: int
+    tests: list[JudgedTest]
+    problems: list[Finding]
+    notices: list[Finding]
+    notifications: list[Notification]
+    schema_version: int = SCHEMA_VERSION
+
+    def to_dict(self) -> dict[str, object]:
+        return {
+            "schema_version": self.schema_version,
+            "run_id": self.run_id,
+            "env": self.env,
+            "exit_code": self.exit_code,
+            "tests": [asdict(test) for test in self.tests],
+            "problems": [problem.to_dict() for problem in self.problems],
+            "notices": [notice.to_dict() for notice in self.notices],
+            "notifications": [asdict(notification) for notification in self.notifications],
+        }

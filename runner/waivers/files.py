@@ -1,0 +1,126 @@
+"""Finds the exceptions files, reads them, and adds a row to one."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from runner.errors import Fault, UnreadableFile, bad_input
+from runner.model.findings import Finding
+from runner.model.project import EXCEPTIONS_SEED_SUFFIX, Project
+from runner.model.waiver import Waiver
+from runner.phrases import nearest
+from runner.tabular import Record, Sheet, format_record, read_sheet
+from runner.waivers.key_lists import KeyLists
+from runner.waivers.rows import COLUMNS, SCOPING_COLUMNS, FileContext, RowCheck
+from runner.waivers.targets import Targets
+
+_UNREADABLE = "unreadable_exceptions"
+
+
+@dataclass
+class Waivers:
+    valid: list[Waiver] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+
+
+def exception_files(project: Project, extra: Iterable[Path]) -> dict[Path, str]:
+    """Each file, with the package whose tests it covers."""
+    seeds = sorted(project.seeds, key=lambda seed: (seed.package != project.name, seed.path))
+    files = {seed.path: seed.package for seed in seeds if seed.name.lower().endswith(EXCEPTIONS_SEED_SUFFIX)}
+    for path in extra:
+        if path.resolve() not in {known.resolve() for known in files}:
+            files[path] = project.name
+    return files
+
+
+def read_waivers(project: Project, extra: Iterable[Path], require_scope: bool) -> Waivers:
+    waivers, key_lists = Waivers(), KeyLists(project)
+    for path, package in exception_files(project, extra).items():
+        context = FileContext(_shown(path, project), package, Targets(project, package), key_lists, require_scope)
+        try:
+            sheet = _read(path)
+        except UnreadableFile as error:
+            waivers.findings.append(Finding(_UNREADABLE, str(error), context.file, error.line))
+            continue
+        for record in sheet.records:
+            if cause := _misshapen(sheet, record):
+                waivers.findings.append(Finding(_UNREADABLE, cause, context.file, record.line))
+                continue
+            check = RowCheck(context, record.line, dict(zip(sheet.header, record.cells, strict=False)))
+            if waiver := check.waiver():
+                waivers.valid.append(waiver)
+            waivers.findings += check.findings
+    return waivers
+
+
+def append_waiver(
+    project: Project, path: Path, cells: Mapping[str, str], require_scope: bool, dry_run: bool
+) -> tuple[Waiver, list[Finding]]:
+    """Appends a valid row in the file's own style, and leaves its other bytes alone."""
+    file = _shown(path, project)
+    try:
+        sheet = _read(path)
+    except UnreadableFile as error:
+        raise bad_input(_UNREADABLE, str(error), file, error.line) from None
+    lacking = [name for name, value in cells.items() if value and name not in (*sheet.header, "created_on")]
+    if lacking:
+        message = f"The file has no column {' or '.join(lacking)}. Add it to the header first."
+        raise bad_input(_UNREADABLE, message, file, sheet.header_line)
+    package = exception_files(project, [path]).get(path, project.name)
+    context = FileContext(file, package, Targets(project, package), KeyLists(project), require_scope)
+    check = RowCheck(context, len(path.read_bytes().decode(sheet.encoding).encode().splitlines()) + 1, cells)
+    waiver = check.waiver()
+    if waiver is None:
+        raise Fault(*check.findings)
+    row = format_record([cells.get(name, "") for name in sheet.header], sheet.delimiter)
+    try:
+        data = (("" if sheet.ends_with_newline else sheet.newline) + row + sheet.newline).encode(sheet.encoding)
+        if not dry_run:
+            with path.open("ab") as stream:
+                stream.write(data)
+    except UnicodeEncodeError:
+        message = f"The file is saved as {sheet.encoding}, which can't hold this text. Save it as UTF-8."
+        raise bad_input(_UNREADABLE, message, file) from None
+    except OSError as error:
+        raise bad_input(_UNREADABLE, f"The file can't be written: {error.strerror}.", file) from None
+    return waiver, check.findings
+
+
+def _shown(path: Path, project: Project) -> str:
+    return Path(os.path.relpath(path, project.root)).as_posix()
+
+
+def _read(path: Path) -> Sheet:
+    sheet = read_sheet(path, COLUMNS)
+    others = [name for name in sheet.header if name not in COLUMNS]
+    lacking = [
+        name + (f" (it has '{typo}')" if (typo := nearest(name, others)) else "")
+        for name in (*SCOPING_COLUMNS, "target_key")
+        if name not in sheet.header
+    ]
+    if lacking:
+        cause = (
+            f"The header lacks {', '.join(lacking)}, so none of the file's rows is used: "
+            "they could cover more than was meant. Add each column, even if it stays empty."
+        )
+        raise UnreadableFile(cause, sheet.header_line)
+    for name in COLUMNS:
+        if sheet.header.count(name) > 1:
+            raise UnreadableFile(f"The header has {name} twice. Keep one.", sheet.header_line)
+    return sheet
+
+
+def _misshapen(sheet: Sheet, record: Record) -> str | None:
+    if sheet.overflows(record):
+        return (
+            f"The row has {len(record.cells)} cells, more than the header names. "
+            f"Put quotes around a value that holds {sheet.delimiter!r}."
+        )
+    if len(record.cells) < len(sheet.header):
+        cut = [name for name in sheet.header[len(record.cells) :] if name in SCOPING_COLUMNS]
+        if cut:
+            return f"The row ends before {', '.join(cut)}. Give it a cell for every column, even an empty one."
+    return None
