@@ -1,0 +1,116 @@
+"""Finds the ARN of each topic name."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+from runner.config.settings import Settings
+from runner.model.findings import Finding
+from runner.model.project import TopicRef
+from runner.model.words import MessageFormat
+from runner.phrases import did_you_mean, without_arns
+
+VARS_VARIABLE = "RUN_DATA_TESTS_VARS"
+_ARN = re.compile(r"arn:aws[a-z-]*:sns:[a-z0-9-]+:\d{12}:[A-Za-z0-9_-]{1,256}(\.fifo)?")
+
+
+@dataclass(frozen=True)
+class Topic:
+    name: str  # for a topic written as an ARN, its last part
+    arn: str | None
+    format: MessageFormat = MessageFormat.TEXT
+    source: str = ""  # where the ARN came from, or why there is none
+
+
+class TopicBook:
+    """The topics of one run. What can't be resolved is collected in `findings`."""
+
+    def __init__(
+        self, settings: Settings, environ: Mapping[str, str], project_vars: Mapping[str, object], delivers: bool
+    ) -> None:
+        self._settings = settings
+        self._delivers = delivers
+        self._found: dict[TopicRef, Topic] = {}
+        self.findings: list[Finding] = []
+        self._variables = [
+            ("the environment variable", _by_variable_name(environ)),
+            (f"{VARS_VARIABLE}'s", _by_variable_name(self._ci_variables(environ))),
+            ("--vars", _by_variable_name(settings.cli_vars)),
+        ]
+        self._project_vars = _by_variable_name({**project_vars, **settings.env_vars})
+
+    def destinations(self, refs: Iterable[TopicRef] | None) -> list[Topic]:
+        """Where messages go. When delivering, the fallback stands in for a name without an ARN."""
+        topics = [self.topic(ref) for ref in refs or ()]
+        if self._delivers and any(topic.arn is None for topic in topics):
+            topics += [self.topic(ref) for ref in self._settings.fallback or ()]
+            topics = [topic for topic in topics if topic.arn] or topics
+        distinct: dict[object, Topic] = {}
+        for topic in topics:
+            distinct.setdefault((topic.arn or topic.name, topic.format), topic)
+        return list(distinct.values())
+
+    def topic(self, ref: TopicRef) -> Topic:
+        if ref not in self._found:
+            topic = self._found[ref] = self._resolve(ref)
+            problem = Finding("unresolved_topic", f"The topic '{topic.name}' has no ARN. {topic.source}")
+            if topic.arn is None and self._delivers and problem not in self.findings:
+                self.findings.append(problem)
+        return self._found[ref]
+
+    def _resolve(self, ref: TopicRef) -> Topic:
+        if ref.text.lower().startswith("arn:"):
+            arn = ref.text if _ARN.fullmatch(ref.text) else None
+            source = "written in place" if arn else "Write arn:aws:sns:REGION:ACCOUNT:NAME."
+            return Topic(ref.text.rpartition(":")[2], arn, ref.format or MessageFormat.TEXT, source)
+        name = ref.text.lower()
+        configured = self._settings.topics.get(name)
+        message_format = ref.format or (configured.format if configured else MessageFormat.TEXT)
+        for source, value in self._candidates(name):
+            if _ARN.fullmatch(value):
+                return Topic(name, value, message_format, source)
+            cause = f"The value of {source} is not an SNS ARN. Write arn:aws:sns:REGION:ACCOUNT:NAME."
+            return Topic(name, None, message_format, cause)
+        step = (
+            f"Set the environment variable SNS_TOPIC_{_variable_name(name).removeprefix('SNS_TOPIC_')}, or add it to "
+            f"environments.{self._settings.env}.topics.{did_you_mean(name, set(self._settings.topics) - {name})}"
+        )
+        return Topic(without_arns(name), None, message_format, step)
+
+    def _candidates(self, name: str) -> Iterator[tuple[str, str]]:
+        def held_in(place: str, values: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+            bare = _variable_name(name)
+            if f"SNS_TOPIC_{bare}" in values:
+                yield f"{place} SNS_TOPIC_{bare}", values[f"SNS_TOPIC_{bare}"]
+            if _ARN.fullmatch(values.get(bare, "")):  # a name like HOME may be in other use
+                yield f"{place} {bare}", values[bare]
+
+        for place, values in self._variables:
+            yield from held_in(place, values)
+        configured = self._settings.topics.get(name)
+        if configured and configured.arn:
+            yield f"environments.{self._settings.env}.topics.{name}", configured.arn.strip()
+        yield from held_in("the dbt var", self._project_vars)
+
+    def _ci_variables(self, environ: Mapping[str, str]) -> Mapping[str, object]:
+        try:
+            values = json.loads(environ.get(VARS_VARIABLE, "").strip() or "{}")
+        except ValueError:
+            values = False
+        if values is not None and not isinstance(values, dict):
+            message = f"{VARS_VARIABLE} is not a JSON object. Under GitHub Actions, set it to toJSON(vars)."
+            self.findings.append(Finding("invalid_config", message))
+            return {}
+        return values or {}
+
+
+def _variable_name(name: str) -> str:
+    return re.sub(r"\W", "_", name).upper()
+
+
+def _by_variable_name(values: Mapping[str, object]) -> dict[str, str]:
+    texts = ((name, value) for name, value in values.items() if isinstance(value, str) and value.strip())
+    return {_variable_name(name): value.strip() for name, value in texts}

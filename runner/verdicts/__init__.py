@@ -1,0 +1,1 @@
+"""The rules that sort rows and judge tests, as pure functions."""

@@ -1,0 +1,77 @@
+"""Compares a test's rows with its snapshot."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+import polars as pl
+
+from runner.identity.keys import WEIGHT, make_keys, narrowed_keys, null_key
+from runner.model.project import DataTest
+from runner.model.rows import FailingRows, RowIdentity
+from runner.model.snapshot import Snapshot, Subject
+from runner.model.words import RowStatus
+from runner.phrases import listed
+
+ROW_STATUS = pl.Enum([status.value for status in RowStatus])
+_MOMENT = pl.Datetime("ms", "UTC")
+_MARKS = pl.Schema(
+    {
+        "row_key": pl.String(),
+        "copies": pl.Int64(),
+        "row_status": ROW_STATUS,
+        "waiver": pl.UInt32(),
+        "first_seen": _MOMENT,
+    }
+)
+
+
+def mismatch(test: DataTest, subject: Subject, identity: RowIdentity, columns: Collection[str]) -> str | None:
+    """Why a snapshot's keys can't be compared with these rows. Without columns, there are no rows to lack one."""
+    if test.name_is_generated and subject.arguments_hash not in (None, test.arguments_hash):
+        return "the test has other arguments than it had when its rows were accepted"
+    if extra := [name for name in test.meta.primary_key if name not in subject.identity.columns]:
+        return f"meta.primary_key has {listed(extra)}, and the snapshot's key is {listed(subject.identity.columns)}"
+    if columns and (lacking := [name for name in identity.columns if name not in columns]):
+        return f"the rows no longer have {listed(lacking)}, which the snapshot's key needs"
+    return None
+
+
+def rows_under(snapshot: Snapshot, columns: tuple[str, ...]) -> pl.LazyFrame:
+    """The snapshot's rows, with their keys narrowed to `columns`. Keys that become one add up their copies."""
+    if columns == snapshot.subject.identity.columns:
+        return snapshot.rows
+    return (
+        snapshot.rows.with_columns(row_key=narrowed_keys(pl.col("row_key"), columns))
+        .sort("accepted_at", "sql_hash", "inputs_hash")
+        .group_by("row_key")
+        .agg(pl.col("copies").sum(), pl.col("first_seen").min(), pl.exclude("row_key", "copies", "first_seen").last())
+    )
+
+
+def mark_rows(rows: FailingRows, identity: RowIdentity, waiver: pl.Series, known: pl.LazyFrame | None) -> pl.DataFrame:
+    """Each row's key, copies and status: excepted, else known, else new."""
+    values = rows.values
+    if not values.height:
+        return pl.DataFrame(schema=_MARKS)
+    weighted = identity.weighted and WEIGHT in values.columns
+    marks = pl.DataFrame([make_keys(values, rows.kinds, identity.columns), waiver.alias("waiver")])
+    marks = marks.with_columns(
+        copies=values[WEIGHT].cast(pl.Int64, strict=False).fill_null(1) if weighted else pl.lit(1, pl.Int64)
+    )
+    excepted = pl.col("waiver").is_not_null()
+    if known is None:
+        marks = marks.with_columns(first_seen=pl.lit(None, _MOMENT))
+        is_known = pl.lit(False)
+    else:
+        allowed = known.filter(pl.col("row_key") != null_key(identity.columns))
+        stored = allowed.select("row_key", "first_seen", allowed="copies").collect()
+        marks = marks.join(stored, on="row_key", how="left", maintain_order="left")
+        used = pl.when(excepted).then(0).otherwise("copies")
+        if marks["row_key"].n_unique() < marks.height:
+            # A weight is all known or all new. Of plain copies, as many are known as were accepted.
+            used = (used.sum() if weighted else used.cum_sum()).over("row_key")
+        is_known = used <= pl.col("allowed")
+    new, old, waived = (pl.lit(s.value, ROW_STATUS) for s in (RowStatus.NEW, RowStatus.KNOWN, RowStatus.EXCEPTED))
+    status = pl.when(excepted).then(waived).when(is_known).then(old).otherwise(new)
+    return marks.select("row_key", "copies", status.alias("row_status"), "waiver", "first_seen")

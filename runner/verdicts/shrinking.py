@@ -1,0 +1,90 @@
+"""Which known rows are fixed, and when their absence proves nothing."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import polars as pl
+
+from runner.model.rows import Outcome, RowIdentity, Slice
+from runner.model.snapshot import Draft, Shrink, Snapshot
+from runner.model.words import ShrinkPolicy
+from runner.phrases import listed, plural
+from runner.verdicts.matching import rows_under
+
+
+@dataclass(frozen=True)
+class Shrinkage:
+    shrink: Shrink | None = None
+    fixed: int = 0
+    held: str | None = None
+
+
+def from_another_slice(now: Slice) -> pl.Expr:
+    """Changed SQL alone is an edit, and changed inputs alone are about something else."""
+    return (pl.col("sql_hash") != now.sql_hash) & (pl.col("inputs_hash") != now.inputs_hash)
+
+
+def plan_shrink(
+    outcome: Outcome, snapshot: Snapshot, identity: RowIdentity, marks: pl.DataFrame, forced: bool
+) -> Shrinkage:
+    """`forced` is `--shrink`. Excepted rows count as failing here: they are forgiven, not fixed."""
+    policy = outcome.test.meta.shrink
+    if policy is ShrinkPolicy.NEVER:
+        return Shrinkage()
+    known = rows_under(snapshot, identity.columns)
+    elsewhere = from_another_slice(outcome.slice)
+    failing = marks.lazy().group_by("row_key").agg(keep=pl.col("copies").sum())
+    lowered = (
+        known.select("row_key", "accepted_at", had="copies", elsewhere=elsewhere)
+        .join(failing, on="row_key", how="left")
+        .with_columns(pl.col("keep").fill_null(0))
+        .filter(pl.col("keep") < pl.col("had"))
+        .collect()
+    )
+    held = None
+    if not forced and policy is not ShrinkPolicy.ALWAYS and lowered.height:
+        if outcome.empty_tables:
+            held = _held(lowered.height, f"{listed(outcome.empty_tables)} had no rows")
+            lowered = lowered.clear()
+        elif lowered["elsewhere"].any():
+            cause = "both the test's SQL and the run's vars or environment differ from those at acceptance"
+            held = _held(int(lowered["elsewhere"].sum()), cause)
+            lowered = lowered.filter(~pl.col("elsewhere"))
+    restamp = forced and bool(lowered.height or known.select(elsewhere.any()).collect().item())
+    if not lowered.height and not restamp:
+        return Shrinkage(held=held)
+    fixed = (lowered["keep"] == 0).sum() if identity.weighted else (lowered["had"] - lowered["keep"]).sum()
+    stored = snapshot.subject.identity.columns
+    shrink = Shrink(stored, identity, lowered.drop("elsewhere"), outcome.slice if restamp else None)
+    return Shrinkage(shrink, int(fixed), held)
+
+
+def _held(count: int, cause: str) -> str:
+    return f"{plural(count, 'known key')} not seen and kept anyway, because {cause}"
+
+
+def apply_shrink(shrink: Shrink, latest: Snapshot | None, compared: Snapshot) -> Draft | None:
+    """The next version, or None if nothing is left to change.
+
+    `latest` may be newer than the version that the run compared with. What was accepted since then stays.
+    """
+    if latest is None or latest.subject.identity.columns not in (shrink.stored_columns, shrink.identity.columns):
+        return None
+    as_read = pl.col("copies") <= pl.col("had")
+    rows = rows_under(latest, shrink.identity.columns).join(
+        shrink.lowered.lazy(), on=["row_key", "accepted_at"], how="left"
+    )
+    changes = as_read & (pl.col("keep") < pl.col("copies"))
+    updates = {"copies": pl.when(changes).then("keep").otherwise("copies")}
+    if shrink.restamp is not None:
+        newest = compared.rows.select(pl.col("accepted_at").max()).collect().item()
+        was_read = pl.col("accepted_at") <= newest
+        changes |= was_read & from_another_slice(shrink.restamp)
+        for name, value in (("sql_hash", shrink.restamp.sql_hash), ("inputs_hash", shrink.restamp.inputs_hash)):
+            updates[name] = pl.when(was_read).then(pl.lit(value)).otherwise(name)
+    if latest.version != compared.version and not rows.select(changes.any()).collect().item():
+        return None
+    kinds = {name: kind for name, kind in latest.subject.key_kinds.items() if name in shrink.identity.columns}
+    subject = replace(latest.subject, identity=shrink.identity, key_kinds=kinds)
+    return Draft(subject, rows.with_columns(**updates).filter(pl.col("copies") > 0).drop("had", "keep"))
