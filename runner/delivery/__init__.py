@@ -1,0 +1,1 @@
+"""Publishing to SNS, and the memory of what each topic has been told."""

@@ -1,0 +1,1 @@
+"""The stored versions of each test's known failures."""

@@ -1,0 +1,1 @@
+"""Bytes under keys, in a folder or an S3 bucket."""

@@ -1,0 +1,50 @@
+"""What the stored formats need from a folder or a bucket."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Protocol, TypeVar
+
+PARALLEL_REQUESTS = 16
+
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
+
+
+@dataclass(frozen=True)
+class Entry:
+    key: str
+    modified: datetime
+
+
+class Storage(Protocol):
+    """Keys are paths with `/`, and prefixes end in `/`. Every fault raises StorageError."""
+
+    def address(self, key: str) -> str: ...
+
+    def get(self, key: str) -> bytes | None:
+        """None only when the key surely does not exist."""
+
+    def entries(self, prefix: str) -> list[Entry]: ...
+
+    def folders(self, prefix: str) -> list[str]:
+        """The prefixes directly under this one."""
+
+    def create(self, key: str, data: bytes) -> bool:
+        """Writes all or nothing, and never over another writer's. False if one was there first."""
+
+    def replace(self, key: str, data: bytes) -> None: ...
+
+    def delete(self, key: str) -> None: ...
+
+
+def in_parallel(work: Callable[[Item], Answer], items: Iterable[Item]) -> list[Answer]:
+    """Answers in order. After the first exception, work that has not started is dropped."""
+    pool = ThreadPoolExecutor(PARALLEL_REQUESTS)
+    try:
+        return list(pool.map(work, items))
+    finally:
+        pool.shutdown(cancel_futures=True)
