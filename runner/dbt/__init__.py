@@ -1,0 +1,1 @@
+"""Everything that knows dbt. Its nodes become our own types here."""

@@ -1,0 +1,91 @@
+"""The Connection protocol, over dbt's adapter."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from runner.dbt.internals import open_driver
+from runner.errors import WarehouseError
+from runner.model.connection import TableName
+
+
+def cause_of(error: object) -> str:
+    """dbt's message without its colours, its indentation and its paths into the run's own folder."""
+    lines = (line.strip() for line in re.sub(r"\x1b\[[0-9;]*m", "", str(error)).splitlines())
+    return "\n".join(line for line in lines if line.strip("^") and not line.startswith("compiled code at"))
+
+
+@contextmanager
+def _faults() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # each adapter and driver has classes of its own
+        raise WarehouseError(" ".join(cause_of(error).splitlines()[:2])) from error
+
+
+class DbtConnection:
+    def __init__(self, adapter: Any) -> None:
+        self._adapter = adapter
+
+    @property
+    def adapter_type(self) -> str:
+        return str(self._adapter.type())
+
+    def query(self, sql: str) -> list[tuple[Any, ...]]:
+        with _faults():
+            return [tuple(row) for row in self._adapter.execute(sql, fetch=True)[1].rows]
+
+    def commit(self, sql: str | None = None) -> None:
+        with _faults():
+            if sql is not None:
+                self._adapter.execute(sql, auto_begin=True)
+            if self._adapter.connections.get_thread_connection().transaction_open:
+                self._adapter.commit_if_has_connection()
+
+    def render(self, table: TableName) -> str:
+        return str(self._relation(table))
+
+    def quote(self, identifier: str) -> str:
+        mark = str(self._adapter.quote("x"))[-1]  # dbt does not escape a quote inside a name
+        return str(self._adapter.quote(identifier.replace(mark, mark * 2)))
+
+    def text_type(self) -> str:
+        with _faults():
+            return str(self._adapter.execute_macro("type_string")).strip()
+
+    def columns(self, table: TableName) -> list[tuple[str, str]]:
+        with _faults():
+            return [(c.name, c.dtype) for c in self._adapter.get_columns_in_relation(self._relation(table))]
+
+    def tables_in(self, schema: TableName) -> list[str]:
+        with _faults():
+            return [found.identifier for found in self._adapter.list_relations(schema.database, schema.schema)]
+
+    def create_schema(self, schema: TableName) -> None:
+        with _faults():
+            self._adapter.create_schema(self._relation(schema).without_identifier())
+
+    def drop_table(self, table: TableName) -> None:
+        with _faults():
+            self._adapter.drop_relation(self._relation(table))
+        self.commit()
+
+    def driver(self) -> Any:
+        with _faults():
+            return self._adapter.connections.get_thread_connection().handle
+
+    def open_driver(self) -> Any:
+        with _faults():
+            return open_driver(self._adapter)
+
+    def _relation(self, table: TableName) -> Any:
+        return self._adapter.Relation.create(
+            database=table.database,
+            schema=table.schema,
+            identifier=table.name or None,
+            type="table",
+            quote_policy=self._adapter.config.quoting,
+        )

@@ -1,0 +1,175 @@
+"""Runs each data test, storing and loading its rows only where there may be any."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import polars as pl
+
+from runner.config.settings import Settings
+from runner.dbt.connection import DbtConnection, cause_of
+from runner.dbt.internals import Job
+from runner.dbt.slices import Slices
+from runner.errors import UnusableColumns, WarehouseError
+from runner.identity.privacy import masked_error
+from runner.model.connection import RowStore, TableName
+from runner.model.findings import ExitCode, Finding, notice
+from runner.model.project import DataTest
+from runner.model.rows import FailingRows, Outcome
+from runner.model.words import DbtStatus, Kind
+from runner.phrases import without_arns
+
+_NO_ROWS = FailingRows(pl.DataFrame(), {})
+# After so many in a row, the warehouse is gone, and waiting on it for every test left would take hours.
+_MOST_CONNECTION_FAILURES = 8
+
+
+@dataclass(frozen=True)
+class Plan:
+    # Tests that are likely to have rows, or whose columns are needed even if they have none.
+    store_first: Collection[str] = ()
+    # Tests for which "no rows" would change the state, so it matters whether their tables were empty.
+    check_tables: Collection[str] = ()
+
+
+@dataclass
+class Execution:
+    """The hooks of one `dbt test`. `execute` and `finished` are called on dbt's threads."""
+
+    settings: Settings
+    tests: Mapping[str, DataTest]
+    slices: Slices
+    store: RowStore
+    audit_schemas: Mapping[str, TableName]
+    make_plan: Callable[[list[DataTest]], Plan]
+    on_finished: Callable[[DataTest, DbtStatus], None]
+    only: frozenset[str] | None = None
+
+    def __post_init__(self) -> None:
+        self.chosen: list[DataTest] | None = None
+        self.adapter: Any = None
+        self.stopped = False
+        self._plan = Plan()
+        self._warn_error = False
+        self._details: dict[str, Outcome] = {}
+        self._connection_failures: list[Exception] = []
+
+    def selected(self, unique_ids: list[str], warn_error: bool) -> None:
+        self.chosen = [self.tests[unique_id] for unique_id in unique_ids if unique_id in self.tests]
+        self._warn_error = warn_error
+        self._plan = self.make_plan(self.chosen)
+
+    def connected(self, adapter: Any) -> None:
+        self.adapter = adapter
+        with suppress(WarehouseError):  # another run's leftovers are no reason to stop this one
+            self.store.sweep(DbtConnection(adapter), set(self.audit_schemas.values()))
+
+    def may_store(self, unique_id: str) -> bool:
+        return self.settings.override_store_failures or not self.tests[unique_id].refuses_storage
+
+    def execute(self, job: Job) -> Any:
+        test = self.tests[job.node.unique_id]
+        if len(self._connection_failures) >= _MOST_CONNECTION_FAILURES:
+            raise WarehouseError(f"Not run, as the warehouse is gone. {self._connection_failures[-1]}")
+        try:
+            result, rows = self._run(job, test, DbtConnection(self.adapter))
+        except Exception as error:
+            if type(error).__name__ == "FailedToConnectError":
+                self._connection_failures.append(error)
+            raise
+        self._connection_failures.clear()
+        self._details[test.unique_id] = Outcome(
+            test,
+            DbtStatus.PASS,
+            failures=result.failures,
+            rows=rows if isinstance(rows, FailingRows) else None,
+            status_only=rows if isinstance(rows, Finding) else None,
+            slice=self.slices.slice_of(job.node, job.env_vars),
+            empty_tables=self._empty_tables(job) if test.unique_id in self._plan.check_tables else (),
+            warn_error=self._warn_error,
+        )
+        return result
+
+    def finished(self, result: Any) -> None:
+        if test := self.tests.get(result.node.unique_id):
+            with suppress(Exception):  # dbt would wait for ever on a callback that raised
+                self.on_finished(test, _status(result))
+
+    def outcome(self, test: DataTest, result: Any) -> Outcome:
+        """A test that dbt gave no result for was skipped. Rows are trusted only if their test completed."""
+        status = DbtStatus.SKIPPED if result is None else _status(result)
+        if status is DbtStatus.SKIPPED:
+            return Outcome(test, status)
+        message = without_arns(cause_of(result.message or ""))
+        if status is DbtStatus.ERROR:
+            return Outcome(test, status, message=masked_error(test, message), elapsed=result.execution_time)
+        if test.kind is Kind.UNIT:
+            return Outcome(test, status, result.failures or 0, message, result.execution_time)
+        return replace(self._details[test.unique_id], status=status, elapsed=result.execution_time)
+
+    def _run(self, job: Job, test: DataTest, connection: DbtConnection) -> tuple[Any, FailingRows | Finding]:
+        """dbt's result, and the rows or the reason why there are none to be had."""
+        if not self.may_store(test.unique_id):
+            cause = "it says store_failures: false. Remove that, or set override_store_failures in the config."
+            return job.run_plain(), _status_only(test, "rows_not_stored", cause)
+        plain = None
+        counts_rows = test.thresholds.counts_rows
+        if counts_rows and test.unique_id not in self._plan.store_first:
+            plain = job.run_plain()
+            if plain.failures == 0:
+                return plain, _NO_ROWS
+            if plain.failures > self.settings.max_rows:
+                return plain, self._too_many(test, plain.failures)
+        try:
+            if self.stopped:
+                raise WarehouseError("the run was stopped")
+            table = self.store.reserve(connection, test.unique_id, self.audit_schemas[test.unique_id])
+            stored = job.run_stored(table, connection.adapter_type)
+        except Exception as error:
+            if self.stopped or type(error).__name__ == "FailedToConnectError":
+                raise
+            cause = " ".join(masked_error(test, cause_of(getattr(error, "msg", error))).splitlines()[:2])
+            step = "Give each of its columns a name of its own, and let the role create tables."
+            why = _status_only(test, "rows_not_stored", f"its rows could not be stored ({cause}). {step}")
+            return plain or job.run_plain(), why
+        try:
+            count = stored.failures if counts_rows else _count(connection, table)
+            if count > self.settings.max_rows:
+                return stored, self._too_many(test, count)
+            return stored, self.store.load(connection, table)
+        except UnusableColumns as error:
+            return stored, _status_only(test, "rows_not_stored", str(error))
+        except WarehouseError as error:
+            why = _status_only(test, "rows_not_loaded", f"its rows could not be read ({error}). Run it again.")
+            return stored, replace(why, exit_code=ExitCode.NOT_JUDGED, test_key=test.key)
+
+    def _too_many(self, test: DataTest, count: int) -> Finding:
+        cause = f"it has {count:,} rows, and max_rows is {self.settings.max_rows:,}. Narrow it, or raise max_rows."
+        return _status_only(test, "too_many_rows", cause)
+
+    def _empty_tables(self, job: Job) -> tuple[str, ...]:
+        """Asked straight after the test, since a load that is under way may finish before the run does."""
+        connection, empty = DbtConnection(self.adapter), []
+        for relation, name in self.slices.relations_of(job.node).items():
+            try:
+                has_rows = bool(connection.query(f"select 1 as found from {relation} limit 1"))
+            except WarehouseError:
+                has_rows = False  # can't tell, so nothing is taken for fixed
+            empty += [] if has_rows else [name]
+        return tuple(empty)
+
+
+def _count(connection: DbtConnection, table: TableName) -> int:
+    return int(connection.query(f"select count(*) as found from {connection.render(table)}")[0][0])
+
+
+def _status_only(test: DataTest, code: str, cause: str) -> Finding:
+    return notice(code, f"{test.name} is judged by its status only: {cause}", test.file)
+
+
+def _status(result: Any) -> DbtStatus:
+    status = str(result.status)
+    return DbtStatus(status) if status in list(DbtStatus) else DbtStatus.ERROR

@@ -1,0 +1,160 @@
+"""Turns dbt's manifest into a Project."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from runner.config.meta import column_name, read_meta
+from runner.dbt.internals import generated_name_suffix
+from runner.dbt.profile import Templates
+from runner.dbt.tables import Tables, file_of, group_of, invalid_meta, meta_of, parents_of, tags_of
+from runner.model.findings import Finding, notice
+from runner.model.project import EXCEPTIONS_SEED_SUFFIX, NO_SINGLE_TABLE, DataTest, Project, Seed, Thresholds
+from runner.model.words import Kind
+from runner.phrases import short_hash
+
+_TESTED = re.compile(r"\b(ref|source)\(\s*'([^']*)'(?:\s*,\s*'([^']*)')?")
+
+
+def read_project(manifest: Any, name: str, root: Path, templates: Templates) -> Project:
+    disabled = [node for nodes in manifest.disabled.values() for node in nodes]
+    every = [(node, True) for node in (*manifest.nodes.values(), *manifest.unit_tests.values())]
+    every = [(node, live and node.config.enabled) for node, live in (*every, *((n, False) for n in disabled))]
+    findings: list[Finding] = []
+    tables = Tables(manifest, templates, findings)
+    nodes = [(node, live) for node, live in every if node.resource_type in ("test", "unit_test")]
+    for node, live in nodes:
+        if live and getattr(node, "column_name", None) and not node.config.where:
+            tables.note_test(_tested_id(node, tables) or "", column_name(node.column_name), _generic(node) or "")
+    tests = [_read_test(node, live, name, tables, templates, findings) for node, live in nodes]
+    seeds = tuple(
+        Seed(node.name, node.package_name, Path(node.root_path or root) / node.original_file_path, live)
+        for node, live in every
+        if node.resource_type == "seed"
+    )
+    findings += _broken_references(manifest, disabled, [node for node, live in nodes if not live])
+    return Project(name, root, _with_name_clashes(tests), seeds, tuple(dict.fromkeys(findings)))
+
+
+def _read_test(
+    node: Any, enabled: bool, root_package: str, tables: Tables, templates: Templates, findings: list[Finding]
+) -> DataTest:
+    meta, faults = read_meta(meta_of(node), templates.render)
+    findings += [invalid_meta(node, fault) for fault in faults if enabled]
+    generic = _generic(node)
+    kind = Kind.UNIT if node.resource_type == "unit_test" else Kind.GENERIC if generic else Kind.SINGULAR
+    parents = [parent for parent in parents_of(node) if tables.node(parent)]
+    tested = _tested_id(node, tables)
+    if kind is Kind.SINGULAR:
+        read = [parent for parent in parents if not is_exceptions_seed(tables.node(parent))]
+    else:
+        read = [tested] if tested else parents[:1] if kind is Kind.UNIT else []
+    source_name, table_name = _tested_names(node)
+    if table_name is None and len(read) == 1:
+        only = tables.node(read[0])
+        source_name, table_name = getattr(only, "source_name", None), only.name
+    test = DataTest(
+        unique_id=node.unique_id,
+        package=node.package_name,
+        name=node.name,
+        kind=kind,
+        in_root=node.package_name == root_package,
+        enabled=enabled,
+        file=file_of(node),
+        description=node.description or "",
+        table_name=table_name or NO_SINGLE_TABLE,
+        source_name=source_name,
+        tables=tuple(tables.table(unique_id) for unique_id in read),
+        pii_columns=frozenset(meta.pii_columns).union(*(tables.pii_columns(parent) for parent in parents)),
+        tags=tags_of(node),
+        group=group_of(node),
+        meta=meta,
+    )
+    if kind is Kind.UNIT:
+        return test
+    config = node.config
+    test = replace(
+        test,
+        thresholds=Thresholds(config.severity.lower() == "error", config.fail_calc, config.warn_if, config.error_if),
+        refuses_storage=config.store_failures is False or config.store_failures_as == "ephemeral",
+        reads_exceptions_seed=any(ref.name.lower().endswith(EXCEPTIONS_SEED_SUFFIX) for ref in node.refs),
+    )
+    return _with_arguments(test, node, generic) if generic else test
+
+
+def _with_arguments(test: DataTest, node: Any, generic: str) -> DataTest:
+    arguments = {name: value for name, value in node.test_metadata.kwargs.items() if name != "model"}
+    column = node.column_name or arguments.get("column_name")
+    prefix = ("source_" if test.source_name else "") + generic.replace(".", "_")
+    return replace(
+        test,
+        generic=generic,
+        arguments=arguments,
+        arguments_hash=short_hash(json.dumps([generic, arguments], sort_keys=True, default=str)),
+        name_is_generated=(
+            node.name.replace("source_", "").startswith(prefix.replace("source_", ""))
+            and node.name.endswith(generated_name_suffix(arguments))
+        ),
+        column=column_name(column) if isinstance(column, str) else None,
+    )
+
+
+def is_exceptions_seed(node: Any) -> bool:
+    return bool(node.resource_type == "seed" and node.name.lower().endswith(EXCEPTIONS_SEED_SUFFIX))
+
+
+def _generic(node: Any) -> str | None:
+    metadata = getattr(node, "test_metadata", None)
+    return None if metadata is None else ".".join(filter(None, (metadata.namespace, metadata.name)))
+
+
+def _tested_names(node: Any) -> tuple[str | None, str | None]:
+    """The source, if any, and the table. Read from the call, as a disabled test has no other link to them."""
+    found = _TESTED.search(str(node.test_metadata.kwargs.get("model"))) if _generic(node) else None
+    if found is None:
+        return None, None
+    return found[2] if found[1] == "source" else None, found[3] or found[2]
+
+
+def _tested_id(node: Any, tables: Tables) -> str | None:
+    if tables.node(getattr(node, "attached_node", None) or ""):
+        return str(node.attached_node)
+    source_name, table_name = _tested_names(node)  # a source's test has no attached_node
+    for parent in parents_of(node):
+        table = tables.node(parent)
+        if table and (getattr(table, "source_name", None), table.name) == (source_name, table_name):
+            return parent
+    return None
+
+
+def _with_name_clashes(tests: list[DataTest]) -> tuple[DataTest, ...]:
+    live = [test for test in tests if test.enabled]
+    in_package = Counter((test.package, test.name) for test in live if test.kind is not Kind.UNIT)
+    anywhere = Counter(test.name for test in live)
+    return tuple(
+        replace(test, name_is_shared=in_package[test.package, test.name] > 1, name_is_ambiguous=True)
+        if anywhere[test.name] > 1
+        else test
+        for test in tests
+    )
+
+
+def _broken_references(manifest: Any, disabled: list[Any], tests: list[Any]) -> list[Finding]:
+    """dbt quietly disables a test whose `ref` names nothing, and it would never fail again."""
+    names = {node.name for node in (*manifest.nodes.values(), *manifest.sources.values(), *disabled)}
+    return [
+        notice(
+            "test_never_runs",
+            f"{test.name} never runs: it reads '{name}', which is not in the project. Correct the name.",
+            file_of(test),
+        )
+        for test in tests
+        if test.unique_id in manifest.nodes
+        for name in (*(ref.name for ref in test.refs), *(source[-1] for source in test.sources))
+        if name not in names
+    ]

@@ -1,0 +1,58 @@
+"""Keeps dbt's saved parse between runs, outside the user's project."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import uuid
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from runner.config.settings import Settings
+from runner.dbt.internals import PARSE_CACHE_FILE
+from runner.phrases import looks_secret, short_hash
+
+# A parse that read the clock is out of date although no file changed.
+_READS_CLOCK = re.compile(rb"modules\s*\.\s*datetime|run_started_at")
+
+
+class ParseCache:
+    def __init__(self, settings: Settings, scratch: Path) -> None:
+        self._settings = settings
+        self._working = scratch / PARSE_CACHE_FILE
+        name = short_hash(f"{settings.project_dir} {settings.target}")
+        home = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111
+        self._kept = home / "run-data-tests" / f"{name}.msgpack"
+
+    def restore(self) -> None:
+        with suppress(OSError):
+            shutil.copyfile(self._kept, self._working)
+            os.utime(self._working, (0, 0))
+
+    def keep(self, manifest: Any, root_package: str) -> None:
+        with suppress(OSError):
+            if self._working.stat().st_mtime == 0:  # dbt used it as it was
+                return
+            if not self._may_keep(manifest, root_package):
+                self._kept.unlink(missing_ok=True)
+                return
+            self._kept.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            staged = self._kept.with_suffix(f".{uuid.uuid4().hex}")
+            try:
+                shutil.copyfile(self._working, staged)
+                staged.replace(self._kept)
+            finally:
+                staged.unlink(missing_ok=True)
+
+    def _may_keep(self, manifest: Any, root_package: str) -> bool:
+        if any(looks_secret(name) for name in (*self._settings.dbt_vars, *manifest.env_vars)):
+            return False
+        own = [
+            file.path.original_file_path
+            for file in manifest.files.values()
+            if file.project_name == root_package and not file.path.original_file_path.endswith(".csv")
+        ]
+        root = self._settings.project_dir
+        return not any(_READS_CLOCK.search((root / name).read_bytes()) for name in (*own, "dbt_project.yml"))

@@ -1,0 +1,140 @@
+"""What can be learnt from dbt_project.yml and profiles.yml without the seconds that importing dbt takes."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import yaml
+from jinja2.sandbox import SandboxedEnvironment
+
+from runner.config.settings import Settings
+from runner.errors import Fault, bad_input, not_judged
+from runner.phrases import did_you_mean, listed
+
+_REQUIRED = object()
+
+
+class Templates:
+    """Renders `var()`, `env_var()` and `target`, which dbt leaves as they are in a generic test's meta."""
+
+    def __init__(self, variables: Mapping[str, object], target: Mapping[str, object] | None = None) -> None:
+        self._variables = variables
+        self._jinja = SandboxedEnvironment(undefined=jinja2.StrictUndefined)
+        self._jinja.filters.update(dict.fromkeys(("as_text", "as_bool", "as_number", "as_native"), lambda v: v))
+        self._jinja.globals.update(var=self._var, env_var=self._env_var, target=target or {})
+
+    def render(self, value: object) -> object:
+        """Raises ValueError, saying why, for a template that can't be rendered."""
+        if isinstance(value, Mapping):
+            return {key: self.render(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.render(item) for item in value]
+        if not isinstance(value, str) or ("{{" not in value and "{%" not in value):
+            return value
+        try:
+            if value.startswith("{{") and value.endswith("}}") and value.count("{{") == 1:
+                result = self._jinja.compile_expression(value[2:-2].strip("-"), undefined_to_none=False)()
+                return result if isinstance(result, list | dict) else str(result)
+            return self._jinja.from_string(value).render()
+        except (jinja2.TemplateError, TypeError, RecursionError) as error:
+            raise ValueError(f"can't be rendered: {error}") from None
+
+    def _var(self, name: str, default: object = _REQUIRED) -> object:
+        if name not in self._variables and default is _REQUIRED:
+            raise ValueError(f"needs the var '{name}', which is not set")
+        return self.render(self._variables.get(name, default))
+
+    def _env_var(self, name: str, default: object = _REQUIRED) -> object:
+        if name not in os.environ and default is _REQUIRED:
+            raise ValueError(f"needs the environment variable {name}, which is not set")
+        return os.environ.get(name, default)
+
+
+def profiles_folder(project_dir: Path, chosen: Path | None) -> Path:
+    """dbt's own search, and then the project's folder."""
+    named = chosen or _dbt_variable("PROFILES_DIR")
+    if named:
+        return Path(named).expanduser().resolve()
+    folders = (Path.cwd(), Path.home() / ".dbt", project_dir)
+    return next((folder for folder in folders if (folder / "profiles.yml").is_file()), folders[1])
+
+
+def default_target(project_dir: Path, profiles_dir: Path | None, variables: Mapping[str, object]) -> str:
+    if named := _dbt_variable("TARGET"):
+        return named
+    return _rendered(_profile(project_dir, profiles_dir, variables).get("target", "default"), variables, "target")
+
+
+def check_target(settings: Settings) -> None:
+    outputs = _profile(settings.project_dir, settings.profiles_dir, settings.dbt_vars).get("outputs")
+    if isinstance(outputs, dict) and settings.target not in (targets := [str(name) for name in outputs]):
+        step = did_you_mean(settings.target, targets) or " Pass one of them to --env, or set `target` in the config."
+        message = f"The environment '{settings.env}' needs the dbt target '{settings.target}', and the profile has"
+        raise bad_input("unknown_environment", f"{message} {listed(targets)}.{step}")
+
+
+def project_vars(settings: Settings) -> dict[str, object]:
+    """The project's vars that can be rendered. A project that can't be read has none."""
+    try:
+        project = read_project_file(settings.project_dir)
+    except Fault:
+        return {}
+    declared = project["vars"] if isinstance(project.get("vars"), dict) else {}
+    scoped = declared.get(project.get("name"))
+    declared = {str(k): v for k, v in {**declared, **(scoped if isinstance(scoped, dict) else {})}.items()}
+    templates, rendered = Templates({**declared, **settings.dbt_vars}, {"name": settings.target}), {}
+    for name, value in declared.items():
+        try:
+            rendered[name] = templates.render(value)
+        except ValueError:
+            continue
+    return rendered
+
+
+def read_project_file(project_dir: Path) -> dict[str, Any]:
+    path = project_dir / "dbt_project.yml"
+    if not path.is_file():
+        message = f"{project_dir} has no dbt_project.yml. Run this in a dbt project, or pass --project-dir."
+        raise bad_input("no_dbt_project", message)
+    return _read_yaml(path)
+
+
+def _profile(project_dir: Path, profiles_dir: Path | None, variables: Mapping[str, object]) -> dict[str, Any]:
+    project = read_project_file(project_dir)
+    name = _dbt_variable("PROFILE") or _rendered(project.get("profile"), variables, "profile")
+    path = profiles_folder(project_dir, profiles_dir) / "profiles.yml"
+    if not path.is_file():
+        message = f"There is no {path}. Pass --profiles-dir, or set profiles_dir in the config."
+        raise not_judged("dbt_parse_failed", message)
+    profiles = _read_yaml(path)
+    if not isinstance(profile := profiles.get(name), dict):
+        hint = did_you_mean(name, map(str, profiles)) or " Add it, or pass --profiles-dir."
+        raise not_judged("dbt_parse_failed", f"There is no profile '{name}' in this file.{hint}", str(path))
+    return profile
+
+
+def _rendered(value: object, variables: Mapping[str, object], what: str) -> str:
+    try:
+        return str(Templates(variables).render(value))
+    except ValueError as error:
+        raise not_judged("dbt_parse_failed", f"dbt's `{what}` setting {error}.") from None
+
+
+def _read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        data = yaml.safe_load(path.read_bytes())
+    except (OSError, yaml.YAMLError, ValueError) as error:
+        # Not str(error), which quotes the line, and that may hold a password.
+        cause = getattr(error, "problem", None) or getattr(error, "strerror", None) or "it is not YAML text"
+        mark = getattr(error, "problem_mark", None)
+        message = f"dbt can't read this file: {cause}. Correct it."
+        raise not_judged("dbt_parse_failed", message, str(path), mark.line + 1 if mark else None) from None
+    return data if isinstance(data, dict) else {}
+
+
+def _dbt_variable(name: str) -> str | None:
+    return os.environ.get(f"DBT_ENGINE_{name}") or os.environ.get(f"DBT_{name}")

@@ -1,0 +1,199 @@
+"""Invokes dbt: one parse, then at most one `dbt test`."""
+
+from __future__ import annotations
+
+import json
+import os
+import shlex
+import tempfile
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from dbt.cli.exceptions import DbtUsageException
+from dbt.cli.main import dbtRunner
+
+from runner.config.settings import Settings
+from runner.dbt import internals
+from runner.dbt.arguments import common_arguments, selection_arguments
+from runner.dbt.connection import DbtConnection, cause_of
+from runner.dbt.execution import Execution, Plan
+from runner.dbt.nodes import read_project
+from runner.dbt.parse_cache import ParseCache
+from runner.dbt.profile import Templates, project_vars
+from runner.dbt.slices import Slices
+from runner.errors import Fault, WarehouseError, bad_input, not_judged
+from runner.model.connection import Connection, RowStore, TableName
+from runner.model.findings import ExitCode, Finding, notice
+from runner.model.project import EXCEPTIONS_SEED_SUFFIX, DataTest, Project
+from runner.model.request import RunRequest, Selection
+from runner.model.rows import Outcome
+from runner.model.words import DbtStatus
+from runner.phrases import without_arns
+
+# dbt keeps its flags and adapters in globals, so a process runs one session at a time.
+_ONE_AT_A_TIME = threading.Lock()
+
+
+@contextmanager
+def open_session(settings: Settings, verbose: bool = False) -> Iterator[Session]:
+    with _ONE_AT_A_TIME, tempfile.TemporaryDirectory(prefix="run-data-tests-") as scratch:
+        session = Session(settings, Path(scratch), verbose)
+        try:
+            with internals.shortcuts(quiet=not verbose):
+                yield session
+        finally:
+            session.close()
+
+
+class Session:
+    def __init__(self, settings: Settings, scratch: Path, verbose: bool) -> None:
+        self._settings = settings
+        self._scratch = scratch
+        self._arguments = common_arguments(settings, scratch, verbose)
+        self._manifest: Any = None
+        self._config: Any = None
+        self._adapter: Any = None
+        self._tests: dict[str, DataTest] = {}
+        self.findings: list[Finding] = []
+
+    def parse(self, flags: Sequence[str] = ()) -> Project:
+        settings, cache = self._settings, ParseCache(self._settings, self._scratch)
+        cache.restore()
+        with internals.whole_parses():
+            invocation = self._invoke("parse", flags)
+        if invocation.exception is not None:
+            raise self._parse_fault(invocation.exception)
+        self._manifest, self._config = invocation.result, internals.runtime_config()
+        name = self._config.project_name
+        cache.keep(self._manifest, name)
+        templates = Templates({**project_vars(settings), **settings.dbt_vars}, self._config.to_target_dict())
+        project = read_project(self._manifest, name, settings.project_dir, templates)
+        self._tests = {test.unique_id: test for test in project.tests if test.enabled}
+        return project
+
+    def select(self, selection: Selection) -> list[DataTest]:
+        """The tests that a run would choose, without a warehouse."""
+        flags = ["--resource-type=test", "--output-keys=unique_id", "--output=json"]
+        invocation = self._invoke("ls", [*selection_arguments(selection), *flags])
+        if invocation.exception is not None:
+            raise _bad_selection(invocation.exception)
+        return [self._tests[json.loads(line)["unique_id"]] for line in invocation.result]
+
+    def run_tests(
+        self,
+        request: RunRequest,
+        store: RowStore,
+        make_plan: Callable[[list[DataTest]], Plan],
+        on_finished: Callable[[DataTest, DbtStatus], None],
+    ) -> list[Outcome]:
+        nodes = (self._manifest.nodes.get(unique_id) for unique_id in self._tests)
+        audit_schemas = {node.unique_id: TableName(node.database, node.schema) for node in nodes if node}
+        slices, only = Slices(self._manifest, self._config), request.selection.only
+        execution = Execution(self._settings, self._tests, slices, store, audit_schemas, make_plan, on_finished, only)
+        flags = [
+            *selection_arguments(request.selection),
+            *([f"--threads={request.threads}"] if request.threads else []),
+            *(["--warn-error"] if request.warn_error else []),
+            *request.dbt_args,
+        ]
+        try:
+            with internals.hooked_tests(execution):
+                invocation = self._invoke("test", flags)
+        finally:
+            execution.stopped = True
+            self._adapter = execution.adapter
+            self._drop_tables(store)
+        if execution.chosen == []:
+            return []
+        if invocation.exception is not None or execution.chosen is None:
+            raise self._run_fault(invocation.exception, started=execution.adapter is not None)
+        # With --fail-fast, dbt returns the one result that stopped it, or all of them.
+        results = {r.node.unique_id: r for r in getattr(invocation.result, "results", [invocation.result])}
+        self.findings += [
+            Finding("hook_failed", f"A dbt hook failed. {cause_of(r.message)}", exit_code=ExitCode.NOT_JUDGED)
+            for unique_id, r in results.items()
+            if unique_id not in self._tests and r.status == "error"
+        ]
+        return [execution.outcome(test, results.get(test.unique_id)) for test in execution.chosen]
+
+    @contextmanager
+    def connection(self) -> Iterator[Connection | None]:
+        """None if the warehouse was never reached."""
+        if self._adapter is None:
+            yield None
+            return
+        with self._adapter.connection_named("run_data_tests"):
+            yield DbtConnection(self._adapter)
+
+    def close(self) -> None:
+        if self._config is not None:
+            internals.release()
+
+    def _drop_tables(self, store: RowStore) -> None:
+        try:
+            with self.connection() as connection:
+                if connection is not None:
+                    store.drop_all(connection)
+        except WarehouseError as error:
+            message = f"The run's own tables could not be dropped ({error}). A later run removes them."
+            self.findings.append(notice("tables_left_behind", message))
+
+    def _invoke(self, command: str, flags: Sequence[str]) -> Any:
+        runner = dbtRunner(manifest=self._manifest, callbacks=[self._note_event])
+        invocation = runner.invoke([command, *self._arguments, *flags])
+        if invocation.exception is not None and not isinstance(invocation.exception, Exception):
+            raise invocation.exception  # Ctrl-C, or a scheduler's signal, which dbt hands back as a value
+        return invocation
+
+    def _note_event(self, event: Any) -> None:
+        if event.info.name == "NoNodesForSelectionCriteria":
+            message = f"'{event.data.spec_raw}' selects nothing. Check its spelling with `dbt ls`."
+            self.findings.append(notice("selects_nothing", message))
+
+    def _parse_fault(self, error: Exception) -> Fault:
+        if isinstance(error, UnicodeError) and (files := self._not_utf8()):
+            return Fault(*files)
+        message = f"dbt could not parse the project. `dbt parse` shows the same:\n{without_arns(cause_of(error))}"
+        return not_judged("dbt_parse_failed", message)
+
+    def _not_utf8(self) -> list[Finding]:
+        """dbt crashes on such a file without saying which it is."""
+        root, found = self._settings.project_dir, []
+        for folder, folders, names in os.walk(root, followlinks=True):
+            folders[:] = sorted(name for name in folders if not name.startswith(".") and name != "site-packages")
+            for path in (Path(folder, name) for name in names if name.endswith((".csv", ".sql", ".yml", ".md"))):
+                try:
+                    path.read_bytes().decode()
+                except UnicodeDecodeError as error:
+                    is_exceptions = path.stem.lower().endswith(EXCEPTIONS_SEED_SUFFIX)
+                    step = "Save it as UTF-8" + (' (in Excel: "CSV UTF-8").' if path.suffix == ".csv" else ".")
+                    found.append(
+                        Finding(
+                            "unreadable_exceptions" if is_exceptions else "dbt_parse_failed",
+                            f"{path.name} is not UTF-8, and dbt can't parse a project with such a file. {step}",
+                            path.relative_to(root).as_posix(),
+                            error.object.count(b"\n", 0, error.start) + 1,
+                            ExitCode.NOT_JUDGED,
+                        )
+                    )
+                except OSError:
+                    continue
+        return found
+
+    def _run_fault(self, error: Exception | None, started: bool) -> Fault:
+        if isinstance(error, DbtUsageException):
+            return bad_input("usage", f"dbt refused its arguments: {cause_of(error)}")
+        if isinstance(error, internals.BadSelection):
+            return _bad_selection(error)
+        cause = without_arns(cause_of(error))
+        if started:
+            return not_judged("dbt_failed", f"dbt stopped before the tests were done:\n{cause}")
+        step = f"Check the profile with `dbt debug --target {shlex.quote(self._settings.target)}`."
+        return not_judged("dbt_connection_failed", f"dbt could not start on the warehouse. {step}\n{cause}")
+
+
+def _bad_selection(error: Exception) -> Fault:
+    return bad_input("invalid_selection", f"dbt refused the selection: {cause_of(error)}")

@@ -1,0 +1,68 @@
+"""Which part of the data a test looked at: its SQL, the run's inputs, and the tables behind it."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from runner.dbt.nodes import is_exceptions_seed
+from runner.dbt.tables import parents_of
+from runner.model.rows import Slice
+from runner.phrases import looks_secret, short_hash
+
+
+class Slices:
+    def __init__(self, manifest: Any, config: Any) -> None:
+        self._manifest = manifest
+        self._target = config.credentials
+        self._env_vars = _public({**config.project_env_vars, **manifest.env_vars})
+        self._inputs = _hash([_public(config.cli_vars), _public(config.vars.to_dict()), self._env_vars])
+
+    def slice_of(self, node: Any, env_vars: Mapping[str, str]) -> Slice:
+        """`env_vars` are those read while the test was compiled."""
+        places = [self._target, *(place for parent in self._tables(node) for place in _places(parent))]
+        names = {name for place in places for name in (place.database, place.schema) if name}
+        sql = node.compiled_code or ""
+        if names:
+            either = "|".join(re.escape(name) for name in sorted(names))
+            sql = re.sub(rf'(?<![\w"`])(["`]?)(?:{either})\1\.', "", sql)
+        extra = {name: value for name, value in _public(env_vars).items() if name not in self._env_vars}
+        return Slice(short_hash(" ".join(sql.split())), _hash([self._inputs, extra]) if extra else self._inputs)
+
+    def relations_of(self, node: Any) -> dict[str, str]:
+        """The tables that the compiled test reads, as SQL, with their names. A deferred one counts where it is."""
+        return {
+            place.relation_name: parent.name
+            for parent in self._tables(node)
+            if not is_exceptions_seed(parent)
+            for place in _places(parent)
+            if place.relation_name and place.relation_name in (node.compiled_code or "")
+        }
+
+    def _tables(self, node: Any) -> list[Any]:
+        tables = []
+        for unique_id in parents_of(node):
+            parent = self._manifest.nodes.get(unique_id) or self._manifest.sources.get(unique_id)
+            if parent is not None:
+                tables += self._tables(parent) if getattr(parent, "is_ephemeral_model", False) else [parent]
+        return tables
+
+
+def _places(node: Any) -> list[Any]:
+    return [place for place in (node, getattr(node, "defer_relation", None)) if place is not None]
+
+
+def _public(values: Mapping[str, Any]) -> dict[str, Any]:
+    """A rotated secret is not another slice, and not even its hash is stored."""
+    return {str(name): value for name, value in values.items() if not looks_secret(str(name))}
+
+
+def _hash(values: object) -> str:
+    def ordered(value: object) -> object:
+        if isinstance(value, Mapping):
+            return sorted(((str(key), ordered(item)) for key, item in value.items()), key=lambda pair: pair[0])
+        return [ordered(item) for item in value] if isinstance(value, list) else value
+
+    return short_hash(json.dumps(ordered(values), default=str))

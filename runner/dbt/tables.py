@@ -1,0 +1,127 @@
+"""Models, sources and seeds, as the runner sees them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import PurePath
+from typing import Any, TypeVar
+
+from runner.config.meta import column_name, read_columns, read_notify
+from runner.dbt.profile import Templates
+from runner.model.findings import Finding
+from runner.model.project import Column, Table
+
+Value = TypeVar("Value")
+
+
+def meta_of(node: Any) -> dict[str, Any]:
+    """`meta` sits on the node or under `config`, by dbt's version and by how it was written."""
+    places = (getattr(node, "source_meta", None), getattr(node, "meta", None), _config(node, "meta"))
+    return {key: value for meta in places if isinstance(meta, dict) for key, value in meta.items()}
+
+
+def tags_of(node: Any) -> frozenset[str]:
+    places = (getattr(node, "tags", None), _config(node, "tags"))
+    return frozenset(tag for tags in places if tags for tag in ([tags] if isinstance(tags, str) else tags))
+
+
+def group_of(node: Any) -> str | None:
+    return getattr(node, "group", None) or _config(node, "group") or None
+
+
+def file_of(node: Any) -> str:
+    return PurePath(node.original_file_path).as_posix()
+
+
+def parents_of(node: Any) -> list[str]:
+    return list(dict.fromkeys(getattr(getattr(node, "depends_on", None), "nodes", None) or ()))
+
+
+def _config(node: Any, key: str) -> Any:
+    config = getattr(node, "config", None)
+    return getattr(config, key, None) or getattr(config, "_extra", {}).get(key)
+
+
+class Tables:
+    def __init__(self, manifest: Any, templates: Templates, findings: list[Finding]) -> None:
+        self._nodes = {**manifest.nodes, **manifest.sources}
+        self._templates = templates
+        self._findings = findings
+        self._tables: dict[str, Table] = {}
+        self._pii: dict[str, frozenset[str]] = {}
+        # For each table and column, the generics that test it on every row.
+        self._tested: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+
+    def node(self, unique_id: str) -> Any:
+        return self._nodes.get(unique_id)
+
+    def note_test(self, unique_id: str, column: str, generic: str) -> None:
+        self._tested[unique_id][column].add(generic)
+
+    def table(self, unique_id: str) -> Table:
+        if unique_id not in self._tables:
+            node = self._nodes[unique_id]
+            meta = meta_of(node)
+            declared = self._read(node, meta, "primary_key", read_columns)
+            self._tables[unique_id] = Table(
+                name=node.name,
+                package=node.package_name,
+                path=file_of(node),
+                tags=tags_of(node),
+                group=group_of(node),
+                notify=self._read(node, meta, "notify", read_notify),
+                primary_key=declared or _constrained_key(node) or self._tested_key(unique_id),
+                key_is_declared=bool(declared),
+                columns={
+                    column_name(name): Column(self._read(node, meta_of(c), "notify", read_notify), tags_of(c))
+                    for name, c in getattr(node, "columns", {}).items()
+                },
+            )
+        return self._tables[unique_id]
+
+    def pii_columns(self, unique_id: str) -> frozenset[str]:
+        """A column keeps the mark of an upstream column of its name, unless it says `pii: false`."""
+        pending = [unique_id]
+        while pending:  # not recursive, since a chain of models can be longer than Python's stack
+            node = self._nodes.get(pending[-1])
+            if waiting := [p for p in parents_of(node) if p not in self._pii and p not in pending]:
+                pending.append(waiting[0])
+                continue
+            names = {name for parent in parents_of(node) for name in self._pii.get(parent, ())}
+            for name, column in getattr(node, "columns", {}).items():
+                mark = str(meta_of(column).get("pii")).lower()
+                if mark not in ("none", "false") or "pii" in {tag.lower() for tag in tags_of(column)}:
+                    names.add(column_name(name))
+                elif mark == "false":
+                    names.discard(column_name(name))
+            self._pii[pending.pop()] = frozenset(names)
+        return self._pii[unique_id]
+
+    def _tested_key(self, unique_id: str) -> tuple[str, ...]:
+        """Not dbt's own `primary_key`, which can join unrelated tests or come from a disabled one."""
+        columns = [name for name, generics in self._tested[unique_id].items() if {"unique", "not_null"} <= generics]
+        return tuple(columns) if len(columns) == 1 else ()
+
+    def _read(self, node: Any, meta: dict[str, Any], key: str, read: Callable[[object], Value]) -> Value | None:
+        try:
+            return None if meta.get(key) is None else read(self._templates.render(meta[key]))
+        except ValueError as error:
+            self._findings.append(invalid_meta(node, f"meta.{key} {error}"))
+            return None
+
+
+def invalid_meta(node: Any, fault: str) -> Finding:
+    file = (getattr(node, "patch_path", None) or file_of(node)).rpartition("://")[2]
+    return Finding("invalid_meta", f"{node.name}: {fault}{'' if fault.endswith(('.', '?')) else '.'}", file)
+
+
+def _constrained_key(node: Any) -> tuple[str, ...]:
+    for constraint in getattr(node, "constraints", None) or ():
+        if constraint.type == "primary_key" and constraint.columns:
+            return read_columns(list(constraint.columns))
+    return tuple(
+        column_name(name)
+        for name, column in getattr(node, "columns", {}).items()
+        if any(constraint.type == "primary_key" for constraint in column.constraints)
+    )

@@ -1,0 +1,1 @@
+"""The run's own tables, bulk reading of failing rows, and the published mirror."""
