@@ -1,0 +1,160 @@
+"""The `known` commands. Each imports its work when it is called, so that `--help` stays quick."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from runner.cli import options
+
+if TYPE_CHECKING:
+    from runner.manage.answer import Answer
+    from runner.manage.writing import Intent
+    from runner.model.request import Location
+
+_VERSION = click.IntRange(min=1)
+
+
+def _answer(flags: dict[str, Any], command: Callable[[Location], Answer]) -> int:
+    from runner.cli.answering import answer_with
+
+    return answer_with(flags, command)
+
+
+def _intent(flags: dict[str, Any]) -> Intent:
+    from runner.manage.writing import Intent
+
+    return Intent(flags["reason"], flags["by"], flags["dry_run"])
+
+
+@click.group()
+def known() -> None:
+    """Accept, inspect and edit the known failures."""
+
+
+@known.command()
+@click.argument("tests", nargs=-1)
+@click.option("--select", "-s", multiple=True, help="The tests that this dbt selection chooses.")
+@click.option("--all", "every", is_flag=True, help="Every test.")
+@options.keys
+@click.option("--exclude-key", "exclude_keys", multiple=True, metavar="K", help="Leave out this key.")
+@click.option("--run", "run_id", metavar="ID", help="The run to take rows from. Default: each test's latest.")
+@click.option("--rerun", is_flag=True, help="Run the tests first, sending nothing.")
+@click.option("--replace", is_flag=True, help="Start the snapshot again from these rows.")
+@options.intent(reason_required=True)
+@options.common
+def accept(every: bool, **flags: Any) -> int:
+    """Accept the new rows of a recorded run as known."""
+    options.exactly_one(TESTS=flags["tests"], select=flags["select"], all=every)
+    if flags["run_id"] and flags["rerun"]:
+        raise click.UsageError("Give --run or --rerun, not both.")
+    from dataclasses import fields
+
+    from runner.cli.output import open_console
+    from runner.cli.progress import shown_progress
+    from runner.manage import accept as accepting
+
+    asked = accepting.Acceptance(**{field.name: flags[field.name] for field in fields(accepting.Acceptance)})
+
+    def command(location: Location) -> Answer:
+        with shown_progress(open_console(flags["json_file"]), flags["verbose"]) as progress:
+            return accepting.accept(location, asked, _intent(flags), progress)
+
+    return _answer(flags, command)
+
+
+@known.command()
+@click.argument("test")
+@options.keys
+@click.option("--all", "every", is_flag=True, help="Every key.")
+@options.intent(reason_required=True)
+@options.common
+def revoke(test: str, every: bool, **flags: Any) -> int:
+    """Take keys out of a snapshot, so that their rows are new again."""
+    options.exactly_one(key=flags["keys"], keys_file=flags["keys_file"], all=every)
+    from runner.manage import edits
+
+    return _answer(flags, lambda at: edits.revoke(at, test, flags["keys"], flags["keys_file"], _intent(flags)))
+
+
+@known.command("list")
+@options.common
+def list_snapshots(**flags: Any) -> int:
+    """List the tests that have a snapshot."""
+    from runner.manage import views
+
+    return _answer(flags, views.list_snapshots)
+
+
+@known.command()
+@click.argument("test")
+@click.option("--version", type=_VERSION, help="Default: the one that runs use.")
+@options.common
+def show(test: str, version: int | None, **flags: Any) -> int:
+    """Show a snapshot's keys, and who made each version, when and why."""
+    from runner.manage import views
+
+    return _answer(flags, lambda at: views.show(at, test, version, all_rows=bool(flags["json_file"])))
+
+
+@known.command()
+@click.argument("test")
+@click.argument("a", type=_VERSION)
+@click.argument("b", type=_VERSION)
+@options.common
+def diff(test: str, a: int, b: int, **flags: Any) -> int:
+    """Show what changed from version A to version B."""
+    from runner.manage import views
+
+    return _answer(flags, lambda at: views.diff(at, test, a, b, all_rows=bool(flags["json_file"])))
+
+
+@known.command()
+@click.argument("test")
+@click.option("--version", type=_VERSION, required=True, help="The version to go back to.")
+@options.intent(reason_required=True)
+@options.common
+def restore(test: str, version: int, **flags: Any) -> int:
+    """Undo: make an older version's rows the newest version."""
+    from runner.manage import edits
+
+    return _answer(flags, lambda at: edits.restore(at, test, version, _intent(flags)))
+
+
+@known.command()
+@click.argument("tests", nargs=-1)
+@click.option("--from", "source", required=True, metavar="ENV", help="It is only read.")
+@click.option("--to", "target", required=True, metavar="ENV")
+@click.option("--yes", is_flag=True, help="Needed when the target sends alerts.")
+@options.intent(reason_required=False)
+@options.common
+def copy(tests: tuple[str, ...], source: str, target: str, yes: bool, **flags: Any) -> int:
+    """Make one environment's snapshots equal to another's."""
+    from runner.manage import edits
+
+    return _answer(flags, lambda at: edits.copy(at, source, target, tests, yes, _intent(flags)))
+
+
+@known.command()
+@click.argument("old")
+@click.argument("new")
+@options.intent(reason_required=False)
+@options.common
+def move(old: str, new: str, **flags: Any) -> int:
+    """Give a renamed test the snapshot of its old name."""
+    from runner.manage import edits
+
+    return _answer(flags, lambda at: edits.move(at, old, new, _intent(flags)))
+
+
+@known.command()
+@click.option("--keep", type=_VERSION, required=True, metavar="N", help="How many of each test's newest to keep.")
+@options.dry_run
+@options.common
+def prune(keep: int, **flags: Any) -> int:
+    """Delete old versions, but none that is pinned or under a day old."""
+    from runner.manage import edits
+
+    return _answer(flags, lambda at: edits.prune(at, keep, flags["dry_run"]))

@@ -1,0 +1,118 @@
+"""The `run-data-tests` command."""
+
+from __future__ import annotations
+
+import gc
+import io
+import signal
+import sys
+import traceback
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, NoReturn
+
+import click
+from click.core import ParameterSource
+
+from runner.cli import known, options, project
+from runner.errors import Terminated, interrupted, unexpected
+from runner.model.findings import ExitCode
+from runner.phrases import PROGRAM
+
+_TAKE_MANY = ("--select", "-s", "--exclude")
+
+
+@click.group(
+    PROGRAM,
+    invoke_without_command=True,
+    subcommand_metavar="[-- DBT_ARGS] | COMMAND [ARGS]",
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+@options.common
+@click.option("--select", "-s", multiple=True, help="As in dbt.")
+@click.option("--exclude", multiple=True, help="As in dbt.")
+@click.option("--selector", help="As in dbt.")
+@click.option("--threads", type=click.IntRange(min=1), metavar="N", help="As in dbt.")
+@click.option("--warn-error", is_flag=True, help="As in dbt.")
+@click.option("--allow-empty", is_flag=True, help="A selection without a test is fine.")
+@click.option("--dry-run", is_flag=True, help="Run and judge the tests, but write no state and send nothing.")
+@click.option("--no-notify", is_flag=True, help="Write state, but send nothing.")
+@options.as_of
+@click.option("--shrink", is_flag=True, help="Drop absent known rows even after an empty table or other vars.")
+@click.option("--junit", metavar="FILE", help="Write the result as JUnit XML.")
+@click.version_option(package_name=PROGRAM, message="%(package)s %(version)s")
+@click.pass_context
+def cli(context: click.Context, /, **flags: Any) -> int | None:
+    """Run the dbt data tests, forgive the rows that are excepted or known, and alert on the new ones.
+
+    Exit codes: 0 nothing new, 1 a test fails, 2 bad input, 3 something could not be judged,
+    4 an alert or the state was not written.
+    """
+    if context.invoked_subcommand is None:
+        from runner.cli.running import run_command
+
+        return run_command(flags, context.obj)
+    if any(context.get_parameter_source(name) is ParameterSource.COMMANDLINE for name in flags):
+        raise click.UsageError(f"Put the flags after '{context.invoked_subcommand}'.")
+    return None
+
+
+for _command in (project.init, project.validate, project.routes, project.exceptions, known.known):
+    cli.add_command(_command)
+
+
+def main(arguments: Sequence[str]) -> int:
+    words = list(arguments)
+    dbt_args: tuple[str, ...] = ()
+    if "--" in words and words[0] not in cli.commands:
+        at = words.index("--")
+        words, dbt_args = words[:at], tuple(words[at + 1 :])
+    try:
+        with cli.make_context(PROGRAM, _one_value_each(words), obj=dbt_args) as context:
+            return int(cli.invoke(context))
+    except click.exceptions.Exit as done:
+        return done.exit_code
+    except click.ClickException as error:
+        error.show()
+        return ExitCode.BAD_INPUT
+    except KeyboardInterrupt as stop:
+        return interrupted(stop).exit_code
+    except BaseException as error:  # Python's own exit code for this is 1, which would mean "a test fails"
+        if "--verbose" in words:
+            traceback.print_exception(error)
+        with suppress(OSError):
+            print(unexpected(error).message, file=sys.stderr)
+        return ExitCode.NOT_JUDGED
+
+
+def _one_value_each(words: list[str]) -> list[str]:
+    """`--select a b`, as dbt takes it, becomes `--select a --select b`."""
+    spread: list[str] = []
+    flag = None
+    for word in words:
+        if word.startswith("-"):
+            flag = word if word in _TAKE_MANY else None
+        elif flag and spread[-1] != flag:
+            spread.append(flag)
+        spread.append(word)
+    return spread
+
+
+def _terminate(*_: object) -> NoReturn:
+    raise Terminated
+
+
+def console() -> NoReturn:
+    """The process is ours here, so its settings are too. `runner.run` changes none of them."""
+    signal.signal(signal.SIGTERM, _terminate)
+    # dbt makes millions of objects that live to the end, and the collector would keep walking them.
+    gc.set_threshold(200_000, 30, 100)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    code = main(sys.argv[1:])
+    with suppress(OSError):
+        sys.stdout.flush()
+        sys.stderr.flush()
+    gc.freeze()  # so that the interpreter's last collections have nothing to walk
+    sys.exit(code)

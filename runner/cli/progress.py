@@ -1,0 +1,70 @@
+"""A live bar on a terminal, and plain lines in a log."""
+
+from __future__ import annotations
+
+import time
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich import progress as bars
+from rich.console import Console
+
+from runner.cli.output import say
+from runner.model.project import DataTest
+from runner.model.words import DbtStatus
+from runner.phrases import plural
+from runner.pipeline.state import Progress
+
+_SECONDS_BETWEEN_LINES = 15
+
+
+@contextmanager
+def shown_progress(console: Console, verbose: bool) -> Iterator[Progress]:
+    if verbose or not console.is_interactive:
+        yield _Lines(console, verbose)
+        return
+    columns = (bars.SpinnerColumn(), bars.TextColumn("{task.description}"), bars.BarColumn(), bars.TimeElapsedColumn())
+    with bars.Progress(*columns, console=console, transient=True, refresh_per_second=5) as bar:
+        yield _Bar(bar)
+
+
+class _Lines(Progress):
+    def __init__(self, console: Console, verbose: bool) -> None:
+        self._console = console
+        self._verbose = verbose
+        self._total = self._done = 0
+        self._last_line = 0.0
+
+    def started(self, tests: int) -> None:
+        self._total, self._last_line = tests, time.monotonic()
+        if tests:
+            say(self._console, f"Running {plural(tests, 'test')}")
+
+    def finished(self, test: DataTest, status: DbtStatus) -> None:
+        self._done += 1
+        if time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
+            self._last_line = time.monotonic()
+            say(self._console, f"{self._done:,} of {self._total:,} done")
+
+    def crashed(self, error: BaseException) -> None:
+        if self._verbose:
+            traceback.print_exception(error)
+
+
+class _Bar(Progress):
+    def __init__(self, bar: bars.Progress) -> None:
+        self._bar = bar
+        self._task = bar.add_task("Starting", total=None)
+        self._total = self._done = 0
+
+    def step(self, doing: str) -> None:
+        self._bar.update(self._task, description=doing)
+
+    def started(self, tests: int) -> None:
+        self._total = tests
+        self._bar.update(self._task, description=f"Running {plural(tests, 'test')}", total=tests + 1)
+
+    def finished(self, test: DataTest, status: DbtStatus) -> None:
+        self._done += 1
+        self._bar.update(self._task, description=f"Ran {self._done:,} of {self._total:,} tests", advance=1)

@@ -1,0 +1,96 @@
+"""The commands about a project's files: `init`, `validate`, `routes` and `exceptions`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from runner.cli import options
+
+_ROW_FLAGS = (
+    "target_kind", "exception_kind", "entity_column", "entity_key", "entity_keys_from", "day_from", "day_to",
+    "expires_on", "reason", "owner", "ticket", "target_model", "target_column",
+)  # fmt: skip
+
+
+@click.command()
+@options.common
+def init(**flags: Any) -> int:
+    """Write a config, an empty exceptions seed and the qc source."""
+    from runner.cli.answering import answer_with
+    from runner.manage import starting
+
+    return answer_with(flags, starting.init)
+
+
+@click.command()
+@options.common
+def validate(**flags: Any) -> int:
+    """Check the config, exceptions and routes, without a warehouse."""
+    from runner.cli.answering import answer_with
+    from runner.manage import checking
+
+    return answer_with(flags, checking.validate, run_id=None, tests=[], notifications=[])
+
+
+@click.command()
+@options.common
+def routes(**flags: Any) -> int:
+    """Show each test's topics, and what chose them."""
+    from runner.cli.answering import answer_with
+    from runner.manage import checking
+
+    return answer_with(flags, checking.routes)
+
+
+@click.group()
+def exceptions() -> None:
+    """Add and list exceptions."""
+
+
+@exceptions.command()
+@click.argument("test", required=False)
+@click.option("--target-key", help="The test, if it is not given as TEST.")
+@click.option("--reason", required=True, help="Why these rows are fine.")
+@click.option("--owner", required=True, help="Who answers for this exception.")
+@click.option("--expires-on", metavar="DATE", help="Its last day, or a time from today such as 30d.")
+@click.option("--structural", is_flag=True, help="Correct by design, so it never expires.")
+@click.option("--entity-column", metavar="COLUMN", help="Cover the rows where this column has the key.")
+@click.option("--entity-key", metavar="VALUE")
+@click.option("--entity-keys-from", metavar="SEED.COLUMN", help="Cover every key that is listed there.")
+@click.option("--day-from", metavar="DATE")
+@click.option("--day-to", metavar="DATE")
+@click.option("--ticket")
+@click.option("--target-model", metavar="MODEL", help="With a generic's name as TEST: its model or source.table.")
+@click.option("--target-column", metavar="COLUMN")
+@click.option("--target-kind", help="singular or generic. Default: the test's kind.")
+@click.option("--exception-kind", help="temporary or structural. Default: temporary.")
+@click.option("--file", type=options.PATH, help="Default: the project's test_exceptions seed.")
+@options.dry_run
+@options.common
+def add(test: str | None, target_key: str | None, structural: bool, **flags: Any) -> int:
+    """Append a checked row. Without an entity or days, it covers the whole test."""
+    options.exactly_one(TEST=test, target_key=target_key)
+    from runner.cli.answering import answer_with
+    from runner.manage import waiving
+
+    cells = {name: flags[name] for name in _ROW_FLAGS} | {"target_key": test or target_key}
+    # As from an unset shell variable: the row would cover more than was meant.
+    if empty := [name for name, value in cells.items() if value is not None and not value.strip()]:
+        raise click.UsageError(f"--{empty[0].replace('_', '-')} is empty. Give it a value, or leave it out.")
+    if structural:
+        cells["exception_kind"] = "structural"
+    return answer_with(flags, lambda at: waiving.add(at, cells, flags["file"], flags["dry_run"]))
+
+
+@exceptions.command("list")
+@click.option("--expiring", metavar="14d", help="Only those that have expired or will within this time.")
+@options.as_of
+@options.common
+def list_exceptions(expiring: str | None, as_of: str | None, **flags: Any) -> int:
+    """List the exceptions, with what each covered in its test's latest run."""
+    from runner.cli.answering import answer_with
+    from runner.manage import waiving
+
+    return answer_with(flags, lambda at: waiving.list_waivers(at, expiring, as_of))

@@ -1,0 +1,86 @@
+"""Parses the project, runs its tests, and judges each."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import replace
+
+import polars as pl
+
+from runner.alerts.subjects import rows_key
+from runner.dbt.execution import Plan
+from runner.dbt.session import Session
+from runner.delivery.memory import subject_id
+from runner.errors import bad_input, unexpected
+from runner.model.findings import ExitCode, Finding
+from runner.model.judgement import Judgement
+from runner.model.project import DataTest
+from runner.model.rows import Outcome
+from runner.model.waiver import Waiver
+from runner.model.words import Verdict
+from runner.phrases import plural
+from runner.pipeline.known import note_orphans, read_snapshots
+from runner.pipeline.notifying import list_memories
+from runner.pipeline.state import Run
+from runner.verdicts.judge import Rules, judge
+from runner.waivers.files import read_waivers
+from runner.warehouse.scratch import Scratch
+from runner.workspace import Workspace
+
+
+def run_and_judge(run: Run, workspace: Workspace, session: Session) -> None:
+    request, settings = run.request, workspace.settings
+    parse_flags = [flag for flag in request.dbt_args if flag == "--no-partial-parse"]
+    project = run.project = session.parse(parse_flags + (["--warn-error"] if request.warn_error else []))
+    waivers = read_waivers(project, settings.exception_files, settings.require_scope)
+    run.waivers = waivers.valid
+    run.findings += [*project.findings, *waivers.findings]
+    waivers_of: dict[str, list[Waiver]] = defaultdict(list)
+    for waiver in waivers.valid:
+        waivers_of[waiver.test.unique_id].append(waiver)
+
+    def make_plan(tests: list[DataTest]) -> Plan:
+        read_snapshots(run, workspace, tests)
+        backlog = {unique_id for unique_id, snapshot in run.snapshots.items() if snapshot.size}
+        told = {slot.subject for slot in list_memories(run, workspace)}
+        run.progress.started(len(tests))
+        return Plan(
+            store_first=backlog | {t.unique_id for t in tests if t.meta.scope or t.unique_id in waivers_of},
+            check_tables=backlog | {t.unique_id for t in tests if subject_id(rows_key(t.key)) in told},
+        )
+
+    try:
+        outcomes = session.run_tests(request, Scratch(), make_plan, run.progress.finished)
+    finally:
+        run.findings += session.findings
+    if not outcomes and not request.allow_empty:
+        message = "No test was selected. Check the selection with `dbt ls`, or pass --allow-empty."
+        raise bad_input("no_tests_selected", message)
+
+    run.progress.step("Sorting the failing rows")
+    rules = Rules(settings, run.as_of, request.shrink)
+    run.judgements = [_judge(run, outcome, waivers_of[outcome.test.unique_id], rules) for outcome in outcomes]
+    run.findings += [finding for judgement in run.judgements for finding in judgement.findings]
+    run.tests_ran = True
+    _note_skipped(run)
+    note_orphans(run, workspace, project)
+
+
+def _judge(run: Run, outcome: Outcome, waivers: list[Waiver], rules: Rules) -> Judgement:
+    test = outcome.test
+    try:
+        return judge(outcome, waivers, run.snapshots.get(test.unique_id), rules, test.unique_id in run.unreadable)
+    except (Exception, pl.exceptions.PanicException) as error:
+        # One test's rows must not keep the other tests' failures from being heard.
+        run.progress.crashed(error)
+        fault = unexpected(error)
+        why = replace(fault, message=f"{test.name} is judged by its status only. {fault.message}", test_key=test.key)
+        return judge(replace(outcome, rows=None, status_only=why), waivers, None, rules)
+
+
+def _note_skipped(run: Run) -> None:
+    """A run must not look green because --fail-fast stopped it at a failure that was then forgiven."""
+    skipped = sum(judgement.verdict is Verdict.SKIPPED for judgement in run.judgements)
+    if skipped and not any(judgement.verdict in (Verdict.FAIL, Verdict.ERROR) for judgement in run.judgements):
+        message = f"dbt skipped {plural(skipped, 'test')}, after a failed hook or under --fail-fast. Run them again."
+        run.findings.append(Finding("tests_skipped", message, exit_code=ExitCode.NOT_JUDGED))

@@ -1,0 +1,1 @@
+"""Files for people and CI systems to read."""

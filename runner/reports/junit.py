@@ -1,0 +1,49 @@
+"""A run as JUnit XML. Forgiven tests and warnings pass, with a note."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from runner.model.judgement import Judgement
+from runner.model.result import RunResult
+from runner.model.words import Verdict
+from runner.phrases import PROGRAM, one_line
+from runner.reports.lines import counts_line, detail_lines
+
+_ELEMENTS = {Verdict.FAIL: "failure", Verdict.ERROR: "error", Verdict.SKIPPED: "skipped"}
+
+
+def junit_xml(result: RunResult, judgements: Sequence[Judgement]) -> str:
+    root = Element("testsuites")
+    suite = SubElement(root, "testsuite", name=_text(f"{PROGRAM} {result.env or ''}".strip()))
+    for judgement in judgements:
+        test, verdict = judgement.test, judgement.verdict
+        case = SubElement(
+            suite,
+            "testcase",
+            classname=_text(f"{test.package}.{test.table_name}"),
+            name=_text(test.unique_id if test.name_is_shared else test.name),
+            file=_text(test.file),
+            time=f"{judgement.outcome.elapsed:.3f}",
+        )
+        if verdict is not Verdict.PASS:
+            headline = f"{verdict}: {counts_line(judgement)}"
+            attributes = {"message": _text(headline)} if verdict in _ELEMENTS else {}
+            note = SubElement(case, _ELEMENTS.get(verdict, "system-out"), attributes)
+            note.text = "\n".join(_text(line) for line in (headline, *detail_lines(judgement)))
+    # A run that could not judge everything must not look green.
+    for problem in result.problems:
+        case = SubElement(suite, "testcase", classname=PROGRAM, name=_text(f"{problem.code} {problem.place}".strip()))
+        lines = [_text(line) for line in problem.message.splitlines()]
+        SubElement(case, "error", message=lines[0]).text = "\n".join(lines)
+    totals = {"tests": "testcase", "failures": "*/failure", "errors": "*/error", "skipped": "*/skipped"}
+    for element in (root, suite):
+        element.attrib |= {name: str(len(suite.findall(path))) for name, path in totals.items()}
+    indent(root)
+    return '<?xml version="1.0" encoding="UTF-8"?>\n' + tostring(root, encoding="unicode") + "\n"
+
+
+def _text(text: str) -> str:
+    """XML can't hold control characters, nor these two."""
+    return one_line(text).replace("\ufffe", "\ufffd").replace("\uffff", "\ufffd")

@@ -1,0 +1,34 @@
+"""A judged test in a few plain lines, as CI systems show it. They follow the rule for logs."""
+
+from __future__ import annotations
+
+from runner.alerts.describing import what_it_checks
+from runner.alerts.wording import describe_expired
+from runner.identity.privacy import describe_row, sample_rows
+from runner.model.judgement import Judgement
+from runner.phrases import plural
+
+_MOST_LINES = 10
+
+
+def counts_line(judgement: Judgement) -> str:
+    counts, whole = judgement.counts, judgement.wholesale
+    if not judgement.outcome.completed:
+        return "did not run"
+    if whole:
+        return f"whole test excepted by {whole.file}:{whole.line}"
+    if counts is None or not counts.total + counts.fixed:
+        return f"dbt counted {plural(judgement.outcome.failures, 'failure')}"
+    return f"{counts.new:,} new, {counts.known:,} known, {counts.excepted:,} excepted, {counts.fixed:,} fixed"
+
+
+def detail_lines(judgement: Judgement) -> list[str]:
+    rows = judgement.rows
+    samples = sample_rows(rows, rows.shown_columns, _MOST_LINES) if rows and rows.marks.height else []
+    return [
+        what_it_checks(judgement.test),
+        *judgement.outcome.message.splitlines()[:_MOST_LINES],
+        *judgement.remarks,
+        *(describe_expired(waiver) for waiver in judgement.expired[:_MOST_LINES]),
+        *(f"new: {describe_row(row)}" for row in samples),
+    ]

@@ -1,0 +1,63 @@
+"""One environment's settings and stores, as every command opens them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from datetime import date, datetime, timezone
+
+from runner.config.load import load_settings
+from runner.config.settings import Settings
+from runner.dates import parse_day
+from runner.dbt.profile import check_target, default_target
+from runner.delivery.memory import MemoryStore
+from runner.errors import Fault, bad_input
+from runner.history.store import History
+from runner.model.project import Project
+from runner.model.request import Location
+from runner.snapshots.store import SnapshotStore
+from runner.storage.opening import open_storage
+
+
+@dataclass(frozen=True)
+class Workspace:
+    settings: Settings
+    snapshots: SnapshotStore
+    history: History
+    memories: MemoryStore
+
+    @classmethod
+    def of(cls, settings: Settings) -> Workspace:
+        storage = open_storage(settings.state, settings.env)
+        return cls(settings, SnapshotStore(storage), History(storage), MemoryStore(storage))
+
+    def parse(self) -> Project:
+        from runner.dbt.session import open_session  # dbt takes seconds to import
+
+        check_target(self.settings)
+        with open_session(self.settings) as session:
+            return session.parse()
+
+
+def open_workspace(location: Location) -> Workspace:
+    settings = load_settings(location, default_target)
+    if problems := [finding for finding in settings.findings if finding.is_problem]:
+        raise Fault(*problems)
+    return Workspace.of(settings)
+
+
+def now() -> datetime:
+    """To the millisecond, as it is stored."""
+    moment = datetime.now(timezone.utc)
+    return moment.replace(microsecond=moment.microsecond // 1000 * 1000)
+
+
+def day_in_force(as_of: date | str | None, settings: Settings) -> date:
+    """The day that `expires_on` is compared with."""
+    if isinstance(as_of, str):
+        try:
+            return parse_day(as_of)
+        except ValueError as error:
+            raise bad_input("usage", f"--as-of '{as_of}' {error}. Write it as YYYY-MM-DD.") from None
+    if isinstance(as_of, datetime):
+        return (as_of.astimezone(settings.timezone) if as_of.tzinfo else as_of).date()
+    return as_of or now().astimezone(settings.timezone).date()
