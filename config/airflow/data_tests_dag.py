@@ -41,9 +41,7 @@ def data_tests() -> None:
             return dict(Counter(f"{test.verdict}" for test in result.tests))
 
         causes = [f"{problem.code}: {problem.message}" for problem in result.problems]
-        causes += [
-            f"{test.name}: {test.verdict}" for test in result.tests if test.verdict in ("fail", "error")
-        ]
+        causes += [f"{test.name}: {test.verdict}" for test in result.tests if test.verdict in ("fail", "error")]
         message = "\n".join([f"run-data-tests exited with {int(result.exit_code)}", *causes])
         if result.exit_code in FINAL_EXIT_CODES:
             raise AirflowFailException(message)

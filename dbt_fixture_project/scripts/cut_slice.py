@@ -112,9 +112,7 @@ def main() -> None:
         "fleets": fleets(flights),
         "flights": [row for row in flights if in_week(row)],
         "planes": planes,
-        "weather": [
-            row for row in read(args.data, "weather") if in_week(row) or day_of(row) == CLOCK_CHANGE_DAY
-        ],
+        "weather": [row for row in read(args.data, "weather") if in_week(row) or day_of(row) == CLOCK_CHANGE_DAY],
     }
     for name, rows in tables.items():
         write(args.out / "raw" / f"{name}.csv", COLUMNS[name].split(), rows)

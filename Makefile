@@ -1,0 +1,41 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+UV := $(BIN)/uv
+INSTALL := $(UV) pip install --quiet --compile-bytecode --python $(BIN)/python --constraint constraints.txt
+
+.PHONY: demo test lint bench test-spark test-matrix constraints clean
+
+demo: $(VENV)/.demo
+	$(BIN)/python -m demo
+
+test: $(VENV)/.dev
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 $(ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.dev
+	$(BIN)/python -m benchmarks $(ARGS)
+
+constraints: $(UV)
+	$(UV) pip compile pyproject.toml --quiet --universal --python-version 3.10 --all-extras --group test --group lint \
+		--no-header --no-annotate --output-file constraints.txt $(ARGS)
+
+clean:
+	rm -rf .venv .venv-* .demo
+
+$(UV):
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check "uv>=0.9"
+
+$(VENV)/.demo: $(UV) pyproject.toml constraints.txt
+	$(INSTALL) --editable ".[duckdb]" --group demo
+	touch $@
+
+$(VENV)/.dev: $(UV) pyproject.toml constraints.txt
+	$(INSTALL) --editable ".[duckdb]" --group test --group lint
+	touch $@

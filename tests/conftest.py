@@ -1,0 +1,115 @@
+import gc
+import os
+import traceback
+
+import pytest
+from hypothesis import HealthCheck, settings
+from moto.server import ThreadedMotoServer
+
+from runner.cli import answering, progress
+from tests.support.aws import Aws
+from tests.support.postgres import NoPostgres, any_server, free_port
+from tests.support.programs import unavailable
+from tests.support.shop import Shop
+from tests.support.warehouses import DuckDb, Postgres
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=60, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+gc.set_threshold(100_000, 20, 50)  # dbt is a good deal quicker so
+
+_OUTSIDE_SETTINGS = (
+    "AWS_",
+    "DBT_",
+    "GITHUB_",
+    "GITLAB_",
+    "CI_",
+    "SNS_TOPIC_",
+    "RUN_DATA_TESTS_CONFIG",
+    "RUN_DATA_TESTS_VARS",
+)
+
+
+@pytest.fixture(autouse=True)
+def sealed_environment(monkeypatch, tmp_path):
+    """No test can reach real AWS, or see the settings of the machine or CI job that it runs on."""
+    for name in [name for name in os.environ if name.startswith(_OUTSIDE_SETTINGS)]:
+        monkeypatch.delenv(name)
+    sealed = {
+        "AWS_ACCESS_KEY_ID": "testing",
+        "AWS_SECRET_ACCESS_KEY": "testing",
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{free_port()}",
+        "AWS_CONFIG_FILE": os.devnull,
+        "DO_NOT_TRACK": "1",
+        "XDG_CACHE_HOME": str(tmp_path / "cache"),
+    }
+    for name, value in sealed.items():
+        monkeypatch.setenv(name, value)
+
+
+@pytest.fixture(autouse=True)
+def tracebacks_of_bugs(monkeypatch):
+    """An unexpected fault shows its traceback, so a failing test says where it was."""
+    unexpected = answering.unexpected
+    monkeypatch.setattr(progress._Lines, "crashed", lambda _, error: traceback.print_exception(error))
+    monkeypatch.setattr(answering, "unexpected", lambda error: traceback.print_exception(error) or unexpected(error))
+
+
+@pytest.fixture(scope="session")
+def moto():
+    port = free_port()
+    server = ThreadedMotoServer("127.0.0.1", port, verbose=False)
+    server.start()
+    yield Aws(f"http://127.0.0.1:{port}")
+    server.stop()
+
+
+@pytest.fixture
+def aws(moto, sealed_environment, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", moto.endpoint)
+    return moto
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    try:
+        with any_server() as server:
+            yield server
+    except NoPostgres as error:
+        unavailable(str(error))
+
+
+@pytest.fixture
+def postgres(postgres_server):
+    warehouse = Postgres(postgres_server)
+    yield warehouse
+    warehouse.drop()
+
+
+@pytest.fixture
+def open_shop(tmp_path, monkeypatch):
+    def opened(warehouse):
+        shop = Shop(tmp_path / "shop", warehouse)
+        monkeypatch.chdir(shop.root)
+        return shop
+
+    return opened
+
+
+@pytest.fixture
+def shop(open_shop, tmp_path):
+    """On DuckDB."""
+    return open_shop(DuckDb(tmp_path))
+
+
+@pytest.fixture
+def pg_shop(open_shop, postgres):
+    return open_shop(postgres)
+
+
+@pytest.fixture(params=["shop", "pg_shop"], ids=["duckdb", "postgres"])
+def each_shop(request):
+    return request.getfixturevalue(request.param)
