@@ -35,6 +35,7 @@ SCHEMAS = {
             "exit_code": _COUNT,
             "as_of": pl.Date(),
             "root_package": _TEXT,
+            "project_tests": _NAMES,
             "ci_url": _TEXT,
             "problems": _TEXT,
             "notifications": _TEXT,

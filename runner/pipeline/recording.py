@@ -59,6 +59,9 @@ def record_end(run: Run, workspace: Workspace) -> None:
         "exit_code": int(run.exit_code),
         "as_of": run.as_of,
         "root_package": run.project.name if run.project else None,
+        "project_tests": sorted({f"{t.package}.{t.name}" for t in run.project.tests if t.enabled})
+        if run.project
+        else None,
         "ci_url": provenance.ci_url(),
         "problems": json.dumps([problem.to_dict() for problem in run.problems[:100]]),
         "notifications": json.dumps(notifications),
