@@ -57,7 +57,7 @@ def cli(context: click.Context, /, **flags: Any) -> int | None:
     return None
 
 
-for _command in (project.init, project.validate, project.routes, project.exceptions, known.known):
+for _command in (project.init, project.validate, project.routes, project.explain, project.exceptions, known.known):
     cli.add_command(_command)
 
 

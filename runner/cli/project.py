@@ -1,7 +1,9 @@
-"""The commands about a project's files: `init`, `validate`, `routes` and `exceptions`."""
+"""The commands about a project's files: `init`, `validate`, `routes` and `exceptions`. Also `explain`."""
 
 from __future__ import annotations
 
+import os
+import sys
 from typing import Any
 
 import click
@@ -42,6 +44,21 @@ def routes(**flags: Any) -> int:
     from runner.manage import checking
 
     return answer_with(flags, checking.routes)
+
+
+@click.command()
+@click.argument("test")
+@click.option("--key", metavar="K", help="A row: col=value[,col=value], or a JSON object. It may be part of the key.")
+@click.option("--run", "run_id", metavar="ID", help="Default: the test's latest finished run.")
+@options.common
+def explain(test: str, key: str | None, run_id: str | None, **flags: Any) -> int:
+    """Say why a test, or one of its rows, got its verdict, and who was told."""
+    from runner.cli.answering import answer_with
+    from runner.manage import explain as explaining
+
+    stream = sys.stderr if flags["json_file"] == "-" else sys.stdout
+    at_terminal = stream.isatty() and not os.environ.get("CI")
+    return answer_with(flags, lambda at: explaining.explain(at, test, key, run_id, at_terminal))
 
 
 @click.group()
