@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 import click
 from click.core import ParameterSource
 
-from runner.cli import known, options, project
+from runner.cli import known, options, project, report
 from runner.errors import Terminated, interrupted, unexpected
 from runner.model.findings import ExitCode
 from runner.phrases import PROGRAM
@@ -59,6 +59,7 @@ def cli(context: click.Context, /, **flags: Any) -> int | None:
 
 for _command in (project.init, project.validate, project.routes, project.explain, project.exceptions, known.known):
     cli.add_command(_command)
+cli.add_command(report.report)
 
 
 def main(arguments: Sequence[str]) -> int:

@@ -1,0 +1,114 @@
+"""The geometry of the page's charts. Shapes are SVG paths that stretch; labels are placed in percent."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date, datetime
+from itertools import groupby
+
+from runner.reports.backlog import Counts
+from runner.reports.remarks import day_in_words
+
+HEIGHT = 1000
+_MOST_BARS = 45
+_MOST_LABELLED_BARS = 10
+_SPARK_STEPS = 60
+
+
+@dataclass(frozen=True)
+class Plot:
+    steps: int
+    # From the top layer down, since each is painted over the one before.
+    layers: list[tuple[str, str]]
+    # (percent from the top, text)
+    ticks: list[tuple[float, str]]
+    # (percent from the left, percent from the top, text)
+    totals: list[tuple[float, float, str]]
+
+
+def plot(series: Sequence[Counts], stacked: Sequence[str], lines: int) -> Plot:
+    """`stacked` names the counts from the bottom up. `lines` is about how many grid lines to draw."""
+    tops = [[sum(getattr(c, name) for name in stacked[: at + 1]) for c in series] for at in range(len(stacked))]
+    interval = _round_interval(max(tops[-1]) / lines)
+    highest = interval * max(1, math.ceil(max(tops[-1]) / interval))
+    layers, below = [], [0] * len(series)
+    floors = [0] * len(series)
+    for name, values in zip(stacked, tops, strict=True):
+        # One new row among thousands must still be seen.
+        heights = [
+            max(round(value / highest * HEIGHT), floor + HEIGHT // (20 * lines)) if value > under else floor
+            for value, under, floor in zip(values, below, floors, strict=True)
+        ]
+        if values != below:
+            layers.append((name, _bars(heights, floors) if len(series) <= _MOST_BARS else _area(heights)))
+        below, floors = values, heights
+    ticks = [(round(100 - value / highest * 100, 2), compact(value)) for value in range(0, highest + 1, interval)]
+    totals = [
+        (_middle(at, len(series)), round(100 - height / HEIGHT * 100, 2), compact(value))
+        for at, (value, height) in enumerate(zip(below, floors, strict=True))
+    ]
+    return Plot(len(series), layers[::-1], ticks, totals if len(series) <= _MOST_LABELLED_BARS else [])
+
+
+def _bars(heights: Sequence[int], floors: Sequence[int]) -> str:
+    width = min(0.72, 0.2 * len(heights))
+    return "".join(
+        f"M{at + (1 - width) / 2:g} {HEIGHT - floor}V{HEIGHT - height}h{width:g}V{HEIGHT - floor}z"
+        for at, (height, floor) in enumerate(zip(heights, floors, strict=True))
+        if height > floor
+    )
+
+
+def _area(heights: Sequence[int]) -> str:
+    outline = "".join(f"V{HEIGHT - height}h{len(list(run))}" for height, run in groupby(heights))
+    return f"M0 {HEIGHT}{outline}V{HEIGHT}z"
+
+
+def _round_interval(least: float) -> int:
+    power = 10 ** math.floor(math.log10(max(least, 1)))
+    return int(next(power * factor for factor in (1, 2, 5, 10) if power * factor >= least))
+
+
+def _middle(at: int, steps: int) -> float:
+    return round((at + 0.5) / steps * 100, 2)
+
+
+def compact(value: int) -> str:
+    for size, least, suffix in ((10**9, 10**9, "B"), (10**6, 10**6, "M"), (10**3, 10**4, "k")):
+        if value >= least:
+            return f"{value / size:.1f}".removesuffix(".0") + suffix
+    return f"{value:,}"
+
+
+def step_name(step: date, with_year: bool = True) -> str:
+    return f"{step:%H:%M:%S}" if isinstance(step, datetime) else day_in_words(step, with_year)
+
+
+def axis(steps: Sequence[date], most: int) -> list[tuple[float, str, str]]:
+    """(percent from the left, text anchor, text), with the first and last step among them."""
+    count, years = len(steps), steps[0].year != steps[-1].year
+    shown = min(count, most - 1 if years and most > 2 else most)
+    if count <= shown:
+        return [(_middle(at, count), "middle", step_name(step, years)) for at, step in enumerate(steps)]
+    gaps = next((n for n in range(shown - 1, 0, -1) if (count - 1) % n == 0 or count > _MOST_BARS), 1)
+    inner = [round(n * (count - 1) / gaps) for n in range(1, gaps)]
+    labels = [(_middle(at, count), "middle", step_name(steps[at], years)) for at in inner]
+    if count <= _MOST_LABELLED_BARS:
+        first, last = (_middle(0, count), "middle"), (_middle(count - 1, count), "middle")
+    else:
+        first, last = (0, "start"), (100, "end")
+    return [(*first, step_name(steps[0], years)), *labels, (*last, step_name(steps[-1], years))]
+
+
+def sparkline(values: Sequence[int]) -> str:
+    """Points in a box of 100 by 20. A long series keeps each stretch's peak, and its true end."""
+    size = math.ceil(len(values) / _SPARK_STEPS)
+    points = [max(values[at : min(at + size, len(values) - 1)]) for at in range(0, len(values) - 1, size)]
+    points = [*(points or values[-1:]), values[-1]]
+    highest = max(points) or 1
+    return " ".join(
+        f"{round(at / (len(points) - 1) * 100)},{round(20 - value / highest * 20, 1):g}"
+        for at, value in enumerate(points)
+    )
