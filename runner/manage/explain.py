@@ -16,7 +16,7 @@ from runner.manage import explain_wording as wording
 from runner.manage.answer import Answer, Grid
 from runner.manage.explain_alerts import Telling, tellings
 from runner.manage.explain_records import Case, Record, find_case, when
-from runner.manage.explain_rows import Search, in_order, key_kinds, trace_keys
+from runner.manage.explain_rows import MOST_KEYS, Search, in_order, key_kinds, trace_keys
 from runner.manage.explain_snapshots import Versions
 from runner.model.request import Location
 from runner.model.words import KeySource, RowStatus
@@ -62,7 +62,7 @@ def explain(location: Location, name: str, key: str | None, run_id: str | None, 
         sections |= _about_the_rows(answer, search, screen, exceptions, told)
     else:
         answer.fields |= {"matched": {}, "keys": []}
-        sections["Row"] = [_no_match(case, "that key")]
+        sections["Row"] = [_no_match(case)]
     result = case.result
     on_table = f" on {result['table_name']}" if result["table_name"] != "_singular" else ""
     rows: list[tuple[object, ...]] = [
@@ -192,18 +192,20 @@ def _about_the_rows(
         )
     answer.fields |= {"matched": matched, "keys": entries}
     if not traces:
-        typed = search.selector.values
-        return {"Row": [_no_match(case, describe_row(dict.fromkeys(typed, MASK) | screen.public(typed)))]}
+        return {"Row": [_no_match(case)]}
     if len(traces) > 1 and matched:
         counts = ", ".join(f"{matched[each]:,} {each}" for each in RowStatus if each in matched)
-        sections = {"Matches": [f"{plural(sum(matched.values()), 'failing row')}: {counts}."], **sections}
+        total = sum(matched.values())
+        cut = " The first few keys follow." if len(traces) == MOST_KEYS < total else ""
+        sections = {"Matches": [f"{plural(total, 'failing row')}: {counts}.{cut}"], **sections}
     return sections
 
 
-def _no_match(case: Case, key: str) -> str:
+def _no_match(case: Case) -> str:
+    """What was typed is not repeated, since the state may not know that it is personal data."""
     if case.result["num_new"] is None:
-        return f"This run loaded no rows, so it does not show whether a row with {key} fails."
-    return f"No row with {key} fails in this run, and none is known."
+        return "This run loaded no rows, so it does not show whether a row with that key fails."
+    return "No row with that key fails in this run, and none is known."
 
 
 def _more(count: int) -> list[str]:

@@ -17,7 +17,7 @@ from runner.manage.explain_snapshots import Versions
 from runner.model.words import RowStatus, ValueKind
 from runner.phrases import listed
 
-MOST_KEYS = 5
+MOST_KEYS = 3  # so that the answer fits a screen
 _STATUS = pl.col("row_status").cast(pl.Enum([status.value for status in RowStatus]))
 
 

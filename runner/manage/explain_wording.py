@@ -63,7 +63,9 @@ def row_status(trace: Trace, versions: Versions, loaded: bool) -> str:
         return "unknown"
     if not trace.entries.get(versions.compared or 0):
         return "not_failing"
-    return "fixed" if versions.written and not trace.entries.get(versions.written) else "held"
+    # The version that the run wrote, or the nearest after it if that was pruned.
+    left = min((number for number in trace.entries if versions.written and number >= versions.written), default=None)
+    return "fixed" if left and not trace.entries[left] else "held"
 
 
 def row_reasons(trace: Trace, status: str, versions: Versions, exceptions: Sequence[Record]) -> list[str]:

@@ -60,7 +60,7 @@ def test_a_row_is_followed_from_new_to_known_to_fixed_and_back(shop, aws):
     assert row(shop, "id=9")["exceptions"] == ["seeds/test_exceptions.csv:2"]
     known = row(shop, "id=2.0")
     assert (known["status"], known["accepted"]["accepted_by"], known["failing_since"]) == ("known", "dana", began)
-    assert "No row with id=5 fails in this run" in explained(shop, "--key", "id=5").output
+    assert "No row with that key fails in this run" in explained(shop, "--key", "id=5").output
 
     shop.run()
     first_alert = alerted.json["started_at"]
