@@ -1,0 +1,1 @@
+"""Four days of the flights project, with everything on this machine. Run it with `make demo`."""

@@ -1,0 +1,141 @@
+"""The story. Every number comes from a command's result, and every claim is checked before it is made."""
+
+from __future__ import annotations
+
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from demo.cloud import Inboxes, local_aws, save_state
+from demo.flights import Flights
+from demo.sandbox import check
+from demo.stage import Result, Stage
+
+FIRST_DAY, *QUIET_DAYS, LAST_DAY = "2013-02-09", "2013-02-10", "2013-02-11", "2013-02-12"
+PLANES, WIND = "not_null_dim_planes_year_built", "wind_speed_is_plausible"
+_PROD = ("--env", "prod")
+_HEADLINES = ("FAIL", "WARN", "FORGIVEN", "PASS", "Exit")
+
+
+def tell(folder: Path) -> None:
+    stage = Stage(folder)
+    stage.say(
+        "run-data-tests on the flights that left New York in February 2013, whose faults are the data's own. "
+        "The warehouse is DuckDB, and S3 and SNS are a moto server on 127.0.0.1. Building the dbt project..."
+    )
+    with local_aws() as inboxes:
+        story = Story(stage, Flights(folder), inboxes)
+        first = story.tests_fail()
+        story.backlog_is_accepted(first)
+        before = story.rows_get_fixed(first)
+        last = story.one_row_breaks(before)
+        story.one_team_is_told(first, last)
+        story.why(last)
+        story.reports(folder)
+        save_state(folder / "state")
+    stage.say("The state is kept, so that you can ask more:")
+    stage.suggest("explain", "fleet_planes_are_registered", *_PROD, FLIGHTS_STATE=str(folder / "state"))
+
+
+@dataclass(frozen=True)
+class Story:
+    stage: Stage
+    flights: Flights
+    inboxes: Inboxes
+
+    def tests_fail(self) -> Result:
+        self.flights.build(FIRST_DAY)
+        self.stage.scene(f"{FIRST_DAY}: tests fail, and exceptions forgive some")
+        run = self.stage.run("first", *_PROD, "--as-of", FIRST_DAY, "--no-notify", exit_code=1, only=_HEADLINES)
+        failing, forgiven = _with_verdict(run, "fail"), _with_verdict(run, "forgiven")
+        check(failing and forgiven and _rows(run, "excepted"), "some tests fail and exceptions forgive others")
+        self.stage.say(
+            f"dbt alone fails {sum(test['dbt_status'] == 'fail' for test in run['tests'])} of {len(run['tests'])} "
+            f"tests. The exceptions in seeds/test_exceptions.csv, such as one for a blizzard, cover "
+            f"{_rows(run, 'excepted'):,} rows, which forgives {len(forgiven)} tests. The other {_rows(run, 'new'):,} "
+            "rows of the tests that fail or warn are a backlog that nobody will fix today."
+        )
+        return run
+
+    def backlog_is_accepted(self, first: Result) -> None:
+        self.stage.scene("Accept the backlog, and the run is green")
+        self.stage.run("accept", "known", "accept", "--all", *_PROD, "--by", "data_team", "--reason", "Old backlog")
+        run = self.stage.run("green", *_PROD, "--as-of", FIRST_DAY, only=("OK",))
+        check(_rows(run, "known") == _rows(first, "new") and not _rows(run, "new"), "every new row became known")
+        check(not self.inboxes.read(), "nobody was alerted")
+        self.stage.say(f"The {_rows(run, 'known'):,} rows still fail, but they are known, so nobody is alerted.")
+
+    def rows_get_fixed(self, first: Result) -> int:
+        """Returns how many planes are still known."""
+        self.stage.scene("More days of data fix old rows")
+        known = [_test(first, PLANES)["rows"]["new"]]
+        for day in QUIET_DAYS:
+            self.flights.advance(day)
+            run = self.stage.run(day, *_PROD, "--as-of", day, only=(f"FORGIVEN  {PLANES}", "OK"))
+            known.append(_shrunk(run, known[-1]))
+        check(not self.inboxes.read(), "nobody was alerted")
+        self.stage.say(
+            f"Planes with no year go from {' to '.join(map(str, known))}. A fixed row leaves the snapshot by itself, "
+            "so it would be new if it broke again. Still nobody is alerted."
+        )
+        return int(known[-1])
+
+    def one_row_breaks(self, planes_before: int) -> Result:
+        self.stage.scene(f"{LAST_DAY}: a new bad row")
+        self.flights.advance(LAST_DAY)
+        run = self.stage.run(LAST_DAY, *_PROD, "--as-of", LAST_DAY, exit_code=1)
+        check(_with_verdict(run, "fail") == [WIND] and _rows(run, "new") == 1, f"the one new row is in {WIND}")
+        _shrunk(run, planes_before)
+        return run
+
+    def one_team_is_told(self, first: Result, last: Result) -> None:
+        self.stage.scene("Only that row is alerted, to the team that owns it")
+        messages = self.inboxes.read()
+        check([message.topic for message in messages] == ["weather"], "one message was sent, to weather")
+        (message,) = messages
+        named = [test["name"] for test in last["tests"] if test["name"] in message.text]
+        check(named == [WIND] and "1048" in message.text, "the message has the 1,048 mph wind and no other test")
+        self.stage.say(f"Every topic has a queue subscribed. Only {message.topic}'s has a message:")
+        self.stage.quote(f"Subject: {message.subject}\n\n{message.text}")
+        planes = _test(last, PLANES)
+        self.stage.say(
+            f"{_rows(last, 'known'):,} known and {_rows(last, 'excepted'):,} excepted rows failed too, and woke "
+            f"nobody. The planes' snapshot has shrunk from {_test(first, PLANES)['rows']['new']} rows to "
+            f"{planes['rows']['known']}, in version {planes['snapshot']['written']}."
+        )
+
+    def why(self, last: Result) -> None:
+        self.stage.scene("Why did this fire?")
+        answer = self.stage.run("explain", "explain", WIND, "--key", "origin=EWR", *_PROD)
+        rows = [(row["status"], [told["topic"] for told in row["told"]]) for row in answer["keys"]]
+        check(answer["run_id"] == last["run_id"] and rows == [("new", ["weather"])], "explain finds the alert")
+
+    def reports(self, folder: Path) -> None:
+        self.stage.scene("Reports, from the history")
+        html, xlsx = self.stage.path("report.html"), self.stage.path("backlog.xlsx")
+        self.stage.run("report", "report", *_PROD, "--html", html, "--xlsx", xlsx)
+        page = folder / "report.html"
+        check(page.exists() and WIND in page.read_text(encoding="utf-8"), "the report has the failing test")
+        check(zipfile.is_zipfile(folder / "backlog.xlsx"), "the workbook was written")
+        self.stage.say(f"Open {html} to see the backlog going down, and {xlsx} for the rows to fix.")
+
+
+def _test(run: Result, name: str) -> Result:
+    return next(test for test in run["tests"] if test["name"] == name)
+
+
+def _with_verdict(run: Result, verdict: str) -> list[str]:
+    return [test["name"] for test in run["tests"] if test["verdict"] == verdict]
+
+
+def _rows(run: Result, status: str) -> int:
+    """A test that passes under its threshold has rows too, and they are no part of the backlog."""
+    return sum(test["rows"][status] for test in run["tests"] if test["verdict"] != "pass")
+
+
+def _shrunk(run: Result, before: int) -> int:
+    planes = _test(run, PLANES)
+    rows = planes["rows"]
+    check(rows["fixed"] and rows["known"] == before - rows["fixed"], "some planes were fixed and the rest are known")
+    check(planes["snapshot"]["written"], "the planes' snapshot shrank")
+    return int(rows["known"])
