@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import date
-from typing import Any
 
 import polars as pl
 
 from runner.config.settings import Settings
 from runner.history.store import History
-from runner.history.tables import RESULTS
 from runner.manage.report_exceptions import exception_uses
 from runner.manage.report_rows import RowSource
-from runner.manage.report_scope import NO_TABLE, PersonalColumns, Where, find_topic
+from runner.manage.report_scope import PersonalColumns, Where, find_topic
+from runner.manage.report_standings import Record, Standings, may_quote_too_much
 from runner.manage.report_timeline import (
     COUNTS,
     Timeline,
@@ -27,7 +25,7 @@ from runner.manage.report_timeline import (
     totals,
 )
 from runner.model.findings import Finding
-from runner.model.words import ValueKind, Verdict
+from runner.model.words import Verdict
 from runner.phrases import listed, plural, without_arns
 from runner.reports.backlog import NO_TOPIC, Backlog, Counts, Standing
 
@@ -35,8 +33,6 @@ _GRAVEST_FIRST = (Verdict.FAIL, Verdict.ERROR, Verdict.WARN, Verdict.SKIPPED, Ve
 _FAILING = (Verdict.FAIL.value, Verdict.WARN.value)
 _LOADED = pl.col("new").is_not_null()
 _HAS_ROWS = pl.sum_horizontal(COUNTS) > 0
-
-Record = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -74,15 +70,15 @@ def gather(
         counted = source.recounted(counted)
     grid = carried_forward(counted, _of(living, results))
     latest, counted = _of(_last(results), now), _of(_last(counted), now)
-    tests = _Standings(settings, source, personal, topic).of(latest, counted, grid)
+    tests = Standings(settings, source, personal, topic).of(latest, counted, grid)
 
-    routes = (
-        _last(results).select("test", "topics").explode("topics").with_columns(pl.col("topics").fill_null(NO_TOPIC))
-    )
+    named = pl.when(pl.col("topics").list.len() > 0).then("topics").otherwise([NO_TOPIC])
+    routes = _last(results).select("test", topics=named).explode("topics")
     by_topic = {} if topic else grid.join(routes, on="test").partition_by("topics", as_dict=True)
     by_name = {name: tests[row["test"]] for row in latest.to_dicts() for name in (row["unique_id"], row["test"])}
     exceptions = exception_uses(source, counted, by_name)
     run = timeline.run
+    withheld = any(may_quote_too_much(record, personal) for record in latest.filter(run_id=run["run_id"]).to_dicts())
     backlog = Backlog(
         env=settings.env,
         project=timeline.runs["root_package"].forward_fill()[-1],
@@ -99,7 +95,7 @@ def gather(
         fixed=None if where else int(results.filter(pl.col("n") >= _first_run(timeline))["num_fixed"].sum()),
         tests=sorted(tests.values(), key=_urgency),
         exceptions=exceptions,
-        problems=_problems(run, for_one_topic=topic is not None),
+        problems=_problems(run, only_count=topic is not None or withheld),
         caveats=[*_coverage(list(tests.values()), history), *caveats],
     )
     return Gathered(backlog, source, counted)
@@ -138,10 +134,11 @@ def _urgency(test: Standing) -> tuple[object, ...]:
     )
 
 
-def _problems(run: Record, for_one_topic: bool) -> list[str]:
+def _problems(run: Record, only_count: bool) -> list[str]:
+    """Problems belong to the whole run, so they may name other teams' tests."""
     findings = [Finding(p["code"], p["message"], p["file"], p["line"]) for p in json.loads(run["problems"] or "[]")]
-    if findings and for_one_topic:  # they may name other teams' tests
-        return [f"The run had {plural(len(findings), 'problem')}, which the report for all topics lists."]
+    if findings and only_count:
+        return [f"The run had {plural(len(findings), 'problem')}, which its own output lists."]
     return [without_arns(f"{f.place}: {f.message}" if f.file else f.message) for f in findings]
 
 
@@ -153,70 +150,3 @@ def _coverage(tests: Sequence[Standing], history: History) -> list[str]:
     if skipped := len(set(history.skipped)):
         caveats.append(f"{plural(skipped, 'file')} of the history could not be read, so figures may be out of date.")
     return caveats
-
-
-@dataclass(frozen=True)
-class _Standings:
-    settings: Settings
-    source: RowSource
-    personal: PersonalColumns
-    topic: str | None
-
-    def of(self, latest: pl.DataFrame, counted: pl.DataFrame, grid: pl.DataFrame) -> dict[str, Standing]:
-        step = pl.col("step")
-        trends = grid.group_by("test").agg(
-            trend=pl.sum_horizontal(COUNTS).sort_by(step),
-            since=pl.coalesce(step.filter(pl.col("new") == 0).max() + 1, step.min()),
-        )
-        in_root = pl.col("package").is_in(self.source.timeline.runs["root_package"].implode())
-        latest = latest.with_columns(needs_no_package=in_root & pl.col("test_name").is_unique())
-        oldest = self.source.oldest_known(counted)
-        loads = {record["test"]: record for record in self._in_full(counted)}
-        return {
-            record["test"]: self._standing(record, loads.get(record["test"]), oldest.get(record["test"]))
-            for record in self._in_full(latest.join(trends, on="test"))
-        }
-
-    def _in_full(self, briefs: pl.DataFrame) -> list[dict[str, Any]]:
-        key = ["run_id", "unique_id"]
-        more = ("category", "description", "notes", "key_columns", "shown_columns")
-        run_ids = sorted(briefs["run_id"].unique())
-        full = self.source.history.read(RESULTS, run_ids, lambda rows: rows.select(*key, *more))
-        return briefs.join(full, on=key).join(self.source.timeline.runs.select("n", "day"), on="n").to_dicts()
-
-    def _standing(self, record: Record, load: Record | None, oldest_known: date | None) -> Standing:
-        timeline, where = self.source.timeline, self.source.where
-        verdict, test, table = Verdict(record["status"]), record["test"], record["table_name"]
-        counts = Counts(*(load[name] for name in COUNTS)) if load else None
-        shape = load or record
-        name = record["test_name"] if record["needs_no_package"] else test
-        has_new = bool(counts and counts.new)
-        acceptable = has_new and shape["run_id"] == record["run_id"] and not where and not record["twin"]
-        accept = ("known", "accept", name, "--run", record["run_id"], "--reason", "WHY")
-        # An error may quote a value, and was masked only for the columns that were marked by then.
-        quotes_too_much = verdict is Verdict.ERROR and self.personal.marked_after(record["run_id"], test, table)
-        return Standing(
-            id=test,
-            name=name,
-            table=None if table == NO_TABLE else table,
-            category=record["category"],
-            description=record["description"] or "",
-            topics=(self.topic,) if self.topic else tuple(record["topics"] or ()),
-            verdict=verdict,
-            judged_on=record["day"],
-            in_this_run=record["n"] == timeline.runs.height - 1,
-            notes=() if quotes_too_much else tuple(without_arns(note) for note in record["notes"] or () if note),
-            status_only=record["new"] is None,
-            dbt_count=None if where else record["num_failing_rows"],
-            counts=counts,
-            counted_on=load["day"] if load else None,
-            trend=record["trend"],
-            new_since=timeline.steps["day"][record["since"]] if has_new else None,
-            oldest_known=oldest_known,
-            columns={column: ValueKind(kind) for column, kind in json.loads(shape["column_kinds"] or "{}").items()},
-            key_columns=tuple(shape["key_columns"] or ()),
-            shown_columns=tuple(shape["shown_columns"] or ()),
-            masked_columns=self.personal.marked_after(shape["run_id"], test, table).union(shape["pii_columns"] or ()),
-            accept_command=self.settings.command(*accept) if acceptable else None,
-            fails_elsewhere=bool(where and record["new"] and not has_new),
-        )

@@ -15,6 +15,7 @@ from runner.manage.report_timeline import COUNTS, Timeline
 from runner.model.words import RowStatus, Verdict
 from runner.phrases import MASK
 from runner.reports.backlog import TOLERATED, Standing
+from runner.storage.base import in_parallel
 
 _ORDER = (RowStatus.NEW.value, RowStatus.KNOWN.value, RowStatus.EXCEPTED.value)
 _STATUS = pl.col("row_status")
@@ -41,17 +42,16 @@ class RowSource:
 
     def per_test(self, counted: pl.DataFrame, then: Narrow) -> pl.DataFrame:
         """Passes the rows of these results through `then`, reading each run's file once."""
-        runs = self._runs_with_rows(counted)
-        parts = [self._read(run_id, tests, then) for run_id, tests in runs]
+        parts = in_parallel(lambda run: self._read(*run, then), self._runs_with_rows(counted))
         return pl.concat([self.history.read(FAILING_ROWS, [], then), *parts])
 
     def oldest_known(self, counted: pl.DataFrame) -> dict[str, date]:
         def oldest(rows: pl.LazyFrame) -> pl.LazyFrame:
             known = rows.filter(_STATUS == RowStatus.KNOWN.value)
-            return known.group_by("unique_id").agg(self._day(pl.col("first_seen").min()))
+            return known.group_by("unique_id").agg(pl.col("first_seen").min())
 
         found = self.per_test(counted.filter(pl.col("known") > 0), oldest).join(counted, on="unique_id")
-        return dict(found.select("test", "first_seen").iter_rows())
+        return dict(found.select("test", self._day(pl.col("first_seen"))).iter_rows())
 
     def rows(self, counted: pl.DataFrame, tests: Sequence[Standing], most: int | None) -> dict[str, pl.DataFrame]:
         """Each test's `status`, `first_seen`, `copies`, `exception`, `row_key` and `row`, new rows first.
@@ -61,8 +61,13 @@ class RowSource:
 
         def chosen(rows: pl.LazyFrame) -> pl.LazyFrame:
             rank = _STATUS.replace_strict(_ORDER, range(len(_ORDER)), default=len(_ORDER))
-            ordered = rows.sort(rank, pl.col("row_key").str.len_bytes(), "row_key")  # 9 comes before 10
-            return ordered if most is None else ordered.filter(pl.int_range(pl.len()).over("unique_id") < most)
+            order = (rank, pl.col("row_key").str.len_bytes(), pl.col("row_key"))  # 9 comes before 10
+            if most is not None:  # chosen by their keys, so that the other rows' values are never held
+                rows = rows.with_row_index("position")
+                keys = rows.select("position", "unique_id", "row_status", "row_key").sort(order)
+                first = keys.group_by("unique_id").head(most).select("position").collect().to_series()
+                rows = rows.filter(pl.col("position").is_in(first.to_list())).drop("position")
+            return rows.sort(order)
 
         standings, found = {test.id: test for test in tests}, {}
         for run_id, results in self._runs_with_rows(counted):

@@ -31,8 +31,8 @@ class Plot:
 def plot(series: Sequence[Counts], stacked: Sequence[str], lines: int) -> Plot:
     """`stacked` names the counts from the bottom up. `lines` is about how many grid lines to draw."""
     tops = [[sum(getattr(c, name) for name in stacked[: at + 1]) for c in series] for at in range(len(stacked))]
-    interval = _round_interval(max(tops[-1]) / lines)
-    highest = interval * max(1, math.ceil(max(tops[-1]) / interval))
+    highest = max(1, *tops[-1])
+    interval = _round_interval(highest / (lines + 0.5)) if lines > 1 else highest
     layers, below = [], [0] * len(series)
     floors = [0] * len(series)
     for name, values in zip(stacked, tops, strict=True):
