@@ -36,21 +36,24 @@ class DbtConnection:
 
     def query(self, sql: str) -> list[tuple[Any, ...]]:
         with _faults():
+            self._commit_driver()
             return [tuple(row) for row in self._adapter.execute(sql, fetch=True)[1].rows]
 
     def commit(self, sql: str | None = None) -> None:
         with _faults():
             if sql is not None:
+                self._commit_driver()
                 self._adapter.execute(sql, auto_begin=True)
-            if self._adapter.connections.get_thread_connection().transaction_open:
+            if self._in_transaction():
                 self._adapter.commit_if_has_connection()
+            self._commit_driver()
 
     def render(self, table: TableName) -> str:
         return str(self._relation(table))
 
     def quote(self, identifier: str) -> str:
-        mark = str(self._adapter.quote("x"))[-1]  # dbt does not escape a quote inside a name
-        return str(self._adapter.quote(identifier.replace(mark, mark * 2)))
+        opening, _, closing = list(str(self._adapter.quote("x")))  # only some adapters escape a quote inside a name
+        return opening + identifier.replace(closing, closing * 2) + closing
 
     def text_type(self) -> str:
         with _faults():
@@ -80,6 +83,17 @@ class DbtConnection:
     def open_driver(self) -> Any:
         with _faults():
             return open_driver(self._adapter)
+
+    def _in_transaction(self) -> bool:
+        return bool(self._adapter.connections.get_thread_connection().transaction_open)
+
+    def _commit_driver(self) -> None:
+        """psycopg2 opens transactions that dbt does not know of.
+
+        The profile's `set role` is in one, and the rollback after a failed statement of ours would undo it.
+        """
+        if self.adapter_type == "postgres" and not self._in_transaction():
+            self.driver().commit()
 
     def _relation(self, table: TableName) -> Any:
         return self._adapter.Relation.create(

@@ -52,6 +52,7 @@ class Execution:
         self.chosen: list[DataTest] | None = None
         self.adapter: Any = None
         self.stopped = False
+        self.results: dict[str, Any] = {}
         self._plan = Plan()
         self._warn_error = False
         self._details: dict[str, Outcome] = {}
@@ -95,11 +96,13 @@ class Execution:
 
     def finished(self, result: Any) -> None:
         if test := self.tests.get(result.node.unique_id):
+            self.results[test.unique_id] = result
             with suppress(Exception):  # dbt would wait for ever on a callback that raised
                 self.on_finished(test, _status(result))
 
-    def outcome(self, test: DataTest, result: Any) -> Outcome:
+    def outcome(self, test: DataTest) -> Outcome:
         """A test that dbt gave no result for was skipped. Rows are trusted only if their test completed."""
+        result: Any = self.results.get(test.unique_id)
         status = DbtStatus.SKIPPED if result is None else _status(result)
         if status is DbtStatus.SKIPPED:
             return Outcome(test, status)

@@ -5,8 +5,10 @@ All changes to dbt's classes last only as long as their `with` block.
 
 from __future__ import annotations
 
+import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
@@ -15,16 +17,23 @@ import dbt.task.test
 import jinja2
 from dbt.adapters.contracts.connection import Connection as AdapterConnection
 from dbt.adapters.factory import FACTORY
+from dbt.context.macros import MacroNamespace
+from dbt.context.manifest import ManifestContext
 from dbt.flags import get_flags
 from dbt.parser.generic_test_builders import synthesize_generic_test_names
 from dbt.parser.manifest import ManifestLoader
 from dbt.parser.partial import PartialParsing
+from dbt_common.behavior_flags import BehaviorFlagRendered
 from dbt_common.clients import jinja as dbt_jinja
+from dbt_common.events.base_types import BaseEvent, EventLevel
+from dbt_common.events.event_manager import EventManager
+from dbt_common.events.event_manager_client import get_event_manager
 from dbt_common.exceptions import DbtRuntimeError
 
 from runner.model.connection import TableName
 
 PARSE_CACHE_FILE = "partial_parse.msgpack"
+_UNREAD_LEVELS = (EventLevel.DEBUG, EventLevel.INFO, EventLevel.TEST)
 
 
 class BadSelection(Exception):
@@ -95,7 +104,14 @@ def _store_nothing(node: Any) -> None:
 def hooked_tests(hooks: Hooks) -> Iterator[None]:
     """Makes `dbt test` ask `hooks` how to run each data test."""
 
+    namespaces, build_namespace = _Namespaces(), ManifestContext._build_namespace
+
     class Runner(dbt.task.test.TestRunner):  # type: ignore[misc]
+        def compile_and_execute(self, manifest: Any, ctx: Any) -> Any:
+            # A unit test overrides macros in its namespace, so it has one of its own.
+            with namespaces.for_one_test() if self.node.resource_type == "test" else nullcontext():
+                return super().compile_and_execute(manifest, ctx)
+
         def compile(self, manifest: Any) -> Any:
             self.env_vars: dict[str, str] = {}
             if self.node.resource_type != "test":
@@ -148,7 +164,10 @@ def hooked_tests(hooks: Hooks) -> Iterator[None]:
             super()._handle_result(result)
             hooks.finished(result)
 
-    with _replaced(dbt.task.test, "TestTask", Task):
+    with (
+        _replaced(dbt.task.test, "TestTask", Task),
+        _replaced(ManifestContext, "_build_namespace", lambda context: namespaces.build(context, build_namespace)),
+    ):
         yield
 
 
@@ -199,17 +218,23 @@ def whole_parses() -> Iterator[None]:
 
 
 @contextmanager
-def shortcuts(quiet: bool) -> Iterator[None]:
-    """Spares dbt work whose result it already has, or nobody reads. None of it changes a test's SQL."""
-    with ExitStack() as stack:
-        stack.enter_context(_templates_compiled_once())
+def shortcuts() -> Iterator[None]:
+    """Spares dbt work whose result it already has, or that nobody reads. None of it changes any SQL."""
+    with (
+        _templates_compiled_once(),
+        _unread_events_not_built(),
+        # It walks the whole call stack for each flag, only to name the module in a warning.
+        _replaced(BehaviorFlagRendered, "_default_source", staticmethod(lambda: "dbt.adapters")),
+    ):
         yield
 
 
-def _templates_compiled_once() -> Any:
-    """dbt compiles the same few Jinja snippets again for every test."""
-    compile_anew = jinja2.Environment.compile
+@contextmanager
+def _templates_compiled_once() -> Iterator[None]:
+    """dbt makes a Jinja environment and compiles the same few snippets again for every test."""
+    compile_anew, new_environment = jinja2.Environment.compile, dbt_jinja.get_environment
     compiled: dict[tuple[type, str], Any] = {}
+    shared = {native: new_environment(native=native) for native in (False, True)}
 
     def compile_once(environment: Any, source: Any, *args: Any, **kwargs: Any) -> Any:
         if args or kwargs or not isinstance(source, str):
@@ -219,7 +244,90 @@ def _templates_compiled_once() -> Any:
             compiled[key] = compile_anew(environment, source)
         return compiled[key]
 
-    return _replaced(dbt_jinja.MacroFuzzEnvironment, "compile", compile_once)
+    def get_environment(node: Any = None, capture_macros: bool = False, native: bool = False) -> Any:
+        return new_environment(node, capture_macros, native) if capture_macros else shared[bool(native)]
+
+    with (
+        _replaced(dbt_jinja.MacroFuzzEnvironment, "compile", compile_once),
+        _replaced(dbt_jinja, "get_environment", get_environment),
+    ):
+        yield
+
+
+@contextmanager
+def _unread_events_not_built() -> Iterator[None]:
+    """Each test fires a dozen events, and each becomes two protobuf messages even when there is no log."""
+    build, read, fire = BaseEvent.__init__, BaseEvent.__getattr__, EventManager.fire_event
+
+    def build_later(event: Any, *args: Any, **kwargs: Any) -> None:
+        if get_event_manager().loggers or event.level_tag() not in _UNREAD_LEVELS:
+            build(event, *args, **kwargs)
+        else:
+            vars(event)["_unbuilt"] = args, kwargs
+
+    def built(event: Any) -> Any:
+        if unbuilt := vars(event).pop("_unbuilt", None):
+            build(event, *unbuilt[0], **unbuilt[1])
+        return event
+
+    def fire_if_read(manager: Any, e: Any, level: Any = None, *args: Any, **kwargs: Any) -> None:
+        if manager.loggers or args or any(kwargs.values()) or (level or e.level_tag()) not in _UNREAD_LEVELS:
+            fire(manager, built(e), level, *args, **kwargs)
+
+    with (
+        _replaced(BaseEvent, "__init__", build_later),
+        _replaced(BaseEvent, "__getattr__", lambda event, name: read(built(event), name)),
+        _replaced(EventManager, "fire_event", fire_if_read),
+    ):
+        yield
+
+
+class _Namespaces(threading.local):
+    """dbt wraps every macro of every package anew, twice for each test. A thread's next test reuses the wrappers."""
+
+    def __init__(self) -> None:
+        self._free: dict[tuple[int, str], list[_Namespace]] = defaultdict(list)
+        self._lent: list[tuple[tuple[int, str], _Namespace]] | None = None
+
+    @contextmanager
+    def for_one_test(self) -> Iterator[None]:
+        self._lent = []
+        try:
+            yield
+        finally:
+            for key, namespace in self._lent:
+                if namespace.is_unchanged():  # a macro may have written to it
+                    self._free[key].append(namespace)
+            self._lent = None
+
+    def build(self, context: Any, build_anew: Callable[[Any], Any]) -> Any:
+        if self._lent is None:
+            return build_anew(context)
+        key = id(context.manifest), context.search_package
+        namespace = self._free[key].pop() if self._free[key] else _Namespace(build_anew(context))
+        self._lent.append((key, namespace))
+        builder = context._get_namespace_builder()
+        for macro in namespace.macros:
+            macro.context, macro.node, macro.stack = context._ctx, builder.node, builder.thread_ctx
+        return namespace
+
+
+class _Namespace(MacroNamespace):  # type: ignore[misc]
+    def __init__(self, built: Any) -> None:
+        self.__dict__.update(vars(built))
+        self._flat = dict(built)
+        self._packages = [built.global_project_namespace, *built.packages.values()]
+        self._as_built = [dict(package) for package in self._packages]
+        self.macros = [macro for package in self._packages for macro in package.values()]
+
+    def keys(self) -> Any:
+        return self._flat.keys()
+
+    def __getitem__(self, name: str) -> Any:
+        return self._flat[name]
+
+    def is_unchanged(self) -> bool:
+        return self._packages == self._as_built
 
 
 def runtime_config() -> Any:

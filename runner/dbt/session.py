@@ -42,7 +42,7 @@ def open_session(settings: Settings, verbose: bool = False) -> Iterator[Session]
     with _ONE_AT_A_TIME, tempfile.TemporaryDirectory(prefix="run-data-tests-") as scratch:
         session = Session(settings, Path(scratch), verbose)
         try:
-            with internals.shortcuts(quiet=not verbose):
+            with internals.shortcuts():
                 yield session
         finally:
             session.close()
@@ -109,15 +109,16 @@ class Session:
         if execution.chosen == []:
             return []
         if invocation.exception is not None or execution.chosen is None:
-            raise self._run_fault(invocation.exception, started=execution.adapter is not None)
-        # With --fail-fast, dbt returns the one result that stopped it, or all of them.
-        results = {r.node.unique_id: r for r in getattr(invocation.result, "results", [invocation.result])}
+            fault = self._run_fault(invocation.exception, started=execution.adapter is not None)
+            if not execution.results or execution.chosen is None:
+                raise fault
+            self.findings += fault.findings  # the tests that did finish must still be heard of
         self.findings += [
-            Finding("hook_failed", f"A dbt hook failed. {cause_of(r.message)}", exit_code=ExitCode.NOT_JUDGED)
-            for unique_id, r in results.items()
-            if unique_id not in self._tests and r.status == "error"
+            Finding("hook_failed", f"A dbt hook failed. {cause_of(result.message)}", exit_code=ExitCode.NOT_JUDGED)
+            for result in getattr(invocation.result, "results", ())
+            if result.node.unique_id not in self._tests and result.status == "error"
         ]
-        return [execution.outcome(test, results.get(test.unique_id)) for test in execution.chosen]
+        return [execution.outcome(test) for test in execution.chosen]
 
     @contextmanager
     def connection(self) -> Iterator[Connection | None]:
@@ -190,7 +191,7 @@ class Session:
             return _bad_selection(error)
         cause = without_arns(cause_of(error))
         if started:
-            return not_judged("dbt_failed", f"dbt stopped before the tests were done:\n{cause}")
+            return not_judged("dbt_failed", f"dbt stopped before it was done:\n{cause}")
         step = f"Check the profile with `dbt debug --target {shlex.quote(self._settings.target)}`."
         return not_judged("dbt_connection_failed", f"dbt could not start on the warehouse. {step}\n{cause}")
 

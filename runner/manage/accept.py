@@ -125,7 +125,8 @@ def _refusal(each: Recorded, settings: Settings) -> Finding | None:
     if test.name_is_shared:
         code, cause = "duplicate_test_name", "another test has its name. Give each a `name:`."
     elif test.kind is Kind.UNIT or not result["num_failing_rows"] or result["key_columns"] is None:
-        code, cause = ("no_rows_to_accept", "the run loaded no rows of it. Only a wholesale exception forgives it.")
+        code = "no_rows_to_accept"
+        cause = " ".join(result["notes"][-1:]) or "the run has no rows of it. Only a wholesale exception forgives it."
     elif test.meta.unusable:
         code, cause = "invalid_meta", f"its meta can't be read. See why: {settings.command('validate')}"
     elif is_outdated(test, result):

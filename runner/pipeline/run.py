@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import signal
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -38,6 +40,7 @@ def execute(run: Run, trial_history: History | None = None) -> Run:
 
     A dry run is recorded in `trial_history`, if there is one.
     """
+    _let_ctrl_c_end_waits()
     with _faults_as_findings(run):
         check_passed_on(run.request.dbt_args)
         settings = load_settings(run.request.location, default_target)
@@ -52,6 +55,13 @@ def execute(run: Run, trial_history: History | None = None) -> Run:
             records = session is not None and (trial_history is not None or not run.request.dry_run)
             _conclude(run, workspace, session, records)
     return run
+
+
+def _let_ctrl_c_end_waits() -> None:
+    """Importing Polars replaces Python's handler with one under which a waiting thread sleeps on."""
+    handler = signal.getsignal(signal.SIGINT)
+    if handler is not None and threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGINT, handler)
 
 
 def _test(run: Run, workspace: Workspace, stack: ExitStack) -> Session | None:
