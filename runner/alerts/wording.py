@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
 from runner.alerts.items import Item
 from runner.config.settings import Settings
+from runner.identity.keys import WEIGHT
 from runner.identity.privacy import describe_row, describe_scope
 from runner.model.waiver import Waiver
 from runner.model.words import AlertKind, Verdict
@@ -123,8 +124,15 @@ def _item(item: Item, facts: RunFacts, samples: int) -> Iterator[str]:
         yield f"  … and {plural(len(item.expired) - _MOST_EXPIRED, 'more expired exception')}."
     if shown := item.samples[:samples]:
         total = item.counts.new if item.counts else 0
-        yield ("The new rows include:" if len(shown) < total else "The new row:" if total == 1 else "The new rows:")
-        yield from (f"  - {_fit(describe_row(row))}" for row in shown)
+        yield ("Rows to look at" + (f" ({len(shown)} of {total:,}):" if len(shown) < total else ":"))
+        yield from (f"  - {_fit(_sample(row))}" for row in shown)
+
+
+def _sample(row: Mapping[str, str | None]) -> str:
+    if row.get(WEIGHT) is None or len(row) == 1:
+        return describe_row(row)
+    values = describe_row({name: value for name, value in row.items() if name != WEIGHT})
+    return f"{values} (found once)" if row[WEIGHT] == "1" else f"{values} (found {row[WEIGHT]} times)"
 
 
 def _counts(item: Item) -> str:
@@ -132,7 +140,7 @@ def _counts(item: Item) -> str:
     counts = item.counts
     new = f"{counts.new:,} new"
     if item.untold is not None and item.untold < counts.new:
-        new += f" ({item.untold:,} since the last message)" if item.untold else " (all reported before)"
+        new += f" ({item.untold:,} since the last message)" if item.untold else " (reported before, and not yet fixed)"
     parts = [new, f"{counts.known:,} already known", f"{counts.fixed:,} fixed"]
     return ", ".join(parts + ([f"{counts.excepted:,} covered by an exception"] if counts.excepted else []))
 

@@ -36,7 +36,8 @@ class Document:
     def expand(self, value: Any, key: KeyPath, unset: list[tuple[KeyPath, str]]) -> Any:
         """Fills in `${NAME}`, and drops empty keys. Variables that are not set are added to `unset`."""
         if isinstance(value, dict):
-            literal = "vars" in key[2:3]
+            # An empty var is a value, and a route without its condition would match every test.
+            literal = key[2:3] == ("vars",) or key[:1] == ("routes",)
             return {
                 name: self.expand(item, (*key, name), unset)
                 for name, item in value.items()

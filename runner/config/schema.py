@@ -26,6 +26,12 @@ def _one_or_many(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
 
+def _not_empty(value: list[str]) -> list[str]:
+    if not value:
+        raise ValueError("must name at least one")
+    return value
+
+
 def _topics(value: Any) -> Any:
     read_notify(value)
     return value
@@ -55,6 +61,7 @@ def _state(value: str) -> str:
 Text = Annotated[str, Field(min_length=1)]
 Switch = Annotated[bool, BeforeValidator(_switch)]
 Names = Annotated[list[Text], BeforeValidator(_one_or_many, json_schema_input_type=str | list[str])]
+Condition = Annotated[Names, AfterValidator(_not_empty)]
 _TopicInput = str | dict[str, str]
 Topics = Annotated[Any, BeforeValidator(_topics, json_schema_input_type=_TopicInput | list[_TopicInput] | bool)]
 
@@ -66,10 +73,10 @@ class Section(BaseModel):
 class RouteSection(Section):
     """All of a rule's conditions must hold. A list means any of its items."""
 
-    tag: Names = []
-    path: Names = []
-    group: Names = []
-    package: Names = []
+    tag: Condition = []
+    path: Condition = []
+    group: Condition = []
+    package: Condition = []
     notify: Topics
 
 
