@@ -10,6 +10,7 @@ from runner.cli import answering, progress
 from tests.support.aws import Aws
 from tests.support.postgres import NoPostgres, any_server, free_port
 from tests.support.programs import unavailable
+from tests.support.proxy import proxy_to
 from tests.support.shop import Shop
 from tests.support.warehouses import DuckDb, Postgres
 
@@ -71,6 +72,13 @@ def moto():
 def aws(moto, sealed_environment, monkeypatch):
     monkeypatch.setenv("AWS_ENDPOINT_URL", moto.endpoint)
     return moto
+
+
+@pytest.fixture
+def proxy(aws, monkeypatch):
+    with proxy_to(aws.endpoint) as running:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", running.endpoint)
+        yield running
 
 
 @pytest.fixture(scope="session")

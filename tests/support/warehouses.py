@@ -17,6 +17,9 @@ class DuckDb:
         with duckdb.connect(str(self.path)) as connection:
             return connection.execute(statements).fetchall()
 
+    def copy_from_csv(self, table, path):
+        self.sql(f"copy {table} from '{path}' (header)")
+
 
 class Postgres:
     kind = "postgres"
@@ -38,6 +41,10 @@ class Postgres:
             cursor = connection.cursor()
             cursor.execute(f"set search_path = main; {statements}")
             return cursor.fetchall() if cursor.description else []
+
+    def copy_from_csv(self, table, path):
+        with closing(self.server.connect(self.database)) as connection, path.open("rb") as stream:
+            connection.cursor().copy_expert(f"copy {table} from stdin (format csv, header)", stream)
 
     def drop(self):
         self.server.execute(f"drop database {self.database} with (force)")

@@ -1,0 +1,56 @@
+"""dbt reads the state back as the source `qc`, with the fixture project's own models."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+QC_MODELS = Path(__file__).parents[2] / "dbt_fixture_project/models/qc"
+
+
+def test_the_backlog_model_shows_it_going_down(each_shop, monkeypatch):
+    shop = each_shop
+    if shop.warehouse.kind == "postgres":
+        shop.config(prod={"publish_schema": "qc"})
+    shop.failing(1, 2, 3)
+    shop.accept()
+    for ids in ((2, 3), (3, 4)):
+        shop.failing(*ids)
+        shop.run()
+
+    shutil.copytree(QC_MODELS, shop.root / "models/qc")
+    monkeypatch.setenv("QC_STATE", str(shop.state / "prod"))
+    project = {"name": "shop", "profile": "shop", "models": {"+materialized": "table"}, "vars": {"qc": True}}
+    shop.write("dbt_project.yml", project)
+    subprocess.run([sys.executable, "-c", "from dbt.cli.main import cli; cli()", "run", "-q", "-s", "qc"], check=True)
+
+    backlog = shop.warehouse.sql("select num_new, num_known, num_fixed from qc_backlog order by started_at")
+    assert backlog == [(3, 0, 0), (0, 2, 1), (1, 1, 1)]
+    assert shop.warehouse.sql("select row_key from qc_known_failures") == [('{"id":"3"}',)]
+
+
+def test_the_mirror_adds_only_what_is_missing_and_all_or_nothing(pg_shop):
+    shop, schema = pg_shop, 'Q "c" 100%'
+    quoted = '"Q ""c"" 100%"'
+
+    def count(table):
+        return shop.warehouse.sql(f"select count(*) from {quoted}.{table}")[0][0]
+
+    shop.amount_test(meta={"notify": ['a"b\\', "c,d"], "category": ""})
+    shop.failing(1, 2)
+    shop.accept()
+    shop.config(prod={"publish_schema": schema, "deliver": False})
+    shop.warehouse.sql(f"create schema {quoted}; create table {quoted}.test_known_failure (theirs text)")
+    refused = shop.run()
+    assert (refused.exit_code, refused.problems) == (4, ["publish_schema_failed"])
+    assert shop.warehouse.sql("select 1 from pg_tables where tablename = 'test_run'") == []
+
+    shop.warehouse.sql(f"drop table {quoted}.test_known_failure")
+    assert shop.run().exit_code == 0
+    assert [count(table) for table in ("test_run", "test_run_failing_row", "test_known_failure")] == [3, 6, 2]
+    shop.warehouse.sql(f"drop table {quoted}.test_run_result")
+    shop.failing(1)
+    shop.run()
+    assert [count(table) for table in ("test_run_result", "test_run_failing_row", "test_known_failure")] == [4, 7, 3]
+    stored = shop.warehouse.sql(f"select distinct topics, category, key_columns from {quoted}.test_run_result")
+    assert stored == [(['a"b\\', "c,d"], "", ["id"])]
