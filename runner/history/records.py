@@ -55,6 +55,8 @@ def _result(judgement: Judgement, extras: ResultExtras) -> dict[str, object]:
         "snapshot_test_name": extras.snapshot_partition,
         "oldest_known_at": judgement.oldest_known,
         "thresholds": _thresholds(test.thresholds),
+        # Also those that these rows lack, so that a report can mask them in the rows of earlier runs.
+        "pii_columns": sorted({*test.pii_columns, *(rows.pii_columns if rows else ())}),
         "topics": extras.topics,
         "routed_by": extras.routed_by,
         "notes": _notes(judgement),
@@ -67,7 +69,6 @@ def _result(judgement: Judgement, extras: ResultExtras) -> dict[str, object]:
             "key_source": rows.identity.source.value,
             "weighted": rows.identity.weighted,
             "column_kinds": json.dumps(dict(rows.kinds)),
-            "pii_columns": list(rows.pii_columns),
             "shown_columns": list(rows.shown_columns),
         }
     return record

@@ -13,6 +13,8 @@ from runner.model.findings import Finding, notice
 from runner.storage.base import Storage, in_parallel
 from runner.storage.parquet import damage_as_error, decode, encode
 
+_KEYS_AT_ONCE = 2_000_000
+
 Narrow = Callable[[pl.LazyFrame], pl.LazyFrame]
 
 
@@ -76,30 +78,37 @@ class History:
         test, key = ["package", "test_name"], ["package", "test_name", "row_key"]
         open_keys = keys.select(key).unique().with_columns(since=pl.lit(run_id))
         closed = []
-        for batch in newest_first([earlier for earlier in self.run_ids() if earlier < run_id]):
+        earlier_runs = [earlier for earlier in self.run_ids() if earlier < run_id]
+        for batch in newest_first(earlier_runs, largest=max(1, min(64, _KEYS_AT_ONCE // (open_keys.height + 1)))):
             if not open_keys.height:
                 break
             only_open = _named(set(open_keys["test_name"].unique()))
             loaded = self.read(RESULTS, batch, only_open, lenient=True).filter(pl.col("num_new").is_not_null())
-            for (earlier,), results in loaded.group_by("run_id", maintain_order=True):
-                looked_at = open_keys.join(results, on=test, how="semi")
-                if not looked_at.height:
-                    continue
-                failing = self.read(FAILING_ROWS, [str(earlier)], _among(looked_at, key), lenient=True)
-                closed.append(looked_at.join(failing, on=key, how="anti"))
-                still = failing.with_columns(since=pl.lit(earlier))
-                open_keys = pl.concat([open_keys.join(results, on=test, how="anti"), still])
+            earlier_ids = loaded["run_id"].unique(maintain_order=True).to_list()
+            failing = self.read(FAILING_ROWS, earlier_ids, _among(open_keys, key), lenient=True)
+            # Newest first, a key's streak ends at the first run that loaded its test's rows and lacks it.
+            looked_at = open_keys.drop("since").join(loaded.select(*test, "run_id"), on=test)
+            gaps = looked_at.join(failing, on=[*key, "run_id"], how="anti").group_by(key).agg(gap=pl.col("run_id").max())
+            streaks = (
+                failing.join(gaps, on=key, how="left")
+                .filter(pl.col("run_id") > pl.col("gap").fill_null(""))
+                .group_by(key)
+                .agg(earliest=pl.col("run_id").min())
+            )
+            dated = open_keys.join(streaks, on=key, how="left").select(*key, since=pl.coalesce("earliest", "since"))
+            closed.append(dated.join(gaps, on=key, how="semi"))
+            open_keys = dated.join(gaps, on=key, how="anti")
         started = pl.col("since").str.slice(0, 18).str.to_datetime("%Y%m%dT%H%M%S%3f", time_unit="ms", time_zone="UTC")
         dates = pl.concat([open_keys, *closed]).select(*key, first_seen=started)
         return keys.join(dates, on=key, how="left", maintain_order="left")
 
 
-def newest_first(run_ids: Sequence[str]) -> Iterator[list[str]]:
+def newest_first(run_ids: Sequence[str], largest: int = 64) -> Iterator[list[str]]:
     """Batches that grow, since what is sought is nearly always in the newest run."""
     remaining, size = list(reversed(run_ids)), 1
     while remaining:
         yield remaining[:size]
-        remaining, size = remaining[size:], min(size * 4, 64)
+        remaining, size = remaining[size:], min(size * 4, largest)
 
 
 def _named(names: Collection[str]) -> Narrow:
@@ -107,4 +116,4 @@ def _named(names: Collection[str]) -> Narrow:
 
 
 def _among(keys: pl.DataFrame, on: list[str]) -> Narrow:
-    return lambda rows: keys.lazy().select(on).join(rows.select(on), on=on, how="semi")
+    return lambda rows: rows.select(*on, "run_id").join(keys.lazy(), on=on, how="semi")

@@ -73,7 +73,7 @@ class Case:
 def find_case(history: History, text: str, run_id: str | None) -> Case:
     run_ids = history.run_ids()
     if not run_ids:
-        raise bad_input("no_runs", "This environment has no finished run. Check --env, or run the tests first.")
+        raise bad_input("no_history", "This environment has no finished run. Check --env, or run the tests first.")
     if run_id is not None and run_id not in run_ids:
         newest = listed(run_ids[:-4:-1])
         raise bad_input("unknown_run", f"This environment has no finished run '{run_id}'. The newest are {newest}.")
@@ -86,7 +86,7 @@ def find_case(history: History, text: str, run_id: str | None) -> Case:
     candidates = [record for record in named if run_id in (None, record["run_id"])]
     if not candidates:
         message = f"Run {run_id} did not include {text}. Its latest run is {named[0]['run_id']}."
-        raise bad_input("test_not_in_run", message)
+        raise bad_input("not_in_run", message)
     _refuse_ambiguity(text, candidates)
     result = candidates[0]
     (run,) = history.read(RUNS, [result["run_id"]]).to_dicts()

@@ -93,7 +93,7 @@ class _Trial:
         compared = snapshot if comparable else None
         known = rows_under(compared, identity.columns) if compared and compared.size else None
         marks = mark_rows(rows, identity, covering_waiver(rows, in_force, settings.timezone), known)
-        shrinkage = self._shrinkage(compared, identity, marks)
+        shrinkage = self._shrinkage(compared, identity, known, marks)
         by_status = dict(marks["row_status"].value_counts().iter_rows())
         counts = RowCounts(
             marks.height, **{s.value: by_status.get(s.value, 0) for s in RowStatus}, fixed=shrinkage.fixed
@@ -111,7 +111,15 @@ class _Trial:
             outcome,
             self._verdict(counts, wholesale),
             counts,
-            SortedRows(rows.values, rows.kinds, marks, identity, in_force, private_columns(test, columns), shown),
+            SortedRows(
+                rows.values,
+                rows.kinds,
+                marks.drop("position"),
+                identity,
+                in_force,
+                private_columns(test, columns),
+                shown,
+            ),
             compared=compared.version if compared else None,
             oldest_known=marks.select(
                 pl.col("first_seen").filter(pl.col("row_status") == RowStatus.KNOWN.value).min()
@@ -152,11 +160,13 @@ class _Trial:
             self.findings.append(Finding("invalid_meta", message, test.file, test_key=test.key))
         return natural, not lacking
 
-    def _shrinkage(self, snapshot: Snapshot | None, identity: RowIdentity, marks: pl.DataFrame) -> Shrinkage:
+    def _shrinkage(
+        self, snapshot: Snapshot | None, identity: RowIdentity, known: pl.LazyFrame | None, marks: pl.DataFrame
+    ) -> Shrinkage:
         test = self.outcome.test
-        if snapshot is None or not snapshot.size or self.rules.settings.env in test.meta.pins:
+        if snapshot is None or known is None or self.rules.settings.env in test.meta.pins:
             return Shrinkage()
-        shrinkage = plan_shrink(self.outcome, snapshot, identity, marks, self.rules.force_shrink)
+        shrinkage = plan_shrink(self.outcome, snapshot, identity, known, marks, self.rules.force_shrink)
         if shrinkage.held:
             message = f"{test.name}: {shrinkage.held}. If they are really fixed, run once with --shrink."
             self.findings.append(notice("shrink_held", message))

@@ -26,21 +26,15 @@ def from_another_slice(now: Slice) -> pl.Expr:
 
 
 def plan_shrink(
-    outcome: Outcome, snapshot: Snapshot, identity: RowIdentity, marks: pl.DataFrame, forced: bool
+    outcome: Outcome, snapshot: Snapshot, identity: RowIdentity, known: pl.LazyFrame, marks: pl.DataFrame, forced: bool
 ) -> Shrinkage:
-    """`forced` is `--shrink`. Excepted rows count as failing here: they are forgiven, not fixed."""
+    """`known` are the rows that `marks` was made with, and `forced` is `--shrink`."""
     policy = outcome.test.meta.shrink
     if policy is ShrinkPolicy.NEVER:
         return Shrinkage()
-    known = rows_under(snapshot, identity.columns)
     elsewhere = from_another_slice(outcome.slice)
-    failing = marks.lazy().group_by("row_key").agg(keep=pl.col("copies").sum())
     lowered = (
-        known.select("row_key", "accepted_at", had="copies", elsewhere=elsewhere)
-        .join(failing, on="row_key", how="left")
-        .with_columns(pl.col("keep").fill_null(0))
-        .filter(pl.col("keep") < pl.col("had"))
-        .collect()
+        _lowered(known, marks).select("row_key", "accepted_at", "keep", had="copies", elsewhere=elsewhere).collect()
     )
     held = None
     if not forced and policy is not ShrinkPolicy.ALWAYS and lowered.height:
@@ -58,6 +52,18 @@ def plan_shrink(
     stored = snapshot.subject.identity.columns
     shrink = Shrink(stored, identity, lowered.drop("elsewhere"), outcome.slice if restamp else None)
     return Shrinkage(shrink, int(fixed), held)
+
+
+def _lowered(known: pl.LazyFrame, marks: pl.DataFrame) -> pl.LazyFrame:
+    """The known rows of which fewer copies fail, with that number. An excepted row is forgiven, not fixed."""
+    had = known.select("copies").collect().to_series()
+    failing = marks.select("position", "copies").drop_nulls()
+    if failing["position"].n_unique() < failing.height:
+        failing = failing.group_by("position").sum()
+    keep = pl.zeros(len(had), pl.Int64, eager=True).scatter(failing["position"], failing["copies"])
+    fewer = keep.to_frame("keep").with_row_index("position").filter(keep < had)
+    numbered = (known if fewer.height else known.clear()).with_row_index("position")
+    return numbered.filter(pl.col("position").is_in(fewer["position"].implode())).join(fewer.lazy(), on="position")
 
 
 def _held(count: int, cause: str) -> str:

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from runner.model.project import Scope, Table, Thresholds
 from runner.model.words import KeySource, ValueKind
+from runner.verdicts import matching
 from runner.verdicts.shrinking import apply_shrink
 from tests.support.values import TODAY, a_snapshot, a_test, a_waiver, as_snapshot, copies_in, judged, rows
 
@@ -158,6 +159,12 @@ def test_a_duplicate_that_grew_is_new_and_one_that_fell_stays_known_at_the_lower
     )
     after = apply_shrink(judgement.shrink, snapshot, snapshot) if judgement.shrink else snapshot
     assert (counts(judgement), copies_in(after)) == (expected, {'{"code":"x"}': stored})
+
+
+@pytest.mark.parametrize("known", [[1], [1, 3]])
+def test_keys_with_the_same_hash_are_not_the_same_key(monkeypatch, known):
+    monkeypatch.setattr(matching, "_hashed", lambda keys: keys.str.len_bytes())
+    assert counts(judged(rows(id=[1, 2]), snapshot=a_snapshot(id=known))) == (0, 1, 1, len(known) - 1)
 
 
 def test_a_key_of_nulls_is_never_known():

@@ -126,7 +126,7 @@ def test_it_says_why_nobody_was_told(shop, aws):
     assert told(shop, test="broken") == [("team", "suppressed")]
     assert explained(shop, test="warns").json["run_id"] < explained(shop, test="broken").json["run_id"]
     assert shop.run("explain", "warns", "--run", explained(shop, test="broken").json["run_id"]).problems == [
-        "test_not_in_run"
+        "not_in_run"
     ]
 
 
@@ -172,7 +172,7 @@ def test_one_more_copy_of_a_known_duplicate_is_new(shop):
 
 
 def test_names_are_resolved_without_dbt_or_a_warehouse(shop):
-    assert shop.run("explain", AMOUNT).problems == ["no_runs"]
+    assert shop.run("explain", AMOUNT).problems == ["no_history"]
     shop.singular("no_amount", ORDERS)
     shop.write("dbt_packages/lib/dbt_project.yml", {"name": "lib"})
     shop.write("dbt_packages/lib/tests/no_amount.sql", "select 1 as id where false")
