@@ -6,7 +6,7 @@ import difflib
 import hashlib
 import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 PROGRAM = "run-data-tests"
 MASK = "***"
@@ -15,9 +15,10 @@ MASK = "***"
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _ARN = re.compile(r"arn:aws[a-z-]*:[a-z0-9-]+:[a-z0-9-]*:\d*:([\w./:-]*[\w-])")
 _SECRET_NAME = re.compile(
-    r"secret|passw|pwd|token|credential|private|(api|access|auth|signing|encryption)_?key|(^|_)(pass|dsn|auth)($|_)",
-    re.IGNORECASE,
+    r"secret|passw|passphrase|token|credential|private|webhook|apikey|_(pass|pwd|dsn|auth|pat|salt)_"
+    r"|(?<!primary)(?<!partition)(?<!unique)(?<!sort)(?<!foreign)(?<!surrogate)_key_$|_(api|access)_key_"
 )
+_SECRET_IN_TEXT = re.compile(r"""(?<=://)[^/@\s"]+(?=@)|(?:(?<=password=)|(?<=pwd=))[^\s;&"]+""", re.IGNORECASE)
 _LONGEST_SLUG = 120
 
 
@@ -38,9 +39,9 @@ def listed(names: Iterable[str], most: int = 12) -> str:
     return ", ".join(every[:most]) + more
 
 
-def nearest(word: str, choices: Iterable[str]) -> str | None:
+def nearest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:
     by_lower_case = {choice.lower(): choice for choice in choices}
-    found = difflib.get_close_matches(word.lower(), by_lower_case, n=1)
+    found = difflib.get_close_matches(word.lower(), by_lower_case, n=1, cutoff=cutoff)
     return by_lower_case[found[0]] if found else None
 
 
@@ -60,7 +61,16 @@ def without_arns(text: str) -> str:
 
 
 def looks_secret(name: str) -> bool:
-    return _SECRET_NAME.search(name) is not None
+    words = re.sub(r"[\W_]+|(?<=[a-z0-9])(?=[A-Z])", "_", name).lower()
+    return _SECRET_NAME.search(f"_{words}_") is not None
+
+
+def without_secrets(text: str, variables: Mapping[str, object] | None = None) -> str:
+    """Masks passwords in connection strings, ARNs, and the values of those `variables` whose names look secret."""
+    for name, value in (variables or {}).items():
+        if looks_secret(name) and len(str(value)) > 3:
+            text = text.replace(str(value), MASK)
+    return without_arns(_SECRET_IN_TEXT.sub(MASK, text))
 
 
 def short_hash(text: str, length: int = 16) -> str:

@@ -23,6 +23,7 @@ TOLD_SCHEMA = pl.Schema(
         "held_since": _MOMENT,
     }
 )
+_ORDER = ("digest", "sql_hash", "inputs_hash")
 # A daily job that starts a little early must not skip a day.
 _REMINDER_SHARE = 0.9
 # A job that looks at a new slice every day would otherwise remember rows for ever.
@@ -57,6 +58,7 @@ class Observation:
     slice: Slice = Slice()
     saw_empty_table: bool = False
     holds_lifted: bool = False
+    announces_recovery: bool = True
     label: str = ""
     key_columns: tuple[str, ...] = ()
 
@@ -95,14 +97,20 @@ def decide(seen: Observation, memory: Memory | None, now: datetime, remind_after
 
     heard, held = _still_told(seen, current, memory.told, now)
     untold = current.join(heard, on=["digest", "copies"], how="anti")["digest"]
-    remaining = pl.concat([heard, held]).sort("digest")
-    unsent = memory if remaining.equals(memory.told.sort("digest")) else replace(memory, told=remaining)
+    remaining = pl.concat([heard, held]).sort(_ORDER)
+    unsent = memory if remaining.equals(memory.told.sort(_ORDER)) else replace(memory, told=remaining)
     if seen.gravity is Gravity.CLEAR:
-        if not _could_not_see(seen, memory.slice):
-            return Decision(AlertKind.RECOVERY, untold, None, unsent)
-        kept = unsent if remaining.height else None
-        return Decision(None, untold, kept, kept)
+        if _could_not_see(seen, memory.slice):
+            kept = unsent if remaining.height else None
+            return Decision(None, untold, kept, kept)
+        return (
+            Decision(AlertKind.RECOVERY, untold, None, unsent)
+            if seen.announces_recovery
+            else Decision(None, untold, None, None)
+        )
 
+    if seen.slice != memory.slice:
+        unsent = replace(unsent, slice=seen.slice)
     worse = memory.gravity is Gravity.WARNING and seen.gravity is Gravity.FAILING
     due = remind_after is not None and now - memory.last_told >= remind_after * _REMINDER_SHARE
     if not len(untold) and not worse and not due:
@@ -120,15 +128,17 @@ def _still_told(
     """The told rows that still fail, and those that this run could not have seen. The rest are forgotten."""
     elsewhere = (pl.col("sql_hash") != seen.slice.sql_hash) & (pl.col("inputs_hash") != seen.slice.inputs_hash)
     # A row that left one slice and turns up in another may have been fixed and broken in between.
-    remembered = told.filter(pl.col("held_since").is_null() | ~elsewhere).select("digest", had="copies")
+    remembered = told.filter(pl.col("held_since").is_null() | ~elsewhere).group_by("digest").agg(had=pl.max("copies"))
     heard = current.join(remembered, on="digest").with_columns(copies=pl.min_horizontal("copies", "had"))
-    absent = told.join(current, on="digest", how="anti")
-    if seen.holds_lifted:
-        absent = absent.clear()
-    elif not seen.saw_empty_table:
-        absent = absent.filter(elsewhere)
-    held = absent.with_columns(pl.col("held_since").fill_null(pl.lit(now, _MOMENT)))
-    return heard.drop("had"), held.filter(pl.col("held_since") > pl.lit(now - _HOLD_FOR, _MOMENT))
+    failing = pl.col("failing").fill_null(0)
+    unseen = (elsewhere & (failing < pl.col("copies"))) | ((failing == 0) & seen.saw_empty_table)
+    held = (
+        told.join(current.select("digest", failing="copies"), on="digest", how="left")
+        .filter(unseen & (not seen.holds_lifted))
+        .with_columns(pl.col("held_since").fill_null(pl.lit(now, _MOMENT)))
+        .filter(pl.col("held_since") > pl.lit(now - _HOLD_FOR, _MOMENT))
+    )
+    return heard.drop("had"), held.drop("failing")
 
 
 def _could_not_see(seen: Observation, told_in: Slice) -> bool:

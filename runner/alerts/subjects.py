@@ -44,7 +44,7 @@ def error_key(test_key: str) -> str:
 
 
 def problem_key(problem: Finding) -> str:
-    return f"problem {problem.code} {problem.test_key or ''}".strip()
+    return f"problem {problem.code} {problem.seen_by or ''}".strip()
 
 
 def gravity_of(judgement: Judgement) -> Gravity:
@@ -115,7 +115,7 @@ class RowsOfTest:
         if judgement.wholesale:
             return "The check still finds failures, and an exception now covers it."
         if rows is None or not rows.marks.height:
-            under = judgement.verdict is Verdict.WARN
+            under = judgement.verdict is Verdict.WARN or judgement.outcome.failures > 0
             return "The failures are now under the check's threshold." if under else "The rows were fixed."
         told = memory.told if memory else _NO_ROWS
         if not told.height or (memory and memory.key_columns != rows.identity.columns):
@@ -138,6 +138,7 @@ class RowsOfTest:
 @dataclass(frozen=True)
 class ErrorOfTest:
     judgement: Judgement
+    own_topic: bool = False  # whether its readers also get the test's failures
 
     @property
     def key(self) -> str:
@@ -147,11 +148,14 @@ class ErrorOfTest:
     def observation(self) -> Observation:
         errored = self.judgement.verdict is Verdict.ERROR
         causes = [_steady(self.judgement.outcome.message)] if errored else []
-        return _observed(causes, self.judgement.test.name)
+        # "Resolved" must not reach a topic whose last word on the test is that it fails.
+        quiet = self.own_topic and gravity_of(self.judgement) is not Gravity.CLEAR
+        return replace(_observed(causes, self.judgement.test.name), announces_recovery=not quiet)
 
     def item(self, decision: Decision, memory: Memory | None) -> Item:
         recovered = decision.kind is AlertKind.RECOVERY
-        details = ["The check runs again."] if recovered else self.judgement.outcome.message.splitlines()
+        runs = "The check runs again" + (", and finds bad rows." if self.judgement.verdict is Verdict.FAIL else ".")
+        details = [runs] if recovered else self.judgement.outcome.message.splitlines()
         item = _test_item(self.key, decision, self.judgement)
         return replace(item, kind=_error_kind(decision), details=tuple(details[:_MOST_DETAILS]), is_error=True)
 

@@ -25,6 +25,11 @@ class Topic:
     source: str = ""  # where the ARN came from, or why there is none
 
 
+def name_of(ref: TopicRef) -> str:
+    text = ref.text
+    return text.rpartition(":")[2] if text.lower().startswith("arn:") else without_arns(text.lower())
+
+
 class TopicBook:
     """The topics of one run. What can't be resolved is collected in `findings`."""
 
@@ -56,7 +61,11 @@ class TopicBook:
     def topic(self, ref: TopicRef) -> Topic:
         if ref not in self._found:
             topic = self._found[ref] = self._resolve(ref)
-            problem = Finding("unresolved_topic", f"The topic '{topic.name}' has no ARN. {topic.source}")
+            problem = Finding(
+                "unresolved_topic",
+                f"The topic '{topic.name}' has no ARN. {topic.source}",
+                seen_by=f"topic {topic.name}",
+            )
             if topic.arn is None and self._delivers and problem not in self.findings:
                 self.findings.append(problem)
         return self._found[ref]
@@ -65,8 +74,8 @@ class TopicBook:
         if ref.text.lower().startswith("arn:"):
             arn = ref.text if _ARN.fullmatch(ref.text) else None
             source = "written in place" if arn else "Write arn:aws:sns:REGION:ACCOUNT:NAME."
-            return Topic(ref.text.rpartition(":")[2], arn, ref.format or MessageFormat.TEXT, source)
-        name = ref.text.lower()
+            return Topic(name_of(ref), arn, ref.format or MessageFormat.TEXT, source)
+        name = name_of(ref)
         configured = self._settings.topics.get(name)
         message_format = ref.format or (configured.format if configured else MessageFormat.TEXT)
         for source, value in self._candidates(name):
@@ -78,7 +87,7 @@ class TopicBook:
             f"Set the environment variable SNS_TOPIC_{_variable_name(name).removeprefix('SNS_TOPIC_')}, or add it to "
             f"environments.{self._settings.env}.topics.{did_you_mean(name, set(self._settings.topics) - {name})}"
         )
-        return Topic(without_arns(name), None, message_format, step)
+        return Topic(name, None, message_format, step)
 
     def _candidates(self, name: str) -> Iterator[tuple[str, str]]:
         def held_in(place: str, values: Mapping[str, str]) -> Iterator[tuple[str, str]]:

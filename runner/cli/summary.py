@@ -92,7 +92,8 @@ def _print_in_full(console: Console, run: Run, judgement: Judgement, settings: S
             say(console, indent, ("new  ", "red"), describe_row(row))
         if samples and counts.new > len(samples):
             say(console, indent, (f"     {counts.new:,} new in all", "dim"))
-    if judgement.acceptable:
+    # --rerun would not have this run's vars and arguments, and could take other rows than these.
+    if judgement.acceptable and (run.recorded or not (settings.cli_vars or run.request.dbt_args)):
         source = ("--run", run.run_id) if run.recorded else ("--rerun",)
         command = settings.command("known", "accept", test.handle, *source, "--reason", "WHY")
         say(console, indent, ("Fix the rows, or accept them:", "dim"))

@@ -6,7 +6,7 @@ import re
 from typing import Annotated, Any, Literal
 from zoneinfo import ZoneInfo, available_timezones
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
 
 from runner.config.meta import read_notify
 from runner.dates import parse_duration
@@ -90,6 +90,9 @@ class TopicSection(Section):
         return {"arn": value} if isinstance(value, str) else value
 
 
+_TOPIC_SCHEMA = {"anyOf": [{"type": "string"}, TopicSection.model_json_schema()]}
+
+
 class EnvironmentSection(Section):
     target: Text | None = None
     """The dbt target. Default: the environment's name."""
@@ -100,7 +103,7 @@ class EnvironmentSection(Section):
     publish_schema: Text | None = None
     """A Postgres schema to mirror the state into."""
     vars: dict[str, Any] = {}
-    topics: dict[str, Annotated[TopicSection, BeforeValidator(lambda v: v, str | TopicSection)]] = {}
+    topics: dict[str, Annotated[TopicSection, WithJsonSchema(_TOPIC_SCHEMA)]] = {}
     """Each topic's ARN."""
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -20,7 +21,7 @@ from runner.model.findings import ExitCode, Finding, notice
 from runner.model.project import DataTest
 from runner.model.rows import FailingRows, Outcome
 from runner.model.words import DbtStatus, Kind
-from runner.phrases import without_arns
+from runner.phrases import without_secrets
 
 _NO_ROWS = FailingRows(pl.DataFrame(), {})
 # After so many in a row, the warehouse is gone, and waiting on it for every test left would take hours.
@@ -106,7 +107,7 @@ class Execution:
         status = DbtStatus.SKIPPED if result is None else _status(result)
         if status is DbtStatus.SKIPPED:
             return Outcome(test, status)
-        message = without_arns(cause_of(result.message or ""))
+        message = self._without_secrets(result.node, cause_of(result.message or ""))
         if status is DbtStatus.ERROR:
             return Outcome(test, status, message=masked_error(test, message), elapsed=result.execution_time)
         if test.kind is Kind.UNIT:
@@ -134,7 +135,8 @@ class Execution:
         except Exception as error:
             if self.stopped or type(error).__name__ == "FailedToConnectError":
                 raise
-            cause = " ".join(masked_error(test, cause_of(getattr(error, "msg", error))).splitlines()[:2])
+            said = self._without_secrets(job.node, cause_of(getattr(error, "msg", error)))
+            cause = " ".join(masked_error(test, said).splitlines()[:2])
             step = "Give each of its columns a name of its own, and let the role create tables."
             why = _status_only(test, "rows_not_stored", f"its rows could not be stored ({cause}). {step}")
             return plain or job.run_plain(), why
@@ -147,7 +149,13 @@ class Execution:
             return stored, _status_only(test, "rows_not_stored", str(error))
         except WarehouseError as error:
             why = _status_only(test, "rows_not_loaded", f"its rows could not be read ({error}). Run it again.")
-            return stored, replace(why, exit_code=ExitCode.NOT_JUDGED, test_key=test.key)
+            return stored, replace(why, exit_code=ExitCode.NOT_JUDGED, seen_by=test.key)
+
+    def _without_secrets(self, node: Any, message: str) -> str:
+        secrets = self.slices.secrets_in(node, os.environ) if hasattr(node, "compiled_code") else {}
+        if secrets:  # a database quotes the SQL around a fault, and may cut a secret in half as it does
+            message = "\n".join(line for line in message.splitlines() if not line.startswith("LINE "))
+        return without_secrets(message, {**self.settings.dbt_vars, **secrets})
 
     def _too_many(self, test: DataTest, count: int) -> Finding:
         cause = f"it has {count:,} rows, and max_rows is {self.settings.max_rows:,}. Narrow it, or raise max_rows."

@@ -6,7 +6,7 @@ All changes to dbt's classes last only as long as their `with` block.
 from __future__ import annotations
 
 import threading
-from collections import defaultdict
+from collections import ChainMap, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
@@ -33,6 +33,7 @@ from dbt_common.exceptions import DbtRuntimeError
 from runner.model.connection import TableName
 
 PARSE_CACHE_FILE = "partial_parse.msgpack"
+WRAPS_EVERY_MACRO = not issubclass(MacroNamespace, ChainMap)  # 1.12 wraps only those that are called
 _UNREAD_LEVELS = (EventLevel.DEBUG, EventLevel.INFO, EventLevel.TEST)
 
 
@@ -301,7 +302,7 @@ class _Namespaces(threading.local):
             self._lent = None
 
     def build(self, context: Any, build_anew: Callable[[Any], Any]) -> Any:
-        if self._lent is None:
+        if self._lent is None or not WRAPS_EVERY_MACRO:
             return build_anew(context)
         key = id(context.manifest), context.search_package
         namespace = self._free[key].pop() if self._free[key] else _Namespace(build_anew(context))

@@ -31,7 +31,7 @@ from runner.model.project import EXCEPTIONS_SEED_SUFFIX, DataTest, Project
 from runner.model.request import RunRequest, Selection
 from runner.model.rows import Outcome
 from runner.model.words import DbtStatus
-from runner.phrases import without_arns
+from runner.phrases import without_secrets
 
 # dbt keeps its flags and adapters in globals, so a process runs one session at a time.
 _ONE_AT_A_TIME = threading.Lock()
@@ -106,6 +106,7 @@ class Session:
             execution.stopped = True
             self._adapter = execution.adapter
             self._drop_tables(store)
+            internals.release()  # DuckDB keeps what it read in memory until it is closed
         if execution.chosen == []:
             return []
         if invocation.exception is not None or execution.chosen is None:
@@ -114,7 +115,7 @@ class Session:
                 raise fault
             self.findings += fault.findings  # the tests that did finish must still be heard of
         self.findings += [
-            Finding("hook_failed", f"A dbt hook failed. {cause_of(result.message)}", exit_code=ExitCode.NOT_JUDGED)
+            Finding("hook_failed", f"A dbt hook failed. {self._cause(result.message)}", exit_code=ExitCode.NOT_JUDGED)
             for result in getattr(invocation.result, "results", ())
             if result.node.unique_id not in self._tests and result.status == "error"
         ]
@@ -149,6 +150,9 @@ class Session:
             raise invocation.exception  # Ctrl-C, or a scheduler's signal, which dbt hands back as a value
         return invocation
 
+    def _cause(self, error: object) -> str:
+        return without_secrets(cause_of(error), self._settings.dbt_vars)
+
     def _note_event(self, event: Any) -> None:
         if event.info.name == "NoNodesForSelectionCriteria":
             message = f"'{event.data.spec_raw}' selects nothing. Check its spelling with `dbt ls`."
@@ -157,7 +161,7 @@ class Session:
     def _parse_fault(self, error: Exception) -> Fault:
         if isinstance(error, UnicodeError) and (files := self._not_utf8()):
             return Fault(*files)
-        message = f"dbt could not parse the project. `dbt parse` shows the same:\n{without_arns(cause_of(error))}"
+        message = f"dbt could not parse the project. `dbt parse` shows the same:\n{self._cause(error)}"
         return not_judged("dbt_parse_failed", message)
 
     def _not_utf8(self) -> list[Finding]:
@@ -189,7 +193,7 @@ class Session:
             return bad_input("usage", f"dbt refused its arguments: {cause_of(error)}")
         if isinstance(error, internals.BadSelection):
             return _bad_selection(error)
-        cause = without_arns(cause_of(error))
+        cause = self._cause(error)
         if started:
             return not_judged("dbt_failed", f"dbt stopped before it was done:\n{cause}")
         step = f"Check the profile with `dbt debug --target {shlex.quote(self._settings.target)}`."

@@ -17,7 +17,9 @@ class Slices:
     def __init__(self, manifest: Any, config: Any) -> None:
         self._manifest = manifest
         self._target = config.credentials
-        self._env_vars = _public({**config.project_env_vars, **manifest.env_vars})
+        env_vars = {**config.project_env_vars, **manifest.env_vars}
+        self._env_vars = _public(env_vars)
+        self._variables = {**env_vars, **config.vars.to_dict(), **config.cli_vars}
         self._inputs = _hash([_public(config.cli_vars), _public(config.vars.to_dict()), self._env_vars])
 
     def slice_of(self, node: Any, env_vars: Mapping[str, str]) -> Slice:
@@ -29,7 +31,13 @@ class Slices:
             either = "|".join(re.escape(name) for name in sorted(names))
             sql = re.sub(rf'(?<![\w"`])(["`]?)(?:{either})\1\.', "", sql)
         extra = {name: value for name, value in _public(env_vars).items() if name not in self._env_vars}
+        extra |= self.secrets_in(node, env_vars)  # one that is in the SQL may well choose the rows
         return Slice(short_hash(" ".join(sql.split())), _hash([self._inputs, extra]) if extra else self._inputs)
+
+    def secrets_in(self, node: Any, env_vars: Mapping[str, str]) -> dict[str, str]:
+        """The variables whose names look secret, and whose values are in the test's SQL."""
+        values = {name: str(value) for name, value in {**self._variables, **env_vars}.items() if looks_secret(name)}
+        return {name: value for name, value in values.items() if value and value in (node.compiled_code or "")}
 
     def relations_of(self, node: Any) -> dict[str, str]:
         """The tables that the compiled test reads, as SQL, with their names. A deferred one counts where it is."""
@@ -55,7 +63,7 @@ def _places(node: Any) -> list[Any]:
 
 
 def _public(values: Mapping[str, Any]) -> dict[str, Any]:
-    """A rotated secret is not another slice, and not even its hash is stored."""
+    """A rotated secret is not another slice."""
     return {str(name): value for name, value in values.items() if not looks_secret(str(name))}
 
 

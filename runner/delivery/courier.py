@@ -99,7 +99,9 @@ class Courier:
             self.publish(topic.arn, message, self.facts.settings.env, message_id)
         except DeliveryError as error:
             text = f"The topic '{topic.name}' was not told: {error} The next run tries again."
-            findings.append(Finding("publish_failed", text, exit_code=ExitCode.NOT_WRITTEN))
+            findings.append(
+                Finding("publish_failed", text, exit_code=ExitCode.NOT_WRITTEN, seen_by=f"topic {topic.name}")
+            )
             return DeliveryStatus.FAILED
         return DeliveryStatus.SENT
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
@@ -17,7 +16,7 @@ from runner.model.judgement import Judgement
 from runner.model.project import DataTest, Thresholds
 from runner.model.waiver import Waiver
 from runner.model.words import Verdict
-from runner.phrases import MASK, looks_secret, without_arns
+from runner.phrases import MASK, looks_secret, without_secrets
 
 
 @dataclass(frozen=True)
@@ -162,8 +161,7 @@ def storable_vars(values: Mapping[str, object]) -> str:
             return {str(name): kept(item) for name, item in value.items() if not looks_secret(str(name))}
         return [kept(item) for item in value] if isinstance(value, list) else value
 
-    text = without_arns(json.dumps(kept(values), default=str, ensure_ascii=False, sort_keys=True))
-    return re.sub(r'(?<=://)[^/@\s"]+@', f"{MASK}@", text)
+    return without_secrets(json.dumps(kept(values), default=str, ensure_ascii=False, sort_keys=True))
 
 
 def _names(test: DataTest) -> dict[str, str]:

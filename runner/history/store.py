@@ -8,10 +8,10 @@ from typing import Any
 import polars as pl
 
 from runner.errors import StorageError
-from runner.history.tables import FAILING_ROWS, FORMAT_VERSION, RESULTS, RUN_ID, RUNS, SCHEMAS, file_of
+from runner.history.tables import FAILING_ROWS, FORMAT_VERSION, RESULTS, RUN_ID, RUNS, SCHEMAS, file_of, start_of
 from runner.model.findings import Finding, notice
 from runner.storage.base import Storage, in_parallel
-from runner.storage.parquet import damage_as_error, decode, encode
+from runner.storage.parquet import MOMENT, damage_as_error, decode, encode
 
 _KEYS_AT_ONCE = 2_000_000
 
@@ -76,9 +76,11 @@ class History:
     def first_seen(self, run_id: str, keys: pl.DataFrame) -> pl.DataFrame:
         """Adds `first_seen` to (package, test_name, row_key): the start of its unbroken failing up to this run."""
         test, key = ["package", "test_name"], ["package", "test_name", "row_key"]
+        earlier_runs = [earlier for earlier in self.run_ids() if earlier < run_id]
+        if not earlier_runs:
+            return keys.with_columns(first_seen=pl.lit(start_of(run_id), MOMENT))
         open_keys = keys.select(key).unique().with_columns(since=pl.lit(run_id))
         closed = []
-        earlier_runs = [earlier for earlier in self.run_ids() if earlier < run_id]
         for batch in newest_first(earlier_runs, largest=max(1, min(64, _KEYS_AT_ONCE // (open_keys.height + 1)))):
             if not open_keys.height:
                 break
@@ -88,7 +90,9 @@ class History:
             failing = self.read(FAILING_ROWS, earlier_ids, _among(open_keys, key), lenient=True)
             # Newest first, a key's streak ends at the first run that loaded its test's rows and lacks it.
             looked_at = open_keys.drop("since").join(loaded.select(*test, "run_id"), on=test)
-            gaps = looked_at.join(failing, on=[*key, "run_id"], how="anti").group_by(key).agg(gap=pl.col("run_id").max())
+            gaps = (
+                looked_at.join(failing, on=[*key, "run_id"], how="anti").group_by(key).agg(gap=pl.col("run_id").max())
+            )
             streaks = (
                 failing.join(gaps, on=key, how="left")
                 .filter(pl.col("run_id") > pl.col("gap").fill_null(""))

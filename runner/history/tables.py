@@ -120,5 +120,9 @@ def new_run_id(started_at: datetime) -> str:
     return f"{started_at:%Y%m%dT%H%M%S}{started_at.microsecond // 1000:03}Z-{secrets.token_hex(4)}"
 
 
+def start_of(run_id: str) -> datetime:
+    return datetime.strptime(run_id[:19], "%Y%m%dT%H%M%S%f%z")
+
+
 def file_of(dataset: str, run_id: str) -> str:
     return f"{dataset}/run_year={run_id[:4]}/{run_id}.parquet"

@@ -21,13 +21,27 @@ _BUILT_IN_SHAPES = {
 
 def name_built_in_columns(test: DataTest, rows: FailingRows) -> tuple[FailingRows, RowIdentity | None]:
     """Gives dbt's `unique_field` and its kin the tested column's name. The identity is that of the shape."""
-    shape = _BUILT_IN_SHAPES.get((test.generic or "").removeprefix("dbt."))
-    if shape is None or not test.column or set(rows.values.columns) != set(shape):
+    shape = _shape(test)
+    if not shape or set(rows.values.columns) != set(shape):
         return rows, None
-    name = shape[0] if test.column in shape else test.column
+    name = _value_name(test)
     kinds = {name if column == shape[0] else column: kind for column, kind in rows.kinds.items()}
-    renamed = FailingRows(rows.values.rename({shape[0]: name}), kinds)
-    return renamed, RowIdentity((name,), KeySource.BUILT_IN, weighted=WEIGHT in shape)
+    return FailingRows(rows.values.rename({shape[0]: name}), kinds), built_in_identity(test, kinds)
+
+
+def built_in_identity(test: DataTest, named_columns: Collection[str]) -> RowIdentity | None:
+    shape = _shape(test)
+    if not shape or set(named_columns) != {_value_name(test), *shape[1:]}:
+        return None
+    return RowIdentity((_value_name(test),), KeySource.BUILT_IN, weighted=WEIGHT in shape)
+
+
+def _shape(test: DataTest) -> tuple[str, ...]:
+    return _BUILT_IN_SHAPES.get((test.generic or "").removeprefix("dbt."), ()) if test.column else ()
+
+
+def _value_name(test: DataTest) -> str:
+    return test.column if test.column and test.column not in _shape(test) else _shape(test)[0]
 
 
 def choose_identity(
@@ -56,7 +70,8 @@ def narrow_identity(test: DataTest, stored: RowIdentity, ignored: Collection[str
     table = test.table
     if table and table.key_is_declared and set(table.primary_key) <= set(stored.columns):
         return RowIdentity(tuple(sorted(table.primary_key)), KeySource.TABLE)
-    return RowIdentity(tuple(name for name in stored.columns if name not in ignored), KeySource.WHOLE_ROW)
+    left = tuple(name for name in stored.columns if name not in ignored)
+    return RowIdentity(left, KeySource.WHOLE_ROW) if left else stored  # no columns would make all keys one
 
 
 def make_keys(values: pl.DataFrame, kinds: Mapping[str, ValueKind], columns: Sequence[str]) -> pl.Series:

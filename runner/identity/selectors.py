@@ -18,7 +18,7 @@ from runner.identity.privacy import describe_row
 from runner.identity.spelling import read_typed
 from runner.model.findings import Finding
 from runner.model.words import ValueKind
-from runner.phrases import MASK, did_you_mean, listed, plural
+from runner.phrases import MASK, did_you_mean, listed, nearest, plural
 from runner.tabular import read_sheet
 
 _MOST_REPORTED = 20
@@ -70,6 +70,10 @@ def read_keys_file(path: Path, key_columns: Collection[str]) -> list[KeySelector
         raise refuse(f"The header has none of the key's columns. Name {listed(key_columns)}.", sheet.header_line)
     if any(sheet.header.count(name) > 1 for name in named):
         raise refuse("The header names a key column twice. Keep one.", sheet.header_line)
+    others = [name for name in sheet.header if name not in key_columns]
+    for name in () if whole else set(key_columns) - set(named):
+        if typo := nearest(name, others, cutoff=0.8):  # without that column, each row would match more keys
+            raise refuse(f"The header has '{typo}', and the key has '{name}'. Correct or remove it.", sheet.header_line)
     positions = {name: sheet.header.index(name) for name in named}
     selectors = []
     for record in sheet.records:

@@ -11,26 +11,23 @@ import polars as pl
 from runner.config.settings import Settings
 from runner.dbt.profile import check_target
 from runner.errors import Fault, bad_input
-from runner.identity.keys import narrow_identity, narrowed_keys, null_key
+from runner.identity.keys import null_key
 from runner.identity.selectors import KeySelector, match_keys, not_found, parse_key, read_keys_file
 from runner.manage.answer import Answer
+from runner.manage.merging import adding, replacing
 from runner.manage.naming import Named, find_test
 from runner.manage.recorded import Recorded, fresh_run, is_outdated, latest_results, load_rows, results_of_run
-from runner.manage.writing import Edit, Intent, Writer, same_content
+from runner.manage.revising import fixed_since, with_exceptions, with_own_key
+from runner.manage.writing import Intent, Writer
 from runner.model.findings import ExitCode, Finding, notice
-from runner.model.project import DataTest
+from runner.model.project import DataTest, Project
 from runner.model.request import Location, Selection
-from runner.model.snapshot import Change, Draft, Snapshot, Subject
 from runner.model.words import DbtStatus, Kind, RowStatus
 from runner.phrases import listed, plural
 from runner.pipeline.state import Progress
-from runner.snapshots.format import ROW_SCHEMA
-from runner.snapshots.store import series_of
-from runner.storage.parquet import MOMENT
-from runner.verdicts.matching import mismatch, rows_under
+from runner.snapshots.store import Series, series_of
+from runner.waivers.files import Waivers, read_waivers
 from runner.workspace import Workspace, open_workspace
-
-_STATUS = pl.col("row_status")
 
 
 @dataclass(frozen=True)
@@ -49,17 +46,25 @@ def accept(location: Location, asked: Acceptance, intent: Intent, progress: Prog
     """With neither tests nor a selection, it is every test."""
     workspace = open_workspace(location)
     settings, writer = workspace.settings, Writer(workspace, "accept", intent)
+    findings = writer.answer.findings
     wanted, unwanted = [parse_key(key) for key in asked.keys], [parse_key(key) for key in asked.exclude_keys]
-    recorded = _recorded(workspace, location, _tests(workspace, asked), asked, intent.dry_run, progress)
-    findings, usable = writer.answer.findings, []
+    project, tests = _tests(workspace, asked)
+    waivers = read_waivers(project, settings.exception_files, settings.require_scope)
+    tests = _with_sound_exceptions(tests, waivers, findings)
+    waivers_of = waivers.by_test()
+    # A row's other columns are large, and needed only to test it against exceptions or to key it anew.
+    in_full = {test.unique_id for test in tests if asked.replace or test.unique_id in waivers_of}
+    recorded = _recorded(workspace, location, tests, in_full, asked, intent.dry_run, progress) if tests else []
+
+    usable = []
     for each in recorded:
-        refusal = _refusal(each, settings)
-        if refusal is not None:
+        if refusal := _refusal(each, settings):
             # Among all the tests, one that can't have known rows is to be expected.
             expected = not asked.tests and refusal.exit_code is ExitCode.BAD_INPUT
             findings.append(replace(refusal, exit_code=ExitCode.OK) if expected else refusal)
         elif each.result["key_columns"] is not None:
-            usable.append(each)
+            each = with_exceptions(each, waivers_of.get(each.test.unique_id, ()), settings)
+            usable.append(with_own_key(each, settings) if asked.replace else each)
     if asked.keys_file:
         wanted += read_keys_file(asked.keys_file, {name for each in usable for name in each.key_kinds})
     if wanted:
@@ -69,33 +74,52 @@ def accept(location: Location, asked: Acceptance, intent: Intent, progress: Prog
 
     catalog, edits = workspace.snapshots.catalog(), []
     for each in usable:
-        rows = _acceptable_rows(each, asked.replace, findings)
         series = series_of(each.test, catalog)
-        if rows.height or (asked.replace and series.latest):
-            edit = _edit(each, rows, writer.change, asked.replace, settings)
+        each = replace(each, rows=_acceptable_rows(each, series, workspace, findings))
+        takes_rows = each.rows.height if asked.replace else (each.rows["row_status"] == RowStatus.NEW.value).any()
+        if takes_rows or (asked.replace and series.latest):
+            edit = (replacing if asked.replace else adding)(each, writer.change, settings)
             edits.append((Named(each.test.handle, series, each.test), edit))
     writer.write(edits, over_damage=asked.replace)
-    run_ids = sorted({each.result["run_id"] for each in recorded})
-    writer.answer.fields["run_ids"] = run_ids
-    return writer.finish(f"Nothing to accept: run {listed(run_ids, 3)} has no new rows that are not known by now.")
+    run_ids = writer.answer.fields["run_ids"] = sorted({each.result["run_id"] for each in recorded})
+    return writer.finish(
+        f"Nothing to accept from run {listed(run_ids, 3)}: each failing row was excepted, left out, or known "
+        "then or now. To take the rows that fail today, use --rerun."
+    )
 
 
-def _tests(workspace: Workspace, asked: Acceptance) -> list[DataTest]:
+def _tests(workspace: Workspace, asked: Acceptance) -> tuple[Project, list[DataTest]]:
     from runner.dbt.session import open_session  # dbt takes seconds to import
 
     check_target(workspace.settings)
     with open_session(workspace.settings) as session:
         project = session.parse()
-        if asked.tests:
-            return list({t.unique_id: t for t in (find_test(project, name) for name in asked.tests)}.values())
-        tests = session.select(Selection(asked.select))
+        named = {test.unique_id: test for test in (find_test(project, name) for name in asked.tests)}
+        tests = list(named.values()) or session.select(Selection(asked.select))
     if not tests:
         raise bad_input("no_tests_selected", "No test was selected. Check the selection with `dbt ls`.")
-    return tests
+    return project, tests
+
+
+def _with_sound_exceptions(tests: list[DataTest], waivers: Waivers, findings: list[Finding]) -> list[DataTest]:
+    """A bad row covers nothing, so the rows that it was meant for would be accepted for good."""
+    doubtful = [test for test in tests if test.unique_id in waivers.doubtful]
+    exit_code = ExitCode.BAD_INPUT if doubtful else ExitCode.OK
+    findings += [replace(finding, exit_code=exit_code) for finding in waivers.findings if finding.is_problem]
+    if doubtful:
+        names = listed(test.name for test in doubtful)
+        findings.append(notice("not_accepted", f"No row of {names} is accepted until its exceptions are corrected."))
+    return [test for test in tests if test.unique_id not in waivers.doubtful]
 
 
 def _recorded(
-    workspace: Workspace, location: Location, tests: list[DataTest], asked: Acceptance, dry: bool, progress: Progress
+    workspace: Workspace,
+    location: Location,
+    tests: list[DataTest],
+    in_full: set[str],
+    asked: Acceptance,
+    dry_run: bool,
+    progress: Progress,
 ) -> list[Recorded]:
     history = workspace.history
     if asked.run_id:
@@ -103,14 +127,14 @@ def _recorded(
         absent = [test.name for test in tests if test.unique_id not in results]
         if absent and (asked.tests or not results):
             raise bad_input("not_in_run", f"Run {asked.run_id} did not run {listed(absent)}. Leave out --run.")
-        return load_rows(history, tests, results)
+        return load_rows(history, tests, results, in_full)
     results = {} if asked.rerun else latest_results(history, tests)
-    recorded = load_rows(history, tests, results)
+    recorded = load_rows(history, tests, results, in_full)
     if unrun := [test for test in tests if test.unique_id not in results]:
         if disabled := [test.name for test in unrun if not test.enabled]:
             raise bad_input("not_in_run", f"{listed(disabled)} is disabled here, so it has no rows to accept.")
-        with fresh_run(location, unrun, history, dry, progress) as (source, run_id):
-            recorded += load_rows(source, unrun, results_of_run(source, run_id, unrun))
+        with fresh_run(location, unrun, history, dry_run, progress) as (source, run_id):
+            recorded += load_rows(source, unrun, results_of_run(source, run_id, unrun), in_full)
     return recorded
 
 
@@ -154,65 +178,22 @@ def _narrowed(
     return narrowed
 
 
-def _acceptable_rows(each: Recorded, starts_again: bool, findings: list[Finding]) -> pl.DataFrame:
-    rows = each.rows.filter(_STATUS != RowStatus.EXCEPTED.value)
+def _acceptable_rows(each: Recorded, series: Series, workspace: Workspace, findings: list[Finding]) -> pl.DataFrame:
+    test, rows = each.test, each.rows.filter(pl.col("row_status") != RowStatus.EXCEPTED.value)
     if each.result["dbt_status"] == DbtStatus.PASS:
         return rows.clear()
-    nameless = pl.col("row_key") == null_key(each.identity.columns)
-    if count := rows.filter(nameless).height:
+    nameless = rows["row_key"] == null_key(each.identity.columns)
+    if count := int(nameless.sum()):
         message = (
-            f"{each.test.name}: {plural(count, 'row')} can't be accepted, having no value in the key. "
+            f"{test.name}: {plural(count, 'row')} can't be accepted, having no value in the key. "
             "Name other columns in the test's meta.primary_key."
         )
-        findings.append(notice("no_row_identity", message, each.test.file))
-    rows = rows.filter(~nameless)
-    return rows if starts_again or (rows["row_status"] == RowStatus.NEW.value).any() else rows.clear()
-
-
-def _edit(each: Recorded, rows: pl.DataFrame, change: Change, starts_again: bool, settings: Settings) -> Edit:
-    test, result = each.test, each.result
-
-    def edit(latest: Snapshot | None) -> Draft | None:
-        identity, known = each.identity, pl.LazyFrame(schema=ROW_SCHEMA)
-        if latest and latest.size and not starts_again:
-            ignored = (*test.meta.ignore_columns, *settings.ignore_columns)
-            identity = narrow_identity(test, latest.subject.identity, ignored)
-            if cause := mismatch(test, latest.subject, identity, each.identity.columns):
-                message = f"No row of {test.name} is accepted: {cause}. Start its snapshot again with --replace."
-                raise bad_input("snapshot_mismatch", message, test.file)
-            known = rows_under(latest, identity.columns).select(ROW_SCHEMA.names())
-        keyed = rows.lazy()
-        if identity.columns != each.identity.columns:
-            keyed = keyed.with_columns(row_key=narrowed_keys(pl.col("row_key"), identity.columns))
-        added = (
-            keyed.group_by("row_key")
-            .agg(pl.col("copies").sum(), pl.col("first_seen").min(), is_new=(_STATUS == RowStatus.NEW.value).any())
-            .join(known.select("row_key", had="copies", known_since="first_seen"), on="row_key", how="left")
-            .filter((pl.col("is_new") | starts_again) & (pl.col("copies") > pl.col("had").fill_null(0)))
-            .with_columns(
-                first_seen=pl.coalesce("known_since", "first_seen"),
-                accepted_at=pl.lit(change.at, MOMENT),
-                accepted_by=pl.lit(change.by),
-                reason=pl.lit(change.reason),
-                sql_hash=pl.lit(result["sql_hash"]),
-                inputs_hash=pl.lit(result["inputs_hash"]),
-            )
-            .select(ROW_SCHEMA.names())
-            .collect()
+        findings.append(notice("no_row_identity", message, test.file))
+    fixed = fixed_since(replace(each, rows=rows), series, workspace.snapshots)
+    if count := int((fixed & (rows["row_status"] == RowStatus.NEW.value)).sum()):
+        message = (
+            f"{test.name}: {plural(count, 'row')} of run {each.result['run_id']} left out, as a later run saw "
+            "them fixed. If they fail again and should be known, accept them from a newer run."
         )
-        subject = Subject(
-            test.package,
-            test.name,
-            identity,
-            {name: kind for name, kind in each.key_kinds.items() if name in identity.columns},
-            tuple(result["pii_columns"]),
-            test.arguments_hash,
-            test.generic,
-            test.column,
-        )
-        draft = Draft(subject, pl.concat([known.join(added.lazy(), on="row_key", how="anti"), added.lazy()]))
-        if starts_again:
-            return None if latest and same_content(latest, draft, ("row_key", "copies")) else draft
-        return draft if added.height else None
-
-    return edit
+        findings.append(notice("not_accepted", message))
+    return rows.filter(~nameless & ~fixed)

@@ -11,13 +11,17 @@ from pathlib import Path
 import polars as pl
 
 from runner.errors import DamagedFile, Fault, StorageError, bad_input, not_judged, not_written
+from runner.identity.keys import key_fields
 from runner.identity.privacy import private_columns
 from runner.identity.selectors import match_keys, not_found, parse_key, read_keys_file
 from runner.manage.answer import Answer
 from runner.manage.naming import Named, every_series, find_series, find_test
 from runner.manage.writing import Edit, Intent, Writer, same_content
+from runner.model.findings import notice
+from runner.model.project import DataTest
 from runner.model.request import Location
-from runner.model.snapshot import Draft, Snapshot
+from runner.model.snapshot import Draft, Snapshot, Subject
+from runner.model.words import KeySource
 from runner.phrases import listed, plural
 from runner.snapshots.store import Series, series_of
 from runner.storage.base import in_parallel
@@ -71,6 +75,9 @@ def copy(
     theirs, ours = source.snapshots.catalog(), target.snapshots.catalog()
     if not theirs and not source.settings.is_configured:  # a typo here would empty every snapshot of the target
         raise bad_input("unknown_environment", f"'{source_env}' is not in the config and has no state. Check --from.")
+    if not theirs:
+        message = f"{source_env} has no snapshots in {source.settings.state}. If it should, check its `state`."
+        writer.answer.findings.append(notice("nothing_to_copy", message))
     project, both = target.parse(), {**ours, **theirs}  # a CI job may lack the source's credentials
     chosen = [find_series(project, both, name) for name in names] or every_series(project, both)
 
@@ -100,29 +107,51 @@ def move(location: Location, old_name: str, new_name: str, intent: Intent) -> An
     new = Named(test.handle, series_of(test, catalog), test)
     if new.series.test == old.series.test or not test.can_have_snapshot:
         raise bad_input("usage", f"{new_name} can't take the snapshot. Name another data test, whose name is its own.")
-    moved = read_version(workspace, old, old.series.latest or 0)
-    renamed = {"package": test.package, "name": test.name, "generic": test.generic, "column": test.column}
-    subject = replace(moved.subject, arguments_hash=test.arguments_hash, **renamed)  # type: ignore[arg-type]
+    newest = read_version(workspace, old, old.series.latest or 0)
+    # Under a pin, the later versions hold rows that nobody has put in force.
+    pin = new.pin(workspace.settings.env)
+    moved = (
+        read_version(workspace, old, pin)
+        if pin and pin in old.series.versions and new.series.latest is None
+        else newest
+    )
+    subject, rows = _for_test(moved, test)
 
     def take(latest: Snapshot | None) -> Draft | None:
         if latest is None or not latest.size:
-            return Draft(subject, moved.rows)
+            return Draft(subject, rows)
         if latest.subject.identity.columns != subject.identity.columns:
             message = f"{new_name} has known rows with other key columns. Revoke them first, or leave them."
             raise bad_input("snapshot_mismatch", message)
-        merged = pl.concat([latest.rows, moved.rows]).sort("copies", maintain_order=True)
+        merged = pl.concat([latest.rows, rows]).sort("copies", maintain_order=True)
         draft = Draft(subject, merged.unique("row_key", keep="last").collect().lazy())
         return None if same_content(latest, draft) else draft
 
     def leave(latest: Snapshot | None) -> Draft | None:
-        if latest is not None and latest.version != moved.version:
+        if latest is not None and latest.version != newest.version:
             raise bad_input("snapshot_changed", f"{old_name} changed while it was being moved. Run this again.")
         return _emptied(latest)
 
     # In this order, a move that is cut short loses nothing and can be run again.
-    if moved.size and writer.write([(new, take)]):
+    if newest.size and writer.write([(new, take)]):
         writer.write([(old, leave)])
     return writer.finish(f"Nothing to move: the snapshot of {old_name} is empty.")
+
+
+def _for_test(snapshot: Snapshot, test: DataTest) -> tuple[Subject, pl.LazyFrame]:
+    subject = replace(snapshot.subject, package=test.package, name=test.name, arguments_hash=test.arguments_hash)
+    subject, identity = replace(subject, generic=test.generic, column=test.column), subject.identity
+    if identity.source is not KeySource.BUILT_IN or not test.column or identity.columns == (test.column,):
+        return subject, snapshot.rows
+    # The key of a built-in test is named after its column, and that was renamed.
+    keys = key_fields(pl.col("row_key"), identity.columns).struct.rename_fields([test.column]).struct.json_encode()
+    renamed = replace(
+        subject,
+        identity=replace(identity, columns=(test.column,)),
+        key_kinds=dict.fromkeys([test.column], subject.key_kinds[identity.columns[0]]),
+        pii_columns=(test.column,) if subject.pii_columns else (),
+    )
+    return renamed, snapshot.rows.with_columns(row_key=keys)
 
 
 def prune(location: Location, keep: int, dry_run: bool) -> Answer:

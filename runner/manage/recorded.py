@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import json
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +15,11 @@ import polars as pl
 
 from runner.errors import Fault, bad_input
 from runner.history.store import History
-from runner.history.tables import FAILING_ROWS, RESULTS
-from runner.model.findings import ExitCode
+from runner.history.tables import FAILING_ROWS, RESULTS, RUNS
 from runner.model.project import DataTest
 from runner.model.request import Location, RunRequest, Selection
 from runner.model.rows import RowIdentity
-from runner.model.words import KeySource, ValueKind
+from runner.model.words import KeySource, RowStatus, ValueKind
 from runner.phrases import listed
 from runner.pipeline.run import execute, new_run
 from runner.pipeline.state import Progress
@@ -32,7 +32,8 @@ class Recorded:
 
     test: DataTest
     result: Mapping[str, Any]
-    rows: pl.DataFrame  # row_key, copies, row_status, first_seen
+    as_of: date
+    rows: pl.DataFrame  # row_key, copies, row_status, first_seen, and `row` where it was asked for
 
     @property
     def identity(self) -> RowIdentity:
@@ -40,9 +41,12 @@ class Recorded:
         return RowIdentity(tuple(result["key_columns"]), KeySource(result["key_source"]), result["weighted"])
 
     @property
+    def kinds(self) -> dict[str, ValueKind]:
+        return {name: ValueKind(kind) for name, kind in json.loads(self.result["column_kinds"] or "{}").items()}
+
+    @property
     def key_kinds(self) -> dict[str, ValueKind]:
-        kinds = json.loads(self.result["column_kinds"] or "{}")
-        return {name: ValueKind(kinds[name]) for name in self.result["key_columns"] or () if name in kinds}
+        return {name: kind for name, kind in self.kinds.items() if name in self.result["key_columns"]}
 
 
 def is_outdated(test: DataTest, result: Mapping[str, Any]) -> bool:
@@ -78,36 +82,41 @@ def fresh_run(
     with tempfile.TemporaryDirectory(prefix="run-data-tests-") as folder:
         trial = History(Folder(Path(folder))) if dry_run else None
         run = execute(new_run(request, progress), trial)
-        # A row of an exceptions file that has a typo covers nothing, and its rows would be accepted for good.
-        stops = [p for p in run.problems if p.line is not None or p.exit_code is ExitCode.NOT_WRITTEN]
-        if stops or not run.tests_ran or not run.recorded:
-            raise Fault(*(stops or run.problems))
-        yield trial or history, run.run_id
+        if not run.tests_ran or not run.recorded:
+            raise Fault(*run.problems)
+        run_id = run.run_id
+        del run  # it holds every failing row
+        yield trial or history, run_id
 
 
-def load_rows(history: History, tests: Sequence[DataTest], results: Mapping[str, Mapping[str, Any]]) -> list[Recorded]:
-    """Each run's file is read once, however many tests it serves."""
+def load_rows(
+    history: History, tests: Sequence[DataTest], results: Mapping[str, Mapping[str, Any]], in_full: Collection[str]
+) -> list[Recorded]:
+    """Each run's file is read once, however many tests it serves. Tests `in_full` get their `row` too."""
     recorded = []
     for run_id in sorted({result["run_id"] for result in results.values()}):
         of_run = [test for test in tests if test.unique_id in results and results[test.unique_id]["run_id"] == run_id]
-        rows = _rows_of(history, run_id, [results[test.unique_id]["unique_id"] for test in of_run])
-        parts = rows.partition_by("unique_id", as_dict=True)
-        for test in of_run:
-            result = results[test.unique_id]
-            recorded.append(Recorded(test, result, parts.get((result["unique_id"],), rows.clear())))
+        ids_then = {test.unique_id: results[test.unique_id]["unique_id"] for test in of_run}
+        rows = _rows_of(history, run_id, list(ids_then.values()), [ids_then[i] for i in in_full if i in ids_then])
+        parts = rows.partition_by("unique_id", as_dict=True) if len(of_run) > 1 else {(*ids_then.values(),): rows}
+        as_of = history.read(RUNS, [run_id])["as_of"][0]
+        recorded += [
+            Recorded(test, results[test.unique_id], as_of, parts.get((ids_then[test.unique_id],), rows.clear()))
+            for test in of_run
+        ]
     return recorded
 
 
-def _rows_of(history: History, run_id: str, unique_ids: list[str]) -> pl.DataFrame:
+def _rows_of(history: History, run_id: str, unique_ids: list[str], in_full: list[str]) -> pl.DataFrame:
     key = ["package", "test_name", "row_key"]
+    row = pl.when(pl.col("unique_id").is_in(in_full)).then("row") if in_full else pl.lit(None, pl.String)
     rows = history.read(
         FAILING_ROWS,
         [run_id],
         lambda rows: rows.filter(pl.col("unique_id").is_in(unique_ids)).select(
-            *key, "unique_id", "copies", "row_status", "first_seen"
+            *key, "unique_id", "copies", "row_status", "first_seen", row=row
         ),
     )
-    undated = rows.filter(pl.col("first_seen").is_null() & (pl.col("row_status") == "new")).select(key).unique()
-    dates = history.first_seen(run_id, undated).rename({"first_seen": "since"})
-    dated = rows.join(dates, on=key, how="left").with_columns(pl.coalesce("first_seen", "since"))
-    return dated.drop("package", "test_name", "since")
+    undated = rows["first_seen"].is_null() & (rows["row_status"] == RowStatus.NEW.value)
+    dates = history.first_seen(run_id, rows.select(key).filter(undated))["first_seen"]
+    return rows.drop("package", "test_name").with_columns(rows["first_seen"].scatter(undated.arg_true(), dates))

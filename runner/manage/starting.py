@@ -95,5 +95,7 @@ def _create(path: Path, text: str) -> bool:
     except OSError as error:
         if path.exists():
             return False
-        raise not_written("output_not_written", f"Could not write {path}: {error.strerror}. Check its folder.") from None
+        raise not_written(
+            "output_not_written", f"Could not write {path}: {error.strerror}. Check its folder."
+        ) from None
     return True

@@ -16,6 +16,7 @@ from runner.model.findings import ExitCode, Finding
 from runner.model.request import Location
 from runner.model.snapshot import Snapshot
 from runner.phrases import listed, plural
+from runner.snapshots.store import name_of
 from runner.storage.base import in_parallel
 from runner.verdicts.matching import rows_under
 from runner.workspace import Workspace, open_workspace
@@ -36,7 +37,7 @@ def list_snapshots(location: Location) -> Answer:
             sums = snapshot.rows.select(pl.col("copies").sum(), oldest=pl.col("first_seen").min())
             totals = sums.collect().row(0, named=True)
         return {
-            "test": snapshot.subject.name if snapshot and not named.test else named.name,
+            "test": name_of(named.series, snapshot.subject) if snapshot and not named.test else named.name,
             "table": named.series.table,
             "latest": named.series.latest,
             "pinned": named.pin(env),

@@ -91,7 +91,7 @@ class Writer:
             f"{named.name}: {', '.join(moves) or 'same keys'}; version {version} {holds} {plural(size, 'key')}."
         )
         env = self._workspace.settings.env
-        if pin := named.pin(env):
+        if (pin := named.pin(env)) not in (None, version):
             message = (
                 f"{named.name} is pinned to version {pin} in {env}. "
                 f"Runs use version {version} only once meta.known_failures.pin is moved to it."

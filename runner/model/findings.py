@@ -26,8 +26,8 @@ class Finding:
     file: str | None = None
     line: int | None = None
     exit_code: ExitCode = ExitCode.BAD_INPUT
-    # Set when only a run of this test can show the finding, so that other runs don't take it for solved.
-    test_key: str | None = None
+    # The test's key, or `topic NAME`, if only a run that includes it can show that the problem is gone.
+    seen_by: str | None = None
 
     @property
     def is_problem(self) -> bool:

@@ -124,7 +124,8 @@ class DataTest:
         """The shortest text that names this test, and no other, in a command."""
         if self.name_is_shared or self.kind is Kind.UNIT:
             return self.unique_id
-        return self.name if self.in_root and not self.name_is_ambiguous else f"{self.package}.{self.name}"
+        bare = self.in_root and not self.name_is_ambiguous and not self.name.startswith("-")
+        return self.name if bare else f"{self.package}.{self.name}"
 
     @property
     def key(self) -> str:

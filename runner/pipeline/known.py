@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
+from datetime import datetime
 
 from runner.errors import StorageError
+from runner.history.tables import RUNS, start_of
 from runner.model.findings import ExitCode, Finding, notice
 from runner.model.judgement import Judgement
 from runner.model.project import DataTest, Project
 from runner.model.snapshot import Change, Snapshot
 from runner.phrases import nearest, plural, slug
 from runner.pipeline.state import Run
-from runner.snapshots.store import Series, partition_of, series_of
+from runner.snapshots.store import Series, name_of, partition_of, series_of
 from runner.storage.base import in_parallel
 from runner.verdicts.shrinking import apply_shrink
 from runner.workspace import Workspace
@@ -36,7 +38,7 @@ def read_snapshots(run: Run, workspace: Workspace, tests: Sequence[DataTest]) ->
             show = workspace.settings.command("known", "show", test.handle)
             step = "Correct meta.known_failures.pin" if pin else "If it is damaged, `known restore` an older version"
             message = f"No row of {test.name} counts as known. {error} {step}; this lists them: {show}"
-            return Finding("unreadable_snapshot", message, exit_code=ExitCode.NOT_JUDGED, test_key=test.key)
+            return Finding("unreadable_snapshot", message, exit_code=ExitCode.NOT_JUDGED, seen_by=test.key)
         return None
 
     stored = [
@@ -65,8 +67,11 @@ def _orphan_notice(
     workspace: Workspace, project: Project, series: Series, snapshot: Snapshot, unclaimed: list[DataTest]
 ) -> Finding:
     subject, command = snapshot.subject, workspace.settings.command
-    old = subject.name if "--" not in series.test else f"{subject.package}.{subject.name}"
-    alike = [test for test in unclaimed if test.generic == subject.generic]
+    old, siblings = name_of(series, subject), _tests_at(workspace, snapshot.change.at)
+    if f"{subject.package}.{subject.name}" not in siblings:
+        siblings = set()
+    # A test that stood beside the old one is not its successor.
+    alike = [test for test in unclaimed if test.generic == subject.generic and test.key not in siblings]
     on_table = [test for test in alike if slug(test.table_name) == series.table]
     on_column = [test for test in on_table if test.column == subject.column]
     name = nearest(subject.name, (test.name for test in on_column or on_table or alike))
@@ -77,6 +82,12 @@ def _orphan_notice(
         step = f"If it is gone for good: {command('known', 'revoke', old, '--all', '--reason', 'WHY')}"
     held = plural(snapshot.size, "known key")
     return notice("orphan_snapshot", f"{old} has {held}, and is no longer a test of {project.name}. {step}")
+
+
+def _tests_at(workspace: Workspace, moment: datetime) -> set[str]:
+    earlier = [run_id for run_id in workspace.history.run_ids() if start_of(run_id) <= moment]
+    runs = workspace.history.read(RUNS, earlier[-1:], lenient=True)
+    return set(runs["project_tests"].explode().drop_nulls())
 
 
 def shrink_snapshots(run: Run, workspace: Workspace, change: Change) -> None:

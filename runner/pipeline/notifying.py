@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 
 from runner.alerts.deciding import Gravity, decide
 from runner.alerts.digest import Message
-from runner.alerts.routing import UNROUTED, route
+from runner.alerts.routing import UNROUTED, Route, route
 from runner.alerts.subjects import AlertSubject, ErrorOfTest, Problems, RowsOfTest, gravity_of, group_problems
-from runner.alerts.topics import Topic, TopicBook
+from runner.alerts.topics import Topic, TopicBook, name_of
 from runner.alerts.wording import RunFacts
 from runner.dbt.profile import project_vars
 from runner.delivery.courier import Courier, Delivery, unreadable_memory
@@ -19,6 +19,7 @@ from runner.delivery.memory import Slot, subject_id, topic_id
 from runner.errors import StorageError
 from runner.history import provenance
 from runner.model.findings import notice
+from runner.model.project import Project
 from runner.model.words import DeliveryStatus, Verdict
 from runner.phrases import listed
 from runner.pipeline.state import Run
@@ -70,7 +71,7 @@ def notify(run: Run, workspace: Workspace, engineers: list[Topic]) -> None:
     slots = list_memories(run, workspace)
     delivers = settings.deliver and not request.no_notify
     withheld = DeliveryStatus.DRY_RUN if request.dry_run else None if delivers else DeliveryStatus.DISABLED
-    facts = RunFacts(settings, run.run_id, now(), provenance.ci_url(), run.recorded)
+    facts = RunFacts(settings, run.run_id, now(), provenance.ci_url(), run.recorded or request.dry_run)
     courier = Courier(workspace.memories, slots, facts, _publisher(), withheld)
 
     topics: dict[str, Topic] = {topic_id(topic): topic for topic in engineers}
@@ -103,27 +104,48 @@ def notify(run: Run, workspace: Workspace, engineers: list[Topic]) -> None:
         run.findings.append(notice("default_state", message))
 
 
-def _errors(run: Run) -> list[ErrorOfTest]:
-    return [ErrorOfTest(judgement) for judgement in run.judgements if judgement.verdict is not Verdict.SKIPPED]
+def _errors(run: Run, place: str | None = None) -> list[ErrorOfTest]:
+    return [
+        ErrorOfTest(judgement, own_topic=any(topic_id(t) == place for t in run.topics[judgement.test.unique_id]))
+        for judgement in run.judgements
+        if judgement.verdict is not Verdict.SKIPPED
+    ]
 
 
 def _errors_and_problems(run: Run, courier: Courier, place: str) -> list[AlertSubject]:
     remembered = {slot.subject: slot for slot in courier.slots if slot.topic == place}
     subjects: list[AlertSubject] = [
         error
-        for error in _errors(run)
+        for error in _errors(run, place)
         if error.judgement.verdict is Verdict.ERROR or subject_id(error.key) in remembered
     ]
     subjects += group_problems(run.problems)
     if not run.tests_ran or run.project is None:  # it did not get far enough to see that a problem is gone
         return subjects
-    current = {subject_id(subject.key) for subject in subjects}
-    not_run = {test.key for test in run.project.tests} - {j.test.key for j in run.judgements if j.outcome.completed}
+    current, unseen = {subject_id(subject.key) for subject in subjects}, _not_looked_at(run, run.project, courier)
     for name, slot in sorted(remembered.items()):
         memory = courier.recall(slot, run.findings) if slot.is_problem and name not in current else None
-        if memory and memory.label.partition(" ")[2] not in not_run:
+        if memory and memory.label.partition(" ")[2] not in unseen:
             subjects.append(Problems(f"problem {memory.label}", ()))
     return subjects
+
+
+def _not_looked_at(run: Run, project: Project, courier: Courier) -> set[str]:
+    """The tests and topics that are still in the project, and whose problems this run could not have shown."""
+    settings = courier.facts.settings
+
+    def topics(routes: Iterable[Route]) -> set[str]:
+        refs = [
+            *(ref for each in routes for ref in each.topics),
+            *(settings.fallback or ()),
+            *(settings.errors_to or ()),
+        ]
+        return {f"topic {name_of(ref)}" for ref in refs}
+
+    used = set() if courier.withheld is DeliveryStatus.DISABLED else topics(run.routes.values())
+    completed = {judgement.test.key for judgement in run.judgements if judgement.outcome.completed}
+    enabled = [test for test in project.tests if test.enabled]
+    return ({test.key for test in enabled} - completed) | (topics(route(test, settings) for test in enabled) - used)
 
 
 def _forget_elsewhere(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from dataclasses import replace
 
 import polars as pl
@@ -35,9 +34,7 @@ def run_and_judge(run: Run, workspace: Workspace, session: Session) -> None:
     waivers = read_waivers(project, settings.exception_files, settings.require_scope)
     run.waivers = waivers.valid
     run.findings += [*project.findings, *waivers.findings]
-    waivers_of: dict[str, list[Waiver]] = defaultdict(list)
-    for waiver in waivers.valid:
-        waivers_of[waiver.test.unique_id].append(waiver)
+    waivers_of = waivers.by_test()
 
     def make_plan(tests: list[DataTest]) -> Plan:
         read_snapshots(run, workspace, tests)
@@ -58,8 +55,8 @@ def run_and_judge(run: Run, workspace: Workspace, session: Session) -> None:
         raise bad_input("no_tests_selected", message)
 
     run.progress.step("Sorting the failing rows")
-    rules = Rules(settings, run.as_of, request.shrink)
-    run.judgements = [_judge(run, outcome, waivers_of[outcome.test.unique_id], rules) for outcome in outcomes]
+    rules = Rules(settings, run.as_of, request.shrink, None if request.dry_run else run.run_id)
+    run.judgements = [_judge(run, outcome, waivers_of.get(outcome.test.unique_id, []), rules) for outcome in outcomes]
     run.findings += [finding for judgement in run.judgements for finding in judgement.findings]
     run.tests_ran = True
     _note_skipped(run)
@@ -74,7 +71,7 @@ def _judge(run: Run, outcome: Outcome, waivers: list[Waiver], rules: Rules) -> J
         # One test's rows must not keep the other tests' failures from being heard.
         run.progress.crashed(error)
         fault = unexpected(error)
-        why = replace(fault, message=f"{test.name} is judged by its status only. {fault.message}", test_key=test.key)
+        why = replace(fault, message=f"{test.name} is judged by its status only. {fault.message}", seen_by=test.key)
         return judge(replace(outcome, rows=None, status_only=why), waivers, None, rules)
 
 

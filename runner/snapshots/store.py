@@ -12,7 +12,7 @@ import polars as pl
 
 from runner.errors import DamagedFile, StorageError
 from runner.model.project import DataTest
-from runner.model.snapshot import Change, Draft, Snapshot
+from runner.model.snapshot import Change, Draft, Snapshot, Subject
 from runner.phrases import slug
 from runner.snapshots.format import FILE_SCHEMA, FORMAT_VERSION, decode_snapshot, encode_snapshot
 from runner.storage.base import Entry, Storage, in_parallel
@@ -52,6 +52,11 @@ class Series:
 
 def partition_of(test: DataTest) -> str:
     return slug(test.name) if test.in_root else f"{slug(test.package)}--{slug(test.name)}"
+
+
+def name_of(series: Series, subject: Subject) -> str:
+    """What to call a snapshot's test in a command, when the project no longer has it."""
+    return f"{subject.package}.{subject.name}" if "--" in series.test else subject.name
 
 
 def series_of(test: DataTest, catalog: Mapping[str, Series]) -> Series:

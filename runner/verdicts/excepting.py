@@ -38,7 +38,7 @@ def fit_to_columns(
                 f"The rows of {test.name} have no column '{lacking[0]}'; they have {listed(columns)}."
                 f"{did_you_mean(lacking[0], columns) or step}"
             )
-            findings.append(Finding(code, message, waiver.file, waiver.line, test_key=test.key))
+            findings.append(Finding(code, message, waiver.file, waiver.line, seen_by=test.key))
     declared = (*scope.entity_columns, day_column) if scope else ()
     drifted = [name for name in declared if name and name not in columns and name not in needed]
     if drifted:

@@ -32,6 +32,8 @@ class Rules:
     settings: Settings
     as_of: date
     force_shrink: bool = False
+    # None if the run won't be recorded.
+    run_id: str | None = None
 
 
 def judge(
@@ -147,9 +149,10 @@ class _Trial:
             cause = mismatch(test, snapshot.subject, identity, columns)
             if cause is None:
                 return identity, True
-            restart = settings.command("known", "accept", test.handle, "--replace", "--reason", "WHY")
+            seen = ("--run", self.rules.run_id) if self.rules.run_id else ("--rerun",)
+            restart = settings.command("known", "accept", test.handle, "--replace", *seen, "--reason", "WHY")
             message = f"No row of {test.name} counts as known: {cause}. Undo that, or start again: {restart}"
-            self.findings.append(Finding("snapshot_mismatch", message, test.file, test_key=test.key))
+            self.findings.append(Finding("snapshot_mismatch", message, test.file, seen_by=test.key))
             self.remarks.append("Its list of known rows no longer fits the test, so known rows count as new.")
             return natural, False
         lacking = [name for name in test.meta.primary_key if columns and name not in columns]
@@ -157,7 +160,7 @@ class _Trial:
             message = f"{test.name}: meta.primary_key names {listed(lacking)}, and its rows have {listed(columns)}." + (
                 did_you_mean(lacking[0], columns) or " Select it in the test, or correct the key."
             )
-            self.findings.append(Finding("invalid_meta", message, test.file, test_key=test.key))
+            self.findings.append(Finding("invalid_meta", message, test.file, seen_by=test.key))
         return natural, not lacking
 
     def _shrinkage(

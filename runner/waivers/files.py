@@ -24,6 +24,14 @@ _UNREADABLE = "unreadable_exceptions"
 class Waivers:
     valid: list[Waiver] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
+    # The unique ids of the tests that a bad row may have been meant for.
+    doubtful: set[str] = field(default_factory=set)
+
+    def by_test(self) -> dict[str, list[Waiver]]:
+        grouped: dict[str, list[Waiver]] = {}
+        for waiver in self.valid:
+            grouped.setdefault(waiver.test.unique_id, []).append(waiver)
+        return grouped
 
 
 def exception_files(project: Project, extra: Iterable[Path]) -> dict[Path, str]:
@@ -44,14 +52,18 @@ def read_waivers(project: Project, extra: Iterable[Path], require_scope: bool) -
             sheet = _read(path)
         except UnreadableFile as error:
             waivers.findings.append(Finding(_UNREADABLE, str(error), context.file, error.line))
+            waivers.doubtful |= {test.unique_id for test in project.tests if package in (project.name, test.package)}
             continue
         for record in sheet.records:
             if cause := _misshapen(sheet, record):
                 waivers.findings.append(Finding(_UNREADABLE, cause, context.file, record.line))
+                waivers.doubtful |= context.targets.named_among(record.cells)
                 continue
             check = RowCheck(context, record.line, dict(zip(sheet.header, record.cells, strict=False)))
             if waiver := check.waiver():
                 waivers.valid.append(waiver)
+            else:
+                waivers.doubtful |= {check.test.unique_id} if check.test else context.targets.named_among(record.cells)
             waivers.findings += check.findings
     return waivers
 

@@ -49,10 +49,11 @@ class RowCheck:
     line: int
     cells: Mapping[str, str]
     findings: list[Finding] = field(default_factory=list)
+    test: DataTest | None = None
 
     def waiver(self) -> Waiver | None:
         """The row's waiver, or None if it has a fault: a bad row covers nothing."""
-        test = self._target()
+        test = self.test = self._target()
         expires_on = self._expiry()
         for name, step in (("reason", "why these rows are fine"), ("owner", "who answers for this exception")):
             if not self._text(name):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterable
 
 from runner.model.project import DataTest, Project
 from runner.model.words import Kind
@@ -66,6 +67,10 @@ class Targets:
             )
             raise NoSingleTarget("ambiguous_target_key", message)
         return next(iter(distinct.values()))
+
+    def named_among(self, cells: Iterable[str]) -> set[str]:
+        """The unique ids of the tests that any of these cells names."""
+        return {t.unique_id for cell in cells for t in self._by_name.get(cell) or self._by_generic.get(cell) or ()}
 
     def _not_found(self, key: str, of_other_kind: list[DataTest]) -> str:
         if not key:

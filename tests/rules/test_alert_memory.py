@@ -57,6 +57,18 @@ STORIES = {
         (1, seen("", **OTHER), None),
         (2, seen("a", **OTHER), "failure"),
     ],
+    "two jobs on two slices": [
+        (0, seen("aaa"), "failure"),
+        (1, seen("a", **OTHER), None),
+        (2, seen("aaa"), None),
+        (3, seen("a", **OTHER), None),
+        (4, seen("aa", **OTHER), "failure"),
+    ],
+    "a recovery in the slice that last failed": [
+        (0, seen("a"), "failure"),
+        (1, seen("a", **OTHER), None),
+        (2, seen("", **OTHER), "recovery"),
+    ],
     "an empty table": [(0, seen("a"), "failure"), (1, seen("", saw_empty_table=True), None), (2, seen("a"), None)],
     "--shrink": [(0, seen("a"), "failure"), (1, seen("", holds_lifted=True, **OTHER), "recovery")],
 }
@@ -86,6 +98,7 @@ def test_digests_never_change():
     ("later", "says"),
     [
         (judged(rows(id=[])), "The rows were fixed."),
+        (judged(None, status="pass", failures=2), "under the check's threshold."),
         (judged(rows(id=[9]), snapshot=a_snapshot(id=[9])), "2 fixed."),
         (judged(rows(id=[1]), snapshot=a_snapshot(id=[1])), "1 fixed; 1 accepted as known."),
         (judged(rows(id=[1, 2]), waivers=[a_waiver(key="1"), a_waiver(key="2")]), "2 covered by an exception."),

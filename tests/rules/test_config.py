@@ -12,6 +12,7 @@ from runner.config.load import load_settings
 from runner.config.meta import read_meta
 from runner.config.schema import ConfigFile
 from runner.errors import Fault
+from runner.history.records import storable_vars
 from runner.model.project import TopicRef
 from runner.model.request import Location
 
@@ -145,3 +146,15 @@ def test_help_imports_nothing_heavy():
     loaded = output.splitlines()[-1].split()
     assert "--dry-run" in output and "click" in loaded
     assert not {"dbt", "polars", "boto3", "pydantic", "rich"} & set(loaded)
+
+
+def test_secrets_and_arns_are_not_stored_with_a_runs_vars():
+    names = ["API-KEY", "dbPass", "stripe_key", "github_pat", "slack_webhook", "hash_salt", "DB_PASSWORD", "my_token"]
+    values = {"year": 2026, "partition_key": "day", "passenger": "x", "deep": [dict.fromkeys(names, "hush")]}
+    values |= {"conn": "host=x password=hush", "url": "pg://me:hush@x", "to": "arn:aws:sns:us-east-1:111122223333:ops"}
+    assert json.loads(storable_vars(values)) == values | {
+        "deep": [{}],
+        "conn": "host=x password=***",
+        "url": "pg://***@x",
+        "to": "ops",
+    }

@@ -126,6 +126,9 @@ def test_a_keys_file_is_read_as_people_save_it(tmp_path):
     path = tmp_path / "keys.csv"
     path.write_text("Rows to accept\r\n\r\nNote;  CODE \r\nold;007\r\n", encoding="utf-16")
     assert [(key.values, key.line) for key in read_keys_file(path, KINDS)] == [({"code": "007"}, 4)]
+    path.write_text("n,codes\n2,007\n")
+    with pytest.raises(Fault, match="the key has 'code'"):
+        read_keys_file(path, KINDS)
     path.write_text("other\n007\n")
     with pytest.raises(Fault, match="none of the key's columns"):
         read_keys_file(path, KINDS)

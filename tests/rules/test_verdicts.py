@@ -191,8 +191,11 @@ def test_a_snapshots_key_stays_in_force_and_can_be_narrowed(test, failing):
     assert counts(judged(failing, test, snapshot=a_snapshot(**WHOLE))) == (0, 2, 0, 0)
 
 
-def test_ignore_columns_does_not_narrow_a_real_key():
-    judgement = judged(rows(id=[2]), a_test(meta={"ignore_columns": ("id",)}), snapshot=a_snapshot(id=[1]))
+@pytest.mark.parametrize("source", [KeySource.TABLE, KeySource.WHOLE_ROW])
+def test_ignore_columns_narrows_neither_a_real_key_nor_to_nothing(source):
+    judgement = judged(
+        rows(id=[2]), a_test(meta={"ignore_columns": ("id",)}), snapshot=a_snapshot(source=source, id=[1])
+    )
     assert counts(judgement) == (0, 0, 1, 1)
 
 

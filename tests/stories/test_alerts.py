@@ -181,3 +181,27 @@ def test_surprising_defaults_have_a_notice_and_a_damaged_memory_sends_again(shop
     memory.write_bytes(b"damaged")
     assert "unreadable_memory" in shop.run().notices
     assert (shop.run().notices, data.kinds()) == ([], ["failure", "failure"])
+
+
+def test_a_test_that_runs_again_and_still_fails_is_not_called_resolved(shop, topics):
+    _, data = topics
+    shop.config(fallback="data")
+    shop.failing(1)
+    shop.run()
+    for old, new in (("orders", "gone"), ("gone", "orders")):
+        shop.warehouse.sql(f"alter table {old} rename to {new}")
+        shop.run()
+    assert data.kinds() == ["failure", "error"]
+
+
+def test_a_topics_problem_does_not_flap_between_runs_that_use_it_and_runs_that_do_not(shop, topics):
+    _, data = topics
+    shop.config(fallback="data")
+    shop.amount_test(meta={"notify": "typo"})
+    shop.singular("other", "select 1 as id where false")
+    for words in ([], ["--select", "other"], ["--no-notify"], []):
+        shop.run(*words)
+    assert data.kinds() == ["error"]
+    shop.amount_test(meta={"notify": "finance"})
+    shop.run("--select", "other")
+    assert data.kinds() == ["recovery"]

@@ -73,7 +73,9 @@ def test_the_shortcuts_are_taken(shop, monkeypatch):
     counted(ManifestLoader, "write_manifest_for_partial_parse")
     shop.run("--threads", 1)
     assert (calls.count("reserve"), calls.count("write_manifest_for_partial_parse")) == (1, 0)
-    assert 0 < calls.count("__init__") < 7  # dbt alone builds two namespaces for each of the seven tests
+    assert (
+        internals.WRAPS_EVERY_MACRO <= calls.count("__init__") < 7
+    )  # dbt alone builds two namespaces for each of the seven tests
 
 
 def test_each_test_runs_the_sql_that_dbt_would_run(shop, monkeypatch):

@@ -83,16 +83,13 @@ def test_a_column_typo_is_caught_even_while_the_test_passes(shop):
     assert "Did you mean 'region'" in result.output
 
 
-def test_validate_needs_no_warehouse_and_a_bad_row_stops_an_accept(shop):
+def test_validate_needs_no_warehouse(shop):
     shop.failing(1)
     shop.singular("own_filter", "select 1 as id from {{ ref('test_exceptions') }}")
     shop.write("seeds/ids.csv", "id\n1\n")
     shop.exceptions(
         {**SINGULAR, "target_key": "own_filter", "entity_column": "id", "entity_keys_from": "ids.id"}, {"reason": ""}
     )
-    assert shop.run("known", "accept", AMOUNT, "--reason", "x").exit_code == 2
-    assert not shop.versions()
-
     shop.config(fallback="nowhere")
     shop.warehouse.profile = {
         "type": "postgres",

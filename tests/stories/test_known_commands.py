@@ -162,3 +162,62 @@ def test_prune_keeps_the_good_versions_under_a_damaged_one(shop):
     os.utime(shop.versions()[1], (0, time.time() - 2 * 86400))
     shop.versions()[2].write_bytes(b"damaged")
     assert (shop.run("known", "prune", "--keep", 1).exit_code, sorted(shop.versions())) == (3, [1, 2])
+
+
+def test_an_old_accept_command_does_not_forgive_a_relapse(shop):
+    shop.failing(1, 2)
+    printed = (AMOUNT, "--run", shop.run().json["run_id"])
+    shop.accept(*printed)
+    shop.failing(2)
+    shop.run()
+    assert (shop.accept(*printed).notices, shop.known_ids()) == (["not_accepted"], {2})
+
+
+def test_rows_are_not_accepted_from_under_an_exception_that_is_newer_than_the_run_or_has_a_fault(shop):
+    shop.failing(1, 2)
+    shop.warehouse.sql("update orders set region = 'west' where id = 1")
+    shop.singular("other", "select 1 as id")
+    shop.run()
+    west = {"entity_column": "region", "entity_key": "west"}
+    shop.exceptions({**west, "owner": ""})
+    refused = shop.run("known", "accept", "--all", *WHY)
+    assert (refused.problems, [change["test"] for change in refused.json["changes"]]) == (["missing_owner"], ["other"])
+    shop.exceptions(west)
+    shop.accept("--all")
+    assert shop.known_ids() == {2}
+
+
+def test_replace_takes_todays_key_and_never_empties_a_held_backlog(shop):
+    shop.amount_test(meta={"primary_key": "region"})
+    shop.failing(1, 2)
+    shop.accept()
+    shop.amount_test()
+    shop.accept(AMOUNT, "--replace", "--rerun")
+    assert shop.accept(AMOUNT, "--replace").json["changes"] == []
+    shop.warehouse.sql("delete from orders")
+    shop.accept(AMOUNT, "--replace", "--rerun")
+    assert shop.known() == {'{"id":"1"}': 1, '{"id":"2"}': 1}
+
+
+def test_a_move_follows_a_renamed_column_and_a_pin_and_is_not_offered_to_a_bystander(shop):
+    shop.warehouse.sql("insert into orders values (1, 1, 'a'), (1, 1, 'b')")
+    shop.columns(id=["unique"], region=["unique"])
+    shop.accept()
+    shop.warehouse.sql("insert into orders values (2, 1, 'c'), (2, 1, 'd')")
+    shop.accept()
+    shop.columns(region=["unique"])
+    assert "known revoke" in shop.run().message("orphan_snapshot")
+    shop.warehouse.sql("alter table orders rename id to number")
+    shop.columns(number=[{"unique": {"config": {"meta": {"known_failures": {"pin": {"prod": 1}}}}}}])
+    assert shop.run("known", "move", "unique_orders_id", "unique_orders_number").notices == []
+    assert shop.run().rows("unique_orders_number") == {"known": 1, "new": 1}
+
+
+def test_a_var_whose_name_looks_secret_still_marks_a_slice_and_is_not_quoted_in_errors(shop):
+    shop.singular("sliced", "select id from {{ ref('orders') }} where region = '{{ var('token_place') }}'")
+    shop.singular("broken", "select nonsense, '{{ var('token_place') }}'")
+    shop.failing(1)
+    shop.accept("sliced", "--vars", "token_place: south")
+    result = shop.run("--vars", "token_place: hunter2")
+    assert ("shrink_held" in result.notices, result.verdicts["broken"]) == (True, "error")
+    assert "hunter2" not in result.output + str(shop.history("test_run_result").to_dicts())

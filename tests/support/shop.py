@@ -16,6 +16,8 @@ from runner.waivers.rows import COLUMNS
 
 COMMAND = str(Path(sys.executable).with_name("run-data-tests"))
 AMOUNT = "not_null_orders_amount"
+# The flag is off by default in early 1.10 releases.
+PROJECT = {"name": "shop", "profile": "shop", "flags": {"require_generic_test_arguments_property": True}}
 
 
 @dataclass
@@ -54,7 +56,7 @@ class Shop:
     def __init__(self, root, warehouse):
         self.root, self.warehouse = root, warehouse
         self.state = root / "state"
-        self.write("dbt_project.yml", {"name": "shop", "profile": "shop"})
+        self.write("dbt_project.yml", PROJECT)
         self.profile()
         self.write("models/orders.sql", "select 1 as id")
         self.columns(amount=["not_null"])
