@@ -10,6 +10,7 @@ from collections import ChainMap, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -24,11 +25,13 @@ from dbt.parser.generic_test_builders import synthesize_generic_test_names
 from dbt.parser.manifest import ManifestLoader
 from dbt.parser.partial import PartialParsing
 from dbt_common.behavior_flags import BehaviorFlagRendered
+from dbt_common.clients import agate_helper
 from dbt_common.clients import jinja as dbt_jinja
 from dbt_common.events.base_types import BaseEvent, EventLevel
 from dbt_common.events.event_manager import EventManager
 from dbt_common.events.event_manager_client import get_event_manager
 from dbt_common.exceptions import DbtRuntimeError
+from dbt_common.exceptions import base as dbt_exceptions
 
 from runner.model.connection import TableName
 
@@ -221,7 +224,16 @@ def whole_parses() -> Iterator[None]:
 @contextmanager
 def shortcuts() -> Iterator[None]:
     """Spares dbt work whose result it already has, or that nobody reads. None of it changes any SQL."""
+    type_tester = cache(agate_helper.build_type_tester)
+
+    def build_type_tester(text_columns: Any, string_null_values: Any = ("null", "")) -> Any:
+        return type_tester(tuple(text_columns), None if string_null_values is None else tuple(string_null_values))
+
     with (
+        # It compiles three date parsers for every result.
+        _replaced(agate_helper, "build_type_tester", build_type_tester),
+        # It scans the environment for every exception, and `dispatch` raises several for each test.
+        _replaced(dbt_exceptions, "env_secrets", cache(dbt_exceptions.env_secrets)),
         _templates_compiled_once(),
         _unread_events_not_built(),
         # It walks the whole call stack for each flag, only to name the module in a warning.

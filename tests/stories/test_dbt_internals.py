@@ -10,9 +10,10 @@ from dbt.compilation import Compiler
 from dbt.context.manifest import ManifestContext
 from dbt.parser.manifest import ManifestLoader
 from dbt_common.behavior_flags import BehaviorFlagRendered
-from dbt_common.clients import jinja
+from dbt_common.clients import agate_helper, jinja
 from dbt_common.events.base_types import BaseEvent
 from dbt_common.events.event_manager import EventManager
+from dbt_common.exceptions import base as exceptions
 
 from runner.dbt import internals
 from runner.warehouse.scratch import Scratch
@@ -36,6 +37,8 @@ RELIED_ON = [
     (BehaviorFlagRendered, "_default_source", ""),
     (BaseEvent, "__init__", "self args kwargs"),
     (BaseEvent, "__getattr__", "self key"),
+    (agate_helper, "build_type_tester", "text_columns string_null_values"),
+    (exceptions, "env_secrets", ""),
     (jinja, "get_environment", "node capture_macros native"),
 ]
 
