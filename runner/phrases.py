@@ -50,6 +50,13 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     return f" Did you mean '{found}'?" if found else ""
 
 
+def column_name(text: str) -> str:
+    """Column names ignore case and the quotes that SQL needs."""
+    text = text.strip()
+    quoted = len(text) > 2 and text[0] == text[-1] and text[0] in '"`' and text[0] not in text[1:-1]
+    return (text[1:-1] if quoted else text).lower()
+
+
 def command(*words: str) -> str:
     """A command that is safe to paste into a shell."""
     return one_line(shlex.join((PROGRAM, *words)))

@@ -14,6 +14,7 @@ from runner.errors import UnreadableFile
 LARGEST_FILE_MB = 50
 _DELIMITERS = ",;\t|"
 _TITLE_ROWS = 30
+_CELLS_OF_A_DATA_ROW = 5
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32-le"),
     (codecs.BOM_UTF32_BE, "utf-32-be"),
@@ -24,7 +25,7 @@ _MARKS = (
 _LINE_END = re.compile(r"\r\n|\r|\n")
 _SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t ]*(?=\r|\n|$)', re.IGNORECASE)
 _CONFLICT = re.compile(r"^(<{7}|>{7}) ", re.MULTILINE)
-_PADDING = " \t\u00a0\u200b\ufeff"
+_PADDING = " \t\u00a0\u200b\ufeff\x1a"
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ def _likely_encodings(data: bytes) -> list[str]:
     for mark, encoding in _MARKS:
         if data.startswith(mark):
             return [encoding]
-    if b"\0" in data[:200]:
+    if data[:200].count(0) > len(data[:200]) // 4:
         return ["utf-16-le" if data[1:200:2].count(0) > data[:200:2].count(0) else "utf-16-be"]
     return ["utf-8", "cp1252"]
 
@@ -88,11 +89,14 @@ def read_sheet(path: Path, expected: Collection[str]) -> Sheet:
     declared = _SEP_LINE.match(text)
     start = declared.end() if declared else 0
     delimiter, header = _find_header(text, start, declared[1] if declared else _DELIMITERS, expected)
-    newline = _LINE_END.search(text)
+    newline, records = _LINE_END.search(text), list(_records(text, start, delimiter))
+    for title in records[:_TITLE_ROWS]:
+        if title.line < header.line and sum(map(bool, title.cells)) >= _CELLS_OF_A_DATA_ROW:
+            raise UnreadableFile("This row is above the header, as after a sort. Move the header up.", title.line)
     return Sheet(
         header=[_column_name(cell, expected) for cell in header.cells],
         header_line=header.line,
-        records=[record for record in _records(text, start, delimiter) if record.line > header.line],
+        records=[record for record in records if record.line > header.line],
         delimiter=delimiter,
         encoding=encoding,
         newline=newline.group() if newline else "\n",

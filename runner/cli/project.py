@@ -71,7 +71,7 @@ def exceptions() -> None:
 @click.option("--target-key", help="The test, if it is not given as TEST.")
 @click.option("--reason", required=True, help="Why these rows are fine.")
 @click.option("--owner", required=True, help="Who answers for this exception.")
-@click.option("--expires-on", metavar="DATE", help="Its last day, or a time from today such as 30d.")
+@click.option("--expires-on", metavar="DATE", help="Its last day, or a time from today such as 30d or 6w.")
 @click.option("--structural", is_flag=True, help="Correct by design, so it never expires.")
 @click.option("--entity-column", metavar="COLUMN", help="Cover the rows where this column has the key.")
 @click.option("--entity-key", metavar="VALUE")
@@ -97,6 +97,7 @@ def add(test: str | None, target_key: str | None, structural: bool, **flags: Any
     if empty := [name for name, value in cells.items() if value is not None and not value.strip()]:
         raise click.UsageError(f"--{empty[0].replace('_', '-')} is empty. Give it a value, or leave it out.")
     if structural:
+        options.exactly_one(structural=True, exception_kind=flags["exception_kind"])
         cells["exception_kind"] = "structural"
     return answer_with(flags, lambda at: waiving.add(at, cells, flags["file"], flags["dry_run"]))
 

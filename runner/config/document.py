@@ -17,7 +17,7 @@ from runner.model.request import Location
 from runner.tabular import read_text
 
 FILE_NAME = "run-data-tests.yml"
-_PLACEHOLDER = re.compile(r"\$\$\{|\$\{(\w+)(?::-([^}]*))?\}")
+_PLACEHOLDER = re.compile(r"\$\$\{|\$\{(\w+)(?::-([^}]*))?\}|\$\{")
 _MOST_VALUES = 100_000
 
 KeyPath = tuple[str | int, ...]
@@ -51,6 +51,8 @@ class Document:
         def filled(found: re.Match[str]) -> str:
             name, default = found.groups()
             if name is None:
+                if found.group() == "${":
+                    unset.append((key, ""))
                 return "${"
             if default is not None:
                 return os.environ.get(name) or default

@@ -34,7 +34,7 @@ def load_settings(location: Location, default_target: DefaultTarget) -> Settings
     config, problems = _shared_settings(document)
 
     def path(text: str) -> Path:
-        return Path(os.path.abspath(folder / Path(text).expanduser()))  # noqa: PTH100
+        return Path(os.path.abspath(folder / os.path.expanduser(text)))  # noqa: PTH100, PTH111
 
     project_dir = (location.project_dir or path(config.project_dir or ".")).resolve()
     profiles_dir = location.profiles_dir or (path(config.profiles_dir) if config.profiles_dir else None)
@@ -115,17 +115,23 @@ def _environment(document: Document, env: str) -> tuple[EnvironmentSection, list
             if faults:
                 raise Fault(*findings, *(document.problem(*fault) for fault in faults))
             chosen = EnvironmentSection.model_validate(values)
-        elif not faults and values.get("target") == env and env not in sections:
+        elif not faults and env not in sections and (values.get("target") == env or _alike(env, str(name))):
             message = (
                 f"'{env}' is not an environment in the config, so it has the default state and topics. "
-                f"The environment that uses the target '{env}' is '{name}'."
+                f"Did you mean '{name}'?"
             )
             findings.append(notice("env_not_configured", message, str(document.path)))
         findings += [document.problem(*fault) for fault in faults]
     return chosen, findings
 
 
+def _alike(first: str, second: str) -> bool:
+    return first.lower() == second.lower() or {first, second} == {"prod", "production"}
+
+
 def _unset_message(name: str) -> str:
+    if not name:
+        return "Write a variable as ${NAME} or ${NAME:-default}, or $${ for the text itself."
     return f"The environment variable {name} is not set. Set it, or write ${{{name}:-default}}."
 
 

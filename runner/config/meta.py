@@ -3,18 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any
 
 from runner.model.project import Meta, Notify, Scope, TopicRef
 from runner.model.words import MessageFormat, ShrinkPolicy
-from runner.phrases import did_you_mean
-
-
-def column_name(text: str) -> str:
-    """Column names ignore case and the quotes that SQL needs."""
-    text = text.strip()
-    quoted = len(text) > 2 and text[0] == text[-1] and text[0] in '"`' and text[0] not in text[1:-1]
-    return (text[1:-1] if quoted else text).lower()
+from runner.phrases import column_name, did_you_mean, nearest
 
 
 def read_columns(value: object) -> tuple[str, ...]:
@@ -113,6 +107,21 @@ _WHEN_UNREADABLE: dict[str, dict[str, Any]] = {
     "known_failures": {"unusable": True},
     "exception_scope": {"scope": Scope(forbidden=True)},
 }
+
+
+@cache
+def mistyped_meta_key(key: str) -> str | None:
+    """The key of ours that this one all but is. Only those count whose loss changes what is forgiven or told."""
+    weighty = (
+        "primary_key",
+        "ignore_columns",
+        "pii_columns",
+        "exception_scope",
+        "known_failures",
+        "notify",
+        "notify_on_warn",
+    )
+    return None if key in _READERS else nearest(key, weighty, cutoff=0.85)
 
 
 def read_meta(raw: Mapping[str, object], render: Callable[[object], object]) -> tuple[Meta, list[str]]:

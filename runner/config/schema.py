@@ -53,7 +53,7 @@ def _zone(value: str) -> str:
 
 
 def _state(value: str) -> str:
-    if "://" in value and not re.match(r"s3://[\w.-]+(/|$)", value):
+    if ("://" in value or value.lower().startswith("s3:")) and not re.match(r"s3://[\w.-]+(/|$)", value):
         raise ValueError(f"'{value}' is neither a folder nor s3://bucket/prefix")
     return value
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,7 +12,7 @@ import yaml
 from runner.config.settings import Settings
 from runner.dbt.profile import profiles_folder
 from runner.errors import bad_input
-from runner.model.request import Selection
+from runner.model.request import RunRequest, Selection
 
 _BEFORE = "Put it before the --."
 # These would make dbt run something other than what was parsed and is judged.
@@ -27,9 +29,21 @@ _RESERVED = {
 
 def check_passed_on(arguments: Sequence[str]) -> None:
     for argument in arguments:
-        flag = argument.partition("=")[0] if argument.startswith("--") else argument[:2]
-        if flag in _RESERVED:
-            raise bad_input("usage", f"{flag} can't be passed on to dbt. {_RESERVED[flag]}")
+        is_bundle = argument.startswith("-") and not argument.startswith("--")  # -xt is -x and -t
+        for flag in [f"-{letter}" for letter in argument[1:]] if is_bundle else [argument.partition("=")[0]]:
+            if flag in _RESERVED:
+                raise bad_input("usage", f"{flag} can't be passed on to dbt. {_RESERVED[flag]}")
+
+
+def parse_arguments(request: RunRequest) -> list[str]:
+    """A saved parse repeats none of its warnings, so it can't be used where they are errors."""
+    strict = (
+        request.warn_error
+        or any(argument.startswith("--warn-error") for argument in request.dbt_args)
+        or any(re.fullmatch(r"DBT_(ENGINE_)?WARN_ERROR.*", name) for name in os.environ)
+    )
+    afresh = strict or "--no-partial-parse" in request.dbt_args
+    return ["--no-partial-parse"] * afresh + ["--warn-error"] * request.warn_error
 
 
 def common_arguments(settings: Settings, scratch: Path, verbose: bool) -> list[str]:

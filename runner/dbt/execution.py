@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -15,6 +16,7 @@ from runner.dbt.connection import DbtConnection, cause_of
 from runner.dbt.internals import Job
 from runner.dbt.slices import Slices
 from runner.errors import UnusableColumns, WarehouseError
+from runner.identity.lineage import derived_names
 from runner.identity.privacy import masked_error
 from runner.model.connection import RowStore, TableName
 from runner.model.findings import ExitCode, Finding, notice
@@ -26,6 +28,10 @@ from runner.phrases import without_secrets
 _NO_ROWS = FailingRows(pl.DataFrame(), {})
 # After so many in a row, the warehouse is gone, and waiting on it for every test left would take hours.
 _MOST_CONNECTION_FAILURES = 8
+_STORAGE_STEPS = (
+    (r"(?i)more than once|duplicate|already exists", "Give each of its columns a name of its own."),
+    (r"(?i)permission|privilege|read.only|denied|schema .* not exist", "Let the role create tables."),
+)
 
 
 @dataclass(frozen=True)
@@ -83,6 +89,9 @@ class Execution:
                 self._connection_failures.append(error)
             raise
         self._connection_failures.clear()
+        if test.pii_columns and isinstance(rows, FailingRows):
+            derived = derived_names(job.node.compiled_code, test.pii_columns)
+            test = replace(test, pii_columns=test.pii_columns | derived.intersection(rows.values.columns))
         self._details[test.unique_id] = Outcome(
             test,
             DbtStatus.PASS,
@@ -137,7 +146,7 @@ class Execution:
                 raise
             said = self._without_secrets(job.node, cause_of(getattr(error, "msg", error)))
             cause = " ".join(masked_error(test, said).splitlines()[:2])
-            step = "Give each of its columns a name of its own, and let the role create tables."
+            step = next((step for sign, step in _STORAGE_STEPS if re.search(sign, said)), "Correct its select list.")
             why = _status_only(test, "rows_not_stored", f"its rows could not be stored ({cause}). {step}")
             return plain or job.run_plain(), why
         try:

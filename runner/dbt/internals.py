@@ -14,6 +14,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Protocol
 
+import dbt.deprecations
 import dbt.task.test
 import jinja2
 from dbt.adapters.contracts.connection import Connection as AdapterConnection
@@ -341,6 +342,11 @@ class _Namespace(MacroNamespace):  # type: ignore[misc]
 
     def is_unchanged(self) -> bool:
         return self._packages == self._as_built
+
+
+def forget_deprecations() -> None:
+    """dbt counts them for the life of the process, and --warn-error would fail one project for another's."""
+    dbt.deprecations.reset_deprecations()
 
 
 def runtime_config() -> Any:

@@ -9,14 +9,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from runner.config.meta import column_name, read_meta
+from runner.config.meta import mistyped_meta_key, read_meta
 from runner.dbt.internals import generated_name_suffix
 from runner.dbt.profile import Templates
 from runner.dbt.tables import Tables, file_of, group_of, invalid_meta, meta_of, parents_of, tags_of
 from runner.model.findings import Finding, notice
 from runner.model.project import EXCEPTIONS_SEED_SUFFIX, NO_SINGLE_TABLE, DataTest, Project, Seed, Thresholds
 from runner.model.words import Kind
-from runner.phrases import short_hash
+from runner.phrases import column_name, short_hash
 
 _TESTED = re.compile(r"\b(ref|source)\(\s*'([^']*)'(?:\s*,\s*'([^']*)')?")
 
@@ -29,8 +29,8 @@ def read_project(manifest: Any, name: str, root: Path, templates: Templates) -> 
     tables = Tables(manifest, templates, findings)
     nodes = [(node, live) for node, live in every if node.resource_type in ("test", "unit_test")]
     for node, live in nodes:
-        if live and getattr(node, "column_name", None) and not node.config.where:
-            tables.note_test(_tested_id(node, tables) or "", column_name(node.column_name), _generic(node) or "")
+        if live and (column := _column(node)) and not node.config.where:
+            tables.note_test(_tested_id(node, tables) or "", column, _generic(node) or "")
     tests = [_read_test(node, live, name, tables, templates, findings) for node, live in nodes]
     seeds = tuple(
         Seed(node.name, node.package_name, Path(node.root_path or root) / node.original_file_path, live)
@@ -46,6 +46,11 @@ def _read_test(
 ) -> DataTest:
     meta, faults = read_meta(meta_of(node), templates.render)
     findings += [invalid_meta(node, fault) for fault in faults if enabled]
+    findings += [
+        notice("unknown_meta_key", f"{node.name}: meta.{key} is ignored. Did you mean '{meant}'?", file_of(node))
+        for key in meta_of(node)
+        if enabled and (meant := mistyped_meta_key(str(key)))
+    ]
     generic = _generic(node)
     kind = Kind.UNIT if node.resource_type == "unit_test" else Kind.GENERIC if generic else Kind.SINGULAR
     parents = [parent for parent in parents_of(node) if tables.node(parent)]
@@ -89,7 +94,7 @@ def _read_test(
 
 def _with_arguments(test: DataTest, node: Any, generic: str) -> DataTest:
     arguments = {name: value for name, value in node.test_metadata.kwargs.items() if name != "model"}
-    column = node.column_name or arguments.get("column_name")
+    version = re.search(r"version='([^']*)'", str(node.test_metadata.kwargs.get("model")))
     prefix = ("source_" if test.source_name else "") + generic.replace(".", "_")
     return replace(
         test,
@@ -100,7 +105,8 @@ def _with_arguments(test: DataTest, node: Any, generic: str) -> DataTest:
             node.name.replace("source_", "").startswith(prefix.replace("source_", ""))
             and node.name.endswith(generated_name_suffix(arguments))
         ),
-        column=column_name(column) if isinstance(column, str) else None,
+        column=_column(node),
+        table_version=version[1] if version else None,
     )
 
 
@@ -111,6 +117,11 @@ def is_exceptions_seed(node: Any) -> bool:
 def _generic(node: Any) -> str | None:
     metadata = getattr(node, "test_metadata", None)
     return None if metadata is None else ".".join(filter(None, (metadata.namespace, metadata.name)))
+
+
+def _column(node: Any) -> str | None:
+    column = _generic(node) and (node.column_name or node.test_metadata.kwargs.get("column_name"))
+    return column_name(column) if isinstance(column, str) else None
 
 
 def _tested_names(node: Any) -> tuple[str | None, str | None]:

@@ -14,8 +14,8 @@ from runner.config.settings import Settings
 from runner.dbt.internals import PARSE_CACHE_FILE
 from runner.phrases import looks_secret, short_hash
 
-# A parse that read the clock is out of date although no file changed.
-_READS_CLOCK = re.compile(rb"modules\s*\.\s*datetime|run_started_at")
+# A parse that read the clock goes out of date by itself, and one whose warnings are errors must repeat them.
+_NEEDS_FRESH_PARSE = re.compile(rb"modules\s*\.\s*datetime|run_started_at|warn_error")
 
 
 class ParseCache:
@@ -55,4 +55,4 @@ class ParseCache:
             if file.project_name == root_package and not file.path.original_file_path.endswith(".csv")
         ]
         root = self._settings.project_dir
-        return not any(_READS_CLOCK.search((root / name).read_bytes()) for name in (*own, "dbt_project.yml"))
+        return not any(_NEEDS_FRESH_PARSE.search((root / name).read_bytes()) for name in (*own, "dbt_project.yml"))

@@ -77,6 +77,14 @@ def check_target(settings: Settings) -> None:
         raise bad_input("unknown_environment", f"{message} {listed(targets)}.{step}")
 
 
+def adapter_types(project_dir: Path, profiles_dir: Path | None) -> set[str]:
+    """Those of the profile's targets; none if it can't be read."""
+    try:
+        return {str(output["type"]) for output in _profile(project_dir, profiles_dir, {})["outputs"].values()}
+    except (Fault, LookupError, TypeError, AttributeError):
+        return set()
+
+
 def project_vars(settings: Settings) -> dict[str, object]:
     """The project's vars that can be rendered. A project that can't be read has none."""
     try:

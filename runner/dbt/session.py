@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import shlex
 import tempfile
 import threading
@@ -62,6 +63,7 @@ class Session:
     def parse(self, flags: Sequence[str] = ()) -> Project:
         settings, cache = self._settings, ParseCache(self._settings, self._scratch)
         cache.restore()
+        internals.forget_deprecations()
         with internals.whole_parses():
             invocation = self._invoke("parse", flags)
         if invocation.exception is not None:
@@ -194,6 +196,8 @@ class Session:
         if isinstance(error, internals.BadSelection):
             return _bad_selection(error)
         cause = self._cause(error)
+        if not started and re.search("--(defer|state)", cause):
+            return bad_input("usage", f"dbt refused its arguments: {cause}")
         if started:
             return not_judged("dbt_failed", f"dbt stopped before it was done:\n{cause}")
         step = f"Check the profile with `dbt debug --target {shlex.quote(self._settings.target)}`."

@@ -7,10 +7,11 @@ from collections.abc import Callable
 from pathlib import PurePath
 from typing import Any, TypeVar
 
-from runner.config.meta import column_name, read_columns, read_notify
+from runner.config.meta import read_columns, read_notify
 from runner.dbt.profile import Templates
 from runner.model.findings import Finding
 from runner.model.project import Column, Table
+from runner.phrases import column_name
 
 Value = TypeVar("Value")
 

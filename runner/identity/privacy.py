@@ -50,7 +50,7 @@ def masked_key(row_key: str, private: Collection[str]) -> dict[str, str | None]:
 
 def masked_error(test: DataTest, message: str) -> str:
     """A database quotes the value that it choked on, so a test that reads personal data has those hidden."""
-    if not test.pii_columns:
+    if not test.pii_columns or "syntax error at " in message:  # that one quotes SQL, not data
         return message
 
     def hidden(line: str) -> str:

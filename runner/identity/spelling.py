@@ -61,10 +61,15 @@ def read_typed(values: pl.Series, kind: ValueKind, zone: tzinfo) -> pl.Series:
     return spell(values, kind)
 
 
+def is_number(text: str) -> bool:
+    return _NUMBER.fullmatch(text.strip()) is not None or _number(text) in _NOT_FINITE.values()
+
+
 def days_of(values: pl.Series, zone: str) -> pl.Series:
     """The day that each value falls on, or null. Only a value with a zone is moved into `zone`."""
     has_zone = values.str.contains(r"\d:\d\d(\.\d+)? ?(Z|UTC|[+-]\d\d(:?\d\d)?)$").fill_null(False)
-    days = values.str.slice(0, 10).str.to_date("%Y-%m-%d", strict=False)
+    iso = values.str.replace(r"^(\d{4})(\d\d)(\d\d)$", "$1-$2-$3") if values.str.len_bytes().min() == 8 else values
+    days = iso.str.slice(0, 10).str.to_date("%Y-%m-%d", strict=False)
     if not has_zone.any():
         return days
     utc = _spell_moments(values.zip_with(has_zone, values.clear(len(values))), zoned=True).str.slice(0, 19)

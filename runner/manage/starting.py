@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
 import re
@@ -13,22 +14,23 @@ from typing import Any
 import yaml
 
 from runner.config.document import FILE_NAME, find_config, nearest_project
-from runner.dbt.profile import read_project_file
-from runner.errors import not_written
+from runner.dbt.profile import Templates, adapter_types, read_project_file
+from runner.errors import not_judged, not_written
 from runner.manage.answer import Answer
 from runner.model.project import EXCEPTIONS_SEED_SUFFIX
 from runner.model.request import Location
 from runner.waivers.rows import COLUMNS
 from runner.workspace import open_workspace
 
-_QC_SOURCE = re.compile(r"""^\s*-\s*name:\s*['"]?qc['"]?\s*$""", re.MULTILINE)
+# The warehouses that have no type `text`.
+_TEXT_TYPES = dict.fromkeys(("bigquery", "spark", "databricks", "athena"), "string") | {"trino": "varchar"}
 
 
 def init(location: Location) -> Answer:
-    env, config = location.env or "prod", find_config(location)
+    env, config, profiles_dir = location.env or "prod", find_config(location), location.profiles_dir
     if config is not None and config.exists():
         settings = open_workspace(replace(location, env=env)).settings
-        root, schema = settings.project_dir, settings.publish_schema or "qc"
+        root, profiles_dir, schema = settings.project_dir, settings.profiles_dir, settings.publish_schema or "qc"
         state = settings.state if "://" in settings.state else _relative(Path(settings.state), root)
     else:
         root, schema, state = (location.project_dir or nearest_project()).resolve(), "qc", ".data-tests"
@@ -36,16 +38,14 @@ def init(location: Location) -> Answer:
     project = read_project_file(root)
     seeds, models = (_folders(root, project, "seed-paths", "seeds"), _folders(root, project, "model-paths", "models"))
     seed = _first(seeds, f"*{EXCEPTIONS_SEED_SUFFIX}.csv")
-    source = next(
-        (path for path in _all(models, "*.y*ml") if _QC_SOURCE.search(path.read_text(errors="replace"))), None
-    )
+    source = next((path for path in _all(models, "*.y*ml") if _has_qc_source(path)), None)
 
     wanted = {config: _starter("config.yml", project_dir=json.dumps(_relative(root, config.parent)))}
     wanted[seed or seeds[0] / f"{EXCEPTIONS_SEED_SUFFIX}.csv"] = ",".join(COLUMNS) + "\n"
     if seed is None:  # a seed that is there may be described already, and dbt refuses a second description
-        wanted[seeds[0] / f"{EXCEPTIONS_SEED_SUFFIX}.yml"] = _seed_properties()
+        wanted[seeds[0] / f"{EXCEPTIONS_SEED_SUFFIX}.yml"] = _seed_properties(adapter_types(root, profiles_dir))
     location_text = json.dumps(json.dumps(f"{state.rstrip('/')}/{env}"))[1:-1]
-    wanted[source or models[0] / "qc_source.yml"] = _starter(
+    wanted[source or _free_name(models[0], "qc_source")] = _starter(
         "source.yml", schema=json.dumps(schema), state=location_text
     )
 
@@ -61,18 +61,34 @@ def _starter(name: str, **values: str) -> str:
     return re.sub(r"<(\w+)>(?=[\n)])", lambda found: values.get(found[1], found[0]), text)
 
 
-def _seed_properties() -> str:
+def _seed_properties(adapters: set[str]) -> str:
+    text_type = next((name for adapter, name in _TEXT_TYPES.items() if adapter in adapters), "text")
     seed = {
         "name": EXCEPTIONS_SEED_SUFFIX,
         "description": "Reviewed exceptions to the data tests. run-data-tests reads the CSV itself.",
-        "config": {"column_types": dict.fromkeys(COLUMNS, "text")},
+        "config": {"column_types": dict.fromkeys(COLUMNS, text_type)},
     }
     note = "# Text columns, so that `dbt seed` does not turn a key such as 007 into 7.\n"
     return note + yaml.safe_dump({"version": 2, "seeds": [seed]}, sort_keys=False)
 
 
 def _folders(root: Path, project: dict[str, Any], key: str, default: str) -> list[Path]:
-    return [root / str(folder) for folder in project.get(key) or [default]]
+    try:
+        return [root / str(Templates({}).render(folder)) for folder in project.get(key) or [default]]
+    except ValueError as error:
+        raise not_judged("dbt_parse_failed", f"{key} {error}.", "dbt_project.yml") from None
+
+
+def _has_qc_source(path: Path) -> bool:
+    try:
+        return any(source["name"] == "qc" for source in yaml.safe_load(path.read_bytes())["sources"])
+    except (OSError, yaml.YAMLError, LookupError, TypeError, ValueError):
+        return False
+
+
+def _free_name(folder: Path, stem: str) -> Path:
+    paths = (folder / f"{stem}{f'_{number}' if number > 1 else ''}.yml" for number in itertools.count(1))
+    return next(path for path in paths if not path.exists())
 
 
 def _all(folders: list[Path], pattern: str) -> list[Path]:

@@ -22,12 +22,11 @@ from runner.model.request import Location
 from runner.model.waiver import Waiver
 from runner.phrases import listed
 from runner.waivers.files import append_waiver, exception_files, read_waivers
+from runner.waivers.rows import FORMULA
 from runner.waivers.targets import NoSingleTarget, Targets
 from runner.workspace import Workspace, day_in_force, open_workspace
 
 _DAYS = ("day_from", "day_to", "expires_on")
-# A spreadsheet would run these. A key can't be changed to stop that, but prose can be reworded.
-_FORMULA = re.compile(r"\s*[=+@-]")
 _RUNS_SEARCHED = 100
 
 
@@ -37,9 +36,9 @@ def add(location: Location, given: Mapping[str, str | None], file: Path | None, 
     today = day_in_force(None, settings)
     cells = {name: value or "" for name, value in given.items()} | {"created_on": today.isoformat()}
     for name in ("reason", "owner", "ticket"):
-        if _FORMULA.match(cells.get(name, "")):
+        if FORMULA.match(cells[name]):  # a key can't be guarded so, as that would change it
             cells[name] = "'" + cells[name]
-    with suppress(ValueError):
+    if re.fullmatch(r"\d{1,4}[dw]", cells["expires_on"]):  # not `6m`, which would be minutes
         cells["expires_on"] = (today + parse_duration(cells["expires_on"])).isoformat()
     for name in _DAYS:
         with suppress(ValueError):  # the row's own check says what is wrong with it

@@ -108,6 +108,7 @@ class DataTest:
     name_is_ambiguous: bool = False  # with any other test
     table_name: str = NO_SINGLE_TABLE
     source_name: str | None = None
+    table_version: str | None = None
     column: str | None = None
     # The tested table, or every table that a singular test reads.
     tables: tuple[Table, ...] = ()

@@ -7,6 +7,7 @@ from dataclasses import replace
 import polars as pl
 
 from runner.alerts.subjects import rows_key
+from runner.dbt.arguments import parse_arguments
 from runner.dbt.execution import Plan
 from runner.dbt.session import Session
 from runner.delivery.memory import subject_id
@@ -29,8 +30,7 @@ from runner.workspace import Workspace
 
 def run_and_judge(run: Run, workspace: Workspace, session: Session) -> None:
     request, settings = run.request, workspace.settings
-    parse_flags = [flag for flag in request.dbt_args if flag == "--no-partial-parse"]
-    project = run.project = session.parse(parse_flags + (["--warn-error"] if request.warn_error else []))
+    project = run.project = session.parse(parse_arguments(request))
     waivers = read_waivers(project, settings.exception_files, settings.require_scope)
     run.waivers = waivers.valid
     run.findings += [*project.findings, *waivers.findings]

@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 
 import polars as pl
 
-from runner.identity.spelling import days_of, read_typed, spell_documents
+from runner.identity.spelling import days_of, is_number, read_typed, spell_documents
 from runner.model.findings import Finding, notice
 from runner.model.project import DataTest
 from runner.model.rows import FailingRows
@@ -48,6 +48,24 @@ def fit_to_columns(
         )
         findings.append(notice("scope_drift", message, test.file))
     return usable, findings
+
+
+def never_matching(rows: FailingRows, waivers: Sequence[Waiver], zone: ZoneInfo) -> list[Finding]:
+    """Why a waiver that looks right covers nothing."""
+    causes = [
+        (waiver, f"{waiver.entity_column} holds numbers, and entity_key is not one. Write one key in each row.")
+        for waiver in waivers
+        if rows.kinds.get(waiver.entity_column or "") in (ValueKind.INTEGER, ValueKind.NUMBER)
+        and not waiver.keys_from
+        and not is_number(waiver.entity_keys[0])
+    ]
+    dated = next((waiver for waiver in waivers if waiver.has_days), None)
+    scope = dated.test.meta.scope if dated else None
+    if dated and scope and scope.day_column in rows.kinds:
+        sample = rows.values[scope.day_column or ""].drop_nulls().head(100)
+        if len(sample) and days_of(sample, zone.key).is_null().all():
+            causes.append((dated, f"{scope.day_column} does not hold dates. Cast it to a date in the test."))
+    return [notice("covers_nothing", f"This row covers nothing: {why}", w.file, w.line) for w, why in causes]
 
 
 def covering_waiver(rows: FailingRows, waivers: Sequence[Waiver], zone: ZoneInfo) -> pl.Series:

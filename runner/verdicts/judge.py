@@ -19,7 +19,7 @@ from runner.model.snapshot import Snapshot
 from runner.model.waiver import Waiver
 from runner.model.words import Kind, RowStatus, Verdict
 from runner.phrases import did_you_mean, listed, one_line, plural
-from runner.verdicts.excepting import covering_waiver, fit_to_columns
+from runner.verdicts.excepting import covering_waiver, fit_to_columns, never_matching
 from runner.verdicts.matching import mark_rows, mismatch, rows_under
 from runner.verdicts.shrinking import Shrinkage, plan_shrink
 from runner.verdicts.thresholds import reapply
@@ -91,6 +91,7 @@ class _Trial:
             waivers, faults = fit_to_columns(test, waivers, columns, self.rules.as_of)
             self.findings += faults
         in_force = tuple(waiver for waiver in waivers if not waiver.expired(self.rules.as_of))
+        self.findings += never_matching(rows, in_force, settings.timezone)
         identity, comparable = self._identity(columns, built_in, snapshot)
         compared = snapshot if comparable else None
         known = rows_under(compared, identity.columns) if compared and compared.size else None

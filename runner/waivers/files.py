@@ -18,6 +18,8 @@ from runner.waivers.rows import COLUMNS, SCOPING_COLUMNS, FileContext, RowCheck
 from runner.waivers.targets import Targets
 
 _UNREADABLE = "unreadable_exceptions"
+# They may be absent, and a row whose cell was lost to a typo in one of them would cover more.
+_NARROWING_COLUMNS = ("expires_on", "target_model", "target_column", "entity_keys_from")
 
 
 @dataclass
@@ -83,7 +85,9 @@ def append_waiver(
         raise bad_input(_UNREADABLE, message, file, sheet.header_line)
     package = exception_files(project, [path]).get(path, project.name)
     context = FileContext(file, package, Targets(project, package), KeyLists(project), require_scope)
-    check = RowCheck(context, len(path.read_bytes().decode(sheet.encoding).encode().splitlines()) + 1, cells)
+    check = RowCheck(
+        context, len(path.read_bytes().decode(sheet.encoding).rstrip("\x1a").encode().splitlines()) + 1, cells
+    )
     waiver = check.waiver()
     if waiver is None:
         raise Fault(*check.findings)
@@ -119,6 +123,10 @@ def _read(path: Path) -> Sheet:
             "they could cover more than was meant. Add each column, even if it stays empty."
         )
         raise UnreadableFile(cause, sheet.header_line)
+    for name in _NARROWING_COLUMNS:
+        if name not in sheet.header and (typo := nearest(name, others, cutoff=0.8)):
+            cause = f"The header has '{typo}', which is not read. Rename it to {name}, or to something unlike that."
+            raise UnreadableFile(cause, sheet.header_line)
     for name in COLUMNS:
         if sheet.header.count(name) > 1:
             raise UnreadableFile(f"The header has {name} twice. Keep one.", sheet.header_line)

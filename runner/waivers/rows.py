@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import date
 
-from runner.dates import parse_day
+from runner.dates import parse_day, parse_moment
 from runner.model.findings import Finding, notice
 from runner.model.project import DataTest
 from runner.model.waiver import Waiver
 from runner.model.words import Kind
-from runner.phrases import did_you_mean, listed, one_line
+from runner.phrases import column_name, did_you_mean, listed, one_line
 from runner.waivers.key_lists import KeyLists
 from runner.waivers.targets import NoSingleTarget, Targets
 
@@ -31,6 +31,7 @@ COLUMNS = (
     "target_column",
     "entity_keys_from",
 )
+FORMULA = re.compile(r"\s*[=+@-]")
 _ROUNDED_NUMBER = re.compile(r"-?\d([.,]\d+)?E\+\d+", re.IGNORECASE)
 
 
@@ -58,7 +59,7 @@ class RowCheck:
         for name, step in (("reason", "why these rows are fine"), ("owner", "who answers for this exception")):
             if not self._text(name):
                 self._fault(f"missing_{name}", f"{name} is empty. Write {step}.")
-        self._day("created_on")
+        self._day("created_on", lambda text: parse_moment(text).date())
         column, keys = self._entity(test)
         day_from, day_to = self._days(test)
         if test is None or any(finding.is_problem for finding in self.findings):
@@ -67,9 +68,9 @@ class RowCheck:
             file=self.context.file,
             line=self.line,
             test=test,
-            reason=self._text("reason"),
-            owner=self._text("owner"),
-            ticket=self._text("ticket"),
+            reason=self._prose("reason"),
+            owner=self._prose("owner"),
+            ticket=self._prose("ticket"),
             expires_on=expires_on,
             entity_column=column or None,
             entity_keys=keys,
@@ -80,6 +81,11 @@ class RowCheck:
 
     def _text(self, name: str) -> str:
         return self.cells.get(name, "").strip()
+
+    def _prose(self, name: str) -> str:
+        """Less the quote that keeps a spreadsheet from running it as a formula."""
+        text = self._text(name)
+        return text[1:] if text.startswith("'") and FORMULA.match(text[1:]) else text
 
     def _quoted(self, name: str) -> str:
         return f"{name} '{one_line(self._text(name), 100)}'"
@@ -121,15 +127,15 @@ class RowCheck:
             self._fault("structural_with_expires_on", message)
         return self._day("expires_on")
 
-    def _day(self, name: str) -> date | None:
+    def _day(self, name: str, parse: Callable[[str], date] = parse_day) -> date | None:
         try:
-            return parse_day(self._text(name)) if self._text(name) else None
+            return parse(self._text(name)) if self._text(name) else None
         except ValueError as error:
             self._fault("invalid_date", f"{self._quoted(name)} {error}. Write it as YYYY-MM-DD.")
             return None
 
     def _entity(self, test: DataTest | None) -> tuple[str, tuple[str, ...]]:
-        column, source = self._text("entity_column").lower(), self._text("entity_keys_from")
+        column, source = column_name(self._text("entity_column")), self._text("entity_keys_from")
         keys: tuple[str, ...] = (self.cells["entity_key"],) if self._text("entity_key") else ()
         scope = test.meta.scope if test else None
         if column and not keys and not source:

@@ -52,15 +52,18 @@ class Targets:
         if not candidates:
             raise NoSingleTarget("unregistered_target_key", self._not_found(key, named or of_generic))
         candidates = _narrowed(key, candidates, model, column)
-        # A test may be defined once for each environment, with all but one disabled.
-        enabled_names = {test.name for test in candidates if test.enabled}
+        # The same test may be defined once for each environment, with all but one disabled.
+        enabled = {_essence(test) for test in candidates if test.enabled}
         distinct = {
-            test.unique_id if test.enabled else test.name: test
+            test.unique_id if test.enabled else _essence(test): test
             for test in candidates
-            if test.enabled or test.name not in enabled_names
+            if test.enabled or _essence(test) not in enabled
         }
         if len(distinct) > 1:
-            names = listed(sorted(test.handle for test in distinct.values()))
+            handles = {test.handle for test in distinct.values()}
+            names = listed(
+                sorted(handles if len(handles) == len(distinct) else (t.unique_id for t in distinct.values()))
+            )
             message = (
                 f"target_key '{key}' fits {len(distinct)} tests. "
                 f"Add target_model and target_column, or write one of these as target_key: {names}."
@@ -92,7 +95,9 @@ class Targets:
 def _narrowed(key: str, tests: list[DataTest], model: str, column: str) -> list[DataTest]:
     if model:
         labels = sorted({_model_label(test) for test in tests})
-        exact = [test for test in tests if _model_label(test).lower() == model.lower()]
+        exact = [
+            test for test in tests if _model_label(test).lower() in (model.lower(), model.lower().replace(".v", "_v"))
+        ]
         tests = exact or [test for test in tests if test.table_name.lower() == model.lower()]
         if not tests:
             hint = did_you_mean(model, labels) or f" It is on: {listed(labels)}."
@@ -107,4 +112,10 @@ def _narrowed(key: str, tests: list[DataTest], model: str, column: str) -> list[
 
 
 def _model_label(test: DataTest) -> str:
+    if test.table_version:
+        return f"{test.table_name}_v{test.table_version}"
     return f"{test.source_name}.{test.table_name}" if test.source_name else test.table_name
+
+
+def _essence(test: DataTest) -> tuple[object, ...]:
+    return test.name, test.kind, test.generic and (_model_label(test), test.arguments_hash)

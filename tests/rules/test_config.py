@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from runner.config.load import load_settings
-from runner.config.meta import read_meta
+from runner.config.meta import mistyped_meta_key, read_meta
 from runner.config.schema import ConfigFile
 from runner.errors import Fault
 from runner.history.records import storable_vars
@@ -100,6 +100,8 @@ def test_the_flag_beats_the_variable_which_beats_the_folders(load, monkeypatch):
         ("fallback: true\n", 1, "topic name"),
         ("environments:\n  prod:\n    state: gs://bucket\n", 3, "s3://"),
         ("environments:\n  prod:\n    state: ${NOT_SET}\n", 3, "NOT_SET is not set"),
+        ("environments:\n  prod:\n    state: s3:/bucket\n", 3, "s3://"),
+        ("footer: ${A-b}\n", 1, "${NAME:-default}"),
         ("footer: a\nfooter: b\n", 2, "already set on line 1"),
         ("environments:\n\tprod:\n", 2, "spaces"),
         ("- a\n", 1, "key: value"),
@@ -158,3 +160,14 @@ def test_secrets_and_arns_are_not_stored_with_a_runs_vars():
         "url": "pg://***@x",
         "to": "ops",
     }
+
+
+def test_near_misses_get_a_hint(load):
+    assert [finding.code for finding in load("environments: {Prod: {deliver: false}}").findings] == [
+        "env_not_configured"
+    ]
+    assert [mistyped_meta_key(key) for key in ("exception_scopes", "notify", "owner")] == [
+        "exception_scope",
+        None,
+        None,
+    ]

@@ -14,6 +14,7 @@ from runner.alerts.wording import RunFacts
 from runner.config.settings import Settings
 from runner.delivery.sns import publish_request
 from runner.errors import DeliveryError
+from runner.identity.lineage import derived_names
 from runner.identity.privacy import masked_error
 from runner.model.findings import Finding
 from runner.model.project import Table
@@ -145,3 +146,18 @@ def test_users_text_stays_text():
     assert shlex.split(text.splitlines()[-3])[3] == name
     chat = json.loads(compose([failing], MessageFormat.CHATBOT, FACTS)[0].text)["content"]["description"]
     assert (chat.count("`"), "<!" in chat) == (6, False)
+
+
+@pytest.mark.parametrize(
+    ("sql", "private"),
+    [
+        ("select id, email as a, t.id as b from t where email like 'email%'", {"a"}),
+        ('select "EMAIL" || id a, cast(email as text) as "B", id::text as c from t', {"a", "b"}),
+        ("select distinct lower(email), count(email) as a, count(*) from t group by email", {"lower"}),
+        ("with one as (select trim(email) as a, id from t) select id, a as b, id as c from one", {"a", "b"}),
+        ("select (select max(email) from t) as a, 'email' as b -- email as c", {"a"}),
+        ("select id, t.id as a from (select * from u where email is null) as t", set()),
+    ],
+)
+def test_personal_data_is_followed_through_a_tests_sql(sql, private):
+    assert derived_names(sql, {"email"}) & {"id", "a", "b", "c", "lower", "count", "text", "t"} == private

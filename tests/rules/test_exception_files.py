@@ -26,6 +26,9 @@ TESTS = (
     a_test("recent_raw_items", generic="dbt_utils.recency", table_name="items", source_name="raw"),
     a_test("id_is_set", generic="not_null", column="id"),
     a_test("region_is_set", generic="not_null", column="region"),
+    a_test("twin", generic="positive"),
+    replace(a_test("twin", generic="positive", table_name="old", enabled=False), unique_id="test.shop.twin.old"),
+    *(a_test(f"unique_v{v}", generic="unique", table_name="people", table_version=v) for v in "12"),
     replace(a_test("theirs", kind=Kind.SINGULAR), package="vendor", in_root=False),
 )
 GOOD = {
@@ -74,6 +77,7 @@ def read(project, content, require_scope=False):
         ({**GENERIC, "target_key": "recency", "target_model": "order"}, "unregistered_target_key", "'orders'"),
         ({**GENERIC, "target_key": "recency"}, "ambiguous_target_key", "orders, raw.items"),
         ({**GENERIC, "target_key": "not_null", "target_model": "orders"}, "ambiguous_target_key", "target_column"),
+        ({**GENERIC, "target_key": "twin"}, "ambiguous_target_key", "test.shop.twin.old"),
         ({"entity_column": "batch"}, "entity_column_without_entity_key", "'batch'"),
         ({"entity_key": "7"}, "unknown_entity_column", "entity_column is empty"),
         ({"entity_column": "btch", "entity_key": "7"}, "unknown_entity_column", "Did you mean 'batch'"),
@@ -113,6 +117,7 @@ def test_all_of_a_rows_faults_are_reported_at_once(project):
     [
         ({"target_key": "switched_off"}, "switched_off"),
         ({"target_key": "vendor.theirs"}, "theirs"),
+        ({**GENERIC, "target_key": "unique", "target_model": "people.v2"}, "unique_v2"),
         ({"target_key": "shop.balanced"}, "balanced"),
         ({**GENERIC, "target_key": "recency", "target_model": "orders"}, "recent_orders"),
         ({**GENERIC, "target_key": "dbt_utils.recency", "target_model": "raw.items"}, "recent_raw_items"),
@@ -177,6 +182,8 @@ SAVED = {
     "words and dates": as_csv(
         {**ROW, "exception_kind": "Temporary", "day_from": "31/01/2026", "expires_on": "31-Dec-26"}
     ),
+    "ctrl-z": CLEAN + "\x1a",
+    "quoted column and a time": as_csv({**ROW, "entity_column": '"Batch"', "created_on": "2026-01-02 10:31:00"}),
     "no last newline": CLEAN.rstrip("\n"),
 }
 
@@ -200,6 +207,9 @@ def test_a_file_as_people_save_it_gives_the_clean_files_result_and_can_be_added_
     ("content", "line", "says"),
     [
         (CLEAN.replace("entity_key,", "entity_kye,"), 1, "entity_kye"),
+        (CLEAN.replace("target_column", "target_colum"), 1, "target_column"),
+        (CLEAN.replace("expires_on", "expires"), 1, "expires_on"),
+        ("".join(reversed(CLEAN.splitlines(keepends=True))), 1, "above the header"),
         (CLEAN.replace("ticket", "day_from"), 1, "twice"),
         (CLEAN.replace(",007,", ",0,07,"), 2, "more than the header"),
         (as_csv(columns=COLUMNS[::-1]) + ",,,,,o,r", 2, "ends before"),

@@ -118,6 +118,16 @@ def test_days_include_their_ends_follow_the_time_zone_and_never_match_null():
     assert statuses(key="4", **days) == [False] * 5
 
 
+def test_an_exception_that_can_never_match_says_why():
+    test = a_test(meta={"scope": Scope(("id",), True, "day")})
+    waivers = [a_waiver(test, key="1,2"), a_waiver(test, day_to=TODAY)]
+    assert (
+        codes(judged(rows({"id": ValueKind.INTEGER}, id=[1], day=["01/02/2026"]), test, waivers))
+        == ["covers_nothing"] * 2
+    )
+    assert judged(rows(id=[1], day=[20260102]), test, waivers).verdict == "forgiven"
+
+
 def test_a_column_that_the_rows_lack_covers_nothing():
     undeclared = judged(rows(id=[1]), waivers=[a_waiver(key="1", entity_column="idd")])
     assert (undeclared.verdict, codes(undeclared)) == ("fail", ["unknown_entity_column"])

@@ -84,6 +84,8 @@ def test_a_dry_run_writes_and_sends_nothing_and_shows_what_it_would(shop, aws, m
     ("words", "code", "says"),
     [
         (["--", "--target", "dev"], "usage", "--env"),
+        (["--", "-xt", "dev"], "usage", "--env"),
+        (["--", "--defer"], "usage", "state"),
         (["--", "-sorders"], "usage", "--select"),
         (["--", "--store-failures"], "usage", "by itself"),
         (["--", "--no-such-flag"], "usage", "no-such-flag"),
@@ -203,6 +205,7 @@ def test_personal_data_is_only_in_the_states_keys(shop, aws, monkeypatch):
         "chokes",
         "select * from {{ ref('orders') }} where cast(region as integer) > 0",
     )
+    shop.singular("renames", "select upper(region) as loud, region as place from {{ ref('orders') }}")
     shop.exceptions({"entity_column": "region", "entity_key": "southern"})
     shop.failing(1)
 
@@ -210,6 +213,7 @@ def test_personal_data_is_only_in_the_states_keys(shop, aws, monkeypatch):
     results.append(shop.run("known", "revoke", AMOUNT, "--key", "region=south-west", "--reason", "x"))
 
     said = "".join(result.output + json.dumps(result.json) for result in results) + inbox.text()
+    assert "SOUTH" not in said
     assert (
         "south" in said or "north" in said,
         "region=***" in said,

@@ -59,7 +59,7 @@ def test_every_kind_of_test_config_is_judged_as_the_contract_says(each_shop):
     assert (result.exit_code, relations(shop.warehouse)) == (3, before)
 
     shop.config(override_store_failures=True)
-    overridden = shop.run("--select", "not_stored", "shouting_severity", "--warn-error", "--", "--no-partial-parse")
+    overridden = shop.run("--select", "not_stored", "shouting_severity", "--warn-error")
     assert (overridden.problems, overridden.exit_code) == (["dbt_parse_failed"], 3)  # the mistyped ref, as in dbt
     (shop.root / "tests/mistyped_ref.sql").unlink()
     overridden = shop.run("--select", "not_stored", "shouting_severity", "--warn-error")
@@ -237,3 +237,32 @@ def test_a_relative_duckdb_path_is_found_from_another_folder(shop, tmp_path, mon
     monkeypatch.chdir(tmp_path)
     assert shop.run("--project-dir", shop.root).rows() == {"new": 1}
     assert not (tmp_path / "warehouse.duckdb").exists()
+
+
+def test_a_model_level_unique_and_not_null_give_a_key_and_a_version_can_be_named(shop):
+    tests = [{name: {"arguments": {"column_name": "id"}}} for name in ("unique", "not_null")]
+    amount = {"name": "amount", "data_tests": ["not_null"]}
+    versions = [{"v": 1, "defined_in": "orders", "config": {"alias": "orders"}}]
+    shop.write(
+        "models/orders.yml",
+        {"models": [{"name": "orders", "data_tests": tests, "columns": [amount], "versions": versions}]},
+    )
+    shop.exceptions(
+        {
+            "target_key": "not_null",
+            "target_model": "orders_v1",
+            "target_column": "amount",
+            "entity_column": "id",
+            "entity_key": 1,
+        }
+    )
+    shop.failing(1, 2)
+    shop.accept()
+    assert shop.known("not_null_orders_v1_amount") == {'{"id":"2"}': 1}
+
+
+def test_one_runs_deprecations_do_not_fail_the_next(shop):
+    shop.columns(amount=[{"not_null": {"meta": {"notify": False}}}])
+    shop.run()
+    shop.columns(amount=["not_null"])
+    assert shop.run("--warn-error").exit_code == 0

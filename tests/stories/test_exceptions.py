@@ -147,3 +147,16 @@ def test_init_then_add_gives_a_project_that_dbt_and_the_runner_both_take(shop):
     dbt = [sys.executable, "-c", "from dbt.cli.main import cli; cli()", "build", "-q", "-s", "seen test_exceptions"]
     subprocess.run(dbt, check=True)
     assert shop.warehouse.sql("select entity_key, row_status from test_exceptions, seen") == [("007", "excepted")]
+
+
+def test_init_finds_a_qc_source_however_it_is_written_and_is_not_fooled_by_a_name(shop):
+    shop.write("models/qc_source.yml", "sources:\n- name: raw\n  tables:\n  - name: qc\n")
+    assert "models/qc_source_2.yml" in shop.run("init").json["created"]
+    shop.write("models/qc_source_2.yml", "sources: [{name: qc, tables: [{name: test_run}]}]  # ours")
+    assert shop.run("init").json["created"] == []
+
+
+def test_init_uses_the_warehouses_own_text_type(shop):
+    shop.profile(type="spark")
+    shop.run("init")
+    assert "entity_key: string" in (shop.root / "seeds/test_exceptions.yml").read_text()

@@ -1,0 +1,47 @@
+"""A state that a release wrote opens whole in every later one. The files beside this test are never rewritten."""
+
+import shutil
+from datetime import timedelta
+from pathlib import Path
+
+import pytest
+
+from runner.history.tables import start_of
+from runner.pipeline import notifying
+from tests.support.shop import AMOUNT
+
+RELEASED = Path(__file__).parent / "released_state"
+
+
+def as_it_was(shop, aws, monkeypatch):
+    """The project that wrote the state. Orders 1 to 3 were accepted; then 1 was fixed, 4 broke and 5 was excepted."""
+    inbox = aws.inbox(name="released")
+    monkeypatch.setenv("SNS_TOPIC_FINANCE", inbox.arn)
+    shop.config(fallback="finance")
+    shop.columns(amount=["not_null"], region=[{"unique": {"name": "Region_Unique"}}])
+    shop.exceptions({"entity_column": "id", "entity_key": 5})
+    shop.warehouse.sql("insert into orders select n, null, 'south' from generate_series(2, 5) t (n)")
+    return inbox
+
+
+@pytest.mark.parametrize("released", ["format_1"])
+def test_it_opens_whole(shop, aws, monkeypatch, released):
+    inbox = as_it_was(shop, aws, monkeypatch)
+    shutil.copytree(RELEASED / released, shop.state)
+    last_run = shop.history("test_run")["run_id"].max()
+    monkeypatch.setattr(notifying, "now", lambda: start_of(last_run) + timedelta(hours=1))
+
+    shown = shop.run("known", "show", AMOUNT).json
+    assert [(v["operation"], v["keys"]) for v in shown["versions"]] == [("accept", 3), ("shrink", 2)]
+    assert [(r["key"], r["accepted_by"]) for r in shown["rows"]] == [({"id": "2"}, "finance"), ({"id": "3"}, "finance")]
+    assert shop.run("report", "--html", "r.html", "--xlsx", "r.xlsx").notices == []
+    assert "finance was sent" in shop.run("explain", AMOUNT, "--key", "id=4").output
+
+    result = shop.run()
+    assert (result.rows(), result.rows("Region_Unique")) == ({"excepted": 1, "known": 2, "new": 1}, {"known": 1})
+    assert (result.notices, result.json["notifications"][0]["status"], inbox.read()) == ([], "suppressed", [])
+
+    shop.accept(AMOUNT, "--run", last_run)
+    shop.warehouse.sql("delete from orders where id = 2")
+    assert (shop.run().rows(), shop.known_ids()) == ({"excepted": 1, "known": 2, "fixed": 1}, {3, 4})
+    assert "1 accepted as known" in inbox.text()
