@@ -27,5 +27,3 @@ class Item:
     details: tuple[str, ...] = ()
     expired: tuple[Waiver, ...] = ()
     accept_as: str | None = None
-    # For the engineers: a test that could not run, or a problem. Also true of its reminder and its recovery.
-    is_error: bool = False

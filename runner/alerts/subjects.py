@@ -157,7 +157,7 @@ class ErrorOfTest:
         runs = "The check runs again" + (", and finds bad rows." if self.judgement.verdict is Verdict.FAIL else ".")
         details = [runs] if recovered else self.judgement.outcome.message.splitlines()
         item = _test_item(self.key, decision, self.judgement)
-        return replace(item, kind=_error_kind(decision), details=tuple(details[:_MOST_DETAILS]), is_error=True)
+        return replace(item, kind=_error_kind(decision), details=tuple(details[:_MOST_DETAILS]))
 
 
 @dataclass(frozen=True)
@@ -186,7 +186,6 @@ class Problems:
             name=self.key.removeprefix("problem "),
             since=decision.if_sent.first_told if decision.if_sent else None,
             details=tuple(details) or ("This problem is gone.",),
-            is_error=True,
         )
 
 

@@ -70,7 +70,7 @@ def body(items: Sequence[Item], facts: RunFacts, samples: int | None) -> str:
         lines += [
             "",
             "If the rows can't be corrected now, an engineer can accept them as known with the command below.",
-            "They stay on record, and only further bad rows are reported.",
+            "Put the reason in place of WHY. The rows stay on record, and only further bad rows are reported.",
             "",
             f"  {accept}",
         ]

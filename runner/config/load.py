@@ -50,7 +50,6 @@ def load_settings(location: Location, default_target: DefaultTarget) -> Settings
         env=env,
         target=section.target or env,
         is_configured=env in map(str, document.data.get("environments") or ()),
-        config_file=document.path,
         project_dir=project_dir,
         profiles_dir=profiles_dir.resolve() if profiles_dir else None,
         state=state if state.startswith("s3://") else str(path(state)),

@@ -34,7 +34,6 @@ class Settings:
     env: str
     target: str = ""
     is_configured: bool = False
-    config_file: Path | None = None
     project_dir: Path = Path()
     profiles_dir: Path | None = None
     state: str = ""

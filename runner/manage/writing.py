@@ -34,13 +34,18 @@ class Intent:
 class Writer:
     def __init__(self, workspace: Workspace, operation: str, intent: Intent, default_reason: str = "") -> None:
         reason = (intent.reason or default_reason).strip()
-        if not reason or reason == "WHY":  # the placeholder in the commands that we print
+        if not reason:
             raise bad_input("usage", "--reason must say why, in words that the next reader will understand.")
+        unexplained = reason == "WHY"  # a command that we printed, pasted as it was
+        reason = "No reason was given" if unexplained else reason
         self._workspace = workspace
         self._dry_run = intent.dry_run
         self.change = Change(operation, intent.by or provenance.actor(workspace.settings.project_dir), now(), reason)
         self.changes: list[dict[str, object]] = []
         self.answer = Answer(workspace.settings.env, fields={"dry_run": intent.dry_run, "changes": self.changes})
+        if unexplained:
+            message = "No reason is on record. Next time, put one in place of WHY, for whoever reads this later."
+            self.answer.findings.append(notice("no_reason", message))
 
     def write(self, edits: Sequence[tuple[Named, Edit]], over_damage: bool = False) -> bool:
         """A fault in one snapshot does not stop the others. Returns whether there was none."""

@@ -72,7 +72,8 @@ def test_accept_takes_what_was_seen_and_dates_it_from_when_it_began_to_fail(shop
     first_seen = [row["first_seen"] for row in shop.run("known", "show", AMOUNT).json["rows"]]
     assert first_seen == [started[2].isoformat(), started[0].isoformat()]
     assert shop.run("known", "accept", AMOUNT, "--run", "../x", *WHY).problems == ["unknown_run"]
-    assert shop.run("known", "accept", AMOUNT, "--reason", "WHY").problems == ["usage"]
+    assert shop.run("known", "accept", AMOUNT, "--reason", " ").problems == ["usage"]
+    assert shop.run("known", "accept", AMOUNT, "--reason", "WHY").notices == ["no_reason"]
     assert "Did you mean" in shop.run("known", "accept", AMOUNT[:-1], *WHY).message("unknown_test")
 
 
