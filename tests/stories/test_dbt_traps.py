@@ -12,7 +12,7 @@ from tests.support.warehouses import relations
 FAILING = "select * from {{ ref('orders') }} where amount is null"
 
 
-def test_every_kind_of_test_config_is_judged_as_the_contract_says(each_shop):
+def test_every_kind_of_test_config_gets_its_verdict(each_shop):
     shop = each_shop
     shop.failing(1, 2, 3)
     shop.singular("limited", FAILING, limit=1)

@@ -174,7 +174,7 @@ def test_one_more_copy_of_a_known_duplicate_is_new(shop):
 def test_names_are_resolved_without_dbt_or_a_warehouse(shop):
     assert shop.run("explain", AMOUNT).problems == ["no_history"]
     shop.singular("no_amount", ORDERS)
-    shop.write("dbt_packages/lib/dbt_project.yml", {"name": "lib"})
+    shop.package("lib")
     shop.write("dbt_packages/lib/tests/no_amount.sql", "select 1 as id where false")
     shop.failing(1)
     unique_id = shop.run().test()["unique_id"]

@@ -89,6 +89,11 @@ class Shop:
             "models/orders.yml", {"models": [{"name": "orders", "config": {"meta": meta}, "columns": described}]}
         )
 
+    def package(self, name):
+        """As `dbt deps` would leave it."""
+        self.write("packages.yml", {"packages": [{"local": f"../{name}"}]})
+        self.write(f"dbt_packages/{name}/dbt_project.yml", {"name": name})
+
     def amount_test(self, **config):
         self.columns(amount=[{"not_null": {"config": config}}])
 
