@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping
 
 PROGRAM = "run-data-tests"
 MASK = "***"
+REASON_PLACEHOLDER = "WHY"
 
 # Controls, line and paragraph separators, direction overrides and lone surrogates.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")

@@ -9,6 +9,7 @@ from enum import Enum
 
 import polars as pl
 
+from runner.identity.slices import from_another_slice
 from runner.model.rows import Slice
 from runner.model.words import AlertKind
 
@@ -126,7 +127,7 @@ def _still_told(
     seen: Observation, current: pl.DataFrame, told: pl.DataFrame, now: datetime
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """The told rows that still fail, and those that this run could not have seen. The rest are forgotten."""
-    elsewhere = (pl.col("sql_hash") != seen.slice.sql_hash) & (pl.col("inputs_hash") != seen.slice.inputs_hash)
+    elsewhere = from_another_slice(seen.slice)
     # A row that left one slice and turns up in another may have been fixed and broken in between.
     remembered = told.filter(pl.col("held_since").is_null() | ~elsewhere).group_by("digest").agg(had=pl.max("copies"))
     heard = current.join(remembered, on="digest").with_columns(copies=pl.min_horizontal("copies", "had"))

@@ -83,7 +83,7 @@ def accept_command(items: Sequence[Item], facts: RunFacts) -> str | None:
     tests = [item.accept_as for item in items if item.accept_as]
     if not tests or not facts.recorded:
         return None
-    return facts.settings.command("known", "accept", *tests, "--run", facts.run_id, "--reason", "WHY")
+    return facts.settings.accept_command(*tests, "--run", facts.run_id)
 
 
 def describe_expired(waiver: Waiver) -> str:

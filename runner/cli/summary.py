@@ -95,7 +95,7 @@ def _print_in_full(console: Console, run: Run, judgement: Judgement, settings: S
     # --rerun would not have this run's vars and arguments, and could take other rows than these.
     if judgement.acceptable and (run.recorded or not (settings.cli_vars or run.request.dbt_args)):
         source = ("--run", run.run_id) if run.recorded else ("--rerun",)
-        command = settings.command("known", "accept", test.handle, *source, "--reason", "WHY")
+        command = settings.accept_command(test.handle, *source)
         say(console, indent, ("Fix the rows, or accept them:", "dim"))
         say(console, indent, (command, "blue"))
 

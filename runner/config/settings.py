@@ -9,9 +9,9 @@ from pathlib import Path
 from zoneinfo import ZoneInfo
 
 from runner.model.findings import Finding
-from runner.model.project import Notify
+from runner.model.project import DataTest, Notify
 from runner.model.words import MessageFormat
-from runner.phrases import command
+from runner.phrases import REASON_PLACEHOLDER, command
 
 
 @dataclass(frozen=True)
@@ -68,3 +68,9 @@ class Settings:
 
     def command(self, *words: str) -> str:
         return command(*words, "--env", self.env, *self.place_flags)
+
+    def accept_command(self, *words: str) -> str:
+        return self.command("known", "accept", *words, "--reason", REASON_PLACEHOLDER)
+
+    def ignored_columns(self, test: DataTest) -> tuple[str, ...]:
+        return (*test.meta.ignore_columns, *self.ignore_columns)

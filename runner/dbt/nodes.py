@@ -14,7 +14,7 @@ from runner.dbt.internals import generated_name_suffix
 from runner.dbt.profile import Templates
 from runner.dbt.tables import Tables, file_of, group_of, invalid_meta, meta_of, parents_of, tags_of
 from runner.model.findings import Finding, notice
-from runner.model.project import EXCEPTIONS_SEED_SUFFIX, NO_SINGLE_TABLE, DataTest, Project, Seed, Thresholds
+from runner.model.project import NO_SINGLE_TABLE, DataTest, Project, Seed, Thresholds, names_exceptions_seed
 from runner.model.words import Kind
 from runner.phrases import column_name, short_hash
 
@@ -87,7 +87,7 @@ def _read_test(
         test,
         thresholds=Thresholds(config.severity.lower() == "error", config.fail_calc, config.warn_if, config.error_if),
         refuses_storage=config.store_failures is False or config.store_failures_as == "ephemeral",
-        reads_exceptions_seed=any(ref.name.lower().endswith(EXCEPTIONS_SEED_SUFFIX) for ref in node.refs),
+        reads_exceptions_seed=any(names_exceptions_seed(ref.name) for ref in node.refs),
     )
     return _with_arguments(test, node, generic) if generic else test
 
@@ -111,7 +111,7 @@ def _with_arguments(test: DataTest, node: Any, generic: str) -> DataTest:
 
 
 def is_exceptions_seed(node: Any) -> bool:
-    return bool(node.resource_type == "seed" and node.name.lower().endswith(EXCEPTIONS_SEED_SUFFIX))
+    return bool(node.resource_type == "seed" and names_exceptions_seed(node.name))
 
 
 def _generic(node: Any) -> str | None:

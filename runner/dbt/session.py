@@ -28,7 +28,7 @@ from runner.dbt.slices import Slices
 from runner.errors import Fault, WarehouseError, bad_input, not_judged
 from runner.model.connection import Connection, RowStore, TableName
 from runner.model.findings import ExitCode, Finding, notice
-from runner.model.project import EXCEPTIONS_SEED_SUFFIX, DataTest, Project
+from runner.model.project import DataTest, Project, names_exceptions_seed
 from runner.model.request import RunRequest, Selection
 from runner.model.rows import Outcome
 from runner.model.words import DbtStatus
@@ -175,7 +175,7 @@ class Session:
                 try:
                     path.read_bytes().decode()
                 except UnicodeDecodeError as error:
-                    is_exceptions = path.stem.lower().endswith(EXCEPTIONS_SEED_SUFFIX)
+                    is_exceptions = names_exceptions_seed(path.stem)
                     step = "Save it as UTF-8" + (' (in Excel: "CSV UTF-8").' if path.suffix == ".csv" else ".")
                     found.append(
                         Finding(

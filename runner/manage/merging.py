@@ -52,7 +52,7 @@ def replacing(each: Recorded, change: Change, settings: Settings) -> Edit:
 
 
 def _fit(each: Recorded, latest: Snapshot, settings: Settings) -> tuple[RowIdentity, str | None]:
-    ignored = (*each.test.meta.ignore_columns, *settings.ignore_columns)
+    ignored = settings.ignored_columns(each.test)
     identity = narrow_identity(each.test, latest.subject.identity, ignored)
     return identity, mismatch(each.test, latest.subject, identity, each.key_kinds)
 

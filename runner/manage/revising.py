@@ -39,7 +39,7 @@ def with_exceptions(each: Recorded, waivers: Sequence[Waiver], settings: Setting
 def with_own_key(each: Recorded, settings: Settings) -> Recorded:
     """The run used its snapshot's key. To start again, the rows take the key that the test would have without one."""
     test, columns = each.test, list(each.kinds)
-    ignored = (*test.meta.ignore_columns, *settings.ignore_columns)
+    ignored = settings.ignored_columns(test)
     identity = choose_identity(test, columns, built_in_identity(test, columns), ignored)
     if not each.rows.height or identity == each.identity or not set(identity.columns) <= set(_readable_columns(each)):
         return each

@@ -13,7 +13,7 @@ from runner.manage.answer import Answer
 from runner.manage.naming import Named
 from runner.model.findings import ExitCode, Finding, notice
 from runner.model.snapshot import Change, Draft, Snapshot
-from runner.phrases import plural
+from runner.phrases import REASON_PLACEHOLDER, plural
 from runner.snapshots.format import ROW_SCHEMA
 from runner.storage.base import in_parallel
 from runner.verdicts.matching import rows_under
@@ -36,7 +36,7 @@ class Writer:
         reason = (intent.reason or default_reason).strip()
         if not reason:
             raise bad_input("usage", "--reason must say why, in words that the next reader will understand.")
-        unexplained = reason == "WHY"  # a command that we printed, pasted as it was
+        unexplained = reason == REASON_PLACEHOLDER  # a command that we printed, pasted as it was
         reason = "No reason was given" if unexplained else reason
         self._workspace = workspace
         self._dry_run = intent.dry_run

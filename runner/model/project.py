@@ -15,6 +15,10 @@ DEFAULT_FAIL_CALC = "count(*)"
 DEFAULT_CONDITION = "!= 0"
 
 
+def names_exceptions_seed(name: str) -> bool:
+    return name.lower().endswith(EXCEPTIONS_SEED_SUFFIX)
+
+
 @dataclass(frozen=True)
 class TopicRef:
     """A topic as someone wrote it: a name or an ARN."""

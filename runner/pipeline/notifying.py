@@ -28,13 +28,11 @@ from runner.workspace import Workspace, now
 
 
 def list_memories(run: Run, workspace: Workspace) -> set[Slot]:
-    if run.slots is None:
-        try:
-            run.slots = workspace.memories.slots()
-        except StorageError as error:
-            run.findings.append(unreadable_memory(error))
-            run.slots = set()
-    return run.slots
+    try:
+        return workspace.memories.slots()
+    except StorageError as error:
+        run.findings.append(unreadable_memory(error))
+        return set()
 
 
 def route_tests(run: Run, workspace: Workspace) -> list[Topic]:
@@ -67,7 +65,7 @@ def route_tests(run: Run, workspace: Workspace) -> list[Topic]:
 
 def notify(run: Run, workspace: Workspace, engineers: list[Topic]) -> None:
     settings, request = workspace.settings, run.request
-    run.slots = None  # listed again, since another run may have sent something while the tests ran
+    # Listed again, since another run may have sent something while the tests ran
     slots = list_memories(run, workspace)
     delivers = settings.deliver and not request.no_notify
     withheld = DeliveryStatus.DRY_RUN if request.dry_run else None if delivers else DeliveryStatus.DISABLED

@@ -8,7 +8,6 @@ from datetime import date, datetime
 from runner.alerts.routing import Route
 from runner.alerts.topics import Topic
 from runner.delivery.courier import Delivery
-from runner.delivery.memory import Slot
 from runner.model.findings import ExitCode, Finding, worst_exit_code
 from runner.model.judgement import Judgement
 from runner.model.project import DataTest, Project
@@ -48,7 +47,6 @@ class Run:
     project: Project | None = None
     waivers: list[Waiver] = field(default_factory=list)
     catalog: dict[str, Series] = field(default_factory=dict)
-    slots: set[Slot] | None = None
     # These are by unique id. `snapshots` holds the versions in force before the tests started.
     snapshots: dict[str, Snapshot] = field(default_factory=dict)
     unreadable: set[str] = field(default_factory=set)
@@ -82,7 +80,7 @@ class Run:
         tests = [j.test.handle for j in self.judgements if j.acceptable and j.verdict is Verdict.FAIL]
         if not tests or not self.recorded or self.workspace is None:
             return None
-        return self.workspace.settings.command("known", "accept", *tests, "--run", self.run_id, "--reason", "WHY")
+        return self.workspace.settings.accept_command(*tests, "--run", self.run_id)
 
     def result(self) -> RunResult:
         return RunResult(

@@ -141,7 +141,7 @@ class _Trial:
     ) -> tuple[RowIdentity, bool]:
         """The identity in force, and whether known rows can be matched by it."""
         test, settings = self.outcome.test, self.rules.settings
-        ignored = (*test.meta.ignore_columns, *settings.ignore_columns)
+        ignored = settings.ignored_columns(test)
         natural = choose_identity(test, columns, built_in, ignored)
         if test.meta.unusable:
             return natural, False
@@ -151,7 +151,7 @@ class _Trial:
             if cause is None:
                 return identity, True
             seen = ("--run", self.rules.run_id) if self.rules.run_id else ("--rerun",)
-            restart = settings.command("known", "accept", test.handle, "--replace", *seen, "--reason", "WHY")
+            restart = settings.accept_command(test.handle, "--replace", *seen)
             message = f"No row of {test.name} counts as known: {cause}. Undo that, or start again: {restart}"
             self.findings.append(Finding("snapshot_mismatch", message, test.file, seen_by=test.key))
             self.remarks.append("Its list of known rows no longer fits the test, so known rows count as new.")

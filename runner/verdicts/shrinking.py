@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from runner.model.rows import Outcome, RowIdentity, Slice
+from runner.identity.slices import from_another_slice
+from runner.model.rows import Outcome, RowIdentity
 from runner.model.snapshot import Draft, Shrink, Snapshot
 from runner.model.words import ShrinkPolicy
 from runner.phrases import listed, plural
@@ -18,11 +19,6 @@ class Shrinkage:
     shrink: Shrink | None = None
     fixed: int = 0
     held: str | None = None
-
-
-def from_another_slice(now: Slice) -> pl.Expr:
-    """Changed SQL alone is an edit, and changed inputs alone are about something else."""
-    return (pl.col("sql_hash") != now.sql_hash) & (pl.col("inputs_hash") != now.inputs_hash)
 
 
 def plan_shrink(

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from runner.errors import Fault, UnreadableFile, bad_input
 from runner.model.findings import Finding
-from runner.model.project import EXCEPTIONS_SEED_SUFFIX, Project
+from runner.model.project import Project, names_exceptions_seed
 from runner.model.waiver import Waiver
 from runner.phrases import nearest
 from runner.tabular import Record, Sheet, format_record, read_sheet
@@ -39,7 +39,7 @@ class Waivers:
 def exception_files(project: Project, extra: Iterable[Path]) -> dict[Path, str]:
     """Each file, with the package whose tests it covers."""
     seeds = sorted(project.seeds, key=lambda seed: (seed.package != project.name, seed.path))
-    files = {seed.path: seed.package for seed in seeds if seed.name.lower().endswith(EXCEPTIONS_SEED_SUFFIX)}
+    files = {seed.path: seed.package for seed in seeds if names_exceptions_seed(seed.name)}
     for path in extra:
         if path.resolve() not in {known.resolve() for known in files}:
             files[path] = project.name
