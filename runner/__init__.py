@@ -39,7 +39,10 @@ def run(
     It prints nothing and raises nothing but a signal's exception: look at `exit_code` and `problems`.
     """
     from runner.model.request import Location, RunRequest, Selection
-    from runner.pipeline.run import execute, new_run  # here, so that `--help` need not import Polars
+    from runner.pipeline.steps import (
+        execute,
+        new_run,  # here, so that `--help` need not import Polars
+    )
 
     def path(given: str | os.PathLike[str] | None) -> Path | None:
         return None if given is None else Path(given)

@@ -7,15 +7,15 @@ from datetime import date, datetime, timezone
 
 from runner.config.load import load_settings
 from runner.config.settings import Settings
-from runner.dates import parse_day
 from runner.dbt.profile import check_target, default_target
-from runner.delivery.memory import MemoryStore
 from runner.errors import Fault, bad_input
-from runner.history.store import History
 from runner.model.project import Project
 from runner.model.request import Location
-from runner.snapshots.store import SnapshotStore
-from runner.storage.opening import open_storage
+from runner.state.alert_memory import MemoryStore
+from runner.state.history.store import History
+from runner.state.snapshots.store import SnapshotStore
+from runner.storage.locations import open_storage
+from runner.text.dates import parse_day
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 from moto.server import ThreadedMotoServer
 
-from runner.cli import answering, progress
+from runner.cli import answers as answering
+from runner.cli import progress
 from tests.support.aws import Aws
 from tests.support.postgres import NoPostgres, any_server, free_port
 from tests.support.programs import unavailable

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 
 from runner.alerts.items import MOST_SAMPLES, Item
-from runner.alerts.wording import RunFacts, accept_command, body, describe_expired, headline
-from runner.model.words import AlertKind, MessageFormat
-from runner.phrases import one_line
+from runner.alerts.prose import RunFacts, accept_command, body, describe_expired, headline
+from runner.model.messages import AlertKind, MessageFormat
+from runner.text.phrases import one_line
 
 LONGEST_SUBJECT = 99
 LARGEST_MESSAGE = 262_144

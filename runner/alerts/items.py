@@ -5,16 +5,16 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from runner.model.messages import AlertKind
 from runner.model.result import RowCounts
 from runner.model.waiver import Waiver
-from runner.model.words import AlertKind
 
 MOST_SAMPLES = 10
 
 
 @dataclass(frozen=True)
 class Item:
-    subject_key: str
+    concern_key: str
     kind: AlertKind
     name: str
     table: str = ""

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 
 from runner.config.settings import Settings
 from runner.model.findings import Finding
-from runner.model.project import TopicRef
-from runner.model.words import MessageFormat
-from runner.phrases import did_you_mean, without_arns
+from runner.model.messages import MessageFormat
+from runner.model.meta import TopicRef
+from runner.privacy.secrets import without_arns
+from runner.text.phrases import did_you_mean
 
 VARS_VARIABLE = "RUN_DATA_TESTS_VARS"
 _ARN = re.compile(r"arn:aws[a-z-]*:sns:[a-z0-9-]+:\d{12}:[A-Za-z0-9_-]{1,256}(\.fifo)?")
@@ -45,7 +46,7 @@ class TopicBook:
             (f"{VARS_VARIABLE}'s", _by_variable_name(self._ci_variables(environ))),
             ("--vars", _by_variable_name(settings.cli_vars)),
         ]
-        self._project_vars = _by_variable_name({**project_vars, **settings.env_vars})
+        self._project_vars = _by_variable_name({**project_vars, **settings.config_vars})
 
     def destinations(self, refs: Iterable[TopicRef] | None) -> list[Topic]:
         """Where messages go. When delivering, the fallback stands in for a name without an ARN."""

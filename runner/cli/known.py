@@ -10,21 +10,21 @@ import click
 from runner.cli import options
 
 if TYPE_CHECKING:
-    from runner.manage.answer import Answer
-    from runner.manage.writing import Intent
+    from runner.commands.answer import Answer
+    from runner.commands.known.writer import Intent
     from runner.model.request import Location
 
 _VERSION = click.IntRange(min=1)
 
 
 def _answer(flags: dict[str, Any], command: Callable[[Location], Answer]) -> int:
-    from runner.cli.answering import answer_with
+    from runner.cli.answers import answer_with
 
     return answer_with(flags, command)
 
 
 def _intent(flags: dict[str, Any]) -> Intent:
-    from runner.manage.writing import Intent
+    from runner.commands.known.writer import Intent
 
     return Intent(flags["reason"], flags["by"], flags["dry_run"])
 
@@ -54,7 +54,7 @@ def accept(every: bool, **flags: Any) -> int:
 
     from runner.cli.output import open_console
     from runner.cli.progress import shown_progress
-    from runner.manage import accept as accepting
+    from runner.commands.known import accept as accepting
 
     asked = accepting.Acceptance(**{field.name: flags[field.name] for field in fields(accepting.Acceptance)})
 
@@ -74,16 +74,16 @@ def accept(every: bool, **flags: Any) -> int:
 def revoke(test: str, every: bool, **flags: Any) -> int:
     """Take keys out of a snapshot, so that their rows are new again."""
     options.exactly_one(key=flags["keys"], keys_file=flags["keys_file"], all=every)
-    from runner.manage import edits
+    from runner.commands.known.revoke import revoke
 
-    return _answer(flags, lambda at: edits.revoke(at, test, flags["keys"], flags["keys_file"], _intent(flags)))
+    return _answer(flags, lambda at: revoke(at, test, flags["keys"], flags["keys_file"], _intent(flags)))
 
 
 @known.command("list")
 @options.common
 def list_snapshots(**flags: Any) -> int:
     """List the tests that have a snapshot."""
-    from runner.manage import views
+    from runner.commands.known import views
 
     return _answer(flags, views.list_snapshots)
 
@@ -94,7 +94,7 @@ def list_snapshots(**flags: Any) -> int:
 @options.common
 def show(test: str, version: int | None, **flags: Any) -> int:
     """Show a snapshot's keys, and who made each version, when and why."""
-    from runner.manage import views
+    from runner.commands.known import views
 
     return _answer(flags, lambda at: views.show(at, test, version, all_rows=bool(flags["json_file"])))
 
@@ -106,7 +106,7 @@ def show(test: str, version: int | None, **flags: Any) -> int:
 @options.common
 def diff(test: str, a: int, b: int, **flags: Any) -> int:
     """Show what changed from version A to version B."""
-    from runner.manage import views
+    from runner.commands.known import views
 
     return _answer(flags, lambda at: views.diff(at, test, a, b, all_rows=bool(flags["json_file"])))
 
@@ -118,9 +118,9 @@ def diff(test: str, a: int, b: int, **flags: Any) -> int:
 @options.common
 def restore(test: str, version: int, **flags: Any) -> int:
     """Undo: make an older version's rows the newest version."""
-    from runner.manage import edits
+    from runner.commands.known.restore import restore
 
-    return _answer(flags, lambda at: edits.restore(at, test, version, _intent(flags)))
+    return _answer(flags, lambda at: restore(at, test, version, _intent(flags)))
 
 
 @known.command()
@@ -132,9 +132,9 @@ def restore(test: str, version: int, **flags: Any) -> int:
 @options.common
 def copy(tests: tuple[str, ...], source: str, target: str, yes: bool, **flags: Any) -> int:
     """Make one environment's snapshots equal to another's."""
-    from runner.manage import edits
+    from runner.commands.known.copy import copy
 
-    return _answer(flags, lambda at: edits.copy(at, source, target, tests, yes, _intent(flags)))
+    return _answer(flags, lambda at: copy(at, source, target, tests, yes, _intent(flags)))
 
 
 @known.command()
@@ -144,9 +144,9 @@ def copy(tests: tuple[str, ...], source: str, target: str, yes: bool, **flags: A
 @options.common
 def move(old: str, new: str, **flags: Any) -> int:
     """Give a renamed test the snapshot of its old name."""
-    from runner.manage import edits
+    from runner.commands.known.move import move
 
-    return _answer(flags, lambda at: edits.move(at, old, new, _intent(flags)))
+    return _answer(flags, lambda at: move(at, old, new, _intent(flags)))
 
 
 @known.command()
@@ -155,6 +155,6 @@ def move(old: str, new: str, **flags: Any) -> int:
 @options.common
 def prune(keep: int, **flags: Any) -> int:
     """Delete old versions, but none that is pinned or under a day old."""
-    from runner.manage import edits
+    from runner.commands.known.prune import prune
 
-    return _answer(flags, lambda at: edits.prune(at, keep, flags["dry_run"]))
+    return _answer(flags, lambda at: prune(at, keep, flags["dry_run"]))

@@ -17,7 +17,7 @@ from click.core import ParameterSource
 from runner.cli import known, options, project, report
 from runner.errors import Terminated, interrupted, unexpected
 from runner.model.findings import ExitCode
-from runner.phrases import PROGRAM
+from runner.text.shell import PROGRAM
 
 _TAKE_MANY = ("--select", "-s", "--exclude")
 
@@ -49,7 +49,7 @@ def cli(context: click.Context, /, **flags: Any) -> int | None:
     4 an alert or the state was not written.
     """
     if context.invoked_subcommand is None:
-        from runner.cli.running import run_command
+        from runner.cli.run import run_command
 
         return run_command(flags, context.obj)
     if any(context.get_parameter_source(name) is ParameterSource.COMMANDLINE for name in flags):

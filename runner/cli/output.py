@@ -13,10 +13,10 @@ from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.text import Text
 
-from runner.manage.answer import Answer, Grid
+from runner.commands.answer import Answer, Grid
 from runner.model.findings import ExitCode, Finding
-from runner.phrases import one_line
 from runner.reports.github import under_github, workflow_annotations
+from runner.text.phrases import one_line
 
 _MOST_OF_ONE_CODE = 50
 

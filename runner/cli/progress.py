@@ -11,10 +11,10 @@ from rich import progress as bars
 from rich.console import Console
 
 from runner.cli.output import say
-from runner.model.project import DataTest
-from runner.model.words import DbtStatus
-from runner.phrases import plural
+from runner.model.data_test import DataTest
+from runner.model.statuses import DbtStatus
 from runner.pipeline.state import Progress
+from runner.text.phrases import plural
 
 _SECONDS_BETWEEN_LINES = 15
 

@@ -20,30 +20,30 @@ _ROW_FLAGS = (
 @options.common
 def init(**flags: Any) -> int:
     """Write a config, an empty exceptions seed and the qc source."""
-    from runner.cli.answering import answer_with
-    from runner.manage import starting
+    from runner.cli.answers import answer_with
+    from runner.commands.init import init
 
-    return answer_with(flags, starting.init)
+    return answer_with(flags, init)
 
 
 @click.command()
 @options.common
 def validate(**flags: Any) -> int:
     """Check the config, exceptions and routes, without a warehouse."""
-    from runner.cli.answering import answer_with
-    from runner.manage import checking
+    from runner.cli.answers import answer_with
+    from runner.commands.validate import validate
 
-    return answer_with(flags, checking.validate, run_id=None, tests=[], notifications=[])
+    return answer_with(flags, validate, run_id=None, tests=[], notifications=[])
 
 
 @click.command()
 @options.common
 def routes(**flags: Any) -> int:
     """Show each test's topics, and what chose them."""
-    from runner.cli.answering import answer_with
-    from runner.manage import checking
+    from runner.cli.answers import answer_with
+    from runner.commands.routes import routes
 
-    return answer_with(flags, checking.routes)
+    return answer_with(flags, routes)
 
 
 @click.command()
@@ -53,12 +53,12 @@ def routes(**flags: Any) -> int:
 @options.common
 def explain(test: str, key: str | None, run_id: str | None, **flags: Any) -> int:
     """Say why a test, or one of its rows, got its verdict, and who was told."""
-    from runner.cli.answering import answer_with
-    from runner.manage import explain as explaining
+    from runner.cli.answers import answer_with
+    from runner.commands.explain.command import explain
 
     stream = sys.stderr if flags["json_file"] == "-" else sys.stdout
     at_terminal = stream.isatty() and not os.environ.get("CI")
-    return answer_with(flags, lambda at: explaining.explain(at, test, key, run_id, at_terminal))
+    return answer_with(flags, lambda at: explain(at, test, key, run_id, at_terminal))
 
 
 @click.group()
@@ -89,8 +89,8 @@ def exceptions() -> None:
 def add(test: str | None, target_key: str | None, structural: bool, **flags: Any) -> int:
     """Append a checked row. Without an entity or days, it covers the whole test."""
     options.exactly_one(TEST=test, target_key=target_key)
-    from runner.cli.answering import answer_with
-    from runner.manage import waiving
+    from runner.cli.answers import answer_with
+    from runner.commands import exceptions as waiving
 
     cells = {name: flags[name] for name in _ROW_FLAGS} | {"target_key": test or target_key}
     # As from an unset shell variable: the row would cover more than was meant.
@@ -108,7 +108,7 @@ def add(test: str | None, target_key: str | None, structural: bool, **flags: Any
 @options.common
 def list_exceptions(expiring: str | None, as_of: str | None, **flags: Any) -> int:
     """List the exceptions, with what each covered in its test's latest run."""
-    from runner.cli.answering import answer_with
-    from runner.manage import waiving
+    from runner.cli.answers import answer_with
+    from runner.commands import exceptions as waiving
 
     return answer_with(flags, lambda at: waiving.list_waivers(at, expiring, as_of))

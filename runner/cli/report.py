@@ -25,7 +25,7 @@ def report(
         raise click.UsageError("Give --html FILE, --xlsx FILE or both.")
     if html and xlsx and html.resolve() == xlsx.resolve():
         raise click.UsageError("--html and --xlsx name the same file. Give each its own.")
-    from runner.cli.answering import answer_with
-    from runner.manage.report import write_reports
+    from runner.cli.answers import answer_with
+    from runner.commands.report.command import write_reports
 
     return answer_with(flags, lambda at: write_reports(at, html, xlsx, topic, run_id, where))

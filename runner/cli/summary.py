@@ -7,15 +7,17 @@ from collections import Counter
 
 from rich.console import Console
 
-from runner.alerts.describing import what_it_checks
+from runner.alerts.descriptions import what_it_checks
 from runner.cli.output import print_findings, say
 from runner.config.settings import Settings
-from runner.identity.privacy import describe_row, sample_rows
 from runner.model.judgement import Judgement
+from runner.model.messages import DeliveryStatus
 from runner.model.result import RowCounts, RunResult
-from runner.model.words import DeliveryStatus, Verdict
-from runner.phrases import plural
+from runner.model.statuses import Verdict
 from runner.pipeline.state import Run
+from runner.privacy.samples import sample_rows
+from runner.text.phrases import plural
+from runner.text.rows import describe_row
 from runner.workspace import now
 
 _SAMPLES = 5

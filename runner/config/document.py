@@ -14,7 +14,7 @@ import yaml
 from runner.errors import UnreadableFile, bad_input
 from runner.model.findings import Finding
 from runner.model.request import Location
-from runner.tabular import read_text
+from runner.text.sheets import read_text
 
 FILE_NAME = "run-data-tests.yml"
 _PLACEHOLDER = re.compile(r"\$\$\{|\$\{(\w+)(?::-([^}]*))?\}|\$\{")

@@ -16,12 +16,12 @@ from runner.config.document import Document, KeyPath, find_config, nearest_proje
 from runner.config.meta import read_columns, read_notify
 from runner.config.schema import ConfigFile, EnvironmentSection, RouteSection, Section, TopicSection
 from runner.config.settings import Rule, Settings, TopicSetting
-from runner.dates import parse_duration
 from runner.errors import Fault, bad_input
 from runner.model.findings import Finding, notice
+from runner.model.messages import MessageFormat
 from runner.model.request import Location
-from runner.model.words import MessageFormat
-from runner.phrases import did_you_mean, listed
+from runner.text.dates import parse_duration
+from runner.text.phrases import did_you_mean, listed
 
 # From the project and profiles folders and the vars, the name of the profile's default target.
 DefaultTarget = Callable[[Path, Path | None, Mapping[str, object]], str]
@@ -58,7 +58,7 @@ def load_settings(location: Location, default_target: DefaultTarget) -> Settings
         deliver_is_default=section.deliver is None,
         publish_schema=section.publish_schema,
         cli_vars=cli_vars,
-        env_vars=section.vars,
+        config_vars=section.vars,
         topics={
             name.lower(): TopicSetting(topic.arn, MessageFormat(topic.format)) for name, topic in section.topics.items()
         },

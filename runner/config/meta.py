@@ -6,9 +6,10 @@ from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
 
-from runner.model.project import Meta, Notify, Scope, TopicRef
-from runner.model.words import MessageFormat, ShrinkPolicy
-from runner.phrases import column_name, did_you_mean, nearest
+from runner.model.messages import MessageFormat
+from runner.model.meta import Meta, Notify, Scope, ShrinkPolicy, TopicRef
+from runner.text.columns import column_name
+from runner.text.phrases import did_you_mean, nearest
 
 
 def read_columns(value: object) -> tuple[str, ...]:

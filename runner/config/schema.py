@@ -9,8 +9,8 @@ from zoneinfo import ZoneInfo, available_timezones
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
 
 from runner.config.meta import read_notify
-from runner.dates import parse_duration
-from runner.phrases import did_you_mean
+from runner.text.dates import parse_duration
+from runner.text.phrases import did_you_mean
 
 
 # A `${VARIABLE}` expands to text, so a switch or a number may arrive as text.

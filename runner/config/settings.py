@@ -8,10 +8,11 @@ from datetime import timedelta
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
+from runner.model.data_test import DataTest
 from runner.model.findings import Finding
-from runner.model.project import DataTest, Notify
-from runner.model.words import MessageFormat
-from runner.phrases import REASON_PLACEHOLDER, command
+from runner.model.messages import MessageFormat
+from runner.model.meta import Notify
+from runner.text.shell import REASON_PLACEHOLDER, command
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Settings:
     deliver_is_default: bool = True
     publish_schema: str | None = None
     cli_vars: Mapping[str, object] = field(default_factory=dict)
-    env_vars: Mapping[str, object] = field(default_factory=dict)
+    config_vars: Mapping[str, object] = field(default_factory=dict)
     topics: Mapping[str, TopicSetting] = field(default_factory=dict)
     exception_files: tuple[Path, ...] = ()
     require_scope: bool = False
@@ -64,7 +65,7 @@ class Settings:
 
     @property
     def dbt_vars(self) -> dict[str, object]:
-        return {**self.env_vars, **self.cli_vars}
+        return {**self.config_vars, **self.cli_vars}
 
     def command(self, *words: str) -> str:
         return command(*words, "--env", self.env, *self.place_flags)

@@ -16,14 +16,15 @@ from runner.dbt.connection import DbtConnection, cause_of
 from runner.dbt.internals import Job
 from runner.dbt.slices import Slices
 from runner.errors import UnusableColumns, WarehouseError
-from runner.identity.lineage import derived_names
-from runner.identity.privacy import masked_error
 from runner.model.connection import RowStore, TableName
+from runner.model.data_test import DataTest, Kind
 from runner.model.findings import ExitCode, Finding, notice
-from runner.model.project import DataTest
-from runner.model.rows import FailingRows, Outcome
-from runner.model.words import DbtStatus, Kind
-from runner.phrases import without_secrets
+from runner.model.outcome import Outcome
+from runner.model.rows import FailingRows
+from runner.model.statuses import DbtStatus
+from runner.privacy.database_errors import masked_error
+from runner.privacy.lineage import derived_names
+from runner.privacy.secrets import without_secrets
 
 _NO_ROWS = FailingRows(pl.DataFrame(), {})
 # After so many in a row, the warehouse is gone, and waiting on it for every test left would take hours.

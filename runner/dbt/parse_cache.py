@@ -12,7 +12,8 @@ from typing import Any
 
 from runner.config.settings import Settings
 from runner.dbt.internals import PARSE_CACHE_FILE
-from runner.phrases import looks_secret, short_hash
+from runner.model.stored_names import short_hash
+from runner.privacy.secrets import looks_secret
 
 # A parse that read the clock goes out of date by itself, and one whose warnings are errors must repeat them.
 _NEEDS_FRESH_PARSE = re.compile(rb"modules\s*\.\s*datetime|run_started_at|warn_error")

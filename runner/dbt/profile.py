@@ -13,7 +13,7 @@ from jinja2.sandbox import SandboxedEnvironment
 
 from runner.config.settings import Settings
 from runner.errors import Fault, bad_input, not_judged
-from runner.phrases import did_you_mean, listed
+from runner.text.phrases import did_you_mean, listed
 
 _REQUIRED = object()
 

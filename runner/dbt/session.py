@@ -27,12 +27,13 @@ from runner.dbt.profile import Templates, project_vars
 from runner.dbt.slices import Slices
 from runner.errors import Fault, WarehouseError, bad_input, not_judged
 from runner.model.connection import Connection, RowStore, TableName
+from runner.model.data_test import DataTest
 from runner.model.findings import ExitCode, Finding, notice
-from runner.model.project import DataTest, Project, names_exceptions_seed
+from runner.model.outcome import Outcome
+from runner.model.project import Project, names_exceptions_seed
 from runner.model.request import RunRequest, Selection
-from runner.model.rows import Outcome
-from runner.model.words import DbtStatus
-from runner.phrases import without_secrets
+from runner.model.statuses import DbtStatus
+from runner.privacy.secrets import without_secrets
 
 # dbt keeps its flags and adapters in globals, so a process runs one session at a time.
 _ONE_AT_A_TIME = threading.Lock()

@@ -9,8 +9,9 @@ from typing import Any
 
 from runner.dbt.nodes import is_exceptions_seed
 from runner.dbt.tables import parents_of
-from runner.model.rows import Slice
-from runner.phrases import looks_secret, short_hash
+from runner.model.slice import Slice
+from runner.model.stored_names import short_hash
+from runner.privacy.secrets import looks_secret
 
 
 class Slices:

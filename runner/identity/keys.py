@@ -7,11 +7,9 @@ from collections.abc import Collection, Mapping, Sequence
 import polars as pl
 
 from runner.identity.spelling import spell_documents
-from runner.model.project import DataTest
-from runner.model.rows import FailingRows, RowIdentity
-from runner.model.words import KeySource, ValueKind
+from runner.model.data_test import DataTest
+from runner.model.rows import WEIGHT, FailingRows, KeySource, RowIdentity, ValueKind
 
-WEIGHT = "n_records"
 _BUILT_IN_SHAPES = {
     "unique": ("unique_field", WEIGHT),
     "accepted_values": ("value_field", WEIGHT),

@@ -14,12 +14,12 @@ import polars as pl
 
 from runner.errors import UnreadableFile, bad_input
 from runner.identity.keys import make_keys, narrowed_keys
-from runner.identity.privacy import describe_row
 from runner.identity.spelling import read_typed
 from runner.model.findings import Finding
-from runner.model.words import ValueKind
-from runner.phrases import MASK, did_you_mean, listed, nearest, plural
-from runner.tabular import read_sheet
+from runner.model.rows import ValueKind
+from runner.text.phrases import did_you_mean, listed, nearest, plural
+from runner.text.rows import MASK, describe_row
+from runner.text.sheets import read_sheet
 
 _MOST_REPORTED = 20
 

@@ -11,8 +11,8 @@ from decimal import Decimal
 
 import polars as pl
 
-from runner.dates import parse_day, parse_moment
-from runner.model.words import ValueKind
+from runner.model.rows import ValueKind
+from runner.text.dates import parse_day, parse_moment
 
 DOCUMENT_KINDS = (ValueKind.JSON, ValueKind.TIMESTAMP_ARRAY)
 

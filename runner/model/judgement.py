@@ -7,13 +7,14 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import TYPE_CHECKING
 
+from runner.model.data_test import DataTest
 from runner.model.findings import Finding
-from runner.model.project import DataTest
+from runner.model.outcome import Outcome
 from runner.model.result import RowCounts
-from runner.model.rows import Outcome, RowIdentity
+from runner.model.rows import RowIdentity, ValueKind
 from runner.model.snapshot import Shrink
+from runner.model.statuses import Verdict
 from runner.model.waiver import Waiver
-from runner.model.words import ValueKind, Verdict
 
 if TYPE_CHECKING:
     import polars as pl

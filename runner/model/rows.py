@@ -1,4 +1,4 @@
-"""What running a test gives: dbt's outcome, and the failing rows."""
+"""A test's failing rows, and what identifies one."""
 
 from __future__ import annotations
 
@@ -6,12 +6,38 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from runner.model.findings import Finding
-from runner.model.project import DataTest
-from runner.model.words import DbtStatus, KeySource, ValueKind
+import polars as pl
+
+from runner.model.word import Word
 
 if TYPE_CHECKING:
     import polars as pl
+
+
+# The column in which dbt's `unique` and `accepted_values` say how many records have a value.
+WEIGHT = "n_records"
+
+
+class ValueKind(Word):
+    """The families of column types that have a spelling of their own."""
+
+    TEXT = "text"
+    BOOLEAN = "boolean"
+    INTEGER = "integer"
+    NUMBER = "number"
+    UUID = "uuid"
+    DATE = "date"
+    TIMESTAMP = "timestamp"
+    INSTANT = "timestamptz"
+    JSON = "json"
+    TIMESTAMP_ARRAY = "timestamp_array"
+
+
+class KeySource(Word):
+    DECLARED = "declared"
+    BUILT_IN = "built_in"
+    TABLE = "table"
+    WHOLE_ROW = "whole_row"
 
 
 @dataclass(frozen=True)
@@ -20,37 +46,6 @@ class FailingRows:
 
     values: pl.DataFrame
     kinds: Mapping[str, ValueKind]
-
-
-@dataclass(frozen=True)
-class Slice:
-    """Which part of the data a run of a test looked at."""
-
-    sql_hash: str = ""
-    inputs_hash: str = ""
-
-
-@dataclass(frozen=True)
-class Outcome:
-    test: DataTest
-    status: DbtStatus
-    failures: int = 0
-    message: str = ""
-    elapsed: float = 0.0
-    rows: FailingRows | None = None
-    # Why `rows` is None although the test completed.
-    status_only: Finding | None = None
-    slice: Slice = Slice()
-    empty_tables: tuple[str, ...] = ()
-    warn_error: bool = False
-
-    @property
-    def completed(self) -> bool:
-        return self.status not in (DbtStatus.ERROR, DbtStatus.SKIPPED)
-
-    @property
-    def failing(self) -> bool:
-        return self.status in (DbtStatus.FAIL, DbtStatus.WARN)
 
 
 @dataclass(frozen=True)

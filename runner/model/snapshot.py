@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import TYPE_CHECKING
 
-from runner.model.rows import RowIdentity, Slice
-from runner.model.words import ValueKind
+from runner.model.rows import RowIdentity, ValueKind
+from runner.model.slice import Slice
 
 if TYPE_CHECKING:
     import polars as pl
@@ -25,7 +25,7 @@ class Change:
 
 
 @dataclass(frozen=True)
-class Subject:
+class Header:
     """The test that a snapshot belongs to, and how its keys are made."""
 
     package: str
@@ -42,14 +42,14 @@ class Subject:
 class Draft:
     """The content of a version that is yet to be written."""
 
-    subject: Subject
+    header: Header
     rows: pl.LazyFrame
 
 
 @dataclass(frozen=True)
 class Snapshot:
     version: int
-    subject: Subject
+    header: Header
     change: Change
     size: int  # keys
     # Lazy, so that a large snapshot stays compressed and only the columns in use are unpacked.

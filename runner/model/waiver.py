@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from datetime import date
 
-from runner.model.project import DataTest
+from runner.model.data_test import DataTest
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,1 @@
-"""One run, step by step."""
+"""The order of a run's steps. The package is not named `run`, since that is the public function."""

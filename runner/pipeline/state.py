@@ -5,18 +5,19 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from datetime import date, datetime
 
-from runner.alerts.routing import Route
+from runner.alerts.routes import Route
 from runner.alerts.topics import Topic
-from runner.delivery.courier import Delivery
+from runner.model.data_test import DataTest
 from runner.model.findings import ExitCode, Finding, worst_exit_code
 from runner.model.judgement import Judgement
-from runner.model.project import DataTest, Project
+from runner.model.project import Project
 from runner.model.request import RunRequest
 from runner.model.result import JudgedTest, RunResult, SnapshotVersions
 from runner.model.snapshot import Snapshot
+from runner.model.statuses import DbtStatus, Verdict
 from runner.model.waiver import Waiver
-from runner.model.words import DbtStatus, Verdict
-from runner.snapshots.store import Series
+from runner.pipeline.courier import Delivery
+from runner.state.snapshots.store import Series
 from runner.workspace import Workspace
 
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from datetime import date, datetime
 from typing import NamedTuple
 
-from runner.model.words import ValueKind, Verdict
+from runner.model.rows import ValueKind
+from runner.model.statuses import Verdict
 
 SOON_DAYS = 14
 NO_TOPIC = "(no topic)"

@@ -7,7 +7,7 @@ from contextlib import suppress
 from datetime import date, datetime
 from typing import Any
 
-from runner.model.words import ValueKind
+from runner.model.rows import ValueKind
 
 LONGEST_CELL = 32_767
 _CUT = "… (cut)"

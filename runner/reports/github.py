@@ -10,9 +10,9 @@ from pathlib import Path
 from runner.model.findings import Finding
 from runner.model.judgement import Judgement
 from runner.model.result import RunResult
-from runner.model.words import Verdict
-from runner.phrases import one_line, plural
+from runner.model.statuses import Verdict
 from runner.reports.lines import counts_line, detail_lines
+from runner.text.phrases import one_line, plural
 
 _LARGEST_SUMMARY = 1_000_000  # GitHub drops one of over 1 MiB
 _MOST_ANNOTATIONS = 50

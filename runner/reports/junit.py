@@ -7,9 +7,10 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from runner.model.judgement import Judgement
 from runner.model.result import RunResult
-from runner.model.words import Verdict
-from runner.phrases import PROGRAM, one_line
+from runner.model.statuses import Verdict
 from runner.reports.lines import counts_line, detail_lines
+from runner.text.phrases import one_line
+from runner.text.shell import PROGRAM
 
 _ELEMENTS = {Verdict.FAIL: "failure", Verdict.ERROR: "error", Verdict.SKIPPED: "skipped"}
 

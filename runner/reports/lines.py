@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from runner.alerts.describing import what_it_checks
-from runner.alerts.wording import describe_expired
-from runner.identity.privacy import describe_row, sample_rows
+from runner.alerts.descriptions import what_it_checks
+from runner.alerts.prose import describe_expired
 from runner.model.judgement import Judgement
-from runner.phrases import plural
+from runner.privacy.samples import sample_rows
+from runner.text.phrases import plural
+from runner.text.rows import describe_row
 
 _MOST_LINES = 10
 

@@ -14,11 +14,11 @@ import jinja2
 import polars as pl
 from markupsafe import Markup
 
-from runner.model.words import Verdict
-from runner.phrases import one_line, plural
+from runner.model.statuses import Verdict
 from runner.reports import charts
 from runner.reports.backlog import NO_TOPIC, SOON_DAYS, Backlog, Counts, Standing, added_up
 from runner.reports.remarks import day_in_words, remarks_on
+from runner.text.phrases import one_line, plural
 
 # With these limits, the page's size does not depend on how many rows fail.
 _SAMPLE_CELLS = 12_000

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from datetime import date
 
-from runner.model.words import Verdict
-from runner.phrases import plural
+from runner.model.statuses import Verdict
 from runner.reports.backlog import Standing
+from runner.text.phrases import plural
 
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 

@@ -12,12 +12,13 @@ import polars as pl
 import xlsxwriter
 from xlsxwriter.exceptions import FileCreateError
 
-from runner.model.words import Verdict
-from runner.phrases import MASK, listed, plural
+from runner.model.statuses import Verdict
 from runner.reports.backlog import Backlog, Standing
 from runner.reports.cells import LONGEST_CELL, Cells, SheetNames
 from runner.reports.remarks import remarks_on
 from runner.reports.row_sheets import RowSheets
+from runner.text.phrases import listed, plural
+from runner.text.rows import MASK
 
 _SUMMARY_COLUMNS = {
     "Test": 46, "Table": 22, "Topics": 16, "Verdict": 11, "New": 10, "Known": 10, "Under threshold": 18,

@@ -15,7 +15,7 @@ from botocore.exceptions import BotoCoreError, ClientError, HTTPClientError
 from botocore.exceptions import ConnectionError as Unreachable
 
 from runner.errors import StorageError
-from runner.phrases import without_arns
+from runner.privacy.secrets import without_arns
 from runner.storage.base import PARALLEL_REQUESTS, Entry
 
 _CONFIG = Config(

@@ -11,8 +11,8 @@ from runner.errors import Fault, UnreadableFile, bad_input
 from runner.model.findings import Finding
 from runner.model.project import Project, names_exceptions_seed
 from runner.model.waiver import Waiver
-from runner.phrases import nearest
-from runner.tabular import Record, Sheet, format_record, read_sheet
+from runner.text.phrases import nearest
+from runner.text.sheets import Record, Sheet, format_record, read_sheet
 from runner.waivers.key_lists import KeyLists
 from runner.waivers.rows import COLUMNS, SCOPING_COLUMNS, FileContext, RowCheck
 from runner.waivers.targets import Targets

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from runner.errors import UnreadableFile
 from runner.model.project import Project, Seed
-from runner.phrases import did_you_mean, listed
-from runner.tabular import read_sheet
+from runner.text.phrases import did_you_mean, listed
+from runner.text.sheets import read_sheet
 
 
 class KeyLists:

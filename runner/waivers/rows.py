@@ -7,12 +7,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import date
 
-from runner.dates import parse_day, parse_moment
+from runner.model.data_test import DataTest, Kind
 from runner.model.findings import Finding, notice
-from runner.model.project import DataTest
 from runner.model.waiver import Waiver
-from runner.model.words import Kind
-from runner.phrases import column_name, did_you_mean, listed, one_line
+from runner.text.columns import column_name
+from runner.text.dates import parse_day, parse_moment
+from runner.text.phrases import did_you_mean, listed, one_line
 from runner.waivers.key_lists import KeyLists
 from runner.waivers.targets import NoSingleTarget, Targets
 

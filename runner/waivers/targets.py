@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable
 
-from runner.model.project import DataTest, Project
-from runner.model.words import Kind
-from runner.phrases import did_you_mean, listed
+from runner.model.data_test import DataTest, Kind
+from runner.model.project import Project
+from runner.text.phrases import did_you_mean, listed
 
 
 class NoSingleTarget(Exception):

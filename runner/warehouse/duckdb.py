@@ -5,8 +5,7 @@ from __future__ import annotations
 import polars as pl
 
 from runner.model.connection import Connection, TableName
-from runner.model.rows import FailingRows
-from runner.model.words import ValueKind
+from runner.model.rows import FailingRows, ValueKind
 from runner.warehouse.postgres import driver_faults
 from runner.warehouse.rows import column_names, failing_rows, kind_of
 

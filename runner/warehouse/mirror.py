@@ -13,7 +13,7 @@ from sqlalchemy.dialects import postgresql
 
 from runner.errors import WarehouseError
 from runner.model.connection import Connection
-from runner.phrases import short_hash
+from runner.model.stored_names import short_hash
 from runner.warehouse.postgres import driver_faults
 
 _MARK = "Published by run-data-tests."

@@ -11,8 +11,7 @@ import polars as pl
 
 from runner.errors import WarehouseError
 from runner.model.connection import Connection, TableName
-from runner.model.rows import FailingRows
-from runner.model.words import ValueKind
+from runner.model.rows import FailingRows, ValueKind
 from runner.warehouse.rows import column_names, failing_rows, kind_of
 
 # Every typed reader breaks on some Postgres type, so values come as text, with its settings pinned.

@@ -9,8 +9,7 @@ import polars as pl
 
 from runner.errors import UnusableColumns
 from runner.identity.spelling import spell
-from runner.model.rows import FailingRows
-from runner.model.words import ValueKind
+from runner.model.rows import FailingRows, ValueKind
 
 # The first that fits a type's name, in lower case.
 _KINDS = (

@@ -13,7 +13,7 @@ from typing import Any
 from runner.errors import WarehouseError
 from runner.model.connection import Connection, TableName
 from runner.model.rows import FailingRows
-from runner.phrases import short_hash
+from runner.model.stored_names import short_hash
 from runner.warehouse.duckdb import read_duckdb
 from runner.warehouse.general import read_general
 from runner.warehouse.postgres import driver_faults, read_postgres

@@ -10,12 +10,12 @@ import openpyxl
 import polars as pl
 
 from runner.cli.main import main
-from runner.history.store import History
-from runner.history.tables import EXCEPTIONS, FAILING_ROWS, RESULTS, RUNS, SCHEMAS, new_run_id
-from runner.manage.report_backlog import gather
-from runner.manage.report_scope import Where
+from runner.commands.report.backlog import gather
+from runner.commands.report.scope import Where
 from runner.model.request import Location
-from runner.storage.opening import open_storage
+from runner.state.history.store import History
+from runner.state.history.tables import EXCEPTIONS, FAILING_ROWS, RESULTS, RUNS, SCHEMAS, new_run_id
+from runner.storage.locations import open_storage
 from runner.workspace import open_workspace
 from tests.support.shop import Result
 

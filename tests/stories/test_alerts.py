@@ -3,7 +3,7 @@ from datetime import timedelta
 
 import pytest
 
-from runner.pipeline import notifying
+from runner.pipeline import alerts as notifying
 from tests.support.shop import AMOUNT
 
 

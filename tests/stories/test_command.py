@@ -16,7 +16,7 @@ import pytest
 
 import runner
 from runner.cli.main import main
-from runner.pipeline import testing
+from runner.pipeline import referee as testing
 from tests.support.shop import AMOUNT, COMMAND
 
 

@@ -13,10 +13,10 @@ import pytest
 from botocore.config import Config
 
 import runner
-from runner.delivery import sns
-from runner.manage.naming import Named
-from runner.manage.writing import Intent, Writer
-from runner.pipeline import run as pipeline
+from runner.channels import sns
+from runner.commands.known.names import Named
+from runner.commands.known.writer import Intent, Writer
+from runner.pipeline import steps as pipeline
 from runner.storage.folder import Folder
 from tests.support.postgres import NoPostgres, local_server
 from tests.support.programs import unavailable

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from runner.manage import edits
+from runner.commands.known import prune
 from tests.support.shop import AMOUNT
 
 WHY = ("--reason", "Because")
@@ -53,8 +53,8 @@ def test_the_life_of_a_snapshot(shop, aws, place, monkeypatch):
     assert known("copy", "--from", "prd", "--to", "ci", env=None).problems == ["unknown_environment"]
 
     assert known("prune", "--keep", 1).json["deleted"] == []
-    tomorrow = edits.now() + edits._YOUNGEST_PRUNED
-    monkeypatch.setattr(edits, "now", lambda: tomorrow)
+    tomorrow = prune.now() + prune._YOUNGEST_PRUNED
+    monkeypatch.setattr(prune, "now", lambda: tomorrow)
     shop.amount_test(meta={"known_failures": {"pin": {"prod": 1}}})
     assert known("prune", "--keep", 1).json["deleted"] == [{"test": AMOUNT, "versions": [2, 3]}]
     assert (ids(), ids("--version", 4)) == ([1], [1, 2, 3])

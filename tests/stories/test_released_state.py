@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from runner.history.tables import start_of
-from runner.pipeline import notifying
+from runner.pipeline import alerts as notifying
+from runner.state.history.tables import start_of
 from tests.support.shop import AMOUNT
 
 RELEASED = Path(__file__).parent / "released_state"

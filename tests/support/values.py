@@ -6,13 +6,17 @@ import polars as pl
 
 from runner.config.settings import Settings
 from runner.identity.keys import make_keys
-from runner.model.project import DataTest, Meta, Table
-from runner.model.rows import FailingRows, Outcome, RowIdentity, Slice
-from runner.model.snapshot import Change, Draft, Snapshot, Subject
+from runner.model.data_test import DataTest, Kind
+from runner.model.meta import Meta
+from runner.model.outcome import Outcome
+from runner.model.rows import FailingRows, KeySource, RowIdentity, ValueKind
+from runner.model.slice import Slice
+from runner.model.snapshot import Change, Draft, Header, Snapshot
+from runner.model.statuses import DbtStatus
+from runner.model.table import Table
 from runner.model.waiver import Waiver
-from runner.model.words import DbtStatus, KeySource, Kind, ValueKind
-from runner.snapshots.format import ROW_SCHEMA
-from runner.verdicts.judge import Rules, judge
+from runner.rules.verdict import Rules, judge
+from runner.state.snapshots.format import ROW_SCHEMA
 
 TODAY = date(2026, 6, 15)
 NOON = datetime(2026, 6, 15, 12, tzinfo=timezone.utc)
@@ -44,21 +48,21 @@ def a_draft(source=KeySource.TABLE, copies=None, weighted=False, accepted_at=NOO
         inputs_hash=pl.lit(SLICE.inputs_hash),
     )
     identity = RowIdentity(tuple(sorted(columns)), source, weighted)
-    subject = Subject("shop", "amount_is_set", identity, dict(failing.kinds), arguments_hash=arguments_hash)
-    return Draft(subject, stored.cast(ROW_SCHEMA).lazy())
+    header = Header("shop", "amount_is_set", identity, dict(failing.kinds), arguments_hash=arguments_hash)
+    return Draft(header, stored.cast(ROW_SCHEMA).lazy())
 
 
 def adding(key):
     def edit(latest):
         added = a_draft(id=[key])
-        return Draft(added.subject, pl.concat([latest.rows, added.rows])) if latest else added
+        return Draft(added.header, pl.concat([latest.rows, added.rows])) if latest else added
 
     return edit
 
 
 def as_snapshot(draft, version=1):
     rows = draft.rows.collect()
-    return Snapshot(version, draft.subject, Change("accept", "finance", NOON, "Backlog"), rows.height, rows.lazy())
+    return Snapshot(version, draft.header, Change("accept", "finance", NOON, "Backlog"), rows.height, rows.lazy())
 
 
 def a_snapshot(**fields):

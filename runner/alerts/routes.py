@@ -1,0 +1,61 @@
+"""Which topics a test goes to, and why."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from runner.config.settings import Rule, Settings
+from runner.model.data_test import DataTest
+from runner.model.meta import TopicRef
+from runner.model.table import Table
+
+
+@dataclass(frozen=True)
+class Route:
+    topics: tuple[TopicRef, ...]
+    rule: str
+
+
+UNROUTED = Route((), "nothing")
+
+
+def route(test: DataTest, settings: Settings) -> Route:
+    if test.meta.notify is not None:
+        return Route(test.meta.notify, "meta.notify on the test")
+    found = [_by_table(test, table, settings) for table in test.tables or (None,)]
+    decided = [each for each in found if each is not None]
+    topics = tuple(dict.fromkeys(topic for each in decided for topic in each.topics))
+    # One silenced table must not silence a test that also reads others.
+    if topics or len(decided) == len(found):
+        return Route(topics, "; ".join(dict.fromkeys(each.rule for each in decided)))
+    return UNROUTED if settings.fallback is None else Route(settings.fallback, "fallback")
+
+
+def _by_table(test: DataTest, table: Table | None, settings: Settings) -> Route | None:
+    if table is not None:
+        column = table.columns.get(test.column or "")
+        if column and column.notify is not None:
+            return Route(column.notify, f"meta.notify on the column {table.name}.{test.column}")
+        if table.notify is not None:
+            return Route(table.notify, f"meta.notify on {table.name}")
+    for number, rule in enumerate(settings.routes, 1):
+        if rule.notify is not None and _holds(rule, test, table or Table("")):
+            return Route(rule.notify, f"routes rule {number}")
+    return None
+
+
+def _holds(rule: Rule, test: DataTest, table: Table) -> bool:
+    column = table.columns.get(test.column or "")
+    tags = test.tags | table.tags | (column.tags if column else frozenset())
+    return (
+        (not rule.tag or not tags.isdisjoint(rule.tag))
+        and (not rule.group or (test.group or table.group) in rule.group)
+        and (not rule.package or test.package in rule.package or table.package in rule.package)
+        and (not rule.path or any(_under(path, each) for path in (test.file, table.path) for each in rule.path))
+    )
+
+
+def _under(path: str, pattern: str) -> bool:
+    pattern = pattern.replace("\\", "/").removeprefix("./").rstrip("/")
+    return path.startswith(f"{pattern}/") or fnmatchcase(path, pattern) or fnmatchcase(path, f"{pattern}/*")

@@ -1,0 +1,1 @@
+"""The services that carry an alert, one in each file."""

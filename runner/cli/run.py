@@ -1,0 +1,53 @@
+"""The run, from flags to exit code."""
+
+from __future__ import annotations
+
+import os
+import sys
+from contextlib import nullcontext, redirect_stdout
+from pathlib import Path
+from typing import Any
+
+from runner.cli.options import location_of
+from runner.cli.output import as_json, open_console, write_output
+from runner.cli.progress import shown_progress
+from runner.cli.summary import print_summary
+from runner.errors import interrupted
+from runner.model.request import RunRequest, Selection
+from runner.pipeline.steps import execute, new_run
+from runner.reports.github import step_summary, under_github, workflow_annotations
+from runner.reports.junit import junit_xml
+
+_SWITCHES = ("threads", "warn_error", "allow_empty", "dry_run", "no_notify", "as_of", "shrink", "verbose")
+
+
+def run_command(flags: dict[str, Any], dbt_args: tuple[str, ...]) -> int:
+    selection = Selection(flags["select"], flags["exclude"], flags["selector"])
+    request = RunRequest(location_of(flags), selection, dbt_args=dbt_args, **{name: flags[name] for name in _SWITCHES})
+    takes_stdout = "-" in (flags["json_file"], flags["junit"])
+    console = open_console("-" if takes_stdout else None)
+    run = new_run(request)
+    try:
+        with (
+            redirect_stdout(sys.stderr) if takes_stdout else nullcontext(),
+            shown_progress(console, request.verbose) as run.progress,
+        ):
+            execute(run)
+    except KeyboardInterrupt as signal:
+        run.findings.append(interrupted(signal))
+
+    def write(target: str, text: str, append: bool = False) -> None:
+        run.findings += filter(None, [write_output(target, text, append)])
+
+    if flags["junit"]:
+        write(flags["junit"], junit_xml(run.result(), run.judgements))
+    if under_github() and (summary := os.environ.get("GITHUB_STEP_SUMMARY")):
+        write(summary, step_summary(run.result(), run.judgements, run.accept_command()), append=True)
+    if flags["json_file"]:
+        write(flags["json_file"], as_json(run.result().to_dict()))
+    result = run.result()
+    print_summary(console, run, result)
+    if under_github():
+        root = run.workspace.settings.project_dir if run.workspace else Path()
+        console.file.write(workflow_annotations([*result.problems, *result.notices], run.judgements, root))
+    return result.exit_code

@@ -1,0 +1,1 @@
+"""Every command but the run. They return values, and `cli/` prints them."""

@@ -1,0 +1,1 @@
+"""`explain`: why a test or a row got its verdict."""

@@ -1,0 +1,1 @@
+"""The `known` commands, which read and change snapshots."""

@@ -1,0 +1,53 @@
+"""`known copy`: makes one environment's snapshots equal to another's."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from runner.commands.answer import Answer
+from runner.commands.known.names import Named, every_series, find_series
+from runner.commands.known.writer import Edit, Intent, Writer, emptied, same_content
+from runner.errors import bad_input
+from runner.model.findings import notice
+from runner.model.request import Location
+from runner.model.snapshot import Draft, Snapshot
+from runner.state.snapshots.store import Series
+from runner.workspace import open_workspace
+
+
+def copy(
+    location: Location, source_env: str, target_env: str, names: Sequence[str], yes: bool, intent: Intent
+) -> Answer:
+    source, target = (open_workspace(replace(location, env=env)) for env in (source_env, target_env))
+    if source_env == target_env:
+        raise bad_input("usage", "--from and --to name the same environment.")
+    if target.settings.deliver and not yes and not intent.dry_run:
+        message = f"'{target_env}' sends alerts, and this would change which rows it is silent about. Add --yes."
+        raise bad_input("usage", message)
+    writer = Writer(target, "copy", intent, f"Copied from {source_env}")
+    theirs, ours = source.snapshots.catalog(), target.snapshots.catalog()
+    if not theirs and not source.settings.is_configured:  # a typo here would empty every snapshot of the target
+        raise bad_input("unknown_environment", f"'{source_env}' is not in the config and has no state. Check --from.")
+    if not theirs:
+        message = f"{source_env} has no snapshots in {source.settings.state}. If it should, check its `state`."
+        writer.answer.findings.append(notice("nothing_to_copy", message))
+    project, both = target.parse(), {**ours, **theirs}  # a CI job may lack the source's credentials
+    chosen = [find_series(project, both, name) for name in names] or every_series(project, both)
+
+    def edit_for(named: Named) -> Edit:
+        def edit(latest: Snapshot | None) -> Draft | None:
+            series = theirs.get(named.series.test)
+            if series is None:
+                return emptied(latest)
+            in_force = source.snapshots.read(series, named.pin(source_env) or series.latest or 0)
+            draft = Draft(in_force.header, in_force.rows)
+            return None if latest and same_content(latest, draft) else draft
+
+        return edit
+
+    def in_target(named: Named) -> Named:
+        return replace(named, series=ours.get(named.series.test) or Series(named.series.table, named.series.test))
+
+    writer.write([(in_target(named), edit_for(named)) for named in chosen], over_damage=True)
+    return writer.finish(f"Nothing to copy: {target_env} already has the snapshots of {source_env}.")

@@ -1,0 +1,74 @@
+"""`known move`: gives a renamed test the snapshot of its old name."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import polars as pl
+
+from runner.commands.answer import Answer
+from runner.commands.known.names import Named, find_series, find_test, read_version
+from runner.commands.known.writer import Intent, Writer, emptied, same_content
+from runner.errors import bad_input
+from runner.identity.keys import key_fields
+from runner.model.data_test import DataTest
+from runner.model.request import Location
+from runner.model.rows import KeySource
+from runner.model.snapshot import Draft, Header, Snapshot
+from runner.state.snapshots.store import series_of
+from runner.workspace import open_workspace
+
+
+def move(location: Location, old_name: str, new_name: str, intent: Intent) -> Answer:
+    workspace = open_workspace(location)
+    writer = Writer(workspace, "move", intent, f"Moved from {old_name} to {new_name}")
+    project, catalog = workspace.parse(), workspace.snapshots.catalog()
+    old, test = find_series(project, catalog, old_name), find_test(project, new_name)
+    new = Named(test.handle, series_of(test, catalog), test)
+    if new.series.test == old.series.test or not test.can_have_snapshot:
+        raise bad_input("usage", f"{new_name} can't take the snapshot. Name another data test, whose name is its own.")
+    newest = read_version(workspace, old, old.series.latest or 0)
+    # Under a pin, the later versions hold rows that nobody has put in force.
+    pin = new.pin(workspace.settings.env)
+    moved = (
+        read_version(workspace, old, pin)
+        if pin and pin in old.series.versions and new.series.latest is None
+        else newest
+    )
+    header, rows = _for_test(moved, test)
+
+    def take(latest: Snapshot | None) -> Draft | None:
+        if latest is None or not latest.size:
+            return Draft(header, rows)
+        if latest.header.identity.columns != header.identity.columns:
+            message = f"{new_name} has known rows with other key columns. Revoke them first, or leave them."
+            raise bad_input("snapshot_mismatch", message)
+        merged = pl.concat([latest.rows, rows]).sort("copies", maintain_order=True)
+        draft = Draft(header, merged.unique("row_key", keep="last").collect().lazy())
+        return None if same_content(latest, draft) else draft
+
+    def leave(latest: Snapshot | None) -> Draft | None:
+        if latest is not None and latest.version != newest.version:
+            raise bad_input("snapshot_changed", f"{old_name} changed while it was being moved. Run this again.")
+        return emptied(latest)
+
+    # In this order, a move that is cut short loses nothing and can be run again.
+    if newest.size and writer.write([(new, take)]):
+        writer.write([(old, leave)])
+    return writer.finish(f"Nothing to move: the snapshot of {old_name} is empty.")
+
+
+def _for_test(snapshot: Snapshot, test: DataTest) -> tuple[Header, pl.LazyFrame]:
+    header = replace(snapshot.header, package=test.package, name=test.name, arguments_hash=test.arguments_hash)
+    header, identity = replace(header, generic=test.generic, column=test.column), header.identity
+    if identity.source is not KeySource.BUILT_IN or not test.column or identity.columns == (test.column,):
+        return header, snapshot.rows
+    # The key of a built-in test is named after its column, and that was renamed.
+    keys = key_fields(pl.col("row_key"), identity.columns).struct.rename_fields([test.column]).struct.json_encode()
+    renamed = replace(
+        header,
+        identity=replace(identity, columns=(test.column,)),
+        key_kinds=dict.fromkeys([test.column], header.key_kinds[identity.columns[0]]),
+        pii_columns=(test.column,) if header.pii_columns else (),
+    )
+    return renamed, snapshot.rows.with_columns(row_key=keys)

@@ -1,0 +1,78 @@
+"""Finds the test, or the snapshot of a test that is gone, that a person named."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from runner.errors import bad_input
+from runner.model.data_test import DataTest
+from runner.model.project import Project
+from runner.model.snapshot import Snapshot
+from runner.model.stored_names import slug
+from runner.privacy.columns import private_columns
+from runner.state.snapshots.store import Series, series_of
+from runner.text.phrases import did_you_mean, listed
+from runner.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Named:
+    name: str
+    series: Series
+    test: DataTest | None = None
+
+    def pin(self, env: str) -> int | None:
+        return self.test.meta.pins.get(env) if self.test else None
+
+
+def find_test(project: Project, text: str) -> DataTest:
+    tests = _matching(project, text)
+    if not tests:
+        hint = did_you_mean(text, (test.name for test in project.tests)) or " `dbt ls` lists the tests."
+        raise bad_input("unknown_test", f"No test is named '{text}'.{hint}")
+    if len({test.unique_id if test.enabled else test.key for test in tests}) > 1:
+        choices = listed(test.handle for test in tests)
+        raise bad_input("ambiguous_test", f"'{text}' names {len(tests)} tests. Write one of: {choices}.")
+    return tests[0]
+
+
+def find_series(project: Project, catalog: Mapping[str, Series], text: str) -> Named:
+    """The snapshot must exist. Its test need not."""
+    if not _matching(project, text):
+        package, _, name = text.partition(".")
+        in_package = slug(name) if package == project.name else f"{slug(package)}--{slug(name)}"
+        for partition in (slug(text), in_package, text):
+            if partition in catalog:
+                return Named(text, catalog[partition])
+    test = find_test(project, text)
+    series = series_of(test, catalog)
+    if series.latest is None:
+        raise bad_input("no_snapshot", f"{test.name} has no snapshot here. `known list` shows the tests that do.")
+    return Named(test.handle, series, test)
+
+
+def every_series(project: Project, catalog: Mapping[str, Series]) -> list[Named]:
+    owners = {series_of(t, catalog).test: t for t in sorted(project.tests, key=lambda test: test.enabled)}
+    return [
+        Named(owners[partition].handle if partition in owners else partition, series, owners.get(partition))
+        for partition, series in sorted(catalog.items())
+    ]
+
+
+def _matching(project: Project, text: str) -> list[DataTest]:
+    tests = [test for test in project.tests if text in (test.name, test.unique_id, f"{test.package}.{test.name}")]
+    return [test for test in tests if test.enabled] or tests
+
+
+def read_version(workspace: Workspace, named: Named, version: int) -> Snapshot:
+    if version not in named.series.versions:
+        versions = listed(map(str, sorted(named.series.versions, reverse=True)))
+        raise bad_input("unknown_version", f"{named.name} has no version {version}. It has {versions}.")
+    return workspace.snapshots.read(named.series, version)
+
+
+def hidden_columns(named: Named, snapshot: Snapshot) -> set[str]:
+    """Those that were personal data when the rows were accepted, and those that are now."""
+    now_private = private_columns(named.test, snapshot.header.identity.columns) if named.test else ()
+    return {*snapshot.header.pii_columns, *now_private}

@@ -1,0 +1,154 @@
+"""`known list`, `show` and `diff`."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Any
+
+import polars as pl
+
+from runner.commands.answer import Answer, Grid
+from runner.commands.known.names import Named, every_series, find_series, hidden_columns, read_version
+from runner.errors import StorageError
+from runner.model.findings import ExitCode, Finding
+from runner.model.request import Location
+from runner.model.snapshot import Snapshot
+from runner.privacy.columns import masked_key
+from runner.rules.known_rows import rows_under
+from runner.state.snapshots.store import name_of
+from runner.storage.base import in_parallel
+from runner.text.phrases import listed, plural
+from runner.text.rows import describe_row
+from runner.workspace import Workspace, open_workspace
+
+_MOST_ROWS_SHOWN = 50
+
+
+def list_snapshots(location: Location) -> Answer:
+    workspace = open_workspace(location)
+    env = workspace.settings.env
+    answer = Answer(env)
+
+    def entry(named: Named) -> dict[str, Any]:
+        version = named.pin(env) or named.series.latest or 0
+        snapshot = _read_or_note(workspace, named, version, answer)
+        totals = {"copies": None, "oldest": None}
+        if snapshot:
+            sums = snapshot.rows.select(pl.col("copies").sum(), oldest=pl.col("first_seen").min())
+            totals = sums.collect().row(0, named=True)
+        return {
+            "test": name_of(named.series, snapshot.header) if snapshot and not named.test else named.name,
+            "table": named.series.table,
+            "latest": named.series.latest,
+            "pinned": named.pin(env),
+            "orphan": named.test is None,
+            **_version_fields(version, snapshot),
+            **totals,
+        }
+
+    entries = in_parallel(entry, every_series(workspace.parse(), workspace.snapshots.catalog()))
+    answer.fields["snapshots"] = entries
+    rows: list[tuple[object, ...]] = [
+        (
+            e["test"],
+            e["table"],
+            e["version"],
+            e["keys"],
+            e["oldest"] and e["oldest"].date(),
+            "test is gone" if e["orphan"] else f"pinned; latest is {e['latest']}" if e["pinned"] else "",
+        )
+        for e in entries
+    ]
+    header = ("Test", "Table", "Version", "Keys", "Oldest", "Note")
+    answer.parts.append(Grid(header, rows) if rows else f"No test has known failures in {env}.")
+    return answer
+
+
+def show(location: Location, name: str, version: int | None, all_rows: bool) -> Answer:
+    workspace = open_workspace(location)
+    env = workspace.settings.env
+    named = find_series(workspace.parse(), workspace.snapshots.catalog(), name)
+    answer, numbers = Answer(env), sorted(named.series.versions)
+    versions = in_parallel(lambda n: _version_fields(n, _read_or_note(workspace, named, n, answer)), numbers)
+    answer.parts.append(
+        Grid(
+            ("Version", "Keys", "Operation", "By", "When", "Why"),
+            [tuple(v[key] for key in ("version", "keys", "operation", "by", "at", "reason")) for v in versions],
+        )
+    )
+    number = version or named.pin(env) or numbers[-1]
+    answer.fields |= {"test": named.name, "version": number, "pinned": named.pin(env), "versions": versions}
+    if version:
+        snapshot: Snapshot | None = read_version(workspace, named, version)
+    else:
+        snapshot = _read_or_note(workspace, named, number, answer)
+    if snapshot is not None:
+        columns = snapshot.header.identity.columns
+        rows = _listed_rows(snapshot.rows.drop("sql_hash", "inputs_hash"), hidden_columns(named, snapshot), all_rows)
+        answer.fields |= {"key_columns": columns, "rows": rows}
+        pinned = ", to which it is pinned," if number == named.pin(env) else ""
+        size = plural(snapshot.size, "key")
+        answer.parts += ["", f"Version {number} of {named.name}{pinned} holds {size} of ({listed(columns)})."]
+        shown: list[tuple[object, ...]] = [
+            (describe_row(r["key"]), r["copies"], r["first_seen"].date(), r["accepted_by"], r["reason"])
+            for r in rows[:_MOST_ROWS_SHOWN]
+        ]
+        _add_rows(answer, ("Key", "Copies", "First seen", "Accepted by", "Why"), shown, snapshot.size)
+    return answer
+
+
+def diff(location: Location, name: str, first: int, second: int, all_rows: bool) -> Answer:
+    workspace = open_workspace(location)
+    named = find_series(workspace.parse(), workspace.snapshots.catalog(), name)
+    both = [read_version(workspace, named, version) for version in (first, second)]
+    narrow, wide = sorted((snapshot.header.identity.columns for snapshot in both), key=len)
+    before, after = (rows_under(s, narrow) if set(narrow) <= set(wide) else s.rows for s in both)
+    changes = (
+        before.select("row_key", before="copies")
+        .join(after.select("row_key", after="copies"), on="row_key", how="full", coalesce=True)
+        .with_columns(pl.col("before", "after").fill_null(0))
+        .filter(pl.col("before") != pl.col("after"))
+        .collect()
+    )
+    private = hidden_columns(named, both[0]) | hidden_columns(named, both[1])
+    answer = Answer(workspace.settings.env, fields={"test": named.name, "from": first, "to": second})
+    added, removed = pl.col("before") == 0, pl.col("after") == 0
+    shown: list[tuple[object, ...]] = []
+    counts = []
+    for word, which in (("added", added), ("removed", removed), ("changed", ~added & ~removed)):
+        part = changes.filter(which)
+        rows = answer.fields[word] = _listed_rows(part.lazy(), private, all_rows)
+        shown += [(word, describe_row(r["key"]), r["before"], r["after"]) for r in rows[:_MOST_ROWS_SHOWN]]
+        counts.append(f"{part.height:,} {word}")
+    answer.parts.append(f"{named.name}, from version {first} to {second}: {', '.join(counts)}.")
+    _add_rows(answer, ("Change", "Key", "Copies before", "Copies after"), shown, changes.height)
+    return answer
+
+
+def _read_or_note(workspace: Workspace, named: Named, version: int, answer: Answer) -> Snapshot | None:
+    try:
+        return workspace.snapshots.read(named.series, version)
+    except StorageError as error:
+        in_force = version == (named.pin(workspace.settings.env) or named.series.latest)
+        exit_code = ExitCode.NOT_JUDGED if in_force else ExitCode.OK
+        answer.findings.append(Finding("unreadable_snapshot", str(error), exit_code=exit_code))
+        return None
+
+
+def _version_fields(version: int, snapshot: Snapshot | None) -> dict[str, object]:
+    change = snapshot.change if snapshot else None
+    fields = {name: getattr(change, name, None) for name in ("operation", "by", "at", "reason")}
+    return {"version": version, "keys": snapshot.size if snapshot else None, **fields}
+
+
+def _listed_rows(rows: pl.LazyFrame, private: Collection[str], all_rows: bool) -> list[dict[str, Any]]:
+    ordered = rows.sort(pl.col("row_key").str.len_bytes(), "row_key")
+    records = (ordered if all_rows else ordered.head(_MOST_ROWS_SHOWN)).collect().to_dicts()
+    return [{"key": masked_key(record.pop("row_key"), private), **record} for record in records]
+
+
+def _add_rows(answer: Answer, header: tuple[str, ...], shown: list[tuple[object, ...]], total: int) -> None:
+    if shown:
+        answer.parts.append(Grid(header, shown))
+    if total > len(shown):
+        answer.parts.append(f"… and {total - len(shown):,} more, which --json writes too.")

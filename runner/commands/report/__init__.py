@@ -1,0 +1,1 @@
+"""`report`: gathers the backlog from the history."""

@@ -1,0 +1,59 @@
+"""`routes`: each test's topics, and what chose them."""
+
+from __future__ import annotations
+
+import os
+
+from runner.alerts.routes import route
+from runner.alerts.topics import Topic, TopicBook
+from runner.commands.answer import Answer, Grid
+from runner.dbt.profile import project_vars
+from runner.model.request import Location
+from runner.workspace import Workspace, open_workspace
+
+
+def routes(location: Location) -> Answer:
+    workspace = open_workspace(location)
+    settings, project, book = workspace.settings, workspace.parse(), topic_book(workspace)
+    routed = [
+        (test, each, book.destinations(each.topics))
+        for test in sorted(project.tests, key=lambda test: test.handle)
+        if test.enabled
+        for each in [route(test, settings)]
+    ]
+    engineers = book.destinations(settings.errors_to)
+    refs = [
+        *(ref for _, each, _ in routed for ref in each.topics),
+        *(settings.fallback or ()),
+        *(settings.errors_to or ()),
+    ]
+    topics = sorted({book.topic(ref) for ref in refs}, key=lambda topic: topic.name)
+    answer = Answer(settings.env, findings=[*project.findings, *book.findings])
+    chosen = Grid(("Test", "Topics", "Chosen by"), [(t.handle, _names(to), each.rule) for t, each, to in routed])
+    answer.parts += [chosen, ""]
+    if topics:
+        answer.parts += [Grid(("Topic", "ARN", "From"), [(t.name, t.arn or "none", t.source) for t in topics]), ""]
+    sends = "sends alerts" if settings.deliver else "sends no alerts"
+    answer.parts.append(f"Errors and problems go to {_names(engineers)}. {settings.env} {sends}.")
+    answer.fields |= {
+        "deliver": settings.deliver,
+        "errors_to": [_topic_fields(topic) for topic in engineers],
+        "routes": [
+            {"test": test.name, "unique_id": test.unique_id, "rule": each.rule, "topics": list(map(_topic_fields, to))}
+            for test, each, to in routed
+        ],
+    }
+    return answer
+
+
+def topic_book(workspace: Workspace) -> TopicBook:
+    settings = workspace.settings
+    return TopicBook(settings, os.environ, project_vars(settings), settings.deliver)
+
+
+def _names(topics: list[Topic]) -> str:
+    return ", ".join(topic.name for topic in topics) or "nobody"
+
+
+def _topic_fields(topic: Topic) -> dict[str, object]:
+    return {"topic": topic.name, "topic_arn": topic.arn, "format": topic.format, "source": topic.source}

@@ -1,0 +1,35 @@
+"""`validate`: checks the config, exceptions and routes without a warehouse."""
+
+from __future__ import annotations
+
+from runner.alerts.routes import UNROUTED, route
+from runner.commands.answer import Answer
+from runner.commands.routes import topic_book
+from runner.model.findings import notice
+from runner.model.request import Location
+from runner.text.phrases import listed, plural
+from runner.waivers.files import exception_files, read_waivers
+from runner.workspace import open_workspace
+
+
+def validate(location: Location) -> Answer:
+    workspace = open_workspace(location)
+    settings, project = workspace.settings, workspace.parse()
+    waivers, book = read_waivers(project, settings.exception_files, settings.require_scope), topic_book(workspace)
+    tests = [test for test in project.tests if test.enabled]
+    routes = [route(test, settings) for test in tests]
+    for topics in (settings.fallback, settings.errors_to, *(each.topics for each in routes)):
+        book.destinations(topics)
+    answer = Answer(settings.env, findings=[*settings.findings, *project.findings, *waivers.findings, *book.findings])
+    unrouted = [test.name for test, each in zip(tests, routes, strict=True) if each == UNROUTED]
+    if unrouted and settings.deliver:
+        message = f"No topic would get the alerts of {listed(unrouted, 5)}. Set `fallback` in the config."
+        answer.findings.append(notice("unrouted", message))
+    files = plural(len(exception_files(project, settings.exception_files)), "file")
+    problems = sum(finding.is_problem for finding in answer.findings)
+    answer.parts.append(
+        f"{settings.env}: {plural(len(tests), 'test')}, {plural(len(waivers.valid), 'valid exception')} in {files}, "
+        f"{plural(problems, 'problem') if problems else 'no problems'}."
+    )
+    answer.project_dir = project.root
+    return answer

@@ -1,1 +1,0 @@
-"""The operations behind every command but the run."""

@@ -1,0 +1,57 @@
+"""The keys of a test's `meta` that the runner reads."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from runner.model.messages import MessageFormat
+from runner.model.word import Word
+
+
+class ShrinkPolicy(Word):
+    AUTO = "auto"
+    ALWAYS = "always"
+    NEVER = "never"
+
+
+@dataclass(frozen=True)
+class TopicRef:
+    """A topic as someone wrote it: a name or an ARN."""
+
+    text: str
+    format: MessageFormat | None = None
+
+
+# None: not set here, so look further. Empty: `false`, send nothing.
+Notify = tuple[TopicRef, ...] | None
+
+
+@dataclass(frozen=True)
+class Scope:
+    entity_columns: tuple[str, ...] = ()
+    allows_days: bool = False
+    day_column: str | None = None
+    forbidden: bool = False
+
+
+@dataclass(frozen=True)
+class Meta:
+    """The keys of a test's `meta` that the runner reads. Column names are in lower case."""
+
+    primary_key: tuple[str, ...] = ()
+    ignore_columns: tuple[str, ...] = ()
+    show_columns: tuple[str, ...] = ()
+    show_all: bool = False
+    pii_columns: tuple[str, ...] = ()
+    scope: Scope | None = None
+    pins: Mapping[str, int] = field(default_factory=dict)
+    shrink: ShrinkPolicy = ShrinkPolicy.AUTO
+    # The settings that decide which rows are known could not be read, so none is.
+    unusable: bool = False
+    notify: Notify = None
+    notify_on_warn: bool = False
+    table_name: str | None = None
+    column_name: str | None = None
+    category: str | None = None
+    description: str | None = None

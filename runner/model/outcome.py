@@ -1,0 +1,38 @@
+"""What dbt found when it ran a test."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from runner.model.data_test import DataTest
+from runner.model.findings import Finding
+from runner.model.rows import FailingRows
+from runner.model.slice import Slice
+from runner.model.statuses import DbtStatus
+
+if TYPE_CHECKING:
+    pass
+
+
+@dataclass(frozen=True)
+class Outcome:
+    test: DataTest
+    status: DbtStatus
+    failures: int = 0
+    message: str = ""
+    elapsed: float = 0.0
+    rows: FailingRows | None = None
+    # Why `rows` is None although the test completed.
+    status_only: Finding | None = None
+    slice: Slice = Slice()
+    empty_tables: tuple[str, ...] = ()
+    warn_error: bool = False
+
+    @property
+    def completed(self) -> bool:
+        return self.status not in (DbtStatus.ERROR, DbtStatus.SKIPPED)
+
+    @property
+    def failing(self) -> bool:
+        return self.status in (DbtStatus.FAIL, DbtStatus.WARN)

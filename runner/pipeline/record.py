@@ -1,0 +1,115 @@
+"""Writes a run to the history, and mirrors the state into the warehouse."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
+import polars as pl
+
+from runner.errors import StorageError, WarehouseError
+from runner.model.connection import Connection
+from runner.model.findings import ExitCode, Finding, notice
+from runner.pipeline import provenance
+from runner.pipeline.state import Run
+from runner.state.history.records import ResultExtras, exception_rows, failing_rows, result_rows, storable_vars
+from runner.state.history.tables import EXCEPTIONS, FAILING_ROWS, RESULTS, RUNS, SCHEMAS
+from runner.state.snapshots.store import DATASET, DATASET_SCHEMA, partition_of
+from runner.workspace import Workspace, now
+
+
+def record_results(run: Run, workspace: Workspace) -> None:
+    judged = [
+        (
+            judgement,
+            ResultExtras(
+                run.topic_names(judgement.test),
+                run.routes[judgement.test.unique_id].rule,
+                partition_of(judgement.test),
+                run.written.get(judgement.test.unique_id),
+            ),
+        )
+        for judgement in run.judgements
+    ]
+    with _failed_write_as_problem(run):
+        history = workspace.history
+        history.write(FAILING_ROWS, run.run_id, failing_rows(run.run_id, run.judgements))
+        history.write(RESULTS, run.run_id, result_rows(run.run_id, judged))
+        history.write(EXCEPTIONS, run.run_id, exception_rows(run.run_id, run.waivers, run.judgements, run.as_of))
+        run.recorded = True
+
+
+def record_end(run: Run, workspace: Workspace) -> None:
+    """Last, and only after the rest: this file says that the run's record is whole."""
+    settings = workspace.settings
+    notifications = [
+        {"topic": notification.topic, "status": notification.status, "told": told}
+        for notification, told in zip(run.delivery.notifications, run.delivery.contents, strict=True)
+    ]
+    row = {
+        "run_id": run.run_id,
+        "run_date": run.started_at.astimezone(settings.timezone).date(),
+        "started_at": run.started_at,
+        "run_by": provenance.actor(settings.project_dir),
+        "elapsed_time": (now() - run.started_at).total_seconds(),
+        **provenance.git_commit(settings.project_dir),
+        "vars": storable_vars(settings.dbt_vars),
+        "exit_code": int(run.exit_code),
+        "as_of": run.as_of,
+        "root_package": run.project.name if run.project else None,
+        "project_tests": sorted({f"{t.package}.{t.name}" for t in run.project.tests if t.enabled})
+        if run.project
+        else None,
+        "ci_url": provenance.ci_url(),
+        "problems": json.dumps([problem.to_dict() for problem in run.problems[:100]]),
+        "notifications": json.dumps(notifications),
+    }
+    with _failed_write_as_problem(run):
+        workspace.history.write(RUNS, run.run_id, pl.from_dicts([row], schema=SCHEMAS[RUNS]).lazy())
+
+
+@contextmanager
+def _failed_write_as_problem(run: Run) -> Iterator[None]:
+    try:
+        yield
+    except StorageError as error:
+        message = f"This run is not in the history, so its rows can't be accepted or reported. {error}"
+        run.findings.append(Finding("state_write_failed", message, exit_code=ExitCode.NOT_WRITTEN))
+        run.recorded = False
+
+
+def publish_mirror(run: Run, workspace: Workspace, connection: Connection, schema: str) -> bool:
+    """Whether the mirror is now up to date."""
+    if connection.adapter_type != "postgres":
+        message = f"publish_schema works on Postgres only. On {connection.adapter_type}, read the Parquet in place."
+        run.findings.append(notice("publish_not_supported", message))
+        return False
+    from runner.warehouse.mirror import Dataset, mirror  # SQLAlchemy is slow to import
+
+    history, snapshots = workspace.history, workspace.snapshots
+    try:
+        finished = history.run_ids()
+        datasets = [
+            Dataset(
+                name,
+                columns,
+                ("run_id",),
+                {(each,): partial(history.read, name, [each], lenient=True) for each in finished},
+                follows=None if name == RUNS else RUNS,
+            )
+            for name, columns in SCHEMAS.items()
+        ]
+        versions: dict[tuple[str | int, ...], partial[pl.DataFrame]] = {
+            (series.test, version): partial(snapshots.dataset_rows, series, version)
+            for series in snapshots.catalog().values()
+            for version in series.versions
+        }
+        known = Dataset(DATASET, DATASET_SCHEMA, ("test_name", "snapshot_version"), versions)
+        mirror(connection, schema, [*datasets, known])
+    except (StorageError, WarehouseError) as error:
+        message = f"The state was not published to the schema {schema}; the next run tries again. {error}"
+        run.findings.append(Finding("publish_schema_failed", message, exit_code=ExitCode.NOT_WRITTEN))
+        return False
+    return True

@@ -1,0 +1,1 @@
+"""What may be shown: personal data and secrets are masked here."""

@@ -1,0 +1,1 @@
+"""The rules that sort rows, judge tests and change snapshots, as pure functions."""

@@ -1,0 +1,1 @@
+"""The stored formats: snapshots, the history and the alert memory."""

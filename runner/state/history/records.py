@@ -1,0 +1,173 @@
+"""Turns a run's judgements into the rows of the history's datasets."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date
+
+import polars as pl
+
+from runner.alerts.descriptions import what_it_checks
+from runner.model.data_test import DataTest, Thresholds
+from runner.model.judgement import Judgement
+from runner.model.statuses import Verdict
+from runner.model.waiver import Waiver
+from runner.privacy.samples import describe_scope
+from runner.privacy.secrets import looks_secret, without_secrets
+from runner.state.history.tables import EXCEPTIONS, FAILING_ROWS, RESULTS, SCHEMAS
+from runner.text.rows import MASK
+
+
+@dataclass(frozen=True)
+class ResultExtras:
+    """What the steps after the verdict add to a test's record."""
+
+    topics: list[str]
+    routed_by: str
+    snapshot_partition: str
+    snapshot_written: int | None
+
+
+def result_rows(run_id: str, judged: Sequence[tuple[Judgement, ResultExtras]]) -> pl.LazyFrame:
+    rows = [{"run_id": run_id, **_result(judgement, extras)} for judgement, extras in judged]
+    return pl.from_dicts(rows, schema=SCHEMAS[RESULTS]).lazy()
+
+
+def _result(judgement: Judgement, extras: ResultExtras) -> dict[str, object]:
+    test, outcome, counts, rows = judgement.test, judgement.outcome, judgement.counts, judgement.rows
+    record: dict[str, object] = {
+        **_names(test),
+        "table_name": _table_name(test),
+        "column_name": test.meta.column_name or test.column,
+        "category": test.meta.category,
+        "description": what_it_checks(test),
+        "dbt_status": outcome.status.value,
+        "status": judgement.verdict.value,
+        "elapsed_time": outcome.elapsed,
+        "num_failing_rows": counts.total if counts else outcome.failures if outcome.completed else None,
+        "sql_hash": outcome.slice.sql_hash or None,
+        "inputs_hash": outcome.slice.inputs_hash or None,
+        "arguments_hash": test.arguments_hash,
+        "snapshot_version": judgement.compared,
+        "snapshot_written": extras.snapshot_written,
+        "snapshot_test_name": extras.snapshot_partition,
+        "oldest_known_at": judgement.oldest_known,
+        "thresholds": _thresholds(test.thresholds),
+        # Also those that these rows lack, so that a report can mask them in the rows of earlier runs.
+        "pii_columns": sorted({*test.pii_columns, *(rows.pii_columns if rows else ())}),
+        "topics": extras.topics,
+        "routed_by": extras.routed_by,
+        "notes": _notes(judgement),
+    }
+    if counts:
+        record |= {f"num_{name}": getattr(counts, name) for name in ("excepted", "known", "new", "fixed")}
+    if rows:
+        record |= {
+            "key_columns": list(rows.identity.columns),
+            "key_source": rows.identity.source.value,
+            "weighted": rows.identity.weighted,
+            "column_kinds": json.dumps(dict(rows.kinds)),
+            "shown_columns": list(rows.shown_columns),
+        }
+    return record
+
+
+def _thresholds(thresholds: Thresholds) -> str | None:
+    if thresholds == Thresholds():
+        return None
+    errors = f"fails if {thresholds.error_if}" if thresholds.severity_is_error else "never fails"
+    return f"{thresholds.fail_calc} warns if {thresholds.warn_if} and {errors}"
+
+
+def _notes(judgement: Judgement) -> list[str]:
+    notes = [judgement.outcome.message] if judgement.verdict is Verdict.ERROR else []
+    if whole := judgement.wholesale:
+        notes.append(f"The exception at {whole.file}:{whole.line} covers the whole test.")
+    found = (f"{f.place}: {f.message}" if f.line else f.message for f in judgement.findings[:20])
+    return [*notes, *judgement.remarks, *found]
+
+
+def failing_rows(run_id: str, judgements: Sequence[Judgement]) -> pl.LazyFrame:
+    """Lazy, so that the rows' JSON is streamed to the file and never held whole."""
+    schema = SCHEMAS[FAILING_ROWS]
+    parts = [pl.LazyFrame(schema=schema)]
+    for judgement in judgements:
+        rows = judgement.rows
+        if rows is None or not rows.marks.height:
+            continue
+        fields = [
+            pl.lit(MASK).alias(name) if name in rows.pii_columns else pl.col(f"#{number}").alias(name)
+            for number, name in enumerate(rows.values.columns)
+        ]
+        # Numbered, so that a test's own `copies` or `row_key` can't clash with ours.
+        values = [series.alias(f"#{number}") for number, series in enumerate(rows.values)]
+        waiver = pl.col("waiver")
+        constants = {"run_id": run_id, **_names(judgement.test), "table_name": _table_name(judgement.test)}
+        part = (
+            rows.marks.hstack(values)
+            .lazy()
+            .with_columns(
+                **{name: pl.lit(value) for name, value in constants.items()},
+                exception_file=_lookup(waiver, [w.file for w in rows.waivers], pl.String()),
+                exception_line=_lookup(waiver, [w.line for w in rows.waivers], pl.Int64()),
+                row=pl.struct(fields).struct.json_encode(),
+            )
+        )
+        parts.append(part.select(pl.col(name).cast(dtype) for name, dtype in schema.items()))
+    return pl.concat(parts)
+
+
+def _lookup(position: pl.Expr, values: Sequence[object], dtype: pl.DataType) -> pl.Expr:
+    if not values:
+        return pl.lit(None, dtype)
+    return position.replace_strict(range(len(values)), values, default=None, return_dtype=dtype)
+
+
+def exception_rows(
+    run_id: str, waivers: Sequence[Waiver], judgements: Sequence[Judgement], as_of: date
+) -> pl.LazyFrame:
+    judged = {j.test.unique_id: j for j in judgements if j.outcome.completed}
+    rows = [
+        {
+            "run_id": run_id,
+            "exception_file": waiver.file,
+            "exception_line": waiver.line,
+            **_names(waiver.test),
+            "exception_kind": waiver.exception_kind,
+            "scope": describe_scope(waiver),
+            "expires_on": waiver.expires_on,
+            "expired": waiver.expired(as_of),
+            "reason": waiver.reason,
+            "owner": waiver.owner,
+            "ticket": waiver.ticket or None,
+            "num_covered": _covered(waiver, judged.get(waiver.test.unique_id)),
+        }
+        for waiver in waivers
+    ]
+    return pl.from_dicts(rows, schema=SCHEMAS[EXCEPTIONS]).lazy()
+
+
+def _covered(waiver: Waiver, judgement: Judgement | None) -> int | None:
+    if judgement is None or (judgement.counts is None and not waiver.wholesale):
+        return None
+    # A test that fails without rows is one failure.
+    return judgement.covered.get((waiver.file, waiver.line)) or int(judgement.wholesale is waiver)
+
+
+def storable_vars(values: Mapping[str, object]) -> str:
+    def kept(value: object) -> object:
+        if isinstance(value, Mapping):
+            return {str(name): kept(item) for name, item in value.items() if not looks_secret(str(name))}
+        return [kept(item) for item in value] if isinstance(value, list) else value
+
+    return without_secrets(json.dumps(kept(values), default=str, ensure_ascii=False, sort_keys=True))
+
+
+def _names(test: DataTest) -> dict[str, str]:
+    return {"package": test.package, "test_name": test.name, "unique_id": test.unique_id}
+
+
+def _table_name(test: DataTest) -> str:
+    return test.meta.table_name or test.table_name

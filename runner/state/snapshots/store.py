@@ -1,0 +1,136 @@
+"""Finds, reads and appends snapshot versions."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+
+import polars as pl
+
+from runner.errors import DamagedFile, StorageError
+from runner.model.data_test import DataTest
+from runner.model.snapshot import Change, Draft, Header, Snapshot
+from runner.model.stored_names import slug
+from runner.state.parquet import damage_as_error, decode
+from runner.state.snapshots.format import FILE_SCHEMA, FORMAT_VERSION, decode_snapshot, encode_snapshot
+from runner.storage.base import Entry, Storage, in_parallel
+
+DATASET = "test_known_failure"
+DATASET_SCHEMA = pl.Schema(
+    {**FILE_SCHEMA, "table_name": pl.String(), "test_name": pl.String(), "snapshot_version": pl.Int64()}
+)
+_FILE = re.compile(rf"{DATASET}/table_name=([^/]+)/test_name=([^/]+)/snapshot_version=([1-9][0-9]*)/part-0\.parquet")
+_RACE_ATTEMPTS = 50
+
+
+@dataclass(frozen=True)
+class StoredVersion:
+    key: str
+    table: str
+    modified: datetime
+
+
+@dataclass(frozen=True)
+class Series:
+    """All the versions of one test's snapshot. `table` and `test` are partition values."""
+
+    table: str
+    test: str
+    versions: Mapping[int, StoredVersion] = field(default_factory=dict)
+
+    @property
+    def latest(self) -> int | None:
+        return max(self.versions, default=None)
+
+    @property
+    def prefix(self) -> str:
+        return f"{DATASET}/table_name={self.table}/test_name={self.test}/"
+
+
+def partition_of(test: DataTest) -> str:
+    return slug(test.name) if test.in_root else f"{slug(test.package)}--{slug(test.name)}"
+
+
+def name_of(series: Series, header: Header) -> str:
+    """What to call a snapshot's test in a command, when the project no longer has it."""
+    return f"{header.package}.{header.name}" if "--" in series.test else header.name
+
+
+def series_of(test: DataTest, catalog: Mapping[str, Series]) -> Series:
+    """A test keeps its series, and so its folder, when it comes to read another table."""
+    partition = partition_of(test)
+    return catalog.get(partition) or Series(slug(test.table_name), partition)
+
+
+class SnapshotStore:
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
+
+    def catalog(self) -> dict[str, Series]:
+        """Every series by its test partition. Tables are listed side by side, so old versions cost no wait."""
+        listings = in_parallel(self._storage.entries, self._storage.folders(f"{DATASET}/"))
+        return _series(entry for listing in listings for entry in listing)
+
+    def read(self, series: Series, version: int) -> Snapshot:
+        stored = series.versions.get(version)
+        data = self._storage.get(stored.key) if stored else None
+        if stored is None or data is None:
+            raise StorageError(f"{self._storage.address(series.prefix)} has no version {version}.")
+        return decode_snapshot(data, version, self._storage.address(stored.key))
+
+    def dataset_rows(self, series: Series, version: int) -> pl.DataFrame:
+        """A version's rows as SQL over the dataset sees them: with the partition columns and the marker row."""
+        stored = series.versions[version]
+        data, address = self._storage.get(stored.key), self._storage.address(stored.key)
+        if data is None:  # pruned since it was listed
+            return pl.DataFrame(schema=DATASET_SCHEMA)
+        with damage_as_error(address):
+            partitions = {"table_name": stored.table, "test_name": series.test, "snapshot_version": version}
+            rows = decode(data, FORMAT_VERSION, address)[0]
+            return rows.with_columns(**{name: pl.lit(value) for name, value in partitions.items()}).collect()
+
+    def append(
+        self,
+        series: Series,
+        change: Change,
+        edit: Callable[[Snapshot | None], Draft | None],
+        *,
+        dry_run: bool = False,
+        over_damage: bool = False,
+    ) -> int | None:
+        """Writes `edit(latest)` as the next version, and returns its number. The loser of a race edits again.
+
+        With `over_damage`, a damaged latest version is passed to `edit` as None.
+        """
+        for _ in range(_RACE_ATTEMPTS):
+            series = _series(self._storage.entries(series.prefix)).get(series.test, series)
+            draft = edit(self._latest(series, over_damage))
+            if draft is None:
+                return None
+            version = (series.latest or 0) + 1
+            key = f"{series.prefix}snapshot_version={version}/part-0.parquet"
+            if dry_run or self._storage.create(key, encode_snapshot(draft, change)):
+                return version
+        raise StorageError(f"Other writers keep changing {self._storage.address(series.prefix)}. Run it again.")
+
+    def delete(self, series: Series, version: int) -> None:
+        self._storage.delete(series.versions[version].key)
+
+    def _latest(self, series: Series, over_damage: bool) -> Snapshot | None:
+        try:
+            return self.read(series, series.latest) if series.latest else None
+        except DamagedFile:
+            if over_damage:
+                return None
+            raise
+
+
+def _series(entries: Iterable[Entry]) -> dict[str, Series]:
+    found: dict[str, dict[int, StoredVersion]] = defaultdict(dict)
+    for entry in entries:
+        if parts := _FILE.fullmatch(entry.key):
+            found[parts[2]][int(parts[3])] = StoredVersion(entry.key, parts[1], entry.modified)
+    return {test: Series(versions[max(versions)].table, test, versions) for test, versions in found.items()}

@@ -1,0 +1,1 @@
+"""Wording, dates and tables as people read and type them."""

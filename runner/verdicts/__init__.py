@@ -1,1 +1,0 @@
-"""The rules that sort rows and judge tests, as pure functions."""

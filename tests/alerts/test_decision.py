@@ -1,0 +1,149 @@
+from collections import Counter
+from datetime import timedelta
+
+import polars as pl
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from runner.alerts.concerns import RowsOfTest
+from runner.alerts.decision import Gravity, Observation, decide, digests
+from runner.alerts.prose import RunFacts
+from runner.alerts.topics import Topic
+from runner.config.settings import Settings
+from runner.errors import DeliveryError
+from runner.model.slice import Slice
+from runner.pipeline.courier import Courier
+from runner.state.alert_memory import MemoryStore
+from runner.storage.folder import Folder
+from tests.support.values import NOON, SLICE, a_snapshot, a_waiver, judged, rows
+
+DAY = timedelta(hours=24)
+OTHER = {"slice": Slice("other sql", "other inputs")}
+
+
+def seen(keys, gravity=None, **fields):
+    """Each letter is one copy of a key."""
+    copies = Counter(keys)
+    frame = pl.DataFrame([list(copies), list(copies.values())], {"digest": pl.String, "copies": pl.Int64}, orient="col")
+    return Observation(gravity or (Gravity.FAILING if keys else Gravity.CLEAR), frame, **{"slice": SLICE, **fields})
+
+
+# Each step is the hour, what the run saw, what it should decide, and optionally that it was not sent.
+STORIES = {
+    "new rows go at once": [(0, seen("a"), "failure"), (0, seen("ab"), "failure"), (0, seen("ab"), None)],
+    "the same count of other rows": [(0, seen("a"), "failure"), (1, seen("b"), "failure")],
+    "another copy": [(0, seen("aa"), "failure"), (1, seen("a"), None), (2, seen("aa"), "failure")],
+    "a reminder after nine tenths": [
+        (0, seen("ab"), "failure"),
+        (21.5, seen("a"), None),
+        (21.6, seen("a"), "reminder"),
+        (23, seen("a"), None),
+    ],
+    "one recovery": [(0, seen(""), None), (0, seen("a"), "failure"), (1, seen(""), "recovery"), (2, seen(""), None)],
+    "a relapse": [(0, seen("ab"), "failure"), (1, seen("a"), None), (2, seen("ab"), "failure")],
+    "a failed publish": [(0, seen("a"), "failure", False), (0, seen("a"), "failure")],
+    "no recovery from what was never told": [(0, seen("a"), "failure", False), (0, seen(""), None)],
+    "a failed recovery": [(0, seen("a"), "failure"), (1, seen(""), "recovery", False), (2, seen(""), "recovery")],
+    "a relapse after a silent run": [
+        (0, seen("a"), "failure"),
+        (1, seen(""), "recovery", False),
+        (2, seen("a"), "failure"),
+    ],
+    "a warning becomes a failure": [(0, seen("a", Gravity.WARNING), "failure"), (1, seen("a"), "failure")],
+    "another slice": [(0, seen("a"), "failure"), (1, seen("", **OTHER), None), (2, seen("a"), None)],
+    "a relapse in another slice": [
+        (0, seen("a"), "failure"),
+        (1, seen("", **OTHER), None),
+        (2, seen("a", **OTHER), "failure"),
+    ],
+    "two jobs on two slices": [
+        (0, seen("aaa"), "failure"),
+        (1, seen("a", **OTHER), None),
+        (2, seen("aaa"), None),
+        (3, seen("a", **OTHER), None),
+        (4, seen("aa", **OTHER), "failure"),
+    ],
+    "a recovery in the slice that last failed": [
+        (0, seen("a"), "failure"),
+        (1, seen("a", **OTHER), None),
+        (2, seen("", **OTHER), "recovery"),
+    ],
+    "an empty table": [(0, seen("a"), "failure"), (1, seen("", saw_empty_table=True), None), (2, seen("a"), None)],
+    "--shrink": [(0, seen("a"), "failure"), (1, seen("", holds_lifted=True, **OTHER), "recovery")],
+}
+
+
+@pytest.mark.parametrize("story", STORIES)
+def test_when_a_topic_is_told(story):
+    memory = None
+    for hour, observation, expected, *not_sent in STORIES[story]:
+        decision = decide(observation, memory, NOON + timedelta(hours=hour), DAY)
+        assert decision.kind == expected, f"at hour {hour}"
+        memory = decision.if_sent if decision.kind and not not_sent else decision.if_not_sent
+
+
+def test_never_means_no_reminder_and_an_unchanged_failure_needs_no_write():
+    memory = decide(seen("ba"), None, NOON, None).if_sent
+    decision = decide(seen("ab"), memory, NOON + 999 * DAY, None)
+    assert decision.kind is None
+    assert decision.if_not_sent is memory
+
+
+def test_digests_never_change():
+    assert digests(pl.Series(['{"id":"7"}'])).to_list() == ["718dd1474a6f8f68469a7ff3"]
+
+
+@pytest.mark.parametrize(
+    ("later", "says"),
+    [
+        (judged(rows(id=[])), "The rows were fixed."),
+        (judged(None, status="pass", failures=2), "under the check's threshold."),
+        (judged(rows(id=[9]), snapshot=a_snapshot(id=[9])), "2 fixed."),
+        (judged(rows(id=[1]), snapshot=a_snapshot(id=[1])), "1 fixed; 1 accepted as known."),
+        (judged(rows(id=[1, 2]), waivers=[a_waiver(key="1"), a_waiver(key="2")]), "2 covered by an exception."),
+        (judged(rows(id=[1]), status="warn"), "1 fixed; 1 still failing, under the check's threshold."),
+    ],
+)
+def test_a_recovery_says_what_became_of_the_rows(later, says):
+    memory = decide(RowsOfTest(judged(rows(id=[1, 2]))).observation, None, NOON, DAY).if_sent
+    concern = RowsOfTest(later)
+    assert concern.item(decide(concern.observation, memory, NOON, DAY), memory).details[0].endswith(says)
+
+
+STEP = st.tuples(
+    st.none() | st.lists(st.integers(0, 3), max_size=5),  # None: the same rows fail
+    st.sampled_from([0, 1, 12, 24]),
+    st.sampled_from(["run", "run", "accept", "publish fails"]),
+)
+
+
+@settings(max_examples=40)
+@given(st.lists(STEP, min_size=4, max_size=10))
+def test_every_new_row_is_told_and_nothing_is_told_twice_too_soon(tmp_path_factory, steps):
+    memories = MemoryStore(Folder(tmp_path_factory.mktemp("state")))
+    now, last_sent, failing, known, heard = NOON, None, Counter(), Counter(), Counter()
+    for changed, hours, action in steps:
+        now += timedelta(hours=hours)
+        failing = failing if changed is None else Counter(changed)
+        known = Counter(failing) if action == "accept" else known & failing
+        new = Counter({key: copies for key, copies in failing.items() if copies > known[key]})
+        heard &= new
+        published = []
+
+        def publish(arn, message, env, message_id, action=action, published=published):
+            if action == "publish fails":
+                raise DeliveryError("down")
+            published.append(message)
+
+        snapshot = a_snapshot(id=known, copies=list(known.values())) if known else None
+        concern = RowsOfTest(judged(rows(id=failing.elements()), snapshot=snapshot))
+        courier = Courier(memories, memories.slots(), RunFacts(Settings("prod"), "run", now), publish)
+        courier.deliver(Topic("finance", "arn"), [concern])
+
+        news = new - heard
+        if news and action != "publish fails":
+            assert {str(key) for key in news} <= {sample["id"] for sample in published[0].items[0].samples}
+        if published and new:
+            assert news or now - last_sent >= 0.9 * DAY
+            heard, last_sent = new, now

@@ -1,0 +1,173 @@
+import json
+import os
+import subprocess
+import sys
+from datetime import timedelta
+from importlib.resources import files
+from pathlib import Path
+
+import pytest
+
+from runner.config.load import load_settings
+from runner.config.meta import mistyped_meta_key, read_meta
+from runner.config.schema import ConfigFile
+from runner.errors import Fault
+from runner.model.meta import TopicRef
+from runner.model.request import Location
+from runner.state.history.records import storable_vars
+
+FULL = """\
+project_dir: ../shop
+exceptions: [extra.csv]
+fallback: data_team
+remind_after: 7d
+max_rows: ${MOST:-5}
+show_columns: all
+footer: Café questions
+environments:
+  prod:
+    state: s3://bucket/qc/${BRANCH:-main}
+    vars: {year: 2026, gap: null}
+    topics:
+      Finance: {arn: "arn:aws:sns:us-east-1:111122223333:finance", format: json}
+  ci:
+    state: ${ONLY_IN_CI}
+    deliver: ${ALSO_ONLY_IN_CI}
+"""
+
+
+@pytest.fixture
+def load(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "config").mkdir()
+
+    def loaded(content, **location):
+        if content is not None:
+            Path("config/run-data-tests.yml").write_bytes(content.encode() if isinstance(content, str) else content)
+        return load_settings(Location(**{"env": "prod", **location}), lambda *_: "dev")
+
+    return loaded
+
+
+def problems(load, content, **location):
+    try:
+        return [finding for finding in load(content, **location).findings if finding.is_problem]
+    except Fault as fault:
+        return list(fault.findings)
+
+
+@pytest.mark.parametrize(
+    "saved", [FULL.encode(e) for e in ("utf-8", "utf-8-sig", "utf-16", "cp1252")] + [FULL.replace("\n", "\r\n")]
+)
+def test_a_full_config(load, tmp_path, saved):
+    settings = load(saved, vars="{year: 2025}")
+    assert settings.findings == ()
+    assert (settings.project_dir, settings.exception_files) == (tmp_path / "shop", (tmp_path / "config/extra.csv",))
+    assert (settings.state, settings.target, settings.deliver) == ("s3://bucket/qc/main", "prod", True)
+    assert (settings.max_rows, settings.remind_after, settings.show_all) == (5, timedelta(days=7), True)
+    assert (settings.errors_to, settings.footer) == ((TopicRef("data_team"),), "Café questions")
+    assert (settings.dbt_vars, settings.topics["finance"].format) == ({"year": 2025, "gap": None}, "json")
+
+
+@pytest.mark.parametrize(("env", "name", "delivers"), [(None, "dev", False), ("production", "production", True)])
+def test_without_a_file_everything_has_its_default(load, tmp_path, env, name, delivers):
+    settings = load(None, env=env)
+    assert (settings.env, settings.target, settings.deliver) == (name, name, delivers)
+    assert settings.state == str(tmp_path / ".data-tests")
+
+
+def test_the_flag_beats_the_variable_which_beats_the_folders(load, monkeypatch):
+    for name in ("flag.yml", "variable.yml", "run-data-tests.yml"):
+        Path(name).write_text(f"footer: {name}")
+    assert load("footer: in config").footer == "run-data-tests.yml"
+    monkeypatch.setenv("RUN_DATA_TESTS_CONFIG", "variable.yml")
+    assert (load(None).footer, load(None, config=Path("flag.yml")).footer) == ("variable.yml", "flag.yml")
+
+
+@pytest.mark.parametrize(
+    ("content", "line", "says"),
+    [
+        ("footer: x\nfalback: a\n", 2, "Did you mean 'fallback'"),
+        ("environments:\n  ci:\n    delivr: false\n", 3, "Did you mean 'deliver'"),
+        ("routes:\n  - {tag: a, notify: b}\n  - {tags: a, notify: b}\n", 3, "Did you mean 'tag'"),
+        ("routes:\n  - {tag: a}\n", 2, "notify is missing"),
+        ("routes:\n  - tag:\n    notify: b\n", 2, "tag"),
+        ("routes:\n  - {tag: [], notify: b}\n", 2, "tag"),
+        ("state: here\n", 1, "environments.<name>"),
+        ("remind_after: daily\n", 1, "30m"),
+        ("timezone: America/NewYork\n", 1, "America/New_York"),
+        ("max_rows: 0\n", 1, "greater than 0"),
+        ("fallback: true\n", 1, "topic name"),
+        ("environments:\n  prod:\n    state: gs://bucket\n", 3, "s3://"),
+        ("environments:\n  prod:\n    state: ${NOT_SET}\n", 3, "NOT_SET is not set"),
+        ("environments:\n  prod:\n    state: s3:/bucket\n", 3, "s3://"),
+        ("footer: ${A-b}\n", 1, "${NAME:-default}"),
+        ("footer: a\nfooter: b\n", 2, "already set on line 1"),
+        ("environments:\n\tprod:\n", 2, "spaces"),
+        ("- a\n", 1, "key: value"),
+    ],
+)
+def test_a_fault_is_named_with_its_line(load, content, line, says):
+    (problem,) = problems(load, content)
+    assert (problem.code, problem.file, problem.line) == ("invalid_config", "config/run-data-tests.yml", line)
+    assert says in problem.message
+
+
+@pytest.mark.parametrize("location", [{"env": "../prod"}, {"vars": "year=2026"}, {"config": Path("absent.yml")}])
+def test_bad_flags_are_bad_input(load, location):
+    assert [problem.exit_code for problem in problems(load, "", **location)] == [2]
+
+
+def test_meta_that_cannot_be_read_never_forgives_more():
+    raw = {"exception_scope": {"entity_colums": ["id"]}, "known_failures": {"pin": 3}, "notify": "", "theirs": 1}
+    meta, faults = read_meta(raw, lambda value: value)
+    assert (meta.scope.forbidden, meta.unusable, meta.notify, len(faults)) == (True, True, None, 2)
+    assert "Did you mean 'entity_columns'" in faults[0]
+
+
+def test_the_shipped_schema_is_current():
+    """UPDATE_GOLDEN=1 rewrites it."""
+    path, schema = files("runner.config") / "schema.json", ConfigFile.model_json_schema()
+    if os.environ.get("UPDATE_GOLDEN"):
+        path.write_text(json.dumps(schema, indent=2) + "\n")
+
+    def keys(document):  # the rest is pydantic's wording, which differs between its releases
+        sections = [document, *document["$defs"].values()]
+        return [
+            {name: (k.get("default"), k.get("description")) for name, k in s["properties"].items()} for s in sections
+        ]
+
+    assert keys(json.loads(path.read_text())) == keys(schema)
+
+
+def test_help_imports_nothing_heavy():
+    script = (
+        "import sys; from runner.cli.main import main; main(['known', '--help']); main(['--help']); print(*sys.modules)"
+    )
+    output = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    loaded = output.splitlines()[-1].split()
+    assert "--dry-run" in output and "click" in loaded
+    assert not {"dbt", "polars", "boto3", "pydantic", "rich"} & set(loaded)
+
+
+def test_secrets_and_arns_are_not_stored_with_a_runs_vars():
+    names = ["API-KEY", "dbPass", "stripe_key", "github_pat", "slack_webhook", "hash_salt", "DB_PASSWORD", "my_token"]
+    values = {"year": 2026, "partition_key": "day", "passenger": "x", "deep": [dict.fromkeys(names, "hush")]}
+    values |= {"conn": "host=x password=hush", "url": "pg://me:hush@x", "to": "arn:aws:sns:us-east-1:111122223333:ops"}
+    assert json.loads(storable_vars(values)) == values | {
+        "deep": [{}],
+        "conn": "host=x password=***",
+        "url": "pg://***@x",
+        "to": "ops",
+    }
+
+
+def test_near_misses_get_a_hint(load):
+    assert [finding.code for finding in load("environments: {Prod: {deliver: false}}").findings] == [
+        "env_not_configured"
+    ]
+    assert [mistyped_meta_key(key) for key in ("exception_scopes", "notify", "owner")] == [
+        "exception_scope",
+        None,
+        None,
+    ]
