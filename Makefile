@@ -47,5 +47,8 @@ $(VENV)/.demo: $(UV) pyproject.toml constraints.txt
 	touch $@
 
 $(VENV)/.dev: $(UV) pyproject.toml constraints.txt
-	$(INSTALL) --editable ".[duckdb]" --group test --group lint
+	$(INSTALL) --editable ".[duckdb,gcs,chat]" --group test --group lint
 	touch $@
+
+# The slower suites, each with an environment of its own.
+include $(wildcard tests/*/suite.mk)

@@ -49,6 +49,10 @@ class UnusableColumns(WarehouseError):
     """The stored rows have columns that can't be told apart."""
 
 
+class TooManyRows(WarehouseError):
+    """The rows are past a limit, in number or in bytes. The message says which, and what to do."""
+
+
 class DeliveryError(Exception):
     """SNS did not take a message."""
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from datetime import date, datetime, timezone
+from datetime import date, datetime
 
 from runner.config.load import load_settings
 from runner.config.settings import Settings
 from runner.dbt.profile import check_target, default_target
 from runner.errors import Fault, bad_input
+from runner.model.moments import now
 from runner.model.project import Project
 from runner.model.request import Location
 from runner.state.alert_memory import MemoryStore
@@ -43,12 +44,6 @@ def open_workspace(location: Location) -> Workspace:
     if problems := [finding for finding in settings.findings if finding.is_problem]:
         raise Fault(*problems)
     return Workspace.of(settings)
-
-
-def now() -> datetime:
-    """To the millisecond, as it is stored."""
-    moment = datetime.now(timezone.utc)
-    return moment.replace(microsecond=moment.microsecond // 1000 * 1000)
 
 
 def day_in_force(as_of: date | str | None, settings: Settings) -> date:

@@ -10,10 +10,10 @@ from enum import Enum
 import polars as pl
 
 from runner.model.messages import AlertKind
+from runner.model.moments import MOMENT
 from runner.model.slice import Slice
 from runner.rules.slices import from_another_slice
 
-_MOMENT = pl.Datetime("ms", "UTC")
 TOLD_SCHEMA = pl.Schema(
     {
         "digest": pl.String(),
@@ -21,7 +21,7 @@ TOLD_SCHEMA = pl.Schema(
         "sql_hash": pl.String(),
         "inputs_hash": pl.String(),
         # Since when the row has been absent from runs that could not have seen it.
-        "held_since": _MOMENT,
+        "held_since": MOMENT,
     }
 )
 _ORDER = ("digest", "sql_hash", "inputs_hash")
@@ -89,7 +89,7 @@ def decide(seen: Observation, memory: Memory | None, now: datetime, remind_after
         "copies",
         sql_hash=pl.lit(seen.slice.sql_hash),
         inputs_hash=pl.lit(seen.slice.inputs_hash),
-        held_since=pl.lit(None, _MOMENT),
+        held_since=pl.lit(None, MOMENT),
     ).head(seen.rows.height)
     told = Memory(current, now, now, seen.gravity, seen.slice, seen.label, seen.key_columns)
     if memory is None:
@@ -136,8 +136,8 @@ def _still_told(
     held = (
         told.join(current.select("digest", failing="copies"), on="digest", how="left")
         .filter(unseen & (not seen.holds_lifted))
-        .with_columns(pl.col("held_since").fill_null(pl.lit(now, _MOMENT)))
-        .filter(pl.col("held_since") > pl.lit(now - _HOLD_FOR, _MOMENT))
+        .with_columns(pl.col("held_since").fill_null(pl.lit(now, MOMENT)))
+        .filter(pl.col("held_since") > pl.lit(now - _HOLD_FOR, MOMENT))
     )
     return heard.drop("had"), held.drop("failing")
 

@@ -12,13 +12,13 @@ from runner.cli.output import print_findings, say
 from runner.config.settings import Settings
 from runner.model.judgement import Judgement
 from runner.model.messages import DeliveryStatus
+from runner.model.moments import now
 from runner.model.result import RowCounts, RunResult
 from runner.model.statuses import Verdict
 from runner.pipeline.state import Run
 from runner.privacy.samples import sample_rows
 from runner.text.phrases import plural
 from runner.text.rows import describe_row
-from runner.workspace import now
 
 _SAMPLES = 5
 _LONGEST_MESSAGE = 25

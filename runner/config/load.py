@@ -46,13 +46,19 @@ def load_settings(location: Location, default_target: DefaultTarget) -> Settings
     state = section.state or str(project_dir / ".data-tests")
     remind = config.remind_after.strip().lower()
     fallback, errors_to = read_notify(config.fallback), read_notify(config.errors_to)
+
+    def either(key: str) -> Any:
+        return next((value for value in (getattr(section, key), getattr(config, key)) if value is not None), None)
+
+    executable = either("dbt_executable")
+    executable = location.dbt_executable or (str(path(executable)) if "/" in (executable or "") else executable)
     return Settings(
         env=env,
         target=section.target or env,
         is_configured=env in map(str, document.data.get("environments") or ()),
         project_dir=project_dir,
         profiles_dir=profiles_dir.resolve() if profiles_dir else None,
-        state=state if state.startswith("s3://") else str(path(state)),
+        state=state if "://" in state else str(path(state)),
         state_is_default=section.state is None,
         deliver=env in ("prod", "production") if section.deliver is None else section.deliver,
         deliver_is_default=section.deliver is None,
@@ -74,6 +80,14 @@ def load_settings(location: Location, default_target: DefaultTarget) -> Settings
         timezone=ZoneInfo(config.timezone),
         override_store_failures=config.override_store_failures,
         max_rows=config.max_rows,
+        max_bytes=config.max_bytes,
+        hold_for=parse_duration(config.hold_for),
+        dbt_executable=executable,
+        extra_sql=either("extra_sql"),
+        batch_tests=either("batch_tests") is not False,
+        write_artifacts=bool(either("write_artifacts")),
+        refresh_stored_failures=bool(either("refresh_stored_failures")),
+        heartbeat_url=either("heartbeat_url") or None,
         ignore_columns=read_columns(config.ignore_columns),
         show_columns=read_columns(config.show_columns),
         show_all=config.show_columns == ["all"],
@@ -181,5 +195,6 @@ def _place_flags(location: Location) -> tuple[str, ...]:
         "--config": location.config,
         "--project-dir": location.project_dir,
         "--profiles-dir": location.profiles_dir,
+        "--dbt-executable": location.dbt_executable,
     }
     return tuple(word for flag, value in flags.items() if value for word in (flag, str(value)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
@@ -85,6 +86,13 @@ def _show_columns(value: object) -> dict[str, Any]:
     return {"show_all": True} if value == "all" else {"show_columns": read_columns(value)}
 
 
+def _tolerance(value: object) -> dict[str, Any]:
+    found = re.fullmatch(r"(\d+\.?\d*(?:e-?\d+)?|\.\d+) *(%?)", str(value).strip())
+    if found is None:
+        raise ValueError("must be a number that is not negative, such as 0.5, or a share of the gap, such as '10%'")
+    return {"tolerance_share": float(found[1]) / 100} if found[2] else {"tolerance": float(found[1])}
+
+
 def _as(field: str, read: Callable[[Any], object]) -> Callable[[object], dict[str, Any]]:
     return lambda value: {field: read(value)}
 
@@ -96,6 +104,9 @@ _READERS: dict[str, Callable[[object], dict[str, Any]]] = {
     "pii_columns": _as("pii_columns", read_columns),
     "exception_scope": _scope,
     "known_failures": _known_failures,
+    "tolerance": _tolerance,
+    "extra_sql": _as("extra_sql", read_switch),
+    "batch": _as("batch", read_switch),
     "notify": _as("notify", read_notify),
     "notify_on_warn": _as("notify_on_warn", read_switch),
     **{name: _as(name, str) for name in ("table_name", "column_name", "category", "description")},
@@ -106,6 +117,8 @@ META_KEYS = tuple(_READERS)
 _WHEN_UNREADABLE: dict[str, dict[str, Any]] = {
     "primary_key": {"unusable": True},
     "known_failures": {"unusable": True},
+    "extra_sql": {"extra_sql": False},
+    "batch": {"batch": False},
     "exception_scope": {"scope": Scope(forbidden=True)},
 }
 

@@ -6,7 +6,17 @@ import re
 from typing import Annotated, Any, Literal
 from zoneinfo import ZoneInfo, available_timezones
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ByteSize,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    WithJsonSchema,
+    model_validator,
+)
 
 from runner.config.meta import read_notify
 from runner.text.dates import parse_duration
@@ -20,6 +30,13 @@ def _switch(value: object) -> object:
 
 def _number(value: object) -> object:
     return int(value) if isinstance(value, str) and value.isdecimal() else value
+
+
+def _size(value: object) -> object:
+    try:
+        return int(TypeAdapter(ByteSize).validate_python(value)) if isinstance(value, str) else value
+    except ValueError:
+        raise ValueError(f"'{value}' is not a size such as 500MB or 2GB") from None
 
 
 def _one_or_many(value: object) -> object:
@@ -43,6 +60,17 @@ def _reminder(value: str) -> str:
     return value
 
 
+def _duration(value: str) -> str:
+    parse_duration(value)
+    return value
+
+
+def _web_address(value: str) -> str:
+    if value and not re.match(r"https?://[^/\s]+\S*$", value):  # not quoted in the message, as it may be a secret
+        raise ValueError("must start with https:// or http://, and hold no spaces")
+    return value
+
+
 def _zone(value: str) -> str:
     try:
         ZoneInfo(value)
@@ -53,8 +81,8 @@ def _zone(value: str) -> str:
 
 
 def _state(value: str) -> str:
-    if ("://" in value or value.lower().startswith("s3:")) and not re.match(r"s3://[\w.-]+(/|$)", value):
-        raise ValueError(f"'{value}' is neither a folder nor s3://bucket/prefix")
+    if ("://" in value or value.lower().startswith(("s3:", "gs:"))) and not re.match(r"(s3|gs)://[\w.-]+(/|$)", value):
+        raise ValueError(f"'{value}' is neither a folder nor s3://bucket/prefix or gs://bucket/prefix")
     return value
 
 
@@ -93,7 +121,24 @@ class TopicSection(Section):
 _TOPIC_SCHEMA = {"anyOf": [{"type": "string"}, TopicSection.model_json_schema()]}
 
 
-class EnvironmentSection(Section):
+class EitherSection(Section):
+    """The keys that can be set for all environments, and again for one."""
+
+    dbt_executable: Text | None = None
+    """The dbt program to drive. Default: the dbt-core that is installed beside the runner."""
+    extra_sql: Switch | None = None
+    """Whether a test that has rows may be followed by queries of the runner's own."""
+    batch_tests: Switch | None = None
+    """Whether many tests may share one query. Default: true."""
+    write_artifacts: Switch | None = None
+    """Whether a plain run writes run_results.json and the rest of dbt's target folder."""
+    refresh_stored_failures: Switch | None = None
+    """Whether a plain run refreshes the tables of tests that say store_failures: true."""
+    heartbeat_url: Annotated[str, AfterValidator(_web_address)] | None = None
+    """Called after each finished run, for a monitor to miss."""
+
+
+class EnvironmentSection(EitherSection):
     target: Text | None = None
     """The dbt target. Default: the environment's name."""
     state: Annotated[Text, AfterValidator(_state)] | None = None
@@ -107,7 +152,7 @@ class EnvironmentSection(Section):
     """Each topic's ARN."""
 
 
-class ConfigFile(Section):
+class ConfigFile(EitherSection):
     project_dir: Text | None = None
     """Default: this file's folder."""
     profiles_dir: Text | None = None
@@ -129,6 +174,10 @@ class ConfigFile(Section):
     """Also store tests that say store_failures: false."""
     max_rows: Annotated[int, Field(gt=0), BeforeValidator(_number)] = 10_000_000
     """A test with more failing rows is judged by its status only."""
+    max_bytes: Annotated[int, Field(gt=0), BeforeValidator(_size, json_schema_input_type=int | str)] = 1_000_000_000
+    """A test whose failing rows are more text than this, such as 500MB, is judged by its status only."""
+    hold_for: Annotated[str, AfterValidator(_duration)] = "7d"
+    """How long rows that vanish from an empty or half-loaded table are kept."""
     ignore_columns: Names = []
     """Left out of every key that is a whole row."""
     show_columns: Names = []

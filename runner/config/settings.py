@@ -54,6 +54,14 @@ class Settings:
     timezone: ZoneInfo = field(default_factory=lambda: ZoneInfo("UTC"))
     override_store_failures: bool = False
     max_rows: int = 10_000_000
+    max_bytes: int = 1_000_000_000
+    hold_for: timedelta = timedelta(days=7)
+    dbt_executable: str | None = None  # a path, or a name to find on the PATH
+    extra_sql: bool | None = None  # None: on, but for what is not worth its price on some warehouses
+    batch_tests: bool = True
+    write_artifacts: bool = False
+    refresh_stored_failures: bool = False
+    heartbeat_url: str | None = field(default=None, repr=False)
     ignore_columns: tuple[str, ...] = ()
     show_columns: tuple[str, ...] = ()
     show_all: bool = False
@@ -72,6 +80,15 @@ class Settings:
 
     def accept_command(self, *words: str) -> str:
         return self.command("known", "accept", *words, "--reason", REASON_PLACEHOLDER)
+
+    def may_store(self, test: DataTest) -> bool:
+        """Whether the test's rows may be stored and read."""
+        return self.override_store_failures or not test.refuses_storage
+
+    def allows_extra_sql(self, test: DataTest) -> bool:
+        """Whether queries of our own may follow the test. Its `meta` has the last word."""
+        allowed = self.extra_sql if test.meta.extra_sql is None else test.meta.extra_sql
+        return allowed is not False and self.may_store(test)
 
     def ignored_columns(self, test: DataTest) -> tuple[str, ...]:
         return (*test.meta.ignore_columns, *self.ignore_columns)

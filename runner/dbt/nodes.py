@@ -15,7 +15,7 @@ from runner.dbt.profile import Templates
 from runner.dbt.tables import Tables, file_of, group_of, invalid_meta, meta_of, parents_of, tags_of
 from runner.model.data_test import NO_SINGLE_TABLE, DataTest, Kind, Thresholds
 from runner.model.findings import Finding, notice
-from runner.model.project import Project, Seed, names_exceptions_seed
+from runner.model.project import Exposure, Project, Seed, names_exceptions_seed
 from runner.model.stored_names import short_hash
 from runner.text.columns import column_name
 
@@ -39,7 +39,22 @@ def read_project(manifest: Any, name: str, root: Path, templates: Templates) -> 
         if node.resource_type == "seed"
     )
     findings += _broken_references(manifest, disabled, [node for node, live in nodes if not live])
-    return Project(name, root, _with_name_clashes(tests), seeds, tuple(dict.fromkeys(findings)))
+    built = [node for node in manifest.nodes.values() if node.resource_type in ("model", "snapshot")]
+    return Project(
+        name,
+        root,
+        _with_name_clashes(tests),
+        seeds,
+        tuple(dict.fromkeys(findings)),
+        tuple(_exposure(node) for node in manifest.exposures.values()),
+        {node.unique_id: tuple(parents_of(node)) for node in (*built, *manifest.exposures.values())},
+    )
+
+
+def _exposure(node: Any) -> Exposure:
+    emails = [node.owner.email] if isinstance(node.owner.email, str) else node.owner.email or []
+    owner = node.owner.name or ", ".join(emails)
+    return Exposure(node.unique_id, node.label or node.name, str(node.type), owner, node.url)
 
 
 def _read_test(

@@ -78,6 +78,9 @@ class Tables:
                     column_name(name): Column(self._read(node, meta_of(c), "notify", read_notify), tags_of(c))
                     for name, c in getattr(node, "columns", {}).items()
                 },
+                unique_id=unique_id,
+                source_name=getattr(node, "source_name", None),
+                pii_columns=self.pii_columns(unique_id),
             )
         return self._tables[unique_id]
 

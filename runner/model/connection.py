@@ -56,6 +56,10 @@ class RowStore(Protocol):
 
     def reserve(self, connection: Connection, unique_id: str, audit_schema: TableName) -> TableName: ...
 
-    def load(self, connection: Connection, table: TableName) -> FailingRows: ...
+    def load(self, connection: Connection, table: TableName) -> FailingRows:
+        """Raises TooManyRows past the run's limits."""
+
+    def read(self, connection: Connection, sql: str, header: str = "", most_rows: int | None = None) -> FailingRows:
+        """The rows of a select, run after the test's `sql_header`. Raises TooManyRows past any limit."""
 
     def drop_all(self, connection: Connection) -> None: ...

@@ -18,6 +18,7 @@ class Kind(Word):
     SINGULAR = "singular"
     GENERIC = "generic"
     UNIT = "unit"
+    FRESHNESS = "freshness"
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,7 @@ class DataTest:
 
     @property
     def can_have_snapshot(self) -> bool:
-        return self.kind is not Kind.UNIT and not self.name_is_shared
+        return self.kind in (Kind.SINGULAR, Kind.GENERIC) and not self.name_is_shared
 
     @property
     def table(self) -> Table | None:

@@ -49,6 +49,11 @@ class Meta:
     shrink: ShrinkPolicy = ShrinkPolicy.AUTO
     # The settings that decide which rows are known could not be read, so none is.
     unusable: bool = False
+    # How much wider than was accepted a measure's gap may be: in the measure's own unit, or as a share of the gap.
+    tolerance: float = 0.0
+    tolerance_share: float = 0.0
+    extra_sql: bool | None = None
+    batch: bool = True
     notify: Notify = None
     notify_on_warn: bool = False
     table_name: str | None = None

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from runner.model.data_test import DataTest
@@ -24,9 +25,23 @@ class Seed:
 
 
 @dataclass(frozen=True)
+class Exposure:
+    """A dashboard, report or application that is built on the data."""
+
+    unique_id: str
+    name: str
+    kind: str = ""
+    owner: str = ""
+    url: str | None = None
+
+
+@dataclass(frozen=True)
 class Project:
     name: str
     root: Path
     tests: tuple[DataTest, ...]  # the disabled ones too
     seeds: tuple[Seed, ...] = ()
     findings: tuple[Finding, ...] = ()
+    exposures: tuple[Exposure, ...] = ()
+    # For each model, snapshot and exposure, the unique ids of what it is built from.
+    parents: Mapping[str, tuple[str, ...]] = field(default_factory=dict)

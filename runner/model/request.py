@@ -17,6 +17,7 @@ class Location:
     project_dir: Path | None = None
     profiles_dir: Path | None = None
     vars: Mapping[str, object] | str = field(default_factory=dict)
+    dbt_executable: str | None = None
 
 
 @dataclass(frozen=True)
@@ -41,3 +42,11 @@ class RunRequest:
     as_of: date | str | None = None
     shrink: bool = False
     verbose: bool = False
+    # Seeds, snapshots and models too, as in `dbt build`.
+    build: bool = False
+    full_refresh: bool = False
+    freshness: bool = False
+    write_artifacts: bool = False
+    no_batch: bool = False
+    # Judge as if no test had a snapshot, so that `known accept --replace` gets today's keys.
+    afresh: bool = False

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import polars as pl
 
+from runner.model.meaning import Meaning
 from runner.model.word import Word
 
 if TYPE_CHECKING:
@@ -46,6 +47,11 @@ class FailingRows:
 
     values: pl.DataFrame
     kinds: Mapping[str, ValueKind]
+    meaning: Meaning = Meaning()
+    # For a measure, a list of floats in each row: how far each of its conditions is from passing. Larger is worse.
+    gaps: pl.Series | None = None
+    # Columns whose values could not be read or spelled without loss, each with why. They hold nulls.
+    unreadable: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

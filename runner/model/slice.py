@@ -15,3 +15,7 @@ class Slice:
 
     sql_hash: str = ""
     inputs_hash: str = ""
+    # Of the databases and schemas that it read. Empty where that is not known, and then it matches any.
+    places_hash: str = ""
+    # Its SQL's bounds, such as `day <= '2026-01-31'`, as `sql/bounds.py` writes them. Empty where not known.
+    window: str = ""

@@ -27,3 +27,6 @@ class Table:
     primary_key: tuple[str, ...] = ()
     key_is_declared: bool = False
     columns: Mapping[str, Column] = field(default_factory=dict)
+    unique_id: str = ""
+    source_name: str | None = None
+    pii_columns: frozenset[str] = frozenset()

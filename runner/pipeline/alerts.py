@@ -17,6 +17,7 @@ from runner.dbt.profile import project_vars
 from runner.errors import StorageError
 from runner.model.findings import notice
 from runner.model.messages import DeliveryStatus
+from runner.model.moments import now
 from runner.model.project import Project
 from runner.model.statuses import Verdict
 from runner.pipeline import provenance
@@ -25,7 +26,7 @@ from runner.pipeline.state import Run
 from runner.state.alert_memory import Slot, concern_id, topic_id
 from runner.storage.base import in_parallel
 from runner.text.phrases import listed
-from runner.workspace import Workspace, now
+from runner.workspace import Workspace
 
 
 def list_memories(run: Run, workspace: Workspace) -> set[Slot]:

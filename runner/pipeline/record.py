@@ -12,12 +12,13 @@ import polars as pl
 from runner.errors import StorageError, WarehouseError
 from runner.model.connection import Connection
 from runner.model.findings import ExitCode, Finding, notice
+from runner.model.moments import now
 from runner.pipeline import provenance
 from runner.pipeline.state import Run
 from runner.state.history.records import ResultExtras, exception_rows, failing_rows, result_rows, storable_vars
 from runner.state.history.tables import EXCEPTIONS, FAILING_ROWS, RESULTS, RUNS, SCHEMAS
 from runner.state.snapshots.store import DATASET, DATASET_SCHEMA, partition_of
-from runner.workspace import Workspace, now
+from runner.workspace import Workspace
 
 
 def record_results(run: Run, workspace: Workspace) -> None:

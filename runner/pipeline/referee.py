@@ -47,7 +47,9 @@ def run_and_judge(run: Run, workspace: Workspace, session: Session) -> None:
         )
 
     try:
-        outcomes = session.run_tests(request, Scratch(), make_plan, run.progress.finished)
+        outcomes = session.run_tests(
+            request, Scratch(settings.max_rows, settings.max_bytes), make_plan, run.progress.finished
+        )
     finally:
         run.findings += session.findings
     if not outcomes and not request.allow_empty:

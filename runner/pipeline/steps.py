@@ -15,6 +15,7 @@ from runner.config.load import load_settings
 from runner.dbt.arguments import check_passed_on
 from runner.dbt.profile import check_target, default_target
 from runner.errors import Fault, unexpected
+from runner.model.moments import now
 from runner.model.request import RunRequest
 from runner.model.snapshot import Change
 from runner.pipeline import provenance
@@ -24,7 +25,7 @@ from runner.pipeline.snapshots import shrink_snapshots
 from runner.pipeline.state import Progress, Run
 from runner.state.history.store import History
 from runner.state.history.tables import new_run_id
-from runner.workspace import Workspace, day_in_force, now
+from runner.workspace import Workspace, day_in_force
 
 if TYPE_CHECKING:
     from runner.dbt.session import Session

@@ -8,20 +8,20 @@ import polars as pl
 
 from runner.identity.keys import make_keys, narrowed_keys, null_key
 from runner.model.data_test import DataTest
+from runner.model.moments import MOMENT
 from runner.model.rows import WEIGHT, FailingRows, RowIdentity
 from runner.model.snapshot import Header, Snapshot
 from runner.model.statuses import RowStatus
 from runner.text.phrases import listed
 
 ROW_STATUS = pl.Enum([status.value for status in RowStatus])
-_MOMENT = pl.Datetime("ms", "UTC")
 _MARKS = pl.Schema(
     {
         "row_key": pl.String(),
         "copies": pl.Int64(),
         "row_status": ROW_STATUS,
         "waiver": pl.UInt32(),
-        "first_seen": _MOMENT,
+        "first_seen": MOMENT,
         "position": pl.UInt32(),
     }
 )
@@ -64,7 +64,7 @@ def mark_rows(rows: FailingRows, identity: RowIdentity, waiver: pl.Series, known
     )
     excepted = pl.col("waiver").is_not_null()
     if known is None:
-        marks = marks.with_columns(first_seen=pl.lit(None, _MOMENT), position=pl.lit(None, pl.UInt32))
+        marks = marks.with_columns(first_seen=pl.lit(None, MOMENT), position=pl.lit(None, pl.UInt32))
         is_known = pl.lit(False)
     else:
         positions = _positions(keys, known.select("row_key").collect().to_series())

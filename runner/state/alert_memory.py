@@ -50,7 +50,7 @@ class MemoryStore:
         }
 
     def read(self, slot: Slot) -> Memory | None:
-        data = self._storage.get(_key(slot))
+        data = self._storage.open(_key(slot))
         if data is None:
             return None
         address = self._storage.address(_key(slot))
@@ -82,7 +82,8 @@ class MemoryStore:
             inputs_hash=memory.slice.inputs_hash,
             key_columns=memory.key_columns,
         )
-        self._storage.replace(_key(slot), data)
+        with data:
+            self._storage.replace(_key(slot), data)
 
 
 def _key(slot: Slot) -> str:

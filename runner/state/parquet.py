@@ -4,42 +4,60 @@ from __future__ import annotations
 
 import io
 import json
+import tempfile
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import IO, Any
 
 import polars as pl
 
 from runner.errors import DamagedFile, StorageError
 
 FOOTER_KEY = "run_data_tests"
-MOMENT = pl.Datetime("ms", "UTC")  # Athena reads milliseconds only
+# A smaller file is held as bytes, since a run reads hundreds and may keep only so many open.
+_LARGEST_HELD = 2_000_000
 
 
-def encode(rows: pl.LazyFrame, schema: pl.Schema, format_version: int, **footer: object) -> bytes:
+def encode(
+    rows: pl.LazyFrame, schema: pl.Schema, format_version: int, *, group_rows: int = 100_000, **footer: object
+) -> IO[bytes]:
+    """A temporary file, at its start, which the caller closes."""
     stamp = {"format_version": format_version, **footer, "writer_id": uuid.uuid4().hex}
-    buffer = io.BytesIO()
-    rows.select(pl.col(name).cast(dtype) for name, dtype in schema.items()).sink_parquet(
-        buffer,
-        compression="zstd",
-        compression_level=1,
-        row_group_size=100_000,
-        metadata={FOOTER_KEY: json.dumps(stamp)},
-    )
-    return buffer.getvalue()
+    try:
+        stream = tempfile.TemporaryFile()  # noqa: SIM115
+        rows.select(pl.col(name).cast(dtype) for name, dtype in schema.items()).sink_parquet(
+            stream,
+            compression="zstd",
+            compression_level=1,
+            row_group_size=group_rows,
+            metadata={FOOTER_KEY: json.dumps(stamp)},
+        )
+    except OSError as error:
+        raise StorageError(f"Could not write in {tempfile.gettempdir()}: {error}. Free some space there.") from error
+    stream.seek(0)
+    return stream
 
 
-def decode(data: bytes, newest_format: int, address: str) -> tuple[pl.LazyFrame, Mapping[str, Any]]:
-    """The rows, still compressed, and the footer."""
-    with damage_as_error(address):
-        footer = json.loads(pl.read_parquet_metadata(io.BytesIO(data))[FOOTER_KEY])
+def decode(stream: IO[bytes], newest_format: int, address: str) -> tuple[pl.LazyFrame, Mapping[str, Any]]:
+    """The rows, still compressed, and the footer. It closes the stream."""
+    with damage_as_error(address), stream:
+        start = stream.read(_LARGEST_HELD)
+        stream.seek(0)
+        source = io.BytesIO(start) if len(start) < _LARGEST_HELD else stream
+        footer = json.loads(pl.read_parquet_metadata(source)[FOOTER_KEY])
         if footer["format_version"] > newest_format:
             raise StorageError(
                 f"{address} is in format {footer['format_version']}, and this release reads up to "
                 f"{newest_format}. Upgrade run-data-tests."
             )
-        return pl.scan_parquet(data), footer
+        source.seek(0)
+        return pl.scan_parquet(source), footer
+
+
+def with_later_columns(rows: pl.LazyFrame, schema: pl.Schema, later: Collection[str]) -> pl.LazyFrame:
+    """The rows of a file of an older format, with nulls for the columns that `later` formats added."""
+    return rows.with_columns(pl.lit(None, schema[name]).alias(name) for name in later).select(schema.names())
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Protocol, TypeVar
+from typing import IO, Protocol, TypeVar
 
 PARALLEL_REQUESTS = 16
 
@@ -25,18 +25,18 @@ class Storage(Protocol):
 
     def address(self, key: str) -> str: ...
 
-    def get(self, key: str) -> bytes | None:
-        """None only when the key surely does not exist."""
+    def open(self, key: str) -> IO[bytes] | None:
+        """A stream that can seek, which the caller closes. None only when the key surely does not exist."""
 
     def entries(self, prefix: str) -> list[Entry]: ...
 
     def folders(self, prefix: str) -> list[str]:
         """The prefixes directly under this one."""
 
-    def create(self, key: str, data: bytes) -> bool:
+    def create(self, key: str, data: IO[bytes]) -> bool:
         """Writes all or nothing, and never over another writer's. False if one was there first."""
 
-    def replace(self, key: str, data: bytes) -> None: ...
+    def replace(self, key: str, data: IO[bytes]) -> None: ...
 
     def delete(self, key: str) -> None: ...
 

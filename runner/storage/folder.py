@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
+import shutil
 import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime, timezone
 from pathlib import Path
+from typing import IO
 
 from runner.errors import StorageError
 from runner.storage.base import Entry
@@ -25,9 +27,9 @@ class Folder:
     def address(self, key: str) -> str:
         return str(self._root / key)
 
-    def get(self, key: str) -> bytes | None:
+    def open(self, key: str) -> IO[bytes] | None:
         with self._faults("read", key), suppress(FileNotFoundError):
-            return (self._root / key).read_bytes()
+            return (self._root / key).open("rb")
         return None
 
     def entries(self, prefix: str) -> list[Entry]:
@@ -46,7 +48,7 @@ class Folder:
         with self._faults("list", prefix):
             return [f"{prefix}{child.name}/" for child in self._children(prefix) if child.is_dir()]
 
-    def create(self, key: str, data: bytes) -> bool:
+    def create(self, key: str, data: IO[bytes]) -> bool:
         with self._faults("write", key), self._staged(key, data) as staged:
             try:
                 os.link(staged, self._root / key)  # unlike a rename, it fails if the name is taken
@@ -54,7 +56,7 @@ class Folder:
                 return False
             return True
 
-    def replace(self, key: str, data: bytes) -> None:
+    def replace(self, key: str, data: IO[bytes]) -> None:
         with self._faults("write", key), self._staged(key, data) as staged:
             staged.replace(self._root / key)
 
@@ -74,13 +76,13 @@ class Folder:
             return []
 
     @contextmanager
-    def _staged(self, key: str, data: bytes) -> Iterator[Path]:
+    def _staged(self, key: str, data: IO[bytes]) -> Iterator[Path]:
         self._staging.mkdir(parents=True, exist_ok=True)
         self._remove_abandoned()
         staged = self._staging / uuid.uuid4().hex
         try:
             with staged.open("wb") as stream:
-                stream.write(data)
+                shutil.copyfileobj(data, stream)
                 stream.flush()
                 os.fsync(stream.fileno())
             (self._root / key).parent.mkdir(parents=True, exist_ok=True)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import random
+import shutil
+import tempfile
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import IO, Any
 
 import boto3
 from botocore.config import Config
@@ -43,14 +45,18 @@ class Bucket:
     def address(self, key: str) -> str:
         return f"s3://{self._bucket}/{self._prefix}{key}"
 
-    def get(self, key: str) -> bytes | None:
+    def open(self, key: str) -> IO[bytes] | None:
         with self._request("read", key) as client:
             try:
-                return bytes(client.get_object(Bucket=self._bucket, Key=self._prefix + key)["Body"].read())
+                found = client.get_object(Bucket=self._bucket, Key=self._prefix + key)
             except ClientError as error:
                 if _code(error) != "NoSuchKey":
                     raise
                 return None
+            copy = tempfile.TemporaryFile()  # noqa: SIM115
+            shutil.copyfileobj(found["Body"], copy)
+            copy.seek(0)
+            return copy
 
     def entries(self, prefix: str) -> list[Entry]:
         objects = self._list(prefix, "Contents")
@@ -60,30 +66,42 @@ class Bucket:
         found = self._list(prefix, "CommonPrefixes", Delimiter="/")
         return [item["Prefix"].removeprefix(self._prefix) for item in found]
 
-    def create(self, key: str, data: bytes) -> bool:
+    def create(self, key: str, data: IO[bytes]) -> bool:
         attempt = 0
         with self._request("write", key) as client:
             while True:
                 try:
+                    data.seek(0)
                     client.put_object(Bucket=self._bucket, Key=self._prefix + key, Body=data, IfNoneMatch="*")
                     return True
                 except ClientError as error:
                     status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode")
                     if status == 412:
                         # Our own retried request may have been first. Every file holds its writer's id.
-                        return self.get(key) == data
+                        return self._holds(key, data)
                     attempt += 1
                     if status != 409 or attempt == _CONFLICT_ATTEMPTS:
                         raise
                     time.sleep(random.uniform(0, 0.05 * 2**attempt))
 
-    def replace(self, key: str, data: bytes) -> None:
+    def replace(self, key: str, data: IO[bytes]) -> None:
         with self._request("write", key) as client:
             client.put_object(Bucket=self._bucket, Key=self._prefix + key, Body=data)
 
     def delete(self, key: str) -> None:
         with self._request("delete", key) as client:
             client.delete_object(Bucket=self._bucket, Key=self._prefix + key)
+
+    def _holds(self, key: str, data: IO[bytes]) -> bool:
+        stored = self.open(key)
+        if stored is None:
+            return False
+        data.seek(0)
+        with stored:
+            while (chunk := data.read(1 << 20)) == stored.read(1 << 20):
+                if not chunk:
+                    return True
+        return False
 
     def _list(self, prefix: str, part: str, **options: str) -> list[Any]:
         with self._request("list", prefix) as client:

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import polars as pl
 
-from runner.model.connection import Connection, TableName
+from runner.model.connection import Connection
 from runner.model.rows import FailingRows, ValueKind
 from runner.warehouse.postgres import driver_faults
 from runner.warehouse.rows import column_names, failing_rows, kind_of
 
 
-def read_duckdb(connection: Connection, table: TableName) -> FailingRows:
-    cursor, relation = connection.driver().cursor(), connection.render(table)
+def read_duckdb(connection: Connection, relation: str) -> FailingRows:
+    cursor = connection.driver().cursor()
     with driver_faults():
-        columns = [(row[0], row[1]) for row in cursor.execute(f"describe {relation}").fetchall()]
+        columns = [(row[0], row[1]) for row in cursor.execute(f"describe select * from {relation}").fetchall()]
         names = column_names([name for name, _ in columns])
         selected = ", ".join(
             f"{_as_text(connection.quote(name), type_name)}::varchar as c{number}"

@@ -10,7 +10,7 @@ from typing import Any
 import polars as pl
 
 from runner.errors import WarehouseError
-from runner.model.connection import Connection, TableName
+from runner.model.connection import Connection
 from runner.model.rows import FailingRows, ValueKind
 from runner.warehouse.rows import column_names, failing_rows, kind_of
 
@@ -39,8 +39,8 @@ def driver_faults() -> Iterator[None]:
         raise WarehouseError(cause[0]) from error
 
 
-def read_postgres(connection: Connection, table: TableName) -> FailingRows:
-    driver, relation = connection.driver(), connection.render(table)
+def read_postgres(connection: Connection, relation: str) -> FailingRows:
+    driver = connection.driver()
     with driver_faults(), driver.cursor() as cursor, tempfile.NamedTemporaryFile() as spool:
         try:
             cursor.execute(f"{_PINNED}; select * from {relation} limit 0")

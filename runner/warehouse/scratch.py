@@ -10,7 +10,7 @@ from contextlib import suppress
 from datetime import datetime, timedelta, timezone
 from typing import Any
 
-from runner.errors import WarehouseError
+from runner.errors import TooManyRows, WarehouseError
 from runner.model.connection import Connection, TableName
 from runner.model.rows import FailingRows
 from runner.model.stored_names import short_hash
@@ -18,7 +18,7 @@ from runner.warehouse.duckdb import read_duckdb
 from runner.warehouse.general import read_general
 from runner.warehouse.postgres import driver_faults, read_postgres
 
-_READERS: dict[str, Callable[[Connection, TableName], FailingRows]] = {"postgres": read_postgres, "duckdb": read_duckdb}
+_READERS: dict[str, Callable[[Connection, str], FailingRows]] = {"postgres": read_postgres, "duckdb": read_duckdb}
 _PREFIX = "run_data_tests_"
 # The time it was made, its run's token, and for a table its test. Within Postgres's 63 bytes.
 _OWN_NAME = re.compile(rf"{_PREFIX}(\d{{14}})_([0-9a-f]{{12}})(_[0-9a-f]{{12}})?", re.IGNORECASE)
@@ -29,7 +29,8 @@ _DEAD_AFTER = timedelta(days=2)
 class Scratch:
     """On Postgres and DuckDB, a schema of the run's own. Elsewhere, or without the right, dbt's audit schema."""
 
-    def __init__(self) -> None:
+    def __init__(self, max_rows: int, max_bytes: int) -> None:
+        self._max_rows, self._max_bytes = max_rows, max_bytes
         self._token = secrets.token_hex(6)
         self._lock = threading.Lock()
         self._places: dict[TableName, TableName] = {}
@@ -49,7 +50,19 @@ class Scratch:
         return table
 
     def load(self, connection: Connection, table: TableName) -> FailingRows:
-        return _READERS.get(connection.adapter_type, read_general)(connection, table)
+        reader = _READERS.get(connection.adapter_type)
+        return reader(connection, connection.render(table)) if reader else read_general(connection, table)
+
+    def read(self, connection: Connection, sql: str, header: str = "", most_rows: int | None = None) -> FailingRows:
+        if connection.adapter_type not in _READERS:
+            raise WarehouseError(f"a select can't be read on {connection.adapter_type}")
+        most = min(self._max_rows, self._max_rows if most_rows is None else most_rows)
+        if header:
+            connection.commit(header)
+        rows = _READERS[connection.adapter_type](connection, f"(select * from (\n{sql}\n) t limit {most + 1}) t")
+        if rows.values.height > most:
+            raise TooManyRows(f"it has more than {most:,} rows. Narrow it, or raise max_rows.")
+        return rows
 
     def drop_all(self, connection: Connection) -> None:
         try:

@@ -98,7 +98,7 @@ def test_the_flag_beats_the_variable_which_beats_the_folders(load, monkeypatch):
         ("timezone: America/NewYork\n", 1, "America/New_York"),
         ("max_rows: 0\n", 1, "greater than 0"),
         ("fallback: true\n", 1, "topic name"),
-        ("environments:\n  prod:\n    state: gs://bucket\n", 3, "s3://"),
+        ("environments:\n  prod:\n    state: az://bucket\n", 3, "s3://"),
         ("environments:\n  prod:\n    state: ${NOT_SET}\n", 3, "NOT_SET is not set"),
         ("environments:\n  prod:\n    state: s3:/bucket\n", 3, "s3://"),
         ("footer: ${A-b}\n", 1, "${NAME:-default}"),

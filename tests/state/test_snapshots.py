@@ -55,7 +55,7 @@ def test_many_writers_on_a_folder_lose_nothing(tmp_path):
 
 
 def test_the_latest_of_more_than_a_thousand_versions_is_found(aws):
-    name, data = aws.bucket(), encode_snapshot(a_draft(id=["a"]), CHANGE)
+    name, data = aws.bucket(), encode_snapshot(a_draft(id=["a"]), CHANGE).read()
     for version in range(1, 1101):  # not over HTTP, which would take a minute
         key = f"prod/{SERIES.prefix}snapshot_version={version}/part-0.parquet"
         s3_backends["123456789012"]["aws"].put_object(name, key, data)
@@ -112,12 +112,15 @@ def with_footer(data, **changes):
         (lambda data: data[: len(data) // 2], "damaged"),
         (lambda data: data[:4] + bytes(200) + data[204:], "damaged"),
         (lambda data: with_footer(data, keys=2), "damaged"),
-        (lambda data: with_footer(data, format_version=2), "Upgrade"),
+        (lambda data: with_footer(data, format_version=99), "Upgrade"),
     ],
 )
 def test_a_file_that_cannot_be_trusted_is_refused(tmp_path, spoil, says):
     storage = open_storage(str(tmp_path), "prod")
-    storage.create(f"{SERIES.prefix}snapshot_version=1/part-0.parquet", spoil(encode_snapshot(a_draft(id=[1]), CHANGE)))
+    storage.create(
+        f"{SERIES.prefix}snapshot_version=1/part-0.parquet",
+        io.BytesIO(spoil(encode_snapshot(a_draft(id=[1]), CHANGE).read())),
+    )
     with pytest.raises(StorageError, match=says):
         SnapshotStore(storage).append(SERIES, CHANGE, adding("a"))
 

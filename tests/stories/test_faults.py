@@ -148,7 +148,7 @@ def test_a_run_killed_at_any_write_leaves_a_state_from_which_the_next_run_is_rig
         @contextmanager
         def dying(folder, key, data, fatal=fatal, writes=writes):
             if next(writes) >= fatal:
-                (folder._staging / "half").write_bytes(data[: len(data) // 2])
+                (folder._staging / "half").write_bytes(data.read(100))
                 raise Killed
             with staged(folder, key, data) as path:
                 yield path

@@ -9,11 +9,11 @@ from runner.commands.known.writer import Edit, same_content
 from runner.config.settings import Settings
 from runner.errors import bad_input
 from runner.identity.keys import narrow_identity, narrowed_keys
+from runner.model.moments import MOMENT
 from runner.model.rows import RowIdentity
 from runner.model.snapshot import Change, Draft, Header, Snapshot
 from runner.model.statuses import DbtStatus, RowStatus
 from runner.rules.known_rows import mismatch, rows_under
-from runner.state.parquet import MOMENT
 from runner.state.snapshots.format import ROW_SCHEMA
 
 

@@ -8,10 +8,11 @@ from functools import partial
 from runner.commands.answer import Answer
 from runner.commands.known.names import every_series
 from runner.errors import DamagedFile, StorageError, not_judged, not_written
+from runner.model.moments import now
 from runner.model.request import Location
 from runner.storage.base import in_parallel
 from runner.text.phrases import listed, plural
-from runner.workspace import now, open_workspace
+from runner.workspace import open_workspace
 
 # A slow writer could otherwise take a deleted version's number again, below the latest, and be lost.
 _YOUNGEST_PRUNED = timedelta(days=1)

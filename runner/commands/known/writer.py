@@ -11,6 +11,7 @@ from runner.commands.answer import Answer
 from runner.commands.known.names import Named
 from runner.errors import Fault, StorageError, bad_input
 from runner.model.findings import ExitCode, Finding, notice
+from runner.model.moments import now
 from runner.model.snapshot import Change, Draft, Snapshot
 from runner.pipeline import provenance
 from runner.rules.known_rows import rows_under
@@ -18,7 +19,7 @@ from runner.state.snapshots.format import ROW_SCHEMA
 from runner.storage.base import in_parallel
 from runner.text.phrases import plural
 from runner.text.shell import REASON_PLACEHOLDER
-from runner.workspace import Workspace, now
+from runner.workspace import Workspace
 
 Edit = Callable[[Snapshot | None], Draft | None]
 

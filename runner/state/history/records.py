@@ -112,6 +112,7 @@ def failing_rows(run_id: str, judgements: Sequence[Judgement]) -> pl.LazyFrame:
                 **{name: pl.lit(value) for name, value in constants.items()},
                 exception_file=_lookup(waiver, [w.file for w in rows.waivers], pl.String()),
                 exception_line=_lookup(waiver, [w.line for w in rows.waivers], pl.Int64()),
+                gaps=None,
                 row=pl.struct(fields).struct.json_encode(),
             )
         )

@@ -3,14 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import Any
+from typing import IO, Any
 
 import polars as pl
 
 from runner.errors import StorageError
 from runner.model.findings import Finding, notice
-from runner.state.history.tables import FAILING_ROWS, FORMAT_VERSION, RESULTS, RUN_ID, RUNS, SCHEMAS, file_of, start_of
-from runner.state.parquet import MOMENT, damage_as_error, decode, encode
+from runner.model.moments import MOMENT
+from runner.state.history.tables import (
+    ADDED_IN_2,
+    FAILING_ROWS,
+    FORMAT_VERSION,
+    RESULTS,
+    RUN_ID,
+    RUNS,
+    SCHEMAS,
+    file_of,
+    start_of,
+)
+from runner.state.parquet import damage_as_error, decode, encode, with_later_columns
 from runner.storage.base import Storage, in_parallel
 
 _KEYS_AT_ONCE = 2_000_000
@@ -24,7 +35,16 @@ class History:
         self.skipped: list[Finding] = []
 
     def write(self, dataset: str, run_id: str, rows: pl.LazyFrame) -> None:
-        self._storage.replace(file_of(dataset, run_id), encode(rows, SCHEMAS[dataset], FORMAT_VERSION))
+        with encode(rows, SCHEMAS[dataset], FORMAT_VERSION) as data:
+            self.put(dataset, run_id, data)
+
+    def put(self, dataset: str, run_id: str, data: IO[bytes]) -> None:
+        """Stores a file that is already encoded."""
+        self._storage.replace(file_of(dataset, run_id), data)
+
+    def finish(self, run_id: str, run: pl.LazyFrame) -> None:
+        """Writes the run's own row, last of all: it says that the run's record is whole."""
+        self.write(RUNS, run_id, run)
 
     def run_ids(self) -> list[str]:
         """The finished runs, oldest first."""
@@ -54,10 +74,11 @@ class History:
 
     def scan(self, dataset: str, run_id: str) -> pl.LazyFrame:
         key = file_of(dataset, run_id)
-        data = self._storage.get(key)
+        data = self._storage.open(key)
         if data is None:
             raise StorageError(f"{self._storage.address(key)} is missing.")
-        return decode(data, FORMAT_VERSION, self._storage.address(key))[0]
+        rows, footer = decode(data, FORMAT_VERSION, self._storage.address(key))
+        return with_later_columns(rows, SCHEMAS[dataset], ADDED_IN_2[dataset] if footer["format_version"] < 2 else ())
 
     def latest_results(self, tests: Collection[tuple[str, str]]) -> dict[tuple[str, str], dict[str, Any]]:
         """Each (package, name)'s record in the newest run that has one."""

@@ -8,9 +8,9 @@ from datetime import datetime
 
 import polars as pl
 
-from runner.state.parquet import MOMENT
+from runner.model.moments import MOMENT
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RUNS = "test_run"
 RESULTS = "test_run_result"
 FAILING_ROWS = "test_run_failing_row"
@@ -76,6 +76,15 @@ SCHEMAS = {
             "thresholds": _TEXT,
             "routed_by": _TEXT,
             "notes": _NAMES,
+            "meaning": _TEXT,
+            "places_hash": _TEXT,
+            "slice_window": _TEXT,
+            "num_excepted_records": _COUNT,
+            "num_known_records": _COUNT,
+            "num_new_records": _COUNT,
+            "num_fixed_records": _COUNT,
+            "compiled_sql": _TEXT,
+            "trace": _TEXT,
         }
     ),
     FAILING_ROWS: pl.Schema(
@@ -92,6 +101,7 @@ SCHEMAS = {
             "row": _TEXT,
             "unique_id": _TEXT,
             "first_seen": MOMENT,
+            "gaps": _TEXT,
         }
     ),
     EXCEPTIONS: pl.Schema(
@@ -112,6 +122,12 @@ SCHEMAS = {
             "num_covered": _COUNT,
         }
     ),
+}
+ADDED_IN_2 = {
+    RUNS: (),
+    RESULTS: tuple(SCHEMAS[RESULTS])[tuple(SCHEMAS[RESULTS]).index("meaning") :],
+    FAILING_ROWS: ("gaps",),
+    EXCEPTIONS: (),
 }
 
 

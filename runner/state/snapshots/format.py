@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from datetime import datetime
+from typing import IO
 
 import polars as pl
 
+from runner.model.moments import MOMENT
 from runner.model.rows import KeySource, RowIdentity, ValueKind
 from runner.model.snapshot import Change, Draft, Header, Snapshot
-from runner.state.parquet import MOMENT, damage_as_error, decode, encode
+from runner.state.parquet import damage_as_error, decode, encode
 
 FORMAT_VERSION = 1
 ROW_SCHEMA = pl.Schema(
@@ -26,7 +28,7 @@ ROW_SCHEMA = pl.Schema(
 FILE_SCHEMA = pl.Schema({**ROW_SCHEMA, "snapshot_date": pl.Date()})
 
 
-def encode_snapshot(draft: Draft, change: Change) -> bytes:
+def encode_snapshot(draft: Draft, change: Change) -> IO[bytes]:
     rows = draft.rows.select(ROW_SCHEMA.names())
     size = rows.select(pl.len()).collect().item()
     if not size:  # one marker row, so that SQL which takes the highest version finds this one
@@ -54,7 +56,7 @@ def encode_snapshot(draft: Draft, change: Change) -> bytes:
     )
 
 
-def decode_snapshot(data: bytes, version: int, address: str) -> Snapshot:
+def decode_snapshot(data: IO[bytes], version: int, address: str) -> Snapshot:
     rows, footer = decode(data, FORMAT_VERSION, address)
     with damage_as_error(address):
         rows = rows.select(ROW_SCHEMA.names())

@@ -76,7 +76,7 @@ class SnapshotStore:
 
     def read(self, series: Series, version: int) -> Snapshot:
         stored = series.versions.get(version)
-        data = self._storage.get(stored.key) if stored else None
+        data = self._storage.open(stored.key) if stored else None
         if stored is None or data is None:
             raise StorageError(f"{self._storage.address(series.prefix)} has no version {version}.")
         return decode_snapshot(data, version, self._storage.address(stored.key))
@@ -84,7 +84,7 @@ class SnapshotStore:
     def dataset_rows(self, series: Series, version: int) -> pl.DataFrame:
         """A version's rows as SQL over the dataset sees them: with the partition columns and the marker row."""
         stored = series.versions[version]
-        data, address = self._storage.get(stored.key), self._storage.address(stored.key)
+        data, address = self._storage.open(stored.key), self._storage.address(stored.key)
         if data is None:  # pruned since it was listed
             return pl.DataFrame(schema=DATASET_SCHEMA)
         with damage_as_error(address):
@@ -112,8 +112,11 @@ class SnapshotStore:
                 return None
             version = (series.latest or 0) + 1
             key = f"{series.prefix}snapshot_version={version}/part-0.parquet"
-            if dry_run or self._storage.create(key, encode_snapshot(draft, change)):
+            if dry_run:
                 return version
+            with encode_snapshot(draft, change) as data:
+                if self._storage.create(key, data):
+                    return version
         raise StorageError(f"Other writers keep changing {self._storage.address(series.prefix)}. Run it again.")
 
     def delete(self, series: Series, version: int) -> None:

@@ -1,0 +1,51 @@
+"""Parses a compiled test, and finds the project's tables in it."""
+
+from __future__ import annotations
+
+import logging
+from functools import lru_cache
+
+import sqlglot
+from sqlglot import exp
+
+from runner.model.query import Query
+from runner.model.table import Table
+
+# sqlglot warns of every statement that it can't read, and we say so ourselves where it matters.
+logging.getLogger("sqlglot").addHandler(logging.NullHandler())
+_DIALECTS = {"sqlserver": "tsql", "synapse": "tsql", "glue": "spark", "alloydb": "postgres", "athena": "trino"}
+
+
+def dialect_of(adapter: str) -> str:
+    """sqlglot's name for a dbt adapter's SQL. Empty, which is sqlglot's general one, for an adapter it lacks."""
+    name = _DIALECTS.get(adapter, adapter)
+    return name if name in {dialect.value for dialect in sqlglot.Dialects} else ""
+
+
+def parse(query: Query) -> exp.Query | None:
+    """A tree that the caller may change, or None if the SQL is not one select that sqlglot can read."""
+    tree = _parsed(query.sql, dialect_of(query.adapter))
+    return tree.copy() if tree else None
+
+
+def table_at(node: exp.Table, query: Query) -> tuple[str, Table] | None:
+    """The relation's name and the project's table that this node names. None for a CTE or a table outside dbt."""
+    dialect, parts = dialect_of(query.adapter), tuple(part.name.lower() for part in node.parts)
+    return next(((name, table) for name, table in query.tables.items() if _parts(name, dialect) == parts), None)
+
+
+@lru_cache(maxsize=16)  # several readers ask about the same test in turn
+def _parsed(sql: str, dialect: str) -> exp.Query | None:
+    try:
+        statements = [statement for statement in sqlglot.parse(sql, dialect) if statement]
+    except (sqlglot.errors.SqlglotError, RecursionError):
+        return None
+    return statements[0] if len(statements) == 1 and isinstance(statements[0], exp.Query) else None
+
+
+@lru_cache(maxsize=4096)
+def _parts(relation: str, dialect: str) -> tuple[str, ...]:
+    try:
+        return tuple(part.name.lower() for part in exp.to_table(relation, dialect=dialect).parts)
+    except sqlglot.errors.SqlglotError:
+        return ()
