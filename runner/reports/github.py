@@ -12,10 +12,10 @@ from runner.model.judgement import Judgement
 from runner.model.result import RunResult
 from runner.model.statuses import Verdict
 from runner.reports.lines import counts_line, detail_lines
-from runner.text.phrases import one_line, plural
+from runner.text.phrases import listed, one_line, plural
 
 _LARGEST_SUMMARY = 1_000_000  # GitHub drops one of over 1 MiB
-_MOST_ANNOTATIONS = 50
+_MOST_OF_A_LEVEL = 10  # GitHub drops a step's further annotations without a word
 _IN_MESSAGES = "%\r\n"
 _IN_PROPERTIES = _IN_MESSAGES + ":,"
 _LEVELS = {Verdict.ERROR: "error", Verdict.FAIL: "error", Verdict.WARN: "warning"}
@@ -23,35 +23,48 @@ _ORDER = (Verdict.ERROR, Verdict.FAIL, Verdict.WARN, Verdict.SKIPPED, Verdict.FO
 
 
 def under_github() -> bool:
+    """Whether this process is a step of GitHub Actions."""
     return os.environ.get("GITHUB_ACTIONS") == "true"
 
 
 def workflow_annotations(findings: Sequence[Finding], judgements: Sequence[Judgement], project_dir: Path) -> str:
-    def annotation(level: str, title: str, message: str, file: str | None, line: int | None) -> str:
-        properties = {"file": file and _in_repository(file, project_dir), "line": line, "title": title}
-        listed = ",".join(f"{key}={_escaped(str(value), _IN_PROPERTIES)}" for key, value in properties.items() if value)
-        return f"::{level} {listed}::{_escaped(message, _IN_MESSAGES)}\n"
+    """Commands that mark files and lines. Where a level has more than GitHub shows, the last one names the rest."""
 
-    lines = [annotation("error", f.code, f.message, f.file, f.line) for f in findings if f.is_problem]
+    def annotation(level: str, subject: Finding | Judgement) -> str:
+        if isinstance(subject, Finding):
+            message, file, line = subject.message, subject.file, subject.line
+        else:
+            message = "\n".join([counts_line(subject), *detail_lines(subject)])
+            file, line = subject.test.file if subject.test.in_root else None, None
+        return _command(
+            level, message, file=file and _in_repository(file, project_dir), line=line, title=_title(subject)
+        )
+
+    by_level: dict[str, list[Finding | Judgement]] = {"error": [f for f in findings if f.is_problem], "warning": []}
     for judgement in _gravest_first(judgements):
-        if level := _LEVELS.get(judgement.verdict):
-            test, message = judgement.test, "\n".join([counts_line(judgement), *detail_lines(judgement)])
-            lines.append(annotation(level, test.name, message, test.file if test.in_root else None, None))
-        if len(lines) >= _MOST_ANNOTATIONS:
-            break
-    lines += [annotation("warning", f.code, f.message, f.file, f.line) for f in findings if f.line and not f.is_problem]
-    return "".join(lines[:_MOST_ANNOTATIONS])
+        if judgement.verdict in _LEVELS:
+            by_level[_LEVELS[judgement.verdict]].append(judgement)
+    by_level["warning"] += [f for f in findings if f.line and not f.is_problem]
+    lines = []
+    for level, subjects in by_level.items():
+        room = _MOST_OF_A_LEVEL - (len(subjects) > _MOST_OF_A_LEVEL)
+        lines += [annotation(level, subject) for subject in subjects[:room]]
+        if rest := subjects[room:]:
+            message = f"{listed(map(_title, rest))}. The log has them all."
+            lines.append(_command(level, message, title=plural(len(rest), f"more {level}")))
+    return "".join(lines)
 
 
 def step_summary(result: RunResult, judgements: Sequence[Judgement], accept_command: str | None) -> str:
+    """The run in Markdown, for the job's page."""
     outcome = "OK" if result.exit_code == 0 else f"exit {result.exit_code}"
     passed = sum(judgement.verdict is Verdict.PASS for judgement in judgements)
     lines = [f"## Data tests in {_plain(result.env or 'no environment')}: {outcome}", ""]
     lines += [f"{plural(passed, 'test')} of {len(judgements):,} passed outright.", ""]
     lines += [f"- **Problem** {_plain(f'{p.place} {p.message}')}" for p in result.problems]
-    if listed := _gravest_first(judgements):
+    if notable := _gravest_first(judgements):
         lines += ["", "| Verdict | Test | Table | Rows | Details |", "| --- | --- | --- | --- | --- |"]
-    for judgement in listed:
+    for judgement in notable:
         details = detail_lines(judgement) if judgement.verdict in _LEVELS else []
         cells = (judgement.verdict.value, judgement.test.name, judgement.test.table_label, counts_line(judgement))
         lines.append(f"| {' | '.join(map(_plain, cells))} | {'<br>'.join(map(_plain, details))} |")
@@ -69,6 +82,15 @@ def step_summary(result: RunResult, judgements: Sequence[Judgement], accept_comm
 
 def _gravest_first(judgements: Sequence[Judgement]) -> list[Judgement]:
     return [judgement for verdict in _ORDER for judgement in judgements if judgement.verdict is verdict]
+
+
+def _title(subject: Finding | Judgement) -> str:
+    return subject.code if isinstance(subject, Finding) else subject.test.name
+
+
+def _command(level: str, message: str, **properties: str | int | None) -> str:
+    given = ",".join(f"{key}={_escaped(str(value), _IN_PROPERTIES)}" for key, value in properties.items() if value)
+    return f"::{level} {given}::{_escaped(message, _IN_MESSAGES)}\n"
 
 
 def _in_repository(file: str, project_dir: Path) -> str:

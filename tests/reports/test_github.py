@@ -1,0 +1,30 @@
+"""Annotations, within GitHub's limits."""
+
+from pathlib import Path
+
+from runner.model.findings import Finding, notice
+from runner.reports.github import workflow_annotations
+from tests.support.values import a_test, judged
+
+
+def annotations(findings=(), fail=0, warn=0):
+    statuses = ["fail"] * fail + ["warn"] * warn
+    judgements = [judged(None, a_test(f"t{n}"), status=status, failures=1) for n, status in enumerate(statuses)]
+    return workflow_annotations(findings, judgements, Path()).splitlines()
+
+
+def test_ten_errors_are_each_shown():
+    assert [line.partition("title=")[2].partition("::")[0] for line in annotations(fail=10)] == [
+        f"t{n}" for n in range(10)
+    ]
+
+
+def test_the_tenth_error_names_those_that_do_not_fit():
+    lines = annotations([Finding("missing_owner", "owner is empty")], fail=11)
+    assert len(lines) == 10
+    assert lines[-1] == "::error title=3 more errors::t8, t9, t10. The log has them all."
+
+
+def test_errors_leave_the_warnings_their_own_room():
+    lines = annotations([notice("expired", "It ran out", "exceptions.csv", 2)], fail=60, warn=1)
+    assert [line.split()[0] for line in lines] == ["::error"] * 10 + ["::warning"] * 2
