@@ -33,6 +33,12 @@ def run(
     no_notify: bool = False,
     as_of: date | str | None = None,
     shrink: bool = False,
+    build: bool = False,
+    full_refresh: bool = False,
+    freshness: bool = False,
+    write_artifacts: bool = False,
+    no_batch: bool = False,
+    dbt_executable: str | os.PathLike[str] | None = None,
 ) -> RunResult:
     """Does what the command does, with an argument for each flag, and returns what `--json` would hold.
 
@@ -50,8 +56,9 @@ def run(
     def words(given: str | Sequence[str] | None) -> tuple[str, ...]:
         return (given,) if isinstance(given, str) else tuple(given or ())
 
+    executable = None if dbt_executable is None else os.fspath(dbt_executable)
     request = RunRequest(
-        Location(env, path(config), path(project_dir), path(profiles_dir), vars or {}),
+        Location(env, path(config), path(project_dir), path(profiles_dir), vars or {}, executable),
         Selection(words(select), words(exclude), selector),
         threads=threads,
         warn_error=warn_error,
@@ -61,5 +68,10 @@ def run(
         no_notify=no_notify,
         as_of=as_of,
         shrink=shrink,
+        build=build,
+        full_refresh=full_refresh,
+        freshness=freshness,
+        write_artifacts=write_artifacts,
+        no_batch=no_batch,
     )
     return execute(new_run(request)).result()

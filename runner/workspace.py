@@ -7,6 +7,7 @@ from datetime import date, datetime
 
 from runner.config.load import load_settings
 from runner.config.settings import Settings
+from runner.dbt.engines import open_engine
 from runner.dbt.profile import check_target, default_target
 from runner.errors import Fault, bad_input
 from runner.model.moments import now
@@ -32,11 +33,9 @@ class Workspace:
         return cls(settings, SnapshotStore(storage), History(storage), MemoryStore(storage))
 
     def parse(self) -> Project:
-        from runner.dbt.session import open_session  # dbt takes seconds to import
-
         check_target(self.settings)
-        with open_session(self.settings) as session:
-            return session.parse()
+        with open_engine(self.settings) as engine:
+            return engine.parse()
 
 
 def open_workspace(location: Location) -> Workspace:

@@ -29,17 +29,7 @@ _TAKE_MANY = ("--select", "-s", "--exclude")
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @options.common
-@click.option("--select", "-s", multiple=True, help="As in dbt.")
-@click.option("--exclude", multiple=True, help="As in dbt.")
-@click.option("--selector", help="As in dbt.")
-@click.option("--threads", type=click.IntRange(min=1), metavar="N", help="As in dbt.")
-@click.option("--warn-error", is_flag=True, help="As in dbt.")
-@click.option("--allow-empty", is_flag=True, help="A selection without a test is fine.")
-@click.option("--dry-run", is_flag=True, help="Run and judge the tests, but write no state and send nothing.")
-@click.option("--no-notify", is_flag=True, help="Write state, but send nothing.")
-@options.as_of
-@click.option("--shrink", is_flag=True, help="Drop absent known rows even after an empty table or other vars.")
-@click.option("--junit", metavar="FILE", help="Write the result as JUnit XML.")
+@options.run
 @click.version_option(package_name=PROGRAM, message="%(package)s %(version)s")
 @click.pass_context
 def cli(context: click.Context, /, **flags: Any) -> int | None:
@@ -49,9 +39,9 @@ def cli(context: click.Context, /, **flags: Any) -> int | None:
     4 an alert or the state was not written.
     """
     if context.invoked_subcommand is None:
-        from runner.cli.run import run_command
+        from runner.cli.run import request_of, run_command
 
-        return run_command(flags, context.obj)
+        return run_command(request_of(flags, context.obj), flags)
     if any(context.get_parameter_source(name) is ParameterSource.COMMANDLINE for name in flags):
         raise click.UsageError(f"Put the flags after '{context.invoked_subcommand}'.")
     return None
@@ -65,7 +55,7 @@ cli.add_command(report.report)
 def main(arguments: Sequence[str]) -> int:
     words = list(arguments)
     dbt_args: tuple[str, ...] = ()
-    if "--" in words and words[0] not in cli.commands:
+    if "--" in words and (words[0] not in cli.commands or words[0] in ("build", "retry")):
         at = words.index("--")
         words, dbt_args = words[:at], tuple(words[at + 1 :])
     try:

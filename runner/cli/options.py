@@ -28,12 +28,29 @@ common = _stacked(
     click.option("--config", type=PATH, metavar="FILE", help="Default: run-data-tests.yml in . or ./config."),
     click.option("--project-dir", type=PATH, metavar="DIR", help="The dbt project."),
     click.option("--profiles-dir", type=PATH, metavar="DIR", help="The folder of profiles.yml."),
+    click.option("--dbt-executable", metavar="PATH", help="Drive this dbt program, not the installed dbt-core."),
     click.option("--vars", metavar="YAML", help="As in dbt."),
     click.option("--json", "json_file", metavar="FILE", help="Write the result as JSON; - is standard output."),
     click.option("--verbose", is_flag=True, help="Show dbt's own log, and the traceback of an unexpected fault."),
 )
 dry_run = click.option("--dry-run", is_flag=True, help="Show what would change, and write nothing.")
 as_of = click.option("--as-of", metavar="DATE", help="The day that expires_on is compared with. Default: today.")
+run = _stacked(
+    click.option("--select", "-s", multiple=True, help="As in dbt."),
+    click.option("--exclude", multiple=True, help="As in dbt."),
+    click.option("--selector", help="As in dbt."),
+    click.option("--threads", type=click.IntRange(min=1), metavar="N", help="As in dbt."),
+    click.option("--warn-error", is_flag=True, help="As in dbt."),
+    click.option("--allow-empty", is_flag=True, help="A selection without a test is fine."),
+    click.option("--dry-run", is_flag=True, help="Run and judge the tests, but write no state and send nothing."),
+    click.option("--no-notify", is_flag=True, help="Write state, but send nothing."),
+    as_of,
+    click.option("--shrink", is_flag=True, help="Drop absent known rows even after an empty table or other vars."),
+    click.option("--freshness", is_flag=True, help="Check the freshness of the selected sources first."),
+    click.option("--write-artifacts", is_flag=True, help="Write run_results.json and the rest, as dbt does."),
+    click.option("--no-batch", is_flag=True, help="Run each test in a query of its own."),
+    click.option("--junit", metavar="FILE", help="Write the result as JUnit XML."),
+)
 keys = _stacked(
     click.option("--key", "keys", multiple=True, metavar="K", help="col=value[,col=value], or a JSON object."),
     click.option("--keys-file", type=PATH, metavar="CSV", help="A key in each row, under its columns' names."),
@@ -49,7 +66,8 @@ def intent(reason_required: bool) -> Callable[[Command], Command]:
 
 
 def location_of(flags: dict[str, Any]) -> Location:
-    return Location(flags["env"], flags["config"], flags["project_dir"], flags["profiles_dir"], flags["vars"] or {})
+    env, config, project, profiles = (flags[name] for name in ("env", "config", "project_dir", "profiles_dir"))
+    return Location(env, config, project, profiles, flags["vars"] or {}, flags["dbt_executable"])
 
 
 def exactly_one(**choices: object) -> None:

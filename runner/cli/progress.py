@@ -12,8 +12,8 @@ from rich.console import Console
 
 from runner.cli.output import say
 from runner.model.data_test import DataTest
+from runner.model.progress import Progress
 from runner.model.statuses import DbtStatus
-from runner.pipeline.state import Progress
 from runner.text.phrases import plural
 
 _SECONDS_BETWEEN_LINES = 15

@@ -18,12 +18,28 @@ from runner.pipeline.steps import execute, new_run
 from runner.reports.github import step_summary, under_github, workflow_annotations
 from runner.reports.junit import junit_xml
 
-_SWITCHES = ("threads", "warn_error", "allow_empty", "dry_run", "no_notify", "as_of", "shrink", "verbose")
+_SWITCHES = (
+    "threads",
+    "warn_error",
+    "allow_empty",
+    "dry_run",
+    "no_notify",
+    "as_of",
+    "shrink",
+    "verbose",
+    "freshness",
+    "write_artifacts",
+    "no_batch",
+)
 
 
-def run_command(flags: dict[str, Any], dbt_args: tuple[str, ...]) -> int:
+def request_of(flags: dict[str, Any], dbt_args: tuple[str, ...]) -> RunRequest:
     selection = Selection(flags["select"], flags["exclude"], flags["selector"])
-    request = RunRequest(location_of(flags), selection, dbt_args=dbt_args, **{name: flags[name] for name in _SWITCHES})
+    return RunRequest(location_of(flags), selection, dbt_args=dbt_args, **{name: flags[name] for name in _SWITCHES})
+
+
+def run_command(request: RunRequest, flags: dict[str, Any]) -> int:
+    """Runs, and writes what `--json` and `--junit` ask for."""
     takes_stdout = "-" in (flags["json_file"], flags["junit"])
     console = open_console("-" if takes_stdout else None)
     run = new_run(request)

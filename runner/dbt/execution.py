@@ -4,26 +4,28 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import polars as pl
 
 from runner.config.settings import Settings
 from runner.dbt.connection import DbtConnection, cause_of
+from runner.dbt.engine import Access, Plan, Referee
 from runner.dbt.internals import Job
 from runner.dbt.slices import Slices
-from runner.errors import UnusableColumns, WarehouseError
+from runner.errors import TooManyRows, UnusableColumns, WarehouseError
 from runner.model.connection import RowStore, TableName
-from runner.model.data_test import DataTest, Kind
+from runner.model.data_test import DataTest
 from runner.model.findings import ExitCode, Finding, notice
 from runner.model.outcome import Outcome
+from runner.model.query import Query
 from runner.model.rows import FailingRows
 from runner.model.statuses import DbtStatus
 from runner.privacy.database_errors import masked_error
-from runner.privacy.lineage import derived_names
 from runner.privacy.secrets import without_secrets
 
 _NO_ROWS = FailingRows(pl.DataFrame(), {})
@@ -36,40 +38,44 @@ _STORAGE_STEPS = (
 
 
 @dataclass(frozen=True)
-class Plan:
-    # Tests that are likely to have rows, or whose columns are needed even if they have none.
-    store_first: Collection[str] = ()
-    # Tests for which "no rows" would change the state, so it matters whether their tables were empty.
-    check_tables: Collection[str] = ()
+class _Reader:
+    store: RowStore
+    connection: DbtConnection
+
+    def read(self, sql: str, most_rows: int | None = None) -> FailingRows:
+        return self.store.read(self.connection, sql, most_rows=most_rows)
+
+
+# How many rows a test has, and what loads them or says why they can't be had.
+_Rows = tuple[int, Callable[[], FailingRows | Finding]]
 
 
 @dataclass
 class Execution:
-    """The hooks of one `dbt test`. `execute` and `finished` are called on dbt's threads."""
+    """The hooks of one `dbt test`. `execute`, `completed` and `finished` are called on dbt's threads."""
 
     settings: Settings
     tests: Mapping[str, DataTest]
     slices: Slices
     store: RowStore
     audit_schemas: Mapping[str, TableName]
-    make_plan: Callable[[list[DataTest]], Plan]
-    on_finished: Callable[[DataTest, DbtStatus], None]
+    referee: Referee
     only: frozenset[str] | None = None
 
     def __post_init__(self) -> None:
         self.chosen: list[DataTest] | None = None
         self.adapter: Any = None
         self.stopped = False
-        self.results: dict[str, Any] = {}
+        self.judged: set[str] = set()
         self._plan = Plan()
         self._warn_error = False
-        self._details: dict[str, Outcome] = {}
+        self._executed: dict[str, tuple[Outcome, Access]] = {}
         self._connection_failures: list[Exception] = []
 
     def selected(self, unique_ids: list[str], warn_error: bool) -> None:
         self.chosen = [self.tests[unique_id] for unique_id in unique_ids if unique_id in self.tests]
         self._warn_error = warn_error
-        self._plan = self.make_plan(self.chosen)
+        self._plan = self.referee.selected(self.chosen)
 
     def connected(self, adapter: Any) -> None:
         self.adapter = adapter
@@ -77,71 +83,70 @@ class Execution:
             self.store.sweep(DbtConnection(adapter), set(self.audit_schemas.values()))
 
     def may_store(self, unique_id: str) -> bool:
-        return self.settings.override_store_failures or not self.tests[unique_id].refuses_storage
+        return self.settings.may_store(self.tests[unique_id])
 
     def execute(self, job: Job) -> Any:
         test = self.tests[job.node.unique_id]
+        connection = DbtConnection(self.adapter)
         if len(self._connection_failures) >= _MOST_CONNECTION_FAILURES:
             raise WarehouseError(f"Not run, as the warehouse is gone. {self._connection_failures[-1]}")
         try:
-            result, rows = self._run(job, test, DbtConnection(self.adapter))
+            result, (count, load) = self._run(job, test, connection)
         except Exception as error:
             if type(error).__name__ == "FailedToConnectError":
                 self._connection_failures.append(error)
             raise
         self._connection_failures.clear()
-        if test.pii_columns and isinstance(rows, FailingRows):
-            derived = derived_names(job.node.compiled_code, test.pii_columns)
-            test = replace(test, pii_columns=test.pii_columns | derived.intersection(rows.values.columns))
-        self._details[test.unique_id] = Outcome(
-            test,
-            DbtStatus.PASS,
-            failures=result.failures,
-            rows=rows if isinstance(rows, FailingRows) else None,
-            status_only=rows if isinstance(rows, Finding) else None,
-            slice=self.slices.slice_of(job.node, job.env_vars),
-            empty_tables=self._empty_tables(job) if test.unique_id in self._plan.check_tables else (),
-            warn_error=self._warn_error,
-        )
+        where = self.slices.slice_of(job.node, job.env_vars)
+        outcome = Outcome(test, DbtStatus.PASS, result.failures, slice=where, warn_error=self._warn_error)
+        query = Query(job.node.compiled_code, connection.adapter_type, self.slices.relations_of(job.node))
+        self._executed[test.unique_id] = outcome, Access(query, _Reader(self.store, connection), count, load)
         return result
 
+    def completed(self, result: Any, elapsed: float) -> None:
+        """dbt has a status for a data test, and its thread still has the connection."""
+        outcome, access = self._executed.pop(result.node.unique_id)
+        self._judge(replace(outcome, status=_status(result), elapsed=elapsed), access)
+
     def finished(self, result: Any) -> None:
-        if test := self.tests.get(result.node.unique_id):
-            self.results[test.unique_id] = result
-            with suppress(Exception):  # dbt would wait for ever on a callback that raised
-                self.on_finished(test, _status(result))
-
-    def outcome(self, test: DataTest) -> Outcome:
-        """A test that dbt gave no result for was skipped. Rows are trusted only if their test completed."""
-        result: Any = self.results.get(test.unique_id)
-        status = DbtStatus.SKIPPED if result is None else _status(result)
-        if status is DbtStatus.SKIPPED:
-            return Outcome(test, status)
-        message = self._without_secrets(result.node, cause_of(result.message or ""))
+        """Judges what has no rows to load: errors, skipped tests and unit tests."""
+        test, status = self.tests.get(result.node.unique_id), _status(result)
+        if test is None or test.unique_id in self.judged:
+            return
+        message = "" if status is DbtStatus.SKIPPED else cause_of(result.message or "")
+        message = self._without_secrets(result.node, message)
         if status is DbtStatus.ERROR:
-            return Outcome(test, status, message=masked_error(test, message), elapsed=result.execution_time)
-        if test.kind is Kind.UNIT:
-            return Outcome(test, status, result.failures or 0, message, result.execution_time)
-        return replace(self._details[test.unique_id], status=status, elapsed=result.execution_time)
+            message = masked_error(test, message)
+        self._judge(Outcome(test, status, result.failures or 0, message, result.execution_time))
 
-    def _run(self, job: Job, test: DataTest, connection: DbtConnection) -> tuple[Any, FailingRows | Finding]:
-        """dbt's result, and the rows or the reason why there are none to be had."""
+    def skip_the_rest(self) -> None:
+        """A test that dbt gave no result for was skipped."""
+        for test in self.chosen or ():
+            if test.unique_id not in self.judged:
+                self._judge(Outcome(test, DbtStatus.SKIPPED))
+
+    def _judge(self, outcome: Outcome, access: Access | None = None) -> None:
+        self.judged.add(outcome.test.unique_id)
+        self.referee.judge(outcome, access)
+
+    def _run(self, job: Job, test: DataTest, connection: DbtConnection) -> tuple[Any, _Rows]:
         if not self.may_store(test.unique_id):
             cause = "it says store_failures: false. Remove that, or set override_store_failures in the config."
-            return job.run_plain(), _status_only(test, "rows_not_stored", cause)
+            return job.run_plain(), (0, lambda: _status_only(test, "rows_not_stored", cause))
         plain = None
         counts_rows = test.thresholds.counts_rows
         if counts_rows and test.unique_id not in self._plan.store_first:
             plain = job.run_plain()
             if plain.failures == 0:
-                return plain, _NO_ROWS
+                return plain, (0, lambda: _NO_ROWS)
             if plain.failures > self.settings.max_rows:
-                return plain, self._too_many(test, plain.failures)
+                return plain, (0, partial(self._too_many, test, plain.failures))
         try:
             if self.stopped:
                 raise WarehouseError("the run was stopped")
             table = self.store.reserve(connection, test.unique_id, self.audit_schemas[test.unique_id])
             stored = job.run_stored(table, connection.adapter_type)
+            count = stored.failures if counts_rows else _count(connection, table)
         except Exception as error:
             if self.stopped or type(error).__name__ == "FailedToConnectError":
                 raise
@@ -149,17 +154,22 @@ class Execution:
             cause = " ".join(masked_error(test, said).splitlines()[:2])
             step = next((step for sign, step in _STORAGE_STEPS if re.search(sign, said)), "Correct its select list.")
             why = _status_only(test, "rows_not_stored", f"its rows could not be stored ({cause}). {step}")
-            return plain or job.run_plain(), why
+            return plain or job.run_plain(), (0, lambda: why)
+        if count > self.settings.max_rows:
+            return stored, (0, partial(self._too_many, test, count))
+        return stored, (count, partial(self._load, test, connection, table))
+
+    def _load(self, test: DataTest, connection: DbtConnection, table: TableName) -> FailingRows | Finding:
         try:
-            count = stored.failures if counts_rows else _count(connection, table)
-            if count > self.settings.max_rows:
-                return stored, self._too_many(test, count)
-            return stored, self.store.load(connection, table)
+            return self.store.load(connection, table)
+        except TooManyRows as error:
+            return _status_only(test, "too_many_rows", str(error))
         except UnusableColumns as error:
-            return stored, _status_only(test, "rows_not_stored", str(error))
+            return _status_only(test, "rows_not_stored", str(error))
         except WarehouseError as error:
-            why = _status_only(test, "rows_not_loaded", f"its rows could not be read ({error}). Run it again.")
-            return stored, replace(why, exit_code=ExitCode.NOT_JUDGED, seen_by=test.key)
+            cause = masked_error(test, str(error))
+            why = _status_only(test, "rows_not_loaded", f"its rows could not be read ({cause}). Run it again.")
+            return replace(why, exit_code=ExitCode.NOT_JUDGED, seen_by=test.key)
 
     def _without_secrets(self, node: Any, message: str) -> str:
         secrets = self.slices.secrets_in(node, os.environ) if hasattr(node, "compiled_code") else {}
@@ -170,17 +180,6 @@ class Execution:
     def _too_many(self, test: DataTest, count: int) -> Finding:
         cause = f"it has {count:,} rows, and max_rows is {self.settings.max_rows:,}. Narrow it, or raise max_rows."
         return _status_only(test, "too_many_rows", cause)
-
-    def _empty_tables(self, job: Job) -> tuple[str, ...]:
-        """Asked straight after the test, since a load that is under way may finish before the run does."""
-        connection, empty = DbtConnection(self.adapter), []
-        for relation, name in self.slices.relations_of(job.node).items():
-            try:
-                has_rows = bool(connection.query(f"select 1 as found from {relation} limit 1"))
-            except WarehouseError:
-                has_rows = False  # can't tell, so nothing is taken for fixed
-            empty += [] if has_rows else [name]
-        return tuple(empty)
 
 
 def _count(connection: DbtConnection, table: TableName) -> int:

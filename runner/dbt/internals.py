@@ -6,6 +6,7 @@ All changes to dbt's classes last only as long as their `with` block.
 from __future__ import annotations
 
 import threading
+import time
 from collections import ChainMap, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
@@ -83,6 +84,8 @@ class Hooks(Protocol):
 
     def execute(self, job: Job) -> Any: ...
 
+    def completed(self, result: Any, elapsed: float) -> None: ...
+
     def finished(self, result: Any) -> None: ...
 
 
@@ -129,6 +132,13 @@ def hooked_tests(hooks: Hooks) -> Iterator[None]:
                     return super().compile(manifest)
             finally:
                 _store_nothing(self.node)
+
+        def execute(self, test: Any, manifest: Any) -> Any:
+            started = time.monotonic()
+            result = super().execute(test, manifest)
+            if test.resource_type == "test":
+                hooks.completed(result, time.monotonic() - started)
+            return result
 
         def execute_data_test(self, data_test: Any, manifest: Any) -> Any:
             materialize = super().execute_data_test

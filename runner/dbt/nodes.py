@@ -40,13 +40,16 @@ def read_project(manifest: Any, name: str, root: Path, templates: Templates) -> 
     )
     findings += _broken_references(manifest, disabled, [node for node, live in nodes if not live])
     built = [node for node in manifest.nodes.values() if node.resource_type in ("model", "snapshot")]
+    noted = tuple(dict.fromkeys(findings))  # the meta of a table without a test is no concern of ours
+    readable = [node for node in (*manifest.nodes.values(), *manifest.sources.values()) if node.resource_type != "test"]
     return Project(
         name,
         root,
         _with_name_clashes(tests),
         seeds,
-        tuple(dict.fromkeys(findings)),
+        noted,
         tuple(_exposure(node) for node in manifest.exposures.values()),
+        {node.unique_id: tables.table(node.unique_id) for node in readable},
         {node.unique_id: tuple(parents_of(node)) for node in (*built, *manifest.exposures.values())},
     )
 

@@ -8,7 +8,7 @@ import re
 import shlex
 import tempfile
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -18,9 +18,10 @@ from dbt.cli.main import dbtRunner
 
 from runner.config.settings import Settings
 from runner.dbt import internals
-from runner.dbt.arguments import common_arguments, selection_arguments
+from runner.dbt.arguments import common_arguments, parse_arguments, selection_arguments
 from runner.dbt.connection import DbtConnection, cause_of
-from runner.dbt.execution import Execution, Plan
+from runner.dbt.engine import Ending, Referee
+from runner.dbt.execution import Execution
 from runner.dbt.nodes import read_project
 from runner.dbt.parse_cache import ParseCache
 from runner.dbt.profile import Templates, project_vars
@@ -29,10 +30,9 @@ from runner.errors import Fault, WarehouseError, bad_input, not_judged
 from runner.model.connection import Connection, RowStore, TableName
 from runner.model.data_test import DataTest
 from runner.model.findings import ExitCode, Finding, notice
-from runner.model.outcome import Outcome
 from runner.model.project import Project, names_exceptions_seed
 from runner.model.request import RunRequest, Selection
-from runner.model.statuses import DbtStatus
+from runner.model.table import Table
 from runner.privacy.secrets import without_secrets
 
 # dbt keeps its flags and adapters in globals, so a process runs one session at a time.
@@ -59,14 +59,15 @@ class Session:
         self._config: Any = None
         self._adapter: Any = None
         self._tests: dict[str, DataTest] = {}
+        self._tables: Mapping[str, Table] = {}
         self.findings: list[Finding] = []
 
-    def parse(self, flags: Sequence[str] = ()) -> Project:
+    def parse(self, request: RunRequest | None = None) -> Project:
         settings, cache = self._settings, ParseCache(self._settings, self._scratch)
         cache.restore()
         internals.forget_deprecations()
         with internals.whole_parses():
-            invocation = self._invoke("parse", flags)
+            invocation = self._invoke("parse", parse_arguments(request or RunRequest()))
         if invocation.exception is not None:
             raise self._parse_fault(invocation.exception)
         self._manifest, self._config = invocation.result, internals.runtime_config()
@@ -75,6 +76,7 @@ class Session:
         templates = Templates({**project_vars(settings), **settings.dbt_vars}, self._config.to_target_dict())
         project = read_project(self._manifest, name, settings.project_dir, templates)
         self._tests = {test.unique_id: test for test in project.tests if test.enabled}
+        self._tables = project.tables
         return project
 
     def select(self, selection: Selection) -> list[DataTest]:
@@ -85,17 +87,11 @@ class Session:
             raise _bad_selection(invocation.exception)
         return [self._tests[json.loads(line)["unique_id"]] for line in invocation.result]
 
-    def run_tests(
-        self,
-        request: RunRequest,
-        store: RowStore,
-        make_plan: Callable[[list[DataTest]], Plan],
-        on_finished: Callable[[DataTest, DbtStatus], None],
-    ) -> list[Outcome]:
+    def run(self, request: RunRequest, store: RowStore, referee: Referee) -> Ending:
         nodes = (self._manifest.nodes.get(unique_id) for unique_id in self._tests)
         audit_schemas = {node.unique_id: TableName(node.database, node.schema) for node in nodes if node}
-        slices, only = Slices(self._manifest, self._config), request.selection.only
-        execution = Execution(self._settings, self._tests, slices, store, audit_schemas, make_plan, on_finished, only)
+        slices, only = Slices(self._manifest, self._config, self._tables), request.selection.only
+        execution = Execution(self._settings, self._tests, slices, store, audit_schemas, referee, only)
         flags = [
             *selection_arguments(request.selection),
             *([f"--threads={request.threads}"] if request.threads else []),
@@ -111,18 +107,19 @@ class Session:
             self._drop_tables(store)
             internals.release()  # DuckDB keeps what it read in memory until it is closed
         if execution.chosen == []:
-            return []
+            return Ending(tuple(self.findings))
         if invocation.exception is not None or execution.chosen is None:
             fault = self._run_fault(invocation.exception, started=execution.adapter is not None)
-            if not execution.results or execution.chosen is None:
-                raise fault
+            if not execution.judged or execution.chosen is None:
+                raise Fault(*self.findings, *fault.findings)
             self.findings += fault.findings  # the tests that did finish must still be heard of
         self.findings += [
             Finding("hook_failed", f"A dbt hook failed. {self._cause(result.message)}", exit_code=ExitCode.NOT_JUDGED)
             for result in getattr(invocation.result, "results", ())
             if result.node.unique_id not in self._tests and result.status == "error"
         ]
-        return [execution.outcome(test) for test in execution.chosen]
+        execution.skip_the_rest()
+        return Ending(tuple(self.findings))
 
     @contextmanager
     def connection(self) -> Iterator[Connection | None]:

@@ -9,13 +9,15 @@ from typing import Any
 
 from runner.dbt.nodes import is_exceptions_seed
 from runner.dbt.tables import parents_of
-from runner.model.slice import Slice
+from runner.model.slice import Slice, places_of
 from runner.model.stored_names import short_hash
+from runner.model.table import Table
 from runner.privacy.secrets import looks_secret
 
 
 class Slices:
-    def __init__(self, manifest: Any, config: Any) -> None:
+    def __init__(self, manifest: Any, config: Any, tables: Mapping[str, Table]) -> None:
+        self._by_id = tables
         self._manifest = manifest
         self._target = config.credentials
         env_vars = {**config.project_env_vars, **manifest.env_vars}
@@ -33,17 +35,18 @@ class Slices:
             sql = re.sub(rf'(?<![\w"`])(["`]?)(?:{either})\1\.', "", sql)
         extra = {name: value for name, value in _public(env_vars).items() if name not in self._env_vars}
         extra |= self.secrets_in(node, env_vars)  # one that is in the SQL may well choose the rows
-        return Slice(short_hash(" ".join(sql.split())), _hash([self._inputs, extra]) if extra else self._inputs)
+        inputs = _hash([self._inputs, extra]) if extra else self._inputs
+        return Slice(short_hash(" ".join(sql.split())), inputs, places_of(self.relations_of(node)))
 
     def secrets_in(self, node: Any, env_vars: Mapping[str, str]) -> dict[str, str]:
         """The variables whose names look secret, and whose values are in the test's SQL."""
         values = {name: str(value) for name, value in {**self._variables, **env_vars}.items() if looks_secret(name)}
         return {name: value for name, value in values.items() if value and value in (node.compiled_code or "")}
 
-    def relations_of(self, node: Any) -> dict[str, str]:
-        """The tables that the compiled test reads, as SQL, with their names. A deferred one counts where it is."""
+    def relations_of(self, node: Any) -> dict[str, Table]:
+        """The tables that the compiled test reads, by their names in its SQL. A deferred one counts where it is."""
         return {
-            place.relation_name: parent.name
+            place.relation_name: self._by_id[parent.unique_id]
             for parent in self._tables(node)
             if not is_exceptions_seed(parent)
             for place in _places(parent)

@@ -22,11 +22,10 @@ class Outcome:
     failures: int = 0
     message: str = ""
     elapsed: float = 0.0
-    rows: FailingRows | None = None
-    # Why `rows` is None although the test completed.
-    status_only: Finding | None = None
     slice: Slice = Slice()
     empty_tables: tuple[str, ...] = ()
+    rows: FailingRows | None = None
+    status_only: Finding | None = None
     warn_error: bool = False
 
     @property

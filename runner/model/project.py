@@ -8,6 +8,7 @@ from pathlib import Path
 
 from runner.model.data_test import DataTest
 from runner.model.findings import Finding
+from runner.model.table import Table
 
 EXCEPTIONS_SEED_SUFFIX = "test_exceptions"
 
@@ -43,5 +44,7 @@ class Project:
     seeds: tuple[Seed, ...] = ()
     findings: tuple[Finding, ...] = ()
     exposures: tuple[Exposure, ...] = ()
+    # Every model, source, seed and snapshot, by its unique id.
+    tables: Mapping[str, Table] = field(default_factory=dict)
     # For each model, snapshot and exposure, the unique ids of what it is built from.
     parents: Mapping[str, tuple[str, ...]] = field(default_factory=dict)

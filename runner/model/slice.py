@@ -2,11 +2,19 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from runner.model.stored_names import short_hash
+from runner.model.table import Table
+
 if TYPE_CHECKING:
     pass
+
+
+_QUOTES = r'["`\[\]]'
 
 
 @dataclass(frozen=True)
@@ -15,7 +23,16 @@ class Slice:
 
     sql_hash: str = ""
     inputs_hash: str = ""
-    # Of the databases and schemas that it read. Empty where that is not known, and then it matches any.
-    places_hash: str = ""
+    # Where each of its tables was, as `places_of` writes it. Empty where that is not known, and then it matches any.
+    places: str = ""
     # Its SQL's bounds, such as `day <= '2026-01-31'`, as `sql/bounds.py` writes them. Empty where not known.
     window: str = ""
+
+
+def places_of(relations: Mapping[str, Table]) -> str:
+    """`table=place,…` in hashes, from the tables that a test read, by their names in its SQL."""
+    pairs = (
+        f"{short_hash(table.unique_id, 8)}={short_hash(re.sub(_QUOTES, '', name).lower(), 8)}"
+        for name, table in relations.items()
+    )
+    return ",".join(sorted(pairs))

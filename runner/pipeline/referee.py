@@ -6,52 +6,56 @@ from dataclasses import replace
 
 import polars as pl
 
-from runner.alerts.concerns import rows_key
-from runner.dbt.arguments import parse_arguments
-from runner.dbt.execution import Plan
-from runner.dbt.session import Session
+from runner.dbt.engine import Access, Engine, Plan, Ruling
 from runner.errors import bad_input, unexpected
+from runner.model.build import BuiltNode
 from runner.model.data_test import DataTest
 from runner.model.findings import ExitCode, Finding
 from runner.model.judgement import Judgement
 from runner.model.outcome import Outcome
 from runner.model.statuses import Verdict
 from runner.model.waiver import Waiver
-from runner.pipeline.alerts import list_memories
 from runner.pipeline.snapshots import note_orphans, read_snapshots
 from runner.pipeline.state import Run
 from runner.rules.verdict import Rules, judge
-from runner.state.alert_memory import concern_id
 from runner.text.phrases import plural
 from runner.waivers.files import read_waivers
 from runner.warehouse.scratch import Scratch
 from runner.workspace import Workspace
 
 
-def run_and_judge(run: Run, workspace: Workspace, session: Session) -> None:
+def run_and_judge(run: Run, workspace: Workspace, session: Engine) -> None:
     request, settings = run.request, workspace.settings
-    project = run.project = session.parse(parse_arguments(request))
+    project = run.project = session.parse(request)
     waivers = read_waivers(project, settings.exception_files, settings.require_scope)
     run.waivers = waivers.valid
     run.findings += [*project.findings, *waivers.findings]
     waivers_of = waivers.by_test()
 
-    def make_plan(tests: list[DataTest]) -> Plan:
-        read_snapshots(run, workspace, tests)
-        backlog = {unique_id for unique_id, snapshot in run.snapshots.items() if snapshot.size}
-        told = {slot.concern for slot in list_memories(run, workspace)}
-        run.progress.started(len(tests))
-        return Plan(
-            store_first=backlog | {t.unique_id for t in tests if t.meta.scope or t.unique_id in waivers_of},
-            check_tables=backlog | {t.unique_id for t in tests if concern_id(rows_key(t.key)) in told},
-        )
+    outcomes: list[Outcome] = []
 
-    try:
-        outcomes = session.run_tests(
-            request, Scratch(settings.max_rows, settings.max_bytes), make_plan, run.progress.finished
-        )
-    finally:
-        run.findings += session.findings
+    class Collector:
+        def selected(self, tests: list[DataTest]) -> Plan:
+            read_snapshots(run, workspace, tests)
+            backlog = {unique_id for unique_id, snapshot in run.snapshots.items() if snapshot.size}
+            run.progress.started(len(tests))
+            return Plan(backlog | {t.unique_id for t in tests if t.meta.scope or t.unique_id in waivers_of})
+
+        def judge(self, outcome: Outcome, access: Access | None = None) -> Ruling:
+            if access:
+                rows = access.load()
+                outcome = (
+                    replace(outcome, status_only=rows) if isinstance(rows, Finding) else replace(outcome, rows=rows)
+                )
+            outcomes.append(outcome)
+            run.progress.finished(outcome.test, outcome.status)
+            judgement = _judge(run, outcome, waivers_of.get(outcome.test.unique_id, []), Rules(settings, run.as_of))
+            return Ruling(judgement.verdict, judgement.counts)
+
+        def built(self, node: BuiltNode) -> None:
+            run.progress.built(node)
+
+    run.findings += session.run(request, Scratch(settings.max_rows, settings.max_bytes), Collector()).findings
     if not outcomes and not request.allow_empty:
         message = "No test was selected. Check the selection with `dbt ls`, or pass --allow-empty."
         raise bad_input("no_tests_selected", message)

@@ -10,31 +10,16 @@ from runner.alerts.topics import Topic
 from runner.model.data_test import DataTest
 from runner.model.findings import ExitCode, Finding, worst_exit_code
 from runner.model.judgement import Judgement
+from runner.model.progress import Progress
 from runner.model.project import Project
 from runner.model.request import RunRequest
 from runner.model.result import JudgedTest, RunResult, SnapshotVersions
 from runner.model.snapshot import Snapshot
-from runner.model.statuses import DbtStatus, Verdict
+from runner.model.statuses import Verdict
 from runner.model.waiver import Waiver
 from runner.pipeline.courier import Delivery
 from runner.state.snapshots.store import Series
 from runner.workspace import Workspace
-
-
-class Progress:
-    """Hears how a run is getting on. `finished` is called on dbt's threads."""
-
-    def step(self, doing: str) -> None:
-        pass
-
-    def started(self, tests: int) -> None:
-        pass
-
-    def finished(self, test: DataTest, status: DbtStatus) -> None:
-        pass
-
-    def crashed(self, error: BaseException) -> None:
-        pass
 
 
 @dataclass

@@ -16,19 +16,20 @@ from runner.dbt.arguments import check_passed_on
 from runner.dbt.profile import check_target, default_target
 from runner.errors import Fault, unexpected
 from runner.model.moments import now
+from runner.model.progress import Progress
 from runner.model.request import RunRequest
 from runner.model.snapshot import Change
 from runner.pipeline import provenance
 from runner.pipeline.alerts import notify, route_tests
 from runner.pipeline.record import publish_mirror, record_end, record_results
 from runner.pipeline.snapshots import shrink_snapshots
-from runner.pipeline.state import Progress, Run
+from runner.pipeline.state import Run
 from runner.state.history.store import History
 from runner.state.history.tables import new_run_id
 from runner.workspace import Workspace, day_in_force
 
 if TYPE_CHECKING:
-    from runner.dbt.session import Session
+    from runner.dbt.engine import Engine as Session
 
 
 def new_run(request: RunRequest, progress: Progress | None = None) -> Run:
@@ -72,10 +73,10 @@ def _test(run: Run, workspace: Workspace, stack: ExitStack) -> Session | None:
             check_target(workspace.settings)
             run.progress.step("Reading the dbt project")
             # dbt takes seconds to import, and bad input is refused before that.
-            from runner.dbt.session import open_session
+            from runner.dbt.engines import open_engine
             from runner.pipeline.referee import run_and_judge
 
-            session = stack.enter_context(open_session(workspace.settings, run.request.verbose))
+            session = stack.enter_context(open_engine(workspace.settings, run.request.verbose))
             run_and_judge(run, workspace, session)
     return session
 

@@ -22,16 +22,17 @@ from runner.commands.known.recorded_rows import (
 from runner.commands.known.revising import fixed_since, with_exceptions, with_own_key
 from runner.commands.known.writer import Intent, Writer
 from runner.config.settings import Settings
+from runner.dbt.engines import open_engine
 from runner.dbt.profile import check_target
 from runner.errors import Fault, bad_input
 from runner.identity.keys import null_key
 from runner.identity.selectors import KeySelector, match_keys, not_found, parse_key, read_keys_file
 from runner.model.data_test import DataTest, Kind
 from runner.model.findings import ExitCode, Finding, notice
+from runner.model.progress import Progress
 from runner.model.project import Project
 from runner.model.request import Location, Selection
 from runner.model.statuses import DbtStatus, RowStatus
-from runner.pipeline.state import Progress
 from runner.state.snapshots.store import Series, series_of
 from runner.text.phrases import listed, plural
 from runner.waivers.files import Waivers, read_waivers
@@ -97,13 +98,11 @@ def accept(location: Location, asked: Acceptance, intent: Intent, progress: Prog
 
 
 def _tests(workspace: Workspace, asked: Acceptance) -> tuple[Project, list[DataTest]]:
-    from runner.dbt.session import open_session  # dbt takes seconds to import
-
     check_target(workspace.settings)
-    with open_session(workspace.settings) as session:
-        project = session.parse()
+    with open_engine(workspace.settings) as engine:
+        project = engine.parse()
         named = {test.unique_id: test for test in (find_test(project, name) for name in asked.tests)}
-        tests = list(named.values()) or session.select(Selection(asked.select))
+        tests = list(named.values()) or engine.select(Selection(asked.select))
     if not tests:
         raise bad_input("no_tests_selected", "No test was selected. Check the selection with `dbt ls`.")
     return project, tests

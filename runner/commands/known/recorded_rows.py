@@ -15,10 +15,10 @@ import polars as pl
 
 from runner.errors import Fault, bad_input
 from runner.model.data_test import DataTest
+from runner.model.progress import Progress
 from runner.model.request import Location, RunRequest, Selection
 from runner.model.rows import KeySource, RowIdentity, ValueKind
 from runner.model.statuses import RowStatus
-from runner.pipeline.state import Progress
 from runner.pipeline.steps import execute, new_run
 from runner.state.history.store import History
 from runner.state.history.tables import FAILING_ROWS, RESULTS, RUNS

@@ -77,7 +77,7 @@ SCHEMAS = {
             "routed_by": _TEXT,
             "notes": _NAMES,
             "meaning": _TEXT,
-            "places_hash": _TEXT,
+            "places": _TEXT,
             "slice_window": _TEXT,
             "num_excepted_records": _COUNT,
             "num_known_records": _COUNT,

@@ -1,0 +1,84 @@
+"""What the runner needs from dbt, however dbt is driven."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from runner.model.build import BuiltNode
+from runner.model.connection import Connection, RowStore
+from runner.model.data_test import DataTest
+from runner.model.findings import Finding
+from runner.model.outcome import Outcome
+from runner.model.project import Project
+from runner.model.query import Query, Reader
+from runner.model.request import RunRequest, Selection
+from runner.model.result import RowCounts
+from runner.model.rows import FailingRows
+from runner.model.statuses import Verdict
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What the referee knows of the tests before they run."""
+
+    # The unique ids of those that are likely to have rows, or whose columns are needed even if they have none.
+    store_first: Collection[str] = ()
+
+
+@dataclass(frozen=True)
+class Access:
+    """The way to a completed data test's rows. It is good only until the referee has judged the test."""
+
+    query: Query
+    reader: Reader
+    # How many rows the warehouse says that the test has.
+    row_count: int
+    # The rows, or why there are none to be had. The referee calls it when it has room for them.
+    load: Callable[[], FailingRows | Finding]
+
+
+@dataclass(frozen=True)
+class Ruling:
+    """The referee's answer, for an engine that gates models or writes dbt's artifacts."""
+
+    verdict: Verdict
+    counts: RowCounts | None = None
+
+
+class Referee(Protocol):
+    """Judges the tests while dbt runs. Any thread may call `judge` and `built`, and neither raises."""
+
+    def selected(self, tests: list[DataTest]) -> Plan:
+        """Called once, before any test runs."""
+
+    def judge(self, outcome: Outcome, access: Access | None = None) -> Ruling:
+        """Called once for each selected test, as soon as its outcome is known. A skipped test has one too."""
+
+    def built(self, node: BuiltNode) -> None:
+        """Called for each seed, snapshot and model of a build, as it finishes."""
+
+
+@dataclass(frozen=True)
+class Ending:
+    """What dbt has to say once it is done, beyond the tests' outcomes."""
+
+    findings: tuple[Finding, ...] = ()
+    # For each test that stopped a build, by its unique id, the names of the models that were skipped because of it.
+    held_back: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+
+
+class Engine(Protocol):
+    """One parse, then at most one run. A fault that leaves nothing to judge raises Fault."""
+
+    def parse(self, request: RunRequest | None = None) -> Project: ...
+
+    def select(self, selection: Selection) -> list[DataTest]:
+        """The tests that a run would choose, without a warehouse."""
+
+    def run(self, request: RunRequest, store: RowStore, referee: Referee) -> Ending: ...
+
+    def connection(self) -> AbstractContextManager[Connection | None]:
+        """None if the warehouse was never reached."""

@@ -1,0 +1,24 @@
+"""How a run says that it is getting on."""
+
+from runner.model.build import BuiltNode
+from runner.model.data_test import DataTest
+from runner.model.statuses import DbtStatus
+
+
+class Progress:
+    """Ignores it all. `finished` and `built` are called on dbt's threads."""
+
+    def step(self, doing: str) -> None:
+        pass
+
+    def started(self, tests: int) -> None:
+        pass
+
+    def finished(self, test: DataTest, status: DbtStatus) -> None:
+        pass
+
+    def built(self, node: BuiltNode) -> None:
+        pass
+
+    def crashed(self, error: BaseException) -> None:
+        pass
