@@ -5,25 +5,40 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from runner.dbt.nodes import is_exceptions_seed
 from runner.dbt.tables import parents_of
+from runner.model.connection import TableName
 from runner.model.slice import Slice, places_of
 from runner.model.stored_names import short_hash
 from runner.model.table import Table
 from runner.privacy.secrets import looks_secret
 
 
+@dataclass(frozen=True)
+class Inputs:
+    """The values from outside that a run was given."""
+
+    cli_vars: Mapping[str, Any] = field(default_factory=dict)
+    project_vars: Mapping[str, Any] = field(default_factory=dict)  # as dbt_project.yml has them, not rendered
+    env_vars: Mapping[str, str] = field(default_factory=dict)  # those that dbt read while it parsed the project
+    profile_env_vars: Mapping[str, str] = field(default_factory=dict)  # those that the target's profile reads
+
+
 class Slices:
-    def __init__(self, manifest: Any, config: Any, tables: Mapping[str, Table]) -> None:
+    """`nodes` are the manifest's nodes and sources by unique id, and `target` is the profile's database and schema."""
+
+    def __init__(
+        self, nodes: Mapping[str, Any], tables: Mapping[str, Table], target: TableName, inputs: Inputs
+    ) -> None:
+        self._nodes = nodes
         self._by_id = tables
-        self._manifest = manifest
-        self._target = config.credentials
-        env_vars = {**config.project_env_vars, **manifest.env_vars}
-        self._env_vars = _public(env_vars)
-        self._variables = {**env_vars, **config.vars.to_dict(), **config.cli_vars}
-        self._inputs = _hash([_public(config.cli_vars), _public(config.vars.to_dict()), self._env_vars])
+        self._target = target
+        self._env_vars = _public(inputs.env_vars)
+        self._variables = {**inputs.env_vars, **inputs.project_vars, **inputs.cli_vars}
+        self._inputs = _hash([_public(inputs.cli_vars), _public(inputs.project_vars), self._env_vars])
 
     def slice_of(self, node: Any, env_vars: Mapping[str, str]) -> Slice:
         """`env_vars` are those read while the test was compiled."""
@@ -56,7 +71,7 @@ class Slices:
     def _tables(self, node: Any) -> list[Any]:
         tables = []
         for unique_id in parents_of(node):
-            parent = self._manifest.nodes.get(unique_id) or self._manifest.sources.get(unique_id)
+            parent = self._nodes.get(unique_id)
             if parent is not None:
                 tables += self._tables(parent) if getattr(parent, "is_ephemeral_model", False) else [parent]
         return tables

@@ -1,66 +1,76 @@
-"""runner/dbt/internals.py reaches inside dbt. These fail when dbt changes under it."""
+"""The engine reaches inside dbt. A change there may slow it or stop it with a clear problem, and nothing worse."""
 
-import inspect
+import pkgutil
 import subprocess
 import sys
 
 import dbt.task.test
 import pytest
-from dbt.compilation import Compiler
-from dbt.context.manifest import ManifestContext
 from dbt.parser.manifest import ManifestLoader
-from dbt_common.behavior_flags import BehaviorFlagRendered
-from dbt_common.clients import agate_helper, jinja
-from dbt_common.events.base_types import BaseEvent
-from dbt_common.events.event_manager import EventManager
-from dbt_common.exceptions import base as exceptions
+from dbt_common.clients import agate_helper
 
-from runner.dbt import internals
+from runner.dbt.in_process import fit, hooks, namespaces, speedups
 from runner.warehouse.scratch import Scratch
 
-TASK, RUNNER = dbt.task.test.TestTask, dbt.task.test.TestRunner
-# What we override or replace, with the parameters that we pass on.
-RELIED_ON = [
-    (RUNNER, "compile_and_execute", "self manifest ctx"),
-    (RUNNER, "compile", "self manifest"),
-    (RUNNER, "execute_data_test", "self data_test manifest"),
-    (TASK, "get_runner_type", "self _"),
-    (TASK, "get_node_selector", "self"),
-    (TASK, "get_graph_queue", "self"),
-    (TASK, "get_model_schemas", "self adapter selected_uids"),
-    (TASK, "before_run", "self adapter selected_uids"),
-    (TASK, "_handle_result", "self result"),
-    (Compiler, "_create_node_context", "self node manifest extra_context"),
-    (ManifestContext, "_build_namespace", "self"),
-    (ManifestContext, "_get_namespace_builder", "self"),
-    (ManifestLoader, "safe_update_project_parser_files_partially", "self project_parser_files"),
-    (BehaviorFlagRendered, "_default_source", ""),
-    (BaseEvent, "__init__", "self args kwargs"),
-    (BaseEvent, "__getattr__", "self key"),
-    (agate_helper, "build_type_tester", "text_columns string_null_values"),
-    (exceptions, "env_secrets", ""),
-    (jinja, "get_environment", "node capture_macros native"),
-]
+TARGETS = [name for speedup in speedups.SPEEDUPS for name in speedup.targets]
 
 
-@pytest.mark.parametrize(("owner", "name", "parameters"), RELIED_ON, ids=[name for _, name, _ in RELIED_ON])
-def test_what_we_rely_on_has_not_changed(owner, name, parameters):
-    assert list(inspect.signature(getattr(owner, name)).parameters) == parameters.split()
+def as_found():
+    return [pkgutil.resolve_name(name) for name in (*TARGETS, *fit.TO_TEST, "dbt.task.test:TestTask")]
+
+
+def test_every_hook_fits_the_installed_dbt():
+    assert fit.misfit() is None
+
+
+def test_every_speedup_fits_the_installed_dbt():
+    before = as_found()
+    with speedups.applied():
+        assert [name for name, old, new in zip(TARGETS, before, as_found(), strict=False) if old is new] == []
+
+
+@pytest.mark.parametrize("why", ["switched off", "an untried release"])
+def test_no_speedup_applies(monkeypatch, why):
+    if why == "switched off":
+        monkeypatch.setenv(speedups.SWITCH, "1")
+    else:
+        monkeypatch.setattr(speedups, "installed_version", lambda: "1.99.0")
+    before = as_found()
+    with speedups.applied():
+        assert as_found() == before
+
+
+def test_a_speedup_whose_target_moved_or_changed_is_skipped(shop, monkeypatch):
+    build = agate_helper.build_type_tester
+    monkeypatch.setattr(agate_helper, "build_type_tester", lambda *columns, **nulls: build(*columns, **nulls))
+    moved = speedups.Speedup({"dbt_common.clients.jinja:since_renamed": ""}, lambda own: (own,))
+    monkeypatch.setattr(speedups, "SPEEDUPS", (moved, *speedups.SPEEDUPS))
+    changed = agate_helper.build_type_tester
+    with speedups.applied():
+        assert agate_helper.build_type_tester is changed
+    shop.failing(1)
+    assert shop.run().rows() == {"new": 1}
+
+
+def test_a_missing_hook_is_a_problem_with_the_versions_and_stops_only_runs(shop, monkeypatch):
+    monkeypatch.delattr(dbt.task.test.TestRunner, "execute_data_test")
+    monkeypatch.setenv("PATH", "")
+    result = shop.run()
+    assert (result.exit_code, result.problems) == (3, ["unsupported_dbt"])
+    assert f"dbt-core {fit.installed_version()} has no dbt.task.test.TestRunner.execute_data_test" in result.message(
+        "unsupported_dbt"
+    )
+    assert shop.run("known", "list").exit_code == 0
 
 
 def test_dbt_is_left_as_it_was_found(shop):
-    def found():
-        owners = {owner for owner, _, _ in RELIED_ON} | {EventManager, jinja.MacroFuzzEnvironment}
-        return {owner: dict(vars(owner)) for owner in owners}, dbt.task.test.TestTask
-
     shop.failing(1)
-    shop.run()
-    before = found()
+    before = as_found()
     assert shop.run().exit_code == 1
-    assert found() == before
+    assert as_found() == before
 
 
-def test_the_shortcuts_are_taken(shop, monkeypatch):
+def test_the_speedups_are_taken(shop, monkeypatch):
     calls = []
 
     def counted(owner, name):
@@ -72,13 +82,12 @@ def test_the_shortcuts_are_taken(shop, monkeypatch):
         shop.singular(f"passes_{number}", "select 1 as id where false")
     shop.run()
     counted(Scratch, "reserve")
-    counted(internals._Namespace, "__init__")
+    counted(namespaces._Namespace, "__init__")
     counted(ManifestLoader, "write_manifest_for_partial_parse")
     shop.run("--threads", 1)
     assert (calls.count("reserve"), calls.count("write_manifest_for_partial_parse")) == (1, 0)
-    assert (
-        internals.WRAPS_EVERY_MACRO <= calls.count("__init__") < 7
-    )  # dbt alone builds two namespaces for each of the seven tests
+    # dbt alone builds two namespaces for each of the seven tests, but from 1.12 on they cost little.
+    assert fit.installed_version().startswith(("1.10.", "1.11.")) <= calls.count("__init__") < 7
 
 
 def test_each_test_runs_the_sql_that_dbt_would_run(shop, monkeypatch):
@@ -98,8 +107,8 @@ def test_each_test_runs_the_sql_that_dbt_would_run(shop, monkeypatch):
     shop.columns(
         id=["unique"], region=[{"accepted_values": {"arguments": {"values": ["north"]}, "config": {"where": "id > 0"}}}]
     )
-    compiled, run_plain = set(), internals.Job.run_plain
-    monkeypatch.setattr(internals.Job, "run_plain", lambda job: compiled.add(job.node.compiled_code) or run_plain(job))
+    compiled, run_plain = set(), hooks.Job.run_plain
+    monkeypatch.setattr(hooks.Job, "run_plain", lambda job: compiled.add(job.node.compiled_code) or run_plain(job))
 
     shop.run("--threads", 1)
 

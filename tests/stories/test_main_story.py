@@ -10,8 +10,14 @@ from tests.support.shop import AMOUNT
 from tests.support.warehouses import relations
 
 
-def test_only_the_new_row_is_alerted_and_a_relapse_is_new(each_shop, aws, monkeypatch):
-    shop, bucket, finance = each_shop, aws.bucket(), aws.inbox()
+@pytest.mark.parametrize(
+    ("fixture", "no_speedups"),
+    [("shop", ""), ("pg_shop", ""), ("pg_shop", "1")],
+    ids=["duckdb", "postgres", "postgres without speed-ups"],
+)
+def test_only_the_new_row_is_alerted_and_a_relapse_is_new(request, aws, monkeypatch, fixture, no_speedups):
+    shop, bucket, finance = request.getfixturevalue(fixture), aws.bucket(), aws.inbox()
+    monkeypatch.setenv("RUN_DATA_TESTS_NO_SPEEDUPS", no_speedups)
     monkeypatch.setenv("SNS_TOPIC_FINANCE", finance.arn)
     shop.amount_test(meta={"notify": "finance"})
     shop.config(prod={"state": f"s3://{bucket}/qc"})

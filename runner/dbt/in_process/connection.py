@@ -2,20 +2,14 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from runner.dbt.internals import open_driver
+from runner.dbt.faults import brief, cause_of
+from runner.dbt.in_process.adapters import open_driver
 from runner.errors import WarehouseError
 from runner.model.connection import TableName
-
-
-def cause_of(error: object) -> str:
-    """dbt's message without its colours, its indentation and its paths into the run's own folder."""
-    lines = (line.strip() for line in re.sub(r"\x1b\[[0-9;]*m", "", str(error)).splitlines())
-    return "\n".join(line for line in lines if line.strip("^") and not line.startswith("compiled code at"))
 
 
 @contextmanager
@@ -23,7 +17,7 @@ def _faults() -> Iterator[None]:
     try:
         yield
     except Exception as error:  # each adapter and driver has classes of its own
-        raise WarehouseError(" ".join(cause_of(error).splitlines()[:2])) from error
+        raise WarehouseError(brief(cause_of(error))) from error
 
 
 class DbtConnection:
@@ -75,6 +69,9 @@ class DbtConnection:
         with _faults():
             self._adapter.drop_relation(self._relation(table))
         self.commit()
+
+    def adapter(self) -> Any:
+        return self._adapter
 
     def driver(self) -> Any:
         with _faults():

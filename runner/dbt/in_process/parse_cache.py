@@ -6,35 +6,63 @@ import os
 import re
 import shutil
 import uuid
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from runner.config.settings import Settings
-from runner.dbt.internals import PARSE_CACHE_FILE
+from runner.dbt.in_process import speedups
+from runner.dbt.in_process.patches import replaced
 from runner.model.stored_names import short_hash
 from runner.privacy.secrets import looks_secret
 
 # A parse that read the clock goes out of date by itself, and one whose warnings are errors must repeat them.
 _NEEDS_FRESH_PARSE = re.compile(rb"modules\s*\.\s*datetime|run_started_at|warn_error")
+_TARGETS = {
+    "dbt.parser.manifest:ManifestLoader.safe_update_project_parser_files_partially": "self project_parser_files",
+    "dbt.parser.partial:PartialParsing": "saved_manifest new_files",
+    "dbt.parser.partial:PartialParsing.skip_parsing": "self",
+}
 
 
 class ParseCache:
+    """A speed-up like the others: where it does not fit, every run parses afresh."""
+
     def __init__(self, settings: Settings, scratch: Path) -> None:
         self._settings = settings
-        self._working = scratch / PARSE_CACHE_FILE
+        self._working = scratch / "partial_parse.msgpack"
         name = short_hash(f"{settings.project_dir} {settings.target}")
         home = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111
         self._kept = home / "run-data-tests" / f"{name}.msgpack"
 
-    def restore(self) -> None:
+    @contextmanager
+    def offered(self) -> Iterator[None]:
+        """dbt uses the saved parse only if nothing changed: a partial one can lose a singular test's YAML config."""
+        if not speedups.fits(_TARGETS):
+            yield
+            return
+        from dbt.parser.manifest import ManifestLoader
+        from dbt.parser.partial import PartialParsing
+
+        update = ManifestLoader.safe_update_project_parser_files_partially
+
+        def all_or_nothing(loader: Any, files: Any) -> Any:
+            saved = loader.saved_manifest
+            if saved is not None and not PartialParsing(saved, loader.manifest.files).skip_parsing():
+                loader.saved_manifest = None
+            return update(loader, files)
+
         with suppress(OSError):
             shutil.copyfile(self._kept, self._working)
             os.utime(self._working, (0, 0))
+        with replaced(ManifestLoader, "safe_update_project_parser_files_partially", all_or_nothing):
+            yield
 
     def keep(self, manifest: Any, root_package: str) -> None:
+        """Saves the parse that dbt has just made, if it will still be true next time."""
         with suppress(OSError):
-            if self._working.stat().st_mtime == 0:  # dbt used it as it was
+            if not speedups.fits(_TARGETS) or self._working.stat().st_mtime == 0:  # dbt used it as it was
                 return
             if not self._may_keep(manifest, root_package):
                 self._kept.unlink(missing_ok=True)

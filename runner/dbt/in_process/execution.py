@@ -13,14 +13,17 @@ from typing import Any
 import polars as pl
 
 from runner.config.settings import Settings
-from runner.dbt.connection import DbtConnection, cause_of
+from runner.dbt import faults
 from runner.dbt.engine import Access, Plan, Referee
-from runner.dbt.internals import Job
+from runner.dbt.faults import cause_of
+from runner.dbt.in_process.connection import DbtConnection
+from runner.dbt.in_process.hooks import Job
 from runner.dbt.slices import Slices
-from runner.errors import TooManyRows, UnusableColumns, WarehouseError
+from runner.dbt.verdicts import status_of
+from runner.errors import WarehouseError
 from runner.model.connection import RowStore, TableName
 from runner.model.data_test import DataTest
-from runner.model.findings import ExitCode, Finding, notice
+from runner.model.findings import Finding
 from runner.model.outcome import Outcome
 from runner.model.query import Query
 from runner.model.rows import FailingRows
@@ -106,11 +109,11 @@ class Execution:
     def completed(self, result: Any, elapsed: float) -> None:
         """dbt has a status for a data test, and its thread still has the connection."""
         outcome, access = self._executed.pop(result.node.unique_id)
-        self._judge(replace(outcome, status=_status(result), elapsed=elapsed), access)
+        self._judge(replace(outcome, status=status_of(result.status), elapsed=elapsed), access)
 
     def finished(self, result: Any) -> None:
         """Judges what has no rows to load: errors, skipped tests and unit tests."""
-        test, status = self.tests.get(result.node.unique_id), _status(result)
+        test, status = self.tests.get(result.node.unique_id), status_of(result.status)
         if test is None or test.unique_id in self.judged:
             return
         message = "" if status is DbtStatus.SKIPPED else cause_of(result.message or "")
@@ -131,8 +134,7 @@ class Execution:
 
     def _run(self, job: Job, test: DataTest, connection: DbtConnection) -> tuple[Any, _Rows]:
         if not self.may_store(test.unique_id):
-            cause = "it says store_failures: false. Remove that, or set override_store_failures in the config."
-            return job.run_plain(), (0, lambda: _status_only(test, "rows_not_stored", cause))
+            return job.run_plain(), (0, partial(faults.storage_refused, test))
         plain = None
         counts_rows = test.thresholds.counts_rows
         if counts_rows and test.unique_id not in self._plan.store_first:
@@ -140,7 +142,7 @@ class Execution:
             if plain.failures == 0:
                 return plain, (0, lambda: _NO_ROWS)
             if plain.failures > self.settings.max_rows:
-                return plain, (0, partial(self._too_many, test, plain.failures))
+                return plain, (0, partial(faults.too_many_rows, test, plain.failures, self.settings.max_rows))
         try:
             if self.stopped:
                 raise WarehouseError("the run was stopped")
@@ -153,23 +155,17 @@ class Execution:
             said = self._without_secrets(job.node, cause_of(getattr(error, "msg", error)))
             cause = " ".join(masked_error(test, said).splitlines()[:2])
             step = next((step for sign, step in _STORAGE_STEPS if re.search(sign, said)), "Correct its select list.")
-            why = _status_only(test, "rows_not_stored", f"its rows could not be stored ({cause}). {step}")
+            why = faults.status_only(test, "rows_not_stored", f"its rows could not be stored ({cause}). {step}")
             return plain or job.run_plain(), (0, lambda: why)
         if count > self.settings.max_rows:
-            return stored, (0, partial(self._too_many, test, count))
+            return stored, (0, partial(faults.too_many_rows, test, count, self.settings.max_rows))
         return stored, (count, partial(self._load, test, connection, table))
 
     def _load(self, test: DataTest, connection: DbtConnection, table: TableName) -> FailingRows | Finding:
         try:
             return self.store.load(connection, table)
-        except TooManyRows as error:
-            return _status_only(test, "too_many_rows", str(error))
-        except UnusableColumns as error:
-            return _status_only(test, "rows_not_stored", str(error))
         except WarehouseError as error:
-            cause = masked_error(test, str(error))
-            why = _status_only(test, "rows_not_loaded", f"its rows could not be read ({cause}). Run it again.")
-            return replace(why, exit_code=ExitCode.NOT_JUDGED, seen_by=test.key)
+            return faults.rows_not_read(test, error)
 
     def _without_secrets(self, node: Any, message: str) -> str:
         secrets = self.slices.secrets_in(node, os.environ) if hasattr(node, "compiled_code") else {}
@@ -177,19 +173,6 @@ class Execution:
             message = "\n".join(line for line in message.splitlines() if not line.startswith("LINE "))
         return without_secrets(message, {**self.settings.dbt_vars, **secrets})
 
-    def _too_many(self, test: DataTest, count: int) -> Finding:
-        cause = f"it has {count:,} rows, and max_rows is {self.settings.max_rows:,}. Narrow it, or raise max_rows."
-        return _status_only(test, "too_many_rows", cause)
-
 
 def _count(connection: DbtConnection, table: TableName) -> int:
     return int(connection.query(f"select count(*) as found from {connection.render(table)}")[0][0])
-
-
-def _status_only(test: DataTest, code: str, cause: str) -> Finding:
-    return notice(code, f"{test.name} is judged by its status only: {cause}", test.file)
-
-
-def _status(result: Any) -> DbtStatus:
-    status = str(result.status)
-    return DbtStatus(status) if status in list(DbtStatus) else DbtStatus.ERROR

@@ -1,0 +1,121 @@
+"""The wording of what can go wrong in dbt, however it is driven."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+from dataclasses import replace
+from pathlib import Path
+
+from runner.config.settings import Settings
+from runner.errors import Fault, TooManyRows, UnusableColumns, WarehouseError, bad_input, not_judged
+from runner.model.build import BuiltNode
+from runner.model.data_test import DataTest
+from runner.model.findings import ExitCode, Finding, notice
+from runner.model.project import names_exceptions_seed
+from runner.privacy.database_errors import masked_error
+
+
+def cause_of(error: object) -> str:
+    """dbt's message without its colours, its indentation and its paths into the run's own folder."""
+    lines = (line.strip() for line in re.sub(r"\x1b\[[0-9;]*m", "", str(error)).splitlines())
+    return "\n".join(line for line in lines if line.strip("^") and not line.startswith("compiled code at"))
+
+
+def brief(message: str) -> str:
+    """The first lines that say something. dbt puts a heading such as "Runtime Error" above each wrapped error."""
+    heading = r"(Runtime|Database|Compilation) Error( in .*)?"
+    return " ".join([line for line in message.splitlines() if not re.fullmatch(heading, line)][:2]) or message
+
+
+def parse_failed(cause: str) -> Fault:
+    """dbt could not read the project."""
+    return not_judged("dbt_parse_failed", f"dbt could not parse the project. `dbt parse` shows the same:\n{cause}")
+
+
+def files_not_utf8(root: Path) -> list[Finding]:
+    """dbt crashes on such a file without saying which it is."""
+    found = []
+    for folder, folders, names in os.walk(root, followlinks=True):
+        folders[:] = sorted(name for name in folders if not name.startswith(".") and name != "site-packages")
+        for path in (Path(folder, name) for name in names if name.endswith((".csv", ".sql", ".yml", ".md"))):
+            try:
+                path.read_bytes().decode()
+            except UnicodeDecodeError as error:
+                step = "Save it as UTF-8" + (' (in Excel: "CSV UTF-8").' if path.suffix == ".csv" else ".")
+                found.append(
+                    Finding(
+                        "unreadable_exceptions" if names_exceptions_seed(path.stem) else "dbt_parse_failed",
+                        f"{path.name} is not UTF-8, and dbt can't parse a project with such a file. {step}",
+                        path.relative_to(root).as_posix(),
+                        error.object.count(b"\n", 0, error.start) + 1,
+                        ExitCode.NOT_JUDGED,
+                    )
+                )
+            except OSError:
+                continue
+    return found
+
+
+def bad_arguments(cause: str) -> Fault:
+    """dbt did not take a flag."""
+    return bad_input("usage", f"dbt refused its arguments: {cause}")
+
+
+def bad_selection(cause: str) -> Fault:
+    """dbt did not take a selector."""
+    return bad_input("invalid_selection", f"dbt refused the selection: {cause}")
+
+
+def run_failed(settings: Settings, cause: str, started: bool) -> Fault:
+    """dbt gave up, before it reached the warehouse or after it had `started`."""
+    if started:
+        return not_judged("dbt_failed", f"dbt stopped before it was done:\n{cause}")
+    if re.search("--(defer|state)", cause):
+        return bad_arguments(cause)
+    step = f"Check the profile with `dbt debug --target {shlex.quote(settings.target)}`."
+    return not_judged("dbt_connection_failed", f"dbt could not start on the warehouse. {step}\n{cause}")
+
+
+def selects_nothing(criterion: str) -> Finding:
+    """One word of the selection matches no node."""
+    return notice("selects_nothing", f"'{criterion}' selects nothing. Check its spelling with `dbt ls`.")
+
+
+def hook_failed(cause: str) -> Finding:
+    """An `on-run-start` or `on-run-end` hook raised an error."""
+    return Finding("hook_failed", f"A dbt hook failed. {cause}", exit_code=ExitCode.NOT_JUDGED)
+
+
+def model_failed(node: BuiltNode, file: str | None = None) -> Finding:
+    """A seed, snapshot or model could not be built."""
+    message = f"The {node.kind} {node.name} could not be built. {brief(node.message or '')}".strip()
+    return Finding("model_failed", message, file, exit_code=ExitCode.NOT_JUDGED, seen_by=node.unique_id)
+
+
+def status_only(test: DataTest, code: str, cause: str) -> Finding:
+    """A test's rows are not to be had, so dbt's status stands."""
+    return notice(code, f"{test.name} is judged by its status only: {cause}", test.file)
+
+
+def storage_refused(test: DataTest) -> Finding:
+    """The test forbids the storing of its rows."""
+    cause = "it says store_failures: false. Remove that, or set override_store_failures in the config."
+    return status_only(test, "rows_not_stored", cause)
+
+
+def too_many_rows(test: DataTest, count: int, max_rows: int) -> Finding:
+    """The test has more rows than the run may load."""
+    cause = f"it has {count:,} rows, and max_rows is {max_rows:,}. Narrow it, or raise max_rows."
+    return status_only(test, "too_many_rows", cause)
+
+
+def rows_not_read(test: DataTest, error: WarehouseError) -> Finding:
+    """Why reading a test's rows failed. A limit or a select list is the test's matter; anything else is ours."""
+    if isinstance(error, TooManyRows):
+        return status_only(test, "too_many_rows", str(error))
+    if isinstance(error, UnusableColumns):
+        return status_only(test, "rows_not_stored", str(error))
+    cause = f"its rows could not be read ({masked_error(test, str(error))}). Run it again."
+    return replace(status_only(test, "rows_not_loaded", cause), exit_code=ExitCode.NOT_JUDGED, seen_by=test.key)

@@ -1,0 +1,1 @@
+"""Drives the installed dbt-core inside this process. Only `fit` can be imported without importing dbt."""
