@@ -7,8 +7,27 @@ import re
 from collections.abc import Collection, Sequence
 
 from runner.model.data_test import DataTest
+from runner.model.query import Query
 from runner.model.rows import WEIGHT, KeySource, RowIdentity
 from runner.text.rows import MASK
+
+
+def personal_columns(test: DataTest, query: Query, columns: Collection[str]) -> frozenset[str]:
+    """Which of the columns that dbt returned hold a marked column's values, or can't be shown not to."""
+    if not test.pii_columns:
+        return frozenset()
+    from runner.sql.lineage import trace_columns
+
+    traced = trace_columns(query, test.pii_columns)
+    if traced is None:
+        return frozenset(columns) - {WEIGHT}
+    # `not_null` selects one column when it counts, and all of its table's when it stores.
+    selects_all = (test.generic or "").removeprefix("dbt.") == "not_null"
+    return frozenset(
+        name
+        for name in columns
+        if name in test.pii_columns or traced.is_personal(name) or not (selects_all or traced.may_have(name))
+    )
 
 
 def private_columns(test: DataTest, columns: Collection[str]) -> tuple[str, ...]:
