@@ -18,6 +18,8 @@ DOCUMENT_KINDS = (ValueKind.JSON, ValueKind.TIMESTAMP_ARRAY)
 
 _PLAIN_NUMBER = r"^(0|-?[1-9][0-9]*|-?(0|[1-9][0-9]*)\.[0-9]*[1-9])$"
 _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]{1,3})?", re.IGNORECASE)
+# The digits of a time that Python's datetime has no room for.
+_PAST_MICROSECONDS = re.compile(r"(?<=:[0-9]{2}[.,][0-9]{6})[0-9]+")
 _NOT_FINITE = {"nan": "NaN", "-nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 _BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "1"), "true") | dict.fromkeys(
     ("false", "f", "no", "n", "0"), "false"
@@ -42,6 +44,14 @@ def spell_documents(values: pl.Series, kind: ValueKind) -> pl.Series:
     if kind not in DOCUMENT_KINDS:
         return values
     return _respell(values, values.is_not_null(), lambda text: _document(text, kind))
+
+
+def to_microseconds(values: pl.Series, kind: ValueKind) -> pl.Series:
+    """Spelled values as snapshots of format 1 hold them: those dropped every digit past the microsecond."""
+    if kind not in (ValueKind.TIMESTAMP, ValueKind.INSTANT, ValueKind.TIMESTAMP_ARRAY):
+        return values
+    cut = spell_documents(values, kind).str.replace_all(r"(:\d\d\.\d{6})\d+", "$1")
+    return cut.str.replace_all(r"(T\d\d:\d\d:\d\d)\.000000", "$1")
 
 
 def read_typed(values: pl.Series, kind: ValueKind, zone: tzinfo) -> pl.Series:
@@ -104,11 +114,10 @@ def _number(text: str) -> str:
 def _spell_moments(values: pl.Series, zoned: bool) -> pl.Series:
     text = pl.col("text")
     suffix = "(\\+00(:00)?|Z)?" if zoned else ""
-    usual = text.str.contains(rf"^\d{{4}}-\d\d-\d\d[ T]\d\d:\d\d:\d\d(\.\d{{1,9}})?{suffix}$")
-    fraction = (text.str.slice(19).str.strip_suffix("+00:00").str.strip_suffix("+00").str.strip_suffix("Z")).str.slice(
-        0, 7
-    )
-    padded = pl.when(fraction.str.strip_chars(".0") == "").then(pl.lit("")).otherwise(fraction.str.pad_end(7, "0"))
+    usual = text.str.contains(rf"^\d{{4}}-\d\d-\d\d[ T]\d\d:\d\d:\d\d(\.\d{{1,12}})?{suffix}$")
+    # With its point. Without its zone, which is all zeros but for the sign, or its trailing zeros.
+    fraction = text.str.slice(19).str.strip_chars_end("Z+:0.")
+    padded = pl.when(fraction == "").then(pl.lit("")).otherwise(fraction.str.pad_end(7, "0"))
     fast = pl.concat_str(text.str.slice(0, 10), pl.lit("T"), text.str.slice(11, 8), padded, pl.lit("Z" * zoned))
     frame = values.to_frame("text").lazy().select(usual=usual, text=pl.when(usual).then(fast).otherwise(text))
     done = frame.collect(engine="streaming")
@@ -124,14 +133,19 @@ def _day(text: str) -> str:
 
 
 def _moment(text: str, assumed: tzinfo | None) -> str:
+    finer = found[0].rstrip("0") if (found := _PAST_MICROSECONDS.search(text)) else ""
     try:
-        moment: datetime = parse_moment(text)
-        if moment.tzinfo is None and assumed is None:
-            return moment.isoformat()
-        moment = moment.replace(tzinfo=moment.tzinfo or assumed).astimezone(timezone.utc)
+        moment: datetime = parse_moment(_PAST_MICROSECONDS.sub("", text))
+        zoned = moment.tzinfo is not None or assumed is not None
+        if zoned:
+            moment = moment.replace(tzinfo=moment.tzinfo or assumed).astimezone(timezone.utc).replace(tzinfo=None)
     except (ValueError, OverflowError):
         return text
-    return moment.replace(tzinfo=None).isoformat() + "Z"
+    return moment.isoformat(timespec="microseconds" if finer else "auto") + finer + "Z" * zoned
+
+
+class _Members(list[tuple[str, object]]):
+    """A JSON object, kept as pairs so that a name that comes twice loses no value."""
 
 
 class _Number(str):
@@ -142,8 +156,9 @@ def _document(text: str, kind: ValueKind) -> str:
     def written(value: object) -> str:
         if isinstance(value, _Number):
             return _number(value)
-        if isinstance(value, dict):
-            return "{" + ",".join(f"{written(k)}:{written(v)}" for k, v in sorted(value.items())) + "}"
+        if isinstance(value, _Members):
+            members = sorted(value, key=lambda member: member[0])
+            return "{" + ",".join(f"{json.dumps(k, ensure_ascii=False)}:{written(v)}" for k, v in members) + "}"
         if isinstance(value, list):
             return "[" + ",".join(written(item) for item in value) + "]"
         if isinstance(value, str) and kind is ValueKind.TIMESTAMP_ARRAY:
@@ -151,6 +166,9 @@ def _document(text: str, kind: ValueKind) -> str:
         return json.dumps(value, ensure_ascii=False)
 
     with suppress(ValueError, RecursionError):
-        spelled = written(json.loads(text, parse_float=_Number, parse_int=_Number, parse_constant=str))
+        document = json.loads(
+            text, object_pairs_hook=_Members, parse_float=_Number, parse_int=_Number, parse_constant=str
+        )
+        spelled = written(document)
         return spelled.encode("utf-8").decode()  # refuses a lone surrogate, which Polars can't hold
     return text

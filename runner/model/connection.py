@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from runner.model.rows import FailingRows
+from runner.model.rows import FailingRows, ValueKind
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,9 @@ class Connection(Protocol):
 
     def drop_table(self, table: TableName) -> None: ...
 
+    def adapter(self) -> Any:
+        """dbt's adapter, for the calls that only some warehouses have."""
+
     def driver(self) -> Any:
         """The driver's own connection object."""
 
@@ -48,13 +52,43 @@ class Connection(Protocol):
         """A second driver connection with the profile's role, which the caller closes."""
 
 
+class Dialect(Protocol):
+    """What a warehouse needs done differently, as far as that can be said without a connection."""
+
+    @property
+    def most_statement_bytes(self) -> int: ...
+
+    @property
+    def stores_rows(self) -> bool:
+        """If not, its tables may change values, and rows are read from the test's own SQL."""
+
+    @property
+    def table_config(self) -> Mapping[str, object]:
+        """dbt config for a test whose rows are stored, unless the test has its own."""
+
+    def limited(self, sql: str, max_rows: int) -> str:
+        """A select of the same rows, but at most one more than `max_rows`."""
+
+    def is_lost(self, error: BaseException) -> bool:
+        """Whether the warehouse could not be reached, as opposed to refusing a statement."""
+
+    def kind_of(self, type_name: str) -> ValueKind:
+        """Which spelling the values of a type get."""
+
+    def as_text(self, column: str, type_name: str) -> str:
+        """SQL that gives the different values of a quoted column different text. Raises WarehouseError if none does."""
+
+
 class RowStore(Protocol):
     """The tables that one run stores failing rows in."""
+
+    def dialect(self, adapter_type: str) -> Dialect: ...
 
     def sweep(self, connection: Connection, audit_schemas: set[TableName]) -> None:
         """Drops what dead runs left behind."""
 
-    def reserve(self, connection: Connection, unique_id: str, audit_schema: TableName) -> TableName: ...
+    def reserve(self, connection: Connection, unique_id: str, audit_schema: TableName) -> TableName:
+        """A name for the test's table. Raises WarehouseError where the dialect stores no rows."""
 
     def load(self, connection: Connection, table: TableName) -> FailingRows:
         """Raises TooManyRows past the run's limits."""

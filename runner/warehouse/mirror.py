@@ -14,7 +14,7 @@ from sqlalchemy.dialects import postgresql
 from runner.errors import WarehouseError
 from runner.model.connection import Connection
 from runner.model.stored_names import short_hash
-from runner.warehouse.postgres import driver_faults
+from runner.warehouse.faults import driver_faults
 
 _MARK = "Published by run-data-tests."
 _TYPES: Mapping[Any, Any] = {

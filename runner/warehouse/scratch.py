@@ -5,20 +5,21 @@ from __future__ import annotations
 import re
 import secrets
 import threading
-from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime, timedelta, timezone
 from typing import Any
 
-from runner.errors import TooManyRows, WarehouseError
+from runner.errors import WarehouseError
 from runner.model.connection import Connection, TableName
 from runner.model.rows import FailingRows
 from runner.model.stored_names import short_hash
-from runner.warehouse.duckdb import read_duckdb
-from runner.warehouse.general import read_general
-from runner.warehouse.postgres import driver_faults, read_postgres
+from runner.warehouse.dialects import dialect_for
+from runner.warehouse.dialects.base import BaseDialect
+from runner.warehouse.limits import Limits
+from runner.warehouse.reader import read_rows
+from runner.warehouse.selection import Source
 
-_READERS: dict[str, Callable[[Connection, str], FailingRows]] = {"postgres": read_postgres, "duckdb": read_duckdb}
 _PREFIX = "run_data_tests_"
 # The time it was made, its run's token, and for a table its test. Within Postgres's 63 bytes.
 _OWN_NAME = re.compile(rf"{_PREFIX}(\d{{14}})_([0-9a-f]{{12}})(_[0-9a-f]{{12}})?", re.IGNORECASE)
@@ -27,10 +28,10 @@ _DEAD_AFTER = timedelta(days=2)
 
 
 class Scratch:
-    """On Postgres and DuckDB, a schema of the run's own. Elsewhere, or without the right, dbt's audit schema."""
+    """The RowStore: a schema of the run's own where the dialect and the role allow, else dbt's audit schema."""
 
     def __init__(self, max_rows: int, max_bytes: int) -> None:
-        self._max_rows, self._max_bytes = max_rows, max_bytes
+        self._limits = Limits(max_rows, max_bytes)
         self._token = secrets.token_hex(6)
         self._lock = threading.Lock()
         self._places: dict[TableName, TableName] = {}
@@ -38,7 +39,12 @@ class Scratch:
         self._shared_tables: list[TableName] = []
         self._sign_of_life: Any = None
 
+    def dialect(self, adapter_type: str) -> BaseDialect:
+        return dialect_for(adapter_type)
+
     def reserve(self, connection: Connection, unique_id: str, audit_schema: TableName) -> TableName:
+        if not dialect_for(connection.adapter_type).stores_rows:
+            raise WarehouseError(f"no rows are stored on {connection.adapter_type}")
         connection.commit()  # an open transaction would not see a schema that another thread made
         with self._lock:
             if audit_schema not in self._places:
@@ -50,31 +56,23 @@ class Scratch:
         return table
 
     def load(self, connection: Connection, table: TableName) -> FailingRows:
-        reader = _READERS.get(connection.adapter_type)
-        return reader(connection, connection.render(table)) if reader else read_general(connection, table)
+        dialect = dialect_for(connection.adapter_type).on(connection)
+        return read_rows(connection, dialect, Source(connection.render(table), table), self._limits)
 
     def read(self, connection: Connection, sql: str, header: str = "", most_rows: int | None = None) -> FailingRows:
-        if connection.adapter_type not in _READERS:
-            raise WarehouseError(f"a select can't be read on {connection.adapter_type}")
-        most = min(self._max_rows, self._max_rows if most_rows is None else most_rows)
-        if header:
-            connection.commit(header)
-        rows = _READERS[connection.adapter_type](connection, f"(select * from (\n{sql}\n) t limit {most + 1}) t")
-        if rows.values.height > most:
-            raise TooManyRows(f"it has more than {most:,} rows. Narrow it, or raise max_rows.")
-        return rows
+        dialect, limits = dialect_for(connection.adapter_type).on(connection), self._limits
+        if most_rows is not None and most_rows < limits.max_rows:
+            limits = replace(limits, max_rows=most_rows)
+        source = Source(f"(\n{dialect.limited(sql, limits.max_rows)}\n)", header=header)
+        return read_rows(connection, dialect, source, limits)
 
     def drop_all(self, connection: Connection) -> None:
+        dialect = dialect_for(connection.adapter_type)
         try:
             with self._lock:
                 for schema in filter(None, self._own_schemas.values()):
-                    _drop_schema(connection, schema)
-                if connection.adapter_type in _READERS and self._shared_tables:
-                    # A read-only role stored nothing, and may not even ask to drop a table.
-                    stored = {name for _, name in _own_names(connection, set(self._places.values()))}
-                    self._shared_tables = [table for table in self._shared_tables if table.name in stored]
-                for table in self._shared_tables:
-                    connection.drop_table(table)
+                    dialect.drop_schema(connection, schema)
+                self._drop_shared_tables(connection)
         finally:
             if self._sign_of_life is not None:
                 self._sign_of_life.close()
@@ -84,7 +82,7 @@ class Scratch:
             with suppress(WarehouseError):  # another role's, or another sweep got there first
                 if _is_dead(connection, name):
                     if name == place.schema:
-                        _drop_schema(connection, place)
+                        dialect_for(connection.adapter_type).drop_schema(connection, place)
                     else:
                         connection.drop_table(TableName(place.database, place.schema, name))
 
@@ -92,13 +90,13 @@ class Scratch:
         return f"{_PREFIX}{datetime.now(timezone.utc):%Y%m%d%H%M%S}_{self._token}"
 
     def _prepare(self, connection: Connection, audit_schema: TableName) -> TableName:
-        if connection.adapter_type == "postgres" and self._sign_of_life is None:
-            self._sign_of_life = _hold_lock(connection, self._token)
-        database = audit_schema.database
-        if connection.adapter_type in _READERS and database not in self._own_schemas:
+        dialect, database = dialect_for(connection.adapter_type), audit_schema.database
+        if self._sign_of_life is None:
+            self._sign_of_life = dialect.hold_sign_of_life(connection, self._token)
+        if dialect.has_own_schema and database not in self._own_schemas:
             own = self._own_schemas[database] = TableName(database, self._name())
             try:
-                connection.commit(f"create schema {_schema_sql(connection, own)}")
+                connection.commit(f"create schema {dialect.schema_sql(connection, own)}")
             except WarehouseError:
                 self._own_schemas[database] = None
         if own_schema := self._own_schemas.get(database):
@@ -107,22 +105,26 @@ class Scratch:
             connection.create_schema(audit_schema)
         return audit_schema
 
-
-def _hold_lock(connection: Connection, token: str) -> Any:
-    """Postgres lets go of it when the process dies, however it dies."""
-    driver = connection.open_driver()
-    with driver_faults():
-        driver.cursor().execute(f"select pg_advisory_lock({int(token, 16)})")
-        driver.commit()
-    return driver
+    def _drop_shared_tables(self, connection: Connection) -> None:
+        """A table that was reserved may never have been made, and a read-only role may not even ask to drop it."""
+        faults: dict[str, WarehouseError] = {}
+        for table in self._shared_tables:
+            try:
+                connection.drop_table(table)
+            except WarehouseError as error:
+                if dialect_for(connection.adapter_type).is_lost(error):
+                    raise
+                faults[table.name] = error
+        if faults:
+            for _, name in _own_names(connection, set(self._places.values())):
+                if name.lower() in faults:
+                    raise faults[name.lower()]
 
 
 def _own_names(connection: Connection, audit_schemas: set[TableName]) -> list[tuple[TableName, str]]:
     """Every run's schemas, and its tables in the audit schemas, each with the schema that it is or is in."""
-    found: list[tuple[TableName, str]] = []
-    if connection.adapter_type not in _READERS:
-        found = [(schema, name) for schema in audit_schemas for name in connection.tables_in(schema)]
-    elif audit_schemas:
+    dialect, found = dialect_for(connection.adapter_type), []
+    if dialect.has_own_schema and audit_schemas:
         rows = connection.query(
             "select catalog_name, schema_name, schema_name from information_schema.schemata "
             f"where schema_name like '{_PREFIX}%' union all "
@@ -131,26 +133,12 @@ def _own_names(connection: Connection, audit_schemas: set[TableName]) -> list[tu
         )
         databases = {schema.database for schema in audit_schemas}
         found = [(TableName(database, schema), name) for database, schema, name in rows if database in databases]
+    elif dialect.stores_rows:
+        found = [(schema, name) for schema in audit_schemas for name in connection.tables_in(schema)]
     return [(place, name) for place, name in found if _OWN_NAME.fullmatch(name)]
 
 
 def _is_dead(connection: Connection, name: str) -> bool:
     made, token = name[len(_PREFIX) :].split("_")[:2]
-    if connection.adapter_type == "postgres":
-        key = int(token, 16)
-        held = f"locktype = 'advisory' and classid = {key >> 32} and objid = {key & 0xFFFFFFFF}"
-        return not connection.query(f"select 1 from pg_locks where {held}")
-    if connection.adapter_type == "duckdb":
-        local = "database_name = current_database() and type = 'duckdb'"
-        if connection.query(f"select 1 from duckdb_databases() where {local}"):
-            return True  # only one process at a time can write to the file
-    return made < f"{datetime.now(timezone.utc) - _DEAD_AFTER:%Y%m%d%H%M%S}"
-
-
-def _schema_sql(connection: Connection, schema: TableName) -> str:
-    in_database = connection.adapter_type == "duckdb" and schema.database
-    return (f"{connection.quote(schema.database or '')}." if in_database else "") + connection.quote(schema.schema)
-
-
-def _drop_schema(connection: Connection, schema: TableName) -> None:
-    connection.commit(f"drop schema if exists {_schema_sql(connection, schema)} cascade")
+    lives = dialect_for(connection.adapter_type).lives(connection, token)
+    return made < f"{datetime.now(timezone.utc) - _DEAD_AFTER:%Y%m%d%H%M%S}" if lives is None else not lives

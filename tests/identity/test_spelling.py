@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 
 from runner.errors import Fault
 from runner.identity.selectors import match_keys, parse_key, read_keys_file
-from runner.identity.spelling import spell, spell_documents
+from runner.identity.spelling import read_typed, spell, spell_documents, to_microseconds
 from runner.model.rows import ValueKind
 from runner.model.stored_names import slug
 from runner.text.dates import parse_day
-from runner.warehouse.rows import kind_of
+from runner.warehouse.dialects import dialect_for
 
 
 def spelled(kind, *texts):
@@ -37,7 +37,12 @@ def spelled(kind, *texts):
         ("timestamp", "2026-01-31 10:00:00.5", "2026-01-31T10:00:00.500000"),
         ("timestamp", "infinity", "infinity"),
         ("timestamptz", "2026-01-31 10:00:00+00", "2026-01-31T10:00:00Z"),
-        ("timestamptz", "2026-01-31 10:00:00.123456789+00:00", "2026-01-31T10:00:00.123456Z"),
+        ("timestamptz", "2026-01-31 10:00:00.123456789+00:00", "2026-01-31T10:00:00.123456789Z"),
+        ("timestamptz", "2026-01-31 10:00:00.000000001000 +05:30", "2026-01-31T04:30:00.000000001Z"),
+        ("timestamptz", "2026-01-31T10:00:10.000Z", "2026-01-31T10:00:10Z"),
+        ("timestamp", "2026-01-31 10:00:00.000000000001", "2026-01-31T10:00:00.000000000001"),
+        ("timestamp", "2026-01-31 10:00:00.120000000", "2026-01-31T10:00:00.120000"),
+        ("json", '{"b": 1, "a": 2, "b": 0}', '{"a":2,"b":1,"b":0}'),
         ("timestamptz", "2026-01-31 22:00:00.25 -0530", "2026-02-01T03:30:00.250000Z"),
         ("json", '{"b": [1.50, null], "a": "\\u00e9"}', '{"a":"é","b":[1.5,null]}'),
         ("timestamp_array", '["2026-01-31 12:00:00+02"]', '["2026-01-31T10:00:00Z"]'),
@@ -45,6 +50,24 @@ def spelled(kind, *texts):
 )
 def test_a_value_has_one_spelling(kind, text, expected):
     assert spelled(kind, text, None) == [expected, None]
+
+
+def test_a_typed_time_keeps_its_nanoseconds():
+    typed = pl.Series(["31/01/2026 10:00:00.000000001"])
+    assert read_typed(typed, ValueKind.TIMESTAMP, timezone.utc).to_list() == ["2026-01-31T10:00:00.000000001"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "text", "released"),
+    [
+        ("timestamp", "2026-01-31 10:00:00.123456789", "2026-01-31T10:00:00.123456"),
+        ("timestamptz", "2026-01-31 10:00:00.000000001+00", "2026-01-31T10:00:00Z"),
+        ("timestamp_array", '["2026-01-31 10:00:00.000001001"]', '["2026-01-31T10:00:00.000001"]'),
+        ("text", "10:00:00.123456789", "10:00:00.123456789"),
+    ],
+)
+def test_a_value_can_be_cut_to_what_format_1_stored(kind, text, released):
+    assert to_microseconds(spell(pl.Series([text]), ValueKind(kind)), ValueKind(kind)).to_list() == [released]
 
 
 @given(st.decimals(allow_nan=False, allow_infinity=False, places=6), st.floats(allow_nan=False, allow_infinity=False))
@@ -60,7 +83,7 @@ def test_spelling_keeps_a_numbers_value(decimal, double):
     [("interval", "text"), ("point", "text"), ("int4range", "text"), ("NUMBER", "number"), ("DECIMAL(9,2)[]", "json")],
 )
 def test_types_that_begin_alike_are_told_apart(name, kind):
-    assert kind_of(name) == kind
+    assert dialect_for("postgres").kind_of(name) == kind
 
 
 @pytest.mark.parametrize(

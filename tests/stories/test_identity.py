@@ -2,7 +2,7 @@
 
 import json
 
-from runner.warehouse import scratch
+from runner.warehouse.dialects import DIALECTS
 
 # Each column's SQL, which both warehouses take, and its one spelling.
 VALUES = {
@@ -69,7 +69,7 @@ def test_every_type_has_one_spelling(each_shop):
 
 
 def test_the_reader_for_other_adapters_gives_the_same_keys(pg_shop, monkeypatch):
-    monkeypatch.setattr(scratch, "_READERS", {})
+    monkeypatch.delitem(DIALECTS, "postgres")
     scalars = [
         "Mixed Case",
         "odd",

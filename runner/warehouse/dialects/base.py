@@ -1,0 +1,130 @@
+"""What every dialect says, with the answers that most warehouses share."""
+
+from __future__ import annotations
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from types import MappingProxyType
+from typing import Any
+
+import polars as pl
+
+from runner.model.connection import Connection, TableName
+from runner.model.rows import ValueKind
+from runner.warehouse.batches import frame_of
+from runner.warehouse.limits import Limits
+from runner.warehouse.selection import Selection, Source
+
+# Stands in for a value whose text does not read back as the same value. Its column is then unreadable.
+LOSSY = "run-data-tests: no exact text"
+
+# The first that fits a type's name, in lower case.
+_KINDS = (
+    (r"timestamp.*\[\d*\]$|array[<(]timestamp", ValueKind.TIMESTAMP_ARRAY),
+    (r".*\[\d*\]$|(jsonb?|array|struct|map|row|record|variant|object|super)\b", ValueKind.JSON),
+    (r"bool", ValueKind.BOOLEAN),
+    (r"u?(tiny|small|big|huge)?int(eger|\d+)?\b|long$", ValueKind.INTEGER),
+    (r"(big)?(numeric|decimal)|number|float|double|real$|money$", ValueKind.NUMBER),
+    (r"uuid$", ValueKind.UUID),
+    (r"date$", ValueKind.DATE),
+    (r"timestamp.*(with time zone|_ltz|_tz)|timestamptz|datetimeoffset", ValueKind.INSTANT),
+    (r"timestamp|datetime", ValueKind.TIMESTAMP),
+)
+# dbt's and the drivers' classes for a warehouse that can't be reached, by name, since no driver is imported.
+_LOST_CLASSES = {"FailedToConnectError", "ConnectionError"}
+
+
+class BaseDialect(ABC):
+    """The methods that take no connection are pure."""
+
+    most_statement_bytes = 1_000_000
+    stores_rows = True
+    table_config: Mapping[str, object] = MappingProxyType({})
+    # Whether a run makes a schema for its tables. If not, they go in dbt's audit schema.
+    has_own_schema = False
+    # Whether the driver brings all rows at once, so that their size must be asked for first.
+    measures_first = False
+    # Whether a select's columns are called c0, c1… because one without a name can't be named.
+    columns_by_position = False
+    text_type = "varchar"
+    # A pattern for the messages of a lost connection.
+    lost = ""
+    # For `doctor`: pairs of values that a careless cast makes equal, or can't read at all.
+    twins: Mapping[str, tuple[str, str]] = MappingProxyType({})
+
+    def kind_of(self, type_name: str) -> ValueKind:
+        """Which spelling the values of a type get."""
+        return next((kind for pattern, kind in _KINDS if re.match(pattern, type_name.lower())), ValueKind.TEXT)
+
+    @abstractmethod
+    def as_text(self, column: str, type_name: str) -> str:
+        """SQL that gives different values different text. Raises Unspellable if there is none."""
+
+    def dtype_of(self, type_name: str) -> type[pl.DataType]:
+        """What `as_text` gives. A float is left a float where the warehouse's own text would round it."""
+        return pl.String
+
+    def cast(self, sql: str) -> str:
+        """A plain cast to text."""
+        return f"cast({sql} as {self.text_type})"
+
+    def length_of(self, text: str) -> str:
+        """SQL for the size of a text, in bytes where the warehouse can say."""
+        return f"octet_length({text})"
+
+    def limited(self, sql: str, max_rows: int) -> str:
+        """A select of the same rows, but at most one more than `max_rows`."""
+        return f"select * from (\n{sql}\n) limited limit {max_rows + 1}"
+
+    def is_lost(self, error: BaseException) -> bool:
+        """Whether the warehouse could not be reached, as opposed to refusing a statement."""
+        if _LOST_CLASSES.intersection(each.__name__ for each in type(error).__mro__):
+            return True
+        if self.lost and re.search(self.lost, str(error)):
+            return True
+        return error.__cause__ is not None and self.is_lost(error.__cause__)
+
+    def on(self, connection: Connection) -> BaseDialect:
+        """The dialect, with whatever only the adapter can tell it."""
+        return self
+
+    def run_header(self, connection: Connection, source: Source) -> None:
+        """Runs the test's `sql_header`, whose settings then last for the session."""
+        if source.header.strip():
+            connection.commit(source.header)
+
+    def columns(self, connection: Connection, source: Source) -> list[tuple[str, str]]:
+        """The names and types of a source's columns."""
+        type_name = connection.adapter().connections.data_type_code_to_name
+        cursor = self.cursor(connection, f"select * from {source.sql} t limit 0")
+        return [(column[0], type_name(column[1])) for column in cursor.description]
+
+    def fetch(self, connection: Connection, selection: Selection, limits: Limits) -> Iterator[pl.DataFrame]:
+        """The rows in batches. Unless the dialect `measures_first`, it checks the limits before it gives any."""
+        yield frame_of(self.cursor(connection, selection.sql).fetchall(), selection.schema)
+
+    def cursor(self, connection: Connection, sql: str) -> Any:
+        """The driver's cursor after a select, run through dbt for its query comment, retries and log."""
+        return connection.adapter().connections.add_select_query(sql)[1]
+
+    def hold_sign_of_life(self, connection: Connection, token: str) -> Any:
+        """Something that shows other runs that this one lives, until it is closed or the process dies."""
+        return None
+
+    def lives(self, connection: Connection, token: str) -> bool | None:
+        """Whether the run with this token lives, or None if nothing shows it."""
+        return None
+
+    def schema_sql(self, connection: Connection, schema: TableName) -> str:
+        """A schema's name, as `create schema` takes it."""
+        return connection.quote(schema.schema)
+
+    def drop_schema(self, connection: Connection, schema: TableName) -> None:
+        """Drops a run's own schema, with its tables."""
+        connection.commit(f"drop schema if exists {self.schema_sql(connection, schema)} cascade")
+
+
+def if_exact(column: str, text: str, read_back: str) -> str:
+    """SQL for `text`, where `read_back` turns it into the same value again, and for LOSSY where it does not."""
+    return f"case when {column} is null then null when {read_back} = {column} then {text} else '{LOSSY}' end"

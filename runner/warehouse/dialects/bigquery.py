@@ -1,0 +1,84 @@
+"""BigQuery: tables in dbt's audit dataset, and rows through Arrow."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from types import MappingProxyType
+from typing import Any
+
+import polars as pl
+
+from runner.identity.spelling import DOCUMENT_KINDS
+from runner.model.connection import Connection
+from runner.model.rows import ValueKind
+from runner.warehouse.batches import within
+from runner.warehouse.dialects.base import BaseDialect
+from runner.warehouse.dialects.twins import CLOCK_CHANGE, DAYS, DECIMALS, DOUBLES, MICROSECONDS, twins, typed
+from runner.warehouse.limits import Limits
+from runner.warehouse.selection import Selection, Source
+
+_FLOATS = ("FLOAT", "FLOAT64")  # a cast to text is only "approximate"
+
+
+class BigQuery(BaseDialect):
+    table_config = MappingProxyType({"hours_to_expiration": 48})  # in case the run dies
+    text_type = "string"
+    lost = "Max retries exceeded|Connection aborted|Unable to generate access token"
+    twins = twins(
+        text_type="string",
+        boolean=("true", "false"),
+        decimal=typed("numeric", *DECIMALS),
+        double=typed("float64", *DOUBLES),
+        date=typed("date", *DAYS),
+        microseconds=typed("datetime", *MICROSECONDS),
+        clock_change=typed("timestamp", *CLOCK_CHANGE),
+        time=typed("time", "10:00:00.000001", "10:00:00.000002"),
+        binary=("from_hex('80')", "from_hex('81')"),
+        json=("json '1'", "json '\"1\"'"),
+        array=("['a', 'b']", "['a, b']"),
+        struct=("struct('a' as x, 'b, c' as y)", "struct('a, b' as x, 'c' as y)"),
+        geography=("st_geogpoint(1, 2.000000001)", "st_geogpoint(1, 2.000000002)"),
+    )
+
+    def kind_of(self, type_name: str) -> ValueKind:
+        return ValueKind.INSTANT if type_name.upper() == "TIMESTAMP" else super().kind_of(type_name)
+
+    def as_text(self, column: str, type_name: str) -> str:
+        name = type_name.upper()
+        if name in _FLOATS or name == "STRING":
+            return column
+        if name.startswith("ARRAY"):  # a stored table turns a null array into an empty one
+            return f"if({column} is null, '[]', to_json_string({column}))"
+        if name == "JSON":  # SQL's null is not JSON's
+            return f"if({column} is null, null, to_json_string({column}))"
+        if self.kind_of(name) in DOCUMENT_KINDS or name.startswith("RANGE"):
+            return f"to_json_string({column})"
+        if name == "BYTES":  # as text if it is UTF-8 and can't be taken for the hexadecimal form
+            text = f"safe_cast({column} as string)"
+            return rf"if(not starts_with({text}, '\\x'), {text}, concat('\\x', to_hex({column})))"
+        if name == "GEOGRAPHY":
+            return f"to_hex(st_asbinary({column}))"
+        return self.cast(column)
+
+    def dtype_of(self, type_name: str) -> type[pl.DataType]:
+        return pl.Float64 if type_name.upper() in _FLOATS else pl.String
+
+    def length_of(self, text: str) -> str:
+        return f"byte_length({text})"
+
+    def run_header(self, connection: Connection, source: Source) -> None:
+        """There is no session, so the header goes before each statement."""
+
+    def columns(self, connection: Connection, source: Source) -> list[tuple[str, str]]:
+        fields = _result(connection, source, f"select * from {source.sql} t limit 0").schema
+        return [(f.name, f"ARRAY<{f.field_type}>" if f.mode == "REPEATED" else f.field_type) for f in fields]
+
+    def fetch(self, connection: Connection, selection: Selection, limits: Limits) -> Iterator[pl.DataFrame]:
+        result = _result(connection, selection.source, selection.sql)
+        limits.check(rows=result.total_rows or 0)
+        return within(limits, map(pl.DataFrame, result.to_arrow_iterable()))
+
+
+def _result(connection: Connection, source: Source, sql: str) -> Any:
+    """Through dbt, for the profile's `maximum_bytes_billed`, priority and timeouts."""
+    return connection.adapter().connections.raw_execute(f"{source.header}\n{sql}")[1]

@@ -1,0 +1,67 @@
+"""DuckDB: a schema for each run, and rows through Arrow."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from runner.identity.spelling import DOCUMENT_KINDS
+from runner.model.connection import Connection, TableName
+from runner.model.rows import ValueKind
+from runner.warehouse.dialects.base import BaseDialect
+from runner.warehouse.dialects.twins import CLOCK_CHANGE, DAYS, DECIMALS, DOUBLES, NANOSECONDS, twins, typed
+from runner.warehouse.limits import Limits
+from runner.warehouse.selection import Selection, Source
+
+
+class DuckDb(BaseDialect):
+    most_statement_bytes = 1_000_000_000
+    has_own_schema = True
+    measures_first = True
+    twins = twins(
+        text_type="varchar",
+        boolean=("true", "false"),
+        decimal=typed("decimal(38, 9)", *DECIMALS),
+        double=typed("double", *DOUBLES),
+        date=typed("date", *DAYS),
+        nanoseconds=typed("timestamp_ns", *NANOSECONDS),
+        clock_change=typed("timestamptz", *CLOCK_CHANGE),
+        time=typed("time", "10:00:00.000001", "10:00:00.000002"),
+        interval=typed("interval", "1 month", "30 days 1 microsecond"),
+        binary=typed("blob", r"\x80", r"\x81"),
+        json=typed("json", "1", '"1"'),
+        array=("['a', 'b']", "['a, b']"),
+        struct=(
+            f"{{'n': {typed('decimal(38, 9)', *DECIMALS)[0]}}}",
+            f"{{'n': {typed('decimal(38, 9)', *DECIMALS)[1]}}}",
+        ),
+        union=("cast(1 as union(n int, t text))", "cast(cast(1 as text) as union(n int, t text))"),
+    )
+
+    def as_text(self, column: str, type_name: str) -> str:
+        kind = self.kind_of(type_name)
+        if kind in DOCUMENT_KINDS or type_name.startswith("UNION("):  # a cast leaves out which member it is
+            return self.cast(f"to_json({column})")
+        if kind is ValueKind.INSTANT:  # in UTC whatever the session's zone, and without needing the ICU extension
+            in_utc = self.cast(f"make_timestamp(epoch_us({column}))")
+            return f"case when isfinite({column}) then {in_utc} else {self.cast(column)} end"
+        return rf"'\x' || lower(hex({column}))" if type_name == "BLOB" else self.cast(column)
+
+    def length_of(self, text: str) -> str:
+        return f"strlen({text})"
+
+    def columns(self, connection: Connection, source: Source) -> list[tuple[str, str]]:
+        described = connection.driver().cursor().execute(f"describe select * from {source.sql} t").fetchall()
+        return [(column[0], column[1]) for column in described]
+
+    def fetch(self, connection: Connection, selection: Selection, limits: Limits) -> Iterator[pl.DataFrame]:
+        yield pl.DataFrame(connection.driver().cursor().sql(selection.sql))
+
+    def lives(self, connection: Connection, token: str) -> bool | None:
+        """Only one process at a time can write to a local file, so no other run can be using it."""
+        local = "database_name = current_database() and type = 'duckdb'"
+        return False if connection.query(f"select 1 from duckdb_databases() where {local}") else None
+
+    def schema_sql(self, connection: Connection, schema: TableName) -> str:
+        return ".".join(connection.quote(part) for part in (schema.database, schema.schema) if part)

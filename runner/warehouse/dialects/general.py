@@ -1,0 +1,71 @@
+"""Any other warehouse, through dbt's portable calls. A cast is trusted only where it reads back as the same value."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+import polars as pl
+
+from runner.identity.spelling import DOCUMENT_KINDS
+from runner.model.connection import Connection
+from runner.model.rows import ValueKind
+from runner.warehouse.batches import frame_of
+from runner.warehouse.dialects.base import BaseDialect, if_exact
+from runner.warehouse.dialects.twins import DAYS, DECIMALS, twins, typed
+from runner.warehouse.faults import Unspellable
+from runner.warehouse.limits import Limits
+from runner.warehouse.selection import Selection, Source
+
+_TEXT = re.compile(r"(?i)(n?(var)?char2?|character( varying)?|(long|medium|tiny|n)?text|(fixed)?string)(\(.*\))?")
+_EXACT_NUMBER = re.compile(r"(?i)numeric|decimal|number")
+_EXACT_KINDS = (ValueKind.BOOLEAN, ValueKind.INTEGER, ValueKind.UUID, ValueKind.DATE)
+_TRANSACT_SQL = ("sqlserver", "fabric", "synapse")
+
+
+class General(BaseDialect):
+    most_statement_bytes = 64_000
+    measures_first = True
+
+    def __init__(self, adapter_type: str, text_type: str = "varchar") -> None:
+        self._adapter_type = adapter_type
+        # ClickHouse refuses to cast a null to a type that is not nullable.
+        self._type = "Nullable({})" if adapter_type == "clickhouse" else "{}"
+        self.text_type = self._type.format(text_type)
+        self.twins = twins(
+            text_type=self.text_type,
+            decimal=typed("decimal(38, 9)", *DECIMALS),
+            float=typed("float", "0.1234567", "0.1234568"),
+            date=typed("date", *DAYS),
+        )
+
+    def on(self, connection: Connection) -> BaseDialect:
+        return General(self._adapter_type, connection.text_type())
+
+    def as_text(self, column: str, type_name: str) -> str:
+        kind, text = self.kind_of(type_name), self.cast(column)
+        if _TEXT.fullmatch(type_name):
+            return column  # the adapter's text type may have a length, and a cast would cut to it
+        if kind in _EXACT_KINDS or _EXACT_NUMBER.match(type_name):
+            return text
+        if kind in DOCUMENT_KINDS:
+            raise Unspellable(type_name)
+        return if_exact(column, text, f"cast({text} as {self._type.format(type_name)})")
+
+    def length_of(self, text: str) -> str:
+        return f"{'datalength' if self._adapter_type in _TRANSACT_SQL else 'length'}({text})"
+
+    def limited(self, sql: str, max_rows: int) -> str:
+        """Not every warehouse has `limit`. The rows are still counted before they are read."""
+        return sql
+
+    def columns(self, connection: Connection, source: Source) -> list[tuple[str, str]]:
+        if source.table:
+            found = connection.columns(source.table)
+        else:
+            described = connection.adapter().get_column_schema_from_query(f"select * from {source.sql} t where 1 = 0")
+            found = [(column.name, column.dtype) for column in described]
+        return [(name, re.sub(r"^Nullable\((.*)\)$", r"\1", type_name)) for name, type_name in found]
+
+    def fetch(self, connection: Connection, selection: Selection, limits: Limits) -> Iterator[pl.DataFrame]:
+        yield frame_of(connection.query(selection.sql), selection.schema)

@@ -1,0 +1,178 @@
+"""Postgres: a schema for each run, and rows by COPY."""
+
+from __future__ import annotations
+
+import io
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from typing import IO, Any
+
+import polars as pl
+
+from runner.identity.spelling import DOCUMENT_KINDS
+from runner.model.connection import Connection, TableName
+from runner.warehouse.batches import csv_batches
+from runner.warehouse.dialects.base import BaseDialect
+from runner.warehouse.dialects.twins import CLOCK_CHANGE, DAYS, DECIMALS, DOUBLES, MICROSECONDS, twins, typed
+from runner.warehouse.faults import driver_faults
+from runner.warehouse.limits import Limits
+from runner.warehouse.selection import Selection, Source
+
+# Every typed reader breaks on some Postgres type, so values come as text, written with these settings.
+_PINNED = {
+    "timezone": "UTC",
+    "datestyle": "ISO, YMD",
+    "intervalstyle": "postgres",
+    "extra_float_digits": "3",
+    "bytea_output": "hex",
+}
+_TYPES = "select oid, format_type(oid, null), typcategory from pg_type where oid = any(%s::oid[])"
+_CASTS = {
+    "character": "{}::text",  # drops the padding
+    "boolean": "{}::text",
+    "money": "{}::numeric",
+    "interval": r"regexp_replace({}::text, ' mon(s?)', ' month\1')",
+}
+# A transaction keeps a lock on everything it drops, and the server has room for a few thousand in all.
+_TABLES_PER_DROP = 100
+
+
+class Postgres(BaseDialect):
+    most_statement_bytes = 1_000_000_000
+    has_own_schema = True
+    text_type = "text"
+    lost = "server closed the connection|connection already closed|terminating connection|SSL SYSCALL error"
+    twins = twins(
+        text_type="text",
+        boolean=("true", "false"),
+        decimal=typed("numeric", *DECIMALS),
+        double=typed("float8", *DOUBLES),
+        date=typed("date", *DAYS),
+        microseconds=typed("timestamp", *MICROSECONDS),
+        clock_change=typed("timestamptz", *CLOCK_CHANGE),
+        time=typed("time", "10:00:00.000001", "10:00:00.000002"),
+        interval=typed("interval", "1 month", "30 days 1 microsecond"),
+        binary=typed("bytea", r"\x80", r"\x81"),
+        json=typed("jsonb", "1", '"1"'),
+        array=("array['a', 'b']", "array['a, b']"),
+    )
+
+    def as_text(self, column: str, type_name: str) -> str:
+        """Most types are left for COPY to write under the pinned settings, which is quicker than a cast."""
+        if self.kind_of(type_name) in DOCUMENT_KINDS:
+            return f"to_json({column})"
+        return _CASTS.get(type_name, "{}").format(column)
+
+    def length_of(self, text: str) -> str:
+        return f"octet_length({self.cast(text)})"
+
+    def run_header(self, connection: Connection, source: Source) -> None:
+        """It is run in each transaction, so that it holds behind a pooler too."""
+
+    def columns(self, connection: Connection, source: Source) -> list[tuple[str, str]]:
+        with _transaction(connection, source) as cursor:
+            cursor.execute(f"select * from {source.sql} t limit 0")
+            columns = [(column[0], column[1]) for column in cursor.description]
+            cursor.execute(_TYPES, ([oid for _, oid in columns],))
+            types = {oid: "json" if category == "C" else name for oid, name, category in cursor.fetchall()}
+        return [(name, types[oid]) for name, oid in columns]
+
+    def fetch(self, connection: Connection, selection: Selection, limits: Limits) -> Iterator[pl.DataFrame]:
+        source = selection.source
+        with tempfile.TemporaryFile() as spool:
+            with _transaction(connection, source) as cursor:
+                if source.table:
+                    cursor.execute(f"select {_pins()}")
+                else:
+                    selection = replace(selection, source=_pinned_after(source))
+                _copy(cursor, selection.sql, spool, limits)
+            spool.seek(0)
+            yield from csv_batches(spool, selection.schema)
+
+    def hold_sign_of_life(self, connection: Connection, token: str) -> Any:
+        """A lock in a transaction that stays open. A session's lock would outlive the run behind a pooler."""
+        driver = connection.open_driver()
+        with driver_faults():
+            driver.commit()
+            driver.autocommit = False
+            driver.cursor().execute(
+                "set transaction isolation level read committed; "  # holds no snapshot while it waits
+                "select set_config(name, '0', true) from pg_settings "
+                "where name in ('idle_in_transaction_session_timeout', 'transaction_timeout'); "
+                f"select pg_advisory_xact_lock({int(token, 16)})"
+            )
+        return driver
+
+    def lives(self, connection: Connection, token: str) -> bool | None:
+        key = int(token, 16)
+        held = f"locktype = 'advisory' and classid = {key >> 32} and objid = {key & 0xFFFFFFFF}"
+        return bool(connection.query(f"select 1 from pg_locks where {held}"))
+
+    def drop_schema(self, connection: Connection, schema: TableName) -> None:
+        name = self.schema_sql(connection, schema)
+        found = connection.query(f"select tablename from pg_tables where schemaname = '{schema.schema}'")
+        tables = [f"{name}.{connection.quote(table)}" for (table,) in found]
+        for start in range(_TABLES_PER_DROP, len(tables), _TABLES_PER_DROP):
+            connection.commit(f"drop table if exists {', '.join(tables[start : start + _TABLES_PER_DROP])} cascade")
+        super().drop_schema(connection, schema)
+
+
+@contextmanager
+def _transaction(connection: Connection, source: Source) -> Iterator[Any]:
+    """A cursor under the test's header. All that it does is rolled back."""
+    connection.commit()  # or the rollback would undo the profile's `set role`
+    driver = connection.driver()
+    with driver.cursor() as cursor:
+        try:
+            cursor.execute(f"begin; {source.header}")
+            yield cursor
+        finally:
+            with suppress(Exception):  # a lost connection has already raised
+                cursor.execute("rollback")  # dbt commits in SQL, so the driver may not know that one is open
+                driver.rollback()
+
+
+def _pins() -> str:
+    return " || ".join(f"set_config('{name}', '{value}', true)" for name, value in _PINNED.items())
+
+
+def _pinned_after(source: Source) -> Source:
+    """The select must run under the session's own settings: which day a moment falls on depends on the time zone.
+
+    Counting its rows makes Postgres finish it and keep them. Only then are the settings pinned and the rows written.
+    """
+    pinned = f"(select case when count(*) >= 0 then {_pins()} end as pins from run_data_tests_rows) pinned"
+    kept = f"select kept.* from {pinned}, run_data_tests_rows kept where pinned.pins is not null"
+    return replace(source, sql=f"(with run_data_tests_rows as {source.sql} {kept})")
+
+
+def _copy(cursor: Any, sql: str, spool: IO[bytes], limits: Limits) -> None:
+    meter = _Meter(spool, limits.max_bytes, cursor.connection)
+    try:
+        # The driver writes a row at a time. The buffer spares a call into Python for each.
+        with io.BufferedWriter(meter, 1 << 20) as buffered:
+            cursor.copy_expert(f"copy ({sql}) to stdout (format csv, encoding 'UTF8')", buffered)
+    finally:
+        limits.check(size=meter.size)
+    limits.check(rows=cursor.rowcount)
+
+
+class _Meter(io.RawIOBase):
+    """Writes to a file, and cancels the query once too much has come."""
+
+    def __init__(self, spool: IO[bytes], most: int, driver: Any) -> None:
+        self._spool, self._most, self._driver = spool, most, driver
+        self.size = 0
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        before, self.size = self.size, self.size + len(data)
+        if self.size <= self._most:
+            self._spool.write(data)
+        elif before <= self._most:
+            self._driver.cancel()
+        return len(data)

@@ -1,0 +1,78 @@
+"""Snowflake: tables in dbt's audit schema, and rows through the driver's cursor.
+
+A cast to text follows the session's formats, which by default drop digits, so every format is spelled out.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from runner.identity.spelling import DOCUMENT_KINDS
+from runner.model.connection import Connection
+from runner.model.rows import ValueKind
+from runner.warehouse.batches import cursor_batches, within
+from runner.warehouse.dialects.base import BaseDialect, if_exact
+from runner.warehouse.dialects.twins import CLOCK_CHANGE, DAYS, DECIMALS, DOUBLES, NANOSECONDS, twins, typed
+from runner.warehouse.faults import Unspellable
+from runner.warehouse.limits import Limits
+from runner.warehouse.selection import Selection
+
+_FLOATS = ("REAL", "FLOAT", "DOUBLE")
+_MOMENT = "'YYYY-MM-DD HH24:MI:SS.FF9'"
+_TEXTS = {
+    "TEXT": "{}",
+    "VARCHAR": "{}",
+    "DATE": "to_char({}, 'YYYY-MM-DD')",
+    "TIME": "rtrim(rtrim(to_char({}, 'HH24:MI:SS.FF9'), '0'), '.')",
+    "BINARY": "hex_encode({})",
+    "GEOGRAPHY": "hex_encode(st_asewkb({}))",
+    "GEOMETRY": "hex_encode(st_asewkb({}))",
+    **dict.fromkeys(_FLOATS, "{}"),
+}
+
+
+class Snowflake(BaseDialect):
+    lost = r"\b(250001|250002|250003|390111|390112|390114) \(|250003: "
+    twins = twins(
+        text_type="varchar",
+        boolean=("true", "false"),
+        decimal=typed("number(38, 9)", *DECIMALS),
+        double=typed("double", *DOUBLES),
+        date=typed("date", *DAYS),
+        nanoseconds=typed("timestamp_ntz(9)", *NANOSECONDS),
+        clock_change=typed("timestamp_tz", *CLOCK_CHANGE),
+        time=typed("time", "10:00:00.000001", "10:00:00.000002"),
+        binary=("to_binary('80', 'HEX')", "to_binary('81', 'HEX')"),
+        json=("parse_json('1')", "parse_json('\"1\"')"),
+        array=("array_construct('a', 'b')", "array_construct('a, b')"),
+        object=("object_construct('a', 1)", "object_construct('a', '1')"),
+    )
+
+    def kind_of(self, type_name: str) -> ValueKind:
+        """The driver calls every NUMBER "FIXED"."""
+        return ValueKind.NUMBER if type_name.upper() == "FIXED" else super().kind_of(type_name)
+
+    def as_text(self, column: str, type_name: str) -> str:
+        name, kind = type_name.upper().partition("(")[0], self.kind_of(type_name)
+        if name in _TEXTS:
+            return _TEXTS[name].format(column)
+        if kind is ValueKind.TIMESTAMP:
+            return f"to_char({column}, {_MOMENT})"
+        if kind is ValueKind.INSTANT:
+            return f"to_char(convert_timezone('UTC', {column}), {_MOMENT})"
+        if kind in DOCUMENT_KINDS:  # a timestamp or a double inside is rounded, and then does not read back
+            variant = f"cast({column} as variant)"
+            return if_exact(variant, f"to_json({variant})", f"parse_json(to_json({variant}))")
+        if kind is ValueKind.TEXT:
+            raise Unspellable(type_name)
+        return self.cast(column)
+
+    def dtype_of(self, type_name: str) -> type[pl.DataType]:
+        return pl.Float64 if type_name.upper() in _FLOATS else pl.String
+
+    def fetch(self, connection: Connection, selection: Selection, limits: Limits) -> Iterator[pl.DataFrame]:
+        cursor = self.cursor(connection, selection.sql)
+        limits.check(rows=cursor.rowcount or 0)
+        return within(limits, cursor_batches(cursor, selection.schema))

@@ -1,0 +1,108 @@
+"""Trino: nothing is stored, and rows come through the driver's cursor."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import closing
+from typing import Any
+
+import polars as pl
+
+from runner.identity.spelling import DOCUMENT_KINDS
+from runner.model.connection import Connection
+from runner.warehouse.batches import cursor_batches, within
+from runner.warehouse.dialects.base import BaseDialect
+from runner.warehouse.dialects.twins import DAYS, DECIMALS, DOUBLES, NANOSECONDS, twins, typed
+from runner.warehouse.limits import Limits
+from runner.warehouse.selection import Selection, Source
+
+# What a cast to JSON takes as it is.
+_JSON_SCALAR = re.compile(r"boolean|(tiny|small|big)int|integer|real|double|(decimal|varchar)(\(.*\))?|unknown")
+# A field of a row, with its name if it has one.
+_FIELD = re.compile(r'(?!(?:time|timestamp) with|interval (?:day|year))("(?:[^"]|"")*"|[^\s(]+) (.+)', re.DOTALL)
+_IN_NEW_YORK = "timestamp '2026-11-01 0{}:30:00 UTC' at time zone 'America/New_York'"
+
+
+class Trino(BaseDialect):
+    # What a table keeps depends on its connector: Hive and Iceberg refuse some types, and round others in silence.
+    stores_rows = False
+    columns_by_position = True
+    lost = "Failed to establish a new connection|Connection aborted|SERVER_STARTING_UP|SERVER_SHUTTING_DOWN"
+    twins = twins(
+        text_type="varchar",
+        boolean=("true", "false"),
+        decimal=typed("decimal(38, 9)", *DECIMALS),
+        double=typed("double", *DOUBLES),
+        date=typed("date", *DAYS),
+        nanoseconds=typed("timestamp(9)", *NANOSECONDS),
+        picoseconds=typed("timestamp(12)", f"{NANOSECONDS[0]}001", f"{NANOSECONDS[0]}002"),
+        clock_change=(_IN_NEW_YORK.format(5), _IN_NEW_YORK.format(6)),
+        time=typed("time(9)", "10:00:00.000000001", "10:00:00.000000002"),
+        binary=("X'80'", "X'81'"),
+        json=("json '1'", "json '\"1\"'"),
+        array=("array['a', 'b']", "array['a, b']"),
+        map=("map(array[X'80'], array[1])", "map(array[X'81'], array[1])"),
+        row=(f"row(1, array[{_IN_NEW_YORK.format(5)}])", f"row(1, array[{_IN_NEW_YORK.format(6)}])"),
+    )
+
+    def as_text(self, column: str, type_name: str) -> str:
+        if type_name == "json":  # a cast makes 1 and "1" equal
+            return f"json_format({column})"
+        if self.kind_of(type_name) in DOCUMENT_KINDS:
+            return f"json_format(cast({self._fit_for_json(column, type_name, 0)} as json))"
+        if re.fullmatch(r"timestamp(\(\d+\))? with time zone", type_name):  # a cast gives both 01:30s one text
+            return f"to_iso8601({column} at time zone 'UTC')"
+        if type_name == "varbinary":
+            return rf"'\x' || lower(to_hex({column}))"
+        if type_name.lower() == "geometry":
+            return f"st_astext({column})"
+        return self.cast(column)
+
+    def length_of(self, text: str) -> str:
+        return f"length({text})"
+
+    def columns(self, connection: Connection, source: Source) -> list[tuple[str, str]]:
+        with closing(self.cursor(connection, f"select * from {source.sql} t limit 0")) as cursor:
+            cursor.fetchall()
+            return [(column[0], column[1]) for column in cursor.description]
+
+    def fetch(self, connection: Connection, selection: Selection, limits: Limits) -> Iterator[pl.DataFrame]:
+        with closing(self.cursor(connection, selection.sql)) as cursor:
+            yield from within(limits, cursor_batches(cursor, selection.schema))
+
+    def cursor(self, connection: Connection, sql: str) -> Any:
+        """Not dbt's cursor, which holds every row as soon as it has run."""
+        return connection.driver().handle.cursor(legacy_primitive_types=True).execute(sql)
+
+    def _fit_for_json(self, value: str, type_name: str, depth: int) -> str:
+        """The value, with text in place of each part that a cast to JSON would refuse or blur."""
+        if _JSON_SCALAR.fullmatch(type_name):
+            return value
+        outer, _, inner = type_name.partition("(")
+        parts, key, item = _split(inner[:-1]), f"k{depth}", f"v{depth}"
+        if outer == "array":
+            return f"transform({value}, {item} -> {self._fit_for_json(item, parts[0], depth + 1)})"
+        if outer == "map":
+            keyed = f"transform_keys({value}, ({key}, {item}) -> {self.as_text(key, parts[0])})"
+            return f"transform_values({keyed}, ({key}, {item}) -> {self._fit_for_json(item, parts[1], depth + 1)})"
+        if outer == "row":
+            names, fields = [], []
+            for number, part in enumerate(parts, 1):
+                name, field_type = found.groups() if (found := _FIELD.fullmatch(part)) else (str(number), part)
+                names.append("'" + name.strip('"').replace("'", "''") + "'")
+                fields.append(f"cast({self._fit_for_json(f'{value}[{number}]', field_type, depth)} as json)")
+            return f"if({value} is not null, map(array[{', '.join(names)}], array[{', '.join(fields)}]))"
+        return self.as_text(value, type_name)
+
+
+def _split(types: str) -> list[str]:
+    """At the commas that are outside brackets and quotes."""
+    parts, depth = [""], 0
+    for token in re.findall(r'"[^"]*"|.', types, re.DOTALL):
+        depth += (token == "(") - (token == ")")
+        if token == "," and not depth:
+            parts.append("")
+        else:
+            parts[-1] += token
+    return [part.strip() for part in parts]

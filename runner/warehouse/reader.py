@@ -1,0 +1,132 @@
+"""Reads a table or a select on any dialect, within the limits. A column that can't be read costs only itself."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import polars as pl
+
+from runner.errors import TooManyRows, WarehouseError
+from runner.model.connection import Connection
+from runner.model.rows import FailingRows, ValueKind
+from runner.warehouse.dialects.base import LOSSY, BaseDialect
+from runner.warehouse.faults import Unspellable, driver_faults
+from runner.warehouse.limits import Limits
+from runner.warehouse.rows import column_names, failing_rows
+from runner.warehouse.selection import Selection, Source
+
+# Faults that no column is to blame for. Looking for one would only repeat a slow or costly query.
+_NOT_A_COLUMN = re.compile(r"(?i)time.?out|timed out|cancel|interrupt|exceed(ed|s) .*(limit|quota|memory)|no space")
+_ANY_SIZE = (ValueKind.TEXT, ValueKind.JSON, ValueKind.TIMESTAMP_ARRAY)
+_USUAL_BYTES = 8  # of a number or a date, which would be slow to write out only to measure it
+
+
+@dataclass(frozen=True)
+class _Column:
+    name: str
+    type_name: str
+    kind: ValueKind
+    quoted: str
+    text: str = ""
+
+
+def read_rows(connection: Connection, dialect: BaseDialect, source: Source, limits: Limits) -> FailingRows:
+    """Raises TooManyRows past the limits, and WarehouseError if the rows can't be read at all."""
+    with driver_faults():
+        dialect.run_header(connection, source)
+        described = dialect.columns(connection, source)
+    names = column_names([name for name, _ in described])
+    quoted = [f"c{n}" if dialect.columns_by_position else connection.quote(c) for n, (c, _) in enumerate(described)]
+    reader = _Reader(connection, dialect, source, limits, tuple(quoted) if dialect.columns_by_position else ())
+    columns = [
+        _Column(name, type_name, dialect.kind_of(type_name), reference)
+        for name, (_, type_name), reference in zip(names, described, quoted, strict=True)
+    ]
+    return reader.read(columns)
+
+
+@dataclass(frozen=True)
+class _Reader:
+    connection: Connection
+    dialect: BaseDialect
+    source: Source
+    limits: Limits
+    aliases: tuple[str, ...]
+
+    def read(self, columns: Sequence[_Column]) -> FailingRows:
+        readable, unreadable = [], {}
+        for column in columns:
+            try:
+                readable.append(replace(column, text=self.dialect.as_text(column.quoted, column.type_name)))
+            except Unspellable as why:
+                unreadable[column.name] = str(why)
+        try:
+            values = self._values(readable)
+        except WarehouseError as error:
+            if not self._may_be_a_column(error) or self._fault_of([]) or not (faulty := self._faulty(readable)):
+                raise
+            unreadable |= faulty
+            values = self._values([column for column in readable if column.name not in faulty])
+        for column in readable:
+            if LOSSY in column.text and column.name not in unreadable and (values[column.name] == LOSSY).any():
+                unreadable[column.name] = str(Unspellable(column.type_name))
+        nulls = [pl.repeat(None, values.height, dtype=pl.String, eager=True).alias(name) for name in unreadable]
+        kinds = {column.name: column.kind for column in columns}
+        return FailingRows(values.with_columns(nulls).select(list(kinds)), kinds, unreadable=unreadable)
+
+    def _values(self, columns: Sequence[_Column]) -> pl.DataFrame:
+        if self.dialect.measures_first:
+            self._measure(columns)
+        # With no column to read, the rows must still be counted.
+        columns = columns or [_Column("*rows", "", ValueKind.TEXT, "", "'1'")]
+        dtypes = tuple(self.dialect.dtype_of(column.type_name) for column in columns)
+        selection = Selection(self.source, tuple(column.text for column in columns), dtypes, self.aliases)
+        with driver_faults():
+            values = failing_rows(self._batches(selection), {column.name: column.kind for column in columns}).values
+        self.limits.check(values.height)
+        return values
+
+    def _batches(self, selection: Selection) -> Iterator[list[pl.Series]]:
+        # Not a for loop, whose variable would keep each frame alive while its columns are respelled.
+        return map(pl.DataFrame.get_columns, self.dialect.fetch(self.connection, selection, self.limits))
+
+    def _measure(self, columns: Sequence[_Column]) -> None:
+        sizes = [
+            f"sum({self.dialect.length_of(c.text)})" if c.kind in _ANY_SIZE else f"count({c.quoted})" for c in columns
+        ]
+        rows, *found = (int(each or 0) for each in self._aggregates(sizes))
+        size = sum(n * (1 if c.kind in _ANY_SIZE else _USUAL_BYTES) for c, n in zip(columns, found, strict=True))
+        self.limits.check(rows, size + rows * len(columns))
+
+    def _aggregates(self, aggregates: Sequence[str]) -> tuple[str | None, ...]:
+        """The count of rows, then these."""
+        texts = tuple(self.dialect.cast(each) for each in ("count(*)", *aggregates))
+        selection = Selection(self.source, texts, (pl.String,) * len(texts), self.aliases)
+        with driver_faults():
+            return pl.concat(self.dialect.fetch(self.connection, selection, Limits(1, 1 << 20))).row(0)
+
+    def _faulty(self, columns: Sequence[_Column]) -> dict[str, str]:
+        """The columns that the warehouse refuses to turn into text, each with its cause, found by halves."""
+        if not columns or (fault := self._fault_of(columns)) is None:
+            return {}
+        if len(columns) == 1:
+            return {columns[0].name: f"it could not be read ({fault})"}
+        half = len(columns) // 2
+        return self._faulty(columns[:half]) | self._faulty(columns[half:])
+
+    def _fault_of(self, columns: Sequence[_Column]) -> WarehouseError | None:
+        texts = [
+            c.text if self.dialect.dtype_of(c.type_name) is pl.String else self.dialect.cast(c.text) for c in columns
+        ]
+        try:
+            self._aggregates([f"max({self.dialect.length_of(text)})" for text in texts])
+        except WarehouseError as error:
+            if not self._may_be_a_column(error):
+                raise
+            return error
+        return None
+
+    def _may_be_a_column(self, error: WarehouseError) -> bool:
+        return not (isinstance(error, TooManyRows) or self.dialect.is_lost(error) or _NOT_A_COLUMN.search(str(error)))

@@ -1,0 +1,40 @@
+"""What is to be read from a warehouse."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from runner.model.connection import TableName
+
+
+@dataclass(frozen=True)
+class Source:
+    """A stored table, or a select in brackets, as it would follow `from`."""
+
+    sql: str
+    table: TableName | None = None
+    header: str = ""  # the test's `sql_header`
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Expressions over a source. Each is text, or a float for the driver to bring whole."""
+
+    source: Source
+    expressions: tuple[str, ...]
+    dtypes: tuple[type[pl.DataType], ...]
+    # What the expressions call the source's columns, where that is not their own names.
+    aliases: tuple[str, ...] = ()
+
+    @property
+    def sql(self) -> str:
+        selected = ", ".join(f"{each} as {name}" for each, name in zip(self.expressions, self.schema, strict=True))
+        aliases = f" ({', '.join(self.aliases)})" if self.aliases else ""
+        return f"select {selected} from {self.source.sql} t{aliases}"
+
+    @property
+    def schema(self) -> dict[str, type[pl.DataType]]:
+        # Not a name that the source may have, since some warehouses would take the alias for it.
+        return {f"text_{number}_": dtype for number, dtype in enumerate(self.dtypes)}
