@@ -6,9 +6,8 @@ from contextlib import AbstractContextManager
 
 from runner.config.settings import Settings
 from runner.dbt.engine import Engine
+from runner.dbt.in_process.fit import open_in_process
 
 
 def open_engine(settings: Settings, verbose: bool = False) -> AbstractContextManager[Engine]:
-    from runner.dbt.session import open_session  # dbt takes seconds to import
-
-    return open_session(settings, verbose)
+    return open_in_process(settings, verbose)

@@ -1,16 +1,16 @@
-"""Turns dbt's manifest into a Project."""
+"""Turns dbt's manifest into a Project. Its nodes are dbt's own objects, or those of `manifest.json`."""
 
 from __future__ import annotations
 
 import json
 import re
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from runner.config.meta import mistyped_meta_key, read_meta
-from runner.dbt.internals import generated_name_suffix
 from runner.dbt.profile import Templates
 from runner.dbt.tables import Tables, file_of, group_of, invalid_meta, meta_of, parents_of, tags_of
 from runner.model.data_test import NO_SINGLE_TABLE, DataTest, Kind, Thresholds
@@ -23,6 +23,7 @@ _TESTED = re.compile(r"\b(ref|source)\(\s*'([^']*)'(?:\s*,\s*'([^']*)')?")
 
 
 def read_project(manifest: Any, name: str, root: Path, templates: Templates) -> Project:
+    """The project called `name`, whose folder is `root`."""
     disabled = [node for nodes in manifest.disabled.values() for node in nodes]
     every = [(node, True) for node in (*manifest.nodes.values(), *manifest.unit_tests.values())]
     every = [(node, live and node.config.enabled) for node, live in (*every, *((n, False) for n in disabled))]
@@ -122,14 +123,23 @@ def _with_arguments(test: DataTest, node: Any, generic: str) -> DataTest:
         arguments_hash=short_hash(json.dumps([generic, arguments], sort_keys=True, default=str)),
         name_is_generated=(
             node.name.replace("source_", "").startswith(prefix.replace("source_", ""))
-            and node.name.endswith(generated_name_suffix(arguments))
+            and node.name.endswith(_generated_name_suffix(arguments))
         ),
         column=_column(node),
         table_version=version[1] if version else None,
     )
 
 
+def _generated_name_suffix(arguments: Mapping[str, Any]) -> str:
+    """How dbt ends the name of a generic test: its arguments' values, in the order of the arguments' names."""
+    values: list[object] = []
+    for _, value in sorted(arguments.items()):
+        values += value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else [value]
+    return "_" + "__".join(re.sub(r"\W+", "_", str(value), flags=re.ASCII) for value in values)
+
+
 def is_exceptions_seed(node: Any) -> bool:
+    """Whether the node is a seed that holds exceptions."""
     return bool(node.resource_type == "seed" and names_exceptions_seed(node.name))
 
 

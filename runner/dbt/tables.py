@@ -23,28 +23,34 @@ def meta_of(node: Any) -> dict[str, Any]:
 
 
 def tags_of(node: Any) -> frozenset[str]:
+    """The tags of a node or a column, wherever they were written."""
     places = (getattr(node, "tags", None), _config(node, "tags"))
     return frozenset(tag for tags in places if tags for tag in ([tags] if isinstance(tags, str) else tags))
 
 
 def group_of(node: Any) -> str | None:
+    """The dbt group that a node belongs to."""
     return getattr(node, "group", None) or _config(node, "group") or None
 
 
 def file_of(node: Any) -> str:
+    """The node's file, relative to its package."""
     return PurePath(node.original_file_path).as_posix()
 
 
 def parents_of(node: Any) -> list[str]:
+    """The unique ids of what a node reads, each once."""
     return list(dict.fromkeys(getattr(getattr(node, "depends_on", None), "nodes", None) or ()))
 
 
 def _config(node: Any, key: str) -> Any:
     config = getattr(node, "config", None)
-    return getattr(config, key, None) or getattr(config, "_extra", {}).get(key)
+    return getattr(config, key, None) or (getattr(config, "_extra", None) or {}).get(key)
 
 
 class Tables:
+    """Reads each table of a manifest once, and adds what is wrong with its `meta` to `findings`."""
+
     def __init__(self, manifest: Any, templates: Templates, findings: list[Finding]) -> None:
         self._nodes = {**manifest.nodes, **manifest.sources}
         self._templates = templates
@@ -55,12 +61,15 @@ class Tables:
         self._tested: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
 
     def node(self, unique_id: str) -> Any:
+        """dbt's node, or None."""
         return self._nodes.get(unique_id)
 
     def note_test(self, unique_id: str, column: str, generic: str) -> None:
+        """Records a test of a whole column. `unique` and `not_null` together show a key."""
         self._tested[unique_id][column].add(generic)
 
     def table(self, unique_id: str) -> Table:
+        """Call it only after every `note_test`."""
         if unique_id not in self._tables:
             node = self._nodes[unique_id]
             meta = meta_of(node)
@@ -116,6 +125,7 @@ class Tables:
 
 
 def invalid_meta(node: Any, fault: str) -> Finding:
+    """The problem for a fault in a node's `meta`, placed in the YAML file that describes the node."""
     file = (getattr(node, "patch_path", None) or file_of(node)).rpartition("://")[2]
     return Finding("invalid_meta", f"{node.name}: {fault}{'' if fault.endswith(('.', '?')) else '.'}", file)
 
