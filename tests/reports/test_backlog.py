@@ -36,7 +36,7 @@ def test_the_backlog_falls_overall_and_for_each_topic(ledger):
         "(no topic)": [0, 0, 0],
     }
     assert (backlog.fixed, named(backlog, "a").trend) == (2, [3, 2, 1])
-    assert (backlog.tests[0].name, backlog.tests[0].new_since) == ("c", march(1))
+    assert backlog.tests[0].name == "c"
 
 
 @pytest.mark.parametrize(

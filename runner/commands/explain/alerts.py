@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
@@ -12,14 +12,12 @@ import polars as pl
 
 from runner.alerts.concerns import error_key, rows_key
 from runner.alerts.routes import UNROUTED
-from runner.commands.explain.case import Case, when
+from runner.commands.explain.case import Case, Record, when
 from runner.model.messages import AlertKind, DeliveryStatus
 from runner.model.statuses import RowStatus, Verdict
 from runner.privacy.secrets import without_arns
-from runner.state.history.store import newest_first
-from runner.state.history.tables import RUNS
 
-# A test that nobody was ever told of would otherwise cost a read of every run.
+# Without an index, a test that nobody was ever told of would otherwise cost a read of every run.
 _RUNS_SEARCHED = 400
 _KINDS = {"failure": "an alert", "reminder": "a reminder", "recovery": "a recovery notice", "error": "an error alert"}
 
@@ -51,21 +49,25 @@ class Telling:
 
 @dataclass(frozen=True)
 class RowTelling:
+    """The messages to one topic that counted a row as new."""
+
     topic: str
-    first: Mention
-    last: Mention
+    first: Mention | None
+    last: Mention | None
+    # An earlier message about the test while the row was failing. Its run is gone, so it may or may not count the row.
+    pruned: Mention | None
 
 
 def tellings(case: Case) -> list[Telling]:
+    """For each of the test's topics, what it heard in the run."""
     errored = case.result["status"] == Verdict.ERROR
-    now = {mention.topic: mention for mention in _mentions(case, [case.run_id])}
+    now = {mention.topic: mention for mention in _mentions(case, [case.run])}
     # Errors go to `errors_to`, which the history names only in its messages.
     topics = list(dict.fromkeys([*(() if errored else case.result["topics"] or ()), *now]))
     last: dict[str, Mention] = {}
-    for mention in _mentions(case, case.run_ids[-_RUNS_SEARCHED:]):
-        if mention.sent:
-            last.setdefault(mention.topic, mention)
-        if last and last.keys() >= set(topics):
+    for mention in _sent(case, case.run_ids[-_RUNS_SEARCHED:]):
+        last.setdefault(mention.topic, mention)
+        if last.keys() >= set(topics):
             break
     found = [
         _in_a_message(case, now[topic], last.get(topic)) if topic in now else _left_out(case, topic, last.get(topic))
@@ -79,8 +81,8 @@ def row_tellings(case: Case, since: dict[str, datetime]) -> dict[str, list[RowTe
     if not since:
         return {}
     start = f"{min(since.values()):%Y%m%dT%H%M%S}"
-    mentions = _mentions(case, [run_id for run_id in case.run_ids if run_id >= start])
-    sent = [mention for mention in mentions if mention.sent and mention.kind != AlertKind.RECOVERY]
+    mentions = _sent(case, [run_id for run_id in case.run_ids if run_id >= start])
+    sent, kept = [mention for mention in mentions if mention.kind != AlertKind.RECOVERY], set(case.run_ids)
     wanted = pl.col("row_key").is_in(list(since)) & (pl.col("row_status") == RowStatus.NEW.value)
 
     @cache
@@ -91,25 +93,35 @@ def row_tellings(case: Case, since: dict[str, datetime]) -> dict[str, list[RowTe
     for key, began in since.items():
         for topic in sorted({mention.topic for mention in sent}):
             messages = [mention for mention in sent if mention.topic == topic and mention.at >= began]
-            if last := next((mention for mention in messages if key in new_in(mention.run_id)), None):
-                first = next(mention for mention in reversed(messages) if key in new_in(mention.run_id))
-                found[key].append(RowTelling(topic, first, last))
+            known = [mention for mention in messages if mention.run_id in kept]
+            last = next((mention for mention in known if key in new_in(mention.run_id)), None)
+            first = last and next(mention for mention in reversed(known) if key in new_in(mention.run_id))
+            earlier = (m for m in reversed(messages) if m.run_id not in kept and (not first or m.at < first.at))
+            if (pruned := next(earlier, None)) or last:
+                found[key].append(RowTelling(topic, first, last, pruned))
     return found
 
 
-def _mentions(case: Case, run_ids: Sequence[str]) -> Iterator[Mention]:
-    """Newest first."""
+def _keys(case: Case) -> set[str]:
+    """What messages call the test."""
     result = case.result
     key_of = error_key if result["status"] == Verdict.ERROR else rows_key
-    keys = {key_of(f"{result['package']}.{result['test_name']}"), key_of(result["unique_id"])}
-    for batch in newest_first(run_ids):
-        runs = case.history.read(
-            RUNS, batch, lambda rows: rows.select("run_id", "started_at", "notifications"), lenient=True
-        )
-        for run_id, started_at, notifications in runs.iter_rows():
-            for message in json.loads(notifications or "[]"):
-                for key in keys & message["told"].keys():
-                    yield Mention(message["topic"], message["status"], message["told"][key], run_id, started_at)
+    return {key_of(f"{result['package']}.{result['test_name']}"), key_of(result["unique_id"])}
+
+
+def _sent(case: Case, run_ids: Sequence[str]) -> Iterator[Mention]:
+    """Newest first."""
+    runs = case.history.messages(run_ids, [json.dumps(key) for key in _keys(case)])
+    return (mention for mention in _mentions(case, runs) if mention.sent)
+
+
+def _mentions(case: Case, runs: Iterable[Record]) -> Iterator[Mention]:
+    keys = _keys(case)
+    for run in runs:
+        for message in json.loads(run["notifications"] or "[]"):
+            for key in keys & message["told"].keys():
+                kind = message["told"][key]
+                yield Mention(message["topic"], message["status"], kind, run["run_id"], run["started_at"])
 
 
 def _in_a_message(case: Case, mention: Mention, last: Mention | None) -> Telling:

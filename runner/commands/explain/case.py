@@ -11,13 +11,11 @@ from typing import Any
 import polars as pl
 
 from runner.errors import bad_input
-from runner.state.history.store import History, newest_first
+from runner.state.history.store import RECENT_RUNS, History
 from runner.state.history.tables import FAILING_ROWS, RESULTS, RUNS
 from runner.text.phrases import did_you_mean, listed
 
 Record = Mapping[str, Any]
-# The newest run may have selected only one of two tests with a name, so this many are always read.
-_RECENT_RUNS = 21
 
 
 @dataclass(frozen=True)
@@ -80,7 +78,7 @@ def find_case(history: History, text: str, run_id: str | None) -> Case:
     records = _namesakes(history, text, run_ids, run_id)
     named = [record for record in records if text in _names(record)]
     if not named:
-        names = history.read(RESULTS, run_ids[-_RECENT_RUNS:], lambda rows: rows.select("test_name"), lenient=True)
+        names = history.read(RESULTS, run_ids[-RECENT_RUNS:], lambda rows: rows.select("test_name"), lenient=True)
         hint = did_you_mean(text, names["test_name"].unique()) or " Check --env, or run the test first."
         raise bad_input("unknown_test", f"No finished run has a test named '{text}'.{hint}")
     candidates = [record for record in named if run_id in (None, record["run_id"])]
@@ -97,14 +95,17 @@ def find_case(history: History, text: str, run_id: str | None) -> Case:
 def _namesakes(history: History, text: str, run_ids: list[str], run_id: str | None) -> list[Record]:
     """Newest first. A unique id holds the test's name, so this also finds its runs under another id."""
     could_be = pl.lit(text).str.contains(pl.col("test_name"), literal=True)
-    records: list[Record] = []
-    read: list[str] = []
-    for batch in newest_first(run_ids):
-        records += history.read(RESULTS, batch, lambda rows: rows.filter(could_be), lenient=True).to_dicts()
-        read += batch
-        if len(read) >= _RECENT_RUNS and any(text in _names(record) for record in records):
-            break
-    if run_id is not None and run_id not in read:
+    # The newest run may have selected only one of two tests with a name, so the recent runs are all read.
+    recent = run_ids[: -RECENT_RUNS - 1 : -1]
+    records: list[Record] = [
+        *history.read(RESULTS, recent, lambda rows: rows.filter(could_be), lenient=True).to_dicts()
+    ]
+    if not any(text in _names(record) for record in records):
+        for batch in history.results(run_ids[:-RECENT_RUNS], could_be, lenient=True):
+            records += batch.to_dicts()
+            if any(text in _names(record) for record in batch.to_dicts()):
+                break
+    if run_id is not None and all(record["run_id"] != run_id for record in records):
         records += history.read(RESULTS, [run_id], lambda rows: rows.filter(could_be)).to_dicts()
     return records
 

@@ -189,7 +189,9 @@ def _about_the_rows(
                 "accepted": acceptance
                 and {name: acceptance[name] for name in ("accepted_by", "accepted_at", "reason")},
                 "failing_since": trace.since,
-                "told": [{"topic": t.topic, "first": t.first.at, "last": t.last.at} for t in trace.told],
+                "told": [
+                    {"topic": t.topic, "first": t.first.at, "last": t.last.at} for t in trace.told if t.first and t.last
+                ],
             }
         )
     answer.fields |= {"matched": matched, "keys": entries}

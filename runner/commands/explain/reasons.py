@@ -99,11 +99,13 @@ def acceptance(trace: Trace, versions: Versions) -> Record | None:
 def row_told(trace: Trace, of_test: Sequence[Telling]) -> list[str]:
     if not trace.copies(RowStatus.NEW):
         return ["Only new rows raise an alert."] if trace.failing else []
-    lines = [
-        f"{told.topic} was told of it {when(told.first.at)}"
-        + (f", and last {when(told.last.at)}." if told.last != told.first else ".")
-        for told in trace.told
-    ]
+    lines = []
+    for told in trace.told:
+        if told.first and told.last:
+            again = f", and last {when(told.last.at)}" if told.last != told.first else ""
+            lines.append(f"{told.topic} was told of it {when(told.first.at)}{again}.")
+        if told.pruned:
+            lines.append(f"{told.topic} may have been told from {when(told.pruned.at)}, by runs that have been pruned.")
     for telling in of_test:
         if telling.topic and all(told.topic != telling.topic for told in trace.told):
             heard = telling.status == DeliveryStatus.SUPPRESSED

@@ -18,7 +18,6 @@ from runner.commands.report.timeline import (
     carried_forward,
     last_of_each_step,
     living_tests,
-    read_results,
     read_timeline,
     totals,
 )
@@ -33,6 +32,7 @@ from runner.text.phrases import listed, plural
 _GRAVEST_FIRST = (Verdict.FAIL, Verdict.ERROR, Verdict.WARN, Verdict.SKIPPED, Verdict.FORGIVEN, Verdict.PASS)
 _FAILING = (Verdict.FAIL.value, Verdict.WARN.value)
 _LOADED = pl.col("new").is_not_null()
+_PRUNED = pl.col("pruned")
 _HAS_ROWS = pl.sum_horizontal(COUNTS) > 0
 
 
@@ -49,18 +49,21 @@ class Gathered:
 def gather(
     history: History, settings: Settings, run_id: str | None, topic: str | None, where: Where | None
 ) -> Gathered:
-    timeline = read_timeline(history, run_id, settings.timezone.key)
-    source = RowSource(history, timeline, where, settings.timezone.key)
-    results = read_results(history, timeline)
+    """The backlog after a run, by default the newest."""
+    timeline, results = read_timeline(history, run_id, settings.timezone.key)
     personal = PersonalColumns(results)
-    results = results.drop_nulls("n")
+    results, caveats = results.drop_nulls("n"), []
+    if where and (gone := _steps_without_rows(results, timeline)):
+        timeline = timeline.after(max(gone))
+        caveats.append(f"The rows of older runs have been pruned, so the chart starts on {timeline.steps['day'][0]}.")
+    source = RowSource(history, timeline, where, settings.timezone.key)
     living = living_tests(results, timeline)
     now = living.filter(pl.col("step") == timeline.steps.height - 1)
     if topic is not None:
         topic = find_topic(_last(results), topic)
         results = _of(results, _last(results).filter(pl.col("topics").list.contains(topic)))
 
-    loaded, caveats = results.filter(_LOADED), []
+    loaded = results.filter(_LOADED)
     if where:
         results, loaded, left_out = _within(where.with_fit(results, personal))
         if names := sorted(_of(left_out, now)["test_name"]):
@@ -68,9 +71,12 @@ def gather(
             caveats.append(f"{lacking}, so this report leaves out: {listed(names)}.")
     counted = last_of_each_step(loaded, timeline)
     if where:
-        counted = source.recounted(counted)
+        counted = source.recounted(counted.filter(~_PRUNED))
     grid = carried_forward(counted, _of(living, results))
     latest, counted = _of(_last(results), now), _of(_last(counted), now)
+    if (gone_tests := pl.concat([rows.filter(_PRUNED)["test"] for rows in (latest, counted)]).unique()).len():
+        latest, counted = (rows.filter(~pl.col("test").is_in(gone_tests.implode())) for rows in (latest, counted))
+        caveats.append(f"This report does not list {plural(gone_tests.len(), 'test')} whose last run has been pruned.")
     tests = Standings(settings, source, personal, topic).of(latest, counted, grid)
 
     named = pl.when(pl.col("topics").list.len() > 0).then("topics").otherwise([NO_TOPIC])
@@ -93,11 +99,11 @@ def gather(
         steps=timeline.labels,
         overall=totals(grid, timeline),
         by_topic={str(name): totals(part, timeline) for (name,), part in by_topic.items()},
-        fixed=None if where else int(results.filter(pl.col("n") >= _first_run(timeline))["num_fixed"].sum()),
+        fixed=None if where else int(results.filter(pl.col("n") >= _first_run(timeline))["fixed"].sum()),
         tests=sorted(tests.values(), key=_urgency),
         exceptions=exceptions,
         problems=_problems(run, only_count=topic is not None or withheld),
-        caveats=[*_coverage(list(tests.values()), history), *caveats],
+        caveats=[*_coverage(list(tests.values()), history, timeline), *caveats],
     )
     return Gathered(backlog, source, counted)
 
@@ -108,6 +114,13 @@ def _last(results: pl.DataFrame) -> pl.DataFrame:
 
 def _of(rows: pl.DataFrame, tests: pl.DataFrame) -> pl.DataFrame:
     return rows.filter(pl.col("test").is_in(tests["test"].unique().implode()))
+
+
+def _steps_without_rows(results: pl.DataFrame, timeline: Timeline) -> list[int]:
+    """The steps whose counts can't be filtered, because they come from a run whose rows have been pruned."""
+    counted = last_of_each_step(results.filter(_LOADED), timeline)
+    until = pl.col("step").shift(-1).over("test").fill_null(timeline.steps.height) - 1
+    return counted.with_columns(until=until).filter(_PRUNED)["until"].to_list()
 
 
 def _first_run(timeline: Timeline) -> int:
@@ -143,11 +156,13 @@ def _problems(run: Record, only_count: bool) -> list[str]:
     return [without_arns(f"{f.place}: {f.message}" if f.file else f.message) for f in findings]
 
 
-def _coverage(tests: Sequence[Standing], history: History) -> list[str]:
+def _coverage(tests: Sequence[Standing], history: History, timeline: Timeline) -> list[str]:
     caveats, ran = [], sum(test.in_this_run for test in tests)
     if ran < len(tests):
         covered = f"This run covered {f'{ran:,}' if ran else 'none'} of the {plural(len(tests), 'test')}."
         caveats.append(f"{covered} A test that it left out is shown as it stood when it last ran.")
+    if ran < len(tests) and timeline.thinned:
+        caveats.append("Other runs of this day have been pruned, so such a test may be shown as it stood before them.")
     if skipped := len(set(history.skipped)):
         caveats.append(f"{plural(skipped, 'file')} of the history could not be read, so figures may be out of date.")
     return caveats

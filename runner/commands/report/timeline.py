@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from typing import Any
 
@@ -11,6 +11,7 @@ import polars as pl
 from runner.errors import bad_input
 from runner.model.statuses import Verdict
 from runner.reports.backlog import Counts
+from runner.state.history.digest import merged, read_whole
 from runner.state.history.store import History
 from runner.state.history.tables import RESULTS, RUNS
 from runner.text.phrases import did_you_mean, listed
@@ -22,74 +23,96 @@ _MOST_RUNS_OF_ONE_DAY = 48
 
 @dataclass(frozen=True)
 class Timeline:
-    # The finished runs up to the report's, numbered by `n`, each with its `day`.
+    """The runs that a report is drawn from."""
+
+    # The runs up to the report's, numbered by `n`, each with its `day` and whether it has been `pruned`.
     runs: pl.DataFrame
     # The runs that the chart shows, numbered by `step`.
     steps: pl.DataFrame
-    # Runs after the report's. They count only for what they mark as personal data.
-    later: list[str]
-
-    @property
-    def run(self) -> dict[str, Any]:
-        return self.runs.row(-1, named=True)
+    # The report's own run, in full.
+    run: dict[str, Any]
+    # Whether pruning has thinned the results of the run's day, up to this run.
+    thinned: bool
 
     @property
     def labels(self) -> list[date]:
+        """What the chart calls each step."""
         return self.steps["label"].to_list()
 
+    def after(self, step: int) -> Timeline:
+        """With only the later steps, and always the last."""
+        later = self.steps.slice(min(step + 1, self.steps.height - 1))
+        return replace(self, steps=later.drop("step").with_row_index("step"))
 
-def read_timeline(history: History, run_id: str | None, zone: str) -> Timeline:
-    run_ids = history.run_ids()
-    if not run_ids:
+
+def read_timeline(history: History, run_id: str | None, zone: str) -> tuple[Timeline, pl.DataFrame]:
+    """The timeline up to a run, by default the newest, and the results that `_briefs` describes."""
+    finished = history.run_ids()
+    if not finished:
         raise bad_input("no_history", "This environment has no finished run. Check --env, or run the tests first.")
-    if run_id is not None and run_id not in run_ids:
-        hint = did_you_mean(run_id, run_ids) or f" The newest are {listed(run_ids[:-4:-1])}."
+    if run_id is not None and run_id not in finished:
+        hint = did_you_mean(run_id, finished) or f" The newest are {listed(finished[:-4:-1])}."
         raise bad_input("unknown_run", f"This environment has no finished run '{run_id}'.{hint}")
-    at = run_ids.index(run_id) if run_id else len(run_ids) - 1
-    runs = pl.concat([history.read(RUNS, run_ids[:at], lenient=True), history.read(RUNS, [run_ids[at]])])
+    own = run_id or finished[-1]
+    run = history.read(RUNS, [own]).row(0, named=True)
+    digest = history.digest(finished)
+    pruned, same_day = ~pl.col("run_id").is_in(finished), pl.col("run_date") == run["run_date"]
+    runs = digest.runs.filter(pl.col("run_id") <= pl.lit(own))
     # `--as-of` may replay past days in order. Once it jumps back, only the calendar orders the runs.
-    runs = runs.with_row_index("n").with_columns(day="as_of" if runs["as_of"].is_sorted() else "run_date")
-    if runs["day"].n_unique() == 1 and runs.height > 1:
-        steps = runs.tail(_MOST_RUNS_OF_ONE_DAY).with_columns(label=pl.col("started_at").dt.convert_time_zone(zone))
+    day = "as_of" if runs["as_of"].is_sorted() else "run_date"
+    run_by_run = runs[day].n_unique() == 1 and runs.height > 1
+    # A digest has each day's last results. A chart of single runs, or a run in mid-day, needs the others too.
+    if run_by_run or own != finished[-1]:
+        in_full = runs.filter(~pruned & (same_day | run_by_run))["run_id"].to_list()
+        digest = merged([digest, read_whole(history, in_full)])
+    # An unread later run might be the one that marks a column as personal data, so these must be readable.
+    needed = sorted({own, *(each for each in history.unreadable if each > own)})
+    history.read(RESULTS, needed, lambda rows: rows.select("pii_columns"))
+    history.read(RUNS, needed[1:], lambda rows: rows.select("run_id"))
+
+    runs = digest.runs.filter(pl.col("run_id") <= pl.lit(own)).with_row_index("n").with_columns(day=day, pruned=pruned)
+    if run_by_run:
+        steps = runs.filter(~pl.col("pruned").cum_max(reverse=True)).tail(_MOST_RUNS_OF_ONE_DAY)
+        steps = steps.with_columns(label=pl.col("started_at").dt.convert_time_zone(zone))
     else:
         steps = runs.filter(pl.col("day").is_last_distinct()).tail(_MOST_DAYS).with_columns(label="day")
-    return Timeline(runs, steps.select("n", "day", "label").with_row_index("step"), run_ids[at + 1 :])
+    thinned = not digest.runs.filter(pruned & same_day & (pl.col("run_id") > pl.lit(own))).is_empty()
+    timeline = Timeline(
+        runs, steps.select("n", "day", "label").with_row_index("step"), run | {"day": run[day]}, thinned
+    )
+    return timeline, _briefs(digest.results, runs)
 
 
-def read_results(history: History, timeline: Timeline) -> pl.DataFrame:
-    """Each run's results in brief, oldest first. `test` is the same for a test in every run.
+def _briefs(results: pl.DataFrame, runs: pl.DataFrame) -> pl.DataFrame:
+    """Results in brief, oldest first. `test` is the same for a test in every run.
 
     `n` is null for the runs after the report's, and the counts are null where rows were not loaded.
+    Where one of dbt's rows stands for many records, the counts are of the records, as the report's rows are.
     """
-
-    def brief(rows: pl.LazyFrame) -> pl.LazyFrame:
-        wanted = ("run_id", "package", "test_name", "unique_id", "table_name", "status", "topics")
-        return rows.select(*wanted, "pii_columns", "column_kinds", "^num_.*$")
-
-    *earlier, own = timeline.runs["run_id"]
-    # An unread later run might be the one that marks a column as personal data.
-    parts = [history.read(RESULTS, earlier, brief, lenient=True), history.read(RESULTS, [own, *timeline.later], brief)]
     passed, name = pl.col("status") == Verdict.PASS.value, pl.col("name")
 
-    def count(column: str) -> pl.Expr:
-        return pl.coalesce(column, pl.when(passed & (pl.col("num_failing_rows") == 0)).then(0))
+    def count(status: str) -> pl.Expr:
+        none_failed = pl.when(passed & (pl.col("num_failing_rows") == 0)).then(0)
+        return pl.coalesce(f"num_{status}_records", f"num_{status}", none_failed)
 
     return (
-        pl.concat(parts)
-        .join(timeline.runs.select("run_id", "n"), on="run_id", how="left", maintain_order="left")
+        results.join(runs.select("run_id", "n", "pruned"), on="run_id", how="left", maintain_order="left")
         .with_columns(name=pl.concat_str("package", "test_name", separator="."))
-        .with_columns(twin=name.is_in(name.filter(pl.struct("run_id", "name").is_duplicated()).implode()))
+        .with_columns(twin=name.is_in(name.filter("twin").unique().implode()))
         .with_columns(
             test=pl.when("twin").then("unique_id").otherwise(name),
-            new=count("num_new") * ~passed,
-            known=count("num_known"),
-            tolerated=count("num_new") * passed,
-            excepted=count("num_excepted"),
+            new=count("new") * ~passed,
+            known=count("known"),
+            tolerated=count("new") * passed,
+            excepted=count("excepted"),
+            fixed=count("fixed"),
         )
+        .drop("^num_.*_records$")
     )
 
 
 def last_of_each_step(results: pl.DataFrame, timeline: Timeline) -> pl.DataFrame:
+    """Each test's last result in each step. Results before the first step count toward it."""
     stepped = results.with_columns(step=timeline.steps["n"].search_sorted(results["n"]).cast(pl.UInt32))
     return stepped.unique(["test", "step"], keep="last", maintain_order=True)
 
@@ -97,12 +120,11 @@ def last_of_each_step(results: pl.DataFrame, timeline: Timeline) -> pl.DataFrame
 def living_tests(results: pl.DataFrame, timeline: Timeline) -> pl.DataFrame:
     """(step, test), for the tests that had run by then and were still in the project."""
     n, project = pl.col("n"), pl.col("project_tests")
-    ran = results.group_by("n").agg(ran=pl.col("name").n_unique())
-    runs = timeline.runs.join(ran, on="n", how="left", maintain_order="left")
+    runs = timeline.runs
     marks = runs.select(
         n,
         parsed=pl.when(project.is_not_null()).then(n).forward_fill(),
-        complete=pl.when(pl.col("ran") >= project.list.len()).then(n).forward_fill(),
+        complete=pl.when("complete").then(n).forward_fill(),
     )
     steps = timeline.steps.select("step", "n").join(marks, on="n")
     present = (
@@ -122,7 +144,7 @@ def living_tests(results: pl.DataFrame, timeline: Timeline) -> pl.DataFrame:
     )
     since = pl.col("seen")
     in_project = pl.col("present").is_not_null() | (since >= pl.col("parsed").fill_null(0))
-    # The project lists names, so of two tests with one name, only a run of everything shows that one is gone.
+    # `project_tests` holds names only. If two tests share one, it takes a run of all tests to show that one is gone.
     replaced = pl.col("twin") & (since < pl.col("complete").fill_null(0))
     return grid.filter(since.is_not_null() & in_project & ~replaced).select("step", "test")
 
@@ -135,6 +157,7 @@ def carried_forward(counted: pl.DataFrame, living: pl.DataFrame) -> pl.DataFrame
 
 
 def totals(grid: pl.DataFrame, timeline: Timeline) -> list[Counts]:
+    """The counts of all the grid's tests at each step."""
     sums = grid.group_by("step").agg(pl.col(COUNTS).sum())
     every = timeline.steps.join(sums, on="step", how="left", maintain_order="left")
     return [Counts(*row) for row in every.select(pl.col(COUNTS).fill_null(0)).iter_rows()]

@@ -1,144 +1,119 @@
-"""Writes and reads the history. A run counts only once its `test_run` file exists."""
+"""The history as commands use it: the runs' own files, with the index and what pruning left."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import IO, Any
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from typing import Any
 
 import polars as pl
 
-from runner.errors import StorageError
-from runner.model.findings import Finding, notice
-from runner.model.moments import MOMENT
-from runner.state.history.tables import (
-    ADDED_IN_2,
-    FAILING_ROWS,
-    FORMAT_VERSION,
-    RESULTS,
-    RUN_ID,
-    RUNS,
-    SCHEMAS,
-    file_of,
-    start_of,
-)
-from runner.state.parquet import damage_as_error, decode, encode, with_later_columns
-from runner.storage.base import Storage, in_parallel
+from runner.state.history.checkpoint import load_checkpoint
+from runner.state.history.digest import IS_RUN, Digest, merged, read_thinned
+from runner.state.history.files import Narrow, RunFiles, newest_first
+from runner.state.history.index import is_up_to_date, read_index, update_index
+from runner.state.history.streaks import Streaks
+from runner.state.history.summary import SavedDates, read_pruned
+from runner.state.history.tables import RESULTS, RUNS, start_of
 
-_KEYS_AT_ONCE = 2_000_000
+__all__ = ["RECENT_RUNS", "History", "Narrow", "newest_first"]
 
-Narrow = Callable[[pl.LazyFrame], pl.LazyFrame]
+# A search reads this many of the newest runs before it turns to the index.
+RECENT_RUNS = 21
+_SECONDS_FOR_THE_INDEX = 10
 
 
-class History:
-    def __init__(self, storage: Storage) -> None:
-        self._storage = storage
-        self.skipped: list[Finding] = []
-
-    def write(self, dataset: str, run_id: str, rows: pl.LazyFrame) -> None:
-        with encode(rows, SCHEMAS[dataset], FORMAT_VERSION) as data:
-            self.put(dataset, run_id, data)
-
-    def put(self, dataset: str, run_id: str, data: IO[bytes]) -> None:
-        """Stores a file that is already encoded."""
-        self._storage.replace(file_of(dataset, run_id), data)
+class History(RunFiles):
+    """One environment's runs."""
 
     def finish(self, run_id: str, run: pl.LazyFrame) -> None:
-        """Writes the run's own row, last of all: it says that the run's record is whole."""
+        """Writes the run's own row, last of all: it says that the run's record is whole. Then it tends the index."""
         self.write(RUNS, run_id, run)
+        # The index only saves time, so no fault in it may fail a run. `history index` shows such a fault.
+        with suppress(Exception, pl.exceptions.PanicException):
+            if not is_up_to_date(self.storage, start_of(run_id)):
+                update_index(self.storage, start_of(run_id), _SECONDS_FOR_THE_INDEX)
 
-    def run_ids(self) -> list[str]:
-        """The finished runs, oldest first."""
-        names = (entry.key.rpartition("/")[2] for entry in self._storage.entries(f"{RUNS}/"))
-        return sorted(stem for name in names if RUN_ID.fullmatch(stem := name.removesuffix(".parquet")))
+    def digest(self, finished: Sequence[str]) -> Digest:
+        """The digest of the finished runs and the pruned ones, without their messages."""
 
-    def read(
-        self, dataset: str, run_ids: Sequence[str], narrow: Narrow = lambda rows: rows, *, lenient: bool = False
-    ) -> pl.DataFrame:
-        """The rows of these runs, in their order, each file passed through `narrow` as it is read.
+        def brief(rows: pl.LazyFrame) -> pl.LazyFrame:
+            return rows.with_columns(notifications=pl.lit(None, pl.String))
 
-        If `lenient`, a file that can't be read is left out, and noted in `skipped`.
+        indexed = read_index(self.storage, finished, brief)
+        others = read_thinned(self, sorted({*finished} - {*indexed.run_ids}))
+        return merged([read_pruned(self.storage, brief), indexed, others])
+
+    def messages(self, run_ids: Sequence[str], words: Collection[str]) -> Iterator[dict[str, Any]]:
+        """`run_id`, `started_at` and `notifications` of runs that may have sent one of the words, newest first.
+
+        It covers these runs, and the pruned ones before the last of them.
         """
-        nothing = narrow(pl.LazyFrame(schema=SCHEMAS[dataset])).collect()
+        columns = ("run_id", "started_at", "notifications")
+        says = pl.col("notifications").str.contains_any(list(words))
 
-        def read_one(run_id: str) -> pl.DataFrame:
-            try:
-                with damage_as_error(self._storage.address(file_of(dataset, run_id))):
-                    return narrow(self.scan(dataset, run_id)).collect()
-            except StorageError as error:
-                if not lenient:
-                    raise
-                self.skipped.append(notice("unreadable_history", f"Run {run_id} is left out. {error}"))
-                return nothing
+        def brief(rows: pl.LazyFrame) -> pl.LazyFrame:
+            unlisted = pl.lit(None, pl.List(pl.String))
+            return rows.filter(IS_RUN).with_columns(pl.when(says).then("notifications"), project_tests=unlisted)
 
-        return pl.concat([nothing, *in_parallel(read_one, run_ids)])
+        pruned = read_pruned(self.storage, brief).where(pl.col("run_id") < pl.lit(run_ids[-1]))
+        known = merged([pruned, read_index(self.storage, run_ids, brief)]).runs.select(columns)
+        covered = set(known["run_id"])
+        known = known.drop_nulls("notifications")
+        for batch in newest_first(sorted({*known["run_id"], *({*run_ids} - covered)})):
+            others = [run_id for run_id in batch if run_id not in covered]
+            read = self.read(RUNS, others, lambda rows: rows.filter(says).select(columns), lenient=True)
+            runs = pl.concat([known.filter(pl.col("run_id").is_in(batch)), read])
+            yield from runs.sort("run_id", descending=True).iter_rows(named=True)
 
-    def scan(self, dataset: str, run_id: str) -> pl.LazyFrame:
-        key = file_of(dataset, run_id)
-        data = self._storage.open(key)
-        if data is None:
-            raise StorageError(f"{self._storage.address(key)} is missing.")
-        rows, footer = decode(data, FORMAT_VERSION, self._storage.address(key))
-        return with_later_columns(rows, SCHEMAS[dataset], ADDED_IN_2[dataset] if footer["format_version"] < 2 else ())
+    def results(self, finished: Sequence[str], which: pl.Expr, *, lenient: bool = False) -> Iterator[pl.DataFrame]:
+        """The results that meet a condition on the test's names, in batches, newest first."""
+
+        def batches() -> Iterator[list[str]]:
+            yield from newest_first(finished[-RECENT_RUNS:])
+            indexed = read_index(self.storage, finished, lambda rows: rows.filter(IS_RUN | which))
+            days = set(indexed.results["run_id"].str.head(8))
+            without = {run_id for run_id in indexed.run_ids if run_id[:8] not in days}
+            yield from newest_first([run_id for run_id in finished[:-RECENT_RUNS] if run_id not in without])
+
+        return (self.read(RESULTS, batch, lambda rows: rows.filter(which), lenient=lenient) for batch in batches())
 
     def latest_results(self, tests: Collection[tuple[str, str]]) -> dict[tuple[str, str], dict[str, Any]]:
         """Each (package, name)'s record in the newest run that has one."""
         found: dict[tuple[str, str], dict[str, Any]] = {}
-        wanted = set(tests)
-        for batch in newest_first(self.run_ids()):
-            if not wanted:
+        wanted, earlier = set(tests), self.run_ids()
+        while wanted:
+            names = pl.concat_str("package", "test_name", separator=".").is_in([".".join(test) for test in wanted])
+            batch = next((batch for batch in self.results(earlier, names) if batch.height), None)
+            if batch is None:
                 break
-            only_wanted = _named({name for _, name in wanted})
-            for record in self.read(RESULTS, batch, only_wanted).iter_rows(named=True):
-                if (test := (record["package"], record["test_name"])) in wanted:
-                    wanted.remove(test)
-                    found[test] = record
+            for record in batch.unique(["package", "test_name"], keep="first").iter_rows(named=True):
+                found[record["package"], record["test_name"]] = record
+            wanted -= found.keys()
+            earlier = earlier[: earlier.index(batch["run_id"][-1])]
         return found
 
-    def first_seen(self, run_id: str, keys: pl.DataFrame) -> pl.DataFrame:
-        """Adds `first_seen` to (package, test_name, row_key): the start of its unbroken failing up to this run."""
-        test, key = ["package", "test_name"], ["package", "test_name", "row_key"]
-        earlier_runs = [earlier for earlier in self.run_ids() if earlier < run_id]
-        if not earlier_runs:
-            return keys.with_columns(first_seen=pl.lit(start_of(run_id), MOMENT))
-        open_keys = keys.select(key).unique().with_columns(since=pl.lit(run_id))
-        closed = []
-        for batch in newest_first(earlier_runs, largest=max(1, min(64, _KEYS_AT_ONCE // (open_keys.height + 1)))):
-            if not open_keys.height:
-                break
-            only_open = _named(set(open_keys["test_name"].unique()))
-            loaded = self.read(RESULTS, batch, only_open, lenient=True).filter(pl.col("num_new").is_not_null())
-            earlier_ids = loaded["run_id"].unique(maintain_order=True).to_list()
-            failing = self.read(FAILING_ROWS, earlier_ids, _among(open_keys, key), lenient=True)
-            # Newest first, a key's streak ends at the first run that loaded its test's rows and lacks it.
-            looked_at = open_keys.drop("since").join(loaded.select(*test, "run_id"), on=test)
-            gaps = (
-                looked_at.join(failing, on=[*key, "run_id"], how="anti").group_by(key).agg(gap=pl.col("run_id").max())
-            )
-            streaks = (
-                failing.join(gaps, on=key, how="left")
-                .filter(pl.col("run_id") > pl.col("gap").fill_null(""))
-                .group_by(key)
-                .agg(earliest=pl.col("run_id").min())
-            )
-            dated = open_keys.join(streaks, on=key, how="left").select(*key, since=pl.coalesce("earliest", "since"))
-            closed.append(dated.join(gaps, on=key, how="semi"))
-            open_keys = dated.join(gaps, on=key, how="anti")
-        started = pl.col("since").str.slice(0, 18).str.to_datetime("%Y%m%dT%H%M%S%3f", time_unit="ms", time_zone="UTC")
-        dates = pl.concat([open_keys, *closed]).select(*key, first_seen=started)
-        return keys.join(dates, on=key, how="left", maintain_order="left")
+    def first_seen(self, run_id: str, keys: pl.DataFrame, most_runs: int | None = None) -> pl.DataFrame:
+        """Adds `first_seen` to (package, test_name, row_key): the start of its unbroken failing up to this run.
 
-
-def newest_first(run_ids: Sequence[str], largest: int = 64) -> Iterator[list[str]]:
-    """Batches that grow, since what is sought is nearly always in the newest run."""
-    remaining, size = list(reversed(run_ids)), 1
-    while remaining:
-        yield remaining[:size]
-        remaining, size = remaining[size:], min(size * 4, largest)
-
-
-def _named(names: Collection[str]) -> Narrow:
-    return lambda rows: rows.filter(pl.col("test_name").is_in(list(names)))
-
-
-def _among(keys: pl.DataFrame, on: list[str]) -> Narrow:
-    return lambda rows: rows.select(*on, "run_id").join(keys.lazy(), on=on, how="semi")
+        With `most_runs`, only so many runs' own files are read, and `or_earlier` marks the dates that this cut short.
+        """
+        finished = self.run_ids() if keys.height else []
+        earlier = [each for each in finished if each < run_id]
+        streaks = Streaks(self, SavedDates(self), keys, run_id)
+        checkpoint = load_checkpoint(self.storage, finished, streaks.open_names)
+        if len(earlier) < len(checkpoint.run_ids):
+            # The checkpoint is of a later run, so it can date only the keys that have failed ever since.
+            streaks.take(checkpoint.keys.filter(pl.col("first_seen") <= start_of(run_id)))
+        elif most_runs is None or len(earlier) - len(checkpoint.run_ids) <= most_runs:
+            streaks.follow(earlier[len(checkpoint.run_ids) :])
+            checkpoint.settle(streaks)
+            most_runs = None if most_runs is None else most_runs - (len(earlier) - len(checkpoint.run_ids))
+            earlier = list(checkpoint.run_ids)
+        if until := streaks.open_until:
+            earlier = [each for each in earlier if start_of(each) < until]
+            unread = 0 if most_runs is None else max(0, len(earlier) - most_runs)
+            streaks.follow(earlier[unread:])
+            if unread:
+                return keys.hstack(streaks.dates)
+        return keys.hstack(streaks.dates.with_columns(or_earlier=False))

@@ -1,0 +1,106 @@
+"""The index that keeps a long history quick: a digest for each month, and a checkpoint of first-seen dates.
+
+Every file says which runs it was made from. A reader uses the part that still fits, and reads the other runs' own
+files. So no lock is needed, and a file that is missing, damaged or behind costs only time.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from datetime import datetime, timedelta
+from itertools import zip_longest
+
+import polars as pl
+
+from runner.errors import DamagedFile, StorageError
+from runner.state.history import derived
+from runner.state.history.checkpoint import load_checkpoint
+from runner.state.history.digest import UTC_DAY, Digest, by_month, load_digest, merged, read_thinned
+from runner.state.history.files import Narrow, RunFiles
+from runner.state.history.summary import SavedDates
+from runner.storage.base import Storage, in_parallel
+
+# Younger runs are left out, since a run that started before them may still be going.
+_SETTLED_AFTER = timedelta(hours=12)
+# A shorter history is quick enough without an index.
+FEWEST_RUNS = 48
+RUNS_IN_A_STEP = 240
+_PROGRESS = f"{derived.INDEX}progress.parquet"
+_PROGRESS_SCHEMA = pl.Schema({"before": pl.String()})
+
+
+def read_index(storage: Storage, finished: Sequence[str], narrow: Narrow = lambda rows: rows) -> Digest:
+    """The digest of those of the finished runs that the index covers."""
+    months = by_month(finished) if len(finished) >= FEWEST_RUNS else {}
+    return merged(in_parallel(lambda month: _month(storage, month, months[month], narrow)[0], months))
+
+
+def update_index(storage: Storage, moment: datetime, seconds: float) -> int:
+    """Takes steps until the index is up to date or the time is up. Returns the number of runs that it now covers."""
+    files = RunFiles(storage, tolerated=DamagedFile)
+    finished, before = files.run_ids(), _first_day_left_out(moment)
+    settled = [run_id for run_id in finished if run_id < before]
+    if len(finished) < FEWEST_RUNS or not settled:
+        return 0
+    deadline = time.monotonic() + seconds
+    for _ in zip_longest(_digest_steps(files, settled), _checkpoint_steps(files, finished, settled)):
+        if time.monotonic() > deadline:
+            return 0
+    derived.save(storage, _PROGRESS, _PROGRESS_SCHEMA, pl.DataFrame({"before": [before]}))
+    return len(settled)
+
+
+def is_up_to_date(storage: Storage, moment: datetime) -> bool:
+    """Whether the day's update has been made. It takes one request."""
+    with suppress(DamagedFile):
+        progress, _ = derived.load(storage, _PROGRESS, _PROGRESS_SCHEMA)
+        return progress["before"].to_list() == [_first_day_left_out(moment)]
+    return False
+
+
+def _first_day_left_out(moment: datetime) -> str:
+    return f"{moment - _SETTLED_AFTER:%Y%m%d}"
+
+
+def _key(month: str) -> str:
+    return f"{derived.INDEX}runs/{month}.parquet"
+
+
+def _month(
+    storage: Storage, month: str, finished: Sequence[str], narrow: Narrow = lambda rows: rows
+) -> tuple[Digest, Sequence[str]]:
+    try:
+        digest, unreadable = load_digest(storage, _key(month), narrow)
+    except StorageError:
+        return merged([]), ()
+    # A deleted run may have stood for the day's earlier ones, so its whole day is read again.
+    stale = {run_id[:8] for run_id in set(digest.run_ids) - set(finished)}
+    return digest.where(~UTC_DAY.is_in(list(stale))) if stale else digest, unreadable
+
+
+def _digest_steps(files: RunFiles, settled: Sequence[str]) -> Iterator[None]:
+    for month, run_ids in reversed(by_month(settled).items()):
+        digest, unreadable = _month(files.storage, month, run_ids)
+        missing = sorted({*run_ids} - {*digest.run_ids, *unreadable})
+        for start in range(0, len(missing), RUNS_IN_A_STEP):
+            batch = missing[start : start + RUNS_IN_A_STEP]
+            added = read_thinned(files, batch)
+            # Readers try these themselves, and say that they can't be read.
+            damaged = [run_id for run_id in batch if run_id in files.unreadable]
+            digest = merged([digest, added.where(~pl.col("run_id").is_in(damaged))]).thinned()
+            unreadable = [*unreadable, *damaged]
+            digest.save(files.storage, _key(month), unreadable=unreadable)
+            yield
+
+
+def _checkpoint_steps(files: RunFiles, finished: Sequence[str], settled: Sequence[str]) -> Iterator[None]:
+    checkpoint, saved = load_checkpoint(files.storage, finished), SavedDates(files)
+    while (start := len(checkpoint.run_ids)) < len(settled):
+        checkpoint = checkpoint.advanced(files, saved, settled[start : start + RUNS_IN_A_STEP])
+        # A file that is missing because its run is being pruned must not be stored as a break in a streak.
+        if files.unreadable.intersection(checkpoint.run_ids[start:]) and {*settled} - {*files.run_ids()}:
+            raise StorageError("Runs were deleted while the index was being updated. Run it again.")
+        checkpoint.save(files.storage)
+        yield
