@@ -6,7 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from runner.model.rows import FailingRows, ValueKind
+import polars as pl
+
+from runner.model.rows import FailingRows
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,22 @@ class Connection(Protocol):
         """A second driver connection with the profile's role, which the caller closes."""
 
 
+class Relay(Protocol):
+    """A way to the warehouse without a driver: a dbt program runs each select. A failure raises WarehouseError."""
+
+    @property
+    def adapter_type(self) -> str: ...
+
+    def quote(self, identifier: str) -> str: ...
+
+    def text_type(self) -> str: ...
+
+    def describe(self, source: str, header: str) -> list[tuple[str, str]]:
+        """The names and types of the columns of a select in brackets."""
+
+    def select(self, sql: str, header: str, schema: Mapping[str, type[pl.DataType]]) -> pl.DataFrame: ...
+
+
 class Dialect(Protocol):
     """What a warehouse needs done differently, as far as that can be said without a connection."""
 
@@ -72,12 +90,6 @@ class Dialect(Protocol):
     def is_lost(self, error: BaseException) -> bool:
         """Whether the warehouse could not be reached, as opposed to refusing a statement."""
 
-    def kind_of(self, type_name: str) -> ValueKind:
-        """Which spelling the values of a type get."""
-
-    def as_text(self, column: str, type_name: str) -> str:
-        """SQL that gives the different values of a quoted column different text. Raises WarehouseError if none does."""
-
 
 class RowStore(Protocol):
     """The tables that one run stores failing rows in."""
@@ -95,5 +107,8 @@ class RowStore(Protocol):
 
     def read(self, connection: Connection, sql: str, header: str = "", most_rows: int | None = None) -> FailingRows:
         """The rows of a select, run after the test's `sql_header`. Raises TooManyRows past any limit."""
+
+    def read_relayed(self, relay: Relay, sql: str, header: str = "", most_rows: int | None = None) -> FailingRows:
+        """As `read`, without a driver."""
 
     def drop_all(self, connection: Connection) -> None: ...

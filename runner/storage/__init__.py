@@ -1,1 +1,1 @@
-"""Bytes under keys, in a folder or an S3 bucket."""
+"""Bytes under keys, in a folder, on S3 or on Google Cloud Storage."""

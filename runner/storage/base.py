@@ -41,6 +41,22 @@ class Storage(Protocol):
     def delete(self, key: str) -> None: ...
 
 
+def same_bytes(stored: IO[bytes] | None, data: IO[bytes]) -> bool:
+    """Whether a stored file, which this closes, is the one that was to be written.
+
+    A create that is refused may have lost to its own first try, whose answer never came. No two writers' files are
+    alike, since each holds its writer's id.
+    """
+    if stored is None:
+        return False
+    data.seek(0)
+    with stored:
+        while (chunk := data.read(1 << 20)) == stored.read(1 << 20):
+            if not chunk:
+                return True
+    return False
+
+
 def in_parallel(work: Callable[[Item], Answer], items: Iterable[Item]) -> list[Answer]:
     """Answers in order. After the first exception, work that has not started is dropped."""
     pool = ThreadPoolExecutor(PARALLEL_REQUESTS)

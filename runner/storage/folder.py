@@ -19,8 +19,9 @@ _ABANDONED_AFTER_SECONDS = 24 * 3600
 
 
 class Folder:
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, hidden_from_git: bool = False) -> None:
         self._root = root
+        self._hidden_from_git = hidden_from_git
         # Outside every dataset, so that a killed writer leaves no half file for a reader to find.
         self._staging = root / ".staging"
 
@@ -78,6 +79,8 @@ class Folder:
     @contextmanager
     def _staged(self, key: str, data: IO[bytes]) -> Iterator[Path]:
         self._staging.mkdir(parents=True, exist_ok=True)
+        if self._hidden_from_git and not (ignore := self._root / ".gitignore").exists():
+            ignore.write_text("# The state of run-data-tests holds rows of your data.\n*\n")
         self._remove_abandoned()
         staged = self._staging / uuid.uuid4().hex
         try:

@@ -2,13 +2,23 @@
 
 from pathlib import Path
 
+from runner.errors import bad_input
 from runner.storage.base import Storage
 from runner.storage.folder import Folder
 
 
-def open_storage(state: str, env: str) -> Storage:
+def open_storage(state: str, env: str, is_default: bool = False) -> Storage:
+    """The clouds' libraries are slow to import, so each is imported only for its own kind of state."""
+    url = f"{state.rstrip('/')}/{env}"
     if state.startswith("s3://"):
-        from runner.storage.s3 import Bucket  # boto3 is slow to import, and local state never needs it
+        from runner.storage.s3 import Bucket
 
-        return Bucket(f"{state.rstrip('/')}/{env}")
-    return Folder(Path(state) / env)
+        return Bucket(url)
+    if state.startswith("gs://"):
+        try:
+            from runner.storage.gcs import GcsBucket
+        except ImportError as error:
+            step = "Install run-data-tests with its extra `gcs`, as in: pip install 'run-data-tests[gcs]'"
+            raise bad_input("invalid_config", f"A state on gs:// needs google-cloud-storage. {step}") from error
+        return GcsBucket(url)
+    return Folder(Path(state) / env, hidden_from_git=is_default)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import random
 import shutil
 import tempfile
@@ -18,16 +19,18 @@ from botocore.exceptions import ConnectionError as Unreachable
 
 from runner.errors import StorageError
 from runner.privacy.secrets import without_arns
-from runner.storage.base import PARALLEL_REQUESTS, Entry
+from runner.storage.base import PARALLEL_REQUESTS, Entry, same_bytes
+from runner.storage.outage import Outage
 
+_ATTEMPTS = 4
 _CONFIG = Config(
     connect_timeout=5,
     read_timeout=20,
-    retries={"mode": "standard", "total_max_attempts": 4},
+    retries={"mode": "standard", "total_max_attempts": _ATTEMPTS},
     max_pool_connections=PARALLEL_REQUESTS,
 )
 _CONFLICT_ATTEMPTS = 6
-_PAUSE_AFTER_OUTAGE_SECONDS = 60
+_LARGEST_FILE = 5 << 30
 _NEXT_STEPS = {
     "NoSuchBucket": "Create the bucket, or correct `state` in the config.",
     "AccessDenied": "The role needs s3:ListBucket, and s3:GetObject, PutObject and DeleteObject on the prefix.",
@@ -40,23 +43,31 @@ class Bucket:
         self._prefix = prefix.strip("/") + "/"
         self._lock = threading.Lock()
         self._client: Any = None
-        self._outage: tuple[float, str] | None = None
+        self._outage = Outage()
 
     def address(self, key: str) -> str:
         return f"s3://{self._bucket}/{self._prefix}{key}"
 
     def open(self, key: str) -> IO[bytes] | None:
         with self._request("read", key) as client:
-            try:
-                found = client.get_object(Bucket=self._bucket, Key=self._prefix + key)
-            except ClientError as error:
-                if _code(error) != "NoSuchKey":
-                    raise
-                return None
-            copy = tempfile.TemporaryFile()  # noqa: SIM115
-            shutil.copyfileobj(found["Body"], copy)
-            copy.seek(0)
-            return copy
+            for _ in range(_ATTEMPTS):
+                try:
+                    found = client.get_object(Bucket=self._bucket, Key=self._prefix + key)
+                except ClientError as error:
+                    if _code(error) != "NoSuchKey":
+                        raise
+                    return None
+                copy = tempfile.TemporaryFile()  # noqa: SIM115
+                try:
+                    shutil.copyfileobj(found["Body"], copy)
+                except BotoCoreError as error:  # boto3 retries a request, but not a download that is cut short
+                    copy.close()
+                    cut = error
+                else:
+                    copy.seek(0)
+                    return copy
+        step = "Run it again; if that fails too, check the network."
+        raise StorageError(f"Could not read {self.address(key)}: cut short {_ATTEMPTS} times ({cut}). {step}")
 
     def entries(self, prefix: str) -> list[Entry]:
         objects = self._list(prefix, "Contents")
@@ -67,6 +78,7 @@ class Bucket:
         return [item["Prefix"].removeprefix(self._prefix) for item in found]
 
     def create(self, key: str, data: IO[bytes]) -> bool:
+        self._check_size(key, data)
         attempt = 0
         with self._request("write", key) as client:
             while True:
@@ -77,14 +89,14 @@ class Bucket:
                 except ClientError as error:
                     status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode")
                     if status == 412:
-                        # Our own retried request may have been first. Every file holds its writer's id.
-                        return self._holds(key, data)
+                        return same_bytes(self.open(key), data)
                     attempt += 1
                     if status != 409 or attempt == _CONFLICT_ATTEMPTS:
                         raise
                     time.sleep(random.uniform(0, 0.05 * 2**attempt))
 
     def replace(self, key: str, data: IO[bytes]) -> None:
+        self._check_size(key, data)
         with self._request("write", key) as client:
             client.put_object(Bucket=self._bucket, Key=self._prefix + key, Body=data)
 
@@ -92,16 +104,13 @@ class Bucket:
         with self._request("delete", key) as client:
             client.delete_object(Bucket=self._bucket, Key=self._prefix + key)
 
-    def _holds(self, key: str, data: IO[bytes]) -> bool:
-        stored = self.open(key)
-        if stored is None:
-            return False
+    def _check_size(self, key: str, data: IO[bytes]) -> None:
+        size = data.seek(0, os.SEEK_END)
         data.seek(0)
-        with stored:
-            while (chunk := data.read(1 << 20)) == stored.read(1 << 20):
-                if not chunk:
-                    return True
-        return False
+        if size > _LARGEST_FILE:
+            cause = f"it has {size:,} bytes, and S3 takes at most 5 GiB in one write"
+            step = "Narrow the tests that have the most rows, lower max_rows, or split the run with --select."
+            raise StorageError(f"Could not write {self.address(key)}: {cause}. {step}")
 
     def _list(self, prefix: str, part: str, **options: str) -> list[Any]:
         with self._request("list", prefix) as client:
@@ -113,22 +122,24 @@ class Bucket:
     @contextmanager
     def _request(self, verb: str, key: str) -> Iterator[Any]:
         failed = f"Could not {verb} {self.address(key)}"
-        # Otherwise each of hundreds of files would wait out the same timeouts.
-        if self._outage and time.monotonic() < self._outage[0]:
-            raise StorageError(f"{failed}: {self._outage[1]}")
+        self._outage.check(failed)
         try:
             with self._lock:
                 self._client = self._client or boto3.session.Session().client("s3", config=_CONFIG)
             yield self._client
+            self._outage.answered()
         except ClientError as error:
+            self._outage.answered()
             step = _NEXT_STEPS.get(_code(error), "Run it again; if that fails too, check the bucket.")
             cause = without_arns(error.response.get("Error", {}).get("Message") or "no reason given")
             raise StorageError(f"{failed}: {_code(error)} ({cause}). {step}") from error
         except (BotoCoreError, ValueError) as error:
             cause = f"{error}. Check the AWS credentials, the endpoint and the network."
             if isinstance(error, Unreachable | HTTPClientError):
-                self._outage = (time.monotonic() + _PAUSE_AFTER_OUTAGE_SECONDS, cause)
+                self._outage.unanswered(cause)
             raise StorageError(f"{failed}: {cause}") from error
+        except OSError as error:
+            raise StorageError(f"{failed}: {error}. Check the free space for temporary files.") from error
 
 
 def _code(error: Any) -> str:

@@ -14,6 +14,10 @@ class Limits:
     max_rows: int
     max_bytes: int
 
+    def at_most(self, rows: int | None) -> Limits:
+        """The same limits, with fewer rows if that is asked for."""
+        return self if rows is None else Limits(min(rows, self.max_rows), self.max_bytes)
+
     def check(self, rows: int = 0, size: int = 0) -> None:
         """Raises TooManyRows if either is past its limit."""
         if rows > self.max_rows:

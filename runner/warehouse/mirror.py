@@ -10,6 +10,7 @@ from typing import Any
 import polars as pl
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql
+from sqlalchemy.pool import NullPool
 
 from runner.errors import WarehouseError
 from runner.model.connection import Connection
@@ -20,7 +21,7 @@ _MARK = "Published by run-data-tests."
 _TYPES: Mapping[Any, Any] = {
     pl.String: sa.Text(),
     pl.Int64: sa.BigInteger(),
-    pl.Float64: sa.Double(),
+    pl.Float64: postgresql.DOUBLE_PRECISION(),
     pl.Boolean: sa.Boolean(),
     pl.Date: sa.Date(),
     pl.Datetime: sa.DateTime(timezone=True),
@@ -31,6 +32,8 @@ _ROWS_PER_COPY = 200_000
 
 @dataclass(frozen=True)
 class Dataset:
+    """One table of the mirror, and the files that it should hold."""
+
     name: str
     schema: pl.Schema
     # The columns that tell one file's rows from another's, and for each file their values and its reader.
@@ -42,10 +45,10 @@ class Dataset:
 
 def mirror(connection: Connection, schema: str, datasets: Sequence[Dataset]) -> None:
     """Adds the files that are missing, in one transaction."""
-    engine = sa.create_engine("postgresql+psycopg2://", creator=lambda: _open(connection), poolclass=sa.NullPool)
+    engine = sa.create_engine("postgresql+psycopg2://", creator=lambda: _open(connection), poolclass=NullPool)
     with driver_faults(), engine.begin() as database:
         database.execute(sa.select(sa.func.pg_advisory_xact_lock(int(short_hash(f"mirror {schema}", 15), 16))))
-        if not sa.inspect(database).has_schema(schema):
+        if not database.dialect.has_schema(database, schema):
             database.execute(sa.schema.CreateSchema(schema))
         added: dict[str | None, set[tuple[str | int, ...]]] = {}
         for dataset in datasets:
@@ -79,7 +82,27 @@ def _table(database: sa.Connection, schema: str, dataset: Dataset) -> sa.Table:
         table.create(database)
     elif inspector.get_table_comment(dataset.name, schema)["text"] != _MARK:
         raise WarehouseError(f"{schema}.{dataset.name} was not made by run-data-tests. Choose another schema")
+    else:
+        _add_columns(database, table, {column["name"] for column in inspector.get_columns(dataset.name, schema)})
     return table
+
+
+def _add_columns(database: sa.Connection, table: sa.Table, present: set[str]) -> None:
+    """Adds those of a later format, which are null in the rows that are there already."""
+    preparer = database.dialect.identifier_preparer
+    added = [
+        f"add column {preparer.quote(column.name)} {column.type.compile(database.dialect)}"
+        for column in table.columns
+        if column.name not in present
+    ]
+    if added:
+        cursor: Any = database.connection.cursor()
+        cursor.execute(f"alter table {_name_of(database, table)} {', '.join(added)}")
+
+
+def _name_of(database: sa.Connection, table: sa.Table) -> str:
+    """For the driver's own cursor, which takes a % as it is."""
+    return database.dialect.identifier_preparer.format_table(table).replace("%%", "%")
 
 
 def _missing(database: sa.Connection, table: sa.Table, dataset: Dataset) -> list[tuple[str | int, ...]]:
@@ -104,7 +127,7 @@ def _copy(database: sa.Connection, table: sa.Table, rows: pl.DataFrame) -> None:
         if dtype == pl.List
     ]
     preparer = database.dialect.identifier_preparer
-    target = preparer.format_table(table).replace("%%", "%")
+    target = _name_of(database, table)
     columns = ", ".join(preparer.quote(name) for name in rows.columns)
     cursor: Any = database.connection.cursor()
     for chunk in rows.iter_slices(_ROWS_PER_COPY):

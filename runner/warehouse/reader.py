@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import polars as pl
 
 from runner.errors import TooManyRows, WarehouseError
-from runner.model.connection import Connection
+from runner.model.connection import Connection, Relay
 from runner.model.rows import FailingRows, ValueKind
+from runner.warehouse.batches import size_of
 from runner.warehouse.dialects.base import LOSSY, BaseDialect
 from runner.warehouse.faults import Unspellable, driver_faults
 from runner.warehouse.limits import Limits
@@ -37,25 +39,41 @@ def read_rows(connection: Connection, dialect: BaseDialect, source: Source, limi
     with driver_faults():
         dialect.run_header(connection, source)
         described = dialect.columns(connection, source)
-    names = column_names([name for name, _ in described])
-    quoted = [f"c{n}" if dialect.columns_by_position else connection.quote(c) for n, (c, _) in enumerate(described)]
-    reader = _Reader(connection, dialect, source, limits, tuple(quoted) if dialect.columns_by_position else ())
-    columns = [
-        _Column(name, type_name, dialect.kind_of(type_name), reference)
-        for name, (_, type_name), reference in zip(names, described, quoted, strict=True)
-    ]
-    return reader.read(columns)
+    reader = _Reader(dialect, source, limits, described, partial(dialect.fetch, connection), dialect.measures_first)
+    return reader.read(connection.quote)
+
+
+def read_relayed_rows(relay: Relay, dialect: BaseDialect, source: Source, limits: Limits) -> FailingRows:
+    """As `read_rows`. Nothing is measured first, since each statement costs a start of dbt."""
+
+    def fetch(selection: Selection, limits: Limits) -> Iterator[pl.DataFrame]:
+        frame = relay.select(dialect.relayed(selection), source.header, selection.schema)
+        limits.check(frame.height, size_of(frame))
+        yield frame
+
+    return _Reader(dialect, source, limits, relay.describe(source.sql, source.header), fetch).read(relay.quote)
 
 
 @dataclass(frozen=True)
 class _Reader:
-    connection: Connection
     dialect: BaseDialect
     source: Source
     limits: Limits
-    aliases: tuple[str, ...]
+    described: Sequence[tuple[str, str]]  # the source's columns: their names and types
+    fetch: Callable[[Selection, Limits], Iterator[pl.DataFrame]]
+    measures_first: bool = False
 
-    def read(self, columns: Sequence[_Column]) -> FailingRows:
+    @property
+    def aliases(self) -> tuple[str, ...]:
+        return tuple(f"c{n}" for n in range(len(self.described))) if self.dialect.columns_by_position else ()
+
+    def read(self, quote: Callable[[str], str]) -> FailingRows:
+        names = column_names([name for name, _ in self.described])
+        quoted = self.aliases or [quote(name) for name, _ in self.described]
+        columns = [
+            _Column(name, type_name, self.dialect.kind_of(type_name), reference)
+            for name, (_, type_name), reference in zip(names, self.described, quoted, strict=True)
+        ]
         readable, unreadable = [], {}
         for column in columns:
             try:
@@ -77,7 +95,7 @@ class _Reader:
         return FailingRows(values.with_columns(nulls).select(list(kinds)), kinds, unreadable=unreadable)
 
     def _values(self, columns: Sequence[_Column]) -> pl.DataFrame:
-        if self.dialect.measures_first:
+        if self.measures_first:
             self._measure(columns)
         # With no column to read, the rows must still be counted.
         columns = columns or [_Column("*rows", "", ValueKind.TEXT, "", "'1'")]
@@ -90,7 +108,7 @@ class _Reader:
 
     def _batches(self, selection: Selection) -> Iterator[list[pl.Series]]:
         # Not a for loop, whose variable would keep each frame alive while its columns are respelled.
-        return map(pl.DataFrame.get_columns, self.dialect.fetch(self.connection, selection, self.limits))
+        return map(pl.DataFrame.get_columns, self.fetch(selection, self.limits))
 
     def _measure(self, columns: Sequence[_Column]) -> None:
         sizes = [
@@ -105,7 +123,7 @@ class _Reader:
         texts = tuple(self.dialect.cast(each) for each in ("count(*)", *aggregates))
         selection = Selection(self.source, texts, (pl.String,) * len(texts), self.aliases)
         with driver_faults():
-            return pl.concat(self.dialect.fetch(self.connection, selection, Limits(1, 1 << 20))).row(0)
+            return pl.concat(self.fetch(selection, Limits(1, 1 << 20))).row(0)
 
     def _faulty(self, columns: Sequence[_Column]) -> dict[str, str]:
         """The columns that the warehouse refuses to turn into text, each with its cause, found by halves."""

@@ -6,18 +6,17 @@ import re
 import secrets
 import threading
 from contextlib import suppress
-from dataclasses import replace
 from datetime import datetime, timedelta, timezone
 from typing import Any
 
 from runner.errors import WarehouseError
-from runner.model.connection import Connection, TableName
+from runner.model.connection import Connection, Relay, TableName
 from runner.model.rows import FailingRows
 from runner.model.stored_names import short_hash
 from runner.warehouse.dialects import dialect_for
 from runner.warehouse.dialects.base import BaseDialect
 from runner.warehouse.limits import Limits
-from runner.warehouse.reader import read_rows
+from runner.warehouse.reader import read_relayed_rows, read_rows
 from runner.warehouse.selection import Source
 
 _PREFIX = "run_data_tests_"
@@ -60,11 +59,12 @@ class Scratch:
         return read_rows(connection, dialect, Source(connection.render(table), table), self._limits)
 
     def read(self, connection: Connection, sql: str, header: str = "", most_rows: int | None = None) -> FailingRows:
-        dialect, limits = dialect_for(connection.adapter_type).on(connection), self._limits
-        if most_rows is not None and most_rows < limits.max_rows:
-            limits = replace(limits, max_rows=most_rows)
-        source = Source(f"(\n{dialect.limited(sql, limits.max_rows)}\n)", header=header)
-        return read_rows(connection, dialect, source, limits)
+        dialect, limits = dialect_for(connection.adapter_type).on(connection), self._limits.at_most(most_rows)
+        return read_rows(connection, dialect, _select(dialect, sql, header, limits), limits)
+
+    def read_relayed(self, relay: Relay, sql: str, header: str = "", most_rows: int | None = None) -> FailingRows:
+        dialect, limits = dialect_for(relay.adapter_type).on(relay), self._limits.at_most(most_rows)
+        return read_relayed_rows(relay, dialect, _select(dialect, sql, header, limits), limits)
 
     def drop_all(self, connection: Connection) -> None:
         dialect = dialect_for(connection.adapter_type)
@@ -119,6 +119,10 @@ class Scratch:
             for _, name in _own_names(connection, set(self._places.values())):
                 if name.lower() in faults:
                     raise faults[name.lower()]
+
+
+def _select(dialect: BaseDialect, sql: str, header: str, limits: Limits) -> Source:
+    return Source(f"(\n{dialect.limited(sql, limits.max_rows)}\n)", header=header)
 
 
 def _own_names(connection: Connection, audit_schemas: set[TableName]) -> list[tuple[TableName, str]]:

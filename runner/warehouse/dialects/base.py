@@ -10,7 +10,7 @@ from typing import Any
 
 import polars as pl
 
-from runner.model.connection import Connection, TableName
+from runner.model.connection import Connection, Relay, TableName
 from runner.model.rows import ValueKind
 from runner.warehouse.batches import frame_of
 from runner.warehouse.limits import Limits
@@ -77,6 +77,10 @@ class BaseDialect(ABC):
         """A select of the same rows, but at most one more than `max_rows`."""
         return f"select * from (\n{sql}\n) limited limit {max_rows + 1}"
 
+    def relayed(self, selection: Selection) -> str:
+        """One statement that gives the selection's values, for a reader that has no driver."""
+        return selection.sql
+
     def is_lost(self, error: BaseException) -> bool:
         """Whether the warehouse could not be reached, as opposed to refusing a statement."""
         if _LOST_CLASSES.intersection(each.__name__ for each in type(error).__mro__):
@@ -85,7 +89,7 @@ class BaseDialect(ABC):
             return True
         return error.__cause__ is not None and self.is_lost(error.__cause__)
 
-    def on(self, connection: Connection) -> BaseDialect:
+    def on(self, connection: Connection | Relay) -> BaseDialect:
         """The dialect, with whatever only the adapter can tell it."""
         return self
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from runner.identity.spelling import DOCUMENT_KINDS
-from runner.model.connection import Connection
+from runner.model.connection import Connection, Relay
 from runner.model.rows import ValueKind
 from runner.warehouse.batches import frame_of
 from runner.warehouse.dialects.base import BaseDialect, if_exact
@@ -39,7 +39,7 @@ class General(BaseDialect):
             date=typed("date", *DAYS),
         )
 
-    def on(self, connection: Connection) -> BaseDialect:
+    def on(self, connection: Connection | Relay) -> BaseDialect:
         return General(self._adapter_type, connection.text_type())
 
     def as_text(self, column: str, type_name: str) -> str:

@@ -68,6 +68,11 @@ class Postgres(BaseDialect):
     def length_of(self, text: str) -> str:
         return f"octet_length({self.cast(text)})"
 
+    def relayed(self, selection: Selection) -> str:
+        """`concat` writes what COPY would. A cast does not: it adds /32 to an inet."""
+        texts = tuple(f"case when num_nulls({each}) = 0 then concat({each}) end" for each in selection.expressions)
+        return replace(selection, source=_pinned_after(selection.source), expressions=texts).sql
+
     def run_header(self, connection: Connection, source: Source) -> None:
         """It is run in each transaction, so that it holds behind a pooler too."""
 
