@@ -28,18 +28,28 @@ def records_sql(
     query: Query, relation: str, kinds: Mapping[str, ValueKind], keys: Sequence[Sequence[str]]
 ) -> tuple[str, int] | None:
     """Counts which of these keys the table has, as `found`. With it comes the number that could be asked for."""
+    wanted = key_condition(query, kinds, keys)
+    if wanted is None:
+        return None
+    condition, asked = wanted
     columns = [column_named(name, query) for name in kinds]
+    present = exp.select(*columns).distinct().from_(relation_named(relation)).where(condition)
+    return exp.select("count(*) as found").from_(present.subquery("t")).sql(dialect_of(query.adapter)), asked
+
+
+def key_condition(
+    query: Query, kinds: Mapping[str, ValueKind], keys: Sequence[Sequence[str]]
+) -> tuple[exp.Expr, int] | None:
+    """True of a row that has one of these keys, with the number of them that could be written. None if none could."""
     typed = [[literal(text, kind) for text, kind in zip(key, kinds.values(), strict=True)] for key in keys]
     asked = [key for key in typed if all(value is not None for value in key)]
     if not asked:
         return None
+    columns = [column_named(name, query) for name in kinds]
     if len(columns) == 1:
-        wanted: exp.Expr = columns[0].isin(*(key[0] for key in asked))
-    else:
-        matches = [exp.and_(*(c.eq(value) for c, value in zip(columns, key, strict=True))) for key in asked]
-        wanted = exp.or_(*matches)
-    present = exp.select(*columns).distinct().from_(relation_named(relation)).where(wanted)
-    return exp.select("count(*) as found").from_(present.subquery("t")).sql(dialect_of(query.adapter)), len(asked)
+        return exp.In(this=columns[0], expressions=[key[0] for key in asked]), len(asked)
+    matches = [exp.and_(*(c.eq(value) for c, value in zip(columns, key, strict=True))) for key in asked]
+    return exp.or_(*matches, copy=False), len(asked)
 
 
 def judged_columns(query: Query) -> set[str]:

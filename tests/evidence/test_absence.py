@@ -10,7 +10,8 @@ from runner.model.data_test import DataTest, Kind
 from runner.model.query import Query
 from runner.model.rows import ValueKind
 from runner.model.table import Table
-from runner.warehouse.rows import failing_rows, kind_of
+from runner.warehouse.dialects import dialect_for
+from runner.warehouse.rows import failing_rows
 from tests.support.warehouses import Postgres
 
 
@@ -46,7 +47,8 @@ class Database:
         self.run("select " + ", ".join(f'"{name}"::text' for name in quoted) + " from answer")
         rows = self.cursor.fetchall()
         texts = [pl.Series([row[at] for row in rows], dtype=pl.String) for at in range(len(names))]
-        return failing_rows(texts, [name.lower() for name in names], [kind_of(name) for name in types])
+        kinds = map(dialect_for(self.adapter).kind_of, types)
+        return failing_rows([texts], dict(zip(map(str.lower, names), kinds, strict=True)))
 
 
 @pytest.fixture(scope="module", params=["duckdb", "postgres"])

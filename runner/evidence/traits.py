@@ -1,0 +1,193 @@
+"""What a test's new rows share that the table's other rows don't, from one sample of each table in a run."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+from runner.config.settings import Settings
+from runner.errors import WarehouseError
+from runner.evidence.absence_columns import own_columns
+from runner.evidence.traits_shares import FEWEST_ROWS, Comparison, best_trait, contrast
+from runner.identity.spelling import DOCUMENT_KINDS
+from runner.model.data_test import DataTest
+from runner.model.meaning import Shape
+from runner.model.query import Query, Reader
+from runner.model.rows import WEIGHT, FailingRows, ValueKind
+from runner.model.trace import Trait
+
+if TYPE_CHECKING:
+    from runner.sql.traits import Conditions
+
+_BILLED_BY_THE_BYTE = ("bigquery", "athena")
+_MOST_TRAITS = 3
+_SAMPLE_ROWS = 10_000
+# The keys that one statement may list, by how many columns a key has.
+_MOST_KEYS = {1: 5_000, 2: 300, 3: 200}
+_LONGEST_VALUE = 200
+# Past this, the oldest samples are let go, and later tests of their tables get no traits.
+_MOST_BYTES_KEPT = 64_000_000
+# With these tests, every record that has a failing value fails.
+_FAIL_BY_VALUE = ("unique", "accepted_values", "relationships")
+
+
+@dataclass(frozen=True)
+class _Failing:
+    """A test's new rows, under the names that their table has for the columns."""
+
+    relation: str
+    values: pl.DataFrame
+    kinds: Mapping[str, ValueKind]
+    key: list[str]
+    key_is_sure: bool  # it finds the failing records, and no others
+    by_value: bool  # a row stands for all the records that have its value
+    count: int
+
+
+@dataclass(frozen=True)
+class _Sample:
+    """Rows of a table: some drawn at random, and some of those that failed the first test to ask."""
+
+    where: str
+    drawn: pl.DataFrame
+    asked_for: pl.DataFrame
+    kinds: Mapping[str, ValueKind]
+    first_count: int  # how many failed that test
+
+    @property
+    def is_whole(self) -> bool:
+        return self.drawn.height < _SAMPLE_ROWS
+
+    @property
+    def size(self) -> float:
+        return self.drawn.estimated_size() + self.asked_for.estimated_size()
+
+
+class TraitFinder:
+    """Lasts for one run, and may be called from many threads."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._lock = threading.Lock()
+        self._table_locks: dict[str, threading.Lock] = {}
+        self._samples: dict[str, _Sample | None] = {}
+
+    def traits_of(self, test: DataTest, query: Query, reader: Reader, new_rows: FailingRows) -> tuple[Trait, ...]:
+        """Up to three, the clearest first. None where they may not be looked for, or the table can't be read."""
+        failing = _failing(test, query, new_rows) if self._may_look(test, query) else None
+        if failing is None:
+            return ()
+        from runner.sql.traits import conditions_of
+
+        conditions = conditions_of(query, failing.relation)
+        if conditions is None:
+            return ()
+        sample = self._sample(query, reader, failing, conditions.where)
+        if sample is None or sample.where != conditions.where:  # another test's `where` chose other rows
+            return ()
+        traits = _traits(test, failing, sample, conditions)
+        return tuple(sorted(traits, key=contrast, reverse=True)[:_MOST_TRAITS])
+
+    def _may_look(self, test: DataTest, query: Query) -> bool:
+        asked_for = test.meta.extra_sql or self._settings.extra_sql
+        return self._settings.allows_extra_sql(test) and (bool(asked_for) or query.adapter not in _BILLED_BY_THE_BYTE)
+
+    def _sample(self, query: Query, reader: Reader, failing: _Failing, where: str) -> _Sample | None:
+        relation = failing.relation
+        with self._lock:
+            table_lock = self._table_locks.setdefault(relation, threading.Lock())
+        with table_lock:
+            if relation in self._samples:
+                return self._samples[relation]
+            sample = _read_sample(query, reader, failing, where)
+            with self._lock:
+                self._samples[relation] = sample
+                kept = 0.0
+                for name, each in reversed(list(self._samples.items())):
+                    kept += each.size if each else 0
+                    self._samples[name] = each if kept <= _MOST_BYTES_KEPT else None
+            return sample
+
+
+def _failing(test: DataTest, query: Query, rows: FailingRows) -> _Failing | None:
+    """None for a handful of rows, and for rows that are not a table's records."""
+    meaning, values = rows.meaning, rows.values
+    count = int(values[WEIGHT].cast(pl.Int64, strict=False).sum()) if meaning.weighted else values.height
+    if count < FEWEST_ROWS or meaning.shape in (Shape.MEASURE, Shape.CONSTANT):
+        return None
+    unusable = {*meaning.private, *meaning.unsteady, *rows.unreadable}
+    usable = [name for name in values.columns if name not in unusable and rows.kinds[name] not in DOCUMENT_KINDS]
+    own = own_columns(test, query, usable, meaning)
+    if own is None:
+        return None
+    columns, key = own.columns, own.primary_key
+    generic = (test.generic or "").removeprefix("dbt.")
+    by_value = meaning.weighted or (not key and generic in _FAIL_BY_VALUE)
+    if by_value and test.column in columns:
+        key = {test.column: columns[test.column]}
+    return _Failing(
+        own.relation,
+        values.select(pl.col(ours).alias(theirs) for theirs, ours in columns.items()),
+        {theirs: rows.kinds[ours] for theirs, ours in columns.items()},
+        list(key or columns),
+        bool(key),
+        by_value,
+        count,
+    )
+
+
+def _read_sample(query: Query, reader: Reader, failing: _Failing, where: str) -> _Sample | None:
+    from runner.sql.traits import ASKED_FOR, sample_sql
+
+    keys = failing.values.select(failing.key).drop_nulls().unique().sort(failing.key)
+    keys = keys.sample(min(keys.height, _MOST_KEYS.get(keys.width, 0)), seed=0)
+    kinds = {name: failing.kinds[name] for name in failing.key}
+    try:
+        read = reader.read(sample_sql(query, failing.relation, where, _SAMPLE_ROWS, kinds, keys.rows()))
+    except WarehouseError:
+        return None
+    left_out = {ASKED_FOR, *query.tables[failing.relation].pii_columns, *read.unreadable}
+    kept = [
+        column.name
+        for column in read.values
+        if column.name not in left_out
+        and read.kinds[column.name] not in DOCUMENT_KINDS
+        and not (column.str.len_bytes() > _LONGEST_VALUE).any()
+    ]
+    asked = read.values[ASKED_FOR] == "1"
+    values = read.values.select(kept)
+    return _Sample(where, values.filter(~asked), values.filter(asked), read.kinds, failing.count) if kept else None
+
+
+def _traits(test: DataTest, failing: _Failing, sample: _Sample, conditions: Conditions) -> Iterator[Trait]:
+    key = [name for name in failing.key if name in sample.drawn.columns]
+    if not key or (failing.key_is_sure and key != failing.key):
+        return
+    if not failing.key_is_sure and sample.drawn.select(key).n_unique() < 0.99 * sample.drawn.height:
+        return  # the failing records can't be told from the rest
+    keys = failing.values.select(key)
+    rest = sample.drawn.join(keys, on=key, how="anti", nulls_equal=True)
+    records = _failing_records(keys, failing.count, sample)
+    rest_per_failing = rest.height / max(sample.drawn.height - rest.height, 1)
+    for name in [name for name in rest.columns if name not in test.pii_columns]:
+        values = failing.values[name] if name in failing.values.columns and not failing.by_value else records[name]
+        comparison = Comparison(
+            values, rest[name], sample.kinds[name], rest_per_failing, len(values) < failing.count, not sample.is_whole
+        )
+        if trait := best_trait(comparison, name in conditions.columns or name == test.column, conditions.values):
+            yield trait
+
+
+def _failing_records(keys: pl.DataFrame, count: int, sample: _Sample) -> pl.DataFrame:
+    """A fair sample of the failing records, with all their columns."""
+    drawn, asked_for = (
+        rows.join(keys, on=keys.columns, how="semi", nulls_equal=True) for rows in (sample.drawn, sample.asked_for)
+    )
+    # The first test's records stand for this one's only if this one has hardly any others.
+    in_common = asked_for.height * sample.first_count / max(sample.asked_for.height, 1)
+    is_fair = in_common >= 0.9 * count and sample.asked_for.height < _SAMPLE_ROWS
+    return asked_for if is_fair and asked_for.height > drawn.height else drawn

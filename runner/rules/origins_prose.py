@@ -1,0 +1,56 @@
+"""A trace in plain words."""
+
+from __future__ import annotations
+
+from runner.model.project import Exposure
+from runner.model.trace import Link, Trace, Trait
+from runner.text.phrases import listed, one_line, plural
+
+_LONGEST_VALUE = 80
+_MOST_NAMES = 8
+
+
+def trace_lines(trace: Trace) -> list[str]:
+    """One line for each thing that is known, with no markup. For a message, pass `trace.showing(columns)`."""
+    lines = [_cause(trace.cause, trace)] if trace.cause else []
+    lines += [f"What the new rows share: {_trait(trait)}." for trait in trace.traits[:1]]
+    lines += [f"Also, {_trait(trait)}." for trait in trace.traits[1:]]
+    if trace.followers:
+        names = listed((link.name for link in trace.followers), _MOST_NAMES)
+        lines.append(f"The same records fail {plural(len(trace.followers), 'more test')}: {names}.")
+    if trace.exposures:
+        lines.append(f"Affects {listed(map(_exposure, trace.exposures), _MOST_NAMES)}.")
+    return [one_line(line) for line in lines]
+
+
+def _cause(cause: Link, trace: Trace) -> str:
+    if trace.folded:
+        which = "The same record fails" if cause.shared == 1 else f"The same {cause.shared:,} records fail"
+    else:
+        which = f"{cause.shared:,} of these {trace.records:,} records also fail"
+    team = f" ({cause.team})" if cause.team else ""
+    return f"{which} {cause.name} on {cause.table}{team}. Start there."
+
+
+def _trait(trait: Trait) -> str:
+    examined = f"{trait.examined:,} sampled" if trait.sampled else f"{trait.examined:,}"
+    who = f"all {examined}" if trait.matching == trait.examined else f"{trait.matching:,} of {examined}"
+    share = trait.rest_share
+    rest = "none" if share == 0 else "under 1%" if share < 0.01 else f"{share:.0%}"
+    return f"{who} have {_value(trait)}, against {rest} of the rest"
+
+
+def _value(trait: Trait) -> str:
+    if trait.value is None:
+        return f"no {trait.column}"
+    if trait.withheld:
+        return f"the same {trait.column}" if trait.until is None else f"{trait.column} in one span of time"
+    if trait.until is not None:
+        return f"{trait.column} from {trait.value} to {trait.until}"
+    text = one_line(trait.value, _LONGEST_VALUE)
+    return f"{trait.column} {text}" if text and " " not in text else f'{trait.column} "{text}"'
+
+
+def _exposure(exposure: Exposure) -> str:
+    details = ", ".join(filter(None, (exposure.kind, exposure.owner)))
+    return f"{exposure.name} ({details})" if details else exposure.name
