@@ -1,0 +1,58 @@
+"""Works out what a test's rows mean, and fetches what they leave out."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from runner.errors import WarehouseError
+from runner.evidence.inquiry import Inquiry
+from runner.identity.keys import built_in_identity
+from runner.model.findings import Finding, notice
+from runner.model.meaning import Meaning, Shape
+from runner.model.rows import FailingRows, ValueKind
+from runner.privacy.database_errors import masked_error
+from runner.text.phrases import one_line
+
+__all__ = ["Inquiry", "examine"]
+
+_UNREAD = "Its SQL could not be followed, so its rows are known by their values alone."
+_LONGEST_CAUSE = 200
+
+
+def examine(inquiry: Inquiry, rows: FailingRows) -> tuple[FailingRows, tuple[Finding, ...]]:
+    """dbt's rows with their meaning and the columns that it needs. No SQL runs for a test without rows."""
+    if not rows.values.columns:
+        return rows, ()
+    # Here, so that a run in which every test passes never imports sqlglot.
+    from runner.evidence.draft import Draft
+    from runner.evidence.shapes import interpret
+    from runner.sql.tree import SQL_FAULTS
+
+    try:
+        return interpret(Draft(inquiry, rows))
+    except WarehouseError as error:
+        findings: tuple[Finding, ...] = (_extra_sql_failed(inquiry, error),)
+    except SQL_FAULTS:
+        findings = ()
+    try:
+        return interpret(Draft(replace(inquiry, reader=None), rows))[0], findings
+    except SQL_FAULTS:
+        return replace(rows, meaning=_without_sql(inquiry, rows)), findings
+
+
+def _without_sql(inquiry: Inquiry, rows: FailingRows) -> Meaning:
+    if built_in := built_in_identity(inquiry.test, rows.values.columns):
+        return Meaning(Shape.VALUES, built_in.columns, weighted=built_in.weighted, blind_spot=_UNREAD)
+    if set(rows.kinds.values()) == {ValueKind.BOOLEAN}:
+        return Meaning(Shape.CONSTANT)
+    return Meaning(blind_spot=_UNREAD)
+
+
+def _extra_sql_failed(inquiry: Inquiry, error: WarehouseError) -> Finding:
+    test = inquiry.test
+    cause = one_line(masked_error(test, str(error)), _LONGEST_CAUSE)
+    message = (
+        f"{test.name}: the select that finds what its rows are of did not work ({cause}), so only dbt's own rows "
+        "are used. Run it again, or set meta.extra_sql to false."
+    )
+    return notice("extra_sql_failed", message, test.file)

@@ -1,0 +1,111 @@
+"""How far a number is from passing, as Polars expressions over the text that the warehouse gave."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from runner.model.rows import ValueKind
+from runner.model.stored_names import short_hash
+from runner.sql.comparisons import OPERATORS
+
+# The gap of a condition that only holds or does not. No tolerance is as wide as this.
+FLAG = 1e12
+# The order in which a warehouse adds doubles changes their sum past about this many digits.
+_STEADY_DIGITS = 12
+# The gap of a number that stands exactly on a bound that it must not reach.
+_ON_THE_BOUND = 1e-6
+_LARGEST = 1e300
+_TIMES = (ValueKind.DATE, ValueKind.TIMESTAMP, ValueKind.INSTANT)
+_SECONDS = {"year": 31_557_600, "mon": 2_592_000, "day": 86_400}
+
+
+@dataclass(frozen=True)
+class Side:
+    """One side of a comparison."""
+
+    text: pl.Expr
+    kind: ValueKind
+    private: bool = False
+
+    @property
+    def is_time(self) -> bool:
+        return self.kind in _TIMES
+
+    @property
+    def number(self) -> pl.Expr:
+        """Moments and intervals are in seconds. Null for what is no number."""
+        plain = self.text.cast(pl.Float64, strict=False)
+        if self.kind is ValueKind.INTEGER:
+            return plain
+        plain = plain.fill_nan(_LARGEST).clip(-_LARGEST, _LARGEST).round_sig_figs(_STEADY_DIGITS)
+        if self.kind is ValueKind.NUMBER:
+            return plain
+        truth = self.text.replace_strict({"true": 1.0, "false": 0.0}, default=None, return_dtype=pl.Float64)
+        return pl.coalesce(plain, _moment(self.text), _interval(self.text), truth)
+
+
+def fails(left: Side, sign: str, right: Side) -> pl.Expr:
+    """Whether the comparison is true, which is where the test fails."""
+    compare = OPERATORS[sign]
+    return pl.coalesce(compare(left.number, right.number), compare(left.text, right.text))
+
+
+def between(left: Side, sign: str, right: Side) -> list[pl.Expr]:
+    """The distance between two sides. Too much and too little each have an element."""
+    if sign == "=":
+        return [flag(fails(left, sign, right))]
+    over = left.number - right.number
+    if sign == "!=":
+        gaps = [over.clip(0), (-over).clip(0)]
+    else:
+        gap = over if ">" in sign else -over
+        gaps = [pl.when(fails(left, sign, right)).then(gap.clip(_ON_THE_BOUND)).otherwise(gap.clip(0))]
+    if ValueKind.TEXT not in (left.kind, right.kind):
+        return gaps
+    # Texts have no distance, so any other text is worse.
+    texts = [pl.when(over.is_null()).then(gap).otherwise(0.0) for side in (left, right) for gap in changed(side)]
+    return gaps + texts
+
+
+def one_way(value: pl.Expr, is_failing: pl.Expr) -> list[pl.Expr]:
+    """For a measure whose bound moves by itself: that it fails, and its own value, turned so that larger is worse."""
+    return [flag(is_failing), pl.when(is_failing).then(value).otherwise(value * 0)]
+
+
+def changed(side: Side) -> list[pl.Expr]:
+    """Any other value is wider in one of the two."""
+    value = side.number if side.kind is not ValueKind.TEXT else pl.coalesce(side.number, _digest(side.text))
+    return [value, -value]
+
+
+def flag(is_failing: pl.Expr) -> pl.Expr:
+    return is_failing.cast(pl.Float64) * FLAG
+
+
+def _moment(text: pl.Expr) -> pl.Expr:
+    iso = text.str.replace(" ", "T", literal=True).str.replace(r"(Z|\+00(:00)?)$", "")
+    whole = iso.str.replace(r"^(\d{4}-\d\d-\d\d)$", "${1}T00:00:00")
+    return whole.str.to_datetime("%Y-%m-%dT%H:%M:%S%.f", time_unit="us", strict=False).dt.epoch("us") / 1e6
+
+
+def _interval(text: pl.Expr) -> pl.Expr:
+    def part(pattern: str) -> pl.Expr:
+        return text.str.extract(pattern).cast(pl.Float64).fill_null(0)
+
+    clock = part(r"(\d+):\d\d:") * 3600 + part(r":(\d\d):") * 60 + part(r":\d\d:(\d+(?:\.\d+)?)")
+    clock = pl.when(text.str.contains(r"-\d+:")).then(-clock).otherwise(clock)
+    seconds = pl.sum_horizontal(clock, *(part(rf"(-?\d+) {unit}") * size for unit, size in _SECONDS.items()))
+    is_interval = text.str.contains(r"^([+-]?\d+ (year|mon(th)?|day)s? ?)*([+-]?\d+:\d\d:\d\d(\.\d+)?)?$")
+    return pl.when(is_interval & (text != "")).then(seconds)
+
+
+def _digest(text: pl.Expr) -> pl.Expr:
+    def digests(values: pl.Series) -> pl.Series:
+        distinct = values.drop_nulls().unique().to_list()
+        return values.replace_strict(
+            distinct, [int(short_hash(each, 7), 16) for each in distinct], default=None, return_dtype=pl.Float64
+        )
+
+    return text.map_batches(digests, return_dtype=pl.Float64)

@@ -1,0 +1,163 @@
+"""Finds the columns that tell one row from another: tables' keys, groups and labels."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from runner.evidence.draft import Draft
+from runner.model.meaning import Meaning, Shape
+from runner.model.rows import WEIGHT, FailingRows
+from runner.sql.blocks import Source, Term
+from runner.sql.grain import Family, Grain, lies_in
+from runner.sql.makeup import makeup_of
+from runner.sql.outline import column_of, number_of_branch
+from runner.sql.rewrite import AtGroups
+from runner.text.phrases import listed
+
+# Which branch of a union a row is from, where the test has no label of its own for that.
+RULE = "rule"
+_LIMITED = "Its SQL has a `limit`, so failures past that are not seen. Remove it."
+
+
+def records(draft: Draft) -> FailingRows:
+    """One row for each of dbt's, known by the record that it is of."""
+    outline = draft.outline
+    meaning = identify(draft, outline.grain)
+    if not meaning.key:
+        return draft.finish(draft.rows, Meaning(Shape.CONSTANT))
+    add_wanted(draft, outline.grain)
+    rows = draft.fetch()
+    moved = tuple(name for name in outline.columns if outline.depends_on_other_rows(name) and name not in meaning.key)
+    weighted = WEIGHT in outline.columns and any(
+        outline.counts_rows_of(WEIGHT, g.block) for g in outline.grain.groupings
+    )
+    shape = Shape.RECORDS if outline.grain.tables else Shape.ROWS
+    done = draft.finish(
+        rows, replace(meaning, shape=shape, weighted=weighted, unsteady=() if meaning.names_records else moved)
+    )
+    is_whole_row = set(meaning.key) == set(done.kinds) - set(done.meaning.unsteady)
+    if is_whole_row and not meaning.record_key and not meaning.names_records:
+        return replace(done, meaning=replace(done.meaning, key=None))
+    return done
+
+
+def identify(draft: Draft, grain: Grain) -> Meaning:
+    """Asks for the columns that tell the rows of a grain apart. The key is empty if nothing does."""
+    keys = [record_key(draft, family, grain) for family in grain.tables]
+    key = [name for found in keys for _, name in found]
+    blind_spots = [_LIMITED] if grain.limited else []
+    for family in (family for family, found in zip(grain.tables, keys, strict=True) if not found):
+        columns, blind_spot = _without_key(
+            draft, family, grain, [each[0] for each, k in zip(grain.tables, keys, strict=True) if k]
+        )
+        key += columns
+        blind_spots += [blind_spot] if blind_spot else []
+    groups = group_columns(draft, grain.terms)
+    key += [name for found in groups for name in found]
+    if not all(groups):
+        blind_spots.append("Its rows do not say which group each is of, so one can take another's place.")
+    if key or not (grain.tables or grain.terms):
+        key += draft.outline.labels
+        if not grain.set_operations and not draft.outline.branches_differ():
+            rule = _rule(draft, grain)
+            key += rule
+            blind_spots += [] if rule else ["Its rows do not say which of its selects each is from. Give each a label."]
+    first = grain.tables[0][0].table if grain.tables else None
+    is_one_table = first is not None and (len(grain.tables) == 1 or not grain.branches)
+    return Meaning(
+        key=tuple(dict.fromkeys(key)),
+        names_records=bool(keys and (all(keys) if grain.branches else keys[0])),
+        record_key=tuple(keys[0]) if is_one_table and len(keys[0]) == len(dict(keys[0])) else (),
+        table=first.name if first and is_one_table else None,
+        blind_spot=" ".join(blind_spots) or None,
+    )
+
+
+def record_key(draft: Draft, family: Family, grain: Grain) -> list[tuple[str, str]]:
+    """Each column of a table's key with the column of the rows that holds it. Empty if there is none to be had."""
+    table = family[0].table
+    if table is None or not all(map(draft.outline.key_of, family)):
+        return []
+    found = [(name, _table_column(draft, family, name, grain)) for name in table.primary_key]
+    return [(name, column) for name, columns in found for column in columns] if all(each for _, each in found) else []
+
+
+def group_columns(draft: Draft, terms: Sequence[Term]) -> list[list[str]]:
+    """For each term, the columns that hold it. None do if it comes from the clock, or can't be had."""
+    found = []
+    for term in terms:
+        makeup = makeup_of(term)
+        name = min((name for _, name in makeup.columns), default="value")
+        found.append([] if makeup.is_unsteady else draft.key_columns([term], name, "group", AtGroups.PASS))
+    return found
+
+
+def add_wanted(draft: Draft, grain: Grain) -> list[str]:
+    """Carries the columns that the project names and the test does not select, from the first table that has each."""
+    added = []
+    for name in sorted(draft.inquiry.wanted) if draft.can_add and not grain.numberings else ():
+        for family in (family for family in grain.tables if family[0].is_table and not draft.has(name)):
+            columns = draft.columns_of(family[0])
+            if not draft.has(name) and (columns is None or name in columns):
+                terms, in_key = (
+                    [column_of(source, name) for source in family],
+                    name in draft.inquiry.test.meta.primary_key,
+                )
+                added.append(draft.add(terms, name, _name_of(family[0]), AtGroups.SPLIT, in_key))
+    return added
+
+
+def without_key_advice(source: Source, columns: Sequence[str]) -> str:
+    """What is missed when rows are known by their values alone."""
+    name = _name_of(source)
+    cause = f"The rows lack the key of {name}" if source.table and source.table.primary_key else f"{name} has no key"
+    step = "" if source.table is None or source.table.primary_key else f" Give {name} a meta.primary_key."
+    return (
+        f"{cause}, so they are known by {listed(columns) or 'their number'} alone: "
+        f"a record that fails in the same way as one that was fixed is not seen.{step}"
+    )
+
+
+def _without_key(draft: Draft, family: Family, grain: Grain, keyed: Sequence[Source]) -> tuple[list[str], str | None]:
+    """The values that the test selects stand in for a key. If it selects none, the whole record does."""
+    outline, source = draft.outline, family[0]
+    steady = [
+        name
+        for name, makeup in outline.makeups.items()
+        if name not in outline.unsteady and not outline.depends_on_other_rows(name)
+        if not (keyed and makeup.columns and all(table in keyed for table, _ in makeup.columns))
+    ]
+    values = [name for name in steady if outline.holds_a_value(name)]
+    if all(map(outline.selects_whole, family)):
+        return steady, None
+    if values:
+        return steady, without_key_advice(source, values)
+    if not (draft.can_add and source.is_table):
+        return [], without_key_advice(source, ())
+    columns = draft.columns_of(source)
+    if columns is None:  # no rows, so nothing was asked
+        return steady, None
+    return [*steady, *(column for name in columns for column in _table_column(draft, family, name, grain))], None
+
+
+def _table_column(draft: Draft, family: Family, name: str, grain: Grain) -> list[str]:
+    terms = [column_of(source, name) for source in family]
+    windows = [
+        (window, term)
+        for window in grain.numberings
+        for term in terms
+        if any(lies_in(term, s) for s in window.block.sources)
+    ]
+    for window, term in windows if draft.can_add else ():
+        draft.outline.rewrite.break_ties(window, [term])
+    return draft.key_columns(terms, name, _name_of(family[0]), AtGroups.PICK if windows else AtGroups.SPLIT)
+
+
+def _rule(draft: Draft, grain: Grain) -> list[str]:
+    terms = [number_of_branch(branch, grain.branches) for branch in reversed(grain.branches)]
+    return [draft.add(terms, RULE, "test", AtGroups.PASS, in_key=True)] if draft.can_add else []
+
+
+def _name_of(source: Source) -> str:
+    return source.table.name if source.table else source.node.name or source.name or "a source"

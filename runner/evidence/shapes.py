@@ -1,0 +1,58 @@
+"""Decides which shape a test has, by its SQL alone."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from runner.evidence.draft import Draft
+from runner.evidence.measures import by_numbers, measure
+from runner.evidence.records import identify, records
+from runner.evidence.values import duplicates, values
+from runner.model.findings import Finding
+from runner.model.meaning import Meaning, Shape
+from runner.model.rows import FailingRows
+from runner.sql.comparisons import counts_copies, has_rows
+from runner.sql.fail_calc import shares_of
+from runner.sql.makeup import aggregates_rows, makeup_of
+
+
+def interpret(draft: Draft) -> tuple[FailingRows, tuple[Finding, ...]]:
+    """The rows with their meaning, and with the columns that it needs."""
+    outline, grain = draft.outline, draft.outline.grain
+    comparisons, shares = outline.comparisons, shares_of(draft.inquiry.test.thresholds, outline)
+    if not (outline.reads_a_table or comparisons):
+        return draft.finish(draft.rows, Meaning()), ()
+    if grain.set_operations:
+        return _of_set_operation(draft), ()
+    # The groupings that make our rows, each from many records.
+    merges = [grouping for grouping in outline.own_groupings if grouping.terms and grouping.merges_rows]
+    is_simple = len(outline.own_groupings) == 1 and not grain.branches
+    if is_simple and not shares and len(comparisons) == 1 and counts_copies(comparisons[0]):
+        grouping = outline.own_groupings[0]
+        if grouping.terms and (found := duplicates(draft, grouping, comparisons[0])):
+            return found, ()
+    judged = {each.block for comparison in comparisons for each in makeup_of(*comparison.sides).aggregates}
+    by_value = [each for each in merges if each.block not in judged and not outline.has_window_above(each.block)]
+    if by_value and is_simple and not comparisons and not shares:
+        return values(draft, by_value[0])
+    if grain.branches and draft.can_add:
+        # Each branch of a union would need a select of its own to fetch its records, so their number is compared.
+        comparisons = [*comparisons, *(has_rows(each.block) for each in by_value if aggregates_rows(each.block))]
+    if comparisons or shares:
+        return measure(draft, comparisons, shares), ()
+    if outline.numbers and not (grain.tables or grain.terms):
+        return by_numbers(draft, replace(identify(draft, grain), shape=Shape.MEASURE)), ()
+    return records(draft), ()
+
+
+def _of_set_operation(draft: Draft) -> FailingRows:
+    """Its rows say what differs, and nothing can be added to them."""
+    outline = draft.outline
+    if outline.numbers:
+        key = tuple(name for name in outline.columns if name not in (*outline.numbers, *outline.unsteady))
+        return by_numbers(draft, Meaning(Shape.MEASURE, key))
+    found = identify(draft, outline.grain)
+    if found.names_records and not found.blind_spot and all(stack.is_union for stack in outline.grain.set_operations):
+        return draft.finish(draft.rows, replace(found, shape=Shape.RECORDS))
+    says_something = any(outline.holds_a_value(name) for name in outline.columns if name not in outline.unsteady)
+    return draft.finish(draft.rows, Meaning(Shape.ROWS if says_something else Shape.CONSTANT))

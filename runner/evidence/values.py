@@ -1,0 +1,127 @@
+"""Tests whose rows are bad values, or values that are there more than once."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import polars as pl
+
+from runner.errors import TooManyRows
+from runner.evidence.draft import Disagreement, Draft
+from runner.evidence.records import add_wanted, group_columns, identify, record_key, without_key_advice
+from runner.model.findings import Finding, notice
+from runner.model.meaning import Meaning, Shape
+from runner.model.rows import WEIGHT, FailingRows, ValueKind
+from runner.sql.comparisons import Comparison
+from runner.sql.grain import Grain, Grouping
+from runner.text.phrases import listed
+
+MOST_RECORDS = 100_000
+# More excepted values than this are fetched with the others, as the SQL that names them would be too long.
+_MOST_LEFT_OUT = 5_000
+
+
+def duplicates(draft: Draft, grouping: Grouping, comparison: Comparison) -> FailingRows | None:
+    """Each value with its number of copies. None if the rows can't say that under the usual name."""
+    count = draft.outline.column_with(comparison.left)
+    if (draft.has(WEIGHT) and count != WEIGHT) or not (count or draft.can_add):
+        return None
+    groups = group_columns(draft, grouping.terms)
+    if not all(groups):
+        return None
+    if count is None:
+        draft.add_carried(draft.outline.rewrite.carry(comparison.left), WEIGHT)
+    key = tuple(dict.fromkeys(name for found in groups for name in found))
+    meaning = Meaning(Shape.VALUES, key, table=_table_name(grouping), weighted=True)
+    return draft.finish(_with_weight(draft.fetch(), count), meaning)
+
+
+def values(draft: Draft, grouping: Grouping) -> tuple[FailingRows, tuple[Finding, ...]]:
+    """One row for each record that has a bad value. Where those can't be had, each value with their number."""
+    outline, below = draft.outline, grouping.below
+    by_value = identify(draft, outline.grain)
+    if not by_value.key:
+        return draft.finish(draft.rows, Meaning(Shape.CONSTANT)), ()
+    key, table = by_value.key, _table_name(grouping)
+    count = next((name for name in outline.columns if outline.counts_rows_of(name, grouping.block)), None)
+    if count is None and draft.can_add:
+        count = draft.free_name(WEIGHT, "table")
+        draft.add_carried(outline.rewrite.count(grouping.block), count)
+    counted = draft.fetch()
+    weighted = count is not None and (count == WEIGHT or not draft.has(WEIGHT))
+    blind_spot = without_key_advice(below.tables[0][0], key) if below.tables else _by_count(key)
+    summary = Meaning(Shape.VALUES, key, table=table, weighted=weighted, blind_spot=blind_spot)
+    rows = draft.finish(_with_weight(counted, count) if weighted else counted, summary)
+    if (
+        count is None
+        or not draft.can_add
+        or below != Grain(below.tables, branches=below.branches, groupings=below.groupings)
+    ):
+        return rows, ()
+    keys = [record_key(draft, family, below) for family in below.tables]
+    if not (add_wanted(draft, below) or any(keys)):
+        return rows, ()
+    try:
+        expanded = _with_records(draft, counted, key, count, draft.inquiry.excepted(rows))
+    except TooManyRows:
+        message = (
+            f"{draft.inquiry.test.name}: more than {MOST_RECORDS:,} records have its values, so they are known by "
+            "value and count. Fix some, or write an exception for a value."
+        )
+        too_many = replace(rows, meaning=replace(rows.meaning, blind_spot=_by_count(key)))
+        return too_many, (notice("too_many_records", message, draft.inquiry.test.file),)
+    meaning = Meaning(
+        Shape.VALUES,
+        tuple(dict.fromkeys((*key, *(name for found in keys for _, name in found)))),
+        names_records=all(keys),
+        record_key=tuple(keys[0]),
+        table=table,
+        value_columns=key,
+        blind_spot=None if all(keys) else without_key_advice(below.tables[keys.index([])][0], key),
+    )
+    return draft.finish(expanded, meaning), ()
+
+
+def _with_records(
+    draft: Draft, rows: FailingRows, key: tuple[str, ...], count: str, excepted: pl.Series
+) -> FailingRows:
+    """Joins each value that no exception covers to its records."""
+    copies = pl.col(count).cast(pl.Int64)
+    covered, open_ = rows.values.filter(excepted), rows.values.filter(~excepted)
+    if open_.select(copies.sum()).item() > MOST_RECORDS:
+        raise TooManyRows
+    terms = [draft.outline.columns.get(name, ()) for name in key]
+    if 0 < covered.height <= _MOST_LEFT_OUT and all(len(each) == 1 for each in terms):
+        kinds = [rows.kinds[name] for name in key]
+        draft.outline.rewrite.leave_out([each[0] for each in terms], kinds, covered.select(key).rows())
+    found = draft.read(MOST_RECORDS)
+    added = [name for name in found.values.columns if name not in rows.kinds]
+    # A key that is not unique after all makes a group of several records.
+    each_record = found.values.select(
+        pl.col(*key, *added).gather(pl.int_range(pl.len()).repeat_by(copies).explode().drop_nulls())
+    )
+    joined = open_.join(each_record, on=key, nulls_equal=True, maintain_order="left")
+    agreed = joined.group_by(key).agg((copies == pl.len()).all().alias(count))[count]
+    if len(agreed) != open_.height or not agreed.all():
+        raise Disagreement("it gave other numbers of records than dbt had")
+    every = pl.concat([joined, covered], how="diagonal")
+    return FailingRows(every, {**found.kinds, **rows.kinds}, unreadable={**found.unreadable, **rows.unreadable})
+
+
+def _with_weight(rows: FailingRows, count: str | None) -> FailingRows:
+    if count in (None, WEIGHT):
+        return rows
+    values = rows.values.with_columns(pl.col(count or WEIGHT).alias(WEIGHT))
+    return replace(rows, values=values, kinds={**rows.kinds, WEIGHT: ValueKind.INTEGER})
+
+
+def _table_name(grouping: Grouping) -> str | None:
+    tables = grouping.below.tables
+    return tables[0][0].table.name if len(tables) == 1 and tables[0][0].table else None
+
+
+def _by_count(key: tuple[str, ...]) -> str:
+    return (
+        f"Its rows are known by {listed(key)} and their number of records: "
+        "a record that gets the value of one that was fixed is not seen."
+    )

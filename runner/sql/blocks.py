@@ -1,0 +1,226 @@
+"""The selects of a test, what each reads, and where each of its columns comes from."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from sqlglot import exp
+
+from runner.model.table import Table
+from runner.sql.tree import Unfollowable, own_nodes, reads_a_table
+
+TableFinder = Callable[[exp.Table], Table | None]
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """An expression, with the select that it is evaluated in. `source` is set for a column of a table."""
+
+    block: Block
+    node: exp.Expr
+    source: Source | None = None
+
+    @cached_property
+    def identity(self) -> tuple[object, str]:
+        """Equal for two terms that are the same column, or the same expression in one select."""
+        if self.source:
+            return self.source, self.node.name.lower()
+        return self.block, self.node.unnest().sql(normalize=True, comments=False)
+
+    def part(self, node: exp.Expr) -> Term:
+        """Another expression in the same select."""
+        return Term(self.block, node)
+
+    def definitions(self) -> tuple[Term, ...]:
+        """What a plain column stands for, one for each branch of a union. Empty for anything else."""
+        node = self.node.this if isinstance(self.node, exp.Paren) else self.node
+        if self.source or not isinstance(node, exp.Column):
+            return (self.part(node),) if isinstance(self.node, exp.Paren) else ()
+        sources = [source for source in self.block.sources if node.table.lower() in ("", source.name)]
+        return find([output for source in sources for output in source.outputs], node.this)
+
+    def roots(self) -> tuple[Term, ...]:
+        """Follows a plain column to the columns of tables, or to the expressions that compute it."""
+        return tuple(root for term in self.definitions() for root in term.roots()) or (self,)
+
+
+@dataclass(frozen=True)
+class Output:
+    """One column of a select, or with `star` all the columns of a table, whose names we don't know."""
+
+    name: exp.Identifier | None = None
+    terms: tuple[Term, ...] = ()
+    star: Source | None = None
+    left_out: frozenset[str] = frozenset()
+
+
+def find(outputs: Sequence[Output], name: exp.Expr) -> tuple[Term, ...]:
+    """The terms behind the column of this name. Empty if it may come from more than one table."""
+    word = name.name.lower()
+    named = next((output for output in outputs if output.name and output.name.name.lower() == word), None)
+    if named:
+        return named.terms
+    stars = [output for output in outputs if output.star and word not in output.left_out]
+    stars = [output for output in stars if output.star and output.star.is_known_to_have(word)][:1] or stars
+    if len(stars) != 1 or not stars[0].star:
+        return ()
+    return tuple(term.source.column(name) for term in stars[0].terms if term.source)
+
+
+class Source:
+    """What a `from` or a `join` reads. Without `inner` it is a table, or rows that we don't look into."""
+
+    def __init__(self, block: Block, node: exp.Expr, join: exp.Join | None, find_table: TableFinder) -> None:
+        self.block, self.node, self.join = block, node, join
+        alias = node.args.get("alias")
+        self.alias: exp.Identifier | None = alias.this if alias else None
+        self._names: list[exp.Identifier] = list(alias.columns) if alias else []
+        plain = not (node.args.get("pivots") or node.args.get("joins"))
+        self.is_table = plain and isinstance(node, exp.Table) and isinstance(node.this, exp.Identifier)
+        self.table = find_table(node) if isinstance(node, exp.Table) and self.is_table else None
+        self.alias = self.alias or (node.this if self.is_table else None)
+        self.name = self.alias.name.lower() if self.alias else ""
+        self.inner: Block | Stack | None = None
+        self.is_literal = False  # a list of values or a date spine: rows that the SQL makes without a table
+        if plain and isinstance(node, exp.Subquery) and isinstance(node.unnest(), exp.Select | exp.SetOperation):
+            self.inner = relation(node.unnest(), self, find_table)
+            self.is_literal = not reads_a_table(node) and node.find(exp.From, exp.SetOperation) is not None
+
+    def column(self, name: exp.Expr) -> Term:
+        """A column of this source."""
+        return Term(self.block, exp.Column(this=name.copy(), table=self.alias and self.alias.copy()), self)
+
+    def is_known_to_have(self, name: str) -> bool:
+        """Whether the project describes this column."""
+        return self.table is not None and (name in self.table.primary_key or name in self.table.columns)
+
+    @cached_property
+    def outputs(self) -> list[Output]:
+        """Its columns, as the select that reads it sees them."""
+        if self.inner is None:
+            star = Output(terms=(self.column(exp.Star()),), star=self)
+            return [Output(name, (self.column(name),)) for name in self._names] or [star]
+        outputs = list(self.inner.outputs)
+        if any(output.star for output in outputs[: len(self._names)]):
+            raise Unfollowable("it renames the columns of a `*`")
+        outputs[: len(self._names)] = [Output(n, o.terms) for n, o in zip(self._names, outputs, strict=False)]
+        return outputs
+
+
+class Block:
+    """One select."""
+
+    def __init__(self, select: exp.Select, parent: Source | Stack | None, find_table: TableFinder) -> None:
+        self.select, self.parent = select, parent
+        read = [(select.args["from_"].this, None)] if select.args.get("from_") else []
+        read += [(join.this, join) for join in select.args.get("joins") or []]
+        read += [(lateral, None) for lateral in select.args.get("laterals") or []]
+        self.sources = [Source(self, node, join, find_table) for node, join in read]
+        self.outputs: list[Output] = []
+        select.set("expressions", [each for item in list(select.expressions) for each in self._take(item)])
+
+    def _take(self, item: exp.Expr) -> Iterator[exp.Expr]:
+        """Notes an item's columns. A `*` is spelled out if it can be, so that a column added below stays there."""
+        star = item.this if isinstance(item, exp.Column) else item
+        if not isinstance(star, exp.Star):
+            name = item.args["alias"] if isinstance(item, exp.Alias) else _implied_name(item)
+            self.outputs.append(Output(name, (Term(self, item.unalias()),)))
+            yield item
+            return
+        left_out = frozenset(name.name.lower() for name in star.find_all(exp.Identifier))
+        found = [
+            (source, output)
+            for source in self.sources
+            if item is star or item.text("table").lower() == source.name
+            for output in source.outputs
+        ]
+        self.outputs += [
+            Output(output.name, output.terms, output.star, output.left_out | left_out)
+            for _, output in found
+            if not (output.name and output.name.name.lower() in left_out)
+        ]
+        names = [output.name.name.lower() for source, output in found if output.name and source.inner]
+        if found and len(set(names)) == len(found) and not left_out:
+            yield from (source.column(output.name).node for source, output in found if output.name)
+        else:
+            yield item
+
+    @cached_property
+    def ancestors(self) -> list[Block | Stack | Source]:
+        """Itself, and each thing that reads it on the way to the outer select."""
+        steps: list[Block | Stack | Source] = [self]
+        while above := (steps[-1].block if isinstance(steps[-1], Source) else steps[-1].parent):
+            steps.append(above)
+        return steps
+
+    @cached_property
+    def is_literal(self) -> bool:
+        return any(isinstance(step, Source) and step.is_literal for step in self.ancestors)
+
+    def term(self, node: exp.Expr) -> Term:
+        """An expression of a `group by`, `having` or `qualify`, which may use the select's own aliases."""
+        aliases = {item.alias.lower(): item.this for item in self.select.expressions if isinstance(item, exp.Alias)}
+        holder = exp.Paren(this=node.copy())
+        for column in [part for part in own_nodes(holder) if isinstance(part, exp.Column) and not part.table]:
+            meant = aliases.get(column.name.lower())
+            if meant is None or column.find_ancestor(exp.AggFunc):
+                continue
+            if meant.find(exp.AggFunc) or column.name.lower() not in {
+                c.name.lower() for c in meant.find_all(exp.Column)
+            }:
+                column.replace(meant.copy() if column.parent is holder else exp.Paren(this=meant.copy()))
+        return Term(self, holder.this)
+
+
+class Stack:
+    """Selects that a `union`, `except` or `intersect` puts together."""
+
+    def __init__(self, node: exp.SetOperation, parent: Source | Stack | None, find_table: TableFinder) -> None:
+        if node.args.get("by_name"):
+            raise Unfollowable("it stacks selects by name")
+        self.node, self.parent = node, parent
+        self.is_union = isinstance(node, exp.Union)
+        self.keeps_every_row = self.is_union and not node.args.get("distinct")
+        parts, left = [node.expression], node.this
+        while type(left) is type(node) and left.args.get("distinct") == node.args.get("distinct"):
+            parts.append(left.expression)
+            left = left.this
+        self.branches = [relation(part.unnest(), self, find_table) for part in (left, *reversed(parts))]
+        self.outputs: list[Output] = list(self.branches[0].outputs)
+        for branch in self.branches[1:] if self.is_union else []:
+            if [not output.star for output in branch.outputs] != [not output.star for output in self.outputs]:
+                raise Unfollowable("it stacks a `*` on named columns")
+            self.outputs = [
+                Output(ours.name, ours.terms + theirs.terms, ours.star, ours.left_out | theirs.left_out)
+                for ours, theirs in zip(self.outputs, branch.outputs, strict=True)
+            ]
+
+    @property
+    def blocks(self) -> list[Block]:
+        """Its selects, however they are nested."""
+        return [
+            block for branch in self.branches for block in (branch.blocks if isinstance(branch, Stack) else [branch])
+        ]
+
+
+def relation(node: exp.Expr, parent: Source | Stack | None, find_table: TableFinder) -> Block | Stack:
+    """Reads a select, or a stack of them, with all that is under it."""
+    if isinstance(node, exp.Select):
+        return Block(node, parent, find_table)
+    if isinstance(node, exp.SetOperation):
+        return Stack(node, parent, find_table)
+    raise Unfollowable("it is not a select")
+
+
+def blocks_in(relation: Block | Stack) -> Iterator[Block]:
+    """Every select that a `from` or a set operation leads to."""
+    for block in relation.blocks if isinstance(relation, Stack) else [relation]:
+        yield block
+        for source in block.sources:
+            yield from blocks_in(source.inner) if source.inner else ()
+
+
+def _implied_name(item: exp.Expr) -> exp.Identifier | None:
+    return item.this if isinstance(item, exp.Column) and isinstance(item.this, exp.Identifier) else None

@@ -1,0 +1,163 @@
+"""The comparisons by which a test judges a number, each turned so that it is true where the test fails."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from sqlglot import exp
+
+from runner.sql.blocks import Block, Stack, Term
+from runner.sql.grain import is_anti_joined
+from runner.sql.makeup import aggregates_rows, choices, is_label, is_literal, is_row_count, makeup_of
+from runner.sql.tree import conjuncts, uncast
+
+_SIGNS: dict[type, str] = {
+    exp.LT: "<",
+    exp.LTE: "<=",
+    exp.GT: ">",
+    exp.GTE: ">=",
+    exp.EQ: "=",
+    exp.NEQ: "!=",
+    exp.NullSafeEQ: "=",
+    exp.NullSafeNEQ: "!=",
+}
+_OPPOSITE = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "=": "!=", "!=": "="}
+_MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "=": "=", "!=": "!="}
+OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+    "=": operator.eq,
+    "!=": operator.ne,
+}
+IS_NULL, IS_NOT_NULL = "is null", "is not null"
+# A condition that has no two sides. `left` is one of the aggregates in it.
+CHANGED = "changed"
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """`left` holds the measure."""
+
+    left: Term
+    sign: str
+    right: Term | None = None
+
+    @property
+    def sides(self) -> tuple[Term, ...]:
+        return (self.left, self.right) if self.right else (self.left,)
+
+
+def comparisons_in(relation: Block | Stack, is_measure: Callable[[Term], bool]) -> list[Comparison]:
+    """Those of every condition from the outer select down to the aggregates."""
+    if isinstance(relation, Stack):
+        branches = relation.branches if relation.is_union else relation.branches[:1]
+        return [found for branch in branches for found in comparisons_in(branch, is_measure)]
+    select = relation.select
+    conditions = [
+        relation.term(part) for clause in ("having", "qualify") for part in conjuncts(select.args.get(clause))
+    ]
+    below: list[Comparison] = []
+    if not aggregates_rows(relation):
+        conditions += [Term(relation, part) for part in conjuncts(select.args.get("where"))]
+        for source in relation.sources:
+            if not is_anti_joined(source):
+                on = conjuncts(source.join and source.join.args.get("on"))
+                conditions += [Term(relation, part) for part in on if not isinstance(part, exp.EQ)]
+                below += comparisons_in(source.inner, is_measure) if source.inner else []
+    found = [each for condition in conditions for each in _split(condition, False, is_measure)]
+    return _without_guards(found) + below
+
+
+def number_of(term: Term | None) -> float | None:
+    """The value of a term that is a number written in the SQL."""
+    roots = term.roots() if term else ()
+    node = uncast(roots[0].node) if len(roots) == 1 else None
+    return float(node.to_py()) if node is not None and node.is_number else None
+
+
+def counts_copies(comparison: Comparison) -> bool:
+    """Whether it is `count(*) > 1`, by which a test finds duplicates."""
+    (root, *others), bound = comparison.left.roots(), number_of(comparison.right)
+    is_count = isinstance(root.node, exp.Count) and not isinstance(root.node.this, exp.Distinct)
+    return is_count and not others and (comparison.sign, bound) in ((">", 1), (">=", 2), ("!=", 1))
+
+
+def has_rows(block: Block) -> Comparison:
+    """What a select that groups bad records says without a `having`: that a group should have none."""
+    return Comparison(Term(block, exp.Count(this=exp.Star())), ">", Term(block, exp.Literal.number(0)))
+
+
+def mean_of_peers(term: Term) -> tuple[Term, Term] | None:
+    """For a score that sets a group against the mean of the others: the group's own number, and that mean."""
+    means = [window for window in makeup_of(term).windows if isinstance(window.node.this, exp.Avg)]
+    return (means[0].part(means[0].node.this.this), means[0]) if means else None
+
+
+def _split(term: Term, negated: bool, is_measure: Callable[[Term], bool]) -> Iterator[Comparison]:
+    node = term.node.unnest() if isinstance(term.node, exp.Paren) else term.node
+    if not is_measure(term):
+        return
+    if isinstance(node, exp.Not):
+        parts = [(term.part(node.this), not negated)]
+    elif isinstance(node, exp.And | exp.Or):
+        parts = [(term.part(part), negated) for part in node.flatten()]
+    elif isinstance(node, exp.Coalesce) and all(map(is_literal, node.expressions)):
+        parts = [(term.part(node.this), negated)]
+    elif isinstance(node, exp.Between):
+        bounds = ((exp.GTE, node.args["low"]), (exp.LTE, node.args["high"]))
+        parts = [(term.part(kind(this=node.this.copy(), expression=bound.copy())), negated) for kind, bound in bounds]
+    elif isinstance(node, exp.EQ | exp.NEQ | exp.Is) and isinstance(node.expression, exp.Boolean):
+        flips = [negated, isinstance(node, exp.NEQ), bool(node.args.get("negate")), not node.expression.this]
+        parts = [(term.part(node.this), sum(flips) % 2 == 1)]
+    elif isinstance(node, exp.Is):
+        yield Comparison(term.part(node.this), IS_NOT_NULL if negated != bool(node.args.get("negate")) else IS_NULL)
+        return
+    elif type(node) in _SIGNS:
+        left, sign, right = term.part(node.this), _SIGNS[type(node)], term.part(node.expression)
+        sign = _OPPOSITE[sign] if negated else sign
+        if not is_measure(left):
+            left, sign, right = right, _MIRRORED[sign], left
+        if not (parts := list(_behind_label(left, sign, right))):
+            yield Comparison(left, sign, right)
+    elif isinstance(node, exp.Case | exp.If) and is_label(node):
+        parts = list(_behind_label(term.part(node), "!=" if negated else "=", term.part(exp.true())))
+    elif not (parts := [(each, negated) for each in term.part(node).definitions()]):
+        yield from (Comparison(aggregate, CHANGED) for aggregate in makeup_of(term).aggregates)
+    for part, flipped in parts:
+        yield from _split(part, flipped, is_measure)
+
+
+def _behind_label(left: Term, sign: str, right: Term) -> Iterator[tuple[Term, bool]]:
+    """A test of `case when count(*) < 5 then 'bad' end = 'bad'` is a test of the count."""
+    for root in left.roots() if is_literal(right.node) else ():
+        node = uncast(root.node)
+        if isinstance(node, exp.Case | exp.If) and is_label(node):
+            for condition, result in choices(node):
+                if condition is not None:
+                    yield root.part(condition), not _compares(result, sign, right.node)
+
+
+def _compares(left: exp.Expr, sign: str, right: exp.Expr) -> bool:
+    try:
+        return bool(OPERATORS[sign](uncast(left).to_py(), uncast(right).to_py()))
+    except (TypeError, ValueError):
+        return False
+
+
+def _without_guards(found: list[Comparison]) -> list[Comparison]:
+    """In `count(*) > 100 and avg(x) > 5` the count only says that the mean is worth judging. A load raises it."""
+
+    def is_guard(each: Comparison) -> bool:
+        node = each.left.node
+        above = node.find_ancestor(exp.Or, exp.Not, exp.Case) is None
+        return above and each.sign in (">", ">=") and all(is_row_count(root.node) for root in each.left.roots())
+
+    def is_ratio(each: Comparison) -> bool:
+        return any(root.node.find(exp.Avg, exp.Div) for root in each.left.roots())
+
+    return [each for each in found if not is_guard(each)] if any(map(is_ratio, found)) else found

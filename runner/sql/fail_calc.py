@@ -1,0 +1,72 @@
+"""What a test's `fail_calc` adds up, and which way is worse."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from enum import Enum, auto
+
+import sqlglot
+from sqlglot import exp
+
+from runner.model.data_test import Thresholds
+from runner.sql.blocks import Term
+from runner.sql.makeup import is_row_count
+from runner.sql.outline import Outline
+from runner.sql.tree import uncast
+
+
+class Worse(Enum):
+    """Which change in a row's share of the `fail_calc` takes the test further from passing."""
+
+    FURTHER_FROM_ZERO = auto()
+    LARGER = auto()
+    SMALLER = auto()
+    ANY = auto()
+
+
+@dataclass(frozen=True)
+class Share:
+    """What one row brings to the `fail_calc`."""
+
+    term: Term
+    worse: Worse
+    # A row that brings nothing is no failure, as it is in a sum and is not in a mean.
+    zero_passes: bool = False
+
+
+def shares_of(thresholds: Thresholds, outline: Outline) -> list[Share]:
+    """Empty for a `fail_calc` that only counts rows, or the records behind them."""
+    if thresholds.counts_rows or outline.grain.set_operations:
+        return []
+    try:
+        tree = sqlglot.parse_one(thresholds.fail_calc, outline.dialect)
+    except sqlglot.errors.SqlglotError:
+        return []
+    sums = [node for node in tree.find_all(exp.AggFunc) if not isinstance(node, exp.Count)]
+    terms = [Term(outline.root, _without_default(node.this)) for node in sums if node.this.find(exp.Column)]
+    if outline.grain.terms or outline.grain.tables:
+        terms = [term for term in terms if not all(is_row_count(root.node) for root in term.roots())]
+    outside = tree.walk(prune=lambda node: isinstance(node, exp.AggFunc))
+    is_plain = len(sums) == 1 and isinstance(sums[0], exp.Sum | exp.Max | exp.Min | exp.Avg)
+    if not is_plain or any(isinstance(node, exp.Sub | exp.Neg | exp.Div | exp.Abs) for node in outside):
+        return [Share(term, Worse.ANY) for term in terms]
+    worse = _direction(thresholds)
+    zero_passes = isinstance(sums[0], exp.Sum | exp.Max) and worse in (Worse.FURTHER_FROM_ZERO, Worse.LARGER)
+    return [Share(term, worse, zero_passes) for term in terms]
+
+
+def _without_default(node: exp.Expr) -> exp.Expr:
+    """A null brings nothing, so `coalesce(x, 0)` is `x`, which the rows may hold already."""
+    is_zeroed = isinstance(node, exp.Coalesce) and [uncast(part).sql() for part in node.expressions] == ["0"]
+    return node.this if is_zeroed else node
+
+
+def _direction(thresholds: Thresholds) -> Worse:
+    conditions = (thresholds.warn_if, thresholds.error_if) if thresholds.severity_is_error else (thresholds.warn_if,)
+    written = {"".join(condition.split()) for condition in conditions} - {"!=0", "<>0"}
+    if not written:
+        return Worse.FURTHER_FROM_ZERO
+    if all(re.fullmatch(r">=?0*([1-9]\d*|\d*\.\d*[1-9]\d*)|>0", condition) for condition in written):
+        return Worse.LARGER
+    return Worse.SMALLER if all(re.fullmatch(r"<=?-?[\d.]+", condition) for condition in written) else Worse.ANY

@@ -1,0 +1,162 @@
+"""What an expression is made of, through every select below it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from sqlglot import exp
+
+from runner.sql.blocks import Block, Source, Term
+from runner.sql.tree import own_nodes, reads_a_table, uncast
+
+_CLOCKS = re.compile(
+    r"(get)?(current|local|utc|sys|clock|statement|transaction)(date|time|datetime|timestamp(ltz)?)"
+    r"|now(64)?|today|get(utc)?date|timeofday|curdate"
+)
+_CHANCES = re.compile(r"rand(n|om|str)?|newid|nextval|(gen(erate|random)?)?uuid(string|(generate)?v\d)?")
+# A day or a run's id that Jinja wrote into the SQL.
+_STAMP = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:.*)?|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
+
+
+@dataclass
+class Makeup:
+    """The ingredients of one expression."""
+
+    clock: bool = False  # as a value, not in a condition that only picks rows or branches
+    chance: bool = False
+    # The outermost aggregates, and the windows above them.
+    aggregates: list[Term] = field(default_factory=list)
+    windows: list[Term] = field(default_factory=list)
+    # The columns that it reads, each with its table where that is known.
+    columns: set[tuple[Source | None, str]] = field(default_factory=set)
+    # Those of them whose values can show in the result, as they can't through a count.
+    revealed: set[tuple[Source | None, str]] = field(default_factory=set)
+
+    @property
+    def is_unsteady(self) -> bool:
+        return self.clock or self.chance
+
+    @property
+    def reads_data(self) -> bool:
+        return bool(self.columns or self.aggregates or self.windows)
+
+
+def makeup_of(*terms: Term) -> Makeup:
+    """Follows the terms down to the tables."""
+    found = Makeup()
+    seen: set[tuple[object, ...]] = set()
+    # With each term: whether it is inside an aggregate, inside a count, and inside a condition.
+    pending = [(term, False, False, False) for term in reversed(terms)]
+    while pending:
+        term, summed, counted, picking = pending.pop()
+        node = term.node
+        if isinstance(node, exp.Column):
+            if (term.block, term.identity, summed, counted, picking) in seen:
+                continue
+            seen.add((term.block, term.identity, summed, counted, picking))
+            below = term.definitions()
+            pending += [(each, summed, counted, picking) for each in reversed(below)]
+            is_end = not below or any(each.block.is_literal for each in below)
+            read = {(term.source, node.name.lower())} if is_end else set()
+        elif isinstance(node, exp.Query):
+            read = {(None, column.name.lower()) for column in node.find_all(exp.Column)}
+            read |= {(None, "*")} if reads_a_table(node) else set()
+            if _is_scalar_aggregate(node) and not summed:
+                found.aggregates.append(term)
+        else:
+            read = set()
+            found.clock |= is_clock(node) and not picking
+            found.chance |= bool(_CHANCES.fullmatch(_function_name(node)))
+            summed |= term.block.is_literal  # a date spine numbers its rows, and that is no measure
+            if isinstance(node, exp.Window) and not summed:
+                found.windows.append(term)
+            aggregate = is_aggregate(node)
+            if aggregate and not summed:
+                found.aggregates.append(term)
+            counts = counted or isinstance(node, exp.Count | exp.CountIf)
+            pending += [
+                (term.part(child), summed or aggregate, counts, picking or _picks(child))
+                for child in node.iter_expressions(reverse=True)
+            ]
+        found.columns |= read
+        found.revealed |= set() if counted or picking else read
+    return found
+
+
+def is_clock(node: exp.Expr) -> bool:
+    """Whether this is a call that tells the time."""
+    name = _function_name(node)
+    return bool(_CLOCKS.fullmatch(name)) or (name, len(node.expressions)) in (("age", 1), ("unixtimestamp", 0))
+
+
+def is_aggregate(node: exp.Expr) -> bool:
+    """Whether this is an aggregate with its `filter` or `within group`, and is no window function."""
+    wrappers = (exp.Filter, exp.WithinGroup, exp.IgnoreNulls, exp.RespectNulls)
+    if node.arg_key == "this" and isinstance(node.parent, (exp.Window, *wrappers)):
+        return False
+    return isinstance(node, exp.AggFunc | exp.Filter | exp.WithinGroup) or (
+        isinstance(node, wrappers) and isinstance(node.this, exp.AggFunc)
+    )
+
+
+def aggregates_rows(block: Block) -> bool:
+    """Whether a select makes one row of many."""
+    select = block.select
+    if select.args.get("group") or select.args.get("having"):
+        return True
+    return any(is_aggregate(node) for item in select.expressions for node in own_nodes(item))
+
+
+def is_row_count(node: exp.Expr) -> bool:
+    """Whether this is `count(*)`, however it is written."""
+    return isinstance(node, exp.Count) and (node.this is None or isinstance(node.this, exp.Star | exp.Literal))
+
+
+def is_literal(node: exp.Expr) -> bool:
+    """Whether this is a number, a text, a boolean or null."""
+    node = uncast(node)
+    return isinstance(node, exp.Literal | exp.Boolean | exp.Null) or node.is_number
+
+
+def is_stamp(node: exp.Expr) -> bool:
+    """Whether this literal is likely to be another in the next run."""
+    return uncast(node).is_string and bool(_STAMP.fullmatch(uncast(node).name))
+
+
+def is_label(node: exp.Expr) -> bool:
+    """Whether this is a literal, or a `case` of literals."""
+    node = uncast(node)
+    if isinstance(node, exp.Case | exp.If):
+        return all(is_label(result) for _, result in choices(node))
+    return is_literal(node)
+
+
+def choices(node: exp.Case | exp.If) -> Iterator[tuple[exp.Expr | None, exp.Expr]]:
+    """Each condition of a `case` with its result, and last the result when none holds."""
+    if isinstance(node, exp.If):
+        yield from ((node.this, node.args["true"]), (None, node.args.get("false") or exp.Null()))
+        return
+    for branch in node.args["ifs"]:
+        yield (
+            exp.EQ(this=node.this.copy(), expression=branch.this.copy()) if node.this else branch.this,
+            branch.args["true"],
+        )
+    yield None, node.args.get("default") or exp.Null()
+
+
+def _function_name(node: exp.Expr) -> str:
+    name = node.name if isinstance(node, exp.Anonymous) else node.key if isinstance(node, exp.Func) else ""
+    return name.lower().replace("_", "")
+
+
+def _picks(node: exp.Expr) -> bool:
+    return (isinstance(node, exp.Where | exp.Predicate) and isinstance(node.parent, exp.Filter | exp.CountIf)) or (
+        isinstance(node.parent, exp.If) and node.arg_key == "this"
+    )
+
+
+def _is_scalar_aggregate(node: exp.Query) -> bool:
+    in_a_test = isinstance(node.parent, exp.In | exp.Exists | exp.Any | exp.All) and node is not node.parent.this
+    return not in_a_test and isinstance(node, exp.Subquery) and any(map(is_aggregate, node.walk()))

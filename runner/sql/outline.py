@@ -1,0 +1,219 @@
+"""One reading of a test: what its columns hold, what makes a row, and what it compares."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from sqlglot import exp
+
+from runner.model.data_test import DataTest
+from runner.model.query import Query
+from runner.model.table import Table
+from runner.sql.blocks import Block, Output, Source, Stack, Term, blocks_in, find
+from runner.sql.comparisons import Comparison, comparisons_in
+from runner.sql.grain import Grouping, grain_of, key_of
+from runner.sql.makeup import Makeup, is_label, is_literal, is_row_count, is_stamp, makeup_of
+from runner.sql.parse import dialect_of, parse, table_at
+from runner.sql.rewrite import Rewrite
+from runner.sql.tree import EPHEMERAL, Unfollowable, conjuncts, flatten, own_nodes, reads_a_table, uncast
+
+
+class Outline:
+    """`names` are the columns of dbt's rows. Raises Unfollowable for SQL that it can't follow."""
+
+    def __init__(self, test: DataTest, query: Query, names: Sequence[str]) -> None:
+        tree = parse(query)
+        if tree is None:
+            raise Unfollowable("it can't be parsed")
+        self.dialect = dialect_of(query.adapter)
+        outer = exp.select("*").from_(flatten(tree).subquery("rdt_rows", copy=False), copy=False)
+        self.root = Block(outer, None, lambda node: _table(node, test, query))
+        self.reads_a_table = reads_a_table(outer)
+        self.grain = grain_of(self.root)
+        self.columns = _aligned(self.root.outputs, names)
+        self.rewrite = Rewrite(self.root, self.dialect)
+        self._roots = {name: [root for term in terms for root in term.roots()] for name, terms in self.columns.items()}
+        self.makeups: dict[str, Makeup] = {name: makeup_of(*terms) for name, terms in self.columns.items()}
+
+    @cached_property
+    def comparisons(self) -> list[Comparison]:
+        """Those that judge a number of the row's own group."""
+        own = {grouping.block for grouping in self.grain.groupings}
+
+        def is_measure(term: Term) -> bool:
+            if self.is_written_number:
+                return term.node.find(exp.Column) is not None
+            return any(each.block in own or not each.block.sources for each in makeup_of(term).aggregates)
+
+        return comparisons_in(self.root, is_measure)
+
+    @cached_property
+    def own_groupings(self) -> list[Grouping]:
+        """The groupings that make the rows, without those that are only joined to them."""
+        return [grouping for grouping in self.grain.groupings if not grouping.is_joined]
+
+    @cached_property
+    def table_name(self) -> str | None:
+        """The project's table that the test reads first."""
+        sources = (source for block in blocks_in(self.root) for source in block.sources)
+        return next((source.table.name for source in sources if source.table), None)
+
+    @cached_property
+    def is_written_number(self) -> bool:
+        """Whether the row is numbers that Jinja worked out, such as how many columns a table has."""
+        numbers = all(len(roots) == 1 and roots[0].node.is_number for roots in self._roots.values())
+        return numbers and not self.reads_a_table
+
+    @cached_property
+    def unsteady(self) -> list[str]:
+        """The columns that come from the clock or from chance."""
+
+        def is_stamped(name: str) -> bool:
+            written = {root.node.sql() if is_stamp(root.node) else None for root in self._roots[name]}
+            return self.reads_a_table and len(written) == 1 and None not in written
+
+        return [name for name, makeup in self.makeups.items() if makeup.is_unsteady or is_stamped(name)]
+
+    @cached_property
+    def labels(self) -> list[str]:
+        """The columns that say which rule failed. A lone number, as in `select 1`, says nothing."""
+        return [
+            name
+            for name, roots in self._roots.items()
+            if roots and all(is_label(root.node) for root in roots) and name not in self.unsteady
+            if len(roots) > 1 or not is_literal(roots[0].node) or uncast(roots[0].node).is_string
+        ]
+
+    @cached_property
+    def numbers(self) -> list[str]:
+        """The columns that hold an aggregate, or something worked out from one."""
+        return [name for name, makeup in self.makeups.items() if makeup.aggregates and self.holds_a_value(name)]
+
+    def depends_on_other_rows(self, name: str) -> bool:
+        """Whether a load can change this column in a row that it does not touch. A neighbour's value seldom changes."""
+        makeup = self.makeups[name]
+        return bool(makeup.aggregates) or any(not window.node.find(exp.Lag, exp.Lead) for window in makeup.windows)
+
+    def holds_a_value(self, name: str) -> bool:
+        """False for a column that would be the same whichever record failed."""
+        return not self._roots[name] or any(
+            makeup_of(root).reads_data and not _is_truth(root.node) and root.identity not in self._fixed
+            for root in self._roots[name]
+        )
+
+    def counts_rows_of(self, name: str, block: Block) -> bool:
+        """Whether a column is the `count(*)` of a select."""
+        return [(root.block, is_row_count(root.node)) for root in self._roots[name]] == [(block, True)]
+
+    def column_with(self, term: Term, loosely: bool = False) -> str | None:
+        """The column that holds a term. `loosely` also takes a cast of it, or the `coalesce` of a full join."""
+        wanted = {root.identity for root in term.roots()}
+        for held in (self._roots, self._loose_roots) if loosely else (self._roots,):
+            for name, roots in held.items():
+                if wanted <= {root.identity for root in roots}:
+                    return name
+        return None
+
+    def key_of(self, source: Source) -> list[Term]:
+        """A table's key. It is none where the test looks for records that lack it."""
+        key = key_of(source)
+        return [] if any(self._fixed.get(term.identity) == "null" for term in key) else key
+
+    def selects_whole(self, source: Source) -> bool:
+        """Whether the rows have every column of a table."""
+        return any(term.source is source for output in self.root.outputs if output.star for term in output.terms)
+
+    def branches_differ(self) -> bool:
+        """Whether the labels show which branch of a union each row is from."""
+        marks = [
+            frozenset(
+                (name, literal.sql())
+                for name in self.labels
+                for root in self._roots[name]
+                if branch in root.block.ancestors
+                for literal in root.node.find_all(exp.Literal, exp.Boolean)
+            )
+            for branch in self.grain.branches
+        ]
+        return len(set(marks)) == len(marks)
+
+    def has_window_above(self, block: Block) -> bool:
+        """Whether some select works across this one's rows, so that splitting them would change its result."""
+        above = [step.select for step in block.ancestors if isinstance(step, Block)]
+        parts = [part for select in above for part in (*select.expressions, select.args.get("qualify")) if part]
+        return any(isinstance(node, exp.Window) for part in parts for node in own_nodes(part))
+
+    @cached_property
+    def is_two_way_difference(self) -> bool:
+        """Whether the rows are `a except b` and `b except a`."""
+        pairs = [
+            (stack.node.this.unnest(), stack.node.expression.unnest())
+            for stack in self.grain.set_operations
+            if isinstance(stack.node, exp.Except)
+        ]
+        return len(pairs) == len(self.grain.set_operations) == 2 and pairs[0] == pairs[1][::-1]
+
+    @cached_property
+    def _loose_roots(self) -> dict[str, list[Term]]:
+        def loosened(root: Term) -> list[Term]:
+            node = uncast(root.node)
+            parts = [node.this, *node.expressions] if isinstance(node, exp.Coalesce) else [node]
+            return [each for part in parts for each in root.part(part).roots()]
+
+        return {name: [each for root in roots for each in loosened(root)] for name, roots in self._roots.items()}
+
+    @cached_property
+    def _fixed(self) -> dict[tuple[object, str], str]:
+        """What a `where` holds to one value, each with that value."""
+        return {
+            root.identity: uncast(part.expression).sql().lower()
+            for block in blocks_in(self.root)
+            for part in conjuncts(block.select.args.get("where"))
+            if isinstance(part, exp.EQ | exp.Is) and is_literal(part.expression) and not part.args.get("negate")
+            for root in Term(block, part.this).roots()
+        }
+
+
+def number_of_branch(branch: Block, branches: Sequence[Block]) -> Term:
+    """A term that is the branch's number in its rows, and null in the others."""
+    return Term(branch, exp.Literal.string(branches.index(branch) + 1))
+
+
+def branch_of(term: Term) -> Block | None:
+    """The nearest branch of a union that a term is evaluated in."""
+    steps = term.block.ancestors
+    return next((step for step in steps if isinstance(step, Block) and isinstance(step.parent, Stack)), None)
+
+
+def column_of(source: Source, name: str) -> Term:
+    """A column of a table, by its name in lower case."""
+    return source.column(exp.to_identifier(name, quoted=False))
+
+
+def _table(node: exp.Table, test: DataTest, query: Query) -> Table | None:
+    if found := table_at(node, query):
+        return found[1]
+    tables = (*query.tables.values(), *test.tables)
+    return next((table for table in tables if node.name.lower() == EPHEMERAL + table.name.lower()), None)
+
+
+def _aligned(outputs: Sequence[Output], names: Sequence[str]) -> dict[str, tuple[Term, ...]]:
+    """By name, or by place for a column that the SQL gives no name or that was renamed since."""
+    stars = [place for place, output in enumerate(outputs) if output.star]
+    placed = dict(zip(names, outputs, strict=True)) if not stars and len(names) == len(outputs) else {}
+    if stars:
+        placed = dict(zip(names, outputs[: stars[0]], strict=False))
+        placed |= dict(zip(names[::-1], outputs[: stars[-1] : -1], strict=False))
+    unclaimed = {name: out for name, out in placed.items() if not out.name or out.name.name.lower() not in names}
+    return {
+        name: unclaimed[name].terms if name in unclaimed else find(outputs, exp.to_identifier(name, quoted=False))
+        for name in names
+    }
+
+
+def _is_truth(node: exp.Expr) -> bool:
+    node = uncast(node)
+    if isinstance(node, exp.Coalesce):
+        return _is_truth(node.this)
+    return isinstance(node, exp.Predicate | exp.Not | exp.Connector) or is_label(node)

@@ -1,0 +1,90 @@
+"""Makes a test's SQL one tree of subqueries, so that changing a select changes it for one reader only."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+from sqlglot import exp
+from sqlglot.errors import SqlglotError
+
+# dbt writes an ephemeral model into the SQL as a CTE. It stays one, as it is a table of the project.
+EPHEMERAL = "__dbt__cte__"
+_MOST_NODES = 200_000
+
+
+class Unfollowable(Exception):
+    """The SQL does something that we can't follow, or can't change without changing its rows."""
+
+
+# What reading or changing odd SQL can raise.
+SQL_FAULTS = (Unfollowable, SqlglotError, RecursionError)
+
+
+def flatten(tree: exp.Query) -> exp.Query:
+    """Puts a copy of each CTE wherever it is read, and names every subquery that a `from` reads."""
+    _inline(tree, {})
+    for number, subquery in enumerate(list(tree.find_all(exp.Subquery))):
+        if isinstance(subquery.parent, exp.From | exp.Join) and not subquery.alias:
+            subquery.set("alias", exp.TableAlias(this=exp.to_identifier(f"rdt_from_{number}")))
+    return tree
+
+
+def reads_a_table(node: exp.Expr) -> bool:
+    """False for SQL that makes its rows from literals, as a date spine does."""
+    return any(isinstance(table.this, exp.Identifier) for table in node.find_all(exp.Table))
+
+
+def own_nodes(node: exp.Expr) -> Iterator[exp.Expr]:
+    """The parts of an expression, without looking inside its subqueries."""
+    return node.walk(prune=lambda part: isinstance(part, exp.Query))
+
+
+def conjuncts(condition: exp.Expr | None) -> Iterator[exp.Expr]:
+    """The conditions that must all hold."""
+    pending = [condition] if condition else []
+    while pending:
+        part = pending.pop()
+        if isinstance(part, exp.Paren | exp.Where | exp.Having | exp.Qualify):
+            pending.append(part.this)
+        elif isinstance(part, exp.And):
+            pending += [part.expression, part.this]
+        else:
+            yield part
+
+
+def uncast(node: exp.Expr) -> exp.Expr:
+    """An expression without the casts and parentheses around it."""
+    while isinstance(node, exp.Cast | exp.Paren):
+        node = node.this
+    return node
+
+
+def _inline(root: exp.Expr, known: Mapping[str, exp.CTE]) -> None:
+    pending, size = [(root, known)], 0
+    while pending:
+        node, ctes = pending.pop()
+        if isinstance(node, exp.Table) and not node.db and node.name.lower() in ctes:
+            subquery = _as_subquery(node, ctes[node.name.lower()])
+            size += sum(1 for _ in subquery.walk())
+            if size > _MOST_NODES:
+                raise Unfollowable("it is too long")
+            node.replace(subquery)
+            continue
+        clause = node.args.get("with_")
+        if clause and not clause.args.get("recursive"):
+            for cte in list(clause.expressions):
+                if not cte.alias.lower().startswith(EPHEMERAL):
+                    _inline(cte.pop(), ctes)
+                    ctes = {**ctes, cte.alias.lower(): cte}
+            if not clause.expressions:
+                clause.pop()
+        pending += [(child, ctes) for child in node.iter_expressions()]
+
+
+def _as_subquery(table: exp.Table, cte: exp.CTE) -> exp.Subquery:
+    if any(value for name, value in table.args.items() if name not in ("this", "alias", "pivots")):
+        raise Unfollowable("it samples a CTE, or joins it in parentheses")
+    alias = table.args.get("alias") or exp.TableAlias(this=table.this)
+    if not alias.columns:
+        alias.set("columns", [column.copy() for column in cte.args["alias"].columns] or None)
+    return exp.Subquery(this=cte.this.copy(), alias=alias, pivots=table.args.get("pivots"))

@@ -1,0 +1,88 @@
+"""Examines SQL on DuckDB in memory, without dbt."""
+
+from dataclasses import replace
+
+import duckdb
+import polars as pl
+
+from runner.errors import TooManyRows, WarehouseError
+from runner.evidence.examine import Inquiry, examine
+from runner.identity.spelling import spell
+from runner.model.data_test import DataTest, Kind, Thresholds
+from runner.model.meaning import Shape
+from runner.model.query import Query
+from runner.model.rows import WEIGHT, FailingRows
+from runner.model.table import Table
+from runner.warehouse.dialects.duckdb import DuckDb
+from tests.evidence.shop_data import BASE, KEYS, PERSONAL, load
+
+TABLES = {
+    f"main.{name}": Table(name, primary_key=key, pii_columns=frozenset(PERSONAL.get(name, ())))
+    for name, key in KEYS.items()
+}
+
+
+class Bench:
+    """It is the reader too, and notes the extra SQL in `asked`."""
+
+    def __init__(self, state=BASE):
+        self.connection, self.asked = duckdb.connect(config={"threads": 1}), []
+        self.load(state)
+
+    def load(self, state):
+        self.connection.execute(load(state))
+
+    def read(self, sql, most_rows=None):
+        self.asked.append(sql)
+        rows = self._rows(sql)
+        if most_rows is not None and rows.values.height > most_rows:
+            raise TooManyRows("too many")
+        return rows
+
+    def examine(self, sql, wanted=(), excepted=None, tables=TABLES, test=None, **changes):
+        """The rows, with the notices in `self.notices`. `{orders}` in the SQL is that table."""
+        sql = sql.format(**{name: f"main.{name}" for name in KEYS})
+        test = DataTest("test.shop.t", "shop", "t", Kind.SINGULAR, **(test or {}))
+        covers = lambda rows: rows.values.with_columns(_=excepted if excepted is not None else False)["_"]  # noqa: E731
+        inquiry = Inquiry(test, Query(sql, "duckdb", tables), self, frozenset(wanted), covers)
+        rows, self.notices = examine(replace(inquiry, **changes), self._rows(sql))
+        return rows
+
+    def case(self, case):
+        thresholds = Thresholds(fail_calc=case.fail_calc) if case.fail_calc else Thresholds()
+        return self.examine(case.sql, test={"thresholds": thresholds})
+
+    def _rows(self, sql):
+        try:
+            found = self.connection.sql(f"select * from ({sql})")
+            kinds = {
+                name.lower(): DuckDb().kind_of(str(kind)) for name, kind in zip(found.columns, found.types, strict=True)
+            }
+            texts = pl.DataFrame(found.select("columns(*)::varchar")).get_columns()
+        except duckdb.Error as error:
+            raise WarehouseError(str(error)) from error
+        columns = [spell(text.alias(name), kind) for text, (name, kind) in zip(texts, kinds.items(), strict=True)]
+        return FailingRows(pl.DataFrame(columns), kinds)
+
+
+def failures(rows):
+    """Each key with what is compared under it: its gaps, or else its copies."""
+    meaning = rows.meaning
+    assert meaning.shape is not Shape.CONSTANT
+    key = meaning.key if meaning.key is not None else [name for name in rows.kinds if name not in meaning.unsteady]
+    found = {}
+    for place, row in enumerate(rows.values.iter_rows(named=True)):
+        name = tuple((column, row[column]) for column in sorted(key))
+        copies = int(row[WEIGHT]) if meaning.weighted else 1
+        found[name] = rows.gaps[place].to_list() if rows.gaps is not None else [found.get(name, [0])[0] + copies]
+    return found
+
+
+def is_told(accepted, now):
+    """Whether anything fails that was not accepted, with no tolerance at all."""
+    known = failures(accepted)
+    return any(
+        key not in known
+        or any(gap != old if None in (gap, old) else gap > old for gap, old in zip(gaps, known[key], strict=True))
+        for key, gaps in failures(now).items()
+    )
