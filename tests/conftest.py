@@ -8,6 +8,7 @@ from moto.server import ThreadedMotoServer
 
 from runner.cli import answers as answering
 from runner.cli import progress
+from tests.dbt.executable.switch import is_v2, reason_to_skip
 from tests.support.aws import Aws
 from tests.support.postgres import NoPostgres, any_server, free_port
 from tests.support.programs import unavailable
@@ -31,6 +32,12 @@ _OUTSIDE_SETTINGS = (
     "RUN_DATA_TESTS_CONFIG",
     "RUN_DATA_TESTS_VARS",
 )
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if reason := reason_to_skip(item.nodeid):
+            item.add_marker(pytest.mark.skip(reason))
 
 
 @pytest.fixture(autouse=True)
@@ -84,6 +91,8 @@ def proxy(aws, monkeypatch):
 
 @pytest.fixture(scope="session")
 def postgres_server():
+    if is_v2():
+        pytest.skip("dbt v2 downloads its Postgres driver, and runs here without a network.")
     try:
         with any_server() as server:
             yield server

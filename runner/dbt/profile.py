@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -64,17 +65,50 @@ def profiles_folder(project_dir: Path, chosen: Path | None) -> Path:
 
 
 def default_target(project_dir: Path, profiles_dir: Path | None, variables: Mapping[str, object]) -> str:
+    """The target that dbt would use if it were given none."""
     if named := _dbt_variable("TARGET"):
         return named
     return _rendered(_profile(project_dir, profiles_dir, variables).get("target", "default"), variables, "target")
 
 
 def check_target(settings: Settings) -> None:
+    """Raises Fault if the profile lacks the environment's target."""
     outputs = _profile(settings.project_dir, settings.profiles_dir, settings.dbt_vars).get("outputs")
     if isinstance(outputs, dict) and settings.target not in (targets := [str(name) for name in outputs]):
         step = did_you_mean(settings.target, targets) or " Pass one of them to --env, or set `target` in the config."
         message = f"The environment '{settings.env}' needs the dbt target '{settings.target}', and the profile has"
         raise bad_input("unknown_environment", f"{message} {listed(targets)}.{step}")
+
+
+def profile_name(project_dir: Path, variables: Mapping[str, object]) -> str:
+    """The name of the project's profile in profiles.yml."""
+    return _dbt_variable("PROFILE") or _rendered(read_project_file(project_dir).get("profile"), variables, "profile")
+
+
+def target_as_written(settings: Settings) -> dict[str, Any]:
+    """The profile's settings for the environment's target, not rendered."""
+    outputs = _profile(settings.project_dir, settings.profiles_dir, settings.dbt_vars).get("outputs")
+    output = outputs.get(settings.target) if isinstance(outputs, dict) else None
+    return output if isinstance(output, dict) else {}
+
+
+def target_settings(settings: Settings) -> dict[str, Any]:
+    """Those of the target's settings that can be rendered, with `database` and `schema` under those names."""
+    templates, target = Templates(settings.dbt_vars), dict[str, Any]()
+    for key, value in target_as_written(settings).items():
+        with suppress(ValueError):
+            target[key] = templates.render(value)
+    if target.get("type") == "duckdb":
+        path = str(target.get("path", ":memory:"))
+        target = {"schema": "main", "database": "memory" if path == ":memory:" else Path(path).stem, **target}
+    for name, others in (("database", ("dbname", "project", "catalog")), ("schema", ("dataset",))):
+        target.setdefault(name, next((target[other] for other in others if other in target), None))
+    return target
+
+
+def adapter_type(settings: Settings) -> str:
+    """The `type` of the environment's target."""
+    return _rendered(target_as_written(settings).get("type"), settings.dbt_vars, "type")
 
 
 def adapter_types(project_dir: Path, profiles_dir: Path | None) -> set[str]:
@@ -104,6 +138,7 @@ def project_vars(settings: Settings) -> dict[str, object]:
 
 
 def read_project_file(project_dir: Path) -> dict[str, Any]:
+    """dbt_project.yml, not rendered. Raises Fault if it is missing or is not YAML."""
     path = project_dir / "dbt_project.yml"
     if not path.is_file():
         message = f"{project_dir} has no dbt_project.yml. Run this in a dbt project, or pass --project-dir."
@@ -112,8 +147,7 @@ def read_project_file(project_dir: Path) -> dict[str, Any]:
 
 
 def _profile(project_dir: Path, profiles_dir: Path | None, variables: Mapping[str, object]) -> dict[str, Any]:
-    project = read_project_file(project_dir)
-    name = _dbt_variable("PROFILE") or _rendered(project.get("profile"), variables, "profile")
+    name = profile_name(project_dir, variables)
     path = profiles_folder(project_dir, profiles_dir) / "profiles.yml"
     if not path.is_file():
         message = f"There is no {path}. Pass --profiles-dir, or set profiles_dir in the config."

@@ -13,6 +13,7 @@ import yaml
 
 from runner.cli.main import main
 from runner.waivers.rows import COLUMNS
+from tests.dbt.executable.switch import EXECUTABLE
 
 COMMAND = str(Path(sys.executable).with_name("run-data-tests"))
 AMOUNT = "not_null_orders_amount"
@@ -56,6 +57,7 @@ class Shop:
     def __init__(self, root, warehouse):
         self.root, self.warehouse = root, warehouse
         self.state = root / "state"
+        self.executable = EXECUTABLE
         self.write("dbt_project.yml", PROJECT)
         self.profile()
         self.write("models/orders.sql", "select 1 as id")
@@ -76,7 +78,8 @@ class Shop:
 
     def config(self, prod=None, **settings):
         environments = {"prod": {"state": str(self.state), **(prod or {})}, "ci": {"state": str(self.state)}}
-        self.write("run-data-tests.yml", {**settings, "environments": environments})
+        engine = {"dbt_executable": self.executable} if self.executable else {}
+        self.write("run-data-tests.yml", {**engine, **settings, "environments": environments})
 
     def columns(self, meta=None, **columns):
         """Describes `orders`. A column is a list of tests, or its whole YAML."""

@@ -1,0 +1,162 @@
+"""The words and the environment that the dbt program is started with. dbt 1.x and v2 both take them."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from runner.config.settings import Settings
+from runner.dbt.profile import profiles_folder
+from runner.errors import bad_input
+from runner.model.request import RunRequest
+from runner.privacy.secrets import looks_secret
+
+HIDDEN_VAR = "RUN_DATA_TESTS_HIDDEN_VAR_"
+# Of the flags after `--`: those that choose among the nodes, and those that `dbt ls` needs to choose the same.
+_NARROWING = ("--indirect-selection", "--resource-type", "--exclude-resource-type")
+_FOR_LISTING = (*_NARROWING, "--state", "--defer", "--no-defer", "--warn-error", "--no-partial-parse")
+_OURS = ("--log-format", "--log-level", "--quiet", "-q", "--no-write-json", "--no-print", "--write-metadata")
+# dbt's variables, less their prefix, that would undo a flag of ours.
+_NEVER = r"STORE_FAILURES|QUIET|DEBUG|PRINT|WRITE_JSON|WRITE_METADATA|USE_INDEX|LOG_\w+"
+NARROWING_VARIABLES = r"INDIRECT_SELECTION|(EXCLUDE_)?RESOURCE_TYPES?"
+
+
+class CommandLine:
+    """What every start of dbt in one run has in common."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._hidden: dict[str, str] = {}
+        self._vars = self._hide(settings.dbt_vars, secret=False)
+
+    def arguments(self, project_dir: Path, output: Path) -> list[str]:
+        """For the project in `project_dir`. dbt writes to `output`, and nowhere else."""
+        settings = self._settings
+        return [
+            f"--project-dir={project_dir}",
+            f"--profiles-dir={profiles_folder(settings.project_dir, settings.profiles_dir)}",
+            f"--target={settings.target}",
+            *([f"--vars={yaml.safe_dump(self._vars)}"] if self._vars else []),
+            f"--target-path={output}",
+            f"--log-path={output}",
+            "--log-format=json",
+            "--log-level=info",
+            "--log-format-file=text",
+            "--no-send-anonymous-usage-stats",  # which also stops dbt writing .user.yml beside the profile
+        ]
+
+    def environment(self, without: str = "") -> dict[str, str]:
+        """Ours, less those of dbt's variables that match `without`."""
+        unwanted = re.compile(rf"DBT_(ENGINE_)?({_NEVER}|{without})")
+        kept = {name: value for name, value in os.environ.items() if not unwanted.fullmatch(name)}
+        # v2 would ask online for its latest version at each start, and add a backtrace to each message.
+        return {**kept, **self._hidden, "DBT_DISABLE_VERSION_CHECK": "true", "RUST_BACKTRACE": "0"}
+
+    def check_hidden_vars(self, text: str) -> None:
+        """Raises Fault if dbt took the stand-in of a secret var for its value, as it does in a YAML file."""
+        if found := re.search(rf"{HIDDEN_VAR}\d+", text):
+            name = next((name for name, value in self._vars.items() if f"'{found[0]}'" in str(value)), found[0])
+            message = (
+                f"The var '{name}' looks secret, so it is kept off the command line of the dbt executable, and only "
+                "SQL can read it. A YAML file reads it too: use env_var() there."
+            )
+            raise bad_input("usage", message)
+
+    def _hide(self, value: Any, secret: bool) -> Any:
+        """Anyone on the machine can read a command line, so a secret goes by the environment. `var()` renders it."""
+        if isinstance(value, Mapping):
+            return {key: self._hide(item, secret or looks_secret(str(key))) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._hide(item, secret) for item in value]
+        if not secret or not isinstance(value, str) or not value or "env_var(" in value:
+            return value
+        name = f"{HIDDEN_VAR}{len(self._hidden)}"
+        self._hidden[name] = value
+        return f"{{{{ env_var('{name}') }}}}"
+
+
+def check_passed_on(request: RunRequest) -> None:
+    """Raises Fault for a flag that would keep dbt's log or artifacts from us."""
+    if flags := [words[0].partition("=")[0] for words in _flags(request) if words[0].startswith(_OURS)]:
+        message = f"{flags[0]} can't be passed on to a dbt executable, whose log and artifacts the run reads."
+        raise bad_input("usage", f"{message} Leave it out; --verbose shows the log.")
+
+
+def listing_flags(request: RunRequest) -> list[str]:
+    """The request's flags that bear on what is selected."""
+    chosen = [word for words in _flags(request) if words[0].startswith(_FOR_LISTING) for word in words]
+    return [*chosen, *["--warn-error"] * (request.warn_error and "--warn-error" not in chosen)]
+
+
+def running_flags(request: RunRequest, narrowing: bool) -> list[str]:
+    """The request's flags for `dbt test` or `dbt build`. Those that narrow a selection are left out of an exact one."""
+    chosen = [word for words in _flags(request) if narrowing or not words[0].startswith(_NARROWING) for word in words]
+    return [
+        *chosen,
+        *([f"--threads={request.threads}"] if request.threads else []),
+        *["--warn-error"] * (request.warn_error and "--warn-error" not in chosen),
+        *["--full-refresh"] * (request.build and request.full_refresh and "--full-refresh" not in chosen),
+    ]
+
+
+def passed_value(request: RunRequest, flag: str) -> str | None:
+    """What a flag after `--` or its variable says: its value, "true" if it takes none, or None if it is not given."""
+    for words in reversed(_flags(request)):
+        name, _, value = words[0].partition("=")
+        if name == flag:
+            return value or (words[1] if len(words) > 1 else "true")
+    variable = flag.removeprefix("--").upper().replace("-", "_")
+    return os.environ.get(f"DBT_ENGINE_{variable}") or os.environ.get(f"DBT_{variable}")
+
+
+def is_on(request: RunRequest, flag: str, project_flags: Mapping[str, Any]) -> bool:
+    """Whether a switch such as `--fail-fast` is on: after `--`, in the environment or in dbt_project.yml."""
+    if passed_value(request, flag.replace("--", "--no-")):
+        return False
+    value = passed_value(request, flag) or project_flags.get(flag.removeprefix("--").replace("-", "_"))
+    return str(value).lower() in ("true", "t", "yes", "y", "on", "1")
+
+
+def warns_as_errors(request: RunRequest, project_flags: Mapping[str, Any]) -> bool:
+    """Whether dbt fails a test that would only warn."""
+    options = project_flags.get("warn_error_options")
+    with suppress(yaml.YAMLError):
+        options = yaml.safe_load(passed_value(request, "--warn-error-options") or "") or options
+
+    def names(*keys: str) -> set[str]:
+        given = [options.get(key) for key in keys] if isinstance(options, dict) else []
+        return {str(name) for each in given for name in (each if isinstance(each, list) else [each])}
+
+    by_options = names("error", "include") & {"all", "*", "LogTestResult"}
+    by_options = set() if "LogTestResult" in names("warn", "exclude", "silence") else by_options
+    return request.warn_error or is_on(request, "--warn-error", project_flags) or bool(by_options)
+
+
+def exactly(nodes: Iterable[Any], among_models: bool) -> list[str]:
+    """The flags that select these nodes. dbt can't select by unique id, so a test of the same name runs too."""
+    criteria = set()
+    for node in nodes:
+        parts = {"fqn": ".".join(node.fqn)}
+        if among_models:  # an fqn also matches all that is in a folder of that name
+            parts |= {"resource_type": node.resource_type, "package": node.package_name}
+            if node.resource_type not in ("test", "unit_test"):
+                parts["file"] = Path(node.original_file_path).name
+        # A wildcard stands for each character that has a meaning in a selector.
+        criteria.add(",".join(f"{method}:{re.sub(r'[^A-Za-z0-9_.-]', '?', text)}" for method, text in parts.items()))
+    return ["--indirect-selection=empty", "--select", *sorted(criteria)]
+
+
+def _flags(request: RunRequest) -> list[Sequence[str]]:
+    """The words after `--`, each flag with its values."""
+    flags: list[list[str]] = []
+    for word in request.dbt_args:
+        if word.startswith("-") or not flags:
+            flags.append([])
+        flags[-1].append("--fail-fast" if word == "-x" else word)
+    return list(flags)

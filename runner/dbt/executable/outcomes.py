@@ -1,0 +1,142 @@
+"""Hands a test that dbt has finished to the referee, with a way to its rows."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import polars as pl
+
+from runner.config.settings import Settings
+from runner.dbt import faults
+from runner.dbt.engine import Access, Plan
+from runner.dbt.executable.manifest import Record
+from runner.dbt.executable.relay import Relay
+from runner.dbt.executable.results import Result
+from runner.dbt.slices import Slices
+from runner.dbt.verdicts import status_of
+from runner.errors import WarehouseError
+from runner.model.connection import RowStore
+from runner.model.data_test import DataTest, Kind, Thresholds
+from runner.model.findings import Finding
+from runner.model.outcome import Outcome
+from runner.model.query import Query
+from runner.model.rows import FailingRows
+from runner.model.statuses import DbtStatus
+from runner.privacy.database_errors import masked_error
+from runner.privacy.secrets import without_secrets
+
+_NO_ROWS = FailingRows(pl.DataFrame(), {})
+# dbt's not_null selects `*` only for a test whose failures it stores, and otherwise its one column.
+_NOT_NULL = re.compile(r"select (?P<column>[^\n]+)(?=\nfrom .*\nwhere (?P=column) is null\s)", re.DOTALL)
+_NUMBERS = dict.fromkeys(("found", "failures", "should_warn", "should_error"), pl.Float64)
+
+
+@dataclass(frozen=True)
+class _Reader:
+    store: RowStore
+    relay: Relay
+    header: str
+    without_secrets: Callable[[str], str]
+
+    def read(self, sql: str, most_rows: int | None = None) -> FailingRows:
+        try:
+            return self.store.read_relayed(self.relay, sql, self.header, most_rows)
+        except WarehouseError as error:
+            error.args = (self.without_secrets(str(error)),)
+            raise
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """dbt stores nothing for us: a test's rows are read afterwards, from its compiled SQL."""
+
+    settings: Settings
+    slices: Slices
+    store: RowStore
+    relay: Relay
+    plan: Plan
+    # The `flags` of dbt_project.yml.
+    project_flags: Mapping[str, Any]
+    warn_error: bool
+
+    def of(self, test: DataTest, node: Any, result: Result) -> tuple[Outcome, Access | None]:
+        """`node` is the test's, from the manifest that dbt wrote after running it."""
+        status = status_of(result.status)
+        if status is DbtStatus.WARN and self.warn_error:  # v2 leaves it a warning
+            status = DbtStatus.FAIL
+        outcome = Outcome(test, status, result.failures, elapsed=result.elapsed, warn_error=self.warn_error)
+        if status is DbtStatus.SKIPPED:
+            return outcome, None
+        if status is DbtStatus.ERROR or test.kind is Kind.UNIT:
+            message = self._without_secrets(node, result.message)
+            return replace(outcome, message=masked_error(test, message) if not outcome.completed else message), None
+        if test.generic == "not_null" and self.settings.may_store(test) and node.compiled_code:
+            node = Record(vars(node), compiled_code=_NOT_NULL.sub("select *", node.compiled_code))
+        has_header = node.config.store_failures or self.project_flags.get("require_sql_header_in_test_configs")
+        header = (has_header and node.config.sql_header) or ""  # only then has dbt run it
+        reader = _Reader(self.store, self.relay, header, lambda message: self._without_secrets(node, message))
+        query = Query(node.compiled_code or "", self.relay.adapter_type, self.slices.relations_of(node))
+        outcome = replace(outcome, slice=self.slices.slice_of(node, {}))
+        outcome, count = self._counted(outcome, node, reader)
+        if isinstance(count, Finding):
+            return outcome, Access(query, reader, 0, lambda: count)
+        return outcome, Access(query, reader, count, lambda: self._load(test, query.sql, count, reader))
+
+    def _counted(self, outcome: Outcome, node: Any, reader: _Reader) -> tuple[Outcome, int | Finding]:
+        """The outcome that the test has without its `limit`, and its number of rows or why they can't be had."""
+        test, count = outcome.test, outcome.failures
+        if not self.settings.may_store(test):
+            return outcome, faults.storage_refused(test)
+        if not node.compiled_code:
+            return outcome, faults.rows_not_read(test, WarehouseError("dbt's manifest does not have its SQL"))
+        # dbt 1.x reports no failures for a test that passes under its threshold.
+        may_hide_rows = not outcome.failing and replace(test.thresholds, severity_is_error=True) != Thresholds()
+        is_cut = node.config.limit is not None and (outcome.failing or may_hide_rows or not node.config.limit)
+        if is_cut or may_hide_rows or not test.thresholds.counts_rows:
+            try:
+                found = self.relay.select(_numbers_sql(test.thresholds, node.compiled_code), reader.header, _NUMBERS)
+            except WarehouseError as error:
+                return outcome, faults.rows_not_read(test, WarehouseError(reader.without_secrets(str(error))))
+            count, failures, should_warn, should_error = (int(value or 0) for value in found.row(0))
+            status = self._status(test.thresholds, bool(should_warn), bool(should_error)) if is_cut else outcome.status
+            outcome = replace(outcome, status=status, failures=failures)
+        if count > self.settings.max_rows:
+            return outcome, faults.too_many_rows(test, count, self.settings.max_rows)
+        return outcome, count
+
+    def _status(self, thresholds: Thresholds, should_warn: bool, should_error: bool) -> DbtStatus:
+        if (should_error and thresholds.severity_is_error) or (should_warn and self.warn_error):
+            return DbtStatus.FAIL
+        return DbtStatus.WARN if should_warn else DbtStatus.PASS
+
+    def _load(self, test: DataTest, sql: str, count: int, reader: _Reader) -> FailingRows | Finding:
+        if count == 0 and test.unique_id not in self.plan.store_first:
+            return _NO_ROWS
+        try:
+            rows = reader.read(sql if count else f"select * from (\n{sql}\n) t where 1 = 0")
+            if rows.values.height != count:
+                raise WarehouseError(f"dbt counted {count:,}, and there were {rows.values.height:,} a moment later")
+        except WarehouseError as error:
+            return faults.rows_not_read(test, error)
+        return rows
+
+    def _without_secrets(self, node: Any, message: str) -> str:
+        secrets = self.slices.secrets_in(node, os.environ)
+        if secrets:  # a database quotes the SQL around a fault, and may cut a secret in half as it does
+            message = "\n".join(line for line in message.splitlines() if not line.startswith("LINE "))
+        return without_secrets(message, {**self.settings.dbt_vars, **secrets})
+
+
+def _numbers_sql(thresholds: Thresholds, sql: str) -> str:
+    """What dbt asks of a test, and its number of rows."""
+    calculation = thresholds.fail_calc
+    return (
+        f"select count(*) as found, {calculation} as failures,\n"
+        f"case when {calculation} {thresholds.warn_if} then 1 else 0 end as should_warn,\n"
+        f"case when {calculation} {thresholds.error_if} then 1 else 0 end as should_error\n"
+        f"from (\n{sql}\n) dbt_internal_test"
+    )

@@ -1,0 +1,51 @@
+{# Runs one errand of run-data-tests, and prints the answer. dbt calls it for a test of its own, so that errands run
+   side by side and one that fails stops no other. #}
+{% macro errand(number, job, sql, header, floats, spaced) %}
+  {% if execute %}
+    {% set answer = {'quote': adapter.quote('x'), 'text_type': dbt.type_string() | trim, 'columns': []} %}
+    {% if job == 'describe' %}
+      {% do answer['columns'].extend(described(sql, header)) %}
+    {% elif job == 'commit' %}
+      {% do adapter.execute(sql, auto_begin=true) %}
+      {% do adapter.commit() %}
+    {% elif job == 'select' %}
+      {% for column in fetched(header, sql).columns %}
+        {% if loop.index0 in floats %}
+          {% set texts = [] %}
+          {% for value in column.values() %}{% do texts.append(none if value is none else value | string) %}{% endfor %}
+          {% do answer['columns'].append(texts) %}
+        {% else %}
+          {% do answer['columns'].append(column.values() | list) %}
+        {% endif %}
+      {% endfor %}
+    {% endif %}
+    {% do print('errand ' ~ number ~ ' ' ~ (tojson(answer) | list | join(' ') if spaced else tojson(answer))) %}
+  {% endif %}
+  select n from (select 1 as n) t where n = 0
+{% endmacro %}
+
+{% macro fetched(header, sql) %}
+  {{ return(adapter.execute(header ~ '\n' ~ sql, auto_begin=false, fetch=true)[1]) }}
+{% endmacro %}
+
+{# The names of the source's columns, and their types. #}
+{% macro described(source, header) %}
+  {% set empty = 'select * from ' ~ source ~ ' t where 1 = 0' %}
+  {% if target.type in ('duckdb', 'spark', 'databricks') %}
+    {% set found = fetched(header, ('describe ' if target.type == 'duckdb' else 'describe query ') ~ empty).columns %}
+    {{ return([found[0].values() | list, found[1].values() | list]) }}
+  {% elif target.type == 'postgres' %}
+    {# The driver gives names, but only the server knows the types. The join gives it one row of nulls to look at. #}
+    {% set names = fetched(header, empty).column_names | list %}
+    {% set asked = [] %}
+    {% for name in names %}
+      {% do asked.append("(select case when typcategory = 'C' then 'json' else format_type(coalesce(nullif(typbasetype, 0),"
+        ~ ' oid), null) end from pg_type where oid = pg_typeof(t."' ~ name | replace('"', '""') ~ '")) as c' ~ loop.index0) %}
+    {% endfor %}
+    {% set types = fetched('', 'select ' ~ asked | join(', ') ~ ' from (select 1) one left join (' ~ empty ~ ') t on true') %}
+    {{ return([names, types.rows[0] | list]) }}
+  {% else %}
+    {% set found = adapter.get_column_schema_from_query(header ~ '\n' ~ empty) %}
+    {{ return([found | map(attribute='name') | list, found | map(attribute='data_type') | list]) }}
+  {% endif %}
+{% endmacro %}

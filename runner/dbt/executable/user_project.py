@@ -1,0 +1,112 @@
+"""The commands that the dbt program is given for the user's project, and what they leave in the run's own folder."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from runner.config.settings import Settings
+from runner.dbt import faults
+from runner.dbt.arguments import selection_arguments
+from runner.dbt.executable.command_line import CommandLine, listing_flags, passed_value
+from runner.dbt.executable.manifest import Manifest, Record, read_manifest
+from runner.dbt.executable.program import Event, Exit, Program
+from runner.dbt.executable.results import RESULTS_FILE, Results, plain, read_results
+from runner.dbt.profile import read_project_file
+from runner.errors import Fault, not_judged
+from runner.model.findings import Finding
+from runner.model.request import RunRequest
+from runner.privacy.secrets import without_secrets
+
+_SELECTS_NOTHING = re.compile(r"The selection criterion '(.*)' does not match")
+
+
+class UserProject:
+    """Nothing is written into the project: dbt's artifacts and log go to `output`."""
+
+    manifest: Manifest
+
+    def __init__(self, program: Program, command_line: CommandLine, settings: Settings, output: Path) -> None:
+        self._program = program
+        self._command_line = command_line
+        self.settings = settings
+        self.output = output
+        flags = read_project_file(settings.project_dir).get("flags")
+        self.flags: dict[str, Any] = flags if isinstance(flags, dict) else {}
+
+    def parse(self, request: RunRequest) -> None:
+        """Sets `manifest`."""
+        ended = self._run(["parse", *(flag for flag in listing_flags(request) if flag == "--warn-error")])
+        if ended.code:
+            if re.search("(?i)utf-?8", ended.cause) and (files := faults.files_not_utf8(self.settings.project_dir)):
+                raise Fault(*files)
+            raise faults.parse_failed(self._cause(ended))
+        self.manifest = self._read_manifest()
+
+    def list(self, request: RunRequest) -> tuple[set[str], tuple[Finding, ...]]:
+        """The unique ids that the request selects, and notices. It sets `manifest` too, which spares a start of dbt."""
+        listed = set()
+
+        def hear(event: Event) -> None:
+            with suppress(ValueError, LookupError, TypeError):  # a macro may print anything
+                listed.add(json.loads(event.message)["unique_id"])
+
+        words = ["ls", "--output=json", "--output-keys=unique_id", *selection_arguments(request.selection)]
+        ended = self._run([*words, *listing_flags(request)], hear)
+        if ended.code:
+            self.parse(request)  # to tell a fault in the project from one in the selection
+            cause = self._cause(ended)
+            if not re.search("No nodes selected|does not match any", cause):  # which --warn-error makes errors
+                raise (faults.bad_arguments if re.search("--(defer|state)", cause) else faults.bad_selection)(cause)
+        else:
+            self.manifest = self._read_manifest()
+        found = (_SELECTS_NOTHING.search(event.message) for event in ended.complaints)
+        return listed, tuple(dict.fromkeys(faults.selects_nothing(each[1]) for each in found if each))
+
+    def execute(self, words: Sequence[str], hear: Callable[[Event], None], without: str) -> tuple[Exit, Results]:
+        """Runs a command that has results, without those of dbt's variables that match `without`."""
+        (self.output / RESULTS_FILE).unlink(missing_ok=True)
+        named: set[str] = set()
+
+        def note(event: Event) -> None:
+            named.add(event.unique_id if event.name else "")
+            hear(event)
+
+        ended = self._run(words, note, without)
+        if results := read_results(self.output, ended):
+            return ended, results
+        if "--help" in ended.cause and not any(event.name for event in ended.complaints):
+            raise faults.bad_arguments(self._cause(ended))
+        raise faults.run_failed(self.settings, self._cause(ended), started=any(named))
+
+    def compiled_manifest(self, request: RunRequest) -> Manifest:
+        """The manifest after `execute`, which has the SQL of the tests that ran, and where deferred tables are."""
+        manifest = self._read_manifest()
+        if state := passed_value(request, "--defer-state") or passed_value(request, "--state"):
+            with suppress(OSError, ValueError):  # dbt has said so if it matters
+                for unique_id, there in read_manifest(Path(state)).nodes.items():
+                    if (node := manifest.nodes.get(unique_id)) and not node.defer_relation:
+                        node.defer_relation = Record(vars(there))
+        return manifest
+
+    def without_secrets(self, message: str) -> str:
+        """A message of dbt's, fit to be shown."""
+        return without_secrets(message, self.settings.dbt_vars)
+
+    def _run(self, words: Sequence[str], hear: Callable[[Event], None] = lambda _: None, without: str = "") -> Exit:
+        arguments = self._command_line.arguments(self.settings.project_dir, self.output)
+        return self._program.run([*words, *arguments], self._command_line.environment(without), hear)
+
+    def _read_manifest(self) -> Manifest:
+        try:
+            return read_manifest(self.output, self._command_line.check_hidden_vars)
+        except (OSError, ValueError) as error:
+            message = f"dbt left no manifest.json that can be read: {error}. Check its version with `dbt --version`."
+            raise not_judged("dbt_executable_failed", message) from None
+
+    def _cause(self, ended: Exit) -> str:
+        return self.without_secrets(plain(ended.cause))
