@@ -32,7 +32,7 @@ _LONGEST_VALUE = 200
 # Past this, the oldest samples are let go, and later tests of their tables get no traits.
 _MOST_BYTES_KEPT = 64_000_000
 # With these tests, every record that has a failing value fails.
-_FAIL_BY_VALUE = ("unique", "accepted_values", "relationships")
+_FAIL_BY_VALUE = ("unique", "accepted_values", "relationships", "not_accepted_values", "unique_combination_of_columns")
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class _Failing:
     kinds: Mapping[str, ValueKind]
     key: list[str]
     key_is_sure: bool  # it finds the failing records, and no others
-    by_value: bool  # a row stands for all the records that have its value
+    weighted: bool  # a row may stand for many records
     count: int
 
 
@@ -116,7 +116,8 @@ class TraitFinder:
 def _failing(test: DataTest, query: Query, rows: FailingRows) -> _Failing | None:
     """None for a handful of rows, and for rows that are not a table's records."""
     meaning, values = rows.meaning, rows.values
-    count = int(values[WEIGHT].cast(pl.Int64, strict=False).sum()) if meaning.weighted else values.height
+    has_weights = meaning.weighted and WEIGHT in values.columns
+    count = int(values[WEIGHT].cast(pl.Int64, strict=False).sum()) if has_weights else values.height
     if count < FEWEST_ROWS or meaning.shape in (Shape.MEASURE, Shape.CONSTANT):
         return None
     unusable = {*meaning.private, *meaning.unsteady, *rows.unreadable}
@@ -125,17 +126,18 @@ def _failing(test: DataTest, query: Query, rows: FailingRows) -> _Failing | None
     if own is None:
         return None
     columns, key = own.columns, own.primary_key
-    generic = (test.generic or "").removeprefix("dbt.")
-    by_value = meaning.weighted or (not key and generic in _FAIL_BY_VALUE)
-    if by_value and test.column in columns:
-        key = {test.column: columns[test.column]}
+    by_value = (test.generic or "").rpartition(".")[2] in _FAIL_BY_VALUE and (meaning.weighted or not key)
+    if by_value:
+        tested = meaning.key or (test.column,)
+        key = {theirs: ours for theirs, ours in columns.items() if ours in tested}
+        key = key if len(key) == len(tested) else {}
     return _Failing(
         own.relation,
         values.select(pl.col(ours).alias(theirs) for theirs, ours in columns.items()),
         {theirs: rows.kinds[ours] for theirs, ours in columns.items()},
         list(key or columns),
         bool(key),
-        by_value,
+        by_value or meaning.weighted,
         count,
     )
 
@@ -174,7 +176,7 @@ def _traits(test: DataTest, failing: _Failing, sample: _Sample, conditions: Cond
     records = _failing_records(keys, failing.count, sample)
     rest_per_failing = rest.height / max(sample.drawn.height - rest.height, 1)
     for name in [name for name in rest.columns if name not in test.pii_columns]:
-        values = failing.values[name] if name in failing.values.columns and not failing.by_value else records[name]
+        values = failing.values[name] if name in failing.values.columns and not failing.weighted else records[name]
         comparison = Comparison(
             values, rest[name], sample.kinds[name], rest_per_failing, len(values) < failing.count, not sample.is_whole
         )

@@ -7,6 +7,7 @@ import re
 import polars as pl
 
 from runner.model.data_test import DataTest
+from runner.model.meaning import Shape
 from runner.model.rows import FailingRows
 
 # Every table numbers its records from 1, so a number this short means nothing without what it is the number of.
@@ -17,7 +18,10 @@ _SAYS_ONLY_KEY = re.compile(r"id|key|pk|sk|no|num|number|code|v?\d+")
 def record_hashes(test: DataTest, rows: FailingRows) -> pl.Series | None:
     """A sorted UInt64 for each different record, or None if the rows name none. They last for one run: store none."""
     meaning, values = rows.meaning, rows.values
-    key = meaning.record_key or (tuple((name, name) for name in meaning.key or ()) if meaning.names_records else ())
+    # The values that fail `unique` on a table's own key are its records too.
+    is_table_key = test.table is not None and set(meaning.key or ()) == set(test.table.primary_key)
+    names_records = meaning.names_records or (is_table_key and meaning.shape is Shape.VALUES)
+    key = meaning.record_key or [(name, name) for name in meaning.key or () if names_records]
     if not key or not {ours for _, ours in key} <= set(values.columns):
         return None
     table = meaning.table or test.table_name

@@ -16,6 +16,7 @@ from tests.evidence.test_absence import connection, database  # noqa: F401
 SETTINGS = Settings("prod")
 ORDERS = Table("orders", primary_key=("id",), pii_columns=frozenset({"email"}))
 NO_AMOUNT = "select * from {orders} where amount is null"
+BY_SHOP = Meaning(Shape.VALUES, ("shop",), weighted=True)
 BAD_LOAD = {("day", "2018-04-11"), ("status", "placed")}
 
 
@@ -90,8 +91,13 @@ def test_a_key_that_the_runner_carried_finds_the_records(shop, finder):
 def test_one_bad_value_stands_for_all_its_records(shop, finder):
     shop.run("update orders set shop = 'it''s' where id < 0")
     sql = "select shop, count(*) as n_records from {orders} where shop not like 'shop%' group by shop"
-    found = finder.traits_of(*case(shop, sql, meaning=Meaning(Shape.VALUES, ("shop",), weighted=True), column="shop"))
+    found = finder.traits_of(*case(shop, sql, meaning=BY_SHOP, column="shop", generic="accepted_values"))
     assert shared(found) == {("day", "2018-04-11"), ("amount", None), ("shop", "it's")}
+
+
+def test_a_value_that_good_records_have_too_does_not_stand_for_them(shop, finder):
+    sql = "select shop, count(*) as n_records from {orders} where id < 0 and id % 7 = 0 group by shop"
+    assert finder.traits_of(*case(shop, sql, meaning=BY_SHOP, column="shop", generic="custom")) == ()
 
 
 def test_a_range_of_time_leaves_out_strays(shop, finder):

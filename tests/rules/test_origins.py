@@ -144,6 +144,14 @@ def test_a_table_and_its_key_are_about_one_thing(table, key):
     assert subject_of(table) == subject_of(key) != ""
 
 
+@pytest.mark.parametrize(("column", "records"), [("id", [1]), ("email", [])], ids=["the table's key", "another column"])
+def test_duplicates_are_records_only_by_the_tables_key(column, records):
+    test = DataTest("t", "shop", "t", Kind.GENERIC, table_name="orders", tables=(Table("orders", primary_key=("id",)),))
+    rows = FailingRows(pl.DataFrame({column: ["1"]}), {}, Meaning(Shape.VALUES, (column,), weighted=True))
+    found = record_hashes(test, rows)
+    assert ([] if found is None else found.to_list()) == failure("orders", id=records).records.to_list()
+
+
 def test_rows_that_name_no_records_are_counted_as_they_are():
     origins = traced(failure("orders", "measure"), failure("stg_orders", id=[1]))
     assert (origins.traces["measure"].records, origins.count()) == (None, 6)
