@@ -70,12 +70,19 @@ def _can_remove_rows(path: Sequence[Step], foreign: Collection[str]) -> bool:
 def _filters_on(lookup: Step, later: Sequence[Step], foreign: Collection[str]) -> bool:
     """Whether a filter could drop a row because the lookup's columns, on the optional side of a join, are null."""
     alias = lookup.part.alias_or_name.lower()
+    nulled = {alias}
 
     def may_be_its(column: exp.Column) -> bool:
-        return column.table.lower() == alias if column.table else column.name.lower() not in foreign
+        return column.table.lower() in nulled if column.table else column.name.lower() not in foreign
 
+    for join in lookup.user.args.get("joins") or ():  # a table that is joined through the lookup loses its matches too
+        on = join.args.get("on")
+        if join.side in ("LEFT", "FULL") and (not on or any(map(may_be_its, on.find_all(exp.Column)))):
+            nulled.add(join.alias_or_name.lower())
     for condition in (part for whole in filters_of(lookup.user) for part in _parts(whole, exp.And)):
-        holds_for_nulls = _null_tested(condition, "") or any(_null_tested(p, alias) for p in _parts(condition, exp.Or))
+        holds_for_nulls = _null_tested(condition, "") or any(
+            _null_tested(part, name) for part in _parts(condition, exp.Or) for name in nulled
+        )
         if not holds_for_nulls and any(may_be_its(column) for column in condition.find_all(exp.Column)):
             return True
     where = lookup.user.args.get("where")

@@ -101,6 +101,7 @@ def named(cases):
         "left join that is compared": LEFT + " where o.amount <> l.flag",
         "left join that is compared later": "with j as (select o.id, l.flag from {orders} o left join {lookup} l "
         "on l.id = o.id) select id from j where flag > 0",
+        "left join that leads to another": LEFT + " left join {orders} p on p.id = l.flag where p.amount < 0",
         "left join that must match": LEFT + " where l.id is not null",
         "filtered union branch": BAD + " union all select id from {lookup} where flag < 0",
         "left of except": "select id from {lookup} except select id from {orders}",
