@@ -1,4 +1,4 @@
-"""A live bar on a terminal, and plain lines in a log."""
+"""A live bar on a terminal, and plain lines in a log. A build adds a line for each model as it finishes."""
 
 from __future__ import annotations
 
@@ -11,16 +11,19 @@ from rich import progress as bars
 from rich.console import Console
 
 from runner.cli.output import say
+from runner.model.build import BuiltNode
 from runner.model.data_test import DataTest
 from runner.model.progress import Progress
 from runner.model.statuses import DbtStatus
 from runner.text.phrases import plural
 
 _SECONDS_BETWEEN_LINES = 15
+_BUILT_WORDS = {"success": ("built", "green"), "skipped": ("skipped", "yellow")}
 
 
 @contextmanager
 def shown_progress(console: Console, verbose: bool) -> Iterator[Progress]:
+    """The bar goes away when the block ends."""
     if verbose or not console.is_interactive:
         yield _Lines(console, verbose)
         return
@@ -47,6 +50,10 @@ class _Lines(Progress):
             self._last_line = time.monotonic()
             say(self._console, f"{self._done:,} of {self._total:,} done")
 
+    def built(self, node: BuiltNode) -> None:
+        if not self._verbose:  # dbt's own log has it
+            _say_built(self._console, node)
+
     def crashed(self, error: BaseException) -> None:
         if self._verbose:
             traceback.print_exception(error)
@@ -68,3 +75,12 @@ class _Bar(Progress):
     def finished(self, test: DataTest, status: DbtStatus) -> None:
         self._done += 1
         self._bar.update(self._task, description=f"Ran {self._done:,} of {self._total:,} tests", advance=1)
+
+    def built(self, node: BuiltNode) -> None:
+        _say_built(self._bar.console, node)
+
+
+def _say_built(console: Console, node: BuiltNode) -> None:
+    word, style = _BUILT_WORDS.get(node.status, (node.status, "bold red"))
+    took = "" if node.status == "skipped" else f", {node.elapsed:.1f} s"
+    say(console, (f"{word:<9} ", style), node.name, (f"  {node.kind}{took}", "dim"))

@@ -10,6 +10,7 @@ from pathlib import Path
 import yaml
 
 from runner.config.settings import Settings
+from runner.dbt.artifacts import log_folder, target_folder
 from runner.dbt.profile import profiles_folder
 from runner.errors import bad_input
 from runner.model.request import RunRequest, Selection
@@ -20,14 +21,26 @@ _RESERVED = {
     **dict.fromkeys(("--target", "-t"), "Use --env, or `target` in the config."),
     **dict.fromkeys(("--project-dir", "--profiles-dir", "--vars", "--select", "--exclude", "--selector"), _BEFORE),
     **dict.fromkeys(("-s", "-m", "--models", "--model"), "Use --select, before the --."),
-    **dict.fromkeys(("--target-path", "--log-path"), "Each run has a folder of its own; --verbose shows the log."),
+    **dict.fromkeys(("--target-path", "--log-path"), "Set DBT_TARGET_PATH or DBT_LOG_PATH instead."),
     **dict.fromkeys(("--store-failures", "--no-store-failures"), "The run stores failing rows by itself."),
     **dict.fromkeys(("--help", "-h", "--version", "-V", "-v"), "It would run no test."),
+    **dict.fromkeys(("--full-refresh", "-f"), _BEFORE),
     "--profile": "Set `profile` in dbt_project.yml, or DBT_PROFILE.",
 }
 
 
+def check_request(request: RunRequest) -> None:
+    """Raises Fault for flags that don't go together."""
+    check_passed_on(request.dbt_args)
+    if request.build and request.dry_run:
+        message = "A build can't be a dry run, as it replaces tables. `dbt ls` shows what it would select."
+        raise bad_input("usage", message)
+    if request.full_refresh and not request.build:
+        raise bad_input("usage", "--full-refresh is for a build. Use `run-data-tests build --full-refresh`.")
+
+
 def check_passed_on(arguments: Sequence[str]) -> None:
+    """Raises Fault for a flag after `--` that the runner sets itself."""
     for argument in arguments:
         is_bundle = argument.startswith("-") and not argument.startswith("--")  # -xt is -x and -t
         for flag in [f"-{letter}" for letter in argument[1:]] if is_bundle else [argument.partition("=")[0]]:
@@ -46,22 +59,34 @@ def parse_arguments(request: RunRequest) -> list[str]:
     return ["--no-partial-parse"] * afresh + ["--warn-error"] * request.warn_error
 
 
-def common_arguments(settings: Settings, scratch: Path, verbose: bool) -> list[str]:
+def common_arguments(settings: Settings, scratch: Path | None, verbose: bool) -> list[str]:
+    """With `scratch`, dbt writes only there, and as little as it can. Without, it writes its usual artifacts."""
     return [
         f"--project-dir={settings.project_dir}",
         f"--profiles-dir={profiles_folder(settings.project_dir, settings.profiles_dir)}",
         f"--target={settings.target}",
         f"--vars={yaml.safe_dump(settings.dbt_vars)}",
-        f"--target-path={scratch}",
-        f"--log-path={scratch}",
+        f"--target-path={scratch or target_folder(settings)}",
+        f"--log-path={scratch or log_folder(settings)}",
         f"--log-level={'info' if verbose else 'none'}",
-        "--log-level-file=none",
-        "--no-write-json",
+        *(("--log-level-file=none", "--no-write-json") if scratch else ()),
         "--no-send-anonymous-usage-stats",  # which also stops dbt writing .user.yml beside the profile
     ]
 
 
+def run_arguments(request: RunRequest) -> list[str]:
+    """Those of `dbt test` or `dbt build`."""
+    return [
+        *selection_arguments(request.selection),
+        *([f"--threads={request.threads}"] if request.threads else []),
+        *["--warn-error"] * request.warn_error,
+        *["--full-refresh"] * request.full_refresh,
+        *request.dbt_args,
+    ]
+
+
 def selection_arguments(selection: Selection) -> list[str]:
+    """For `only`, everything: a command line can't hold thousands of names, so the engine narrows it."""
     if selection.only is not None:
         return ["--select", "fqn:*"]
     return [

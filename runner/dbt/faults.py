@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shlex
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,6 +16,13 @@ from runner.model.data_test import DataTest
 from runner.model.findings import ExitCode, Finding, notice
 from runner.model.project import names_exceptions_seed
 from runner.privacy.database_errors import masked_error
+from runner.text.phrases import listed, plural
+
+# What a second try would not cure.
+_LASTING_CAUSES = (
+    (r"more than once|duplicate|ambiguous", "Give each of its columns a name of its own."),
+    (r"permission|privilege|denied", "Let the role read all of its columns."),
+)
 
 
 def cause_of(error: object) -> str:
@@ -105,17 +113,30 @@ def storage_refused(test: DataTest) -> Finding:
     return status_only(test, "rows_not_stored", cause)
 
 
-def too_many_rows(test: DataTest, count: int, max_rows: int) -> Finding:
-    """The test has more rows than the run may load."""
-    cause = f"it has {count:,} rows, and max_rows is {max_rows:,}. Narrow it, or raise max_rows."
+def too_many_rows(test: DataTest, count: int | None, max_rows: int) -> Finding:
+    """The test has more rows than the run may load. `count` is None if they were not all counted."""
+    has = f"more than {max_rows:,}" if count is None else f"{count:,}"
+    cause = f"it has {has} rows, and max_rows is {max_rows:,}. Narrow it, or raise max_rows."
     return status_only(test, "too_many_rows", cause)
 
 
 def rows_not_read(test: DataTest, error: WarehouseError) -> Finding:
-    """Why reading a test's rows failed. A limit or a select list is the test's matter; anything else is ours."""
+    """Why reading a test's rows failed. A limit, a select list or a right is the test's matter; all else is ours."""
     if isinstance(error, TooManyRows):
         return status_only(test, "too_many_rows", str(error))
     if isinstance(error, UnusableColumns):
         return status_only(test, "rows_not_stored", str(error))
-    cause = f"its rows could not be read ({masked_error(test, str(error))}). Run it again."
-    return replace(status_only(test, "rows_not_loaded", cause), exit_code=ExitCode.NOT_JUDGED, seen_by=test.key)
+    cause = f"its rows could not be read ({masked_error(test, str(error))})."
+    if step := next((step for sign, step in _LASTING_CAUSES if re.search(sign, str(error), re.IGNORECASE)), None):
+        return status_only(test, "rows_not_stored", f"{cause} {step}")
+    why = status_only(test, "rows_not_loaded", f"{cause} Run it again.")
+    return replace(why, exit_code=ExitCode.NOT_JUDGED, seen_by=test.key)
+
+
+def tables_not_refreshed(tests: Collection[DataTest]) -> Finding:
+    """These tests say `store_failures: true`, and the run left their tables as they were."""
+    message = (
+        f"The stored failures of {plural(len(tests), 'test')} were not refreshed, and may be out of date: "
+        f"{listed(sorted(test.name for test in tests), 5)}. Set refresh_stored_failures: true in the config."
+    )
+    return notice("stored_failures_stale", message)

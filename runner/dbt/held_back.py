@@ -10,17 +10,19 @@ from runner.model.build import BuiltNode
 def held_back(
     stoppers: Mapping[str, Collection[str]], built: Collection[BuiltNode], parents: Mapping[str, Collection[str]]
 ) -> dict[str, tuple[str, ...]]:
-    """`Ending.held_back`, from the data tests that failed or erred, each with the unique ids of what it reads.
+    """`Ending.held_back`, from the tests that failed or erred, each with the unique ids of what it reads.
 
     As in dbt, a test holds back a node only if everything that the test reads is upstream of that node.
-    `parents` is `Project.parents`.
+    A unit test also holds back its own model. `parents` is `Project.parents`.
     """
     skipped = sorted((node for node in built if node.status == "skipped"), key=lambda node: node.name)
     upstream = {node.unique_id: _upstream(node.unique_id, parents) for node in skipped} if stoppers else {}
-    found = {
-        test: tuple(node.name for node in skipped if read and upstream[node.unique_id].issuperset(read))
-        for test, read in stoppers.items()
-    }
+
+    def holds(test: str, node: str) -> bool:
+        read = stoppers[test]
+        return (bool(read) and upstream[node].issuperset(read)) or (test.startswith("unit_test.") and node in read)
+
+    found = {test: tuple(node.name for node in skipped if holds(test, node.unique_id)) for test in stoppers}
     return {test: names for test, names in found.items() if names}
 
 

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from runner.dbt.clock import ClockReaders
 from runner.dbt.nodes import is_exceptions_seed
 from runner.dbt.tables import parents_of
 from runner.model.connection import TableName
@@ -31,8 +32,15 @@ class Slices:
     """`nodes` are the manifest's nodes and sources by unique id, and `target` is the profile's database and schema."""
 
     def __init__(
-        self, nodes: Mapping[str, Any], tables: Mapping[str, Table], target: TableName, inputs: Inputs
+        self,
+        nodes: Mapping[str, Any],
+        tables: Mapping[str, Table],
+        target: TableName,
+        inputs: Inputs,
+        clock: ClockReaders | None = None,
     ) -> None:
+        self._clock = clock
+        self._profile_env_vars = _public(inputs.profile_env_vars)
         self._nodes = nodes
         self._by_id = tables
         self._target = target
@@ -40,18 +48,22 @@ class Slices:
         self._variables = {**inputs.env_vars, **inputs.project_vars, **inputs.cli_vars}
         self._inputs = _hash([_public(inputs.cli_vars), _public(inputs.project_vars), self._env_vars])
 
-    def slice_of(self, node: Any, env_vars: Mapping[str, str]) -> Slice:
-        """`env_vars` are those read while the test was compiled."""
+    def slice_of(self, node: Any, env_vars: Mapping[str, str], sql: str | None = None) -> Slice:
+        """`env_vars` are those read while the test was compiled, and `sql` is its SQL as compiled for storing rows."""
         places = [self._target, *(place for parent in self._tables(node) for place in _places(parent))]
         names = {name for place in places for name in (place.database, place.schema) if name}
-        sql = node.compiled_code or ""
+        sql = sql or node.compiled_code or ""
         if names:
             either = "|".join(re.escape(name) for name in sorted(names))
             sql = re.sub(rf'(?<![\w"`])(["`]?)(?:{either})\1\.', "", sql)
+        sql_hash = short_hash(" ".join(sql.split()))
         extra = {name: value for name, value in _public(env_vars).items() if name not in self._env_vars}
         extra |= self.secrets_in(node, env_vars)  # one that is in the SQL may well choose the rows
+        extra |= self._placing_env_vars(node)
+        if self._clock and self._clock.includes(node):
+            extra["the clock"] = sql_hash  # the time matters only as far as it shows in the SQL
         inputs = _hash([self._inputs, extra]) if extra else self._inputs
-        return Slice(short_hash(" ".join(sql.split())), inputs, places_of(self.relations_of(node)))
+        return Slice(sql_hash, inputs, places_of(self.relations_of(node)))
 
     def secrets_in(self, node: Any, env_vars: Mapping[str, str]) -> dict[str, str]:
         """The variables whose names look secret, and whose values are in the test's SQL."""
@@ -60,13 +72,29 @@ class Slices:
 
     def relations_of(self, node: Any) -> dict[str, Table]:
         """The tables that the compiled test reads, by their names in its SQL. A deferred one counts where it is."""
-        return {
-            place.relation_name: self._by_id[parent.unique_id]
+        return {place.relation_name: self._by_id[parent.unique_id] for parent, place in self._read_by(node)}
+
+    def places_read(self, node: Any) -> list[TableName]:
+        """The same tables, as a connection names them."""
+        return [
+            TableName(place.database, place.schema, getattr(place, "alias", None) or place.identifier)
+            for _, place in self._read_by(node)
+        ]
+
+    def _read_by(self, node: Any) -> list[tuple[Any, Any]]:
+        return [
+            (parent, place)
             for parent in self._tables(node)
             if not is_exceptions_seed(parent)
             for place in _places(parent)
             if place.relation_name and place.relation_name in (node.compiled_code or "")
-        }
+        ]
+
+    def _placing_env_vars(self, node: Any) -> dict[str, Any]:
+        """The profile's variables that say where the test's tables are, as in `schema: "{{ env_var('TENANT') }}"`."""
+        names = [name.lower() for _, place in self._read_by(node) for name in (place.database, place.schema) if name]
+        values = self._profile_env_vars.items()
+        return {var: value for var, value in values if value and any(str(value).lower() in name for name in names)}
 
     def _tables(self, node: Any) -> list[Any]:
         tables = []

@@ -31,6 +31,7 @@ COLUMNS = (
     "target_column",
     "entity_keys_from",
 )
+_TARGET_KINDS = {kind.value: kind for kind in (Kind.SINGULAR, Kind.GENERIC, Kind.FRESHNESS)}
 FORMULA = re.compile(r"\s*[=+@-]")
 _ROUNDED_NUMBER = re.compile(r"-?\d([.,]\d+)?E\+\d+", re.IGNORECASE)
 
@@ -94,9 +95,9 @@ class RowCheck:
         self.findings.append(Finding(code, message, self.context.file, self.line))
 
     def _target(self) -> DataTest | None:
-        kind = {"singular": Kind.SINGULAR, "generic": Kind.GENERIC}.get(self._text("target_kind").lower())
+        kind = _TARGET_KINDS.get(self._text("target_kind").lower())
         if kind is None:
-            message = f"{self._quoted('target_kind')} is not supported. Write singular or generic."
+            message = f"{self._quoted('target_kind')} is not supported. Write singular, generic or freshness."
             self._fault("unsupported_target_kind", message)
         key = self._text("target_key")
         try:
@@ -107,7 +108,7 @@ class RowCheck:
         scope = test.meta.scope
         if scope and scope.forbidden:
             message = f"'{key}' forbids exceptions. Delete the row, or change the test's meta.exception_scope."
-        elif scope is None and self.context.require_scope:
+        elif scope is None and self.context.require_scope and test.kind is not Kind.FRESHNESS:
             message = f"'{key}' declares no meta.exception_scope, and require_scope is on. Declare one."
         else:
             return test
@@ -138,6 +139,10 @@ class RowCheck:
         column, source = column_name(self._text("entity_column")), self._text("entity_keys_from")
         keys: tuple[str, ...] = (self.cells["entity_key"],) if self._text("entity_key") else ()
         scope = test.meta.scope if test else None
+        if test and test.kind is Kind.FRESHNESS and (column or keys or source):
+            message = "A source's freshness has no rows to choose among. Empty entity_column and the keys."
+            self._fault("unknown_entity_column", message)
+            return "", ()
         if column and not keys and not source:
             message = f"{self._quoted('entity_column')} has no entity_key. Write the value to cover."
             self._fault("entity_column_without_entity_key", message)
@@ -182,6 +187,8 @@ class RowCheck:
         if test and given:
             scope = test.meta.scope
             step = "Name its day_column in meta.exception_scope, or empty the days."
+            if test.kind is Kind.FRESHNESS:
+                step = "Empty the days; expires_on ends the exception."
             if scope is None or not scope.allows_days:
                 self._fault("day_scope_not_supported", f"'{test.name}' does not allow {given}. {step}")
             elif scope.day_column is None:

@@ -36,6 +36,8 @@ class Targets:
             self._by_name[test.unique_id].append(test)
             for prefix in {f"{test.package}.", "" if test.package == package else f"{test.package}."}:
                 self._by_name[prefix + test.name].append(test)
+                if test.kind is Kind.FRESHNESS:
+                    self._by_name[f"{prefix}{test.source_name}.{test.table_name}"].append(test)
                 for generic in generics:
                     self._by_generic[prefix + generic].append(test)
 
@@ -43,14 +45,15 @@ class Targets:
         named = self._by_name.get(key, [])
         of_generic = self._by_generic.get(key, [])
         candidates = [test for test in named if kind in (None, test.kind)]
-        if not candidates and of_generic and kind is not Kind.SINGULAR:
+        if not candidates and of_generic and kind in (None, Kind.GENERIC):
             if not model:
                 tables = listed(sorted({_model_label(test) for test in of_generic}))
                 message = f"target_key '{key}' is a generic test's name. Add target_model, one of: {tables}."
                 raise NoSingleTarget("ambiguous_target_key", message)
             candidates = of_generic
         if not candidates:
-            raise NoSingleTarget("unregistered_target_key", self._not_found(key, named or of_generic))
+            message = self._not_found(key, named or of_generic, kind)
+            raise NoSingleTarget("unregistered_target_key", message)
         candidates = _narrowed(key, candidates, model, column)
         # The same test may be defined once for each environment, with all but one disabled.
         enabled = {_essence(test) for test in candidates if test.enabled}
@@ -75,12 +78,16 @@ class Targets:
         """The unique ids of the tests that any of these cells names."""
         return {t.unique_id for cell in cells for t in self._by_name.get(cell) or self._by_generic.get(cell) or ()}
 
-    def _not_found(self, key: str, of_other_kind: list[DataTest]) -> str:
+    def _not_found(self, key: str, of_other_kind: list[DataTest], wanted: Kind | None) -> str:
         if not key:
             return "target_key is empty. Write the test's name."
         if of_other_kind:
             kind = of_other_kind[0].kind
             return f"target_key '{key}' is a {kind} test. Write {kind} as its target_kind."
+        if wanted is Kind.FRESHNESS:
+            sources = sorted({_model_label(t) for tests in self._by_name.values() for t in tests if t.kind is wanted})
+            hint = did_you_mean(key, sources) or f" Write one as source.table: {listed(sources) or 'there is none'}."
+            return f"target_key '{key}' names no source that has a freshness limit.{hint}"
         if key in self._elsewhere:
             package = self._elsewhere[key]
             step = f"Write '{package}.{key}'." if self._is_root else "A package's file covers only its own tests."

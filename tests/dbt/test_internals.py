@@ -9,7 +9,7 @@ import pytest
 from dbt.parser.manifest import ManifestLoader
 from dbt_common.clients import agate_helper
 
-from runner.dbt.in_process import fit, hooks, namespaces, speedups
+from runner.dbt.in_process import fit, job, namespaces, speedups
 from runner.warehouse.scratch import Scratch
 
 TARGETS = [name for speedup in speedups.SPEEDUPS for name in speedup.targets]
@@ -107,8 +107,8 @@ def test_each_test_runs_the_sql_that_dbt_would_run(shop, monkeypatch):
     shop.columns(
         id=["unique"], region=[{"accepted_values": {"arguments": {"values": ["north"]}, "config": {"where": "id > 0"}}}]
     )
-    compiled, run_plain = set(), hooks.Job.run_plain
-    monkeypatch.setattr(hooks.Job, "run_plain", lambda job: compiled.add(job.node.compiled_code) or run_plain(job))
+    compiled, run_plain = set(), job.Job.run_plain
+    monkeypatch.setattr(job.Job, "run_plain", lambda each: compiled.add(each.sql) or run_plain(each))
 
     shop.run("--threads", 1)
 

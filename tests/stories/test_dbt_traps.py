@@ -52,6 +52,7 @@ def test_every_kind_of_test_config_gets_its_verdict(each_shop):
     assert sorted(result.notices) == [
         "rows_not_stored",
         "rows_not_stored",
+        "stored_failures_stale",
         "test_never_runs",
         "too_many_rows",
         "unrouted",
@@ -124,16 +125,15 @@ def test_rows_that_cannot_be_stored_leave_dbts_status(pg_shop):
 
 def test_a_role_gets_as_much_as_its_rights_allow(pg_shop):
     shop, role = pg_shop, f"reader_{pg_shop.warehouse.database}"
-    shop.failing(1, 2)
+    shop.failing(1, 2, 3)
     shop.accept()
-    shop.failing(1)
+    shop.failing(1, 2)
     shop.warehouse.sql(f"create role {role}; grant usage on schema main to {role}; grant select on orders to {role}")
     shop.profile(role=role)
     try:
-        read_only = shop.run()
-        assert (read_only.exit_code, read_only.test()["rows"], list(shop.versions())) == (1, None, [1])
-        assert set(read_only.notices) == {"rows_not_stored", "unrouted"}
+        assert shop.run().rows() == {"known": 2, "fixed": 1}  # read from the test's own SQL
 
+        shop.failing(1)
         audit = "main_dbt_test__audit"
         shop.warehouse.sql(
             f"create schema {audit}; grant all on schema {audit} to {role}; create table {audit}.theirs ()"

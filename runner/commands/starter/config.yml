@@ -1,6 +1,11 @@
 # Paths are relative to this file. ${NAME} and ${NAME:-default} come from the environment.
 project_dir: <project_dir>
 
+# Leave behind what `dbt test` would: target/run_results.json with our verdicts, and the table
+# of each test that says store_failures: true. `build` always does both.
+write_artifacts: true
+refresh_stored_failures: true
+
 # Who is told. A test goes to its own meta.notify, else its column's or model's, else the first
 # rule that matches, else the fallback. The ARN of a topic `finance` is read from SNS_TOPIC_FINANCE.
 # routes:

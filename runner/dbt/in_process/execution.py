@@ -1,171 +1,197 @@
-"""Runs each data test, storing and loading its rows only where there may be any."""
+"""One `dbt test` or `dbt build` as it goes: hands each result to the referee, and each verdict back to dbt."""
 
 from __future__ import annotations
 
 import os
-import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
-
-import polars as pl
 
 from runner.config.settings import Settings
 from runner.dbt import faults
-from runner.dbt.engine import Access, Plan, Referee
-from runner.dbt.faults import cause_of
+from runner.dbt.artifacts import refreshes_stored_failures
+from runner.dbt.built import BUILT_KINDS, FAILED_STATUSES, built_node
+from runner.dbt.engine import Access, Ending, Plan, Referee, Ruling
+from runner.dbt.freshness import freshness_outcome, no_source_selected
+from runner.dbt.held_back import held_back
 from runner.dbt.in_process.connection import DbtConnection
-from runner.dbt.in_process.hooks import Job
+from runner.dbt.in_process.job import Job
+from runner.dbt.in_process.passes import Passes
 from runner.dbt.slices import Slices
-from runner.dbt.verdicts import status_of
+from runner.dbt.tables import file_of, parents_of
+from runner.dbt.verdicts import DbtResult, in_dbt_words, status_of
 from runner.errors import WarehouseError
+from runner.model.build import BuiltNode
 from runner.model.connection import RowStore, TableName
-from runner.model.data_test import DataTest
+from runner.model.data_test import DataTest, Kind
 from runner.model.findings import Finding
 from runner.model.outcome import Outcome
+from runner.model.project import Project
 from runner.model.query import Query
-from runner.model.rows import FailingRows
-from runner.model.statuses import DbtStatus
+from runner.model.request import RunRequest
+from runner.model.statuses import DbtStatus, Verdict
 from runner.privacy.database_errors import masked_error
 from runner.privacy.secrets import without_secrets
 
-_NO_ROWS = FailingRows(pl.DataFrame(), {})
 # After so many in a row, the warehouse is gone, and waiting on it for every test left would take hours.
 _MOST_CONNECTION_FAILURES = 8
-_STORAGE_STEPS = (
-    (r"(?i)more than once|duplicate|already exists", "Give each of its columns a name of its own."),
-    (r"(?i)permission|privilege|read.only|denied|schema .* not exist", "Let the role create tables."),
-)
-
-
-@dataclass(frozen=True)
-class _Reader:
-    store: RowStore
-    connection: DbtConnection
-
-    def read(self, sql: str, most_rows: int | None = None) -> FailingRows:
-        return self.store.read(self.connection, sql, most_rows=most_rows)
-
-
-# How many rows a test has, and what loads them or says why they can't be had.
-_Rows = tuple[int, Callable[[], FailingRows | Finding]]
 
 
 @dataclass
 class Execution:
-    """The hooks of one `dbt test`. `execute`, `completed` and `finished` are called on dbt's threads."""
+    """`execute`, `completed` and `finished` are called on dbt's threads."""
 
     settings: Settings
-    tests: Mapping[str, DataTest]
+    request: RunRequest
+    project: Project
+    nodes: Mapping[str, Any]  # dbt's own, by unique id
     slices: Slices
     store: RowStore
-    audit_schemas: Mapping[str, TableName]
     referee: Referee
-    only: frozenset[str] | None = None
 
     def __post_init__(self) -> None:
-        self.chosen: list[DataTest] | None = None
+        self.chosen: list[str] | None = None
         self.adapter: Any = None
         self.stopped = False
-        self.judged: set[str] = set()
+        self.refreshes = refreshes_stored_failures(self.settings, self.request)
+        self._tests = {test.unique_id: test for test in self.project.tests if test.enabled}
+        self._verdicts: dict[str, Verdict] = {}
+        self._built: dict[str, BuiltNode] = {}
+        self._findings: list[Finding] = []
         self._plan = Plan()
         self._warn_error = False
         self._executed: dict[str, tuple[Outcome, Access]] = {}
+        self._not_refreshed: list[DataTest] = []
         self._connection_failures: list[Exception] = []
 
+    @property
+    def has_results(self) -> bool:
+        """Whether dbt got as far as finishing a node."""
+        return bool(self._verdicts or self._built)
+
     def selected(self, unique_ids: list[str], warn_error: bool) -> None:
-        self.chosen = [self.tests[unique_id] for unique_id in unique_ids if unique_id in self.tests]
-        self._warn_error = warn_error
-        self._plan = self.referee.selected(self.chosen)
+        """dbt has chosen its nodes."""
+        self.chosen, self._warn_error = unique_ids, warn_error
+        tests = [self._tests[unique_id] for unique_id in unique_ids if unique_id in self._tests]
+        if self.request.freshness and not any(test.kind is Kind.FRESHNESS for test in tests):
+            self._findings.append(no_source_selected())
+        self._plan = self.referee.selected(tests)
 
     def connected(self, adapter: Any) -> None:
+        """dbt has reached the warehouse."""
         self.adapter = adapter
+        tests = (node for node in self.nodes.values() if node.resource_type == "test")
         with suppress(WarehouseError):  # another run's leftovers are no reason to stop this one
-            self.store.sweep(DbtConnection(adapter), set(self.audit_schemas.values()))
+            self.store.sweep(DbtConnection(adapter), {TableName(node.database, node.schema) for node in tests})
 
-    def may_store(self, unique_id: str) -> bool:
-        return self.settings.may_store(self.tests[unique_id])
+    def wants_rows(self, node: Any) -> bool:
+        """Whether the test's rows may be read."""
+        return self.settings.may_store(self._tests[node.unique_id])
 
     def execute(self, job: Job) -> Any:
-        test = self.tests[job.node.unique_id]
-        connection = DbtConnection(self.adapter)
+        """Runs a data test, and gives what dbt's materialization gave."""
+        node, connection = job.node, DbtConnection(self.adapter)
+        test = self._tests[node.unique_id]
         if len(self._connection_failures) >= _MOST_CONNECTION_FAILURES:
             raise WarehouseError(f"Not run, as the warehouse is gone. {self._connection_failures[-1]}")
+        refresh = self._settle_own_table(job, test)
+        scrub, read = partial(self._without_secrets, node), self.slices.places_read(node)
+        passes = Passes(job, test, self.settings, self.store, connection, read, scrub, lambda: self.stopped)
         try:
-            result, (count, load) = self._run(job, test, connection)
+            result, rows = passes.run(test.unique_id in self._plan.store_first, refresh)
         except Exception as error:
-            if type(error).__name__ == "FailedToConnectError":
+            if self.store.dialect(connection.adapter_type).is_lost(error):
                 self._connection_failures.append(error)
             raise
         self._connection_failures.clear()
-        where = self.slices.slice_of(job.node, job.env_vars)
+        where = self.slices.slice_of(node, job.env_vars, job.rows_sql)
         outcome = Outcome(test, DbtStatus.PASS, result.failures, slice=where, warn_error=self._warn_error)
-        query = Query(job.node.compiled_code, connection.adapter_type, self.slices.relations_of(job.node))
-        self._executed[test.unique_id] = outcome, Access(query, _Reader(self.store, connection), count, load)
+        query = Query(rows.sql, connection.adapter_type, self.slices.relations_of(node))
+        self._executed[test.unique_id] = outcome, Access(query, passes, rows.count, rows.load)
         return result
 
     def completed(self, result: Any, elapsed: float) -> None:
-        """dbt has a status for a data test, and its thread still has the connection."""
+        """Puts our verdict in dbt's result for a data test, while its thread still has the connection."""
         outcome, access = self._executed.pop(result.node.unique_id)
-        self._judge(replace(outcome, status=status_of(result.status), elapsed=elapsed), access)
+        own = DbtResult(status_of(result.status), result.failures, result.message)
+        ours = in_dbt_words(self._judge(replace(outcome, status=own.status, elapsed=elapsed), access), own)
+        result.status, result.failures = type(result.status)(ours.status.value), ours.failures
+        result.message = ours.message
+
+    def checked(self, result: Any) -> None:
+        """dbt has a result for a source's freshness."""
+        if hasattr(result, "age"):
+            check, elapsed = self._tests[result.node.unique_id], result.execution_time
+            self._judge(freshness_outcome(check, str(result.status), result.max_loaded_at, result.age, elapsed))
+        else:
+            self._judge_by_status(result, DbtStatus.ERROR)
 
     def finished(self, result: Any) -> None:
-        """Judges what has no rows to load: errors, skipped tests and unit tests."""
-        test, status = self.tests.get(result.node.unique_id), status_of(result.status)
-        if test is None or test.unique_id in self.judged:
-            return
-        message = "" if status is DbtStatus.SKIPPED else cause_of(result.message or "")
+        """Takes what has no rows to load: models, errors, skipped tests and unit tests."""
+        unique_id = result.node.unique_id
+        if unique_id in self._tests and unique_id not in self._verdicts:
+            self._judge_by_status(result, status_of(result.status))
+        elif result.node.resource_type in BUILT_KINDS:
+            self._note_built(result.node, str(result.status), result.message, result.execution_time)
+
+    def stale_sources(self) -> list[str]:
+        """The unique ids of those whose check failed, or could not be run."""
+        return [unique_id for unique_id in self._stoppers() if self._tests[unique_id].kind is Kind.FRESHNESS]
+
+    def end(self) -> Ending:
+        """What dbt gave no result for was skipped."""
+        for unique_id in self.chosen or ():
+            if unique_id in self._tests and unique_id not in self._verdicts:
+                self._judge(Outcome(self._tests[unique_id], DbtStatus.SKIPPED))
+            elif unique_id not in self._built and unique_id.partition(".")[0] in BUILT_KINDS:
+                self._note_built(self.nodes[unique_id], "skipped", None, 0.0)
+        if self._not_refreshed and not self.settings.refresh_stored_failures:
+            self._findings.append(faults.tables_not_refreshed(self._not_refreshed))
+        stoppers = {unique_id: parents_of(self.nodes[unique_id]) or [unique_id] for unique_id in self._stoppers()}
+        return Ending(tuple(self._findings), held_back(stoppers, self._built.values(), self.project.parents))
+
+    def _stoppers(self) -> list[str]:
+        return [name for name, verdict in self._verdicts.copy().items() if verdict in (Verdict.FAIL, Verdict.ERROR)]
+
+    def _judge(self, outcome: Outcome, access: Access | None = None) -> Ruling:
+        ruling = self.referee.judge(outcome, access)
+        self._verdicts[outcome.test.unique_id] = ruling.verdict
+        return ruling
+
+    def _judge_by_status(self, result: Any, status: DbtStatus) -> None:
+        test = self._tests[result.node.unique_id]
+        message = "" if status is DbtStatus.SKIPPED else faults.cause_of(result.message or "")
         message = self._without_secrets(result.node, message)
         if status is DbtStatus.ERROR:
             message = masked_error(test, message)
         self._judge(Outcome(test, status, result.failures or 0, message, result.execution_time))
 
-    def skip_the_rest(self) -> None:
-        """A test that dbt gave no result for was skipped."""
-        for test in self.chosen or ():
-            if test.unique_id not in self.judged:
-                self._judge(Outcome(test, DbtStatus.SKIPPED))
+    def _note_built(self, node: Any, status: str, message: object, elapsed: float) -> None:
+        failed = status in FAILED_STATUSES
+        if node.is_ephemeral_model and not failed:
+            return
+        said = self._without_secrets(node, faults.cause_of(message)) if message else None
+        built = built_node(node, status, said, elapsed, self.project)
+        self._built[node.unique_id] = built
+        if failed:
+            self._findings.append(faults.model_failed(built, file_of(node)))
+        self.referee.built(built)
 
-    def _judge(self, outcome: Outcome, access: Access | None = None) -> None:
-        self.judged.add(outcome.test.unique_id)
-        self.referee.judge(outcome, access)
+    def _settle_own_table(self, job: Job, test: DataTest) -> bool:
+        """Whether to write the test's own table."""
+        if job.has_own_table and not self.refreshes:
+            self._not_refreshed.append(test)
+            job.disown_table()
+        elif job.has_own_table and _place(job.node) in self._places_of_tables:
+            # dbt checks this as it parses, but it does not yet know of DBT_STORE_FAILURES then.
+            raise WarehouseError(f"Its stored table would replace {job.node.relation_name}. Give it another alias.")
+        return job.has_own_table and self.refreshes
 
-    def _run(self, job: Job, test: DataTest, connection: DbtConnection) -> tuple[Any, _Rows]:
-        if not self.may_store(test.unique_id):
-            return job.run_plain(), (0, partial(faults.storage_refused, test))
-        plain = None
-        counts_rows = test.thresholds.counts_rows
-        if counts_rows and test.unique_id not in self._plan.store_first:
-            plain = job.run_plain()
-            if plain.failures == 0:
-                return plain, (0, lambda: _NO_ROWS)
-            if plain.failures > self.settings.max_rows:
-                return plain, (0, partial(faults.too_many_rows, test, plain.failures, self.settings.max_rows))
-        try:
-            if self.stopped:
-                raise WarehouseError("the run was stopped")
-            table = self.store.reserve(connection, test.unique_id, self.audit_schemas[test.unique_id])
-            stored = job.run_stored(table, connection.adapter_type)
-            count = stored.failures if counts_rows else _count(connection, table)
-        except Exception as error:
-            if self.stopped or type(error).__name__ == "FailedToConnectError":
-                raise
-            said = self._without_secrets(job.node, cause_of(getattr(error, "msg", error)))
-            cause = " ".join(masked_error(test, said).splitlines()[:2])
-            step = next((step for sign, step in _STORAGE_STEPS if re.search(sign, said)), "Correct its select list.")
-            why = faults.status_only(test, "rows_not_stored", f"its rows could not be stored ({cause}). {step}")
-            return plain or job.run_plain(), (0, lambda: why)
-        if count > self.settings.max_rows:
-            return stored, (0, partial(faults.too_many_rows, test, count, self.settings.max_rows))
-        return stored, (count, partial(self._load, test, connection, table))
-
-    def _load(self, test: DataTest, connection: DbtConnection, table: TableName) -> FailingRows | Finding:
-        try:
-            return self.store.load(connection, table)
-        except WarehouseError as error:
-            return faults.rows_not_read(test, error)
+    @cached_property
+    def _places_of_tables(self) -> set[tuple[str, ...]]:
+        return {_place(node) for node in self.nodes.values() if node.resource_type in BUILT_KINDS}
 
     def _without_secrets(self, node: Any, message: str) -> str:
         secrets = self.slices.secrets_in(node, os.environ) if hasattr(node, "compiled_code") else {}
@@ -174,5 +200,5 @@ class Execution:
         return without_secrets(message, {**self.settings.dbt_vars, **secrets})
 
 
-def _count(connection: DbtConnection, table: TableName) -> int:
-    return int(connection.query(f"select count(*) as found from {connection.render(table)}")[0][0])
+def _place(node: Any) -> tuple[str, ...]:
+    return tuple(str(part).lower() for part in (node.database, node.schema, node.alias))

@@ -37,6 +37,18 @@ TO_TEST: Needs = {
     "dbt.task.test:TestTask.get_model_schemas": 3,
     "dbt.task.test:TestTask.before_run": 3,
     "dbt.task.test:TestTask._handle_result": 2,
+    "dbt.task.test:TestTask._cancel_connections": 2,
+    "dbt.task.test:TestTask.get_result": 4,
+    "dbt.task.build:BuildTask.build_model_to_unit_test_map": 2,
+    "dbt.task.freshness:FreshnessRunner": 5,
+    "dbt.task.freshness:FreshnessSelector": 4,
+    "dbt.artifacts.schemas.freshness:FreshnessResult.from_node_results": 3,
+    "dbt.artifacts.schemas.run:RunResult.from_node": 3,
+    "dbt.artifacts.schemas.run:RunResultsArtifact.read_and_check_versions": 1,
+    "dbt.contracts.graph.nodes:GenericTestNode.write_node": 4,
+    "dbt.adapters.factory:get_adapter_package_names": 1,
+    "dbt.adapters.factory:get_adapter_type_names": 1,
+    "dbt_common.events.event_manager_client:get_event_manager": 0,
 }
 
 

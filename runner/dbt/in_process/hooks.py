@@ -1,159 +1,172 @@
-"""Makes dbt hand each test to us. `fit.py` lists what this relies on."""
+"""Makes `dbt test` and `dbt build` hand each test to us. `fit.py` lists what this relies on.
+
+Our verdict replaces the status in dbt's own result. So dbt itself skips a failing test's children, stops under
+`--fail-fast`, writes the artifacts and runs the hooks, all by our verdicts.
+"""
 
 from __future__ import annotations
 
+import re
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any
 
+import dbt.task.build
 import dbt.task.test
+from dbt.adapters.factory import get_adapter
+from dbt.artifacts.schemas.results import RunStatus
+from dbt.artifacts.schemas.run import RunResult, RunResultsArtifact
 from dbt.flags import get_flags
+from dbt_common.events.event_manager_client import get_event_manager
 from dbt_common.exceptions import DbtRuntimeError
+from dbt_common.invocation import get_invocation_id
 
+from runner.dbt import artifacts
 from runner.dbt.faults import bad_selection, cause_of
-from runner.dbt.in_process import speedups
+from runner.dbt.in_process import sources, speedups
 from runner.dbt.in_process.adapters import anchor_duckdb_path
+from runner.dbt.in_process.execution import Execution
+from runner.dbt.in_process.job import Job
+from runner.dbt.in_process.materializations import Materializations
 from runner.dbt.in_process.patches import replaced
-from runner.model.connection import TableName
+
+_SCRATCH_NAME = re.compile(r"run_data_tests_\d{14}_", re.IGNORECASE)
 
 
-@dataclass
-class Job:
-    """One compiled data test, on its worker thread. Each method runs dbt's own test materialization."""
+@contextmanager
+def hooked(execution: Execution) -> Iterator[None]:
+    """For as long as the block lasts, the command that the request asks for reports to `execution`."""
+    module, name = (dbt.task.build, "BuildTask") if execution.request.build else (dbt.task.test, "TestTask")
+    with replaced(module, name, type(name, (_Task, getattr(module, name)), {"execution": execution})):
+        yield
 
-    node: Any
-    _materialize: Callable[[], Any]
-    env_vars: Mapping[str, str] = field(default_factory=dict)
 
-    def run_plain(self) -> Any:
-        return self._materialize()
+class _Runner(dbt.task.test.TestRunner):  # type: ignore[misc]
+    """For data tests. dbt's own runner takes the unit tests."""
 
-    def run_stored(self, table: TableName, adapter_type: str) -> Any:
-        node, config = self.node, self.node.config
-        before = node.database, node.schema, node.alias
-        node.database, node.schema, node.alias = table.database, table.schema, table.name
-        config.store_failures, config.store_failures_as = True, "table"
-        if adapter_type == "spark":  # in a Hive text table, a newline in a value splits the row
-            config._extra.setdefault("file_format", "parquet")
+    execution: Execution
+    materializations: Materializations
+
+    def compile(self, manifest: Any) -> Any:
+        self._job = Job(self, manifest, self.materializations, self.execution.wants_rows(self.node))
+        return self.node
+
+    def execute_data_test(self, data_test: Any, manifest: Any) -> Any:
+        return self.execution.execute(self._job)
+
+    def execute(self, test: Any, manifest: Any) -> Any:
+        started = time.monotonic()
+        result = super().execute(test, manifest)
+        self.execution.completed(result, time.monotonic() - started)
+        return result
+
+
+class _Task:
+    """What goes in front of dbt's TestTask or BuildTask."""
+
+    execution: Execution
+
+    def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._selected = set[str]()
+        self._sources = list[str]()
+        self._materializations = Materializations(self.manifest, self.config)
+        self.manifest.metadata.invocation_id = get_invocation_id()  # tools pair the artifacts by it
+        anchor_duckdb_path(self.config)
+        _keep_scratch_names_out_of_the_log()
+        if artifacts.is_retry(self.execution.request):
+            _resume_microbatches(self, artifacts.last_build(self.execution.settings))
+
+    def get_node_selector(self, *args: Any, **kwargs: Any) -> Any:
+        selector = _dbt(self).get_node_selector(*args, **kwargs)
+        if (only := self.execution.request.selection.only) is not None:
+            is_match = selector.node_is_match
+            selector.node_is_match = lambda node: node.unique_id in only and is_match(node)
+        return selector
+
+    def get_graph_queue(self: Any) -> Any:
+        request = self.execution.request
         try:
-            return self._materialize()
-        finally:
-            # on-run-end hooks see the node, and must not be sent to a table that is about to go.
-            node.database, node.schema, node.alias = before
-            _store_nothing(node)
+            queue = _dbt(self).get_graph_queue()
+            self._sources = sources.selected_sources(self, request.selection.only) if request.freshness else []
+        except DbtRuntimeError as error:
+            raise bad_selection(cause_of(error.msg)) from error
+        self._selected = nodes = set(queue.get_selected_nodes())
+        for model, unit_tests in getattr(self, "model_to_unit_test_map", {}).items():
+            nodes.update(unit_tests if model in nodes else ())  # a build runs them with their model, or not at all
+        if self.args.write_json:
+            artifacts.clear_old_results(self.execution.settings, request)
+        flags = get_flags()
+        warn_error = bool(flags.WARN_ERROR or flags.WARN_ERROR_OPTIONS.includes("LogTestResult"))
+        self.execution.selected([*self._sources, *sorted(nodes)], warn_error)
+        if self._sources and not nodes:  # dbt sees nothing to do, and will not call before_run
+            self._start(get_adapter(self.config))
+        return queue
+
+    def get_model_schemas(self, adapter: Any, selected_uids: Any) -> Any:
+        return _dbt(self).get_model_schemas(adapter, selected_uids) if self.execution.refreshes else set()
+
+    def before_run(self, adapter: Any, selected_uids: Any) -> Any:
+        status = _dbt(self).before_run(adapter, selected_uids)
+        self._start(adapter)
+        return status
+
+    def get_runner_type(self, node: Any) -> Any:
+        return _Runner if node.resource_type == "test" else _dbt(self).get_runner_type(node)
+
+    def call_runner(self: Any, runner: Any) -> Any:
+        if isinstance(runner, _Runner):
+            runner.execution, runner.materializations = self.execution, self._materializations
+        with speedups.for_node(runner.node):
+            return _dbt(self).call_runner(runner)
+
+    def _handle_result(self, result: Any) -> None:
+        _dbt(self)._handle_result(result)
+        self.execution.finished(result)
+
+    def _cancel_connections(self, pool: Any) -> None:
+        self.execution.stopped = True
+        _dbt(self)._cancel_connections(pool)
+
+    def get_result(self: Any, results: list[Any], **kwargs: Any) -> Any:
+        """After Ctrl-C dbt records only the nodes that it reached, and a retry would miss the others."""
+        unreached = sorted(self._selected - {result.node.unique_id for result in results})
+        nodes = [node for node in map(self.manifest.expect, unreached) if not node.is_ephemeral_model]
+        skipped = [RunResult.from_node(node, RunStatus.Skipped, None) for node in nodes]
+        result = _dbt(self).get_result(results=[*results, *skipped], **kwargs)
+        if stale := self.execution.stale_sources():
+            result.args[artifacts.STALE_SOURCES] = stale
+        return result
+
+    def _start(self: Any, adapter: Any) -> None:
+        with adapter.connection_named("run_data_tests"):
+            self.execution.connected(adapter)
+        for result in sources.check_sources(self, adapter, self._sources) if self._sources else ():
+            self.execution.checked(result)
+        for source in self.execution.stale_sources():
+            if get_flags().FAIL_FAST:
+                self._skipped_children.update(dict.fromkeys(self._selected))
+            elif self.execution.request.build:
+                self._skipped_children.update(dict.fromkeys(sources.built_from(self, source)))
 
 
-class Hooks(Protocol):
-    @property
-    def only(self) -> frozenset[str] | None: ...
-
-    def selected(self, unique_ids: list[str], warn_error: bool) -> None: ...
-
-    def connected(self, adapter: Any) -> None: ...
-
-    def may_store(self, unique_id: str) -> bool: ...
-
-    def execute(self, job: Job) -> Any: ...
-
-    def completed(self, result: Any, elapsed: float) -> None: ...
-
-    def finished(self, result: Any) -> None: ...
+def _dbt(task: _Task) -> Any:
+    """The task as dbt's own class behind ours sees it."""
+    return super(_Task, task)
 
 
-def _store_nothing(node: Any) -> None:
-    node.config.store_failures, node.config.store_failures_as, node.relation_name = False, "ephemeral", None
+def _resume_microbatches(task: Any, build: artifacts.LastBuild) -> None:
+    """As in `dbt retry`. Otherwise a microbatch model would run its latest batches, not those that failed."""
+    before = RunResultsArtifact.read_and_check_versions(str(build.path))
+    batches = {result.unique_id: result.batch_results for result in before.results if result.batch_results}
+    task.batch_map = {unique_id: each for unique_id, each in batches.items() if each.successful and each.failed}
+    task.original_invocation_started_at = before.metadata.invocation_started_at or before.metadata.generated_at
 
 
-@contextmanager
-def hooked_tests(hooks: Hooks) -> Iterator[None]:
-    """Makes `dbt test` ask `hooks` how to run each data test."""
-
-    class Runner(dbt.task.test.TestRunner):  # type: ignore[misc]
-        def compile(self, manifest: Any) -> Any:
-            self.env_vars: dict[str, str] = {}
-            if self.node.resource_type != "test":
-                return super().compile(manifest)
-            self.node.config.limit = None  # a cut list would make rows look fixed
-            # not_null selects every column only when it is compiled for storage.
-            self.node.config.store_failures = hooks.may_store(self.node.unique_id)
-            try:
-                with _noting_env_vars(self.compiler, self.env_vars):
-                    return super().compile(manifest)
-            finally:
-                _store_nothing(self.node)
-
-        def execute(self, test: Any, manifest: Any) -> Any:
-            started = time.monotonic()
-            result = super().execute(test, manifest)
-            if test.resource_type == "test":
-                hooks.completed(result, time.monotonic() - started)
-            return result
-
-        def execute_data_test(self, data_test: Any, manifest: Any) -> Any:
-            materialize = super().execute_data_test
-            return hooks.execute(Job(data_test, lambda: materialize(data_test, manifest), self.env_vars))
-
-    class Task(dbt.task.test.TestTask):  # type: ignore[misc]
-        def call_runner(self, runner: Any) -> Any:
-            with speedups.for_node(runner.node):
-                return super().call_runner(runner)
-
-        def get_runner_type(self, _: Any) -> Any:
-            return Runner
-
-        def get_node_selector(self) -> Any:
-            selector = super().get_node_selector()
-            if (only := hooks.only) is not None:
-                is_match = selector.node_is_match
-                selector.node_is_match = lambda node: node.unique_id in only and is_match(node)
-            return selector
-
-        def get_graph_queue(self) -> Any:
-            try:
-                queue = super().get_graph_queue()
-            except DbtRuntimeError as error:
-                raise bad_selection(cause_of(error.msg)) from error
-            flags = get_flags()
-            warn_error = bool(flags.WARN_ERROR or flags.WARN_ERROR_OPTIONS.includes("LogTestResult"))
-            hooks.selected(sorted(queue.get_selected_nodes()), warn_error)
-            return queue
-
-        def get_model_schemas(self, adapter: Any, selected_uids: Any) -> set[Any]:
-            return set()  # a schema is made only when a test has rows to store
-
-        def before_run(self, adapter: Any, selected_uids: Any) -> Any:
-            anchor_duckdb_path(self.config)
-            status = super().before_run(adapter, selected_uids)
-            with adapter.connection_named("run_data_tests"):
-                hooks.connected(adapter)
-            return status
-
-        def _handle_result(self, result: Any) -> None:
-            super()._handle_result(result)
-            hooks.finished(result)
-
-    with replaced(dbt.task.test, "TestTask", Task):
-        yield
-
-
-@contextmanager
-def _noting_env_vars(compiler: Any, noted: dict[str, str]) -> Iterator[None]:
-    """dbt records the variables that it reads while parsing, but not those that it reads while compiling."""
-    create = compiler._create_node_context
-
-    def create_noting(node: Any, manifest: Any, extra_context: Any) -> Any:
-        context = create(node, manifest, extra_context)
-        read = context["env_var"]
-
-        def env_var(var: str, *args: Any, **kwargs: Any) -> Any:
-            value = read(var, *args, **kwargs)
-            noted[var] = str(value)
-            return value
-
-        context["env_var"] = env_var
-        return context
-
-    with replaced(compiler, "_create_node_context", create_noting):
-        yield
+def _keep_scratch_names_out_of_the_log() -> None:
+    """dbt sets its loggers up anew for each command, so this needs no undoing."""
+    for logger in get_event_manager().loggers:
+        if logger.name == "file_log":
+            write = logger.write_line
+            logger.write_line = lambda event, write=write: _SCRATCH_NAME.search(event.info.msg) or write(event)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -12,13 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from runner.config.settings import Settings
+from runner.dbt.clock import reads_clock
 from runner.dbt.in_process import speedups
 from runner.dbt.in_process.patches import replaced
 from runner.model.stored_names import short_hash
 from runner.privacy.secrets import looks_secret
 
-# A parse that read the clock goes out of date by itself, and one whose warnings are errors must repeat them.
-_NEEDS_FRESH_PARSE = re.compile(rb"modules\s*\.\s*datetime|run_started_at|warn_error")
 _TARGETS = {
     "dbt.parser.manifest:ManifestLoader.safe_update_project_parser_files_partially": "self project_parser_files",
     "dbt.parser.partial:PartialParsing": "saved_manifest new_files",
@@ -29,10 +27,10 @@ _TARGETS = {
 class ParseCache:
     """A speed-up like the others: where it does not fit, every run parses afresh."""
 
-    def __init__(self, settings: Settings, scratch: Path) -> None:
+    def __init__(self, settings: Settings, scratch: Path, full_refresh: bool) -> None:
         self._settings = settings
         self._working = scratch / "partial_parse.msgpack"
-        name = short_hash(f"{settings.project_dir} {settings.target}")
+        name = short_hash(f"{settings.project_dir} {settings.target} {full_refresh}")
         home = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111
         self._kept = home / "run-data-tests" / f"{name}.msgpack"
 
@@ -59,12 +57,12 @@ class ParseCache:
         with replaced(ManifestLoader, "safe_update_project_parser_files_partially", all_or_nothing):
             yield
 
-    def keep(self, manifest: Any, root_package: str) -> None:
+    def keep(self, manifest: Any) -> None:
         """Saves the parse that dbt has just made, if it will still be true next time."""
         with suppress(OSError):
             if not speedups.fits(_TARGETS) or self._working.stat().st_mtime == 0:  # dbt used it as it was
                 return
-            if not self._may_keep(manifest, root_package):
+            if not self._may_keep(manifest):
                 self._kept.unlink(missing_ok=True)
                 return
             self._kept.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -75,13 +73,17 @@ class ParseCache:
             finally:
                 staged.unlink(missing_ok=True)
 
-    def _may_keep(self, manifest: Any, root_package: str) -> bool:
+    def _may_keep(self, manifest: Any) -> bool:
         if any(looks_secret(name) for name in (*self._settings.dbt_vars, *manifest.env_vars)):
             return False
-        own = [
-            file.path.original_file_path
-            for file in manifest.files.values()
-            if file.project_name == root_package and not file.path.original_file_path.endswith(".csv")
-        ]
-        root = self._settings.project_dir
-        return not any(_NEEDS_FRESH_PARSE.search((root / name).read_bytes()) for name in (*own, "dbt_project.yml"))
+        # A parse that read the clock goes out of date by itself, and one whose warnings are errors must repeat them.
+        if "warn_error" in _text(self._settings.project_dir / "dbt_project.yml"):
+            return False
+        places = [file.path for file in manifest.files.values() if not file.path.relative_path.endswith(".csv")]
+        places = [place for place in places if Path(place.project_root).parent.name != "include"]  # dbt's own macros
+        paths = {Path(place.full_path) for place in places} | {Path(p.project_root, "dbt_project.yml") for p in places}
+        return not any(reads_clock(_text(path)) for path in (*paths, self._settings.project_dir / "dbt_project.yml"))
+
+
+def _text(path: Path) -> str:
+    return path.read_text(encoding="utf-8", errors="replace")

@@ -1,12 +1,13 @@
-"""Invokes dbt: one parse, then at most one `dbt test`."""
+"""Invokes dbt: one parse, then at most one `dbt test` or `dbt build`."""
 
 from __future__ import annotations
 
 import json
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +16,10 @@ from dbt.cli.exceptions import DbtUsageException
 from dbt.cli.main import dbtRunner
 
 from runner.config.settings import Settings
-from runner.dbt import faults
-from runner.dbt.arguments import common_arguments, parse_arguments, selection_arguments
+from runner.dbt import arguments, artifacts, faults
+from runner.dbt.clock import ClockReaders
 from runner.dbt.engine import Ending, Referee
+from runner.dbt.freshness import with_freshness_checks
 from runner.dbt.in_process import adapters, fit, speedups
 from runner.dbt.in_process.connection import DbtConnection
 from runner.dbt.in_process.parse_cache import ParseCache
@@ -30,7 +32,6 @@ from runner.model.data_test import DataTest
 from runner.model.findings import Finding, notice
 from runner.model.project import Project
 from runner.model.request import RunRequest, Selection
-from runner.model.table import Table
 from runner.privacy.secrets import without_secrets
 
 # dbt keeps its flags and adapters in globals, so a process runs one session at a time.
@@ -39,6 +40,7 @@ _ONE_AT_A_TIME = threading.Lock()
 
 @contextmanager
 def open_session(settings: Settings, verbose: bool = False) -> Iterator[Session]:
+    """Waits for any other session of this process to end."""
     with _ONE_AT_A_TIME, tempfile.TemporaryDirectory(prefix="run-data-tests-") as scratch:
         session = Session(settings, Path(scratch), verbose)
         try:
@@ -49,85 +51,91 @@ def open_session(settings: Settings, verbose: bool = False) -> Iterator[Session]
 
 
 class Session:
+    """The in-process Engine."""
+
+    _project: Project
+
     def __init__(self, settings: Settings, scratch: Path, verbose: bool) -> None:
         self._settings = settings
         self._scratch = scratch
-        self._arguments = common_arguments(settings, scratch, verbose)
+        self._verbose = verbose
         self._manifest: Any = None
         self._config: Any = None
         self._adapter: Any = None
-        self._tests: dict[str, DataTest] = {}
-        self._tables: Mapping[str, Table] = {}
-        self.findings: list[Finding] = []
+        self._findings: list[Finding] = []
 
     def parse(self, request: RunRequest | None = None) -> Project:
-        settings, cache = self._settings, ParseCache(self._settings, self._scratch)
+        settings, request = self._settings, request or RunRequest()
+        cache = ParseCache(settings, self._scratch, request.full_refresh)
         # dbt counts them for the life of the process, and --warn-error would fail one project for another's.
         dbt.deprecations.reset_deprecations()
+        # `dbt parse` has no such flag, but a model's config may ask for it.
+        flags = {"full_refresh": True} if request.full_refresh else {}
         with cache.offered():
-            invocation = self._invoke("parse", parse_arguments(request or RunRequest()))
+            invocation = self._invoke("parse", arguments.parse_arguments(request), **flags)
         if invocation.exception is not None:
+            if artifacts.writes_artifacts(settings, request):
+                artifacts.clear_old_results(settings, request)
             raise self._parse_fault(invocation.exception)
-        self._manifest, self._config = invocation.result, adapters.runtime_config()
-        name = self._config.project_name
-        cache.keep(self._manifest, name)
-        templates = Templates({**project_vars(settings), **settings.dbt_vars}, self._config.to_target_dict())
-        project = read_project(self._manifest, name, settings.project_dir, templates)
-        self._tests = {test.unique_id: test for test in project.tests if test.enabled}
-        self._tables = project.tables
-        return project
+        manifest, config = self._manifest, self._config = invocation.result, adapters.runtime_config()
+        cache.keep(manifest)
+        templates = Templates({**project_vars(settings), **settings.dbt_vars}, config.to_target_dict())
+        project = read_project(manifest, config.project_name, settings.project_dir, templates)
+        disabled = (node for nodes in manifest.disabled.values() for node in nodes if node.resource_type == "source")
+        self._project = with_freshness_checks(project, (*disabled, *manifest.sources.values()))
+        return self._project
 
     def select(self, selection: Selection) -> list[DataTest]:
-        """The tests that a run would choose, without a warehouse."""
         flags = ["--resource-type=test", "--output-keys=unique_id", "--output=json"]
-        invocation = self._invoke("ls", [*selection_arguments(selection), *flags])
+        invocation = self._invoke("ls", [*arguments.selection_arguments(selection), *flags])
         if invocation.exception is not None:
             raise faults.bad_selection(self._cause(invocation.exception))
-        return [self._tests[json.loads(line)["unique_id"]] for line in invocation.result]
+        tests = {test.unique_id: test for test in self._project.tests if test.enabled}
+        return [tests[json.loads(line)["unique_id"]] for line in invocation.result]
 
     def run(self, request: RunRequest, store: RowStore, referee: Referee) -> Ending:
+        arguments.check_request(request)
         if reason := fit.misfit():
             raise fit.unsupported(reason)
         # Not at the top: a command that only parses must work with a dbt that lacks what these import.
         from runner.dbt.in_process.execution import Execution
-        from runner.dbt.in_process.hooks import hooked_tests
+        from runner.dbt.in_process.hooks import hooked
 
-        nodes = (self._manifest.nodes.get(unique_id) for unique_id in self._tests)
-        audit_schemas = {node.unique_id: TableName(node.database, node.schema) for node in nodes if node}
-        slices, only = self._slices(), request.selection.only
-        execution = Execution(self._settings, self._tests, slices, store, audit_schemas, referee, only)
-        flags = [
-            *selection_arguments(request.selection),
-            *([f"--threads={request.threads}"] if request.threads else []),
-            *(["--warn-error"] if request.warn_error else []),
-            *request.dbt_args,
-        ]
+        settings, manifest = self._settings, self._manifest
+        if artifacts.is_retry(request):
+            request = replace(request, selection=Selection(only=artifacts.last_build(settings).to_retry(self._project)))
+        nodes = {**manifest.nodes, **manifest.sources, **manifest.unit_tests, **getattr(manifest, "functions", {})}
+        execution = Execution(settings, request, self._project, nodes, self._slices(nodes), store, referee)
+        writes = artifacts.writes_artifacts(settings, request)
+        if writes and (problem := artifacts.unwritable(settings)):
+            self._findings.append(problem)
+            writes = False
         try:
-            with hooked_tests(execution):
-                invocation = self._invoke("test", flags)
+            with hooked(execution):
+                invocation = self._invoke(
+                    "build" if request.build else "test", arguments.run_arguments(request), writes
+                )
         finally:
             execution.stopped = True
             self._adapter = execution.adapter
             self._drop_tables(store)
             adapters.release()  # DuckDB keeps what it read in memory until it is closed
-        if execution.chosen == []:
-            return Ending(tuple(self.findings))
-        if invocation.exception is not None or execution.chosen is None:
+        # Under --warn-error, dbt raises for an empty selection. That is for the caller to judge.
+        if execution.chosen is None or (invocation.exception is not None and execution.chosen):
             fault = self._run_fault(invocation.exception, started=execution.adapter is not None)
-            if not execution.judged or execution.chosen is None:
-                raise Fault(*self.findings, *fault.findings)
-            self.findings += fault.findings  # the tests that did finish must still be heard of
-        self.findings += [
+            if not execution.has_results:
+                raise Fault(*self._findings, *fault.findings)
+            self._findings += fault.findings  # the tests that did finish must still be heard of
+        self._findings += [
             faults.hook_failed(self._cause(result.message))
             for result in getattr(invocation.result, "results", ())
-            if result.node.unique_id not in self._tests and result.status == "error"
+            if result.node.resource_type == "operation" and result.status == "error"
         ]
-        execution.skip_the_rest()
-        return Ending(tuple(self.findings))
+        ending = execution.end()
+        return replace(ending, findings=(*self._findings, *ending.findings))
 
     @contextmanager
     def connection(self) -> Iterator[Connection | None]:
-        """None if the warehouse was never reached."""
         if self._adapter is None:
             yield None
             return
@@ -135,6 +143,7 @@ class Session:
             yield DbtConnection(self._adapter)
 
     def close(self) -> None:
+        """Lets go of the warehouse."""
         if self._config is not None:
             adapters.release()
 
@@ -145,11 +154,13 @@ class Session:
                     store.drop_all(connection)
         except WarehouseError as error:
             message = f"The run's own tables could not be dropped ({error}). A later run removes them."
-            self.findings.append(notice("tables_left_behind", message))
+            self._findings.append(notice("tables_left_behind", message))
 
-    def _invoke(self, command: str, flags: Sequence[str]) -> Any:
+    def _invoke(self, command: str, words: Sequence[str], writes_artifacts: bool = False, **flags: object) -> Any:
+        scratch = None if writes_artifacts else self._scratch
         runner = dbtRunner(manifest=self._manifest, callbacks=[self._note_event])
-        invocation = runner.invoke([command, *self._arguments, *flags])
+        common = arguments.common_arguments(self._settings, scratch, self._verbose)
+        invocation = runner.invoke([command, *common, *words], **flags)
         if invocation.exception is not None and not isinstance(invocation.exception, Exception):
             raise invocation.exception  # Ctrl-C, or a scheduler's signal, which dbt hands back as a value
         return invocation
@@ -159,14 +170,17 @@ class Session:
 
     def _note_event(self, event: Any) -> None:
         if event.info.name == "NoNodesForSelectionCriteria":
-            self.findings.append(faults.selects_nothing(event.data.spec_raw))
+            finding = faults.selects_nothing(event.data.spec_raw)
+            if finding not in self._findings:  # --freshness applies the selection a second time
+                self._findings.append(finding)
 
-    def _slices(self) -> Slices:
+    def _slices(self, nodes: dict[str, Any]) -> Slices:
         manifest, config = self._manifest, self._config
         env_vars = {**config.project_env_vars, **manifest.env_vars}
         inputs = Inputs(config.cli_vars, config.vars.to_dict(), env_vars, config.profile_env_vars)
         target = TableName(config.credentials.database, config.credentials.schema)
-        return Slices({**manifest.nodes, **manifest.sources}, self._tables, target, inputs)
+        clock = ClockReaders(self._settings.project_dir, manifest.macros)
+        return Slices(nodes, self._project.tables, target, inputs, clock)
 
     def _parse_fault(self, error: Exception) -> Fault:
         if isinstance(error, UnicodeError) and (files := faults.files_not_utf8(self._settings.project_dir)):

@@ -1,0 +1,153 @@
+"""One data test on its worker thread: compiled as dbt would compile it, and run in the ways that we need."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from dbt.flags import get_flags
+from dbt.task.test import TestRunner
+
+from runner.dbt.in_process.materializations import Materializations
+from runner.dbt.in_process.patches import replaced
+from runner.model.connection import TableName
+
+_STORES_NOTHING = {"store_failures": False, "store_failures_as": "ephemeral"}
+_STORES_A_TABLE = {"store_failures": True, "store_failures_as": "table"}
+
+
+class Job:
+    """Each `run_` method is one pass of a test materialization, and leaves the node as dbt had it."""
+
+    def __init__(self, runner: Any, manifest: Any, materializations: Materializations, wants_rows: bool) -> None:
+        self.node = node = runner.node
+        self._runner, self._manifest, self._materializations = runner, manifest, materializations
+        flags, stores = get_flags(), node.config.store_failures
+        # Whether plain dbt would keep the failing rows in a table of the test's own.
+        self.has_own_table = bool(flags.STORE_FAILURES if stores is None else stores)
+        # Unless a project's flag says otherwise, dbt runs a test's header only as it stores the rows.
+        in_force = self.has_own_table or getattr(flags, "require_sql_header_in_test_configs", False)
+        self.header = str(node.config.get("sql_header") or "") if in_force else ""
+        # The environment variables that it read while it was compiled. dbt records only those read while parsing.
+        self.env_vars: dict[str, str] = {}
+        # What plain dbt would run, and what it would if it stored the rows. `not_null` selects every column only then.
+        self.sql, self.rows_sql = self._compile(wants_rows)
+
+    @property
+    def has_custom_materialization(self) -> bool:
+        """Whether the project or a package, such as Elementary, has replaced dbt's."""
+        return self._materializations.is_custom
+
+    def run_as_dbt(self) -> Any:
+        """Exactly dbt's pass, which writes the test's own table if it has one."""
+        self.renew_session()
+        return self._materialize(self._manifest)
+
+    def run_plain(self) -> Any:
+        """Stores nothing. A `limit` is left out here and below, as a cut list would make rows look fixed."""
+        self._start_with_header()
+        with self._changed({"limit": None, **(_STORES_NOTHING if self.has_own_table else {}), "sql_header": None}):
+            return self._materialize(self._manifest)
+
+    def run_counted(self, sql: str) -> int:
+        """How many rows `sql` has, under the test's header."""
+        self._start_with_header()
+        config = {"limit": None, **_STORES_NOTHING, "sql_header": None, "fail_calc": "count(*)"}
+        with self._changed(config, compiled_code=sql), self._unrecorded():
+            return int(self._materialize(self._materializations.built_in).failures)
+
+    def run_stored(self, sql: str, table: TableName, table_config: Mapping[str, object]) -> Any:
+        """Stores the rows of `sql` in a table of ours, whose name only dbt's own materialization sees."""
+        self.renew_session()
+        config = {
+            **{key: value for key, value in table_config.items() if self.node.config.get(key) is None},
+            **_STORES_A_TABLE,
+            "limit": None,
+            "sql_header": self.header or None,
+        }
+        place = {"database": table.database, "schema": table.schema, "alias": table.name}
+        with self._changed(config, compiled_code=sql, **place), self._unrecorded(table):
+            return self._materialize(self._materializations.built_in)
+
+    def renew_session(self) -> None:
+        """A header such as `create temp function` can run only once on a connection."""
+        if self.header:
+            self._runner.adapter.release_connection()
+            self._runner.adapter.acquire_connection(self.node.unique_id)
+
+    def disown_table(self) -> None:
+        """Keeps `on-run-end` hooks and the artifacts from pointing at a table that this run did not write."""
+        self.node.config.store_failures, self.node.config.store_failures_as = False, "ephemeral"
+        self.node.relation_name = None
+
+    def _start_with_header(self) -> None:
+        if self.header:
+            self.renew_session()
+            self._runner.adapter.execute(self.header)
+
+    def _materialize(self, manifest: Any) -> Any:
+        return TestRunner.execute_data_test(self._runner, self.node, manifest)
+
+    def _compile(self, wants_rows: bool) -> tuple[str, str]:
+        compiler, node, asked = self._runner.compiler, self.node, set[str]()
+        create, contexts = compiler._create_node_context, dict[str, Any]()
+
+        def create_once(of: Any, *args: Any, **kwargs: Any) -> Any:
+            if of.unique_id not in contexts:
+                contexts[of.unique_id] = self._watched(create(of, *args, **kwargs), asked)
+            return contexts[of.unique_id]
+
+        with replaced(compiler, "_create_node_context", create_once):
+            TestRunner.compile(self._runner, self._manifest)
+            sql = node.compiled_code
+            if not wants_rows or self.has_own_table or "store_failures" not in asked:
+                return sql, sql
+            with self._changed(_STORES_A_TABLE, extra_ctes_injected=False, compiled_code=sql, relation_name=None):
+                return sql, compiler.compile_node(node, self._manifest, {}, write=False).compiled_code
+
+    def _watched(self, context: Any, asked: set[str]) -> Any:
+        """Notes the environment variables and the config keys that the templates ask for."""
+        read_variable, read_config = context["env_var"], context["config"].get
+
+        def env_var(var: str, *args: Any, **kwargs: Any) -> Any:
+            value = read_variable(var, *args, **kwargs)
+            self.env_vars[var] = str(value)
+            return value
+
+        def get(name: str, *args: Any, **kwargs: Any) -> Any:
+            asked.add(name)
+            return read_config(name, *args, **kwargs)
+
+        context["env_var"], context["config"].get = env_var, get
+        return context
+
+    @contextmanager
+    def _changed(self, settings: Mapping[str, object], **fields: object) -> Iterator[None]:
+        node, config = self.node, self.node.config
+        before = {name: getattr(node, name) for name in fields}
+        node.config = config.replace(_extra=dict(config._extra))
+        for key, value in settings.items():
+            if value is None and not hasattr(config, key):
+                node.config._extra.pop(key, None)
+            else:
+                node.config[key] = value
+        vars(node).update(fields)
+        try:
+            yield
+        finally:
+            vars(node).update(before, config=config)
+
+    @contextmanager
+    def _unrecorded(self, table: TableName | None = None) -> Iterator[None]:
+        """dbt saves each pass's SQL under `target/run`. That file must hold the test's own SQL, and no name of ours."""
+        write, is_saved = self.node.write_node, self.node.build_path is not None
+
+        def write_own(root: str, path: str, sql: str) -> None:
+            if table and not is_saved:
+                sql = re.sub(rf"select \*\s+from .*{table.name}.*", lambda _: self.sql, sql, flags=re.IGNORECASE)
+                write(root, path, self.sql if table.name in sql.lower() else sql)
+
+        with replaced(self.node, "write_node", write_own):
+            yield
