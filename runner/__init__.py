@@ -45,10 +45,8 @@ def run(
     It prints nothing and raises nothing but a signal's exception: look at `exit_code` and `problems`.
     """
     from runner.model.request import Location, RunRequest, Selection
-    from runner.pipeline.steps import (
-        execute,
-        new_run,  # here, so that `--help` need not import Polars
-    )
+    from runner.pipeline.run import Run  # here, so that `--help` need not import Polars
+    from runner.pipeline.steps import execute
 
     def path(given: str | os.PathLike[str] | None) -> Path | None:
         return None if given is None else Path(given)
@@ -74,4 +72,4 @@ def run(
         write_artifacts=write_artifacts,
         no_batch=no_batch,
     )
-    return execute(new_run(request)).result()
+    return execute(Run.of(request)).result()

@@ -15,6 +15,7 @@ from runner.model.project import Project
 from runner.model.request import Location
 from runner.state.alert_memory import MemoryStore
 from runner.state.history.store import History
+from runner.state.holds import HoldStore
 from runner.state.snapshots.store import SnapshotStore
 from runner.storage.locations import open_storage
 from runner.text.dates import parse_day
@@ -26,11 +27,12 @@ class Workspace:
     snapshots: SnapshotStore
     history: History
     memories: MemoryStore
+    holds: HoldStore
 
     @classmethod
     def of(cls, settings: Settings) -> Workspace:
-        storage = open_storage(settings.state, settings.env)
-        return cls(settings, SnapshotStore(storage), History(storage), MemoryStore(storage))
+        storage = open_storage(settings.state, settings.env, settings.state_is_default)
+        return cls(settings, SnapshotStore(storage), History(storage), MemoryStore(storage), HoldStore(storage))
 
     def parse(self) -> Project:
         check_target(self.settings)

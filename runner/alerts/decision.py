@@ -3,32 +3,30 @@
 from __future__ import annotations
 
 import hashlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from enum import Enum
+from functools import partial
 
 import polars as pl
 
 from runner.model.messages import AlertKind
+from runner.model.meta import Meta
 from runner.model.moments import MOMENT
 from runner.model.slice import Slice
-from runner.rules.slices import from_another_slice
+from runner.model.snapshot import SLICE_COLUMNS
+from runner.rules.gaps import is_wider
+from runner.rules.slices import is_another_place, is_another_slice, is_moved_window, slice_columns, slices_in, stored_in
 
-TOLD_SCHEMA = pl.Schema(
-    {
-        "digest": pl.String(),
-        "copies": pl.Int64(),
-        "sql_hash": pl.String(),
-        "inputs_hash": pl.String(),
-        # Since when the row has been absent from runs that could not have seen it.
-        "held_since": MOMENT,
-    }
-)
-_ORDER = ("digest", "sql_hash", "inputs_hash")
+SEEN_ROW = pl.Schema({"digest": pl.String(), "copies": pl.Int64(), "gaps": pl.String()})
+# `held_since` is set on a row of another slice: since when the runs have not been able to see it.
+TOLD_ROW = pl.Schema({**SEEN_ROW, **dict.fromkeys(SLICE_COLUMNS, pl.String()), "held_since": MOMENT})
 # A daily job that starts a little early must not skip a day.
 _REMINDER_SHARE = 0.9
-# A job that looks at a new slice every day would otherwise remember rows for ever.
-_HOLD_FOR = timedelta(days=30)
+# Longer than a month, for monthly jobs. A job with a new slice every day would otherwise remember rows for ever.
+_OTHER_SLICES_KEPT_FOR = timedelta(days=40)
+# How long a topic is spared something that waits, where `remind_after` is `never`.
+_LONGEST_WAIT = timedelta(hours=24)
 
 
 class Gravity(Enum):
@@ -48,6 +46,12 @@ class Memory:
     slice: Slice
     label: str = ""
     key_columns: tuple[str, ...] = ()
+    # For a problem, the test, model or topic that a run must include to see whether it is gone.
+    seen_by: str | None = None
+    # Nothing has been sent yet, and the two times say since when it has waited.
+    waiting: bool = False
+    # Written when a test's own rows were its key, before extra SQL brought better ones.
+    predates_shapes: bool = False
 
 
 @dataclass(frozen=True)
@@ -55,20 +59,28 @@ class Observation:
     """What a run saw of one test or problem."""
 
     gravity: Gravity
-    rows: pl.DataFrame  # digest, copies; empty when clear
+    rows: pl.DataFrame  # SEEN_ROW; empty when clear
     slice: Slice = Slice()
-    saw_empty_table: bool = False
+    # Its table is empty or half loaded, so that a clear result is no recovery yet.
+    in_doubt: bool = False
     holds_lifted: bool = False
+    # Its keys are those of a table's records, and so mean the same in every slice.
+    names_records: bool = False
     announces_recovery: bool = True
+    # Without rows, it is told only once it has lasted as long as `remind_after`.
+    waits: bool = False
     label: str = ""
     key_columns: tuple[str, ...] = ()
+    seen_by: str | None = None
+    meta: Meta = field(default_factory=Meta)
 
 
 @dataclass(frozen=True)
 class Decision:
+    """What to send, if anything, and what to remember: the very memory that was passed in if nothing changed."""
+
     kind: AlertKind | None
     untold: pl.Series  # digests
-    # What to remember; the very object that was passed in if nothing changed.
     if_sent: Memory | None
     if_not_sent: Memory | None
 
@@ -84,64 +96,97 @@ def digests(texts: pl.Series) -> pl.Series:
 
 
 def decide(seen: Observation, memory: Memory | None, now: datetime, remind_after: timedelta | None) -> Decision:
-    current = seen.rows.select(
-        "digest",
-        "copies",
-        sql_hash=pl.lit(seen.slice.sql_hash),
-        inputs_hash=pl.lit(seen.slice.inputs_hash),
-        held_since=pl.lit(None, MOMENT),
-    ).head(seen.rows.height)
-    told = Memory(current, now, now, seen.gravity, seen.slice, seen.label, seen.key_columns)
-    if memory is None:
-        failing = seen.gravity is not Gravity.CLEAR
-        return Decision(AlertKind.FAILURE if failing else None, current["digest"], told if failing else None, None)
-
-    heard, held = _still_told(seen, current, memory.told, now)
-    untold = current.join(heard, on=["digest", "copies"], how="anti")["digest"]
-    remaining = pl.concat([heard, held]).sort(_ORDER)
-    unsent = memory if remaining.equals(memory.told.sort(_ORDER)) else replace(memory, told=remaining)
-    if seen.gravity is Gravity.CLEAR:
-        if _could_not_see(seen, memory.slice):
-            kept = unsent if remaining.height else None
-            return Decision(None, untold, kept, kept)
-        return (
-            Decision(AlertKind.RECOVERY, untold, None, unsent)
-            if seen.announces_recovery
-            else Decision(None, untold, None, None)
-        )
-
-    if seen.slice != memory.slice:
-        unsent = replace(unsent, slice=seen.slice)
-    worse = memory.gravity is Gravity.WARNING and seen.gravity is Gravity.FAILING
-    due = remind_after is not None and now - memory.last_told >= remind_after * _REMINDER_SHARE
-    if not len(untold) and not worse and not due:
-        if seen.gravity is not memory.gravity:
-            unsent = replace(unsent, gravity=seen.gravity)
-        return Decision(None, untold, unsent, unsent)
-    since = memory.first_told if memory.told.height else now
-    kind = AlertKind.FAILURE if len(untold) or worse else AlertKind.REMINDER
-    return Decision(kind, untold, replace(told, told=pl.concat([current, held]), first_told=since), unsent)
-
-
-def _still_told(
-    seen: Observation, current: pl.DataFrame, told: pl.DataFrame, now: datetime
-) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The told rows that still fail, and those that this run could not have seen. The rest are forgotten."""
-    elsewhere = from_another_slice(seen.slice)
-    # A row that left one slice and turns up in another may have been fixed and broken in between.
-    remembered = told.filter(pl.col("held_since").is_null() | ~elsewhere).group_by("digest").agg(had=pl.max("copies"))
-    heard = current.join(remembered, on="digest").with_columns(copies=pl.min_horizontal("copies", "had"))
-    failing = pl.col("failing").fill_null(0)
-    unseen = (elsewhere & (failing < pl.col("copies"))) | ((failing == 0) & seen.saw_empty_table)
-    held = (
-        told.join(current.select("digest", failing="copies"), on="digest", how="left")
-        .filter(unseen & (not seen.holds_lifted))
-        .with_columns(pl.col("held_since").fill_null(pl.lit(now, MOMENT)))
-        .filter(pl.col("held_since") > pl.lit(now - _HOLD_FOR, MOMENT))
+    """New rows are told at once, old ones when a reminder is due, and their end once. In doubt, it sends."""
+    current = seen.rows.select(SEEN_ROW.names()).with_columns(
+        **slice_columns(seen.slice), held_since=pl.lit(None, MOMENT)
     )
-    return heard.drop("had"), held.drop("failing")
+    told = Memory(current, now, now, seen.gravity, seen.slice, seen.label, seen.key_columns, seen.seen_by)
+    if memory is None or memory.gravity is Gravity.CLEAR:
+        if seen.gravity is Gravity.CLEAR:
+            return Decision(None, current["digest"], None, None)
+        if seen.waits and not current.height:
+            return Decision(None, current["digest"], None, replace(told, waiting=True))
+        return Decision(AlertKind.FAILURE, current["digest"], told, None)
+
+    heard, untold = _heard(seen, current, memory.told)
+    others = _of_other_slices(seen, current, memory.told, now)
+    remaining = _ordered(pl.concat([heard, others]))
+    # Rows that stopped failing are forgotten even if nothing is sent, so that a relapse is news.
+    unsent = memory if remaining.equals(_ordered(memory.told)) else replace(memory, told=remaining)
+    if seen.gravity is Gravity.CLEAR:
+        if not seen.announces_recovery or memory.waiting:
+            return Decision(None, untold, None, None)
+        if _has_recovered(seen, memory, others):
+            return Decision(AlertKind.RECOVERY, untold, None, unsent)
+        return Decision(None, untold, None, unsent)
+
+    if (seen.slice, seen.key_columns) != (memory.slice, memory.key_columns) or memory.predates_shapes:
+        unsent = replace(unsent, slice=seen.slice, key_columns=seen.key_columns, predates_shapes=False)
+    worse = memory.gravity is Gravity.WARNING and seen.gravity is Gravity.FAILING
+    wait = remind_after or (_LONGEST_WAIT if memory.waiting else None)
+    due = wait is not None and now - memory.last_told >= wait * _REMINDER_SHARE
+    if not len(untold) and not worse and not due:
+        return Decision(
+            None, untold, None, unsent if seen.gravity is memory.gravity else replace(unsent, gravity=seen.gravity)
+        )
+    since = memory.first_told if memory.told.height or seen.waits else now
+    kind = AlertKind.FAILURE if len(untold) or worse else AlertKind.REMINDER
+    return Decision(kind, untold, replace(told, told=pl.concat([current, others]), first_told=since), unsent)
 
 
-def _could_not_see(seen: Observation, told_in: Slice) -> bool:
-    another = seen.slice.sql_hash != told_in.sql_hash and seen.slice.inputs_hash != told_in.inputs_hash
-    return (another or seen.saw_empty_table) and not seen.holds_lifted
+def could_see(seen: Observation, told: pl.DataFrame) -> pl.Expr:
+    """Which told rows this run would have found, if they still failed."""
+    hidden = is_another_place if seen.holds_lifted else is_another_slice
+    return ~stored_in(slices_in(told.lazy()), partial(hidden, seen.slice))
+
+
+def _is_same_data(seen: Observation, told: pl.DataFrame) -> pl.Expr:
+    """Which told rows of other slices are the same failure as a row of this one that has their key."""
+
+    def same(then: Slice) -> bool:
+        # A memory without a window is from a release that took every equal key for the same row.
+        alike = seen.names_records or not then.window or is_moved_window(seen.slice, then)
+        return alike and not is_another_place(seen.slice, then)
+
+    return stored_in(slices_in(told.lazy()), same)
+
+
+def _heard(seen: Observation, current: pl.DataFrame, told: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:
+    """The told rows that still fail, and the digests of the rows that are new to the topic or have got worse."""
+    # A row that left one slice and turns up in another may have been fixed and broken in between.
+    counts = could_see(seen, told) | (_is_same_data(seen, told) & pl.col("held_since").is_null())
+    before = told.filter(counts).group_by("digest").agg(had=pl.max("copies"), told_gaps=pl.last("gaps"))
+    both = current.join(before, on="digest", how="left").with_columns(told_gaps=pl.coalesce("told_gaps", "gaps"))
+    worse = pl.col("copies") > pl.col("had").fill_null(0)
+    if both["gaps"].null_count() < both.height:
+        worse |= is_wider(both["gaps"], both["told_gaps"], seen.meta)
+    heard = both.drop_nulls("had").with_columns(copies=pl.min_horizontal("copies", "had"), gaps="told_gaps")
+    return heard.select(TOLD_ROW.names()), both.filter(worse)["digest"]
+
+
+def _of_other_slices(seen: Observation, current: pl.DataFrame, told: pl.DataFrame, now: datetime) -> pl.DataFrame:
+    """The told rows that this run could not have seen, and that none of its own rows stands for."""
+    replaced = _is_same_data(seen, told) & (pl.col("failing").fill_null(0) >= pl.col("copies"))
+    return (
+        told.filter(~could_see(seen, told))
+        .join(current.select("digest", failing="copies"), on="digest", how="left")
+        .filter(~replaced)
+        .with_columns(pl.col("held_since").fill_null(pl.lit(now, MOMENT)))
+        .filter(pl.col("held_since") > pl.lit(now - _OTHER_SLICES_KEPT_FOR, MOMENT))
+        .drop("failing")
+    )
+
+
+def _has_recovered(seen: Observation, memory: Memory, others: pl.DataFrame) -> bool:
+    """Whether a clear run saw the end of what the topic was told. Not while another job's rows still fail."""
+    if seen.in_doubt:
+        return False
+    if not memory.told.height:  # an earlier run saw them go, and did not say so
+        return seen.holds_lifted or not is_another_slice(seen.slice, memory.slice)
+    # No job will look at the days that a window has left, so their rows can't hold up every later recovery.
+    awaited = any(not is_moved_window(seen.slice, then) for then in slices_in(others.lazy()))
+    return not awaited and memory.told.filter(could_see(seen, memory.told)).height > 0
+
+
+def _ordered(told: pl.DataFrame) -> pl.DataFrame:
+    return told.with_columns(pl.col(SLICE_COLUMNS).fill_null("")).sort("digest", *SLICE_COLUMNS)

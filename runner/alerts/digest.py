@@ -7,9 +7,10 @@ import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 
-from runner.alerts.items import MOST_SAMPLES, Item
+from runner.alerts.items import Item
 from runner.alerts.prose import RunFacts, accept_command, body, describe_expired, headline
 from runner.model.messages import AlertKind, MessageFormat
+from runner.privacy.samples import MOST_SAMPLES
 from runner.text.phrases import one_line
 
 LONGEST_SUBJECT = 99
@@ -91,6 +92,8 @@ def _document(
             "table": item.table or None,
             "checks": item.checks or None,
             "rows": asdict(item.counts) if item.counts else None,
+            **({"records": asdict(item.records)} if item.records else {}),
+            **({"held_back": item.held_back} if item.held_back else {}),
             "since": item.since.isoformat() if item.since else None,
             "samples": item.samples[:samples],
             "details": list(item.details),

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import datetime
 
+from runner.model.judgement import Sample
 from runner.model.messages import AlertKind
 from runner.model.result import RowCounts
 from runner.model.waiver import Waiver
-
-MOST_SAMPLES = 10
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,20 @@ class Item:
     counts: RowCounts | None = None
     untold: int | None = None  # new rows that this topic has not heard of, if it has heard of others
     since: datetime | None = None
-    samples: list[dict[str, str | None]] = field(default_factory=list)
+    samples: Sequence[Sample] = ()
     details: tuple[str, ...] = ()
     expired: tuple[Waiver, ...] = ()
     accept_as: str | None = None
+    # In records, where one of dbt's rows is a value that many records have. `untold` is then in records too.
+    records: RowCounts | None = None
+    # Its rows are numbers out of bounds, and not bad records.
+    is_measure: bool = False
+    # A recovery whose rows are accepted or excepted, and not fixed.
+    still_bad: bool = False
+    # The models that were not built because it fails.
+    held_back: tuple[str, ...] = ()
+
+    @property
+    def bad_rows(self) -> RowCounts | None:
+        """The counts that people are told, if they are of bad rows."""
+        return None if self.is_measure else self.records or self.counts

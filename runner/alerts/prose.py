@@ -8,6 +8,7 @@ from datetime import datetime
 
 from runner.alerts.items import Item
 from runner.config.settings import Settings
+from runner.model.meaning import MEASURE
 from runner.model.messages import AlertKind
 from runner.model.rows import WEIGHT
 from runner.model.statuses import Verdict
@@ -19,6 +20,7 @@ from runner.text.rows import describe_row
 _LONGEST_LINE = 600
 _LONGEST_FOOTER = 2000
 _MOST_EXPIRED = 5
+_FORGIVEN = "ACCEPTED, NOT FIXED"
 _NEW, _STILL, _BROKEN, _RESOLVED = "NEW FAILURES", "STILL FAILING", "COULD NOT BE CHECKED", "RESOLVED"
 
 
@@ -36,10 +38,10 @@ def headline(items: Sequence[Item]) -> str:
     groups = _sections(items)
     parts = []
     if new := groups.get(_NEW):
-        rows = sum(item.counts.new if item.untold is None else item.untold for item in new if item.counts)
+        rows = sum(item.bad_rows.new if item.untold is None else item.untold for item in new if item.bad_rows)
         tables = list(dict.fromkeys(item.table or item.name for item in new))
         where = listed(tables) if len(tables) <= 2 else plural(len(tables), "table")
-        counted = rows and all(item.counts and item.counts.new for item in new)
+        counted = rows and all(item.bad_rows and item.bad_rows.new for item in new)
         parts.append(f"{plural(rows, 'new bad row') if counted else plural(len(new), 'failed check')} in {where}")
     if broken := groups.get(_BROKEN):
         tests = sum(item.verdict is not None for item in broken)
@@ -47,6 +49,8 @@ def headline(items: Sequence[Item]) -> str:
         parts += [f"{plural(len(broken) - tests, 'problem')} with the run"] if len(broken) > tests else []
     if still := groups.get(_STILL):
         parts.append(f"{plural(len(still), 'check')} still failing")
+    if forgiven := groups.get(_FORGIVEN):
+        parts.append(f"{plural(len(forgiven), 'earlier alert')} accepted, not fixed")
     if resolved := groups.get(_RESOLVED):
         parts.append(f"{plural(len(resolved), 'earlier alert')} resolved")
     return one_line(", ".join(parts), _LONGEST_LINE)
@@ -65,6 +69,10 @@ def body(items: Sequence[Item], facts: RunFacts, samples: int | None) -> str:
         lines.append("Correct the data where it comes from. You will be told when the check passes again.")
     if _BROKEN in sections:
         lines.append("An engineer needs to look at what could not be checked: until then, bad data may go unnoticed.")
+    if _FORGIVEN in sections:
+        lines.append(
+            "Accepted rows are still bad, and no reminder will come. If that is wrong, tell whoever accepted them."
+        )
     if list(sections) == [_RESOLVED]:
         lines.append("Nothing. This is for your information.")
     lines.append(f"Full log: {_fit(facts.link)}" if facts.link else f"Run: {facts.run_id}")
@@ -103,7 +111,9 @@ def _sections(items: Sequence[Item]) -> dict[str, list[Item]]:
         AlertKind.REMINDER: _STILL,
         AlertKind.RECOVERY: _RESOLVED,
     }
-    groups = {title: [item for item in items if item.kind is kind] for kind, title in titles.items()}
+    groups: dict[str, list[Item]] = {title: [] for title in (_NEW, _BROKEN, _STILL, _FORGIVEN, _RESOLVED)}
+    for item in items:
+        groups[_FORGIVEN if item.still_bad else titles[item.kind]].append(item)
     return {title: group for title, group in groups.items() if group}
 
 
@@ -116,21 +126,27 @@ def _item(item: Item, facts: RunFacts, samples: int) -> Iterator[str]:
         warning = item.verdict == Verdict.WARN and item.kind is not AlertKind.RECOVERY
         yield f"Check: {_fit(item.checks)}" + (" (This is only a warning.)" if warning else "")
         yield f"Name:  {_fit(item.name)}"
-    if item.counts and item.counts.total and item.kind is not AlertKind.RECOVERY:
+    if item.bad_rows and item.bad_rows.total and item.kind is not AlertKind.RECOVERY:
         yield f"Rows:  {_counts(item)}"
     if item.since:
         yield f"Since: {_when(item.since, facts) if item.since < facts.now else 'this run'}"
+    if item.held_back:
+        yield f"  Not refreshed because of this: {_fit(listed(item.held_back))}."
     yield from (f"  {_fit(detail)}" for detail in item.details)
     yield from (f"  {describe_expired(waiver)}" for waiver in item.expired[:_MOST_EXPIRED])
     if len(item.expired) > _MOST_EXPIRED:
         yield f"  … and {plural(len(item.expired) - _MOST_EXPIRED, 'more expired exception')}."
     if shown := item.samples[:samples]:
-        total = item.counts.new if item.counts else 0
-        yield ("Rows to look at" + (f" ({len(shown)} of {total:,}):" if len(shown) < total else ":"))
-        yield from (f"  - {_fit(_sample(row))}" for row in shown)
+        counts = item.records or item.counts
+        total, title = counts.new if counts else 0, "What it found" if item.is_measure else "Rows to look at"
+        yield (title + (f" ({len(shown)} of {total:,}):" if len(shown) < total else ":"))
+        yield from (f"  - {_fit(describe_sample(row, item.is_measure))}" for row in shown)
 
 
-def _sample(row: Mapping[str, str | None]) -> str:
+def describe_sample(row: Mapping[str, str | None], measure: bool) -> str:
+    if measure and (words := row.get(MEASURE)):
+        group = describe_row({name: value for name, value in row.items() if name != MEASURE})
+        return f"{group}: {words}" if group else words
     if row.get(WEIGHT) is None or len(row) == 1:
         return describe_row(row)
     values = describe_row({name: value for name, value in row.items() if name != WEIGHT})
@@ -138,8 +154,8 @@ def _sample(row: Mapping[str, str | None]) -> str:
 
 
 def _counts(item: Item) -> str:
-    assert item.counts is not None
-    counts = item.counts
+    counts = item.bad_rows
+    assert counts is not None
     new = f"{counts.new:,} new"
     if item.untold is not None and item.untold < counts.new:
         new += f" ({item.untold:,} since the last message)" if item.untold else " (reported before, and not yet fixed)"

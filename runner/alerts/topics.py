@@ -15,6 +15,7 @@ from runner.privacy.secrets import without_arns
 from runner.text.phrases import did_you_mean
 
 VARS_VARIABLE = "RUN_DATA_TESTS_VARS"
+ERRORS_TO_VARIABLE = "RUN_DATA_TESTS_ERRORS_TO"
 _ARN = re.compile(r"arn:aws[a-z-]*:sns:[a-z0-9-]+:\d{12}:[A-Za-z0-9_-]{1,256}(\.fifo)?")
 
 
@@ -39,6 +40,7 @@ class TopicBook:
     ) -> None:
         self._settings = settings
         self._delivers = delivers
+        self._last_resort = environ.get(ERRORS_TO_VARIABLE, "").strip()
         self._found: dict[TopicRef, Topic] = {}
         self.findings: list[Finding] = []
         self._variables = [
@@ -58,6 +60,13 @@ class TopicBook:
         for topic in topics:
             distinct.setdefault((topic.arn or topic.name, topic.format), topic)
         return list(distinct.values())
+
+    def engineers(self) -> list[Topic]:
+        """Who is told of errors and problems. The variable stands in where the config can't say."""
+        topics = self.destinations(self._settings.errors_to)
+        if self._last_resort and not any(topic.arn for topic in topics):
+            return self.destinations([TopicRef(self._last_resort)])
+        return topics
 
     def topic(self, ref: TopicRef) -> Topic:
         if ref not in self._found:

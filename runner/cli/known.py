@@ -43,6 +43,7 @@ def known() -> None:
 @click.option("--run", "run_id", metavar="ID", help="The run to take rows from. Default: each test's latest.")
 @click.option("--rerun", is_flag=True, help="Run the tests first, sending nothing.")
 @click.option("--replace", is_flag=True, help="Start the snapshot again from these rows.")
+@click.option("--until", metavar="DATE", help="Their last day as known, or a time from today such as 3d.")
 @options.intent(reason_required=True)
 @options.common
 def accept(every: bool, **flags: Any) -> int:

@@ -14,12 +14,31 @@ from typing import Any, NoReturn
 import click
 from click.core import ParameterSource
 
-from runner.cli import known, options, project, report
+from runner.cli import history, known, options, project, report
 from runner.errors import Terminated, interrupted, unexpected
 from runner.model.findings import ExitCode
 from runner.text.shell import PROGRAM
 
 _TAKE_MANY = ("--select", "-s", "--exclude")
+_BROKEN_PIPE = 141  # as a shell reports a program whose reader, such as `head`, has gone
+_DBT_FLAGS = {
+    **dict.fromkeys(("--target", "-t"), "Use --env with the target's name, or set `target` in the config."),
+    **dict.fromkeys(("--models", "-m"), "Use --select."),
+    **dict.fromkeys(("--store-failures",), "The run stores failing rows by itself."),
+    **dict.fromkeys(
+        (
+            "--defer",
+            "--state",
+            "--defer-state",
+            "--favor-state",
+            "--fail-fast",
+            "-x",
+            "--indirect-selection",
+            "--debug",
+        ),
+        "Put it after --, as in: run-data-tests --env ci -- --defer --state prod/",
+    ),
+}
 
 
 @click.group(
@@ -50,6 +69,7 @@ def cli(context: click.Context, /, **flags: Any) -> int | None:
 for _command in (project.init, project.validate, project.routes, project.explain, project.exceptions, known.known):
     cli.add_command(_command)
 cli.add_command(report.report)
+cli.add_command(history.history)
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -64,10 +84,14 @@ def main(arguments: Sequence[str]) -> int:
     except click.exceptions.Exit as done:
         return done.exit_code
     except click.ClickException as error:
+        if isinstance(error, click.NoSuchOption) and (step := _DBT_FLAGS.get(error.option_name)):
+            error = click.UsageError(f"{error.option_name} is a flag of dbt. {step}", error.ctx)
         error.show()
         return ExitCode.BAD_INPUT
     except KeyboardInterrupt as stop:
         return interrupted(stop).exit_code
+    except (BrokenPipeError, SystemExit):  # Rich turns the first into the second
+        return _BROKEN_PIPE
     except BaseException as error:  # Python's own exit code for this is 1, which would mean "a test fails"
         if "--verbose" in words:
             traceback.print_exception(error)

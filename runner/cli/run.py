@@ -14,7 +14,8 @@ from runner.cli.progress import shown_progress
 from runner.cli.summary import print_summary
 from runner.errors import interrupted
 from runner.model.request import RunRequest, Selection
-from runner.pipeline.steps import execute, new_run
+from runner.pipeline.run import Run
+from runner.pipeline.steps import execute
 from runner.reports.github import step_summary, under_github, workflow_annotations
 from runner.reports.junit import junit_xml
 
@@ -42,25 +43,22 @@ def run_command(request: RunRequest, flags: dict[str, Any]) -> int:
     """Runs, and writes what `--json` and `--junit` ask for."""
     takes_stdout = "-" in (flags["json_file"], flags["junit"])
     console = open_console("-" if takes_stdout else None)
-    run = new_run(request)
+    run = Run.of(request)
     try:
         with (
             redirect_stdout(sys.stderr) if takes_stdout else nullcontext(),
-            shown_progress(console, request.verbose) as run.progress,
+            shown_progress(console, request.verbose) as progress,
         ):
-            execute(run)
+            run = execute(run, progress)
     except KeyboardInterrupt as signal:
-        run.findings.append(interrupted(signal))
-
-    def write(target: str, text: str, append: bool = False) -> None:
-        run.findings += filter(None, [write_output(target, text, append)])
+        run = run.noting(interrupted(signal))
 
     if flags["junit"]:
-        write(flags["junit"], junit_xml(run.result(), run.judgements))
+        run = run.noting(write_output(flags["junit"], junit_xml(run.result(), run.judgements)))
     if under_github() and (summary := os.environ.get("GITHUB_STEP_SUMMARY")):
-        write(summary, step_summary(run.result(), run.judgements, run.accept_command()), append=True)
+        run = run.noting(write_output(summary, step_summary(run.result(), run.judgements, run.accept_command()), True))
     if flags["json_file"]:
-        write(flags["json_file"], as_json(run.result().to_dict()))
+        run = run.noting(write_output(flags["json_file"], as_json(run.result().to_dict())))
     result = run.result()
     print_summary(console, run, result)
     if under_github():

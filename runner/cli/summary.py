@@ -8,17 +8,17 @@ from collections import Counter
 from rich.console import Console
 
 from runner.alerts.descriptions import what_it_checks
+from runner.alerts.prose import describe_sample
 from runner.cli.output import print_findings, say
 from runner.config.settings import Settings
-from runner.model.judgement import Judgement
+from runner.model.data_test import Kind
 from runner.model.messages import DeliveryStatus
 from runner.model.moments import now
 from runner.model.result import RowCounts, RunResult
 from runner.model.statuses import Verdict
-from runner.pipeline.state import Run
-from runner.privacy.samples import sample_rows
-from runner.text.phrases import plural
-from runner.text.rows import describe_row
+from runner.pipeline.run import Judged, Run
+from runner.text.phrases import listed, plural
+from runner.text.shell import ENDS_IN_A_WEEK
 
 _SAMPLES = 5
 _LONGEST_MESSAGE = 25
@@ -41,21 +41,26 @@ _DELIVERY = {
 
 
 def print_summary(console: Console, run: Run, result: RunResult) -> None:
-    by_verdict = {
-        verdict: sorted((j for j in run.judgements if j.verdict is verdict), key=lambda j: j.test.name)
-        for verdict in _STYLES
-    }
+    tests = sorted(run.tests or (), key=lambda test: test.judgement.test.name)
+    by_verdict = {verdict: [t for t in tests if t.judgement.verdict is verdict] for verdict in _STYLES}
     if run.workspace and run.judgements:
         for verdict in _NEED_ATTENTION:
-            for judgement in by_verdict[verdict]:
+            for test in by_verdict[verdict]:
                 console.print()
-                _print_in_full(console, run, judgement, run.workspace.settings)
+                _print_in_full(console, run, test, run.workspace.settings)
         console.print()
         _print_briefly(console, run, by_verdict)
     if result.problems or result.notices:
         console.print()
         print_findings(console, [*result.notices, *result.problems])
     _print_notifications(console, run, result)
+    if run.built:
+        built = Counter(node.status for node in run.built)
+        console.print()
+        say(
+            console,
+            "Seeds, snapshots and models: " + ", ".join(f"{n:,} {status}" for status, n in sorted(built.items())),
+        )
     tally = Counter(judgement.verdict for judgement in run.judgements)
     counts = ", ".join(f"{tally[verdict]:,} {verdict}" for verdict in _STYLES if tally[verdict]) or "no test was judged"
     title, style = ("OK", "bold green") if result.exit_code == 0 else (f"Exit {result.exit_code}", "bold red")
@@ -70,9 +75,10 @@ def print_summary(console: Console, run: Run, result: RunResult) -> None:
     )
 
 
-def _print_in_full(console: Console, run: Run, judgement: Judgement, settings: Settings) -> None:
-    test, counts, rows = judgement.test, judgement.counts, judgement.rows
-    topics = run.topic_names(test) if judgement.verdict is not Verdict.ERROR else []
+def _print_in_full(console: Console, run: Run, judged: Judged, settings: Settings) -> None:
+    judgement = judged.judgement
+    test, counts = judgement.test, judgement.counts_for_people
+    topics = judged.topic_names if judgement.verdict is not Verdict.ERROR else []
     context = "".join(
         [f"  on {test.table_label}" * bool(test.table_label), f"  for {', '.join(topics)}" * bool(topics)]
     )
@@ -80,40 +86,42 @@ def _print_in_full(console: Console, run: Run, judgement: Judgement, settings: S
     indent = " " * 10
     say(console, indent, what_it_checks(test))
     if counts and counts.total:
-        say(console, indent, *_counts(counts), (_snapshot_note(run, judgement), "dim"))
-    elif judgement.outcome.completed:
+        say(console, indent, *_counts(counts), (_snapshot_note(run, judged), "dim"))
+    elif judgement.outcome.completed and test.kind is not Kind.FRESHNESS:
         say(console, indent, f"dbt counted {plural(judgement.outcome.failures, 'failure')}.")
     for line in (*judgement.outcome.message.splitlines()[:_LONGEST_MESSAGE], *judgement.remarks):
         say(console, indent, line)
-    if rows and counts and counts.new:
+    if judged.held_back:
+        say(console, indent, ("Held back: ", "yellow"), listed(judged.held_back))
+    if counts and counts.new:
         # A log may be public, so only a person at a terminal sees whole rows.
         at_terminal = console.file.isatty() and not os.environ.get("CI")
-        columns = dict.fromkeys((*rows.shown_columns, *(rows.values.columns if at_terminal else ())))
-        samples = sample_rows(rows, list(columns), _SAMPLES)
+        samples = judgement.shown_samples(whole_rows=at_terminal and not judgement.is_measure)[:_SAMPLES]
         for row in samples:
-            say(console, indent, ("new  ", "red"), describe_row(row))
+            say(console, indent, ("new  ", "red"), describe_sample(row, judgement.is_measure))
         if samples and counts.new > len(samples):
             say(console, indent, (f"     {counts.new:,} new in all", "dim"))
     # --rerun would not have this run's vars and arguments, and could take other rows than these.
     if judgement.acceptable and (run.recorded or not (settings.cli_vars or run.request.dbt_args)):
         source = ("--run", run.run_id) if run.recorded else ("--rerun",)
-        command = settings.accept_command(test.handle, *source)
+        command = settings.accept_command(test.handle, *source, *(ENDS_IN_A_WEEK if judgement.needs_end else ()))
         say(console, indent, ("Fix the rows, or accept them:", "dim"))
         say(console, indent, (command, "blue"))
 
 
-def _print_briefly(console: Console, run: Run, by_verdict: dict[Verdict, list[Judgement]]) -> None:
+def _print_briefly(console: Console, run: Run, by_verdict: dict[Verdict, list[Judged]]) -> None:
     forgiven = by_verdict[Verdict.FORGIVEN]
-    width = min(max((len(judgement.test.name) for judgement in forgiven), default=0), 60)
-    for judgement in forgiven:
-        counts, whole = judgement.counts, judgement.wholesale
+    width = min(max((len(each.judgement.test.name) for each in forgiven), default=0), 60)
+    for judged in forgiven:
+        judgement = judged.judgement
+        counts, whole = judgement.counts_for_people, judgement.wholesale
         why = [(f"whole test excepted by {whole.file}:{whole.line}", "")] if whole else _counts(counts or RowCounts())
         name = judgement.test.name.ljust(width)
-        say(console, _label(Verdict.FORGIVEN), f"{name}  ", *why, (_snapshot_note(run, judgement), "dim"))
+        say(console, _label(Verdict.FORGIVEN), f"{name}  ", *why, (_snapshot_note(run, judged), "dim"))
     if skipped := by_verdict[Verdict.SKIPPED]:
         say(console, _label(Verdict.SKIPPED), plural(len(skipped), "test"))
     if passed := by_verdict[Verdict.PASS]:
-        fixed = sum(judgement.counts.fixed for judgement in passed if judgement.counts)
+        fixed = sum(counts.fixed for each in passed if (counts := each.judgement.counts_for_people))
         note = f", with {plural(fixed, 'known row')} fixed" if fixed else ""
         say(console, _label(Verdict.PASS), plural(len(passed), "test") + note)
 
@@ -142,7 +150,8 @@ def _counts(counts: RowCounts) -> list[tuple[str, str]]:
     ]
 
 
-def _snapshot_note(run: Run, judgement: Judgement) -> str:
-    if written := run.written.get(judgement.test.unique_id):
+def _snapshot_note(run: Run, judged: Judged) -> str:
+    judgement = judged.judgement
+    if written := judged.written:
         return f"  (snapshot {judgement.compared} shrank to version {written})"
     return "  (its snapshot would shrink)" if judgement.shrink and run.request.dry_run else ""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import timedelta
@@ -19,7 +18,7 @@ from runner.model.waiver import Waiver
 from runner.privacy.samples import describe_scope
 from runner.state.history.store import newest_first
 from runner.state.history.tables import EXCEPTIONS
-from runner.text.dates import parse_day, parse_duration
+from runner.text.dates import parse_day, parse_duration, parse_last_day
 from runner.text.phrases import listed
 from runner.waivers.files import append_waiver, exception_files, read_waivers
 from runner.waivers.rows import FORMULA
@@ -38,11 +37,11 @@ def add(location: Location, given: Mapping[str, str | None], file: Path | None, 
     for name in ("reason", "owner", "ticket"):
         if FORMULA.match(cells[name]):  # a key can't be guarded so, as that would change it
             cells[name] = "'" + cells[name]
-    if re.fullmatch(r"\d{1,4}[dw]", cells["expires_on"]):  # not `6m`, which would be minutes
-        cells["expires_on"] = (today + parse_duration(cells["expires_on"])).isoformat()
     for name in _DAYS:
         with suppress(ValueError):  # the row's own check says what is wrong with it
-            cells[name] = parse_day(cells[name]).isoformat()
+            cells[name] = (
+                parse_last_day(cells[name], today) if name == "expires_on" else parse_day(cells[name])
+            ).isoformat()
     cells["exception_kind"] = cells["exception_kind"] or "temporary"
     path = _file_to_change(workspace, project, file)
     if not cells["target_kind"]:

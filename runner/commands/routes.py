@@ -21,7 +21,7 @@ def routes(location: Location) -> Answer:
         if test.enabled
         for each in [route(test, settings)]
     ]
-    engineers = book.destinations(settings.errors_to)
+    engineers = book.engineers()
     refs = [
         *(ref for _, each, _ in routed for ref in each.topics),
         *(settings.fallback or ()),

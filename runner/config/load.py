@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 from collections.abc import Callable, Mapping
@@ -16,12 +17,13 @@ from runner.config.document import Document, KeyPath, find_config, nearest_proje
 from runner.config.meta import read_columns, read_notify
 from runner.config.schema import ConfigFile, EnvironmentSection, RouteSection, Section, TopicSection
 from runner.config.settings import Rule, Settings, TopicSetting
+from runner.config.state_vars import STATE_VAR, with_vars
 from runner.errors import Fault, bad_input
 from runner.model.findings import Finding, notice
 from runner.model.messages import MessageFormat
 from runner.model.request import Location
 from runner.text.dates import parse_duration
-from runner.text.phrases import did_you_mean, listed
+from runner.text.phrases import did_you_mean, listed, nearest
 
 # From the project and profiles folders and the vars, the name of the profile's default target.
 DefaultTarget = Callable[[Path, Path | None, Mapping[str, object]], str]
@@ -43,7 +45,13 @@ def load_settings(location: Location, default_target: DefaultTarget) -> Settings
         section, env_findings = _environment(document, env)
     except Fault as fault:
         raise Fault(*problems, *fault.findings) from None
-    state = section.state or str(project_dir / ".data-tests")
+    try:
+        state = with_vars(section.state, {**section.vars, **cli_vars}) if section.state else None
+    except ValueError as error:
+        state = None
+        env_findings.append(document.problem(("environments", env, "state"), f"environments.{env}.state {error}"))
+    state_vars = {name: cli_vars[name] for name, _ in STATE_VAR.findall(section.state or "") if name in cli_vars}
+    state = state or str(project_dir / ".data-tests")
     remind = config.remind_after.strip().lower()
     fallback, errors_to = read_notify(config.fallback), read_notify(config.errors_to)
 
@@ -92,7 +100,8 @@ def load_settings(location: Location, default_target: DefaultTarget) -> Settings
         show_columns=read_columns(config.show_columns),
         show_all=config.show_columns == ["all"],
         footer=config.footer.strip(),
-        place_flags=_place_flags(location),
+        ticket_url=config.ticket_url or None,
+        place_flags=_place_flags(location, state_vars),
         findings=(*problems, *env_findings),
     )
 
@@ -116,7 +125,7 @@ def _environment(document: Document, env: str) -> tuple[EnvironmentSection, list
     sections = document.data.get("environments") or {}
     if not isinstance(sections, dict):
         raise Fault(document.problem(("environments",), "environments must map each name to its settings."))
-    chosen = EnvironmentSection()
+    chosen: EnvironmentSection | None = None
     findings: list[Finding] = []
     for name, raw in sections.items():
         key: KeyPath = ("environments", str(name))
@@ -125,9 +134,9 @@ def _environment(document: Document, env: str) -> tuple[EnvironmentSection, list
         faults = _faults(EnvironmentSection, values, key, unset)
         if str(name) == env:
             faults += [(place, _unset_message(variable)) for place, variable in unset]
-            if faults:
+            chosen = _sound_part(values, [place[2:] for place, _ in faults])
+            if chosen is None:
                 raise Fault(*findings, *(document.problem(*fault) for fault in faults))
-            chosen = EnvironmentSection.model_validate(values)
         elif not faults and env not in sections and (values.get("target") == env or _alike(env, str(name))):
             message = (
                 f"'{env}' is not an environment in the config, so it has the default state and topics. "
@@ -135,7 +144,20 @@ def _environment(document: Document, env: str) -> tuple[EnvironmentSection, list
             )
             findings.append(notice("env_not_configured", message, str(document.path)))
         findings += [document.problem(*fault) for fault in faults]
-    return chosen, findings
+    return chosen or EnvironmentSection(), findings
+
+
+def _sound_part(values: Any, faulty: list[KeyPath]) -> EnvironmentSection | None:
+    """The environment less its faulty keys, so that `errors_to` can be told of them. None if it may not deliver."""
+    if any(not place or place[0] == "deliver" or nearest(str(place[0]), ["deliver"]) for place in faulty):
+        return None
+    sound = {name: value for name, value in values.items() if (name,) not in {place[:1] for place in faulty}}
+    if isinstance(topics := values.get("topics"), dict):
+        broken = {place[1] for place in faulty if place[0] == "topics" and len(place) > 1}
+        sound["topics"] = {
+            name: topic for name, topic in topics.items() if isinstance(name, str) and name not in broken
+        }
+    return EnvironmentSection.model_validate(sound)
 
 
 def _alike(first: str, second: str) -> bool:
@@ -190,11 +212,12 @@ def _read_vars(given: Mapping[str, object] | str) -> dict[str, object]:
     return {str(name): value for name, value in (values or {}).items()}
 
 
-def _place_flags(location: Location) -> tuple[str, ...]:
+def _place_flags(location: Location, state_vars: Mapping[str, object]) -> tuple[str, ...]:
     flags = {
         "--config": location.config,
         "--project-dir": location.project_dir,
         "--profiles-dir": location.profiles_dir,
         "--dbt-executable": location.dbt_executable,
+        "--vars": state_vars and json.dumps(state_vars, default=str),
     }
     return tuple(word for flag, value in flags.items() if value for word in (flag, str(value)))

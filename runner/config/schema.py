@@ -19,6 +19,7 @@ from pydantic import (
 )
 
 from runner.config.meta import read_notify
+from runner.config.state_vars import STATE_VAR
 from runner.text.dates import parse_duration
 from runner.text.phrases import did_you_mean
 
@@ -81,7 +82,9 @@ def _zone(value: str) -> str:
 
 
 def _state(value: str) -> str:
-    if ("://" in value or value.lower().startswith(("s3:", "gs:"))) and not re.match(r"(s3|gs)://[\w.-]+(/|$)", value):
+    if ("://" in value or value.lower().startswith(("s3:", "gs:"))) and not re.match(
+        r"(s3|gs)://[\w.-]+(/|$)", STATE_VAR.sub("x", value)
+    ):
         raise ValueError(f"'{value}' is neither a folder nor s3://bucket/prefix or gs://bucket/prefix")
     return value
 
@@ -142,7 +145,7 @@ class EnvironmentSection(EitherSection):
     target: Text | None = None
     """The dbt target. Default: the environment's name."""
     state: Annotated[Text, AfterValidator(_state)] | None = None
-    """A folder or s3://bucket/prefix. Default: .data-tests in the dbt project."""
+    """A folder, s3://bucket/prefix or gs://bucket/prefix. Default: .data-tests in the dbt project."""
     deliver: Switch | None = None
     """Whether alerts are sent. Default: only in prod and production."""
     publish_schema: Text | None = None
@@ -182,6 +185,8 @@ class ConfigFile(EitherSection):
     """Left out of every key that is a whole row."""
     show_columns: Names = []
     """Shown in alerts and logs beside the key; or "all"."""
+    ticket_url: Annotated[str, AfterValidator(_web_address)] | None = None
+    """Where the page links an exception's ticket to, with {ticket} for its name."""
     footer: str = ""
     """Ends every digest."""
     environments: dict[str, EnvironmentSection] = {}

@@ -66,6 +66,7 @@ class Settings:
     show_columns: tuple[str, ...] = ()
     show_all: bool = False
     footer: str = ""
+    ticket_url: str | None = None
     # The flags that led here, so that a command we print works where ours did.
     place_flags: tuple[str, ...] = ()
     # With a problem here, the settings are only good enough to report it.

@@ -1,75 +1,15 @@
-"""Chooses the columns that identify a test's rows, and makes keys from them."""
+"""Makes each row's key, copies and gaps, as they are stored and compared."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import polars as pl
 
-from runner.identity.spelling import spell_documents
-from runner.model.data_test import DataTest
-from runner.model.rows import WEIGHT, FailingRows, KeySource, RowIdentity, ValueKind
-
-_BUILT_IN_SHAPES = {
-    "unique": ("unique_field", WEIGHT),
-    "accepted_values": ("value_field", WEIGHT),
-    "relationships": ("from_field",),
-}
-
-
-def name_built_in_columns(test: DataTest, rows: FailingRows) -> tuple[FailingRows, RowIdentity | None]:
-    """Gives dbt's `unique_field` and its kin the tested column's name. The identity is that of the shape."""
-    shape = _shape(test)
-    if not shape or set(rows.values.columns) != set(shape):
-        return rows, None
-    name = _value_name(test)
-    kinds = {name if column == shape[0] else column: kind for column, kind in rows.kinds.items()}
-    return FailingRows(rows.values.rename({shape[0]: name}), kinds), built_in_identity(test, kinds)
-
-
-def built_in_identity(test: DataTest, named_columns: Collection[str]) -> RowIdentity | None:
-    shape = _shape(test)
-    if not shape or set(named_columns) != {_value_name(test), *shape[1:]}:
-        return None
-    return RowIdentity((_value_name(test),), KeySource.BUILT_IN, weighted=WEIGHT in shape)
-
-
-def _shape(test: DataTest) -> tuple[str, ...]:
-    return _BUILT_IN_SHAPES.get((test.generic or "").removeprefix("dbt."), ()) if test.column else ()
-
-
-def _value_name(test: DataTest) -> str:
-    return test.column if test.column and test.column not in _shape(test) else _shape(test)[0]
-
-
-def choose_identity(
-    test: DataTest, columns: Collection[str], built_in: RowIdentity | None, ignored: Collection[str]
-) -> RowIdentity:
-    """The identity of a test without a snapshot. A declared key that the rows lack is passed over."""
-    declared = test.meta.primary_key
-    if declared and set(declared) <= set(columns):
-        return RowIdentity(tuple(sorted(declared)), KeySource.DECLARED, bool(built_in and built_in.weighted))
-    if built_in:
-        return built_in
-    inherited = test.table.primary_key if test.table else ()
-    if inherited and set(inherited) <= set(columns):
-        return RowIdentity(tuple(sorted(inherited)), KeySource.TABLE)
-    return RowIdentity(tuple(sorted(set(columns) - set(ignored))), KeySource.WHOLE_ROW)
-
-
-def narrow_identity(test: DataTest, stored: RowIdentity, ignored: Collection[str]) -> RowIdentity:
-    """A snapshot's identity stays in force, but for what the project has since declared to narrow it."""
-    declared = set(test.meta.primary_key)
-    if declared:
-        fits = declared <= set(stored.columns)
-        return RowIdentity(tuple(sorted(declared)), KeySource.DECLARED, stored.weighted) if fits else stored
-    if stored.source is not KeySource.WHOLE_ROW:
-        return stored
-    table = test.table
-    if table and table.key_is_declared and set(table.primary_key) <= set(stored.columns):
-        return RowIdentity(tuple(sorted(table.primary_key)), KeySource.TABLE)
-    left = tuple(name for name in stored.columns if name not in ignored)
-    return RowIdentity(left, KeySource.WHOLE_ROW) if left else stored  # no columns would make all keys one
+from runner.identity.built_in import built_in_identity as built_in_identity
+from runner.identity.built_in import name_built_in_columns as name_built_in_columns
+from runner.identity.spelling import spell_documents, to_microseconds
+from runner.model.rows import WEIGHT, FailingRows, RowIdentity, ValueKind
 
 
 def make_keys(values: pl.DataFrame, kinds: Mapping[str, ValueKind], columns: Sequence[str]) -> pl.Series:
@@ -97,3 +37,35 @@ def narrowed_keys(keys: pl.Expr, columns: Sequence[str]) -> pl.Expr:
 
 def _encoded(columns: pl.Expr) -> pl.Expr:
     return pl.struct(columns).struct.json_encode()
+
+
+def keyed(rows: FailingRows, identity: RowIdentity) -> pl.DataFrame:
+    """`row_key`, `copies` and `gaps` for each row."""
+    values = rows.values
+    if rows.unreadable.keys() & set(identity.columns):  # what is left of the key could be another row's too
+        keys = pl.repeat(null_key(identity.columns), values.height, eager=True).alias("row_key")
+    else:
+        cut = [to_microseconds(values[name], rows.kinds[name]) for name in identity.columns if identity.cuts_times]
+        keys = make_keys(values.with_columns(cut), rows.kinds, identity.columns)
+    gaps = None if rows.gaps is None else gaps_as_text(rows.gaps)
+    # A measure is compared by its gaps, however many rows its group has.
+    copies = keys.is_first_distinct().cast(pl.Int64) if identity.measured else _copies(rows, identity)
+    return keys.to_frame().with_columns(copies=copies, gaps=pl.lit(gaps, pl.String))
+
+
+def gaps_as_text(gaps: pl.Series) -> pl.Series:
+    return gaps.cast(pl.List(pl.String)).list.eval(pl.element().fill_null("null")).list.join(",")
+
+
+def counts_values(rows: FailingRows, identity: RowIdentity) -> bool:
+    """Whether each row is a record while the key names only its value, as in a snapshot made before records were."""
+    return bool(rows.meaning.value_columns) and set(identity.columns).isdisjoint(rows.meaning.added)
+
+
+def _copies(rows: FailingRows, identity: RowIdentity) -> pl.Expr:
+    values, copies = rows.values, pl.lit(1, pl.Int64)
+    if identity.weighted and WEIGHT in values.columns:
+        copies = pl.lit(values[WEIGHT].cast(pl.Int64, strict=False).fill_null(1))
+    if counts_values(rows, identity):  # a value's first record stands for dbt's row
+        return copies * values.select(pl.struct(rows.meaning.value_columns).is_first_distinct()).to_series()
+    return copies

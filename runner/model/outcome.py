@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from runner.model.data_test import DataTest
-from runner.model.findings import Finding
-from runner.model.rows import FailingRows
 from runner.model.slice import Slice
 from runner.model.statuses import DbtStatus
 
@@ -23,9 +21,6 @@ class Outcome:
     message: str = ""
     elapsed: float = 0.0
     slice: Slice = Slice()
-    empty_tables: tuple[str, ...] = ()
-    rows: FailingRows | None = None
-    status_only: Finding | None = None
     warn_error: bool = False
 
     @property

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from runner.model.connection import TableName
 from runner.model.data_test import DataTest
 from runner.model.findings import Finding
 from runner.model.table import Table
@@ -48,3 +49,5 @@ class Project:
     tables: Mapping[str, Table] = field(default_factory=dict)
     # For each model, snapshot and exposure, the unique ids of what it is built from.
     parents: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    # Where dbt would store the tests' failing rows.
+    audit_schemas: frozenset[TableName] = frozenset()

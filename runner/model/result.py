@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 
+from runner.model.build import BuiltNode
 from runner.model.findings import Finding
 
 SCHEMA_VERSION = 1
@@ -36,6 +37,8 @@ class JudgedTest:
     snapshot: SnapshotVersions
     topics: list[str]
     message: str | None = None
+    records: RowCounts | None = None
+    held_back: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,7 @@ class RunResult:
     notices: list[Finding]
     notifications: list[Notification]
     schema_version: int = SCHEMA_VERSION
+    models: list[BuiltNode] = field(default_factory=list)
 
     def to_dict(self) -> dict[str, object]:
         return {
@@ -66,6 +70,7 @@ class RunResult:
             "env": self.env,
             "exit_code": self.exit_code,
             "tests": [asdict(test) for test in self.tests],
+            "models": [asdict(model) for model in self.models],
             "problems": [problem.to_dict() for problem in self.problems],
             "notices": [notice.to_dict() for notice in self.notices],
             "notifications": [asdict(notification) for notification in self.notifications],

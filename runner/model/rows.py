@@ -35,10 +35,14 @@ class ValueKind(Word):
 
 
 class KeySource(Word):
+    """Where a key's columns came from."""
+
     DECLARED = "declared"
     BUILT_IN = "built_in"
     TABLE = "table"
     WHOLE_ROW = "whole_row"
+    SHAPE = "shape"  # what the test's SQL shows a failure to be
+    COUNT = "count"  # no key: the rows are all alike, and only their number is compared
 
 
 @dataclass(frozen=True)
@@ -56,7 +60,20 @@ class FailingRows:
 
 @dataclass(frozen=True)
 class RowIdentity:
+    """What makes two failing rows of a test the same failure."""
+
     columns: tuple[str, ...]  # sorted
     source: KeySource
     # One stored row stands for `n_records` copies.
     weighted: bool = False
+    # Each key has gaps, and is known only while they are no wider than were accepted.
+    measured: bool = False
+    # Where the key is a value and a record that has it: the value's columns.
+    value_columns: tuple[str, ...] = ()
+    # Times are cut to microseconds, as in a snapshot that was started in format 1.
+    cuts_times: bool = False
+
+    @property
+    def allows_null_key(self) -> bool:
+        """A record without a key could be any record. A group without a name is still one group."""
+        return self.measured or self.source is KeySource.COUNT

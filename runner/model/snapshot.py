@@ -5,13 +5,27 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import TYPE_CHECKING
 
+import polars as pl
+
+from runner.model.moments import MOMENT
 from runner.model.rows import RowIdentity, ValueKind
 from runner.model.slice import Slice
 
-if TYPE_CHECKING:
-    import polars as pl
+SLICE_COLUMNS = ("sql_hash", "inputs_hash", "places", "slice_window")  # in the order of Slice's fields
+KNOWN_ROW = pl.Schema(
+    {
+        "row_key": pl.String(),
+        "copies": pl.Int64(),
+        "first_seen": MOMENT,
+        "accepted_at": MOMENT,
+        "accepted_by": pl.String(),
+        "reason": pl.String(),
+        **dict.fromkeys(SLICE_COLUMNS, pl.String()),
+        "until": pl.Date(),  # the acceptance's last day
+        "gaps": pl.String(),  # numbers with commas between
+    }
+)
 
 
 @dataclass(frozen=True)
@@ -36,6 +50,9 @@ class Header:
     arguments_hash: str | None = None
     generic: str | None = None
     column: str | None = None
+    table: str | None = None
+    # The key's columns that the test does not select, and extra SQL brings.
+    carried: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -48,12 +65,16 @@ class Draft:
 
 @dataclass(frozen=True)
 class Snapshot:
+    """One stored version."""
+
     version: int
     header: Header
     change: Change
     size: int  # keys
     # Lazy, so that a large snapshot stays compressed and only the columns in use are unpacked.
     rows: pl.LazyFrame
+    # Those in which its rows were accepted.
+    slices: tuple[Slice, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -63,5 +84,6 @@ class Shrink:
     stored_columns: tuple[str, ...]
     identity: RowIdentity
     # row_key, accepted_at, had (its copies in that version), keep (the copies that still fail)
-    lowered: pl.DataFrame
+    lowered: pl.LazyFrame
+    # Under `--shrink`, the slice that the remaining rows move to.
     restamp: Slice | None = None

@@ -1,93 +1,132 @@
-"""For one topic: decide, send, and only then remember."""
+"""Writes what each topic is to hear, sends it, and only then remembers it as told."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import polars as pl
 
 from runner.alerts.concerns import Concern
-from runner.alerts.decision import Decision, Gravity, Memory, decide
+from runner.alerts.decision import Gravity, Memory, decide
 from runner.alerts.digest import Message, compose
+from runner.alerts.items import Item
 from runner.alerts.prose import RunFacts
 from runner.alerts.topics import Topic
 from runner.errors import DeliveryError, StorageError
 from runner.model.findings import ExitCode, Finding, notice
-from runner.model.messages import DeliveryStatus
+from runner.model.messages import AlertKind, DeliveryStatus
 from runner.model.result import Notification
+from runner.pipeline.shelf import Shelf
 from runner.state.alert_memory import MemoryStore, Slot, concern_id, topic_id
 from runner.storage.base import in_parallel
 
 Publish = Callable[[str, Message, str, str], None]
+# Fetches a memory to store from where it waits. None from it deletes the stored one.
+Pending = Callable[[], Memory | None]
 
 
-@dataclass
-class Delivery:
-    notifications: list[Notification] = field(default_factory=list)
-    findings: list[Finding] = field(default_factory=list)
-    # For the history: which concerns each notification held, in the same order.
-    contents: list[dict[str, str]] = field(default_factory=list)
+@dataclass(frozen=True)
+class Letter:
+    """What one topic is to hear of one concern, if anything, and how its memory changes. None changes nothing."""
+
+    slot: Slot
+    is_failing: bool = False
+    item: Item | None = None
+    if_not_sent: Pending | None = None
+    if_sent: Pending | None = None
+    findings: tuple[Finding, ...] = ()
+
+
+@dataclass(frozen=True)
+class Sent:
+    """A notification, with the kind of each concern in it, for the history."""
+
+    notification: Notification
+    told: Mapping[str, str]
 
 
 @dataclass(frozen=True)
 class Courier:
     memories: MemoryStore
-    slots: set[Slot]
+    slots: frozenset[Slot]
     facts: RunFacts
+    shelf: Shelf
     publish: Publish
     # DISABLED, DRY_RUN, or None to send.
     withheld: DeliveryStatus | None = None
 
-    def recall(self, slot: Slot, findings: list[Finding]) -> Memory | None:
+    def recall(self, slot: Slot) -> Memory | Finding | None:
         try:
             return self.memories.read(slot) if slot in self.slots else None
         except StorageError as error:
-            findings.append(unreadable_memory(error))
+            return unreadable_memory(error)
+
+    def letter(self, topic: str, concern: Concern) -> Letter:
+        """`topic` is a topic's id."""
+        slot, failing = Slot(topic, concern_id(concern.key)), concern.gravity is not Gravity.CLEAR
+        if slot not in self.slots and not failing:
+            return Letter(slot)
+        found = self.recall(slot)
+        stored = found if isinstance(found, Memory) else None
+        memory = stored and concern.recalled(stored)
+        decision = decide(concern.observation, memory, self.facts.now, self.facts.settings.remind_after)
+        # A slot that is listed and gave no memory is damaged, and is written over or removed.
+        changes = decision.if_not_sent is not stored or (stored is None and slot in self.slots)
+        return Letter(
+            slot,
+            failing,
+            concern.item(decision, memory) if decision.kind else None,
+            self._shelved(decision.if_not_sent) if changes else None,
+            self._shelved(decision.if_sent) if decision.kind and self.withheld is None else None,
+            (found,) if isinstance(found, Finding) else (),
+        )
+
+    def deliver(self, topic: Topic, letters: Sequence[Letter]) -> tuple[list[Sent], list[Finding]]:
+        """Rows that have gone are forgotten first. If that fails, no recovery is sent, or a relapse would go untold."""
+        unsaved = self.store((letter.slot, letter.if_not_sent) for letter in letters)
+        findings, sent = [*(f for letter in letters for f in letter.findings), *unsaved.values()], []
+        due = {
+            letter.item.concern_key: letter
+            for letter in letters
+            if letter.item and not (letter.item.kind is AlertKind.RECOVERY and letter.slot in unsaved)
+        }
+        items = [letter.item for letter in due.values() if letter.item]
+        for number, message in enumerate(compose(items, topic.format, self.facts) if items else []):
+            status = self._send(topic, message, number, findings)
+            notification = Notification(
+                topic.name, topic.arn, message.subject, message.text, status.value, message.kind.value
+            )
+            told = {item.concern_key: item.kind.value for item in message.items}
+            sent.append(Sent(notification, told))
+            if status is DeliveryStatus.SENT:
+                findings += self.store((due[key].slot, due[key].if_sent) for key in told).values()
+        if not items and any(letter.is_failing for letter in letters):
+            status = DeliveryStatus.DISABLED if self.withheld is DeliveryStatus.DISABLED else DeliveryStatus.SUPPRESSED
+            sent.append(Sent(Notification(topic.name, topic.arn, "", "", status.value), {}))
+        return sent, findings
+
+    def store(self, changes: Iterable[tuple[Slot, Pending | None]]) -> dict[Slot, Finding]:
+        """The slots that could not be written, all with the first one's problem."""
+
+        def write(change: tuple[Slot, Pending]) -> StorageError | None:
+            try:
+                self.memories.write(change[0], change[1]())
+            except StorageError as error:
+                return error
             return None
 
-    def deliver(self, topic: Topic, concerns: Sequence[Concern]) -> Delivery:
-        delivery = Delivery()
-        slots = {concern.key: Slot(topic_id(topic), concern_id(concern.key)) for concern in concerns}
-        recalled = in_parallel(lambda slot: self.recall(slot, delivery.findings), slots.values())
-        memories = dict(zip(slots, recalled, strict=True))
-        remind_after = self.facts.settings.remind_after
-        decisions = {s.key: decide(s.observation, memories[s.key], self.facts.now, remind_after) for s in concerns}
-        items = [s.item(decisions[s.key], memories[s.key]) for s in concerns if decisions[s.key].kind]
+        due = [(slot, pending) for slot, pending in changes if pending and self.withheld is not DeliveryStatus.DRY_RUN]
+        faults = {slot: error for (slot, _), error in zip(due, in_parallel(write, due), strict=True) if error}
+        cause = next(iter(faults.values()), None)
+        message = f"The alert memory was not saved, so a message may be repeated or come late. {cause}"
+        return dict.fromkeys(faults, Finding("state_write_failed", message, exit_code=ExitCode.NOT_WRITTEN))
 
-        def remember(keys: Sequence[str], choose: Callable[[Decision], Memory | None]) -> None:
-            changes = [(slots[key], choose(decisions[key])) for key in keys]
-            # A slot that is listed and gave no memory is damaged, and is written over or removed.
-            changed = [
-                (slot, memory)
-                for key, (slot, memory) in zip(keys, changes, strict=True)
-                if memory is not memories[key] or (memory is None and slot in self.slots)
-            ]
-            self.store(changed, delivery.findings)
-
-        unsent = dict.fromkeys(slots)
-        for number, message in enumerate(compose(items, topic.format, self.facts) if items else []):
-            status = self._send(topic, message, number, delivery.findings)
-            delivery.notifications.append(
-                Notification(topic.name, topic.arn, message.subject, message.text, status.value, message.kind.value)
-            )
-            delivery.contents.append({item.concern_key: item.kind.value for item in message.items})
-            if status is DeliveryStatus.SENT:
-                remember(list(delivery.contents[-1]), lambda decision: decision.if_sent)
-                unsent = {key: None for key in unsent if key not in delivery.contents[-1]}
-        remember(list(unsent), lambda decision: decision.if_not_sent)
-        if not items and any(concern.observation.gravity is not Gravity.CLEAR for concern in concerns):
-            status = DeliveryStatus.DISABLED if self.withheld is DeliveryStatus.DISABLED else DeliveryStatus.SUPPRESSED
-            delivery.notifications.append(Notification(topic.name, topic.arn, "", "", status.value))
-            delivery.contents.append({})
-        return delivery
-
-    def store(self, changes: Sequence[tuple[Slot, Memory | None]], findings: list[Finding]) -> None:
-        if self.withheld is DeliveryStatus.DRY_RUN:
-            return
-        try:
-            in_parallel(lambda change: self.memories.write(*change), changes)
-        except StorageError as error:
-            message = f"The alert memory was not saved, so a message may be repeated or come late. {error}"
-            findings.append(Finding("state_write_failed", message, exit_code=ExitCode.NOT_WRITTEN))
+    def _shelved(self, memory: Memory | None) -> Pending:
+        if memory is None:
+            return lambda: None
+        told, rest = self.shelf.put(memory.told), replace(memory, told=pl.DataFrame())
+        return lambda: replace(rest, told=told.collect())
 
     def _send(self, topic: Topic, message: Message, number: int, findings: list[Finding]) -> DeliveryStatus:
         if self.withheld is not None:

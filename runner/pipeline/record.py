@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 
 import polars as pl
@@ -14,40 +13,37 @@ from runner.model.connection import Connection
 from runner.model.findings import ExitCode, Finding, notice
 from runner.model.moments import now
 from runner.pipeline import provenance
-from runner.pipeline.state import Run
-from runner.state.history.records import ResultExtras, exception_rows, failing_rows, result_rows, storable_vars
-from runner.state.history.tables import EXCEPTIONS, FAILING_ROWS, RESULTS, RUNS, SCHEMAS
-from runner.state.snapshots.store import DATASET, DATASET_SCHEMA, partition_of
+from runner.pipeline.run import Run
+from runner.state.history.records import ResultExtras, exception_rows, result_rows, storable_vars
+from runner.state.history.row_log import RowLog
+from runner.state.history.store import History
+from runner.state.history.tables import EXCEPTIONS, RESULTS, RUNS, SCHEMAS
+from runner.state.snapshots.store import DATASET, DATASET_SCHEMA
 from runner.workspace import Workspace
 
 
-def record_results(run: Run, workspace: Workspace) -> None:
+def record_results(run: Run, history: History, log: RowLog) -> Run:
     judged = [
         (
-            judgement,
-            ResultExtras(
-                run.topic_names(judgement.test),
-                run.routes[judgement.test.unique_id].rule,
-                partition_of(judgement.test),
-                run.written.get(judgement.test.unique_id),
-            ),
+            test.judgement,
+            ResultExtras(test.topic_names, test.route.rule, test.series.test, test.written, test.compiled_sql),
         )
-        for judgement in run.judgements
+        for test in run.tests or ()
     ]
-    with _failed_write_as_problem(run):
-        history = workspace.history
-        history.write(FAILING_ROWS, run.run_id, failing_rows(run.run_id, run.judgements))
+    try:
+        log.store(history)
         history.write(RESULTS, run.run_id, result_rows(run.run_id, judged))
         history.write(EXCEPTIONS, run.run_id, exception_rows(run.run_id, run.waivers, run.judgements, run.as_of))
-        run.recorded = True
+    except StorageError as error:
+        return _not_recorded(run, error)
+    return replace(run, recorded=True)
 
 
-def record_end(run: Run, workspace: Workspace) -> None:
+def record_end(run: Run, workspace: Workspace) -> Run:
     """Last, and only after the rest: this file says that the run's record is whole."""
     settings = workspace.settings
     notifications = [
-        {"topic": notification.topic, "status": notification.status, "told": told}
-        for notification, told in zip(run.delivery.notifications, run.delivery.contents, strict=True)
+        {"topic": each.notification.topic, "status": each.notification.status, "told": each.told} for each in run.sent
     ]
     row = {
         "run_id": run.run_id,
@@ -67,26 +63,23 @@ def record_end(run: Run, workspace: Workspace) -> None:
         "problems": json.dumps([problem.to_dict() for problem in run.problems[:100]]),
         "notifications": json.dumps(notifications),
     }
-    with _failed_write_as_problem(run):
-        workspace.history.write(RUNS, run.run_id, pl.from_dicts([row], schema=SCHEMAS[RUNS]).lazy())
-
-
-@contextmanager
-def _failed_write_as_problem(run: Run) -> Iterator[None]:
     try:
-        yield
+        workspace.history.finish(run.run_id, pl.from_dicts([row], schema=SCHEMAS[RUNS]).lazy())
     except StorageError as error:
-        message = f"This run is not in the history, so its rows can't be accepted or reported. {error}"
-        run.findings.append(Finding("state_write_failed", message, exit_code=ExitCode.NOT_WRITTEN))
-        run.recorded = False
+        return _not_recorded(run, error)
+    return run
 
 
-def publish_mirror(run: Run, workspace: Workspace, connection: Connection, schema: str) -> bool:
-    """Whether the mirror is now up to date."""
+def _not_recorded(run: Run, error: StorageError) -> Run:
+    message = f"This run is not in the history, so its rows can't be accepted or reported. {error}"
+    return replace(run, recorded=False).noting(Finding("state_write_failed", message, exit_code=ExitCode.NOT_WRITTEN))
+
+
+def publish_mirror(workspace: Workspace, connection: Connection, schema: str) -> Finding | None:
+    """Why the mirror is not up to date, if it is not."""
     if connection.adapter_type != "postgres":
         message = f"publish_schema works on Postgres only. On {connection.adapter_type}, read the Parquet in place."
-        run.findings.append(notice("publish_not_supported", message))
-        return False
+        return notice("publish_not_supported", message)
     from runner.warehouse.mirror import Dataset, mirror  # SQLAlchemy is slow to import
 
     history, snapshots = workspace.history, workspace.snapshots
@@ -111,6 +104,5 @@ def publish_mirror(run: Run, workspace: Workspace, connection: Connection, schem
         mirror(connection, schema, [*datasets, known])
     except (StorageError, WarehouseError) as error:
         message = f"The state was not published to the schema {schema}; the next run tries again. {error}"
-        run.findings.append(Finding("publish_schema_failed", message, exit_code=ExitCode.NOT_WRITTEN))
-        return False
-    return True
+        return Finding("publish_schema_failed", message, exit_code=ExitCode.NOT_WRITTEN)
+    return None

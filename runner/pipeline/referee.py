@@ -1,89 +1,164 @@
-"""Parses the project, runs its tests, and judges each."""
+"""Takes each test down one road as dbt finishes it: load, identify, except, match, judge, record, let go."""
 
 from __future__ import annotations
 
-from dataclasses import replace
+import os
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field, replace
 
 import polars as pl
 
-from runner.dbt.engine import Access, Engine, Plan, Ruling
-from runner.errors import bad_input, unexpected
+from runner.alerts.bad_rows import RowsOfTest
+from runner.alerts.concerns import gravity_of
+from runner.alerts.decision import Gravity
+from runner.alerts.faults import UncheckedTest
+from runner.alerts.routes import Route
+from runner.alerts.topics import Topic
+from runner.dbt.engine import Access, Plan, Ruling
+from runner.errors import StorageError, unexpected
 from runner.model.build import BuiltNode
 from runner.model.data_test import DataTest
-from runner.model.findings import ExitCode, Finding
-from runner.model.judgement import Judgement
+from runner.model.findings import Finding
+from runner.model.hold import Hold
+from runner.model.judgement import Judgement, SortedRows
 from runner.model.outcome import Outcome
+from runner.model.progress import Progress
+from runner.model.rows import FailingRows
 from runner.model.statuses import Verdict
 from runner.model.waiver import Waiver
-from runner.pipeline.snapshots import note_orphans, read_snapshots
-from runner.pipeline.state import Run
-from runner.rules.verdict import Rules, judge
-from runner.text.phrases import plural
-from runner.waivers.files import read_waivers
-from runner.warehouse.scratch import Scratch
+from runner.pipeline.courier import Letter
+from runner.pipeline.doubts import Doubts
+from runner.pipeline.earlier import once_known, rows_accounted_for
+from runner.pipeline.post import Post
+from runner.pipeline.rows import load_rows
+from runner.pipeline.run import Judged
+from runner.pipeline.shelf import Shelf
+from runner.pipeline.snapshots import Known, read_snapshots
+from runner.privacy.secrets import without_secrets
+from runner.rules.shrink import lifts_holds
+from runner.rules.verdict import Pardons, Rules, judge
+from runner.state.history.row_log import RowLog
+from runner.state.snapshots.store import series_of
 from runner.workspace import Workspace
 
-
-def run_and_judge(run: Run, workspace: Workspace, session: Engine) -> None:
-    request, settings = run.request, workspace.settings
-    project = run.project = session.parse(request)
-    waivers = read_waivers(project, settings.exception_files, settings.require_scope)
-    run.waivers = waivers.valid
-    run.findings += [*project.findings, *waivers.findings]
-    waivers_of = waivers.by_test()
-
-    outcomes: list[Outcome] = []
-
-    class Collector:
-        def selected(self, tests: list[DataTest]) -> Plan:
-            read_snapshots(run, workspace, tests)
-            backlog = {unique_id for unique_id, snapshot in run.snapshots.items() if snapshot.size}
-            run.progress.started(len(tests))
-            return Plan(backlog | {t.unique_id for t in tests if t.meta.scope or t.unique_id in waivers_of})
-
-        def judge(self, outcome: Outcome, access: Access | None = None) -> Ruling:
-            if access:
-                rows = access.load()
-                outcome = (
-                    replace(outcome, status_only=rows) if isinstance(rows, Finding) else replace(outcome, rows=rows)
-                )
-            outcomes.append(outcome)
-            run.progress.finished(outcome.test, outcome.status)
-            judgement = _judge(run, outcome, waivers_of.get(outcome.test.unique_id, []), Rules(settings, run.as_of))
-            return Ruling(judgement.verdict, judgement.counts)
-
-        def built(self, node: BuiltNode) -> None:
-            run.progress.built(node)
-
-    run.findings += session.run(request, Scratch(settings.max_rows, settings.max_bytes), Collector()).findings
-    if not outcomes and not request.allow_empty:
-        message = "No test was selected. Check the selection with `dbt ls`, or pass --allow-empty."
-        raise bad_input("no_tests_selected", message)
-
-    run.progress.step("Sorting the failing rows")
-    rules = Rules(settings, run.as_of, request.shrink, None if request.dry_run else run.run_id)
-    run.judgements = [_judge(run, outcome, waivers_of.get(outcome.test.unique_id, []), rules) for outcome in outcomes]
-    run.findings += [finding for judgement in run.judgements for finding in judgement.findings]
-    run.tests_ran = True
-    _note_skipped(run)
-    note_orphans(run, workspace, project)
+# Tests with more rows take turns, so that memory does not grow with the threads.
+_MANY_ROWS = 10_000
 
 
-def _judge(run: Run, outcome: Outcome, waivers: list[Waiver], rules: Rules) -> Judgement:
-    test = outcome.test
-    try:
-        return judge(outcome, waivers, run.snapshots.get(test.unique_id), rules, test.unique_id in run.unreadable)
-    except (Exception, pl.exceptions.PanicException) as error:
-        # One test's rows must not keep the other tests' failures from being heard.
-        run.progress.crashed(error)
-        fault = unexpected(error)
-        why = replace(fault, message=f"{test.name} is judged by its status only. {fault.message}", seen_by=test.key)
-        return judge(replace(outcome, rows=None, status_only=why), waivers, None, rules)
+@dataclass
+class RunReferee:
+    """The Referee that an engine calls. Once the engine is done, `judged` and `nodes` hold what it found."""
 
+    workspace: Workspace
+    rules: Rules
+    waivers: Mapping[str, Sequence[Waiver]]
+    post: Post
+    log: RowLog | None
+    shelf: Shelf
+    progress: Progress
+    afresh: bool = False
+    known: Known = field(default_factory=Known)
+    judged: list[Judged] = field(default_factory=list)
+    nodes: list[BuiltNode] = field(default_factory=list)
+    _routes: dict[str, tuple[Route, tuple[Topic, ...]]] = field(default_factory=dict)
+    _held: set[str] = field(default_factory=set)
+    _turn: threading.Lock = field(default_factory=threading.Lock)
 
-def _note_skipped(run: Run) -> None:
-    """A run must not look green because --fail-fast stopped it at a failure that was then forgiven."""
-    skipped = sum(judgement.verdict is Verdict.SKIPPED for judgement in run.judgements)
-    if skipped and not any(judgement.verdict in (Verdict.FAIL, Verdict.ERROR) for judgement in run.judgements):
-        message = f"dbt skipped {plural(skipped, 'test')}, after a failed hook or under --fail-fast. Run them again."
-        run.findings.append(Finding("tests_skipped", message, exit_code=ExitCode.NOT_JUDGED))
+    def selected(self, tests: list[DataTest]) -> Plan:
+        self.known = Known() if self.afresh else read_snapshots(self.workspace, tests)
+        self._routes = {test.unique_id: self.post.route(test) for test in tests}
+        with suppress(StorageError):  # its hold starts again, and the alert memory reports the same fault
+            self._held = self.workspace.holds.among(tests)
+        self.progress.started(len(tests))
+        backlog = {unique_id for unique_id, snapshot in self.known.in_force.items() if snapshot.size}
+        return Plan(backlog | {test.unique_id for test in tests if test.meta.scope or test.unique_id in self.waivers})
+
+    def judge(self, outcome: Outcome, access: Access | None = None) -> Ruling:
+        test = outcome.test
+        try:
+            with self._turn if access and access.row_count > _MANY_ROWS else nullcontext():
+                judged = self._judge(outcome, access)
+        except (Exception, pl.exceptions.PanicException) as error:
+            # One test's rows must not keep the other tests' failures from being heard.
+            self.progress.crashed(error)
+            fault = unexpected(error)
+            why = replace(fault, message=f"{test.name} is judged by its status only. {fault.message}", seen_by=test.key)
+            judged = self._judge(outcome, None, why)
+        self.judged.append(judged)
+        with suppress(Exception):  # a closed terminal is no reason to stop
+            self.progress.finished(test, outcome.status)
+        return Ruling(judged.judgement.verdict, judged.judgement.counts)
+
+    def built(self, node: BuiltNode) -> None:
+        self.nodes.append(node)
+        with suppress(Exception):
+            self.progress.built(node)
+
+    def _judge(self, outcome: Outcome, access: Access | None, why_no_rows: Finding | None = None) -> Judged:
+        test, (route, topics) = outcome.test, self._routes[outcome.test.unique_id]
+        snapshot, series = self.known.in_force.get(test.unique_id), series_of(test, self.known.catalog)
+        pardons = Pardons(self.waivers.get(test.unique_id, ()), snapshot, test.unique_id in self.known.unreadable)
+        rows: FailingRows | Finding | None = why_no_rows
+        notices: tuple[Finding, ...] = ()
+        if access:
+            test, rows, notices = load_rows(test, access, pardons, self.rules)
+            outcome = replace(outcome, test=test, slice=replace(outcome.slice, window=self._window(outcome, access)))
+        loaded, hold = rows if isinstance(rows, FailingRows) else None, self._hold(test)
+        doubts = Doubts(self.workspace, outcome, access, loaded, snapshot, hold, self.post.courier.facts.now)
+        judgement, sorted_rows = judge(outcome, rows, pardons, self.rules, doubts.about_known_rows)
+        if snapshot and sorted_rows and judgement.acceptable:
+            relapse = once_known(self.workspace, test, series, snapshot, sorted_rows)
+            judgement = replace(judgement, remarks=(*judgement.remarks, *filter(None, [relapse])))
+        letters = self._letters(judgement, sorted_rows, topics, doubts) if outcome.completed else []
+        next_hold, returned = doubts.hold_after(judgement)
+        if self.log and sorted_rows:
+            self.log.add(test, sorted_rows)
+        shrink = judgement.shrink and replace(
+            judgement.shrink, lowered=self.shelf.put(judgement.shrink.lowered.collect())
+        )
+        judgement = replace(
+            judgement, shrink=shrink, findings=(*notices, *judgement.findings, *filter(None, [returned]))
+        )
+        shows_sql = access is not None and judgement.verdict is not Verdict.PASS
+        sql = (
+            without_secrets(access.query.sql, {**os.environ, **self.rules.settings.dbt_vars})
+            if access and shows_sql
+            else None
+        )
+        return Judged(judgement, route, topics, series, snapshot, tuple(letters), (hold, next_hold), sql)
+
+    def _window(self, outcome: Outcome, access: Access) -> str:
+        """Reading the SQL takes milliseconds, so a test that has nothing to do with other runs' rows is spared it."""
+        test, sql = outcome.test, access.query.sql
+        has_past = test.unique_id in self.known.in_force or self.post.has_told(test)
+        uses_vars = any(len(text := str(value)) > 3 and text in sql for value in self.rules.settings.cli_vars.values())
+        if not (access.row_count or outcome.failing or has_past or uses_vars):
+            return ""
+        from runner.sql.bounds import window_of  # sqlglot is slow to import
+
+        return window_of(access.query)
+
+    def _hold(self, test: DataTest) -> Hold | None:
+        with suppress(StorageError):
+            return self.workspace.holds.read(test) if test.unique_id in self._held else None
+        return None
+
+    def _letters(
+        self, judgement: Judgement, rows: SortedRows | None, topics: Sequence[Topic], doubts: Doubts
+    ) -> list[Letter]:
+        test, post = judgement.test, self.post
+        if judgement.uncompared:
+            # If no engineer is told of our fault, the test's own topic must be.
+            known = rows_accounted_for(self.workspace.history, test, doubts.snapshot) if post.engineers else None
+            return post.letters(UncheckedTest(judgement, known), topics)
+        lifted = lifts_holds(judgement.outcome, self.rules.force_shrink)
+        concern = RowsOfTest(judgement, rows, holds_lifted=lifted)
+        if doubts.access and gravity_of(judgement) is Gravity.CLEAR and post.has_told(test):
+            from runner.sql.bounds import slides
+
+            concern = replace(
+                concern, in_doubt=not lifted and doubts.about_recovery(), slides=slides(doubts.access.query)
+            )
+        return [*post.letters(concern, topics), *post.letters(UncheckedTest(judgement), topics)]

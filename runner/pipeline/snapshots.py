@@ -2,58 +2,93 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from runner.errors import StorageError
 from runner.model.data_test import DataTest
 from runner.model.findings import ExitCode, Finding, notice
-from runner.model.judgement import Judgement
+from runner.model.moments import now
 from runner.model.project import Project
 from runner.model.snapshot import Change, Snapshot
 from runner.model.stored_names import slug
-from runner.pipeline.state import Run
+from runner.pipeline import provenance
+from runner.pipeline.run import Judged, Run
 from runner.rules.shrink import apply_shrink
-from runner.state.history.tables import RUNS, start_of
+from runner.rules.versions import pin_of, version_in_force
+from runner.state.history.tables import RESULTS, RUNS, start_of
 from runner.state.snapshots.store import Series, name_of, partition_of, series_of
 from runner.storage.base import in_parallel
 from runner.text.phrases import nearest, plural
 from runner.workspace import Workspace
 
 
-def read_snapshots(run: Run, workspace: Workspace, tests: Sequence[DataTest]) -> None:
-    try:
-        run.catalog = workspace.snapshots.catalog()
-    except StorageError as error:
-        message = f"The snapshots could not be listed, so no row counts as known. {error}"
-        run.findings.append(Finding("unreadable_snapshot", message, exit_code=ExitCode.NOT_JUDGED))
-        run.unreadable = {test.unique_id for test in tests}
-        return
+@dataclass(frozen=True)
+class Known:
+    """The snapshots as they stood before the tests started. The last two are by the tests' unique ids."""
 
-    def read(test: DataTest) -> Finding | None:
-        series, pin = series_of(test, run.catalog), test.meta.pins.get(workspace.settings.env)
+    catalog: Mapping[str, Series] = field(default_factory=dict)
+    findings: tuple[Finding, ...] = ()
+    in_force: Mapping[str, Snapshot] = field(default_factory=dict)
+    unreadable: frozenset[str] = frozenset()
+
+
+def read_snapshots(workspace: Workspace, tests: Sequence[DataTest]) -> Known:
+    """A fault costs only the tests whose snapshots it may hide."""
+    env, tests = workspace.settings.env, [test for test in tests if test.can_have_snapshot]
+    try:
+        catalog, unlisted = workspace.snapshots.survey()
+    except StorageError as error:
+        return Known(findings=(_unlisted("The snapshots", error),), unreadable=frozenset(t.unique_id for t in tests))
+    hidden = _in_unlisted_folders(workspace, [t for t in tests if partition_of(t) not in catalog], unlisted)
+
+    def read(test: DataTest) -> Snapshot | Finding:
+        series = series_of(test, catalog)
         try:
-            run.snapshots[test.unique_id] = workspace.snapshots.read(series, pin or series.latest or 0)
+            return workspace.snapshots.read(series, version_in_force(test, env, series.latest))
         except StorageError as error:
-            run.unreadable.add(test.unique_id)
             show = workspace.settings.command("known", "show", test.handle)
-            step = "Correct meta.known_failures.pin" if pin else "If it is damaged, `known restore` an older version"
+            step = (
+                "Correct meta.known_failures.pin"
+                if pin_of(test, env)
+                else "If it is damaged, `known restore` an older version"
+            )
             message = f"No row of {test.name} counts as known. {error} {step}; this lists them: {show}"
             return Finding("unreadable_snapshot", message, exit_code=ExitCode.NOT_JUDGED, seen_by=test.key)
-        return None
 
-    stored = [
-        test
-        for test in tests
-        if test.can_have_snapshot and (partition_of(test) in run.catalog or workspace.settings.env in test.meta.pins)
-    ]
-    run.findings += filter(None, in_parallel(read, stored))
+    stored = [t for t in tests if t.unique_id not in hidden and (partition_of(t) in catalog or pin_of(t, env))]
+    found = dict(zip((test.unique_id for test in stored), in_parallel(read, stored), strict=True))
+    faults = {unique_id: each for unique_id, each in found.items() if isinstance(each, Finding)}
+    return Known(
+        catalog,
+        (*(_unlisted(f"The snapshots of {table}", error) for table, error in unlisted.items()), *faults.values()),
+        {unique_id: each for unique_id, each in found.items() if isinstance(each, Snapshot)},
+        frozenset({*hidden, *faults}),
+    )
 
 
-def note_orphans(run: Run, workspace: Workspace, project: Project) -> None:
+def _unlisted(which: str, error: StorageError) -> Finding:
+    message = f"{which} could not be listed, so none of their rows counts as known. {error}"
+    return Finding("unreadable_snapshot", message, exit_code=ExitCode.NOT_JUDGED)
+
+
+def _in_unlisted_folders(workspace: Workspace, tests: Sequence[DataTest], unlisted: Collection[str]) -> set[str]:
+    """A test keeps the folder of its first table, so the history is asked which others had a snapshot."""
+    if not unlisted:
+        return set()
+    had: set[str] = set()
+    with suppress(StorageError):
+        results = workspace.history.read(RESULTS, workspace.history.run_ids()[-1:])
+        had = set(results.drop_nulls("snapshot_version")["unique_id"])
+    return {test.unique_id for test in tests if slug(test.table_name) in unlisted or test.unique_id in had}
+
+
+def orphan_notices(workspace: Workspace, project: Project, catalog: Mapping[str, Series]) -> list[Finding]:
+    """One for each snapshot that has rows and no test."""
     owned = {partition_of(test) for test in project.tests}
-    unclaimed = [t for t in project.tests if t.enabled and t.can_have_snapshot and partition_of(t) not in run.catalog]
+    unclaimed = [t for t in project.tests if t.enabled and t.can_have_snapshot and partition_of(t) not in catalog]
 
     def orphan(series: Series) -> Finding | None:
         with suppress(StorageError):  # it forgives nothing either way
@@ -62,7 +97,7 @@ def note_orphans(run: Run, workspace: Workspace, project: Project) -> None:
                 return _orphan_notice(workspace, project, series, snapshot, unclaimed)
         return None
 
-    run.findings += filter(None, in_parallel(orphan, [s for name, s in run.catalog.items() if name not in owned]))
+    return list(filter(None, in_parallel(orphan, [s for name, s in catalog.items() if name not in owned])))
 
 
 def _orphan_notice(
@@ -92,21 +127,26 @@ def _tests_at(workspace: Workspace, moment: datetime) -> set[str]:
     return set(runs["project_tests"].explode().drop_nulls())
 
 
-def shrink_snapshots(run: Run, workspace: Workspace, change: Change) -> None:
-    def shrink(judgement: Judgement) -> Finding | None:
-        test, planned = judgement.test, judgement.shrink
-        assert planned is not None
-        try:
-            version = workspace.snapshots.append(
-                series_of(test, run.catalog),
-                change,
-                lambda latest: apply_shrink(planned, latest, run.snapshots[test.unique_id]),
-            )
-        except StorageError as error:
-            message = f"The fixed rows of {test.name} are still in its snapshot; the next run tries again. {error}"
-            return Finding("state_write_failed", message, exit_code=ExitCode.NOT_WRITTEN)
-        if version is not None:
-            run.written[test.unique_id] = version
-        return None
+def shrink_snapshots(run: Run, workspace: Workspace) -> Run:
+    """Takes the fixed rows out of the snapshots, and notes which holds began or ended."""
+    due = [test for test in run.tests or () if test.judgement.shrink or test.holds[0] != test.holds[1]]
+    if run.request.dry_run or not due:
+        return run
+    change = Change("shrink", provenance.actor(workspace.settings.project_dir), now(), f"Fixed in run {run.run_id}")
 
-    run.findings += filter(None, in_parallel(shrink, [j for j in run.judgements if j.shrink is not None]))
+    def shrink(judged: Judged) -> int | Finding | None:
+        test, planned, compared = judged.judgement.test, judged.judgement.shrink, judged.snapshot
+        try:
+            if judged.holds[0] != judged.holds[1]:
+                workspace.holds.write(test, judged.holds[1])
+            if planned is None or compared is None:
+                return None
+            return workspace.snapshots.append(judged.series, change, lambda at: apply_shrink(planned, at, compared))
+        except StorageError as error:
+            message = f"The known rows of {test.name} are not up to date; the next run tries again. {error}"
+            return Finding("state_write_failed", message, exit_code=ExitCode.NOT_WRITTEN)
+
+    done = dict(zip((test.judgement.test.unique_id for test in due), in_parallel(shrink, due), strict=True))
+    written = {unique_id: each for unique_id, each in done.items() if isinstance(each, int)}
+    tests = tuple(replace(test, written=written.get(test.judgement.test.unique_id)) for test in run.tests or ())
+    return replace(run, tests=tests).noting(*(each for each in done.values() if isinstance(each, Finding)))

@@ -1,62 +1,190 @@
-"""config → parse → run tests → load rows → except → match known → verdict → record → alert."""
+"""The order of a run's steps.
+
+prepare:    config → parse → exceptions → snapshots
+each test:  run → load rows → identify → except → match known → verdict → write rows   (referee.py)
+conclude:   shrink → record → send → heartbeat
+"""
 
 from __future__ import annotations
 
+import os
 import signal
+import tempfile
 import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import replace
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import polars as pl
 
+from runner.alerts.topics import ERRORS_TO_VARIABLE
 from runner.config.load import load_settings
+from runner.config.settings import Settings
 from runner.dbt.arguments import check_passed_on
+from runner.dbt.engine import Engine
+from runner.dbt.engines import open_engine
 from runner.dbt.profile import check_target, default_target
-from runner.errors import Fault, unexpected
-from runner.model.moments import now
+from runner.errors import Fault, bad_input, unexpected
+from runner.model.findings import ExitCode, Finding
 from runner.model.progress import Progress
-from runner.model.request import RunRequest
-from runner.model.snapshot import Change
-from runner.pipeline import provenance
-from runner.pipeline.alerts import notify, route_tests
+from runner.model.statuses import Verdict
+from runner.model.stored_names import slug
+from runner.pipeline.alerts import send_alerts
+from runner.pipeline.heartbeat import call_heartbeat
+from runner.pipeline.post import Post
 from runner.pipeline.record import publish_mirror, record_end, record_results
-from runner.pipeline.snapshots import shrink_snapshots
-from runner.pipeline.state import Run
+from runner.pipeline.referee import RunReferee
+from runner.pipeline.run import Run
+from runner.pipeline.shelf import Shelf
+from runner.pipeline.snapshots import orphan_notices, shrink_snapshots
+from runner.rules.verdict import Rules
+from runner.state.history.row_log import RowLog
 from runner.state.history.store import History
-from runner.state.history.tables import new_run_id
+from runner.text.phrases import plural
+from runner.waivers.files import Waivers, read_waivers
+from runner.warehouse.scratch import Scratch
 from runner.workspace import Workspace, day_in_force
 
-if TYPE_CHECKING:
-    from runner.dbt.engine import Engine as Session
 
-
-def new_run(request: RunRequest, progress: Progress | None = None) -> Run:
-    started_at = now()
-    return Run(request, new_run_id(started_at), started_at, progress or Progress())
-
-
-def execute(run: Run, trial_history: History | None = None) -> Run:
+def execute(run: Run, progress: Progress | None = None, trial_history: History | None = None) -> Run:
     """Every fault becomes a finding of the run; only a signal is raised.
 
     A dry run is recorded in `trial_history`, if there is one.
     """
     _let_ctrl_c_end_waits()
-    with _faults_as_findings(run):
-        check_passed_on(run.request.dbt_args)
-        settings = load_settings(run.request.location, default_target)
-        run.as_of = day_in_force(run.request.as_of, settings)
-        run.workspace = Workspace.of(settings)
-        run.findings += settings.findings
-    if run.workspace is not None:
-        with _faults_as_findings(run), ExitStack() as stack:
-            session = _test(run, run.workspace, stack)
-            workspace = replace(run.workspace, history=trial_history or run.workspace.history)
-            # Without a session the environment itself is in doubt, and gets no state.
-            records = session is not None and (trial_history is not None or not run.request.dry_run)
-            _conclude(run, workspace, session, records)
-    return run
+    progress = progress or Progress()
+    with ExitStack() as stack:
+
+        def whole(run: Run) -> Run:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="run-data-tests-")))
+            run = _attempt(run, progress, _configure)
+            workspace = run.workspace or _last_resort(run, folder)
+            if workspace is None:
+                return run
+            shelf, log = Shelf(folder), stack.enter_context(closing(RowLog(run.run_id)))
+            history = trial_history or (None if run.request.dry_run else workspace.history)
+            return _Steps(workspace, history, Post(run, workspace, shelf), log, shelf, progress, stack).take(run)
+
+        return _attempt(run, progress, whole)
+
+
+@dataclass
+class _Steps:
+    """What the steps work with. What they find out is in the Run that each returns."""
+
+    workspace: Workspace
+    history: History | None  # None if the run is not recorded
+    post: Post
+    log: RowLog
+    shelf: Shelf
+    progress: Progress
+    stack: ExitStack
+    engine: Engine | None = None
+
+    def take(self, run: Run) -> Run:
+        """A fault in one step must not stop the alerts, so each stands alone."""
+        for step in (self._parse, self._test, self._shrink, self._record, self._mirror, self._alert, self._finish):
+            run = _attempt(run, self.progress, step)
+        return run
+
+    def _parse(self, run: Run) -> Run:
+        if run.problems:
+            return run
+        check_target(self.workspace.settings)
+        self.progress.step("Reading the dbt project")
+        self.engine = self.stack.enter_context(open_engine(self.workspace.settings, run.request.verbose))
+        project = self.engine.parse(run.request)
+        waivers = read_waivers(project, self.workspace.settings.exception_files, self.workspace.settings.require_scope)
+        return replace(run, project=project, waivers=tuple(waivers.valid)).noting(*project.findings, *waivers.findings)
+
+    def _test(self, run: Run) -> Run:
+        if self.engine is None or run.project is None:
+            return run
+        request, project, settings = run.request, run.project, self.workspace.settings
+        rules = Rules(settings, run.as_of, request.shrink, None if request.dry_run else run.run_id)
+        waivers = Waivers(list(run.waivers)).by_test()
+        log = self.log if self.history else None
+        referee = RunReferee(self.workspace, rules, waivers, self.post, log, self.shelf, self.progress, request.afresh)
+        ending = self.engine.run(request, Scratch(settings.max_rows, settings.max_bytes), referee)
+        run = replace(run, built=tuple(referee.nodes)).noting(*referee.known.findings, *ending.findings)
+        if not referee.judged and not run.built and not request.allow_empty:
+            message = "No test was selected. Check the selection with `dbt ls`, or pass --allow-empty."
+            return run.noting(*bad_input("no_tests_selected", message).findings)
+        tests = tuple(
+            replace(test, held_back=ending.held_back.get(test.judgement.test.unique_id, ()))
+            for test in sorted(referee.judged, key=lambda test: test.judgement.test.unique_id)
+        )
+        run = replace(run, tests=tests).noting(*(finding for test in tests for finding in test.judgement.findings))
+        return run.noting(_skipped_unexplained(run), *orphan_notices(self.workspace, project, referee.known.catalog))
+
+    def _shrink(self, run: Run) -> Run:
+        self.progress.step("Recording the run")
+        return shrink_snapshots(run, self.workspace)
+
+    def _record(self, run: Run) -> Run:
+        # Without an engine the environment itself is in doubt, and gets no state.
+        return record_results(run, self.history, self.log) if self.history and self.engine else run
+
+    def _mirror(self, run: Run) -> Run:
+        """Once before the alerts, so that they can report a broken mirror, and again to add this run."""
+        schema = self.workspace.settings.publish_schema
+        if schema is None or self.engine is None or not run.recorded or run.request.dry_run:
+            return run
+        if any(finding.code in ("publish_schema_failed", "publish_not_supported") for finding in run.findings):
+            return run
+        with self.engine.connection() as connection:
+            return run.noting(publish_mirror(self.workspace, connection, schema)) if connection else run
+
+    def _alert(self, run: Run) -> Run:
+        self.progress.step("Sending alerts")
+        return send_alerts(run, self.post)
+
+    def _finish(self, run: Run) -> Run:
+        if run.recorded and self.history:
+            workspace = replace(self.workspace, history=self.history)
+            ended = record_end(run, workspace)
+            run = _attempt(ended, self.progress, self._mirror)
+            if run.exit_code != ended.exit_code:
+                run = record_end(run, workspace)  # with the exit code that the mirror's failure gives
+        url, request = self.workspace.settings.heartbeat_url, run.request
+        is_routine = run.tests is not None and not request.dry_run and request.selection.only is None
+        return run.noting(call_heartbeat(url)) if url and is_routine else run
+
+
+def _configure(run: Run) -> Run:
+    check_passed_on(run.request.dbt_args)
+    settings = load_settings(run.request.location, default_target)
+    as_of = day_in_force(run.request.as_of, settings)
+    return replace(run, workspace=Workspace.of(settings), as_of=as_of).noting(*settings.findings)
+
+
+def _last_resort(run: Run, folder: Path) -> Workspace | None:
+    """Enough to tell the topic in the environment variable that the config can't be read. It remembers nothing."""
+    if not os.environ.get(ERRORS_TO_VARIABLE, "").strip():
+        return None
+    env = slug(run.request.location.env or "default")
+    return Workspace.of(Settings(env, state=str(folder), state_is_default=False, deliver=True, project_dir=folder))
+
+
+def _skipped_unexplained(run: Run) -> Finding | None:
+    """A run must not look green because dbt skipped the tests that would have failed."""
+    verdicts = [judgement.verdict for judgement in run.judgements]
+    explained = Verdict.FAIL in verdicts or Verdict.ERROR in verdicts or any(n.status == "error" for n in run.built)
+    if explained or not (skipped := verdicts.count(Verdict.SKIPPED)):
+        return None
+    message = f"dbt skipped {plural(skipped, 'test')}, after a failed hook or under --fail-fast. Run them again."
+    return Finding("tests_skipped", message, exit_code=ExitCode.NOT_JUDGED)
+
+
+def _attempt(run: Run, progress: Progress, step: Callable[[Run], Run]) -> Run:
+    try:
+        return step(run)
+    except Fault as fault:
+        return run.noting(*fault.findings)
+    except (Exception, pl.exceptions.PanicException) as error:
+        progress.crashed(error)
+        return run.noting(unexpected(error))
 
 
 def _let_ctrl_c_end_waits() -> None:
@@ -64,60 +192,3 @@ def _let_ctrl_c_end_waits() -> None:
     handler = signal.getsignal(signal.SIGINT)
     if handler is not None and threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGINT, handler)
-
-
-def _test(run: Run, workspace: Workspace, stack: ExitStack) -> Session | None:
-    session = None
-    with _faults_as_findings(run):
-        if not run.problems:
-            check_target(workspace.settings)
-            run.progress.step("Reading the dbt project")
-            # dbt takes seconds to import, and bad input is refused before that.
-            from runner.dbt.engines import open_engine
-            from runner.pipeline.referee import run_and_judge
-
-            session = stack.enter_context(open_engine(workspace.settings, run.request.verbose))
-            run_and_judge(run, workspace, session)
-    return session
-
-
-def _conclude(run: Run, workspace: Workspace, session: Session | None, records: bool) -> None:
-    """A fault in the state must not stop the alerts, so each step stands alone."""
-    settings, dry_run = workspace.settings, run.request.dry_run
-    engineers = route_tests(run, workspace)
-    run.progress.step("Recording the run")
-    with _faults_as_findings(run):
-        if not dry_run and any(judgement.shrink for judgement in run.judgements):
-            change = Change("shrink", provenance.actor(settings.project_dir), now(), f"Fixed in run {run.run_id}")
-            shrink_snapshots(run, workspace, change)
-    with _faults_as_findings(run):
-        if records:
-            record_results(run, workspace)
-    # Once before the alerts, so that they can report a broken mirror, and again to add this run.
-    mirrors = run.recorded and not dry_run and _mirror(run, workspace, session)
-    run.progress.step("Sending alerts")
-    with _faults_as_findings(run):
-        notify(run, workspace, engineers)
-    if run.recorded:
-        record_end(run, workspace)
-    if mirrors and not _mirror(run, workspace, session):
-        record_end(run, workspace)  # with the exit code that the failure gives
-
-
-def _mirror(run: Run, workspace: Workspace, session: Session | None) -> bool:
-    schema = workspace.settings.publish_schema
-    if schema is not None and session is not None:
-        with _faults_as_findings(run), session.connection() as connection:
-            return connection is not None and publish_mirror(run, workspace, connection, schema)
-    return False
-
-
-@contextmanager
-def _faults_as_findings(run: Run) -> Iterator[None]:
-    try:
-        yield
-    except Fault as fault:
-        run.findings += fault.findings
-    except (Exception, pl.exceptions.PanicException) as error:
-        run.progress.crashed(error)
-        run.findings.append(unexpected(error))

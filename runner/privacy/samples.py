@@ -2,38 +2,53 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import polars as pl
 
-from runner.model.judgement import SortedRows
+from runner.config.settings import Settings
+from runner.model.data_test import DataTest
+from runner.model.judgement import Layout, Sample, SortedRows
+from runner.model.meaning import MEASURE
+from runner.model.rows import FailingRows, RowIdentity
 from runner.model.statuses import RowStatus
 from runner.model.waiver import Waiver
-from runner.privacy.columns import private_columns
+from runner.privacy.columns import private_columns, shown_columns
 from runner.text.rows import MASK, describe_row
 
+MOST_SAMPLES = 10
 _MOST_COLUMNS = 30
+_LONGEST_VALUE = 1000
 
 
-def sample_rows(
-    rows: SortedRows, columns: Sequence[str], most: int, first: pl.Series | None = None
-) -> list[dict[str, str | None]]:
-    """A few new rows with personal data masked, those whose keys are in `first` before the others."""
-    if not columns:
-        return []
+def layout_of(test: DataTest, rows: FailingRows, identity: RowIdentity, settings: Settings) -> Layout:
+    """Which of these rows' columns are personal, and which a message may show."""
+    meta, meaning, columns = test.meta, rows.meaning, rows.values.columns
+    private = {*private_columns(test, [name for name in columns if name not in meaning.added]), *meaning.private}
+    private |= test.pii_columns.intersection(meaning.added)
+    measure = [MEASURE] if MEASURE in meaning.added else []
+    extra = None if meta.show_all or settings.show_all else (*measure, *meta.show_columns, *settings.show_columns)
+    shown = shown_columns(test, identity, columns, extra)
+    return Layout(rows.kinds, identity, meaning, tuple(sorted(private)), shown)
+
+
+def sample_rows(rows: SortedRows, first: pl.Series | None = None) -> list[Sample]:
+    """A few new rows that differ in what is shown, those whose keys are in `first` before the others."""
+    layout, values = rows.layout, rows.rows.values
     later = ~pl.col("row_key").is_in(first.implode()) if first is not None else pl.lit(False)
     chosen = (
         rows.marks.lazy()
-        .with_row_index("position")
+        .select("row_key", "row_status")
+        .with_row_index("at")
         .filter(pl.col("row_status") == RowStatus.NEW.value)
         .with_columns(later=later, length=pl.col("row_key").str.len_bytes())
         .sort("later", "length", "row_key")  # by length first, so that 9 comes before 10
-        .head(most * 100)
-        .collect()["position"]
+        .head(MOST_SAMPLES * 100)
+        .collect()["at"]
     )
-    masked = [pl.lit(MASK).alias(name) for name in columns if name in rows.pii_columns]
-    shown = rows.values[list(columns[:_MOST_COLUMNS])][chosen].with_columns(masked)
-    return shown.unique(maintain_order=True).head(most).to_dicts()
+    columns = list(dict.fromkeys((*layout.shown_columns, *values.columns)))[:_MOST_COLUMNS]
+    masks = [pl.lit(MASK).alias(name) for name in columns if name in layout.pii_columns]
+    masked = values[columns][chosen].with_columns(pl.all().str.head(_LONGEST_VALUE)).with_columns(masks)
+    shown = [name for name in columns if name in layout.shown_columns]
+    return list(masked.unique(shown or None, keep="first", maintain_order=True).head(MOST_SAMPLES).to_dicts())
 
 
 def describe_scope(waiver: Waiver) -> str:

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from runner.alerts.descriptions import what_it_checks
-from runner.alerts.prose import describe_expired
+from runner.alerts.prose import describe_expired, describe_sample
 from runner.model.judgement import Judgement
-from runner.privacy.samples import sample_rows
 from runner.text.phrases import plural
-from runner.text.rows import describe_row
 
 _MOST_LINES = 10
 
 
 def counts_line(judgement: Judgement) -> str:
-    counts, whole = judgement.counts, judgement.wholesale
+    counts, whole = judgement.counts_for_people, judgement.wholesale
     if not judgement.outcome.completed:
         return "did not run"
     if whole:
@@ -24,12 +22,10 @@ def counts_line(judgement: Judgement) -> str:
 
 
 def detail_lines(judgement: Judgement) -> list[str]:
-    rows = judgement.rows
-    samples = sample_rows(rows, rows.shown_columns, _MOST_LINES) if rows and rows.marks.height else []
     return [
         what_it_checks(judgement.test),
         *judgement.outcome.message.splitlines()[:_MOST_LINES],
         *judgement.remarks,
         *(describe_expired(waiver) for waiver in judgement.expired[:_MOST_LINES]),
-        *(f"new: {describe_row(row)}" for row in samples),
+        *(f"new: {describe_sample(row, judgement.is_measure)}" for row in judgement.shown_samples()),
     ]

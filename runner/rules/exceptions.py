@@ -10,11 +10,12 @@ from zoneinfo import ZoneInfo
 import polars as pl
 
 from runner.identity.spelling import days_of, is_number, read_typed, spell_documents
-from runner.model.data_test import DataTest
+from runner.model.data_test import DataTest, Kind
 from runner.model.findings import Finding, notice
+from runner.model.outcome import Outcome
 from runner.model.rows import FailingRows, ValueKind
 from runner.model.waiver import Waiver
-from runner.text.phrases import did_you_mean, listed
+from runner.text.phrases import did_you_mean, listed, one_line
 
 
 def fit_to_columns(
@@ -91,6 +92,34 @@ def covering_waiver(rows: FailingRows, waivers: Sequence[Waiver], zone: ZoneInfo
         found.append(_first_rule(pl.DataFrame(cells), rules))
     candidates = pl.DataFrame({str(number): series for number, series in enumerate(found)})
     return candidates.select(waiver=pl.min_horizontal(pl.all())).to_series()
+
+
+def wholesale_waiver(outcome: Outcome, waivers: Sequence[Waiver], as_of: date) -> tuple[Waiver | None, list[Waiver]]:
+    """The wholesale waiver that forgives a failing test, or else the expired ones that would have."""
+    whole = [w for w in waivers if w.wholesale and outcome.failing and w.test.kind is not Kind.UNIT]
+    in_force = next((waiver for waiver in whole if not waiver.expired(as_of)), None)
+    return in_force, [] if in_force else whole
+
+
+def expired_over(
+    rows: FailingRows, is_new: pl.Series, waivers: Sequence[Waiver], as_of: date, zone: ZoneInfo
+) -> list[Waiver]:
+    """The expired waivers that would have covered a new row, the last to lapse first."""
+    expired = [waiver for waiver in waivers if waiver.expired(as_of)]
+    if not expired:
+        return []
+    expired.sort(key=lambda waiver: waiver.expires_on or date.min, reverse=True)
+    positions = covering_waiver(FailingRows(rows.values.filter(is_new), rows.kinds), expired, zone)
+    return [expired[position] for position in positions.drop_nulls().unique().sort()]
+
+
+def expiry_notice(waiver: Waiver) -> Finding:
+    ticket = f", ticket {one_line(waiver.ticket)}" if waiver.ticket else ""
+    message = (
+        f"{waiver.test.name} fails on rows that this exception covered until {waiver.expires_on} "
+        f"(owner {one_line(waiver.owner)}{ticket}). Fix the rows, or move expires_on."
+    )
+    return notice("exception_expired", message, waiver.file, waiver.line)
 
 
 def _rules(waivers: Sequence[Waiver], positions: list[int], kind: ValueKind | None, zone: ZoneInfo) -> pl.DataFrame:

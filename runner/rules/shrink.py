@@ -2,57 +2,59 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import polars as pl
 
+from runner.identity.keys import make_keys, narrowed_keys
+from runner.model.findings import Finding, notice
 from runner.model.meta import ShrinkPolicy
+from runner.model.moments import MOMENT
 from runner.model.outcome import Outcome
-from runner.model.rows import RowIdentity
-from runner.model.snapshot import Draft, Shrink, Snapshot
-from runner.rules.known_rows import rows_under
-from runner.rules.slices import from_another_slice
-from runner.text.phrases import listed, plural
+from runner.model.rows import FailingRows, RowIdentity
+from runner.model.snapshot import SLICE_COLUMNS, Draft, Shrink, Snapshot
+from runner.rules.known_rows import IS_EXCEPTED, about_other_data, rows_under
+from runner.rules.slices import is_another_slice, slice_columns, stored_in
+from runner.text.phrases import plural
+
+_LOWERED = {"row_key": pl.String(), "accepted_at": MOMENT, "keep": pl.Int64(), "had": pl.Int64()}
+
+
+@dataclass(frozen=True)
+class Absence:
+    """The known keys that a run should have seen, and did not."""
+
+    keys: pl.Series
+    identity: RowIdentity
+    # Whether no known key was seen at all.
+    is_total: bool
+
+
+# Looks for a reason, other than a fix, why these rows are absent, and gives it as a notice.
+Doubt = Callable[[Absence], Finding | None]
 
 
 @dataclass(frozen=True)
 class Shrinkage:
+    """What a run makes of the known keys that have fewer failing copies."""
+
     shrink: Shrink | None = None
-    fixed: int = 0
-    held: str | None = None
+    fixed: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=_LOWERED))
+    held: int = 0
+    notices: tuple[Finding, ...] = ()
 
 
-def plan_shrink(
-    outcome: Outcome, snapshot: Snapshot, identity: RowIdentity, known: pl.LazyFrame, marks: pl.DataFrame, forced: bool
-) -> Shrinkage:
-    """`known` are the rows that `marks` was made with, and `forced` is `--shrink`."""
-    policy = outcome.test.meta.shrink
-    if policy is ShrinkPolicy.NEVER:
-        return Shrinkage()
-    elsewhere = from_another_slice(outcome.slice)
-    lowered = (
-        _lowered(known, marks).select("row_key", "accepted_at", "keep", had="copies", elsewhere=elsewhere).collect()
-    )
-    held = None
-    if not forced and policy is not ShrinkPolicy.ALWAYS and lowered.height:
-        if outcome.empty_tables:
-            held = _held(lowered.height, f"{listed(outcome.empty_tables)} had no rows")
-            lowered = lowered.clear()
-        elif lowered["elsewhere"].any():
-            cause = "both the test's SQL and the run's vars or environment differ from those at acceptance"
-            held = _held(int(lowered["elsewhere"].sum()), cause)
-            lowered = lowered.filter(~pl.col("elsewhere"))
-    restamp = forced and bool(lowered.height or known.select(elsewhere.any()).collect().item())
-    if not lowered.height and not restamp:
-        return Shrinkage(held=held)
-    fixed = (lowered["keep"] == 0).sum() if identity.weighted else (lowered["had"] - lowered["keep"]).sum()
-    stored = snapshot.header.identity.columns
-    shrink = Shrink(stored, identity, lowered.drop("elsewhere"), outcome.slice if restamp else None)
-    return Shrinkage(shrink, int(fixed), held)
+def lifts_holds(outcome: Outcome, forced: bool) -> bool:
+    """Whether someone has said that absent rows are fixed, whatever it looks like. `forced` is `--shrink`."""
+    return forced or outcome.test.meta.shrink is ShrinkPolicy.ALWAYS
 
 
-def _lowered(known: pl.LazyFrame, marks: pl.DataFrame) -> pl.LazyFrame:
-    """The known rows of which fewer copies fail, with that number. An excepted row is forgiven, not fixed."""
+def with_fewer_copies(
+    known: pl.LazyFrame, rows: FailingRows, identity: RowIdentity, marks: pl.DataFrame
+) -> pl.DataFrame:
+    """The known rows of which fewer copies fail, with that number as `keep`. An excepted row is not fixed."""
     had = known.select("copies").collect().to_series()
     failing = marks.select("position", "copies").drop_nulls()
     if failing["position"].n_unique() < failing.height:
@@ -60,11 +62,43 @@ def _lowered(known: pl.LazyFrame, marks: pl.DataFrame) -> pl.LazyFrame:
     keep = pl.zeros(len(had), pl.Int64, eager=True).scatter(failing["position"], failing["copies"])
     fewer = keep.to_frame("keep").with_row_index("position").filter(keep < had)
     numbered = (known if fewer.height else known.clear()).with_row_index("position")
-    return numbered.filter(pl.col("position").is_in(fewer["position"].implode())).join(fewer.lazy(), on="position")
+    lowered = numbered.filter(pl.col("position").is_in(fewer["position"].implode())).join(fewer.lazy(), on="position")
+    if identity.value_columns and marks.height:
+        # The records of an excepted value are not fetched, so nothing is known of them.
+        record = [name for name in identity.columns if name not in identity.value_columns]
+        unfetched = rows.values.filter(
+            marks.select(IS_EXCEPTED).to_series(), pl.all_horizontal(pl.col(record).is_null())
+        )
+        values = make_keys(unfetched, rows.kinds, identity.value_columns)
+        lowered = lowered.filter(~narrowed_keys(pl.col("row_key"), identity.value_columns).is_in(values.implode()))
+    return lowered.select("row_key", "accepted_at", "keep", *SLICE_COLUMNS, had="copies").collect()
 
 
-def _held(count: int, cause: str) -> str:
-    return f"{plural(count, 'known key')} not seen and kept anyway, because {cause}"
+def plan_shrink(
+    outcome: Outcome, snapshot: Snapshot, identity: RowIdentity, lowered: pl.DataFrame, forced: bool, doubt: Doubt
+) -> Shrinkage:
+    """`lowered` is from `with_fewer_copies`, and `forced` is `--shrink`."""
+    notices, held, elsewhere = [], 0, partial(is_another_slice, outcome.slice)
+    if not lifts_holds(outcome, forced):
+        seen = lowered.filter(~stored_in(snapshot.slices, elsewhere))
+        if unseen := lowered.height - seen.height:
+            cause = "both the test's SQL and the run's vars or environment differ from those at acceptance"
+            notices.append(held_notice(outcome, unseen, cause))
+        lowered, gone = seen, seen.filter(pl.col("keep") == 0)["row_key"]
+        if lowered.height and (why := doubt(Absence(gone, identity, len(gone) == snapshot.size))):
+            notices.append(why)
+            lowered, held = lowered.clear(), lowered.height
+    foreign = about_other_data(identity, outcome.slice)
+    restamp = forced and any(elsewhere(each) and not foreign(each) for each in snapshot.slices)
+    lowered = lowered.select(list(_LOWERED))
+    stored = snapshot.header.identity.columns
+    shrink = Shrink(stored, identity, lowered.lazy(), outcome.slice if restamp else None)
+    return Shrinkage(shrink if lowered.height or restamp else None, lowered, held, tuple(notices))
+
+
+def held_notice(outcome: Outcome, keys: int, cause: str) -> Finding:
+    kept = f"{plural(keys, 'known key')} not seen and kept anyway, because {cause}"
+    return notice("shrink_held", f"{outcome.test.name}: {kept}. If they are really fixed, run once with --shrink.")
 
 
 def apply_shrink(shrink: Shrink, latest: Snapshot | None, compared: Snapshot) -> Draft | None:
@@ -74,18 +108,18 @@ def apply_shrink(shrink: Shrink, latest: Snapshot | None, compared: Snapshot) ->
     """
     if latest is None or latest.header.identity.columns not in (shrink.stored_columns, shrink.identity.columns):
         return None
-    as_read = pl.col("copies") <= pl.col("had")
-    rows = rows_under(latest, shrink.identity.columns).join(
-        shrink.lowered.lazy(), on=["row_key", "accepted_at"], how="left"
-    )
-    changes = as_read & (pl.col("keep") < pl.col("copies"))
+    rows = rows_under(latest, shrink.identity.columns).join(shrink.lowered, on=["row_key", "accepted_at"], how="left")
+    changes = (pl.col("copies") <= pl.col("had")) & (pl.col("keep") < pl.col("copies"))
     updates = {"copies": pl.when(changes).then("keep").otherwise("copies")}
-    if shrink.restamp is not None:
-        newest = compared.rows.select(pl.col("accepted_at").max()).collect().item()
-        was_read = pl.col("accepted_at") <= newest
-        changes |= was_read & from_another_slice(shrink.restamp)
-        for name, value in (("sql_hash", shrink.restamp.sql_hash), ("inputs_hash", shrink.restamp.inputs_hash)):
-            updates[name] = pl.when(was_read).then(pl.lit(value)).otherwise(name)
+    if (now := shrink.restamp) is not None:
+        newest, foreign = (
+            compared.rows.select(pl.col("accepted_at").max()).collect().item(),
+            about_other_data(shrink.identity, now),
+        )
+        moves = stored_in(latest.slices, lambda then: is_another_slice(now, then) and not foreign(then))
+        moves &= pl.col("accepted_at") <= newest
+        changes |= moves
+        updates |= {name: pl.when(moves).then(value).otherwise(name) for name, value in slice_columns(now).items()}
     if latest.version != compared.version and not rows.select(changes.any()).collect().item():
         return None
     kinds = {name: kind for name, kind in latest.header.key_kinds.items() if name in shrink.identity.columns}

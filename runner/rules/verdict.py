@@ -1,36 +1,47 @@
-"""From dbt's outcome to a verdict."""
+"""From dbt's outcome and the failing rows to a verdict."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
 
 import polars as pl
 
 from runner.config.settings import Settings
-from runner.identity.keys import choose_identity, name_built_in_columns, narrow_identity, null_key
-from runner.model.data_test import Kind
 from runner.model.findings import Finding, notice
 from runner.model.judgement import Judgement, SortedRows
+from runner.model.meta import ShrinkPolicy
 from runner.model.outcome import Outcome
 from runner.model.result import RowCounts
 from runner.model.rows import FailingRows, RowIdentity
 from runner.model.snapshot import Snapshot
-from runner.model.statuses import RowStatus, Verdict
+from runner.model.statuses import Verdict
 from runner.model.waiver import Waiver
-from runner.privacy.columns import private_columns, shown_columns
-from runner.rules.exceptions import covering_waiver, fit_to_columns, never_matching
-from runner.rules.known_rows import mark_rows, mismatch, rows_under
-from runner.rules.shrink import Shrinkage, plan_shrink
+from runner.privacy.samples import layout_of, sample_rows
+from runner.rules.comparison import Comparison, compare_by, mismatch_problem, not_compared, restart_command
+from runner.rules.counts import count_rows
+from runner.rules.exceptions import (
+    covering_waiver,
+    expired_over,
+    expiry_notice,
+    fit_to_columns,
+    never_matching,
+    wholesale_waiver,
+)
+from runner.rules.fit import retyped
+from runner.rules.known_rows import IS_KNOWN, IS_NEW, acceptances_of, is_nameless, mark_rows, rows_that_apply
+from runner.rules.shrink import Doubt, Shrinkage, plan_shrink, with_fewer_copies
+from runner.rules.slices import is_another_place
 from runner.rules.thresholds import reapply
-from runner.text.phrases import did_you_mean, listed, one_line, plural
-
-_IS_NEW = pl.col("row_status") == RowStatus.NEW.value
+from runner.rules.versions import pin_of
+from runner.text.phrases import listed, one_line, plural
 
 
 @dataclass(frozen=True)
 class Rules:
+    """What is the same for every test of a run."""
+
     settings: Settings
     as_of: date
     force_shrink: bool = False
@@ -38,145 +49,142 @@ class Rules:
     run_id: str | None = None
 
 
+@dataclass(frozen=True)
+class Pardons:
+    """What may forgive one test's rows."""
+
+    waivers: Sequence[Waiver] = ()  # expired or not
+    snapshot: Snapshot | None = None  # the version in force
+    snapshot_is_unreadable: bool = False
+
+
 def judge(
-    outcome: Outcome,
-    waivers: Sequence[Waiver],
-    snapshot: Snapshot | None,
-    rules: Rules,
-    snapshot_unreadable: bool = False,
-) -> Judgement:
-    """`waivers` are this test's, expired or not. `snapshot` is the version in force."""
+    outcome: Outcome, rows: FailingRows | Finding | None, pardons: Pardons, rules: Rules, doubt: Doubt
+) -> tuple[Judgement, SortedRows | None]:
+    """In place of its rows, a test may have a finding that says why there are none."""
+    snapshot = pardons.snapshot
     if not outcome.completed:
-        return Judgement(outcome, Verdict(outcome.status.value))
-    trial = _Trial(outcome, rules)
-    if snapshot_unreadable and outcome.failing:
-        trial.remarks.append("Its list of known rows could not be read, so known rows count as new.")
-    if outcome.rows is None:
-        return trial.by_status(waivers)
-    if not outcome.rows.values.width and not outcome.failing and not (snapshot and snapshot.size):
-        return Judgement(outcome, Verdict.PASS, RowCounts(), compared=snapshot.version if snapshot else None)
-    return trial.by_rows(outcome.rows, waivers, snapshot, keys_usable=not snapshot_unreadable)
+        return Judgement(outcome, Verdict(outcome.status.value)), None
+    trial = _Trial(outcome, pardons, rules, doubt)
+    if not isinstance(rows, FailingRows):
+        return trial.by_status(rows), None
+    if not rows.values.width and not outcome.failing and not (snapshot and snapshot.size):
+        return Judgement(outcome, Verdict.PASS, RowCounts(), compared=snapshot.version if snapshot else None), None
+    return trial.by_rows(rows)
 
 
 @dataclass
 class _Trial:
     outcome: Outcome
+    pardons: Pardons
     rules: Rules
+    doubt: Doubt
     findings: list[Finding] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
+    known: pl.LazyFrame | None = None
 
-    def by_status(self, waivers: Sequence[Waiver]) -> Judgement:
-        outcome = self.outcome
-        wholesale, expired = self._wholesale(waivers)
-        why = outcome.status_only
+    def by_status(self, why: Finding | None) -> Judgement:
+        outcome, pardons, test = self.outcome, self.pardons, self.outcome.test
+        wholesale, expired = wholesale_waiver(outcome, pardons.waivers, self.rules.as_of)
+        # A test that refuses storage is meant to be judged so. For any other, rows that are forgiven now look new.
+        has_pardons = bool(pardons.snapshot and pardons.snapshot.size) or any(
+            not waiver.expired(self.rules.as_of) for waiver in pardons.waivers
+        )
+        fails = outcome.failing and wholesale is None
+        uncompared = fails and why is not None and self.rules.settings.may_store(test)
+        uncompared &= has_pardons or pardons.snapshot_is_unreadable
         if why and (outcome.failing or why.is_problem):
             self.findings.append(why)
             self.remarks.append("Its rows were not loaded, so only dbt's own result is known.")
-        self._note_expired(expired)
+        if why and uncompared and not why.is_problem:
+            self.findings.append(not_compared(test, why.message))
         return Judgement(
             outcome,
             Verdict.FORGIVEN if wholesale else Verdict(outcome.status.value),
+            uncompared=uncompared,
             wholesale=wholesale,
             covered={(wholesale.file, wholesale.line): outcome.failures} if wholesale else {},
             expired=tuple(expired),
             remarks=tuple(self.remarks),
-            findings=tuple(self.findings),
+            findings=(*self.findings, *map(expiry_notice, expired)),
         )
 
-    def by_rows(
-        self, rows: FailingRows, waivers: Sequence[Waiver], snapshot: Snapshot | None, keys_usable: bool
-    ) -> Judgement:
+    def by_rows(self, rows: FailingRows) -> tuple[Judgement, SortedRows]:
         outcome, test, settings = self.outcome, self.outcome.test, self.rules.settings
-        rows, built_in = name_built_in_columns(test, rows)
-        columns = rows.values.columns
-        if columns:
-            waivers, faults = fit_to_columns(test, waivers, columns, self.rules.as_of)
-            self.findings += faults
-        in_force = tuple(waiver for waiver in waivers if not waiver.expired(self.rules.as_of))
+        snapshot, as_of = self.pardons.snapshot, self.rules.as_of
+        waivers = self._fitting_waivers(rows)
+        in_force = tuple(waiver for waiver in waivers if not waiver.expired(as_of))
         self.findings += never_matching(rows, in_force, settings.timezone)
-        identity, comparable = self._identity(columns, built_in, snapshot)
-        compared = snapshot if comparable else None
-        known = rows_under(compared, identity.columns) if compared and compared.size else None
-        marks = mark_rows(rows, identity, covering_waiver(rows, in_force, settings.timezone), known)
-        shrinkage = self._shrinkage(compared, identity, known, marks)
-        by_status = dict(marks["row_status"].value_counts().iter_rows())
-        counts = RowCounts(
-            marks.height, **{s.value: by_status.get(s.value, 0) for s in RowStatus}, fixed=shrinkage.fixed
+        comparison = compare_by(test, rows, snapshot, settings, self.rules.run_id)
+        comparison, marks, shrinkage = self._sorted(
+            rows, comparison, covering_waiver(rows, in_force, settings.timezone)
         )
-        wholesale, expired = self._wholesale(waivers)
-        if counts.total:
-            expired = self._expired_over(rows, waivers, marks)
-        self._note_expired(expired)
-        identified = self._has_identified_new_rows(marks, identity, counts)
-        meta = test.meta
-        extra = None if meta.show_all or settings.show_all else (*meta.show_columns, *settings.show_columns)
-        shown = shown_columns(test, identity, columns, extra)
+        self.findings += [*comparison.findings, *shrinkage.notices]
+        counts, records = count_rows(rows, comparison.identity, marks, shrinkage.fixed)
+        wholesale, expired = wholesale_waiver(outcome, waivers, as_of)
+        if counts.total and outcome.failing:
+            expired = expired_over(rows, marks.select(IS_NEW).to_series(), waivers, as_of, settings.timezone)
+        lost = self.pardons.snapshot_is_unreadable or (not comparison.is_possible and bool(snapshot and snapshot.size))
+        uncompared = lost and outcome.failing and counts.new > 0
+        if uncompared:
+            self.remarks.append("Its list of known rows could not be used, so known rows count as new.")
+        identified = (
+            outcome.failing and counts.new > 0 and self._has_identified_new_rows(marks, comparison.identity, rows)
+        )
+        layout = layout_of(test, rows, comparison.identity, settings)
+        sorted_rows = SortedRows(rows, layout, marks, in_force, self.known)
         covered = marks["waiver"].drop_nulls().value_counts().iter_rows()
-        return Judgement(
+        verdict = self._verdict(counts, wholesale)
+        judgement = Judgement(
             outcome,
-            self._verdict(counts, wholesale),
+            verdict,
             counts,
-            SortedRows(
-                rows.values,
-                rows.kinds,
-                marks.drop("position"),
-                identity,
-                in_force,
-                private_columns(test, columns),
-                shown,
-            ),
-            compared=compared.version if compared else None,
-            oldest_known=marks.select(
-                pl.col("first_seen").filter(pl.col("row_status") == RowStatus.KNOWN.value).min()
-            ).item(),
+            records,
+            layout,
+            samples=tuple(sample_rows(sorted_rows)) if counts.new else (),
+            compared=snapshot.version if snapshot and comparison.is_possible else None,
+            uncompared=uncompared,
+            oldest_known=marks.select(pl.col("first_seen").filter(IS_KNOWN).min()).item(),
             shrink=shrinkage.shrink,
-            acceptable=outcome.failing and identified and comparable and keys_usable and test.can_have_snapshot,
+            held=shrinkage.held,
+            acceptable=identified and comparison.is_possible and not lost and test.can_have_snapshot,
             wholesale=wholesale,
             covered={(in_force[at].file, in_force[at].line): count for at, count in covered},
             expired=tuple(expired),
             remarks=tuple(self.remarks),
-            findings=tuple(self.findings),
+            findings=(*self.findings, *map(expiry_notice, expired)),
         )
+        return judgement, sorted_rows
 
-    def _identity(
-        self, columns: list[str], built_in: RowIdentity | None, snapshot: Snapshot | None
-    ) -> tuple[RowIdentity, bool]:
-        """The identity in force, and whether known rows can be matched by it."""
-        test, settings = self.outcome.test, self.rules.settings
-        ignored = settings.ignored_columns(test)
-        natural = choose_identity(test, columns, built_in, ignored)
-        if test.meta.unusable:
-            return natural, False
-        if snapshot and snapshot.size:
-            identity = narrow_identity(test, snapshot.header.identity, ignored)
-            cause = mismatch(test, snapshot.header, identity, columns)
-            if cause is None:
-                return identity, True
-            seen = ("--run", self.rules.run_id) if self.rules.run_id else ("--rerun",)
-            restart = settings.accept_command(test.handle, "--replace", *seen)
-            message = f"No row of {test.name} counts as known: {cause}. Undo that, or start again: {restart}"
-            self.findings.append(Finding("snapshot_mismatch", message, test.file, seen_by=test.key))
-            self.remarks.append("Its list of known rows no longer fits the test, so known rows count as new.")
-            return natural, False
-        lacking = [name for name in test.meta.primary_key if columns and name not in columns]
-        if lacking:
-            message = f"{test.name}: meta.primary_key names {listed(lacking)}, and its rows have {listed(columns)}." + (
-                did_you_mean(lacking[0], columns) or " Select it in the test, or correct the key."
-            )
-            self.findings.append(Finding("invalid_meta", message, test.file, seen_by=test.key))
-        return natural, not lacking
+    def _fitting_waivers(self, rows: FailingRows) -> Sequence[Waiver]:
+        test, waivers = self.outcome.test, self.pardons.waivers
+        if not rows.values.width:
+            return waivers
+        usable, faults = fit_to_columns(test, waivers, rows.values.columns, self.rules.as_of)
+        self.findings += faults
+        return usable
 
-    def _shrinkage(
-        self, snapshot: Snapshot | None, identity: RowIdentity, known: pl.LazyFrame | None, marks: pl.DataFrame
-    ) -> Shrinkage:
-        test = self.outcome.test
-        if snapshot is None or known is None or self.rules.settings.env in test.meta.pins:
-            return Shrinkage()
-        shrinkage = plan_shrink(self.outcome, snapshot, identity, known, marks, self.rules.force_shrink)
-        if shrinkage.held:
-            message = f"{test.name}: {shrinkage.held}. If they are really fixed, run once with --shrink."
-            self.findings.append(notice("shrink_held", message))
-        return shrinkage
+    def _sorted(
+        self, rows: FailingRows, comparison: Comparison, waiver: pl.Series
+    ) -> tuple[Comparison, pl.DataFrame, Shrinkage]:
+        outcome, test, rules = self.outcome, self.outcome.test, self.rules
+        snapshot, identity = self.pardons.snapshot, comparison.identity
+        if snapshot is None or not snapshot.size or not comparison.is_possible:
+            return comparison, mark_rows(rows, identity, waiver, None, test.meta, rules.as_of), Shrinkage()
+        known = rows_that_apply(snapshot, identity, outcome.slice)
+        marks = mark_rows(rows, identity, waiver, known, test.meta, rules.as_of)
+        lowered = with_fewer_copies(known, rows, identity, marks)
+        cause = retyped(snapshot.header, identity, rows.kinds)
+        if cause and lowered.height and marks["position"].has_nulls():  # the absent keys may be the unmatched ones
+            problem = mismatch_problem(test, cause, restart_command(test, rules.settings, rules.run_id))
+            return self._sorted(rows, replace(comparison, is_possible=False, findings=(problem,)), waiver)
+        self.known = known
+        self._note_lapsed(known, marks)
+        self._note_other_places(snapshot)
+        frozen = pin_of(test, rules.settings.env) or test.meta.shrink is ShrinkPolicy.NEVER or not comparison.may_shrink
+        if frozen:
+            return comparison, marks, Shrinkage()
+        return comparison, marks, plan_shrink(outcome, snapshot, identity, lowered, rules.force_shrink, self.doubt)
 
     def _verdict(self, counts: RowCounts, wholesale: Waiver | None) -> Verdict:
         outcome = self.outcome
@@ -192,42 +200,43 @@ class _Trial:
             self.remarks.append("Its threshold can't be applied to fewer rows, so dbt's own result stands.")
         return verdict or status
 
-    def _wholesale(self, waivers: Sequence[Waiver]) -> tuple[Waiver | None, list[Waiver]]:
-        """The wholesale waiver that forgives a failing test, or else those that would have."""
-        whole = [w for w in waivers if w.wholesale and self.outcome.failing and w.test.kind is not Kind.UNIT]
-        in_force = next((waiver for waiver in whole if not waiver.expired(self.rules.as_of)), None)
-        return in_force, [] if in_force else whole
-
-    def _expired_over(self, rows: FailingRows, waivers: Sequence[Waiver], marks: pl.DataFrame) -> list[Waiver]:
-        expired = [waiver for waiver in waivers if waiver.expired(self.rules.as_of)]
-        if not expired or not self.outcome.failing:
-            return []
-        expired.sort(key=lambda waiver: waiver.expires_on or date.min, reverse=True)  # the last to lapse first
-        new = FailingRows(rows.values.filter(marks.select(_IS_NEW).to_series()), rows.kinds)
-        positions = covering_waiver(new, expired, self.rules.settings.timezone).drop_nulls().unique().sort()
-        return [expired[position] for position in positions]
-
-    def _note_expired(self, expired: list[Waiver]) -> None:
-        for waiver in expired:
-            ticket = f", ticket {one_line(waiver.ticket)}" if waiver.ticket else ""
-            message = (
-                f"{waiver.test.name} fails on rows that this exception covered until {waiver.expires_on} "
-                f"(owner {one_line(waiver.owner)}{ticket}). Fix the rows, or move expires_on."
+    def _note_lapsed(self, known: pl.LazyFrame, marks: pl.DataFrame) -> None:
+        test, positions = self.outcome.test, marks.select(pl.col("position").filter(IS_NEW).drop_nulls()).to_series()
+        if not len(positions) or not self.outcome.failing:
+            return
+        for by, reason, until, keys in acceptances_of(known, positions, pl.col("until") < self.rules.as_of).iter_rows():
+            remark = one_line(
+                f"{by} accepted {plural(keys, 'row')} until {until}, and that has run out. The reason was: {reason}"
             )
-            self.findings.append(notice("exception_expired", message, waiver.file, waiver.line))
+            self.remarks.append(remark)
+            self.findings.append(notice("acceptance_expired", f"{test.name}: {remark}", test.file))
 
-    def _has_identified_new_rows(self, marks: pl.DataFrame, identity: RowIdentity, counts: RowCounts) -> bool:
+    def _note_other_places(self, snapshot: Snapshot) -> None:
+        if all(is_another_place(self.outcome.slice, then) for then in snapshot.slices):
+            test, env = self.outcome.test, self.rules.settings.env
+            message = (
+                f"{test.name}: its known rows were accepted in another schema or table, which other vars chose, so "
+                f"here they forgive nothing and none is dropped. To give each tenant a state of its own, put the var "
+                f"in environments.{env}.state, as in \"s3://bucket/qc/{{{{ var('tenant') }}}}\"."
+            )
+            self.findings.append(notice("another_tenant", message, test.file))
+
+    def _has_identified_new_rows(self, marks: pl.DataFrame, identity: RowIdentity, rows: FailingRows) -> bool:
         test = self.outcome.test
-        if not counts.new or not self.outcome.failing:
-            return False
         if test.name_is_shared:
             message = f"Several tests are named {test.name}, so none can have known rows. Give each a `name:`."
             self.findings.append(notice("duplicate_test_name", message, test.file))
-        nameless = marks.select((_IS_NEW & (pl.col("row_key") == null_key(identity.columns))).sum()).item()
+        nameless, new = marks.select(nameless=(IS_NEW & is_nameless(identity)).sum(), new=IS_NEW.sum()).row(0)
         if nameless:
+            unread = next((name for name in identity.columns if name in rows.unreadable), None)
+            cause = (
+                f"as {unread} is in the key and could not be read ({rows.unreadable[unread]})"
+                if unread
+                else f"having no value in the key ({listed(identity.columns) or 'no columns'})"
+            )
             message = (
-                f"{test.name}: {plural(nameless, 'row')} can't be accepted, having no value in the key "
-                f"({listed(identity.columns) or 'no columns'}). Name other columns in the test's meta.primary_key."
+                f"{test.name}: {plural(nameless, 'row')} can't be accepted, {cause}. "
+                "Name other columns in the test's meta.primary_key."
             )
             self.findings.append(notice("no_row_identity", message, test.file))
-        return bool(nameless < counts.new)
+        return bool(nameless < new)

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from datetime import datetime
 
-from runner.alerts.decision import TOLD_SCHEMA, Gravity, Memory
+import polars as pl
+
+from runner.alerts.decision import TOLD_ROW, Gravity, Memory
 from runner.alerts.topics import Topic
+from runner.errors import StorageError
+from runner.model.moments import now
 from runner.model.slice import Slice
 from runner.model.stored_names import short_hash
-from runner.state.parquet import damage_as_error, decode, encode
+from runner.state import holds
+from runner.state.parquet import damage_as_error, decode, encode, with_later_columns
 from runner.storage.base import Storage
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_ADDED_IN_2 = ("gaps", "places", "slice_window")
 _PREFIX = "alert_memory/"
 
 
@@ -46,7 +52,7 @@ class MemoryStore:
         return {
             Slot(path[0], path[1].removesuffix(".parquet"))
             for path in paths
-            if len(path) == 2 and path[1].endswith(".parquet")
+            if len(path) == 2 and f"{_PREFIX}{path[0]}/" != holds.PREFIX and path[1].endswith(".parquet")
         }
 
     def read(self, slot: Slot) -> Memory | None:
@@ -56,34 +62,52 @@ class MemoryStore:
         address = self._storage.address(_key(slot))
         rows, footer = decode(data, FORMAT_VERSION, address)
         with damage_as_error(address):
+            first_format = footer["format_version"] == 1
+            label, seen_by = footer["label"], footer.get("seen_by")
+            if first_format and slot.is_problem:  # it kept both in the label
+                label, _, seen_by = label.partition(" ")
             return Memory(
-                told=rows.select(TOLD_SCHEMA.names()).collect(),
+                told=with_later_columns(rows, TOLD_ROW, _ADDED_IN_2 if first_format else ()).collect(),
                 first_told=datetime.fromisoformat(footer["first_told"]),
                 last_told=datetime.fromisoformat(footer["last_told"]),
                 gravity=Gravity(footer["gravity"]),
-                slice=Slice(footer["sql_hash"], footer["inputs_hash"]),
-                label=footer["label"],
+                slice=Slice(
+                    footer["sql_hash"], footer["inputs_hash"], footer.get("places", ""), footer.get("window", "")
+                ),
+                label=label,
+                seen_by=seen_by or None,
+                waiting=footer.get("waiting", False),
+                predates_shapes=footer.get("predates_shapes", first_format),
                 key_columns=tuple(footer["key_columns"]),
             )
 
     def write(self, slot: Slot, memory: Memory | None) -> None:
         if memory is None:
-            self._storage.delete(_key(slot))
+            self._delete(slot)
             return
         data = encode(
             memory.told.lazy(),
-            TOLD_SCHEMA,
+            TOLD_ROW,
             FORMAT_VERSION,
             label=memory.label,
             first_told=memory.first_told.isoformat(),
             last_told=memory.last_told.isoformat(),
             gravity=memory.gravity.value,
-            sql_hash=memory.slice.sql_hash,
-            inputs_hash=memory.slice.inputs_hash,
+            **asdict(memory.slice),
+            seen_by=memory.seen_by,
+            waiting=memory.waiting,
+            predates_shapes=memory.predates_shapes,
             key_columns=memory.key_columns,
         )
         with data:
             self._storage.replace(_key(slot), data)
+
+    def _delete(self, slot: Slot) -> None:
+        try:
+            self._storage.delete(_key(slot))
+        except StorageError:  # a memory that is clear means the same as none, and a later run deletes it
+            self.write(slot, Memory(pl.DataFrame(schema=TOLD_ROW), now(), now(), Gravity.CLEAR, Slice()))
+            raise
 
 
 def _key(slot: Slot) -> str:

@@ -40,6 +40,11 @@ def parse_duration(text: str) -> timedelta:
     return timedelta(**{_UNITS[found[2]]: int(found[1])})
 
 
+def parse_last_day(text: str, today: date) -> date:
+    """A day, or a time from today such as `3d` or `6w`. Not `6m`, which would be minutes."""
+    return today + parse_duration(text) if re.fullmatch(r"\d{1,4}[dw]", text.strip().lower()) else parse_day(text)
+
+
 def _split_clock(text: str) -> tuple[str, time | None]:
     text = text.strip()
     found = _CLOCK.search(text)

@@ -8,6 +8,8 @@ from runner.text.phrases import one_line
 
 PROGRAM = "run-data-tests"
 REASON_PLACEHOLDER = "WHY"
+# For rows that can only be accepted for a time.
+ENDS_IN_A_WEEK = ("--until", "7d")
 
 
 def command(*words: str) -> str:

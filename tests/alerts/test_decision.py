@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from runner.alerts.concerns import RowsOfTest
+from runner.alerts.bad_rows import RowsOfTest
 from runner.alerts.decision import Gravity, Observation, decide, digests
 from runner.alerts.prose import RunFacts
 from runner.alerts.topics import Topic
@@ -14,9 +14,10 @@ from runner.config.settings import Settings
 from runner.errors import DeliveryError
 from runner.model.slice import Slice
 from runner.pipeline.courier import Courier
-from runner.state.alert_memory import MemoryStore
+from runner.pipeline.shelf import Shelf
+from runner.state.alert_memory import MemoryStore, topic_id
 from runner.storage.folder import Folder
-from tests.support.values import NOON, SLICE, a_snapshot, a_waiver, judged, rows
+from tests.support.values import NOON, SLICE, a_snapshot, a_waiver, rows, tried
 
 DAY = timedelta(hours=24)
 OTHER = {"slice": Slice("other sql", "other inputs")}
@@ -25,7 +26,9 @@ OTHER = {"slice": Slice("other sql", "other inputs")}
 def seen(keys, gravity=None, **fields):
     """Each letter is one copy of a key."""
     copies = Counter(keys)
-    frame = pl.DataFrame([list(copies), list(copies.values())], {"digest": pl.String, "copies": pl.Int64}, orient="col")
+    frame = pl.DataFrame(
+        [list(copies), list(copies.values())], {"digest": pl.String, "copies": pl.Int64}, orient="col"
+    ).with_columns(gaps=pl.lit(None, pl.String))
     return Observation(gravity or (Gravity.FAILING if keys else Gravity.CLEAR), frame, **{"slice": SLICE, **fields})
 
 
@@ -69,7 +72,7 @@ STORIES = {
         (1, seen("a", **OTHER), None),
         (2, seen("", **OTHER), "recovery"),
     ],
-    "an empty table": [(0, seen("a"), "failure"), (1, seen("", saw_empty_table=True), None), (2, seen("a"), None)],
+    "an empty table": [(0, seen("a"), "failure"), (1, seen("", in_doubt=True), None), (2, seen("a"), "failure")],
     "--shrink": [(0, seen("a"), "failure"), (1, seen("", holds_lifted=True, **OTHER), "recovery")],
 }
 
@@ -97,17 +100,17 @@ def test_digests_never_change():
 @pytest.mark.parametrize(
     ("later", "says"),
     [
-        (judged(rows(id=[])), "The rows were fixed."),
-        (judged(None, status="pass", failures=2), "under the check's threshold."),
-        (judged(rows(id=[9]), snapshot=a_snapshot(id=[9])), "2 fixed."),
-        (judged(rows(id=[1]), snapshot=a_snapshot(id=[1])), "1 fixed; 1 accepted as known."),
-        (judged(rows(id=[1, 2]), waivers=[a_waiver(key="1"), a_waiver(key="2")]), "2 covered by an exception."),
-        (judged(rows(id=[1]), status="warn"), "1 fixed; 1 still failing, under the check's threshold."),
+        (tried(rows(id=[])), "The rows were fixed."),
+        (tried(None, status="pass", failures=2), "under the check's threshold."),
+        (tried(rows(id=[9]), snapshot=a_snapshot(id=[9])), "2 fixed."),
+        (tried(rows(id=[1]), snapshot=a_snapshot(id=[1])), "1 fixed; 1 accepted as known."),
+        (tried(rows(id=[1, 2]), waivers=[a_waiver(key="1"), a_waiver(key="2")]), "2 covered by an exception."),
+        (tried(rows(id=[1]), status="warn"), "1 fixed; 1 still failing, under the check's threshold."),
     ],
 )
 def test_a_recovery_says_what_became_of_the_rows(later, says):
-    memory = decide(RowsOfTest(judged(rows(id=[1, 2]))).observation, None, NOON, DAY).if_sent
-    concern = RowsOfTest(later)
+    memory = decide(RowsOfTest(*tried(rows(id=[1, 2]))).observation, None, NOON, DAY).if_sent
+    concern = RowsOfTest(*later)
     assert concern.item(decide(concern.observation, memory, NOON, DAY), memory).details[0].endswith(says)
 
 
@@ -122,6 +125,7 @@ STEP = st.tuples(
 @given(st.lists(STEP, min_size=4, max_size=10))
 def test_every_new_row_is_told_and_nothing_is_told_twice_too_soon(tmp_path_factory, steps):
     memories = MemoryStore(Folder(tmp_path_factory.mktemp("state")))
+    topic, shelf = Topic("finance", "arn"), Shelf(tmp_path_factory.mktemp("shelf"))
     now, last_sent, failing, known, heard = NOON, None, Counter(), Counter(), Counter()
     for changed, hours, action in steps:
         now += timedelta(hours=hours)
@@ -137,9 +141,9 @@ def test_every_new_row_is_told_and_nothing_is_told_twice_too_soon(tmp_path_facto
             published.append(message)
 
         snapshot = a_snapshot(id=known, copies=list(known.values())) if known else None
-        concern = RowsOfTest(judged(rows(id=failing.elements()), snapshot=snapshot))
-        courier = Courier(memories, memories.slots(), RunFacts(Settings("prod"), "run", now), publish)
-        courier.deliver(Topic("finance", "arn"), [concern])
+        concern = RowsOfTest(*tried(rows(id=failing.elements()), snapshot=snapshot))
+        courier = Courier(memories, memories.slots(), RunFacts(Settings("prod"), "run", now), shelf, publish)
+        courier.deliver(topic, [courier.letter(topic_id(topic), concern)])
 
         news = new - heard
         if news and action != "publish fails":

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from runner.alerts.concerns import ErrorOfTest, RowsOfTest, group_problems
+from runner.alerts.bad_rows import RowsOfTest
 from runner.alerts.decision import decide
 from runner.alerts.digest import compose
+from runner.alerts.faults import ErrorOfTest, group_problems
 from runner.alerts.prose import RunFacts
 from runner.channels.sns import publish_request
 from runner.config.settings import Settings
@@ -17,9 +18,7 @@ from runner.errors import DeliveryError
 from runner.model.findings import Finding
 from runner.model.messages import MessageFormat
 from runner.model.table import Table
-from runner.privacy.database_errors import masked_error
-from runner.privacy.lineage import derived_names
-from tests.support.values import NOON, a_snapshot, a_test, a_waiver, judged, rows
+from tests.support.values import NOON, a_snapshot, a_test, a_waiver, judged, rows, tried
 
 DAY = timedelta(days=1)
 ARN = "arn:aws:sns:us-east-1:111122223333:finance"
@@ -41,14 +40,14 @@ def a_bit_of_everything():
     lapsed = a_waiver(amount, key="12", expires_on=date(2026, 6, 14), ticket="FIN-88")
     failing = rows(id=[2, 3, 9, 10, 12], region=["north", "north", "south", None, "east"], amount=[None] * 5)
     unique = a_test("unique_items_sku", generic="unique", column="sku", table_name="items")
-    duplicates = RowsOfTest(judged(rows(unique_field=["A-1"], n_records=[3]), unique))
+    duplicates = RowsOfTest(*tried(rows(unique_field=["A-1"], n_records=[3]), unique))
     status = a_test("order_status", generic="accepted_values", column="status", arguments={"values": ["open", "paid"]})
     broken = a_test("refunds_match", table_name="refunds", description="Each refund has an order.")
     problem = Finding("missing_owner", "owner is empty. Write who answers for this exception.", "seeds/e.csv", 3)
     return [
-        item(RowsOfTest(judged(failing, amount, [lapsed], a_snapshot(id=[1, 2, 3]))), RowsOfTest(judged(rows(id=[9])))),
+        item(RowsOfTest(*tried(failing, amount, [lapsed], a_snapshot(id=[1, 2, 3]))), RowsOfTest(*tried(rows(id=[9])))),
         item(duplicates, duplicates),
-        item(RowsOfTest(judged(rows(id=[]), status)), RowsOfTest(judged(rows(id=[5]), status))),
+        item(RowsOfTest(*tried(rows(id=[]), status)), RowsOfTest(*tried(rows(id=[5]), status))),
         item(ErrorOfTest(judged(None, broken, status="error", message='relation "refunds" does not exist'))),
         item(group_problems([problem])[0]),
     ]
@@ -70,7 +69,7 @@ def test_a_digest_reads_as_its_golden_file(message_format, file):
 
 @pytest.mark.parametrize("message_format", list(MessageFormat))
 def test_500_tests_with_long_names_make_valid_messages_that_name_each_once(message_format):
-    one = item(RowsOfTest(judged(rows(id=["値" * 500 + str(n) for n in range(20)]))))
+    one = item(RowsOfTest(*tried(rows(id=["値" * 500 + str(n) for n in range(20)]))))
     names = [f"検査{number:03}\n{'😀' * 200}" for number in range(500)]
     items = [replace(one, concern_key=name, name=name, accept_as=name, table=name) for name in names]
 
@@ -87,7 +86,7 @@ def test_500_tests_with_long_names_make_valid_messages_that_name_each_once(messa
 
 
 def test_samples_go_before_details_do():
-    one = item(RowsOfTest(judged(rows(id=["x" * 70 + str(n) for n in range(20)]))))
+    one = item(RowsOfTest(*tried(rows(id=["x" * 70 + str(n) for n in range(20)]))))
     shown = [compose([one] * count, MessageFormat.TEXT, FACTS)[0].text for count in (1, 400, 1200, 3000)]
     per_test = [
         (text.count("- id=") // n, "Check:" in text) for text, n in zip(shown, (1, 400, 1200, 3000), strict=True)
@@ -115,49 +114,22 @@ def test_a_message_past_the_limits_of_sns_is_not_sent(change):
 def test_personal_data_is_in_no_format(message_format, test, failing):
     test = a_test(pii_columns=frozenset({"email"}), **test)
     lapsed = a_waiver(test, key="secret", entity_column="email", expires_on=date(2026, 1, 1))
-    (message,) = compose([item(RowsOfTest(judged(failing, test, [lapsed])))], message_format, FACTS)
+    (message,) = compose([item(RowsOfTest(*tried(failing, test, [lapsed])))], message_format, FACTS)
     assert "***" in message.text
     assert "secret" not in message.text
 
 
-@pytest.mark.parametrize(
-    "error",
-    [
-        'Database Error in test t (t.sql)\ninvalid input syntax for type integer: "secret"',
-        "Runtime Error in test t (t.sql)\nConversion Error: Could not convert string 'a\nsecret' to INT32",
-    ],
-)
-def test_a_database_error_does_not_quote_personal_data(error):
-    assert "secret" in masked_error(a_test(), error)
-    assert "secret" not in masked_error(a_test(pii_columns=frozenset({"email"})), error)
-
-
 def test_where_the_whole_row_is_the_key_only_the_tested_and_chosen_columns_are_shown():
     test = a_test(tables=(Table("orders"),), column="amount", meta={"show_columns": ("region",)})
-    samples = item(RowsOfTest(judged(rows(amount=[-1], region=["north"], note=["private"]), test))).samples
+    samples = item(RowsOfTest(*tried(rows(amount=[-1], region=["north"], note=["private"]), test))).samples
     assert samples == [{"amount": "-1", "region": "north"}]
 
 
 def test_users_text_stays_text():
     name = "a'; rm -rf $HOME `x`"
-    failing = item(RowsOfTest(judged(rows(id=["1\nWHAT TO DO\x1b[2J", "``` <!channel>"]), a_test(name))))
+    failing = item(RowsOfTest(*tried(rows(id=["1\nWHAT TO DO\x1b[2J", "``` <!channel>"]), a_test(name))))
     text = compose([failing], MessageFormat.TEXT, FACTS)[0].text
     assert (text.splitlines().count("WHAT TO DO"), "\x1b" in text) == (1, False)
     assert shlex.split(text.splitlines()[-3])[3] == name
     chat = json.loads(compose([failing], MessageFormat.CHATBOT, FACTS)[0].text)["content"]["description"]
     assert (chat.count("`"), "<!" in chat) == (6, False)
-
-
-@pytest.mark.parametrize(
-    ("sql", "private"),
-    [
-        ("select id, email as a, t.id as b from t where email like 'email%'", {"a"}),
-        ('select "EMAIL" || id a, cast(email as text) as "B", id::text as c from t', {"a", "b"}),
-        ("select distinct lower(email), count(email) as a, count(*) from t group by email", {"lower"}),
-        ("with one as (select trim(email) as a, id from t) select id, a as b, id as c from one", {"a", "b"}),
-        ("select (select max(email) from t) as a, 'email' as b -- email as c", {"a"}),
-        ("select id, t.id as a from (select * from u where email is null) as t", set()),
-    ],
-)
-def test_personal_data_is_followed_through_a_tests_sql(sql, private):
-    assert derived_names(sql, {"email"}) & {"id", "a", "b", "c", "lower", "count", "text", "t"} == private

@@ -3,6 +3,7 @@ from datetime import timedelta
 import polars as pl
 import pytest
 
+from runner.model.findings import notice
 from runner.model.meta import ShrinkPolicy
 from runner.model.slice import Slice
 from runner.model.snapshot import Draft
@@ -10,7 +11,7 @@ from runner.rules.shrink import apply_shrink
 from tests.support.values import NOON, a_draft, a_snapshot, a_test, as_snapshot, copies_in, judged, rows
 
 ELSEWHERE = {"slice": Slice("other sql", "other inputs")}
-EMPTY = {"empty_tables": ("orders",)}
+EMPTY = {"doubt": notice("shrink_held", "orders had no rows")}
 
 
 @pytest.mark.parametrize(

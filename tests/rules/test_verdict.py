@@ -8,12 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runner.model.data_test import Thresholds
+from runner.model.meaning import Meaning, Shape
 from runner.model.meta import Scope
 from runner.model.rows import KeySource, ValueKind
 from runner.model.table import Table
 from runner.rules import known_rows as matching
 from runner.rules.shrink import apply_shrink
-from tests.support.values import TODAY, a_snapshot, a_test, a_waiver, as_snapshot, copies_in, judged, rows
+from tests.support.values import TODAY, a_snapshot, a_test, a_waiver, as_snapshot, copies_in, judged, rows, tried
 
 
 def counts(judgement):
@@ -108,10 +109,10 @@ def test_days_include_their_ends_follow_the_time_zone_and_never_match_null():
 
     def statuses(**waiver):
         failing = rows({"at": ValueKind.INSTANT}, id=[1, 2, 3, 4, 5], at=at)
-        judgement = judged(
+        _, sorted_rows = tried(
             failing, test, [a_waiver(test, **waiver)], settings={"timezone": ZoneInfo("America/New_York")}
         )
-        return [status == "excepted" for status in judgement.rows.marks["row_status"]]
+        return [status == "excepted" for status in sorted_rows.marks["row_status"]]
 
     assert statuses(**days) == [False, True, True, False, False]
     assert statuses(day_from=days["day_from"]) == [False, True, True, True, False]
@@ -153,7 +154,7 @@ def test_a_column_that_the_rows_lack_covers_nothing():
     ],
 )
 def test_a_row_is_identified_by_the_first_rule_that_applies(test, failing, key):
-    assert judged(failing, test).rows.marks["row_key"].to_list() == [key]
+    assert tried(failing, test)[1].marks["row_key"].to_list() == [key]
 
 
 @pytest.mark.parametrize(("copies", "expected"), [(1, (0, 1, 0, 1)), (2, (0, 2, 0, 0)), (3, (0, 2, 1, 0))])
@@ -195,7 +196,7 @@ WHOLE = {"source": KeySource.WHOLE_ROW, "code": ["a", "a"], "at": [1, 2]}
         (a_test(meta={"primary_key": ("code",)}), rows(code=["a", "a"])),
         (
             a_test(tables=(Table("orders", primary_key=("code",), key_is_declared=True),)),
-            rows(code=["a", "a"], at=[5, 6]),
+            rows(meaning=Meaning(Shape.RECORDS, ("code",), True), code=["a", "a"], at=[5, 6]),
         ),
     ],
 )

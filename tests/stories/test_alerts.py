@@ -3,7 +3,7 @@ from datetime import timedelta
 
 import pytest
 
-from runner.pipeline import alerts as notifying
+from runner.pipeline import post
 from tests.support.shop import AMOUNT
 
 
@@ -40,8 +40,8 @@ def test_new_rows_then_silence_a_reminder_and_one_recovery(shop, topics, monkeyp
     shop.run()
     assert "2 new (1 since the last message)" in finance.text()
 
-    later = notifying.now() + timedelta(hours=22)
-    monkeypatch.setattr(notifying, "now", lambda: later)
+    later = post.now() + timedelta(hours=22)
+    monkeypatch.setattr(post, "now", lambda: later)
     shop.run()
     shop.warehouse.sql("delete from orders")
     shop.run()

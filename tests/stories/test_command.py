@@ -16,7 +16,8 @@ import pytest
 
 import runner
 from runner.cli.main import main
-from runner.pipeline import referee as testing
+from runner.model.rows import FailingRows
+from runner.pipeline import referee
 from tests.support.shop import AMOUNT, COMMAND
 
 
@@ -115,14 +116,14 @@ def test_a_usage_error_exits_2(words, capsys):
 
 
 def test_a_bug_in_one_tests_judging_exits_3_and_the_others_are_judged(shop, monkeypatch):
-    judge = testing.judge
+    judge = referee.judge
 
-    def faulty(outcome, *rest):
-        if outcome.test.name == AMOUNT and outcome.rows:
+    def faulty(outcome, rows, *rest):
+        if outcome.test.name == AMOUNT and isinstance(rows, FailingRows):
             raise KeyError("a bug")
-        return judge(outcome, *rest)
+        return judge(outcome, rows, *rest)
 
-    monkeypatch.setattr(testing, "judge", faulty)
+    monkeypatch.setattr(referee, "judge", faulty)
     shop.failing(1)
     shop.singular("other", "select 1 as id")
     result = runner.run("prod")

@@ -125,9 +125,9 @@ def test_a_run_on_s3_beside_an_accept_loses_nothing(shop, aws, monkeypatch):
     shop.failing(2)
     shrink = pipeline.shrink_snapshots
 
-    def overtaken(run, workspace, change):
-        Writer(workspace, "accept", Intent("Meanwhile")).write([(Named(AMOUNT, run.catalog[AMOUNT]), adding("7"))])
-        shrink(run, workspace, change)
+    def overtaken(run, workspace):
+        Writer(workspace, "accept", Intent("Meanwhile")).write([(Named(AMOUNT, run.tests[0].series), adding("7"))])
+        return shrink(run, workspace)
 
     monkeypatch.setattr(pipeline, "shrink_snapshots", overtaken)
     assert shop.run().test()["snapshot"] == {"compared": 1, "written": 3}

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from runner.pipeline import alerts as notifying
+from runner.pipeline import post
 from runner.state.history.tables import start_of
 from tests.support.shop import AMOUNT
 
@@ -29,7 +29,7 @@ def test_it_opens_whole(shop, aws, monkeypatch, released):
     inbox = as_it_was(shop, aws, monkeypatch)
     shutil.copytree(RELEASED / released, shop.state)
     last_run = shop.history("test_run")["run_id"].max()
-    monkeypatch.setattr(notifying, "now", lambda: start_of(last_run) + timedelta(hours=1))
+    monkeypatch.setattr(post, "now", lambda: start_of(last_run) + timedelta(hours=1))
 
     shown = shop.run("known", "show", AMOUNT).json
     assert [(v["operation"], v["keys"]) for v in shown["versions"]] == [("accept", 3), ("shrink", 2)]

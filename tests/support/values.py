@@ -5,18 +5,20 @@ from datetime import date, datetime, timezone
 import polars as pl
 
 from runner.config.settings import Settings
+from runner.identity.built_in import name_built_in_columns
 from runner.identity.keys import make_keys
 from runner.model.data_test import DataTest, Kind
+from runner.model.meaning import Meaning, Shape
 from runner.model.meta import Meta
 from runner.model.outcome import Outcome
 from runner.model.rows import FailingRows, KeySource, RowIdentity, ValueKind
 from runner.model.slice import Slice
-from runner.model.snapshot import Change, Draft, Header, Snapshot
+from runner.model.snapshot import KNOWN_ROW, Change, Draft, Header, Snapshot
 from runner.model.statuses import DbtStatus
 from runner.model.table import Table
 from runner.model.waiver import Waiver
-from runner.rules.verdict import Rules, judge
-from runner.state.snapshots.format import ROW_SCHEMA
+from runner.rules.slices import slice_columns, slices_in
+from runner.rules.verdict import Pardons, Rules, judge
 
 TODAY = date(2026, 6, 15)
 NOON = datetime(2026, 6, 15, 12, tzinfo=timezone.utc)
@@ -28,14 +30,30 @@ def a_test(name="amount_is_set", meta=None, **fields):
     return DataTest(f"test.shop.{name}", "shop", name, meta=Meta(**(meta or {})), **{**usual, **fields})
 
 
-def rows(kinds=None, **columns):
+def rows(kinds=None, meaning=None, gaps=None, **columns):
+    """Records of `orders` if they have its id, as the SQL of `not_null` would show."""
+    by_id = Meaning(Shape.RECORDS, ("id",), True, (("id", "id"),)) if "id" in columns else Meaning()
     texts = [
         pl.Series(name, [v if v is None else str(v) for v in values], pl.String) for name, values in columns.items()
     ]
-    return FailingRows(pl.DataFrame(texts), {name: (kinds or {}).get(name, ValueKind.TEXT) for name in columns})
+    return FailingRows(
+        pl.DataFrame(texts),
+        {name: (kinds or {}).get(name, ValueKind.TEXT) for name in columns},
+        meaning or by_id,
+        gaps and pl.Series(gaps, dtype=pl.List(pl.Float64)),
+    )
 
 
-def a_draft(source=KeySource.TABLE, copies=None, weighted=False, accepted_at=NOON, arguments_hash=None, **columns):
+def a_draft(
+    source=KeySource.TABLE,
+    copies=None,
+    weighted=False,
+    accepted_at=NOON,
+    arguments_hash=None,
+    until=None,
+    where=SLICE,
+    **columns,
+):
     failing = rows(**columns)
     keys = make_keys(failing.values, failing.kinds, list(columns)).to_frame()
     stored = keys.with_columns(
@@ -44,12 +62,13 @@ def a_draft(source=KeySource.TABLE, copies=None, weighted=False, accepted_at=NOO
         accepted_at=accepted_at,
         accepted_by=pl.lit("finance"),
         reason=pl.lit("Backlog"),
-        sql_hash=pl.lit(SLICE.sql_hash),
-        inputs_hash=pl.lit(SLICE.inputs_hash),
+        until=pl.lit(until),
+        gaps=None,
+        **slice_columns(where),
     )
     identity = RowIdentity(tuple(sorted(columns)), source, weighted)
     header = Header("shop", "amount_is_set", identity, dict(failing.kinds), arguments_hash=arguments_hash)
-    return Draft(header, stored.cast(ROW_SCHEMA).lazy())
+    return Draft(header, stored.select(KNOWN_ROW.names()).cast(KNOWN_ROW).lazy())
 
 
 def adding(key):
@@ -62,7 +81,14 @@ def adding(key):
 
 def as_snapshot(draft, version=1):
     rows = draft.rows.collect()
-    return Snapshot(version, draft.header, Change("accept", "finance", NOON, "Backlog"), rows.height, rows.lazy())
+    return Snapshot(
+        version,
+        draft.header,
+        Change("accept", "finance", NOON, "Backlog"),
+        rows.height,
+        rows.lazy(),
+        slices_in(rows.lazy()),
+    )
 
 
 def a_snapshot(**fields):
@@ -74,11 +100,30 @@ def a_waiver(test=None, line=2, key=None, **fields):
     return Waiver("exceptions.csv", line, test or a_test(), "By design", "finance", **{**keys, **fields})
 
 
-def judged(failing, test=None, waivers=(), snapshot=None, status=None, settings=None, shrink=False, **outcome):
-    count = failing.values.height if failing is not None else 0
+def tried(
+    failing,
+    test=None,
+    waivers=(),
+    snapshot=None,
+    status=None,
+    settings=None,
+    shrink=False,
+    doubt=None,
+    as_of=TODAY,
+    **outcome,
+):
+    """The judgement, and the sorted rows. `doubt` is a notice that holds any absent rows."""
+    test, count = test or a_test(), failing.values.height if failing is not None else 0
     status = status or (DbtStatus.FAIL if count else DbtStatus.PASS)
-    ran = Outcome(test or a_test(), DbtStatus(status), rows=failing, **{"failures": count, "slice": SLICE, **outcome})
-    return judge(ran, waivers, snapshot, Rules(Settings("prod", **(settings or {})), TODAY, shrink))
+    ran = Outcome(test, DbtStatus(status), **{"failures": count, "slice": SLICE, **outcome})
+    rules = Rules(Settings("prod", **(settings or {})), as_of, shrink)
+    return judge(
+        ran, failing and name_built_in_columns(test, failing), Pardons(waivers, snapshot), rules, lambda _: doubt
+    )
+
+
+def judged(*arguments, **options):
+    return tried(*arguments, **options)[0]
 
 
 def copies_in(draft):

@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+import polars as pl
+
 from runner.commands.answer import Answer
 from runner.commands.known.names import Named, every_series, find_series
-from runner.commands.known.writer import Edit, Intent, Writer, emptied, same_content
+from runner.commands.known.writer import Edit, Intent, Writer
 from runner.errors import bad_input
 from runner.model.findings import notice
 from runner.model.request import Location
 from runner.model.snapshot import Draft, Snapshot
+from runner.rules.versions import emptied, same_content, version_in_force
 from runner.state.snapshots.store import Series
 from runner.workspace import open_workspace
 
@@ -40,8 +43,9 @@ def copy(
             series = theirs.get(named.series.test)
             if series is None:
                 return emptied(latest)
-            in_force = source.snapshots.read(series, named.pin(source_env) or series.latest or 0)
-            draft = Draft(in_force.header, in_force.rows)
+            in_force = source.snapshots.read(series, version_in_force(named.test, source_env, series.latest))
+            # The target's tables are in other schemas, and are not another tenant's for that.
+            draft = Draft(in_force.header, in_force.rows.with_columns(places=pl.lit(None, pl.String)))
             return None if latest and same_content(latest, draft) else draft
 
         return edit

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import polars as pl
 
 from runner.commands.answer import Answer
 from runner.commands.known.names import Named, find_series, find_test, read_version
-from runner.commands.known.writer import Intent, Writer, emptied, same_content
+from runner.commands.known.writer import Intent, Writer
 from runner.errors import bad_input
 from runner.identity.keys import key_fields
 from runner.model.data_test import DataTest
 from runner.model.request import Location
 from runner.model.rows import KeySource
 from runner.model.snapshot import Draft, Header, Snapshot
+from runner.rules.versions import emptied, same_content
 from runner.state.snapshots.store import series_of
 from runner.workspace import open_workspace
 
@@ -59,16 +61,24 @@ def move(location: Location, old_name: str, new_name: str, intent: Intent) -> An
 
 
 def _for_test(snapshot: Snapshot, test: DataTest) -> tuple[Header, pl.LazyFrame]:
-    header = replace(snapshot.header, package=test.package, name=test.name, arguments_hash=test.arguments_hash)
-    header, identity = replace(header, generic=test.generic, column=test.column), header.identity
-    if identity.source is not KeySource.BUILT_IN or not test.column or identity.columns == (test.column,):
+    old = snapshot.header
+    header = replace(old, package=test.package, name=test.name, arguments_hash=test.arguments_hash)
+    header = replace(header, generic=test.generic, column=test.column, table=test.table_name)
+    is_value = old.identity.source in (KeySource.BUILT_IN, KeySource.SHAPE) and old.column in old.identity.columns
+    if not is_value or not test.column or test.column in old.identity.columns:
         return header, snapshot.rows
-    # The key of a built-in test is named after its column, and that was renamed.
-    keys = key_fields(pl.col("row_key"), identity.columns).struct.rename_fields([test.column]).struct.json_encode()
-    renamed = replace(
+
+    # A tested value is in the key under its column's name, and that column was renamed.
+    def renamed(names: Iterable[str]) -> tuple[str, ...]:
+        return tuple(test.column if name == old.column and test.column else name for name in names)
+
+    columns, identity = renamed(old.identity.columns), old.identity
+    fields = key_fields(pl.col("row_key"), identity.columns).struct.rename_fields(columns)
+    keys = pl.struct(fields.struct.field(name) for name in sorted(columns)).struct.json_encode()
+    header = replace(
         header,
-        identity=replace(identity, columns=(test.column,)),
-        key_kinds=dict.fromkeys([test.column], header.key_kinds[identity.columns[0]]),
-        pii_columns=(test.column,) if header.pii_columns else (),
+        identity=replace(identity, columns=tuple(sorted(columns)), value_columns=renamed(identity.value_columns)),
+        key_kinds=dict(zip(renamed(old.key_kinds), old.key_kinds.values(), strict=True)),
+        pii_columns=renamed(old.pii_columns),
     )
-    return renamed, snapshot.rows.with_columns(row_key=keys)
+    return header, snapshot.rows.with_columns(row_key=keys)

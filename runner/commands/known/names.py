@@ -11,6 +11,7 @@ from runner.model.project import Project
 from runner.model.snapshot import Snapshot
 from runner.model.stored_names import slug
 from runner.privacy.columns import private_columns
+from runner.rules.versions import pin_of, version_in_force
 from runner.state.snapshots.store import Series, series_of
 from runner.text.phrases import did_you_mean, listed
 from runner.workspace import Workspace
@@ -23,7 +24,10 @@ class Named:
     test: DataTest | None = None
 
     def pin(self, env: str) -> int | None:
-        return self.test.meta.pins.get(env) if self.test else None
+        return pin_of(self.test, env)
+
+    def in_force(self, env: str) -> int:
+        return version_in_force(self.test, env, self.series.latest)
 
 
 def find_test(project: Project, text: str) -> DataTest:

@@ -6,58 +6,45 @@ import json
 import tempfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from datetime import date
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
+from runner.config.settings import Settings
 from runner.errors import Fault, bad_input
 from runner.model.data_test import DataTest
 from runner.model.progress import Progress
-from runner.model.request import Location, RunRequest, Selection
+from runner.model.request import RunRequest, Selection
 from runner.model.rows import KeySource, RowIdentity, ValueKind
-from runner.model.statuses import RowStatus
-from runner.pipeline.steps import execute, new_run
-from runner.state.history.store import History
+from runner.model.statuses import DbtStatus
+from runner.pipeline.run import Run
+from runner.pipeline.steps import execute
+from runner.rules.known_rows import IS_NEW, ROW_STATUS
+from runner.rules.offer import Offer, fixed_by
+from runner.rules.slices import is_another_slice
+from runner.state.history.records import meaning_in, slice_in, storable_vars
+from runner.state.history.store import History, newest_first
 from runner.state.history.tables import FAILING_ROWS, RESULTS, RUNS
 from runner.storage.folder import Folder
 from runner.text.phrases import listed
 
-
-@dataclass(frozen=True)
-class Recorded:
-    """One test in one run."""
-
-    test: DataTest
-    result: Mapping[str, Any]
-    as_of: date
-    rows: pl.DataFrame  # row_key, copies, row_status, first_seen, and `row` where it was asked for
-
-    @property
-    def identity(self) -> RowIdentity:
-        result = self.result
-        return RowIdentity(tuple(result["key_columns"]), KeySource(result["key_source"]), result["weighted"])
-
-    @property
-    def kinds(self) -> dict[str, ValueKind]:
-        return {name: ValueKind(kind) for name, kind in json.loads(self.result["column_kinds"] or "{}").items()}
-
-    @property
-    def key_kinds(self) -> dict[str, ValueKind]:
-        return {name: kind for name, kind in self.kinds.items() if name in self.result["key_columns"]}
+Result = Mapping[str, Any]
+_RUNS_SEARCHED = 200
 
 
-def is_outdated(test: DataTest, result: Mapping[str, Any]) -> bool:
-    """Whether the test has since been changed in a way that its recorded keys don't fit."""
+def is_outdated(test: DataTest, result: Result) -> bool:
+    """Whether the test has since been changed in a way that its recorded rows don't fit."""
     lacks_key = result["num_failing_rows"] and not set(test.meta.primary_key) <= set(result["key_columns"] or ())
-    return bool(lacks_key and result["key_columns"]) or (
-        test.name_is_generated and result["arguments_hash"] != test.arguments_hash
+    other_arguments = result["arguments_hash"] != test.arguments_hash
+    moved = result["column_name"] != (test.meta.column_name or test.column)
+    return bool(lacks_key and result["key_columns"] is not None) or (
+        other_arguments and (test.name_is_generated or moved)
     )
 
 
-def results_of_run(history: History, run_id: str, tests: Sequence[DataTest]) -> dict[str, Mapping[str, Any]]:
+def results_of_run(history: History, run_id: str, tests: Sequence[DataTest]) -> dict[str, Result]:
     run_ids = history.run_ids()
     if run_id not in run_ids:
         newest = f" The newest are {listed(run_ids[:-4:-1])}." if run_ids else ""
@@ -66,57 +53,117 @@ def results_of_run(history: History, run_id: str, tests: Sequence[DataTest]) -> 
     return {test.unique_id: records[key] for test in tests if (key := (test.package, test.name)) in records}
 
 
-def latest_results(history: History, tests: Sequence[DataTest]) -> dict[str, Mapping[str, Any]]:
-    records = history.latest_results([(test.package, test.name) for test in tests])
+def runs_with_vars(history: History, run_ids: Sequence[str], settings: Settings) -> list[str]:
+    """Those that had the vars of `--vars`, newest first."""
+    wanted = json.loads(storable_vars(settings.cli_vars)).items()
+    runs = history.read(RUNS, run_ids[::-1], lambda rows: rows.select("run_id", "vars"), lenient=True)
+    return [
+        run_id for run_id, given in runs.iter_rows() if all(json.loads(given or "{}").get(k) == v for k, v in wanted)
+    ]
+
+
+def latest_results(history: History, tests: Sequence[DataTest], settings: Settings) -> dict[str, Result]:
+    """Each test's newest result that still fits it. With `--vars`, that of a run with those vars."""
+    names = [(test.package, test.name) for test in tests]
+    records: dict[tuple[str, str], Any] = {} if settings.cli_vars else history.latest_results(names)
+    alike = runs_with_vars(history, history.run_ids()[-_RUNS_SEARCHED:], settings) if settings.cli_vars else []
+    for batch in newest_first(alike[::-1]):
+        for record in history.read(RESULTS, batch).iter_rows(named=True):
+            records.setdefault((record["package"], record["test_name"]), record)
+        if records.keys() >= set(names):
+            break
     found = ((test, records.get((test.package, test.name))) for test in tests)
     return {test.unique_id: record for test, record in found if record and not is_outdated(test, record)}
 
 
 @contextmanager
 def fresh_run(
-    location: Location, tests: Sequence[DataTest], history: History, dry_run: bool, progress: Progress
+    request: RunRequest, tests: Sequence[DataTest], history: History, progress: Progress
 ) -> Iterator[tuple[History, str]]:
     """Runs the tests, sending nothing. A dry run's record lasts only as long as the block."""
-    only = Selection(only=frozenset(test.unique_id for test in tests))
-    request = RunRequest(location, only, no_notify=True, dry_run=dry_run)
+    request = replace(request, selection=Selection(only=frozenset(test.unique_id for test in tests)), no_notify=True)
     with tempfile.TemporaryDirectory(prefix="run-data-tests-") as folder:
-        trial = History(Folder(Path(folder))) if dry_run else None
-        run = execute(new_run(request, progress), trial)
-        if not run.tests_ran or not run.recorded:
+        trial = History(Folder(Path(folder))) if request.dry_run else None
+        run = execute(Run.of(request), progress, trial)
+        if run.tests is None or not run.recorded:
             raise Fault(*run.problems)
-        run_id = run.run_id
-        del run  # it holds every failing row
-        yield trial or history, run_id
+        yield trial or history, run.run_id
 
 
-def load_rows(
-    history: History, tests: Sequence[DataTest], results: Mapping[str, Mapping[str, Any]], in_full: Collection[str]
-) -> list[Recorded]:
+def load_offers(
+    history: History, tests: Sequence[DataTest], results: Mapping[str, Result], in_full: Collection[str]
+) -> list[Offer]:
     """Each run's file is read once, however many tests it serves. Tests `in_full` get their `row` too."""
-    recorded = []
+    offers = []
     for run_id in sorted({result["run_id"] for result in results.values()}):
         of_run = [test for test in tests if test.unique_id in results and results[test.unique_id]["run_id"] == run_id]
-        ids_then = {test.unique_id: results[test.unique_id]["unique_id"] for test in of_run}
-        rows = _rows_of(history, run_id, list(ids_then.values()), [ids_then[i] for i in in_full if i in ids_then])
-        parts = rows.partition_by("unique_id", as_dict=True) if len(of_run) > 1 else {(*ids_then.values(),): rows}
+        ids_then = [results[test.unique_id]["unique_id"] for test in of_run]
+        full = [then for test, then in zip(of_run, ids_then, strict=True) if test.unique_id in in_full]
+        rows = _rows_of(history, run_id, {then: test for test, then in zip(of_run, ids_then, strict=True)}, full)
+        parts = rows.partition_by("unique_id", as_dict=True) if len(of_run) > 1 else {(ids_then[0],): rows}
         as_of = history.read(RUNS, [run_id])["as_of"][0]
-        recorded += [
-            Recorded(test, results[test.unique_id], as_of, parts.get((ids_then[test.unique_id],), rows.clear()))
-            for test in of_run
-        ]
-    return recorded
+        for test, then in zip(of_run, ids_then, strict=True):
+            result = results[test.unique_id]
+            offers.append(
+                Offer(
+                    test,
+                    run_id,
+                    as_of,
+                    slice_in(result),
+                    result["dbt_status"] == DbtStatus.PASS,
+                    _identity_in(result),
+                    meaning_in(result),
+                    {name: ValueKind(kind) for name, kind in json.loads(result["column_kinds"] or "{}").items()},
+                    tuple(result["pii_columns"] or ()),
+                    tuple(result["shown_columns"] or ()),
+                    parts.get((then,), rows.clear()).drop("unique_id"),
+                )
+            )
+    return offers
 
 
-def _rows_of(history: History, run_id: str, unique_ids: list[str], in_full: list[str]) -> pl.DataFrame:
-    key = ["package", "test_name", "row_key"]
-    row = pl.when(pl.col("unique_id").is_in(in_full)).then("row") if in_full else pl.lit(None, pl.String)
+def fixed_since(history: History, offers: Sequence[Offer]) -> list[pl.Series]:
+    """For each offer, which of its new rows a later run looked for and did not find."""
+    fixed = [pl.repeat(False, offer.rows.height, eager=True) for offer in offers]
+    due = {(o.test.package, o.test.name): at for at, o in enumerate(offers) if o.rows.select(IS_NEW.any()).item()}
+    earliest = min((offers[at].run_id for at in due.values()), default=None)
+    later = [run_id for run_id in history.run_ids() if run_id > earliest][-_RUNS_SEARCHED:] if earliest else []
+    loaded = pl.col("num_new").is_not_null() & pl.col("test_name").is_in([name for _, name in due])
+    for result in history.read(RESULTS, later, lambda rows: rows.filter(loaded), lenient=True).iter_rows(named=True):
+        at = due.get((result["package"], result["test_name"]))
+        if at is None or result["run_id"] <= offers[at].run_id or is_another_slice(slice_in(result), offers[at].slice):
+            continue
+        fixed[at] |= fixed_by(offers[at], tuple(result["key_columns"] or ()), _keys_of(history, result))
+    return fixed
+
+
+def _keys_of(history: History, result: Result) -> pl.Series:
+    runs, its = [result["run_id"]] if result["num_failing_rows"] else [], pl.col("unique_id") == result["unique_id"]
+    return history.read(FAILING_ROWS, runs, lambda rows: rows.filter(its).select("row_key")).to_series()
+
+
+def _identity_in(result: Result) -> RowIdentity:
+    source = KeySource(result["key_source"] or KeySource.WHOLE_ROW)
+    # Whether it is measured, and the rest, is settled when the key is compared with the test's own or its snapshot's.
+    return RowIdentity(
+        tuple(result["key_columns"] or ()), source, bool(result["weighted"]), cuts_times=not result["meaning"]
+    )
+
+
+def _rows_of(history: History, run_id: str, tests: Mapping[str, DataTest], in_full: list[str]) -> pl.DataFrame:
+    row = pl.when(pl.col("unique_id").is_in(in_full)).then("row") if in_full else pl.lit(None, pl.Null)
+    test = pl.col("unique_id").cast(pl.Enum(list(tests)))
     rows = history.read(
         FAILING_ROWS,
         [run_id],
-        lambda rows: rows.filter(pl.col("unique_id").is_in(unique_ids)).select(
-            *key, "unique_id", "copies", "row_status", "first_seen", row=row
+        lambda rows: rows.filter(pl.col("unique_id").is_in(list(tests))).select(
+            test, "row_key", "copies", "gaps", pl.col("row_status").cast(ROW_STATUS), "first_seen", row=row
         ),
     )
-    undated = rows["first_seen"].is_null() & (rows["row_status"] == RowStatus.NEW.value)
-    dates = history.first_seen(run_id, rows.select(key).filter(undated))["first_seen"]
-    return rows.drop("package", "test_name").with_columns(rows["first_seen"].scatter(undated.arg_true(), dates))
+    undated = rows.select(pl.col("first_seen").is_null() & IS_NEW).to_series()
+    names = {
+        column: pl.col("unique_id").replace_strict({then: getattr(each, field) for then, each in tests.items()})
+        for column, field in (("package", "package"), ("test_name", "name"))
+    }
+    dates = history.first_seen(run_id, rows.filter(undated).select("row_key", **names))["first_seen"]
+    return rows.with_columns(rows["first_seen"].scatter(undated.arg_true(), dates))

@@ -7,11 +7,12 @@ from pathlib import Path
 
 from runner.commands.answer import Answer
 from runner.commands.known.names import find_series, hidden_columns
-from runner.commands.known.writer import Intent, Writer, emptied
+from runner.commands.known.writer import Intent, Writer
 from runner.errors import Fault
 from runner.identity.selectors import match_keys, not_found, parse_key, read_keys_file
 from runner.model.request import Location
 from runner.model.snapshot import Draft, Snapshot
+from runner.rules.versions import emptied
 from runner.workspace import open_workspace
 
 

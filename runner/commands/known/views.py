@@ -12,7 +12,7 @@ from runner.commands.known.names import Named, every_series, find_series, hidden
 from runner.errors import StorageError
 from runner.model.findings import ExitCode, Finding
 from runner.model.request import Location
-from runner.model.snapshot import Snapshot
+from runner.model.snapshot import SLICE_COLUMNS, Snapshot
 from runner.privacy.columns import masked_key
 from runner.rules.known_rows import rows_under
 from runner.state.snapshots.store import name_of
@@ -30,7 +30,7 @@ def list_snapshots(location: Location) -> Answer:
     answer = Answer(env)
 
     def entry(named: Named) -> dict[str, Any]:
-        version = named.pin(env) or named.series.latest or 0
+        version = named.in_force(env)
         snapshot = _read_or_note(workspace, named, version, answer)
         totals = {"copies": None, "oldest": None}
         if snapshot:
@@ -76,7 +76,7 @@ def show(location: Location, name: str, version: int | None, all_rows: bool) -> 
             [tuple(v[key] for key in ("version", "keys", "operation", "by", "at", "reason")) for v in versions],
         )
     )
-    number = version or named.pin(env) or numbers[-1]
+    number = version or named.in_force(env)
     answer.fields |= {"test": named.name, "version": number, "pinned": named.pin(env), "versions": versions}
     if version:
         snapshot: Snapshot | None = read_version(workspace, named, version)
@@ -84,16 +84,23 @@ def show(location: Location, name: str, version: int | None, all_rows: bool) -> 
         snapshot = _read_or_note(workspace, named, number, answer)
     if snapshot is not None:
         columns = snapshot.header.identity.columns
-        rows = _listed_rows(snapshot.rows.drop("sql_hash", "inputs_hash"), hidden_columns(named, snapshot), all_rows)
+        rows = _listed_rows(snapshot.rows.drop(SLICE_COLUMNS), hidden_columns(named, snapshot), all_rows)
         answer.fields |= {"key_columns": columns, "rows": rows}
         pinned = ", to which it is pinned," if number == named.pin(env) else ""
         size = plural(snapshot.size, "key")
         answer.parts += ["", f"Version {number} of {named.name}{pinned} holds {size} of ({listed(columns)})."]
         shown: list[tuple[object, ...]] = [
-            (describe_row(r["key"]), r["copies"], r["first_seen"].date(), r["accepted_by"], r["reason"])
+            (
+                describe_row(r["key"]) or "(the whole table)",
+                r["copies"],
+                r["first_seen"].date(),
+                r["accepted_by"],
+                r["until"],
+                r["reason"],
+            )
             for r in rows[:_MOST_ROWS_SHOWN]
         ]
-        _add_rows(answer, ("Key", "Copies", "First seen", "Accepted by", "Why"), shown, snapshot.size)
+        _add_rows(answer, ("Key", "Copies", "First seen", "Accepted by", "Until", "Why"), shown, snapshot.size)
     return answer
 
 
@@ -129,7 +136,7 @@ def _read_or_note(workspace: Workspace, named: Named, version: int, answer: Answ
     try:
         return workspace.snapshots.read(named.series, version)
     except StorageError as error:
-        in_force = version == (named.pin(workspace.settings.env) or named.series.latest)
+        in_force = version == named.in_force(workspace.settings.env)
         exit_code = ExitCode.NOT_JUDGED if in_force else ExitCode.OK
         answer.findings.append(Finding("unreadable_snapshot", str(error), exit_code=exit_code))
         return None

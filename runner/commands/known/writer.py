@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-
-import polars as pl
 
 from runner.commands.answer import Answer
 from runner.commands.known.names import Named
@@ -14,8 +12,7 @@ from runner.model.findings import ExitCode, Finding, notice
 from runner.model.moments import now
 from runner.model.snapshot import Change, Draft, Snapshot
 from runner.pipeline import provenance
-from runner.rules.known_rows import rows_under
-from runner.state.snapshots.format import ROW_SCHEMA
+from runner.rules.versions import difference
 from runner.storage.base import in_parallel
 from runner.text.phrases import plural
 from runner.text.shell import REASON_PLACEHOLDER
@@ -49,14 +46,23 @@ class Writer:
             message = "No reason is on record. Next time, put one in place of WHY, for whoever reads this later."
             self.answer.findings.append(notice("no_reason", message))
 
-    def write(self, edits: Sequence[tuple[Named, Edit]], over_damage: bool = False) -> bool:
-        """A fault in one snapshot does not stop the others. Returns whether there was none."""
+    def write(
+        self,
+        edits: Sequence[tuple[Named, Edit]],
+        over_damage: bool = False,
+        details: Mapping[str, list[str]] | None = None,
+    ) -> bool:
+        """A fault in one snapshot does not stop the others. Returns whether there was none.
+
+        `details` are lines to print under the change of the snapshot of that name.
+        """
         faults: list[Finding] = []
         for (named, _), done in zip(edits, in_parallel(lambda e: self._one(*e, over_damage), edits), strict=True):
             if isinstance(done, Fault):
                 faults += done.findings
             elif done is not None:
                 self._report(named, *done)
+                self.answer.parts += [f"  {line}" for line in (details or {}).get(named.name, ())]
         self.answer.findings += faults
         return not faults
 
@@ -75,7 +81,7 @@ class Writer:
             nonlocal stage
             draft = edit(latest)
             if draft is not None:
-                counts.append(_difference(latest, draft))
+                counts.append(difference(latest, draft))
                 stage = ExitCode.NOT_WRITTEN
             return draft
 
@@ -104,27 +110,3 @@ class Writer:
                 f"Runs use version {version} only once meta.known_failures.pin is moved to it."
             )
             self.answer.findings.append(notice("pinned", message, named.test.file if named.test else None))
-
-
-def same_content(latest: Snapshot | None, draft: Draft, columns: Sequence[str] = tuple(ROW_SCHEMA)) -> bool:
-    """Whether writing the draft would change nothing."""
-    rows = draft.rows.select(columns).sort("row_key").collect()
-    if latest is None or not latest.size:
-        return not rows.height
-    return latest.header == draft.header and rows.equals(latest.rows.select(columns).sort("row_key").collect())
-
-
-def _difference(latest: Snapshot | None, draft: Draft) -> tuple[int, int, int]:
-    """Keys that are added or gain copies, keys that are removed, and keys in all."""
-    after, columns = draft.rows.select("row_key", "copies").collect(), draft.header.identity.columns
-    if latest is None:
-        return after.height, 0, after.height
-    comparable = set(columns) <= set(latest.header.identity.columns)
-    before = (rows_under(latest, columns) if comparable else latest.rows).select("row_key", had="copies").collect()
-    kept = after.join(before, on="row_key")
-    unchanged = kept.filter(pl.col("copies") <= pl.col("had")).height
-    return after.height - unchanged, before.height - kept.height, after.height
-
-
-def emptied(latest: Snapshot | None) -> Draft | None:
-    return Draft(latest.header, latest.rows.clear()) if latest and latest.size else None

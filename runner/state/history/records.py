@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, fields
 from datetime import date
+from typing import Any
 
 import polars as pl
 
 from runner.alerts.descriptions import what_it_checks
-from runner.model.data_test import DataTest, Thresholds
-from runner.model.judgement import Judgement
+from runner.model.data_test import DataTest, Kind, Thresholds
+from runner.model.judgement import Judgement, SortedRows
+from runner.model.meaning import Meaning, Shape
+from runner.model.slice import Slice
+from runner.model.snapshot import SLICE_COLUMNS
 from runner.model.statuses import Verdict
 from runner.model.waiver import Waiver
 from runner.privacy.samples import describe_scope
@@ -28,6 +32,7 @@ class ResultExtras:
     routed_by: str
     snapshot_partition: str
     snapshot_written: int | None
+    compiled_sql: str | None = None
 
 
 def result_rows(run_id: str, judged: Sequence[tuple[Judgement, ResultExtras]]) -> pl.LazyFrame:
@@ -36,7 +41,7 @@ def result_rows(run_id: str, judged: Sequence[tuple[Judgement, ResultExtras]]) -
 
 
 def _result(judgement: Judgement, extras: ResultExtras) -> dict[str, object]:
-    test, outcome, counts, rows = judgement.test, judgement.outcome, judgement.counts, judgement.rows
+    test, outcome, counts, rows = judgement.test, judgement.outcome, judgement.counts, judgement.layout
     record: dict[str, object] = {
         **_names(test),
         "table_name": _table_name(test),
@@ -49,6 +54,9 @@ def _result(judgement: Judgement, extras: ResultExtras) -> dict[str, object]:
         "num_failing_rows": counts.total if counts else outcome.failures if outcome.completed else None,
         "sql_hash": outcome.slice.sql_hash or None,
         "inputs_hash": outcome.slice.inputs_hash or None,
+        "places": outcome.slice.places or None,
+        "slice_window": outcome.slice.window or None,
+        "compiled_sql": extras.compiled_sql,
         "arguments_hash": test.arguments_hash,
         "snapshot_version": judgement.compared,
         "snapshot_written": extras.snapshot_written,
@@ -63,12 +71,15 @@ def _result(judgement: Judgement, extras: ResultExtras) -> dict[str, object]:
     }
     if counts:
         record |= {f"num_{name}": getattr(counts, name) for name in ("excepted", "known", "new", "fixed")}
+    if records := judgement.records:
+        record |= {f"num_{name}_records": getattr(records, name) for name in ("excepted", "known", "new", "fixed")}
     if rows:
         record |= {
             "key_columns": list(rows.identity.columns),
             "key_source": rows.identity.source.value,
             "weighted": rows.identity.weighted,
             "column_kinds": json.dumps(dict(rows.kinds)),
+            "meaning": json.dumps(asdict(rows.meaning)),
             "shown_columns": list(rows.shown_columns),
         }
     return record
@@ -82,42 +93,55 @@ def _thresholds(thresholds: Thresholds) -> str | None:
 
 
 def _notes(judgement: Judgement) -> list[str]:
-    notes = [judgement.outcome.message] if judgement.verdict is Verdict.ERROR else []
+    notes = (
+        [judgement.outcome.message]
+        if judgement.verdict is Verdict.ERROR or judgement.test.kind is Kind.FRESHNESS
+        else []
+    )
     if whole := judgement.wholesale:
         notes.append(f"The exception at {whole.file}:{whole.line} covers the whole test.")
     found = (f"{f.place}: {f.message}" if f.line else f.message for f in judgement.findings[:20])
     return [*notes, *judgement.remarks, *found]
 
 
-def failing_rows(run_id: str, judgements: Sequence[Judgement]) -> pl.LazyFrame:
+def failing_rows(run_id: str, test: DataTest, rows: SortedRows) -> pl.LazyFrame:
     """Lazy, so that the rows' JSON is streamed to the file and never held whole."""
-    schema = SCHEMAS[FAILING_ROWS]
-    parts = [pl.LazyFrame(schema=schema)]
-    for judgement in judgements:
-        rows = judgement.rows
-        if rows is None or not rows.marks.height:
-            continue
-        fields = [
-            pl.lit(MASK).alias(name) if name in rows.pii_columns else pl.col(f"#{number}").alias(name)
-            for number, name in enumerate(rows.values.columns)
-        ]
-        # Numbered, so that a test's own `copies` or `row_key` can't clash with ours.
-        values = [series.alias(f"#{number}") for number, series in enumerate(rows.values)]
-        waiver = pl.col("waiver")
-        constants = {"run_id": run_id, **_names(judgement.test), "table_name": _table_name(judgement.test)}
-        part = (
-            rows.marks.hstack(values)
-            .lazy()
-            .with_columns(
-                **{name: pl.lit(value) for name, value in constants.items()},
-                exception_file=_lookup(waiver, [w.file for w in rows.waivers], pl.String()),
-                exception_line=_lookup(waiver, [w.line for w in rows.waivers], pl.Int64()),
-                gaps=None,
-                row=pl.struct(fields).struct.json_encode(),
-            )
+    values, waiver = rows.rows.values, pl.col("waiver")
+    cells = [
+        pl.lit(MASK).alias(name) if name in rows.layout.pii_columns else pl.col(f"#{number}").alias(name)
+        for number, name in enumerate(values.columns)
+    ]
+    # Numbered, so that a test's own `copies` or `row_key` can't clash with ours.
+    numbered = [series.alias(f"#{number}") for number, series in enumerate(values)]
+    constants = {"run_id": run_id, **_names(test), "table_name": _table_name(test)}
+    return (
+        rows.marks.hstack(numbered)
+        .lazy()
+        .with_columns(
+            **{name: pl.lit(value) for name, value in constants.items()},
+            exception_file=_lookup(waiver, [w.file for w in rows.waivers], pl.String()),
+            exception_line=_lookup(waiver, [w.line for w in rows.waivers], pl.Int64()),
+            row=pl.struct(cells).struct.json_encode(),
         )
-        parts.append(part.select(pl.col(name).cast(dtype) for name, dtype in schema.items()))
-    return pl.concat(parts)
+        .select(pl.col(name).cast(dtype) for name, dtype in SCHEMAS[FAILING_ROWS].items())
+    )
+
+
+def meaning_in(result: Mapping[str, Any]) -> Meaning | None:
+    """What a result's rows stand for. None for a run of format 1, and for a test without loaded rows."""
+    if not result["meaning"]:
+        return None
+
+    def frozen(value: Any) -> Any:
+        return tuple(map(frozen, value)) if isinstance(value, list) else value
+
+    stored = json.loads(result["meaning"])
+    values = {each.name: frozen(stored[each.name]) for each in fields(Meaning) if each.name in stored}
+    return Meaning(**values | {"shape": Shape(stored["shape"])})
+
+
+def slice_in(result: Mapping[str, Any]) -> Slice:
+    return Slice(*(result[name] or "" for name in SLICE_COLUMNS))
 
 
 def _lookup(position: pl.Expr, values: Sequence[object], dtype: pl.DataType) -> pl.Expr:

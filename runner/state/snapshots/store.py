@@ -14,8 +14,8 @@ from runner.errors import DamagedFile, StorageError
 from runner.model.data_test import DataTest
 from runner.model.snapshot import Change, Draft, Header, Snapshot
 from runner.model.stored_names import slug
-from runner.state.parquet import damage_as_error, decode
-from runner.state.snapshots.format import FILE_SCHEMA, FORMAT_VERSION, decode_snapshot, encode_snapshot
+from runner.state.parquet import damage_as_error
+from runner.state.snapshots.format import FILE_SCHEMA, decode_snapshot, encode_snapshot, file_rows
 from runner.storage.base import Entry, Storage, in_parallel
 
 DATASET = "test_known_failure"
@@ -70,9 +70,30 @@ class SnapshotStore:
         self._storage = storage
 
     def catalog(self) -> dict[str, Series]:
-        """Every series by its test partition. Tables are listed side by side, so old versions cost no wait."""
-        listings = in_parallel(self._storage.entries, self._storage.folders(f"{DATASET}/"))
-        return _series(entry for listing in listings for entry in listing)
+        """Every series by its test partition."""
+        found, faults = self.survey()
+        if faults:
+            raise next(iter(faults.values()))
+        return found
+
+    def survey(self) -> tuple[dict[str, Series], dict[str, StorageError]]:
+        """The series of the tables that could be listed, and the fault of each table partition that could not."""
+
+        def listing(folder: str) -> list[Entry] | StorageError:
+            try:
+                return self._storage.entries(folder)
+            except StorageError as error:
+                return error
+
+        folders = self._storage.folders(f"{DATASET}/")
+        # Side by side, so that old versions cost no wait.
+        listings = dict(zip(folders, in_parallel(listing, folders), strict=True))
+        faults = {
+            folder.rstrip("/").partition("=")[2]: each
+            for folder, each in listings.items()
+            if isinstance(each, StorageError)
+        }
+        return _series(entry for each in listings.values() if isinstance(each, list) for entry in each), faults
 
     def read(self, series: Series, version: int) -> Snapshot:
         stored = series.versions.get(version)
@@ -89,7 +110,7 @@ class SnapshotStore:
             return pl.DataFrame(schema=DATASET_SCHEMA)
         with damage_as_error(address):
             partitions = {"table_name": stored.table, "test_name": series.test, "snapshot_version": version}
-            rows = decode(data, FORMAT_VERSION, address)[0]
+            rows = file_rows(data, address)[0]
             return rows.with_columns(**{name: pl.lit(value) for name, value in partitions.items()}).collect()
 
     def append(

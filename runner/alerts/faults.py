@@ -1,0 +1,165 @@
+"""What keeps a run from judging the data: a test's error, a test that goes unchecked, and problems."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import polars as pl
+
+from runner.alerts.concerns import Concern, error_key, gravity_of, item_of_test, unchecked_key
+from runner.alerts.decision import SEEN_ROW, Decision, Gravity, Memory, Observation, digests
+from runner.alerts.items import Item
+from runner.model.findings import Finding
+from runner.model.judgement import Judgement
+from runner.model.messages import AlertKind
+from runner.model.statuses import Verdict
+from runner.text.phrases import plural
+
+_MOST_DETAILS = 20
+
+
+@dataclass(frozen=True)
+class ErrorOfTest(Concern):
+    judgement: Judgement
+    own_topic: bool = False  # whether its readers also get the test's failures
+
+    @property
+    def key(self) -> str:
+        return error_key(self.judgement.test.key)
+
+    @property
+    def gravity(self) -> Gravity:
+        return Gravity.FAILING if self.judgement.verdict is Verdict.ERROR else Gravity.CLEAR
+
+    @cached_property
+    def observation(self) -> Observation:
+        causes = [] if self.gravity is Gravity.CLEAR else [_steady(self.judgement.outcome.message)]
+        # "Resolved" must not reach a topic whose last word on the test is that it fails.
+        quiet = self.own_topic and gravity_of(self.judgement) is not Gravity.CLEAR
+        return Observation(self.gravity, _counted(causes), announces_recovery=not quiet, label=self.judgement.test.name)
+
+    def item(self, decision: Decision, memory: Memory | None) -> Item:
+        recovered = decision.kind is AlertKind.RECOVERY
+        runs = "The check runs again" + (", and finds bad rows." if self.judgement.verdict is Verdict.FAIL else ".")
+        details = [runs] if recovered else self.judgement.outcome.message.splitlines()
+        item = item_of_test(self.key, decision, self.judgement)
+        return replace(item, kind=_error_kind(decision), details=tuple(details[:_MOST_DETAILS]))
+
+
+@dataclass(frozen=True)
+class UncheckedTest(Concern):
+    """A failing test whose rows could not be compared with the forgiven ones.
+
+    That is our fault, and the engineers are told of it. The test's own topic hears only what is surely new, or that
+    the fault has lasted.
+    """
+
+    judgement: Judgement
+    # The most rows that can have been forgiven or told. None if that is not known, or if no engineer is told.
+    accounted_for: int | None = None
+
+    @property
+    def key(self) -> str:
+        return unchecked_key(self.judgement.test.key)
+
+    @property
+    def gravity(self) -> Gravity:
+        return gravity_of(self.judgement) if self.judgement.uncompared else Gravity.CLEAR
+
+    @cached_property
+    def observation(self) -> Observation:
+        surplus = [("surplus", self._surplus, None)] if self._surplus and self.gravity is not Gravity.CLEAR else []
+        return Observation(
+            self.gravity,
+            pl.DataFrame(surplus, SEEN_ROW, orient="row"),
+            announces_recovery=gravity_of(self.judgement) is Gravity.CLEAR,
+            waits=self.accounted_for is not None,
+            label=self.judgement.test.name,
+        )
+
+    def item(self, decision: Decision, memory: Memory | None) -> Item:
+        item = item_of_test(self.key, decision, self.judgement)
+        if decision.kind is AlertKind.RECOVERY:
+            return replace(item, details=("The check works again, and finds nothing new.",))
+        found = f"It finds {plural(self._found, 'failure')}, which could not be compared with those already known."
+        if self._surplus:
+            more = f"That is more than were known, so at least {self._surplus:,} must be new."
+            return replace(item, details=(found, more))
+        samples = self.judgement.shown_samples() if self.accounted_for is None else []
+        return replace(item, kind=AlertKind.ERROR, details=(found, "New bad rows may be among them."), samples=samples)
+
+    @property
+    def _found(self) -> int:
+        return self.judgement.counts.total if self.judgement.counts else self.judgement.outcome.failures
+
+    @property
+    def _surplus(self) -> int:
+        return 0 if self.accounted_for is None else max(0, self._found - self.accounted_for)
+
+
+@dataclass(frozen=True)
+class Problems(Concern):
+    """The problems with one code, about one test, model or topic. None at all means that it is solved."""
+
+    code: str
+    seen_by: str | None
+    problems: Sequence[Finding] = ()
+
+    @property
+    def key(self) -> str:
+        return f"problem {self._name}"
+
+    @property
+    def gravity(self) -> Gravity:
+        return Gravity.FAILING if self.problems else Gravity.CLEAR
+
+    @cached_property
+    def observation(self) -> Observation:
+        causes = [f"{problem.file} {_steady(problem.message)}" for problem in self.problems]
+        return Observation(self.gravity, _counted(causes), label=self.code, seen_by=self.seen_by)
+
+    def item(self, decision: Decision, memory: Memory | None) -> Item:
+        details = [
+            line
+            for problem in self.problems[:_MOST_DETAILS]
+            for line in (f"{problem.place}: {problem.message}" if problem.file else problem.message).splitlines()
+        ]
+        if len(self.problems) > _MOST_DETAILS:
+            details.append(f"… and {len(self.problems) - _MOST_DETAILS:,} more.")
+        since = decision.if_sent.first_told if decision.if_sent else None
+        return Item(
+            self.key,
+            _error_kind(decision),
+            self._name,
+            since=since,
+            details=tuple(details) or ("This problem is gone.",),
+        )
+
+    @property
+    def _name(self) -> str:
+        return f"{self.code} {self.seen_by or ''}".strip()
+
+
+def group_problems(problems: Sequence[Finding]) -> list[Problems]:
+    grouped = defaultdict(list)
+    for problem in problems:
+        grouped[problem.code, problem.seen_by].append(problem)
+    return [Problems(code, seen_by, group) for (code, seen_by), group in grouped.items()]
+
+
+def _error_kind(decision: Decision) -> AlertKind:
+    return AlertKind.RECOVERY if decision.kind is AlertKind.RECOVERY else AlertKind.ERROR
+
+
+def _counted(causes: list[str]) -> pl.DataFrame:
+    counted = pl.Series("cause", causes, pl.String).value_counts(name="copies")
+    return counted.select(digests(counted["cause"]), pl.col("copies").cast(pl.Int64), gaps=pl.lit(None, pl.String))
+
+
+def _steady(message: str) -> str:
+    """Without the ids, times and counts that would make the same fault look new on every run."""
+    return re.sub(r"\b[0-9a-fTZ.:-]*\d[0-9a-fTZ.:-]*\b", "#", message)

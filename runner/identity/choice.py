@@ -1,0 +1,76 @@
+"""Chooses the columns that identify a test's rows."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from runner.identity.built_in import built_in_identity
+from runner.identity.spelling import to_microseconds
+from runner.model.data_test import DataTest
+from runner.model.meaning import MEASURE, Meaning, Shape
+from runner.model.rows import FailingRows, KeySource, RowIdentity
+
+
+def choose_identity(
+    test: DataTest, columns: Collection[str], meaning: Meaning, measured: bool, ignored: Collection[str]
+) -> RowIdentity:
+    """The identity of a test without a snapshot. A declared key that the rows lack is passed over."""
+    built_in, declared = built_in_identity(test, columns), test.meta.primary_key
+    weighted = meaning.weighted or bool(built_in and built_in.weighted)
+
+    def by(names: Collection[str], source: KeySource) -> RowIdentity:
+        values = meaning.value_columns if set(meaning.value_columns) < set(names) else ()
+        return RowIdentity(tuple(sorted(names)), source, weighted, measured, values)
+
+    if declared and set(declared) <= set(columns):
+        return by(declared, KeySource.DECLARED)
+    if built_in:
+        return built_in
+    if meaning.shape is Shape.CONSTANT:
+        return RowIdentity((), KeySource.COUNT)
+    if meaning.key is None or (meaning.shape in (Shape.RECORDS, Shape.ROWS) and not meaning.names_records):
+        left_out = {*ignored, *meaning.unsteady, *({MEASURE} & set(meaning.added))}
+        return by(set(meaning.key or columns) - left_out, KeySource.WHOLE_ROW)
+    of_record = {name for _, name in meaning.record_key}
+    # With the value that `relationships` returns, so that `--key customer_id=7` names all of its records.
+    tested = built_in_identity(test, set(columns) - set(meaning.added))
+    key = {*meaning.key, *(tested.columns if tested else ())}
+    return by(key, KeySource.TABLE if of_record and of_record == key else KeySource.SHAPE)
+
+
+def narrow_identity(test: DataTest, stored: RowIdentity, natural: RowIdentity, ignored: Collection[str]) -> RowIdentity:
+    """A snapshot keeps its key, unless the project has since declared a part of it to be enough."""
+
+    def to(names: Collection[str], source: KeySource) -> RowIdentity:
+        values = stored.value_columns if set(stored.value_columns) < set(names) else ()
+        return replace(stored, columns=tuple(sorted(names)), source=source, value_columns=values)
+
+    if declared := set(test.meta.primary_key):
+        return to(declared, KeySource.DECLARED) if declared <= set(stored.columns) else stored
+    if stored.source is not KeySource.WHOLE_ROW:
+        return stored
+    table = test.table
+    # Not where the rows have labels or come from a join, as the table's key alone would then merge failures.
+    if table and table.key_is_declared and set(table.primary_key) == set(natural.columns) <= set(stored.columns):
+        return to(table.primary_key, KeySource.TABLE)
+    left = set(stored.columns) - set(ignored)
+    return to(left, KeySource.WHOLE_ROW) if left else stored  # no columns would make all keys one
+
+
+def weakness(stored: RowIdentity, natural: RowIdentity, rows: FailingRows) -> str | None:
+    """What a snapshot's key misses that the key which the test would get today does not."""
+    meaning, values = rows.meaning, rows.values
+    for name in stored.columns if stored.cuts_times else ():
+        if not to_microseconds(values[name], rows.kinds[name]).equals(values[name]):
+            return f"it holds {name} only to the microsecond"
+    if natural.source is KeySource.COUNT and stored.source is not KeySource.COUNT:
+        return "its rows are alike whichever records fail, so other records could fail unseen"
+    if (natural.measured and not stored.measured) or (natural.weighted and not stored.weighted):
+        return "it holds no number, so the failure could get worse unseen"
+    if unsteady := sorted(set(stored.columns) & set(meaning.unsteady)):
+        return f"{', '.join(unsteady)} changes with the clock or by chance"
+    lacking = set(natural.columns) - set(stored.columns)
+    if natural.source is KeySource.WHOLE_ROW and stored.source is KeySource.WHOLE_ROW:
+        lacking &= set(meaning.added)  # a column that the model has gained is no reason to start again
+    return f"it lacks {', '.join(sorted(lacking))}, so another failure could pass for a known one" if lacking else None

@@ -1,0 +1,28 @@
+"""Tells a monitor that a run has finished, so that it can raise the alarm when none does."""
+
+from __future__ import annotations
+
+from runner.model.findings import Finding, notice
+
+_TIMEOUT_SECONDS = 10
+
+
+def call_heartbeat(url: str) -> Finding | None:
+    """The URL is a secret, so a fault is named by its kind alone."""
+    import http.client
+    import urllib.error
+    import urllib.request
+
+    try:
+        urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS).close()
+    except (OSError, ValueError, http.client.HTTPException) as error:
+        cause = (
+            f"HTTP {error.code}"
+            if isinstance(error, urllib.error.HTTPError)
+            else type(getattr(error, "reason", error)).__name__
+        )
+        return notice(
+            "heartbeat_failed",
+            f"heartbeat_url could not be called ({cause}), so its monitor may raise an alarm. Check the URL.",
+        )
+    return None

@@ -1,0 +1,132 @@
+"""A run so far. Each step takes one and returns the next."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from datetime import date, datetime
+
+from runner.alerts.routes import Route
+from runner.alerts.topics import Topic
+from runner.model.build import BuiltNode
+from runner.model.findings import ExitCode, Finding, worst_exit_code
+from runner.model.hold import Hold
+from runner.model.judgement import Judgement
+from runner.model.moments import now
+from runner.model.project import Project
+from runner.model.request import RunRequest
+from runner.model.result import JudgedTest, RunResult, SnapshotVersions
+from runner.model.snapshot import Snapshot
+from runner.model.statuses import Verdict
+from runner.model.waiver import Waiver
+from runner.pipeline.courier import Letter, Sent
+from runner.state.history.tables import new_run_id
+from runner.state.snapshots.store import Series
+from runner.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Judged:
+    """What is left of a test once its rows are let go."""
+
+    judgement: Judgement
+    route: Route
+    topics: tuple[Topic, ...]
+    series: Series
+    # The version that was in force before the tests started.
+    snapshot: Snapshot | None = None
+    # What each topic is to hear and remember of it.
+    letters: tuple[Letter, ...] = ()
+    # Its hold before this run and after it.
+    holds: tuple[Hold | None, Hold | None] = (None, None)
+    compiled_sql: str | None = None
+    # The models that a build skipped because it fails.
+    held_back: tuple[str, ...] = ()
+    # The version that the run shrank its snapshot to.
+    written: int | None = None
+
+    @property
+    def topic_names(self) -> list[str]:
+        return [topic.name for topic in self.topics]
+
+
+@dataclass(frozen=True)
+class Run:
+    """Its fields are in the order in which the steps fill them."""
+
+    request: RunRequest
+    run_id: str
+    started_at: datetime
+    workspace: Workspace | None = None
+    as_of: date = date.min
+    project: Project | None = None
+    waivers: tuple[Waiver, ...] = ()
+    # None until dbt has run the selection.
+    tests: tuple[Judged, ...] | None = None
+    built: tuple[BuiltNode, ...] = ()
+    recorded: bool = False
+    sent: tuple[Sent, ...] = ()
+    findings: tuple[Finding, ...] = ()
+
+    @classmethod
+    def of(cls, request: RunRequest) -> Run:
+        started_at = now()
+        return cls(request, new_run_id(started_at), started_at)
+
+    def noting(self, *findings: Finding | None) -> Run:
+        return replace(self, findings=tuple(dict.fromkeys((*self.findings, *filter(None, findings)))))
+
+    @property
+    def judgements(self) -> list[Judgement]:
+        return [test.judgement for test in self.tests or ()]
+
+    @property
+    def problems(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.is_problem]
+
+    @property
+    def exit_code(self) -> ExitCode:
+        verdicts = {judgement.verdict for judgement in self.judgements}
+        return max(
+            worst_exit_code(self.findings),
+            ExitCode.NOT_JUDGED if Verdict.ERROR in verdicts else ExitCode.OK,
+            ExitCode.FAILED if Verdict.FAIL in verdicts else ExitCode.OK,
+        )
+
+    def accept_command(self) -> str | None:
+        """The command that accepts the new rows of every failing test."""
+        tests = [
+            j.test.handle for j in self.judgements if j.acceptable and not j.needs_end and j.verdict is Verdict.FAIL
+        ]
+        if not tests or not self.recorded or self.workspace is None:
+            return None
+        return self.workspace.settings.accept_command(*tests, "--run", self.run_id)
+
+    def result(self) -> RunResult:
+        return RunResult(
+            run_id=self.run_id,
+            env=self.workspace.settings.env if self.workspace else self.request.location.env,
+            exit_code=int(self.exit_code),
+            tests=[_as_result(test) for test in self.tests or ()],
+            problems=self.problems,
+            notices=[finding for finding in self.findings if not finding.is_problem],
+            notifications=[each.notification for each in self.sent],
+            models=list(self.built),
+        )
+
+
+def _as_result(judged: Judged) -> JudgedTest:
+    judgement, test = judged.judgement, judged.judgement.test
+    return JudgedTest(
+        name=test.name,
+        unique_id=test.unique_id,
+        package=test.package,
+        table=test.table_name,
+        dbt_status=judgement.outcome.status.value,
+        verdict=judgement.verdict.value,
+        rows=judgement.counts,
+        snapshot=SnapshotVersions(judgement.compared, judged.written),
+        topics=judged.topic_names,
+        message=judgement.outcome.message or " ".join(judgement.remarks) or None,
+        records=judgement.records,
+        held_back=list(judged.held_back),
+    )
