@@ -1,4 +1,4 @@
-"""Run the data tests every day from Airflow 3.
+"""Run the data tests every day from Airflow 2 or 3.
 
 List run-data-tests (a git URL or a wheel) and your dbt adapter in the workers' requirements file. In their
 environment, set RUN_DATA_TESTS_CONFIG to the config file, the SNS_TOPIC_<NAME> variables, and a state on
@@ -9,11 +9,11 @@ import os
 from collections import Counter
 from datetime import datetime, timedelta, timezone
 
-from airflow.sdk import dag, task
-
 try:
+    from airflow.sdk import dag, task
     from airflow.sdk.exceptions import AirflowFailException
-except ImportError:  # Early releases of Airflow 3 have it only here.
+except ImportError:  # Airflow 2, and early releases of 3
+    from airflow.decorators import dag, task
     from airflow.exceptions import AirflowFailException
 
 CONFIG = os.environ.get("RUN_DATA_TESTS_CONFIG", "/opt/airflow/config/run-data-tests.yml")
