@@ -14,9 +14,15 @@ SOON_DAYS = 14
 NO_TOPIC = "(no topic)"
 # A new row of a test that passed. It is no alarm, so the reports keep it apart.
 TOLERATED = "under threshold"
+# The bytes of rows that a page holds, as the history's JSON. Excepted rows get a share of that on top.
+MOST_BYTES = 100_000_000
+EXCEPTED_SHARE = 0.05
+_GRAVEST_FIRST = (Verdict.FAIL, Verdict.ERROR, Verdict.WARN, Verdict.SKIPPED, Verdict.FORGIVEN, Verdict.PASS)
 
 
 class Counts(NamedTuple):
+    """Failing rows by status."""
+
     new: int = 0
     known: int = 0
     tolerated: int = 0
@@ -28,6 +34,7 @@ class Counts(NamedTuple):
 
 
 def added_up(counts: Iterable[Counts]) -> Counts:
+    """The sum of each status."""
     return Counts(*(sum(column) for column in zip(*counts, strict=True)))
 
 
@@ -51,12 +58,12 @@ class Standing:
     counts: Counts | None
     counted_on: date | None
     trend: Sequence[int]
-    new_since: date | None
     oldest_known: date | None
     columns: Mapping[str, ValueKind]
     key_columns: tuple[str, ...]
     shown_columns: tuple[str, ...]
     masked_columns: frozenset[str]
+    # It takes all the new rows, also those that `--where` leaves out.
     accept_command: str | None
     # It fails or warns, but only on rows that `--where` leaves out.
     fails_elsewhere: bool
@@ -64,6 +71,17 @@ class Standing:
     @property
     def needs_attention(self) -> bool:
         return self.verdict in (Verdict.FAIL, Verdict.WARN, Verdict.ERROR) and not self.fails_elsewhere
+
+    @property
+    def key_is_masked(self) -> bool:
+        """Then a report can't name a row to `known accept`."""
+        return not self.masked_columns.isdisjoint(self.key_columns)
+
+    @property
+    def urgency(self) -> tuple[object, ...]:
+        """Sorts the test that someone should look at first to the top."""
+        most_rows = [-count for count in self.counts or Counts()]
+        return not self.needs_attention, _GRAVEST_FIRST.index(self.verdict), most_rows, self.name
 
     @property
     def columns_by_weight(self) -> list[str]:
@@ -98,6 +116,8 @@ class ExceptionUse:
 
 @dataclass(frozen=True)
 class Backlog:
+    """How things stood after one run."""
+
     env: str
     project: str | None
     run_id: str

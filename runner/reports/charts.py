@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
 from itertools import groupby
+from operator import sub
 
 from runner.reports.backlog import Counts
 from runner.reports.remarks import day_in_words
@@ -14,18 +15,21 @@ from runner.reports.remarks import day_in_words
 HEIGHT = 1000
 _MOST_BARS = 45
 _MOST_LABELLED_BARS = 10
+_LABEL_HEIGHT = HEIGHT // 10
 _SPARK_STEPS = 60
 
 
 @dataclass(frozen=True)
 class Plot:
+    """One panel of a chart."""
+
     steps: int
     # From the top layer down, since each is painted over the one before.
     layers: list[tuple[str, str]]
     # (percent from the top, text)
     ticks: list[tuple[float, str]]
-    # (percent from the left, percent from the top, text)
-    totals: list[tuple[float, float, str]]
+    # Each count on its own part of a bar: (layer, percent from the left, percent from the top, text)
+    labels: list[tuple[str, float, float, str]]
 
 
 def plot(series: Sequence[Counts], stacked: Sequence[str], lines: int) -> Plot:
@@ -33,7 +37,7 @@ def plot(series: Sequence[Counts], stacked: Sequence[str], lines: int) -> Plot:
     tops = [[sum(getattr(c, name) for name in stacked[: at + 1]) for c in series] for at in range(len(stacked))]
     highest = max(1, *tops[-1])
     interval = _round_interval(highest / (lines + 0.5)) if lines > 1 else highest
-    layers, below = [], [0] * len(series)
+    layers, labels, below = [], [], [0] * len(series)
     floors = [0] * len(series)
     for name, values in zip(stacked, tops, strict=True):
         # One new row among thousands must still be seen.
@@ -43,13 +47,13 @@ def plot(series: Sequence[Counts], stacked: Sequence[str], lines: int) -> Plot:
         ]
         if values != below:
             layers.append((name, _bars(heights, floors) if len(series) <= _MOST_BARS else _area(heights)))
+        for at, (count, height, floor) in enumerate(zip(map(sub, values, below), heights, floors, strict=True)):
+            # The top layer's label goes above the bar, where there is always room.
+            if count and (name == stacked[-1] or height - floor >= _LABEL_HEIGHT):
+                labels.append((name, _middle(at, len(series)), round(100 - height / HEIGHT * 100, 2), compact(count)))
         below, floors = values, heights
     ticks = [(round(100 - value / highest * 100, 2), compact(value)) for value in range(0, highest + 1, interval)]
-    totals = [
-        (_middle(at, len(series)), round(100 - height / HEIGHT * 100, 2), compact(value))
-        for at, (value, height) in enumerate(zip(below, floors, strict=True))
-    ]
-    return Plot(len(series), layers[::-1], ticks, totals if len(series) <= _MOST_LABELLED_BARS else [])
+    return Plot(len(series), layers[::-1], ticks, labels if len(series) <= _MOST_LABELLED_BARS else [])
 
 
 def _bars(heights: Sequence[int], floors: Sequence[int]) -> str:
@@ -76,6 +80,7 @@ def _middle(at: int, steps: int) -> float:
 
 
 def compact(value: int) -> str:
+    """A count in a few characters, such as 12.3k."""
     for size, least, suffix in ((10**9, 10**9, "B"), (10**6, 10**6, "M"), (10**3, 10**4, "k")):
         if value >= least:
             return f"{value / size:.1f}".removesuffix(".0") + suffix
@@ -83,6 +88,7 @@ def compact(value: int) -> str:
 
 
 def step_name(step: date, with_year: bool = True) -> str:
+    """A step's day, or its time if the steps are the runs of one day."""
     return f"{step:%H:%M:%S}" if isinstance(step, datetime) else day_in_words(step, with_year)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import polars as pl
@@ -19,6 +19,7 @@ MOST_COLUMNS = 16_384
 _KEY = "row_key"
 _BEFORE = ("Test", "Row status", "First seen")
 _AFTER = ("Copies", "Exception")
+_FIELDS = ("status", "first_seen", "copies", "exception", "row_key", "row")
 _ROWS_MEASURED = 50
 
 
@@ -42,7 +43,7 @@ class RowSheets:
             # A key stays text, as it is compared.
             kinds = {name: ValueKind.TEXT if name in test.key_columns else k for name, k in test.columns.items()}
             sheets = self.sheets_of[test.id] = []
-            for row in self._rows[test.id].iter_rows():
+            for row in self._rows[test.id].select(_FIELDS).iter_rows():
                 if at == MOST_ROWS:
                     sheet, at = self._new_sheet(names.claim(category), min(remaining, MOST_ROWS - 1)), 1
                 if sheet.name not in sheets:
@@ -67,7 +68,7 @@ class RowSheets:
             cells.own(sheet, at, column, value)
 
     def _new_sheet(self, name: str, height: int) -> Any:
-        sheet, header = self._book.add_worksheet(name), self._header()
+        sheet, header = self._book.add_worksheet(name), sheet_header(self._columns)
         self.sheet_count += 1
         widths = [max(len(test.name) for test in self._tests), 14, 11, *self._widths(), 6, 28, 40]
         for column, (title, width) in enumerate(zip(header, widths, strict=True)):
@@ -78,17 +79,6 @@ class RowSheets:
         sheet.ignore_errors({"number_stored_as_text": "A1:XFD1048576"})
         return sheet
 
-    def _header(self) -> list[str]:
-        """A keys file finds a test's columns by name, so ours give way, all but `row_key`."""
-        taken = {_as_read(name) for name in self._columns}
-
-        def free(title: str, suffix: str) -> str:
-            return free(f"{title} {suffix}", suffix) if _as_read(title) in taken else title
-
-        theirs = [free(name, "(data)") if name == _KEY else name for name in self._columns]
-        before, after = ([free(title, "(report)") for title in ours] for ours in (_BEFORE, _AFTER))
-        return [*before, *theirs, *after, _KEY]
-
     def _widths(self) -> list[int]:
         widths = dict.fromkeys(self._columns, 0)
         for test in self._tests:
@@ -97,6 +87,18 @@ class RowSheets:
                     if name in widths:
                         widths[name] = max(widths[name], len(value or ""))
         return list(widths.values())
+
+
+def sheet_header(columns: Collection[str]) -> list[str]:
+    """A test's columns amid the report's. A keys file finds the test's by name, so ours give way, but for `row_key`."""
+    taken = {_as_read(name) for name in columns}
+
+    def free(title: str, suffix: str) -> str:
+        return free(f"{title} {suffix}", suffix) if _as_read(title) in taken else title
+
+    theirs = [free(name, "(data)") if name == _KEY else name for name in columns]
+    before, after = ([free(title, "(report)") for title in ours] for ours in (_BEFORE, _AFTER))
+    return [*before, *theirs, *after, _KEY]
 
 
 def _as_read(title: str) -> str:

@@ -70,7 +70,7 @@ def _write_summary(
     warnings = [*backlog.caveats, *limits]
     if backlog.problems:
         warnings.insert(0, f"The run had problems: {' '.join(backlog.problems)}")
-    if masked := [t.name for t in backlog.tests if t.id in sheets_of and t.masked_columns.intersection(t.key_columns)]:
+    if masked := [t.name for t in backlog.tests if t.id in sheets_of and t.key_is_masked]:
         warnings.append(f"Keys that hold personal data are shown as {MASK}, and can't be copied: {listed(masked)}.")
     for row, warning in enumerate(warnings, 3):
         cells.text(sheet, row, 0, warning, cells.strong)

@@ -30,3 +30,13 @@ def chromium():
             yield browser
         finally:
             browser.close()
+
+
+def words(locator):
+    return " ".join(locator.inner_text().split())
+
+
+def column(page, name):
+    """That column of the open test's rows, as far as they are on screen."""
+    at = page.locator("#rows th").all_text_contents().index(name)
+    return page.locator(f"#rows td:nth-child({at + 1})").all_text_contents()

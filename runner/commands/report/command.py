@@ -13,7 +13,7 @@ from runner.commands.report.backlog import Gathered, gather
 from runner.commands.report.scope import Where
 from runner.model.findings import ExitCode, Finding, notice
 from runner.model.request import Location
-from runner.reports.backlog import TOLERATED
+from runner.reports.backlog import MOST_BYTES, TOLERATED
 from runner.text.phrases import plural
 from runner.workspace import open_workspace
 
@@ -26,6 +26,7 @@ def write_reports(
     run_id: str | None,
     where: Sequence[str],
 ) -> Answer:
+    """Writes whichever of the two files is named. One that can't be written does not stop the other."""
     workspace = open_workspace(location)
     settings = workspace.settings
     conditions = Where.parse(where, settings.timezone) if where else None
@@ -55,11 +56,11 @@ def write_reports(
 
 
 def _page(gathered: Gathered, path: Path) -> list[Finding]:
-    from runner.reports.page import render_page, sample_size
+    from runner.reports.page import write_page
 
-    page = render_page(gathered.backlog, gathered.rows(sample_size(gathered.backlog)))
-    path.write_bytes(page.encode("utf-8", "replace"))
-    return []
+    return [
+        notice("partial_report", remark) for remark in write_page(gathered.backlog, gathered.rows(MOST_BYTES), path)
+    ]
 
 
 def _workbook(gathered: Gathered, path: Path) -> list[Finding]:

@@ -31,17 +31,16 @@ def may_quote_too_much(record: Record, personal: PersonalColumns) -> bool:
 
 @dataclass(frozen=True)
 class Standings:
+    """Makes the standings of one report."""
+
     settings: Settings
     source: RowSource
     personal: PersonalColumns
     topic: str | None
 
     def of(self, latest: pl.DataFrame, counted: pl.DataFrame, grid: pl.DataFrame) -> dict[str, Standing]:
-        step = pl.col("step")
-        trends = grid.group_by("test").agg(
-            trend=pl.sum_horizontal(COUNTS).sort_by(step),
-            since=pl.coalesce(step.filter(pl.col("new") == 0).max() + 1, step.min()),
-        )
+        """Each test's standing, from its latest result, its latest counted one, and its counts at each step."""
+        trends = grid.group_by("test").agg(trend=pl.sum_horizontal(COUNTS).sort_by("step"))
         in_root = pl.col("package").is_in(self.source.timeline.runs["root_package"].implode())
         latest = latest.with_columns(needs_no_package=in_root & pl.col("test_name").is_unique())
         oldest = self.source.oldest_known(counted)
@@ -65,8 +64,7 @@ class Standings:
         shape = load or record
         name = record["test_name"] if record["needs_no_package"] else test
         has_new = bool(counts and counts.new)
-        acceptable = has_new and shape["run_id"] == record["run_id"] and not where and not record["twin"]
-        accept = ("known", "accept", name, "--run", record["run_id"], "--reason", "WHY")
+        acceptable = has_new and shape["run_id"] == record["run_id"] and not record["twin"]
         notes = () if may_quote_too_much(record, self.personal) else record["notes"] or ()
         return Standing(
             id=test,
@@ -84,12 +82,11 @@ class Standings:
             counts=counts,
             counted_on=load["day"] if load else None,
             trend=record["trend"],
-            new_since=timeline.steps["day"][record["since"]] if has_new else None,
             oldest_known=oldest_known,
             columns={column: ValueKind(kind) for column, kind in json.loads(shape["column_kinds"] or "{}").items()},
             key_columns=tuple(shape["key_columns"] or ()),
             shown_columns=tuple(shape["shown_columns"] or ()),
             masked_columns=self.personal.marked_after(shape["run_id"], test, table).union(shape["pii_columns"] or ()),
-            accept_command=self.settings.command(*accept) if acceptable else None,
+            accept_command=self.settings.accept_command(name, "--run", record["run_id"]) if acceptable else None,
             fails_elsewhere=bool(where and record["new"] and not has_new),
         )

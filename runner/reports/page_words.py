@@ -1,0 +1,55 @@
+"""What the page says of the backlog as a whole."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from datetime import date
+
+from runner.model.statuses import Verdict
+from runner.reports.backlog import TOLERATED, Backlog, Counts, Standing, added_up
+from runner.text.phrases import plural
+
+GLOSSARY = {
+    "new": "A row that fails, and that nobody has accepted or excepted.",
+    "known": "A row that someone accepted as backlog. It is new again if it is fixed and breaks once more.",
+    "excepted": "A row that an exception in the dbt project covers.",
+    TOLERATED: "A new row of a test that allows a few, and still passes.",
+    "forgiven": "A test that dbt fails, but that passes once its known and excepted rows are set aside.",
+    "structural": "An exception with no end date, for data that is this way by design.",
+}
+
+
+def headline(backlog: Backlog) -> tuple[str, str]:
+    """The verdict on the whole, and a sentence for it."""
+    by_verdict = {v: [t for t in backlog.tests if t.needs_attention and t.verdict is v] for v in Verdict}
+    failing, errors, warnings = by_verdict[Verdict.FAIL], by_verdict[Verdict.ERROR], by_verdict[Verdict.WARN]
+    unrun = f"{plural(len(errors), 'test')} could not run"
+    if failing:
+        return "fail", _failures(failing, warnings) + (f", and {unrun}" if errors else "")
+    if errors:
+        return "error", unrun
+    if backlog.problems:
+        return "error", "The run had problems"
+    if warnings:
+        return "warn", f"No test fails, and {plural(len(warnings), 'test warns', 'tests warn')}"
+    if not any(test.in_this_run and test.verdict is not Verdict.SKIPPED for test in backlog.tests):
+        return "skipped", "No test ran"
+    return "pass", "Nothing new"
+
+
+def _failures(failing: Sequence[Standing], warnings: Sequence[Standing]) -> str:
+    if any(test.status_only or not (test.counts and test.counts.new) for test in failing):
+        return f"{plural(len(failing), 'test is', 'tests are')} failing"
+    counts = [test.counts or Counts() for test in (*failing, *warnings)]
+    return f"{plural(added_up(counts).new, 'new failing row')} in {plural(sum(bool(c.new) for c in counts), 'test')}"
+
+
+def known_change(backlog: Backlog) -> tuple[int, date]:
+    """How much the known rows have grown since the chart's first step that had any, and that step."""
+    start = next((at for at, counts in enumerate(backlog.overall) if counts.known), 0)
+    return backlog.overall[-1].known - backlog.overall[start].known, backlog.steps[start]
+
+
+def rows_by_status(counts: Mapping[str, int]) -> str:
+    """Such as "2 known rows and 1 excepted row"."""
+    return " and ".join(plural(count, f"{status.replace(' ', '-')} row") for status, count in counts.items())
