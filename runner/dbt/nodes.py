@@ -13,6 +13,7 @@ from typing import Any
 from runner.config.meta import mistyped_meta_key, read_meta
 from runner.dbt.profile import Templates
 from runner.dbt.tables import Tables, file_of, group_of, invalid_meta, meta_of, parents_of, tags_of
+from runner.model.connection import TableName
 from runner.model.data_test import NO_SINGLE_TABLE, DataTest, Kind, Thresholds
 from runner.model.findings import Finding, notice
 from runner.model.project import Exposure, Project, Seed, names_exceptions_seed
@@ -52,6 +53,9 @@ def read_project(manifest: Any, name: str, root: Path, templates: Templates) -> 
         tuple(_exposure(node) for node in manifest.exposures.values()),
         {node.unique_id: tables.table(node.unique_id) for node in readable},
         {node.unique_id: tuple(parents_of(node)) for node in (*built, *manifest.exposures.values())},
+        frozenset(
+            TableName(node.database, node.schema) for node, live in nodes if live and node.resource_type == "test"
+        ),
     )
 
 

@@ -20,7 +20,7 @@ from runner.privacy.secrets import looks_secret
 HIDDEN_VAR = "RUN_DATA_TESTS_HIDDEN_VAR_"
 # Of the flags after `--`: those that choose among the nodes, and those that `dbt ls` needs to choose the same.
 _NARROWING = ("--indirect-selection", "--resource-type", "--exclude-resource-type")
-_FOR_LISTING = (*_NARROWING, "--state", "--defer", "--no-defer", "--warn-error", "--no-partial-parse")
+_FOR_LISTING = ("--state", "--defer", "--no-defer", "--favor-state", "--warn-error", "--no-partial-parse")
 _OURS = ("--log-format", "--log-level", "--quiet", "-q", "--no-write-json", "--no-print", "--write-metadata")
 # dbt's variables, less their prefix, that would undo a flag of ours.
 _NEVER = r"STORE_FAILURES|QUIET|DEBUG|PRINT|WRITE_JSON|WRITE_METADATA|USE_INDEX|LOG_\w+"
@@ -35,7 +35,7 @@ class CommandLine:
         self._hidden: dict[str, str] = {}
         self._vars = self._hide(settings.dbt_vars, secret=False)
 
-    def arguments(self, project_dir: Path, output: Path) -> list[str]:
+    def arguments(self, project_dir: Path, output: Path, keeps_log: bool = False) -> list[str]:
         """For the project in `project_dir`. dbt writes to `output`, and nowhere else."""
         settings = self._settings
         return [
@@ -48,6 +48,7 @@ class CommandLine:
             "--log-format=json",
             "--log-level=info",
             "--log-format-file=text",
+            f"--log-level-file={'debug' if keeps_log else 'error'}",
             "--no-send-anonymous-usage-stats",  # which also stops dbt writing .user.yml beside the profile
         ]
 
@@ -88,9 +89,10 @@ def check_passed_on(request: RunRequest) -> None:
         raise bad_input("usage", f"{message} Leave it out; --verbose shows the log.")
 
 
-def listing_flags(request: RunRequest) -> list[str]:
-    """The request's flags that bear on what is selected."""
-    chosen = [word for words in _flags(request) if words[0].startswith(_FOR_LISTING) for word in words]
+def listing_flags(request: RunRequest, narrowing: bool = True) -> list[str]:
+    """The request's flags that bear on what is selected, and on what is compiled."""
+    wanted = (*_FOR_LISTING, *_NARROWING * narrowing)
+    chosen = [word for words in _flags(request) if words[0].startswith(wanted) for word in words]
     return [*chosen, *["--warn-error"] * (request.warn_error and "--warn-error" not in chosen)]
 
 
@@ -147,9 +149,13 @@ def exactly(nodes: Iterable[Any], among_models: bool) -> list[str]:
             parts |= {"resource_type": node.resource_type, "package": node.package_name}
             if node.resource_type not in ("test", "unit_test"):
                 parts["file"] = Path(node.original_file_path).name
-        # A wildcard stands for each character that has a meaning in a selector.
-        criteria.add(",".join(f"{method}:{re.sub(r'[^A-Za-z0-9_.-]', '?', text)}" for method, text in parts.items()))
+        criteria.add(",".join(selector_part(method, text) for method, text in parts.items()))
     return ["--indirect-selection=empty", "--select", *sorted(criteria)]
+
+
+def selector_part(method: str, text: str) -> str:
+    """A wildcard stands for each character that could have a meaning in a selector."""
+    return f"{method}:{re.sub(r'[^A-Za-z0-9_.-]', '?', text)}"
 
 
 def _flags(request: RunRequest) -> list[Sequence[str]]:

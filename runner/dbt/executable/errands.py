@@ -12,9 +12,10 @@ from typing import Any
 
 import yaml
 
+from runner.dbt.artifacts import RESULTS
 from runner.dbt.executable.command_line import NARROWING_VARIABLES, CommandLine
 from runner.dbt.executable.program import Event, Program
-from runner.dbt.executable.results import RESULTS_FILE, read_results
+from runner.dbt.executable.results import read_results
 from runner.dbt.faults import brief
 from runner.errors import WarehouseError
 
@@ -65,7 +66,7 @@ class Errands:
             if event.name == "PrintEvent" and (found := _ANSWER.match(event.message)):
                 answers[int(found[1])] = Answer(**json.loads(event.message[found.end() :: 2 if spaced else 1]))
 
-        flags = ["--log-level-file=error", *([f"--threads={self.threads}"] if self.threads else [])]
+        flags = [f"--threads={self.threads}"] if self.threads else []
         ended = self._program.run(
             ["test", *self._command_line.arguments(self._folder, output), *flags], environment, hear
         )
@@ -89,7 +90,7 @@ class Errands:
             texts = ", ".join(map(_literal, (errand.job, errand.sql, errand.header)))
             call = f"{{{{ errand({number}, {texts}, {list(errand.floats)}, {json.dumps(spaced)}) }}}}"
             (folder / f"tests/errand_{number}.sql").write_text(call, encoding="utf-8")
-        (folder / "target" / RESULTS_FILE).unlink(missing_ok=True)
+        (folder / "target" / RESULTS).unlink(missing_ok=True)
         return folder / "target"
 
 

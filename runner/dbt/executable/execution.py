@@ -2,151 +2,176 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
 
 from runner.dbt import faults
 from runner.dbt.arguments import selection_arguments
+from runner.dbt.artifacts import refreshes_stored_failures
+from runner.dbt.built import FAILED_STATUSES, built_node
 from runner.dbt.engine import Ending, Referee, Ruling
 from runner.dbt.executable.command_line import NARROWING_VARIABLES, exactly, is_on, running_flags
 from runner.dbt.executable.manifest import Manifest
-from runner.dbt.executable.outcomes import Outcomes
+from runner.dbt.executable.outcomes import COMPILED, Outcomes
 from runner.dbt.executable.program import Event, Exit
-from runner.dbt.executable.results import Result, Results, plain
+from runner.dbt.executable.results import Result, Results
+from runner.dbt.executable.sources import check_sources
 from runner.dbt.executable.stages import stopped
 from runner.dbt.executable.user_project import UserProject
 from runner.dbt.held_back import held_back
 from runner.dbt.tables import file_of, parents_of
 from runner.errors import Fault
 from runner.model.build import BuiltNode
-from runner.model.data_test import DataTest, Kind
+from runner.model.data_test import Kind
 from runner.model.findings import Finding
 from runner.model.outcome import Outcome
+from runner.model.project import Project
 from runner.model.request import RunRequest
 from runner.model.statuses import DbtStatus, Verdict
 
-_STOPPING = (Verdict.FAIL, Verdict.ERROR)
-_BROKEN = ("error", "partial success")
 
-
+@dataclass
 class Execution:
-    """`chosen` are the unique ids of the selected tests and, for a build, of what is to be built."""
+    """`outcomes` is given the manifest of each stage, which has the SQL of that stage's tests."""
 
-    def __init__(
-        self,
-        project: UserProject,
-        request: RunRequest,
-        chosen: Collection[str],
-        tests: dict[str, DataTest],
-        referee: Referee,
-    ) -> None:
-        self._project = project
-        self._request = request
-        self._manifest = project.manifest
-        self._left = set(chosen)
-        self._tests = tests
-        self._referee = referee
+    user: UserProject
+    request: RunRequest
+    project: Project
+    referee: Referee
+    outcomes: Callable[[Manifest], Outcomes]
+    stages: list[Results] = field(default_factory=list)
+    # For each test, dbt's outcome without its rows, and the referee's answer.
+    judged: dict[str, tuple[Outcome, Ruling]] = field(default_factory=dict)
+    built: dict[str, BuiltNode] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._manifest = self.user.manifest
+        self._tests = {test.unique_id: test for test in self.project.tests if test.enabled}
+        self._left: set[str] = set()
         self._findings: list[Finding] = []
-        self.rulings: dict[str, Ruling] = {}
-        self.built: dict[str, BuiltNode] = {}
-        self.stages: list[Results] = []
 
-    def run(self, outcomes: Callable[[Manifest], Outcomes]) -> Ending:
-        """`outcomes` is given the manifest of each stage, which has its tests' SQL."""
-        runnable = set(self._left)
+    def run(self, chosen: Collection[str]) -> Ending:
+        """`chosen` are the unique ids of the selected tests and sources and, for a build, of what is to be built."""
+        self._left = set(chosen)
         try:
-            while runnable and self._stage(runnable, outcomes):
-                runnable = self._runnable()
+            self._run_stages()
         except Fault as fault:
-            if not self.rulings and not self.built:
+            if not self.judged and not self.built:
                 raise
             self._findings += fault.findings  # the tests that did finish must still be heard of
         for unique_id in sorted(self._left):
             if unique_id in self._tests:
-                self.rulings[unique_id] = self._referee.judge(Outcome(self._tests[unique_id], DbtStatus.SKIPPED))
+                self._judge(Outcome(self._tests[unique_id], DbtStatus.SKIPPED))
             else:
                 self._note_built(unique_id, Result("skipped"))
-        parents = {unique_id: parents_of(node) for unique_id, node in self._manifest.nodes.items()}
-        return Ending(tuple(dict.fromkeys(self._findings)), held_back(self._stoppers(), self.built.values(), parents))
+        held = held_back(self.stoppers(), self.built.values(), self.project.parents)
+        return Ending(tuple(dict.fromkeys(self._findings)), held)
 
-    def _stage(self, runnable: set[str], outcomes: Callable[[Manifest], Outcomes]) -> bool:
+    def stoppers(self) -> dict[str, list[str]]:
+        """The tests and sources whose verdict stops a build, each with what it reads."""
+        return {
+            unique_id: parents_of(self._manifest.node(unique_id)) or [unique_id]
+            for unique_id, (_, ruling) in self.judged.items()
+            if ruling.verdict in (Verdict.FAIL, Verdict.ERROR)
+        }
+
+    def _run_stages(self) -> None:
+        if checks := [self._tests[key] for key in sorted(self._left) if key in self._manifest.sources]:
+            for outcome in check_sources(self.user, self.request, checks):
+                self._judge(outcome)
+        storing, goes_on = self._storing(), True
+        while goes_on and (runnable := self._runnable() - storing):
+            goes_on = self._stage(runnable)
+        if storing & self._runnable():
+            self._stage_without_storing(storing)
+
+    def _storing(self) -> set[str]:
+        """The tests that dbt would write a table for, where the run is not to."""
+        if refreshes_stored_failures(self.user.settings, self.request):
+            return set()
+        return {key for key in self._left if self._manifest.node(key).config.store_failures}
+
+    def _stage(self, runnable: set[str]) -> bool:
         """Runs and judges these nodes, as far as dbt gets. Returns whether another stage may follow."""
-        request = self._request
-        is_exact = bool(self.stages) or request.selection.only is not None
-        if is_exact:
-            selection = exactly(map(self._manifest.node, runnable), among_models=request.build)
-        else:
+        request = self.request
+        is_whole = runnable == self._left and not self.stages and request.selection.only is None
+        if is_whole:
             selection = selection_arguments(request.selection)
-        words = ["build" if request.build else "test", *selection, *running_flags(request, narrowing=not is_exact)]
-        ended, results = self._project.execute(words, self._hear, NARROWING_VARIABLES if is_exact else "")
+        else:
+            selection = exactly(map(self._manifest.node, runnable), among_models=request.build)
+        words = ["build" if request.build else "test", *selection, *running_flags(request, narrowing=is_whole)]
+        ended, results = self.user.execute(words, self._hear, "" if is_whole else NARROWING_VARIABLES)
         self.stages.append(results)
-        done = {key: result for key, result in results.by_id.items() if result.status != "skipped"}
-        for unique_id in done.keys() & (self._left - self._tests.keys()):
+        if is_whole:  # should dbt run a test that it did not list, its failure must still be heard of
+            self._left |= (results.by_id.keys() & self._tests.keys()) - self.judged.keys()
+        done = {key: each for key, each in results.by_id.items() if key in self._left and each.status != "skipped"}
+        for unique_id in sorted(done.keys() - self._tests.keys()):
             self._note_built(unique_id, done[unique_id])
-        self._judge({key: done[key] for key in done if key in self._left and key in self._tests}, outcomes)
-        faults_before = len(self._findings)
-        self._findings += self._other_faults(ended, results)
-        return len(self._findings) == faults_before and not runnable <= self._left
+        self._judge_all({key: result for key, result in done.items() if key in self._tests})
+        others = self._other_faults(ended, results)
+        self._findings += others
+        return not others and not runnable <= self._left
 
-    def _judge(self, results: dict[str, Result], outcomes: Callable[[Manifest], Outcomes]) -> None:
-        manifest = self._project.compiled_manifest(self._request)
-        made = outcomes(manifest)
+    def _stage_without_storing(self, tests: set[str]) -> None:
+        """No flag stops dbt storing a test that asks for it. So dbt only compiles these, and we run their SQL."""
+        results = self.user.compile(tests, self.request)
+        self._judge_all({key: results.get(key) or Result(COMPILED) for key in tests})
+        if not self.user.settings.refresh_stored_failures:
+            self._findings.append(faults.tables_not_refreshed([self._tests[key] for key in tests]))
+
+    def _judge_all(self, results: Mapping[str, Result]) -> None:
+        manifest = self.user.compiled_manifest(self.request, results)
+        outcomes = self.outcomes(manifest)
 
         def judge(unique_id: str) -> None:
             node = manifest.node(unique_id) or self._manifest.node(unique_id)
-            self.rulings[unique_id] = self._referee.judge(*made.of(self._tests[unique_id], node, results[unique_id]))
+            outcome, access = outcomes.of(self._tests[unique_id], node, results[unique_id])
+            self.judged[unique_id] = outcome, self.referee.judge(outcome, access)
 
-        made.relay.for_each(sorted(results), judge)
+        outcomes.relay.for_each(sorted(results), judge)
         self._left -= results.keys()
+
+    def _judge(self, outcome: Outcome) -> None:
+        self.judged[outcome.test.unique_id] = outcome, self.referee.judge(outcome)
+        self._left.discard(outcome.test.unique_id)
 
     def _hear(self, event: Event) -> None:
         """Tells of a model as soon as it is built. Why one failed is known only at the end of the stage."""
         is_model = event.unique_id in self._left and event.unique_id not in self._tests
-        if is_model and event.status == "success":
-            self._note_built(event.unique_id, Result("success", elapsed=event.elapsed))
+        if is_model and event.is_result and event.status == "success":
+            self._note_built(event.unique_id, Result(event.status, elapsed=event.elapsed))
 
     def _note_built(self, unique_id: str, result: Result) -> None:
         node = self._manifest.node(unique_id)
-        message = self._project.without_secrets(result.message) if result.status in _BROKEN else None
-        built = BuiltNode(node.name, unique_id, node.resource_type, result.status, message, result.elapsed)
-        self.built[unique_id] = built
+        message = self.user.without_secrets(result.message) or None
+        built = self.built[unique_id] = built_node(node, result.status, message, result.elapsed, self.project)
         self._left.discard(unique_id)
-        if result.status in _BROKEN:
+        if result.status in FAILED_STATUSES:
             self._findings.append(faults.model_failed(built, file_of(node)))
-        self._referee.built(built)
+        self.referee.built(built)
 
     def _other_faults(self, ended: Exit, results: Results) -> list[Finding]:
         """Failed hooks, and a failure of dbt's that no result accounts for."""
-        hooks = {unique_id: result.message for unique_id, result in results.by_id.items() if result.status == "error"}
-        clean = self._project.without_secrets
-        if failed := [faults.hook_failed(clean(said)) for key, said in hooks.items() if key.startswith("operation.")]:
-            return failed
-        accounted = any(result.status in ("fail", *_BROKEN) for result in results.by_id.values())
-        if ended.code == 2 or (ended.code and not accounted):
-            return list(faults.run_failed(self._project.settings, clean(plain(ended.cause)), started=True).findings)
+        bad = {key: each for key, each in results.by_id.items() if each.status in ("fail", *FAILED_STATUSES)}
+        if hooks := [each.message for key, each in bad.items() if key.startswith("operation.")]:
+            return [faults.hook_failed(self.user.without_secrets(message)) for message in hooks]
+        if ended.code == 2 or (ended.code and not bad):
+            return list(faults.run_failed(self.user.settings, self.user.cause(ended), started=True).findings)
         return []
 
     def _runnable(self) -> set[str]:
-        """What dbt skipped, and no verdict holds back."""
-        failed = [unique_id for unique_id, ruling in self.rulings.items() if ruling.verdict in _STOPPING]
-        broken = {unique_id for unique_id, node in self.built.items() if node.status in _BROKEN}
-        if (failed or broken) and is_on(self._request, "--fail-fast", self._project.flags):
+        """What has not run, and no verdict holds back."""
+        stoppers = self.stoppers()
+        broken = {unique_id for unique_id, node in self.built.items() if node.status in FAILED_STATUSES}
+        if (stoppers or broken) and is_on(self.request, "--fail-fast", self.user.flags):
             return set()
-        if not self._request.build:  # v2 skips the tests of an ephemeral model when one upstream of it fails
+        if not self.request.build:  # v2 skips the tests of an ephemeral model when a test upstream of it fails
             return set(self._left)
-        units = (self._manifest.node(key) for key in failed if self._tests[key].kind is Kind.UNIT)
-        broken |= {parent for unit in units for parent in parents_of(unit)[:1]}
+        broken |= {stoppers.pop(key)[0] for key in list(stoppers) if self._tests[key].kind is Kind.UNIT}
         parents = {key: parents_of(node) for key, node in self._manifest.nodes.items() if key not in self._tests}
-        held = stopped(parents, broken, self._stoppers().values())
+        held = stopped(parents, broken, stoppers.values())
         return {
             unique_id
             for unique_id in self._left - held
             if unique_id not in self._tests or held.isdisjoint(parents_of(self._manifest.node(unique_id)))
-        }
-
-    def _stoppers(self) -> dict[str, list[str]]:
-        """The data tests that stop a build, each with what it reads."""
-        return {
-            unique_id: parents_of(self._manifest.node(unique_id))
-            for unique_id, ruling in self.rulings.items()
-            if ruling.verdict in _STOPPING and self._tests[unique_id].kind is not Kind.UNIT
         }

@@ -56,8 +56,8 @@ def _with_macros(text: str, manifest: Manifest) -> str:
     """The text, and that of every macro of a package that it names, however indirectly."""
     by_name = defaultdict(list)
     for macro in manifest.macros.values():
-        if macro["package_name"] not in ("dbt", f"dbt_{manifest.adapter_type}"):
-            by_name[macro["name"].rpartition("__")[2]].append(macro["macro_sql"])  # default__x is called as x
+        if macro.package_name not in ("dbt", f"dbt_{manifest.adapter_type}"):
+            by_name[macro.name.rpartition("__")[2]].append(macro.macro_sql or "")  # default__x is called as x
     found, pending = [], [_CALLED_BY_DBT, text]
     while pending:
         found.append(pending.pop())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +20,13 @@ _CONFIG = {
     "error_if": DEFAULT_CONDITION,
 }
 
+# v2 makes a test a subquery, after the ephemeral models that it reads.
+_WRAPPED = re.compile(
+    r"(?P<models>.*\))\s*--EPHEMERAL-SELECT-WRAPPER-START\s*select \* from \(\s*"
+    r"(?:(?P<with>with)\s(?!\s*recursive)|(?=select\s))(?P<rest>.*)--EPHEMERAL-SELECT-WRAPPER-END\s*\)\s*",
+    re.DOTALL | re.IGNORECASE,
+)
+
 
 class Record:
     """A JSON object's fields as attributes. One that it lacks is None."""
@@ -34,6 +42,7 @@ class Record:
 class Manifest:
     """The parts that the runner reads, each by unique id."""
 
+    metadata: Mapping[str, Any]
     project_name: str
     adapter_type: str
     nodes: Mapping[str, Any]
@@ -41,7 +50,7 @@ class Manifest:
     unit_tests: Mapping[str, Any]
     exposures: Mapping[str, Any]
     disabled: Mapping[str, list[Any]]
-    macros: Mapping[str, Mapping[str, Any]]
+    macros: Mapping[str, Any]
 
     def node(self, unique_id: str) -> Any:
         """A node, source or unit test, or None."""
@@ -69,7 +78,7 @@ def _manifest(document: Mapping[str, Any]) -> Manifest:
     def part(name: str) -> dict[str, Any]:
         return {unique_id: _node(fields, is_v2) for unique_id, fields in (document.get(name) or {}).items()}
 
-    nodes, disabled = part("nodes"), {}
+    nodes, disabled = part("nodes") | part("functions"), {}
     for unique_id, versions in (document.get("disabled") or {}).items():
         disabled[unique_id] = [_node(fields, is_v2) for fields in versions]
         if (first := disabled[unique_id][0]).resource_type == "test" and first.config.enabled and is_v2:
@@ -77,6 +86,7 @@ def _manifest(document: Mapping[str, Any]) -> Manifest:
             first.config.enabled = False
             nodes.setdefault(unique_id, disabled.pop(unique_id)[0])
     return Manifest(
+        metadata,
         metadata["project_name"],
         metadata["adapter_type"],
         nodes,
@@ -84,19 +94,22 @@ def _manifest(document: Mapping[str, Any]) -> Manifest:
         part("unit_tests"),
         part("exposures"),
         disabled,
-        document.get("macros") or {},
+        {key: Record(each, depends_on=Record(each.get("depends_on"))) for key, each in document["macros"].items()},
     )
 
 
 def _node(fields: Mapping[str, Any], is_v2: bool) -> Record:
     config = {name: value for name, value in (fields.get("config") or {}).items() if value is not None}
     metadata, deferred = fields.get("test_metadata"), fields.get("defer_relation")
+    freshness = fields.get("freshness") or {}
     return Record(
         fields,
         config=Record({**_CONFIG, **config}),
         depends_on=Record(fields.get("depends_on")),
         test_metadata=Record({"kwargs": {}, **metadata}) if metadata else None,
         defer_relation=Record(deferred) if deferred else None,
+        compiled_code=_unwrapped(fields.get("compiled_code")),
+        freshness=Record({name: Record(limit) for name, limit in freshness.items() if isinstance(limit, dict)}),
         owner=Record(fields.get("owner")),
         refs=_records(fields, "refs"),
         sources=fields.get("sources") or [],
@@ -104,6 +117,13 @@ def _node(fields: Mapping[str, Any], is_v2: bool) -> Record:
         columns={name: _column(column, is_v2) for name, column in (fields.get("columns") or {}).items()},
         is_ephemeral_model=fields["resource_type"] == "model" and config.get("materialized") == "ephemeral",
     )
+
+
+def _unwrapped(sql: str | None) -> str | None:
+    """The SQL of a test of an ephemeral model, as dbt 1.x would write it."""
+    if not sql or not (found := _WRAPPED.fullmatch(sql)):
+        return sql
+    return f"{found['models']}{', ' if found['with'] else ' '}{found['rest']}"
 
 
 def _column(fields: Mapping[str, Any], is_v2: bool) -> Record:

@@ -29,6 +29,8 @@ from runner.model.statuses import DbtStatus
 from runner.privacy.database_errors import masked_error
 from runner.privacy.secrets import without_secrets
 
+# The status of a test that dbt has compiled and not run.
+COMPILED = "compiled"
 _NO_ROWS = FailingRows(pl.DataFrame(), {})
 # dbt's not_null selects `*` only for a test whose failures it stores, and otherwise its one column.
 _NOT_NULL = re.compile(r"select (?P<column>[^\n]+)(?=\nfrom .*\nwhere (?P=column) is null\s)", re.DOTALL)
@@ -65,7 +67,8 @@ class Outcomes:
 
     def of(self, test: DataTest, node: Any, result: Result) -> tuple[Outcome, Access | None]:
         """`node` is the test's, from the manifest that dbt wrote after running it."""
-        status = status_of(result.status)
+        has_run = result.status != COMPILED
+        status = status_of(result.status) if has_run else DbtStatus.PASS
         if status is DbtStatus.WARN and self.warn_error:  # v2 leaves it a warning
             status = DbtStatus.FAIL
         outcome = Outcome(test, status, result.failures, elapsed=result.elapsed, warn_error=self.warn_error)
@@ -81,29 +84,36 @@ class Outcomes:
         reader = _Reader(self.store, self.relay, header, lambda message: self._without_secrets(node, message))
         query = Query(node.compiled_code or "", self.relay.adapter_type, self.slices.relations_of(node))
         outcome = replace(outcome, slice=self.slices.slice_of(node, {}))
-        outcome, count = self._counted(outcome, node, reader)
+        try:
+            outcome, count = self._counted(outcome, node, reader, has_run)
+        except WarehouseError as error:
+            cause = reader.without_secrets(str(error))
+            if not has_run or (node.config.limit is not None and not outcome.failing):  # there is no status to stand
+                return replace(outcome, status=DbtStatus.ERROR, message=masked_error(test, cause)), None
+            count = faults.rows_not_read(test, WarehouseError(cause))
         if isinstance(count, Finding):
             return outcome, Access(query, reader, 0, lambda: count)
         return outcome, Access(query, reader, count, lambda: self._load(test, query.sql, count, reader))
 
-    def _counted(self, outcome: Outcome, node: Any, reader: _Reader) -> tuple[Outcome, int | Finding]:
+    def _counted(self, outcome: Outcome, node: Any, reader: _Reader, has_run: bool) -> tuple[Outcome, int | Finding]:
         """The outcome that the test has without its `limit`, and its number of rows or why they can't be had."""
         test, count = outcome.test, outcome.failures
-        if not self.settings.may_store(test):
-            return outcome, faults.storage_refused(test)
         if not node.compiled_code:
-            return outcome, faults.rows_not_read(test, WarehouseError("dbt's manifest does not have its SQL"))
+            raise WarehouseError("dbt's manifest does not have its SQL")
         # dbt 1.x reports no failures for a test that passes under its threshold.
         may_hide_rows = not outcome.failing and replace(test.thresholds, severity_is_error=True) != Thresholds()
-        is_cut = node.config.limit is not None and (outcome.failing or may_hide_rows or not node.config.limit)
-        if is_cut or may_hide_rows or not test.thresholds.counts_rows:
-            try:
-                found = self.relay.select(_numbers_sql(test.thresholds, node.compiled_code), reader.header, _NUMBERS)
-            except WarehouseError as error:
-                return outcome, faults.rows_not_read(test, WarehouseError(reader.without_secrets(str(error))))
-            count, failures, should_warn, should_error = (int(value or 0) for value in found.row(0))
-            status = self._status(test.thresholds, bool(should_warn), bool(should_error)) if is_cut else outcome.status
-            outcome = replace(outcome, status=status, failures=failures)
+        limit = node.config.limit
+        needs_status = not has_run or (limit is not None and (outcome.failing or may_hide_rows or not limit))
+        may_read = self.settings.may_store(test)
+        if needs_status or (may_read and (may_hide_rows or not test.thresholds.counts_rows)):
+            found = self.relay.select(_numbers_sql(test.thresholds, node.compiled_code), reader.header, _NUMBERS)
+            if None in (numbers := found.row(0)):
+                raise WarehouseError("its fail_calc is null")
+            count, failures, should_warn, should_error = map(int, numbers)
+            status = self._status(test.thresholds, bool(should_warn), bool(should_error))
+            outcome = replace(outcome, status=status if needs_status else outcome.status, failures=failures)
+        if not may_read:
+            return outcome, faults.storage_refused(test)
         if count > self.settings.max_rows:
             return outcome, faults.too_many_rows(test, count, self.settings.max_rows)
         return outcome, count

@@ -38,6 +38,11 @@ class Event:
     failures: int = 0
     elapsed: float = 0.0
 
+    @property
+    def is_result(self) -> bool:
+        """Whether it gives the result of a test, model or hook."""
+        return bool(self.unique_id and _RESULT.fullmatch(self.name))
+
 
 @dataclass(frozen=True)
 class Exit:
@@ -87,7 +92,7 @@ class Program:
                     spoke = spoke or bool(event.name)
                     if event.level in ("warn", "error") and event.message:
                         complaints.append(event)
-                    if event.unique_id and _RESULT.fullmatch(event.name):
+                    if event.is_result:
                         finished[event.unique_id] = event
                     if self._verbose and event.level != "debug" and event.name != "PrintEvent":
                         print(self._clean(event.message), flush=True)

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from runner.dbt.artifacts import RESULTS
 from runner.dbt.executable.manifest import written_by_v2
 from runner.dbt.executable.program import Exit
 from runner.dbt.faults import cause_of
 
-RESULTS_FILE = "run_results.json"
 # What v2 puts around the database's own words: labels, and places in files that will be gone.
 _V2_FRAME = re.compile(
     r"^\[error\](?: \[[^\]]*\])?: |Error materializing (?:unit )?test \S+?(?::\s| \([^\n]*\)\n)"
@@ -43,7 +43,7 @@ class Results:
 def read_results(folder: Path, ended: Exit) -> Results | None:
     """None if dbt left none that can be read."""
     try:
-        document = json.loads((folder / RESULTS_FILE).read_bytes())
+        document = json.loads((folder / RESULTS).read_bytes())
         by_id = {each["unique_id"]: _result(each) for each in document["results"]}
         is_v2 = written_by_v2(document)
     except (OSError, ValueError, LookupError, TypeError):
@@ -76,6 +76,6 @@ def _from_log(ended: Exit, recorded: Mapping[str, Result]) -> dict[str, Result]:
         elif result is None:
             found[unique_id] = Result(event.status, event.failures, plain(ended.cause), event.elapsed)
         elif result.status == "error" and result.message in ("Error", "Compilation Error"):
-            is_failure = event.name == "LogTestResult" and event.status == "error" and result.message == "Error"
+            is_failure = event.name == "LogTestResult" and result.message == "Error"
             found[unique_id] = Result("fail" if is_failure else event.status, event.failures, "", event.elapsed)
     return found

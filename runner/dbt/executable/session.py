@@ -7,11 +7,16 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from runner.config.settings import Settings
-from runner.dbt.engine import Ending, Engine, Referee
+from runner.dbt import artifacts
+from runner.dbt.arguments import check_request
+from runner.dbt.built import BUILT_KINDS
+from runner.dbt.clock import ClockReaders
+from runner.dbt.engine import Ending, Engine, Plan, Referee
 from runner.dbt.executable.command_line import CommandLine, check_passed_on, warns_as_errors
 from runner.dbt.executable.connection import RelayedConnection
 from runner.dbt.executable.errands import Errands
@@ -21,18 +26,19 @@ from runner.dbt.executable.manifest import Manifest
 from runner.dbt.executable.outcomes import Outcomes
 from runner.dbt.executable.program import Program
 from runner.dbt.executable.relay import Relay
+from runner.dbt.executable.target import write_artifacts
 from runner.dbt.executable.user_project import UserProject
+from runner.dbt.freshness import no_source_selected, with_freshness_checks
 from runner.dbt.nodes import read_project
 from runner.dbt.profile import Templates, profile_name, project_vars, target_as_written, target_settings
 from runner.dbt.slices import Slices
+from runner.errors import Fault
 from runner.model.connection import Connection, RowStore, TableName
 from runner.model.data_test import DataTest, Kind
 from runner.model.findings import Finding
 from runner.model.project import Project
 from runner.model.request import RunRequest, Selection
 from runner.privacy.secrets import looks_secret, without_secrets
-
-_BUILT = ("seed", "snapshot", "model", "function")
 
 
 @contextmanager
@@ -48,6 +54,8 @@ def open_executable(name: str, settings: Settings, verbose: bool, *notices: Find
 
 class Session:
     """One parse, then at most one run."""
+
+    _project: Project
 
     def __init__(
         self, name: str, settings: Settings, scratch: Path, verbose: bool, notices: tuple[Finding, ...]
@@ -65,44 +73,57 @@ class Session:
         self._reached_warehouse = False
 
     def parse(self, request: RunRequest | None = None) -> Project:
+        settings = self._settings
         if request is None:
             self._user.parse(RunRequest())
         else:
-            check_passed_on(request)
-            self._listed = request, *self._user.list(request)
-        settings, manifest = self._settings, self._user.manifest
+            self._list(request)
+        manifest = self._user.manifest
         self._relay.adapter_type = manifest.adapter_type
         public = {key: value for key, value in self._target.items() if not looks_secret(str(key))}
         target = {**public, "name": settings.target, "target_name": settings.target}
         templates = Templates({**project_vars(settings), **settings.dbt_vars}, target)
-        project = self._project = read_project(manifest, manifest.project_name, settings.project_dir, templates)
-        self._tests = {test.unique_id: test for test in project.tests if test.enabled}
-        return replace(project, findings=(*self._notices, *project.findings))
+        project = read_project(manifest, manifest.project_name, settings.project_dir, templates)
+        disabled = (node for nodes in manifest.disabled.values() for node in nodes if node.resource_type == "source")
+        project = with_freshness_checks(project, (*disabled, *manifest.sources.values()))
+        self._project = replace(project, findings=(*self._notices, *project.findings))
+        return self._project
 
     def select(self, selection: Selection) -> list[DataTest]:
         listed, _ = self._user.list(RunRequest(selection=selection))
-        return [test for key, test in sorted(self._tests.items()) if key in listed and test.kind is not Kind.UNIT]
+        return [test for test in self._among(listed) if test.kind in (Kind.SINGULAR, Kind.GENERIC)]
 
     def run(self, request: RunRequest, store: RowStore, referee: Referee) -> Ending:
-        listed, notices = self._listed[1:] if self._listed and self._listed[0] == request else self._user.list(request)
-        only = request.selection.only
-        chosen = sorted(key for key in listed if (only is None or key in only) and self._is_run(key, request.build))
-        plan = referee.selected([self._tests[key] for key in chosen if key in self._tests])
-        self._errands.threads = request.threads
-        inputs = read_inputs(self._settings, self._user.manifest, target_as_written(self._settings))
-        place, flags = TableName(self._target["database"], self._target["schema"] or ""), self._user.flags
-
-        def outcomes(manifest: Manifest) -> Outcomes:
-            self._reached_warehouse = True
-            slices = Slices({**manifest.nodes, **manifest.sources}, self._project.tables, place, inputs)
-            return Outcomes(self._settings, slices, store, self._relay, plan, flags, warns_as_errors(request, flags))
-
+        check_request(request)
+        settings, user = self._settings, self._user
+        listed, notices = self._list(request)
+        findings, only = list(notices), request.selection.only
+        listed = listed if only is None else listed & only
+        tests = [test for test in self._among(listed) if request.freshness or test.kind is not Kind.FRESHNESS]
+        if request.freshness and not any(test.kind is Kind.FRESHNESS for test in tests):
+            findings.append(no_source_selected())
+        nodes = filter(None, map(user.manifest.nodes.get, listed if request.build else ()))
+        to_build = [
+            node.unique_id for node in nodes if node.resource_type in BUILT_KINDS and not node.is_ephemeral_model
+        ]
+        writes = artifacts.writes_artifacts(settings, request)
+        if writes and (problem := artifacts.unwritable(settings)):
+            findings.append(problem)
+            writes = False
+        user.keeps_log, self._errands.threads = writes, request.threads
+        outcomes = partial(self._outcomes, request, store, referee.selected(tests))
+        execution = Execution(user, request, self._project, referee, outcomes)
         try:
-            ending = Execution(self._user, request, chosen, self._tests, referee).run(outcomes)
+            ending = execution.run([*(test.unique_id for test in tests), *to_build])
         except KeyboardInterrupt:
             self._program.stop()
             raise
-        return replace(ending, findings=(*notices, *ending.findings))
+        finally:
+            if writes:
+                artifacts.clear_old_results(settings, request)
+        if writes and (problem := write_artifacts(execution)):
+            findings.append(problem)
+        return replace(ending, findings=(*findings, *ending.findings))
 
     @contextmanager
     def connection(self) -> Iterator[Connection | None]:
@@ -114,11 +135,32 @@ class Session:
         self._program.stop()
         self._relay.close()
 
-    def _is_run(self, unique_id: str, build: bool) -> bool:
-        node = self._user.manifest.nodes.get(unique_id)
-        return unique_id in self._tests or bool(
-            build and node and node.resource_type in _BUILT and not node.is_ephemeral_model
+    def _list(self, request: RunRequest) -> tuple[set[str], tuple[Finding, ...]]:
+        if self._listed is None or self._listed[0] != request:
+            check_passed_on(request)
+            try:
+                self._listed = request, *self._user.list(request)
+            except Fault:
+                if artifacts.writes_artifacts(self._settings, request):
+                    artifacts.clear_old_results(self._settings, request)
+                raise
+        return self._listed[1:]
+
+    def _among(self, unique_ids: set[str]) -> list[DataTest]:
+        tests = (test for test in self._project.tests if test.enabled and test.unique_id in unique_ids)
+        return sorted(tests, key=lambda test: test.unique_id)
+
+    def _outcomes(self, request: RunRequest, store: RowStore, plan: Plan, manifest: Manifest) -> Outcomes:
+        self._reached_warehouse = True
+        settings, flags = self._settings, self._user.flags
+        slices = Slices(
+            {**manifest.nodes, **manifest.sources},
+            self._project.tables,
+            TableName(self._target["database"], self._target["schema"] or ""),
+            read_inputs(settings, manifest, target_as_written(settings)),
+            ClockReaders(settings.project_dir, manifest.macros),
         )
+        return Outcomes(settings, slices, store, self._relay, plan, flags, warns_as_errors(request, flags))
 
     def _clean(self, text: str) -> str:
         return without_secrets(text, {**os.environ, **self._settings.dbt_vars})

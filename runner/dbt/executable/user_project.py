@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -12,10 +12,11 @@ from typing import Any
 from runner.config.settings import Settings
 from runner.dbt import faults
 from runner.dbt.arguments import selection_arguments
-from runner.dbt.executable.command_line import CommandLine, listing_flags, passed_value
+from runner.dbt.artifacts import RESULTS
+from runner.dbt.executable.command_line import NARROWING_VARIABLES, CommandLine, exactly, listing_flags, passed_value
 from runner.dbt.executable.manifest import Manifest, Record, read_manifest
 from runner.dbt.executable.program import Event, Exit, Program
-from runner.dbt.executable.results import RESULTS_FILE, Results, plain, read_results
+from runner.dbt.executable.results import Result, Results, plain, read_results
 from runner.dbt.profile import read_project_file
 from runner.errors import Fault, not_judged
 from runner.model.findings import Finding
@@ -35,16 +36,17 @@ class UserProject:
         self._command_line = command_line
         self.settings = settings
         self.output = output
+        self.keeps_log = False
         flags = read_project_file(settings.project_dir).get("flags")
         self.flags: dict[str, Any] = flags if isinstance(flags, dict) else {}
 
     def parse(self, request: RunRequest) -> None:
         """Sets `manifest`."""
-        ended = self._run(["parse", *(flag for flag in listing_flags(request) if flag == "--warn-error")])
+        ended = self.run(["parse", *(flag for flag in listing_flags(request) if flag == "--warn-error")])
         if ended.code:
             if re.search("(?i)utf-?8", ended.cause) and (files := faults.files_not_utf8(self.settings.project_dir)):
                 raise Fault(*files)
-            raise faults.parse_failed(self._cause(ended))
+            raise faults.parse_failed(self.cause(ended))
         self.manifest = self._read_manifest()
 
     def list(self, request: RunRequest) -> tuple[set[str], tuple[Finding, ...]]:
@@ -56,10 +58,10 @@ class UserProject:
                 listed.add(json.loads(event.message)["unique_id"])
 
         words = ["ls", "--output=json", "--output-keys=unique_id", *selection_arguments(request.selection)]
-        ended = self._run([*words, *listing_flags(request)], hear)
+        ended = self.run([*words, *listing_flags(request)], hear)
         if ended.code:
             self.parse(request)  # to tell a fault in the project from one in the selection
-            cause = self._cause(ended)
+            cause = self.cause(ended)
             if not re.search("No nodes selected|does not match any", cause):  # which --warn-error makes errors
                 raise (faults.bad_arguments if re.search("--(defer|state)", cause) else faults.bad_selection)(cause)
         else:
@@ -68,24 +70,39 @@ class UserProject:
         return listed, tuple(dict.fromkeys(faults.selects_nothing(each[1]) for each in found if each))
 
     def execute(self, words: Sequence[str], hear: Callable[[Event], None], without: str) -> tuple[Exit, Results]:
-        """Runs a command that has results, without those of dbt's variables that match `without`."""
-        (self.output / RESULTS_FILE).unlink(missing_ok=True)
+        """Runs a command that has results. Raises Fault if it leaves none."""
+        (self.output / RESULTS).unlink(missing_ok=True)
         named: set[str] = set()
 
         def note(event: Event) -> None:
             named.add(event.unique_id if event.name else "")
             hear(event)
 
-        ended = self._run(words, note, without)
+        ended = self.run(words, note, without)
         if results := read_results(self.output, ended):
             return ended, results
         if "--help" in ended.cause and not any(event.name for event in ended.complaints):
-            raise faults.bad_arguments(self._cause(ended))
-        raise faults.run_failed(self.settings, self._cause(ended), started=any(named))
+            raise faults.bad_arguments(self.cause(ended))
+        raise faults.run_failed(self.settings, self.cause(ended), started=any(named))
 
-    def compiled_manifest(self, request: RunRequest) -> Manifest:
-        """The manifest after `execute`, which has the SQL of the tests that ran, and where deferred tables are."""
+    def compile(self, tests: Collection[str], request: RunRequest) -> dict[str, Result]:
+        """Compiles these tests, and gives the errors by unique id. dbt 1.x stops at the first, which is then all's."""
+        selection = exactly(map(self.manifest.node, tests), among_models=True)
+        ended = self.run(["compile", *selection, *listing_flags(request, narrowing=False)], without=NARROWING_VARIABLES)
+        errors = {event.unique_id: self.without_secrets(plain(event.message)) for event in ended.errors}
+        if ended.code and not errors.keys() & set(tests):
+            errors = dict.fromkeys(tests, self.cause(ended))
+        return {unique_id: Result("error", message=errors[unique_id]) for unique_id in tests if unique_id in errors}
+
+    def compiled_manifest(self, request: RunRequest, tests: Collection[str]) -> Manifest:
+        """The manifest after these tests have run, with their SQL, and with where deferred tables are."""
         manifest = self._read_manifest()
+        for node in filter(None, map(manifest.nodes.get, tests)):
+            if not node.compiled_code and node.generated_sql_file:  # v2 leaves it out when a hook has failed
+                path = Path("generic_tests", Path(node.generated_sql_file).name)
+                path = Path(node.package_name, path if node.test_metadata else node.original_file_path)
+                with suppress(OSError):
+                    node.compiled_code = (self.output / "compiled" / path).read_text(encoding="utf-8")
         if state := passed_value(request, "--defer-state") or passed_value(request, "--state"):
             with suppress(OSError, ValueError):  # dbt has said so if it matters
                 for unique_id, there in read_manifest(Path(state)).nodes.items():
@@ -97,8 +114,9 @@ class UserProject:
         """A message of dbt's, fit to be shown."""
         return without_secrets(message, self.settings.dbt_vars)
 
-    def _run(self, words: Sequence[str], hear: Callable[[Event], None] = lambda _: None, without: str = "") -> Exit:
-        arguments = self._command_line.arguments(self.settings.project_dir, self.output)
+    def run(self, words: Sequence[str], hear: Callable[[Event], None] = lambda _: None, without: str = "") -> Exit:
+        """Runs a command, without those of dbt's variables that match `without`."""
+        arguments = self._command_line.arguments(self.settings.project_dir, self.output, self.keeps_log)
         return self._program.run([*words, *arguments], self._command_line.environment(without), hear)
 
     def _read_manifest(self) -> Manifest:
@@ -108,5 +126,6 @@ class UserProject:
             message = f"dbt left no manifest.json that can be read: {error}. Check its version with `dbt --version`."
             raise not_judged("dbt_executable_failed", message) from None
 
-    def _cause(self, ended: Exit) -> str:
+    def cause(self, ended: Exit) -> str:
+        """Why dbt failed, fit to be shown."""
         return self.without_secrets(plain(ended.cause))

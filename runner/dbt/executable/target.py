@@ -1,0 +1,108 @@
+"""Copies dbt's artifacts from the run's own folder to the project's, with our verdicts in `run_results.json`."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from runner.dbt.artifacts import RESULTS, STALE_SOURCES, log_folder, target_folder
+from runner.dbt.executable.command_line import is_on, passed_value
+from runner.dbt.executable.execution import Execution
+from runner.dbt.verdicts import DbtResult, in_dbt_words
+from runner.model.findings import ExitCode, Finding
+from runner.privacy.secrets import looks_secret
+
+_FILES = ("manifest.json", "semantic_manifest.json", "sources.json")
+_FOLDERS = ("compiled", "run")
+_SCHEMA = "https://schemas.getdbt.com/dbt/run-results/v6.json"
+_METADATA = ("dbt_schema_version", "dbt_version", "generated_at", "invocation_id", "env")
+# A result as the artifact's schema wants it, for a node that dbt gave none for.
+_BLANK: Mapping[str, Any] = {
+    **dict.fromkeys(("message", "failures", "compiled", "compiled_code", "relation_name")),
+    "timing": [],
+    "thread_id": "",
+    "execution_time": 0,
+    "adapter_response": {},
+}
+
+
+def write_artifacts(execution: Execution) -> Finding | None:
+    """As one start of dbt would have left them. Returns the problem, if they could not be written."""
+    settings, output = execution.user.settings, execution.user.output
+    target = target_folder(settings)
+
+    def write(name: str, text: str) -> None:
+        for place in (os.path.relpath(output, settings.project_dir), output):  # v2's paths are relative, 1.x's not
+            text = text.replace(_in_json(place), _in_json(target))
+        (target / name).write_text(text, encoding="utf-8")
+
+    try:
+        for name in (name for name in _FILES if (output / name).exists()):
+            write(name, (output / name).read_text(encoding="utf-8"))
+        for name in (name for name in _FOLDERS if (output / name).exists()):
+            shutil.copytree(output / name, target / name, dirs_exist_ok=True)
+        if execution.judged or execution.built:
+            write(RESULTS, json.dumps(_run_results(execution), default=str))
+        if (output / "dbt.log").exists():
+            with (output / "dbt.log").open("rb") as new, (log_folder(settings) / "dbt.log").open("ab") as log:
+                shutil.copyfileobj(new, log)
+    except OSError as error:
+        message = f"dbt's artifacts were not written to {target}: {error.strerror or error}. Check the folder."
+        return Finding("output_not_written", message, exit_code=ExitCode.NOT_WRITTEN)
+    return None
+
+
+def _run_results(execution: Execution) -> dict[str, Any]:
+    documents = [stage.document for stage in execution.stages]
+    metadata = {**execution.user.manifest.metadata, "dbt_schema_version": _SCHEMA}
+    first = documents[0] if documents else {"metadata": {key: metadata.get(key) for key in _METADATA}}
+    return {
+        **first,
+        "results": list(_results(execution)),
+        "elapsed_time": sum(document.get("elapsed_time") or 0 for document in documents),
+        "args": {**first.get("args", {}), **_arguments(execution)},
+    }
+
+
+def _results(execution: Execution) -> Iterator[dict[str, Any]]:
+    """Each node's result from the last stage that had it."""
+    own = {each["unique_id"]: each for stage in execution.stages for each in stage.document["results"]}
+    changes: dict[str, dict[str, Any]] = {key: {} for key in own if key.startswith("operation.")}
+    for unique_id, node in execution.built.items():
+        changes[unique_id] = {"status": node.status, **({"message": node.message} if node.message else {})}
+    for unique_id, (outcome, ruling) in execution.judged.items():
+        if unique_id not in execution.user.manifest.sources:
+            said = own.get(unique_id, _BLANK)
+            message = said.get("message") if said.get("status") == outcome.status else outcome.message or None
+            changes[unique_id] = vars(in_dbt_words(ruling, DbtResult(outcome.status, outcome.failures, message)))
+    for unique_id, changed in changes.items():
+        yield {**_BLANK, **own.get(unique_id, {}), "unique_id": unique_id, **changed}
+
+
+def _arguments(execution: Execution) -> dict[str, Any]:
+    """What `retry` goes by. v2 records none of it, and 1.x that of one stage."""
+    request, user = execution.request, execution.user
+    switches = ("--defer", "--favor-state", "--empty", "--fail-fast", "--warn-error")
+    values = ("--state", "--defer-state", "--event-time-start", "--event-time-end")
+    flags = {
+        **{flag: is_on(request, flag, user.flags) for flag in switches},
+        **{flag: passed_value(request, flag) for flag in values},
+    }
+    return {
+        **{flag.removeprefix("--").replace("-", "_"): value for flag, value in flags.items() if value},
+        **({"warn_error": True} if request.warn_error else {}),
+        **({"full_refresh": True} if request.full_refresh else {}),
+        **({"threads": request.threads} if request.threads else {}),
+        "which": "build" if request.build else "test",
+        "target": user.settings.target,
+        "vars": {name: "*****" if looks_secret(name) else value for name, value in user.settings.dbt_vars.items()},
+        STALE_SOURCES: sorted(execution.stoppers().keys() & user.manifest.sources.keys()),
+    }
+
+
+def _in_json(path: Path | str) -> str:
+    return json.dumps(str(path))[1:-1]
