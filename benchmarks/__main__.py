@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from benchmarks import reports, runs
+from benchmarks import history, page, reports, runs
 from benchmarks.measuring import DBT, HEADER, OURS, Figure, run, side_by_side
 from benchmarks.requests import requests
 from tests.support.postgres import any_server
@@ -30,7 +30,7 @@ def report(folder: Path, new_warehouse, rounds: int) -> Iterator[Figure]:
 
 
 ON_EACH_WAREHOUSE = {"tests": runs.tests, "rows": runs.rows, "flights": runs.flights}
-ONCE = {"requests": requests, "report": report, "help": start_up}
+ONCE = {"requests": requests, "report": report, "history": history.year, "page": page.search, "help": start_up}
 
 
 def main() -> int:

@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 import click
 from click.core import ParameterSource
 
-from runner.cli import history, known, options, project, report
+from runner.cli import build, history, known, options, project, report
 from runner.errors import Terminated, interrupted, unexpected
 from runner.model.findings import ExitCode
 from runner.text.shell import PROGRAM
@@ -66,10 +66,19 @@ def cli(context: click.Context, /, **flags: Any) -> int | None:
     return None
 
 
-for _command in (project.init, project.validate, project.routes, project.explain, project.exceptions, known.known):
+for _command in (
+    build.build,
+    build.retry,
+    known.known,
+    history.history,
+    report.report,
+    project.init,
+    project.validate,
+    project.routes,
+    project.explain,
+    project.exceptions,
+):
     cli.add_command(_command)
-cli.add_command(report.report)
-cli.add_command(history.history)
 
 
 def main(arguments: Sequence[str]) -> int:

@@ -39,6 +39,7 @@ class JudgedTest:
     message: str | None = None
     records: RowCounts | None = None
     held_back: list[str] = field(default_factory=list)
+    trace: dict[str, object] | None = None
 
 
 @dataclass(frozen=True)

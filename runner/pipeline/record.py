@@ -26,7 +26,9 @@ def record_results(run: Run, history: History, log: RowLog) -> Run:
     judged = [
         (
             test.judgement,
-            ResultExtras(test.topic_names, test.route.rule, test.series.test, test.written, test.compiled_sql),
+            ResultExtras(
+                test.topic_names, test.route.rule, test.series.test, test.written, test.compiled_sql, test.trace
+            ),
         )
         for test in run.tests or ()
     ]

@@ -18,11 +18,13 @@ from runner.alerts.routes import Route
 from runner.alerts.topics import Topic
 from runner.dbt.engine import Access, Plan, Ruling
 from runner.errors import StorageError, unexpected
+from runner.evidence.traits import TraitFinder
 from runner.model.build import BuiltNode
 from runner.model.data_test import DataTest
 from runner.model.findings import Finding
 from runner.model.hold import Hold
 from runner.model.judgement import Judgement, SortedRows
+from runner.model.messages import AlertKind
 from runner.model.outcome import Outcome
 from runner.model.progress import Progress
 from runner.model.rows import FailingRows
@@ -37,6 +39,9 @@ from runner.pipeline.run import Judged
 from runner.pipeline.shelf import Shelf
 from runner.pipeline.snapshots import Known, read_snapshots
 from runner.privacy.secrets import without_secrets
+from runner.rules.known_rows import IS_NEW
+from runner.rules.origins import Failure
+from runner.rules.origins_records import record_hashes
 from runner.rules.shrink import lifts_holds
 from runner.rules.verdict import Pardons, Rules, judge
 from runner.state.history.row_log import RowLog
@@ -58,6 +63,7 @@ class RunReferee:
     log: RowLog | None
     shelf: Shelf
     progress: Progress
+    traits: TraitFinder | None = None  # None where nobody reads what the rows share
     afresh: bool = False
     known: Known = field(default_factory=Known)
     judged: list[Judged] = field(default_factory=list)
@@ -121,13 +127,26 @@ class RunReferee:
         judgement = replace(
             judgement, shrink=shrink, findings=(*notices, *judgement.findings, *filter(None, [returned]))
         )
-        shows_sql = access is not None and judgement.verdict is not Verdict.PASS
-        sql = (
-            without_secrets(access.query.sql, {**os.environ, **self.rules.settings.dbt_vars})
-            if access and shows_sql
-            else None
-        )
-        return Judged(judgement, route, topics, series, snapshot, tuple(letters), (hold, next_hold), sql)
+        judged = Judged(judgement, route, topics, series, snapshot, tuple(letters), (hold, next_hold))
+        if access and judgement.verdict is not Verdict.PASS:
+            secrets = {**os.environ, **self.rules.settings.dbt_vars}
+            judged = replace(judged, compiled_sql=without_secrets(access.query.sql, secrets))
+        if judgement.verdict in (Verdict.FAIL, Verdict.WARN) and not judgement.uncompared:
+            judged = replace(judged, failure=self._failure(judged, sorted_rows, access))
+        return judged
+
+    def _failure(self, judged: Judged, rows: SortedRows | None, access: Access | None) -> Failure:
+        """What is kept of the new rows to trace them."""
+        judgement, counts = judged.judgement, judged.judgement.counts_for_people
+        test, team = judgement.test, ", ".join(judged.topic_names)
+        if rows is None or counts is None or access is None or judgement.is_measure:
+            return Failure(test, 0, team=team)
+        new = replace(rows.rows, values=rows.rows.values.filter(rows.marks.select(IS_NEW).to_series()), gaps=None)
+        heard = [letter for letter in judged.letters if letter.is_failing]
+        is_news = not heard or any(letter.item and letter.item.kind is AlertKind.FAILURE for letter in heard)
+        looks = is_news and gravity_of(judgement) is not Gravity.CLEAR
+        traits = self.traits.traits_of(test, access.query, access.reader, new) if self.traits and looks else ()
+        return Failure(test, counts.new, record_hashes(test, new), traits, team)
 
     def _window(self, outcome: Outcome, access: Access) -> str:
         """Reading the SQL takes milliseconds, so a test that has nothing to do with other runs' rows is spared it."""

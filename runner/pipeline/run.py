@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import date, datetime
 
 from runner.alerts.routes import Route
@@ -17,8 +17,10 @@ from runner.model.request import RunRequest
 from runner.model.result import JudgedTest, RunResult, SnapshotVersions
 from runner.model.snapshot import Snapshot
 from runner.model.statuses import Verdict
+from runner.model.trace import Trace
 from runner.model.waiver import Waiver
 from runner.pipeline.courier import Letter, Sent
+from runner.rules.origins import Failure, Origins
 from runner.state.history.tables import new_run_id
 from runner.state.snapshots.store import Series
 from runner.workspace import Workspace
@@ -39,6 +41,10 @@ class Judged:
     # Its hold before this run and after it.
     holds: tuple[Hold | None, Hold | None] = (None, None)
     compiled_sql: str | None = None
+    # Its new rows in brief, if it fails on any.
+    failure: Failure | None = None
+    # Where they began, what they share and whom they affect, once every test is judged.
+    trace: Trace | None = None
     # The models that a build skipped because it fails.
     held_back: tuple[str, ...] = ()
     # The version that the run shrank its snapshot to.
@@ -63,6 +69,7 @@ class Run:
     # None until dbt has run the selection.
     tests: tuple[Judged, ...] | None = None
     built: tuple[BuiltNode, ...] = ()
+    origins: Origins = field(default_factory=lambda: Origins({}, ()))
     recorded: bool = False
     sent: tuple[Sent, ...] = ()
     findings: tuple[Finding, ...] = ()
@@ -129,4 +136,5 @@ def _as_result(judged: Judged) -> JudgedTest:
         message=judgement.outcome.message or " ".join(judgement.remarks) or None,
         records=judgement.records,
         held_back=list(judged.held_back),
+        trace=judged.trace.to_dict() if judged.trace else None,
     )

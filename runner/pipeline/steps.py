@@ -21,11 +21,12 @@ import polars as pl
 from runner.alerts.topics import ERRORS_TO_VARIABLE
 from runner.config.load import load_settings
 from runner.config.settings import Settings
-from runner.dbt.arguments import check_passed_on
+from runner.dbt.arguments import check_request
 from runner.dbt.engine import Engine
 from runner.dbt.engines import open_engine
 from runner.dbt.profile import check_target, default_target
 from runner.errors import Fault, bad_input, unexpected
+from runner.evidence.traits import TraitFinder
 from runner.model.findings import ExitCode, Finding
 from runner.model.progress import Progress
 from runner.model.statuses import Verdict
@@ -38,6 +39,7 @@ from runner.pipeline.referee import RunReferee
 from runner.pipeline.run import Run
 from runner.pipeline.shelf import Shelf
 from runner.pipeline.snapshots import orphan_notices, shrink_snapshots
+from runner.rules.origins import trace_origins
 from runner.rules.verdict import Rules
 from runner.state.history.row_log import RowLog
 from runner.state.history.store import History
@@ -105,17 +107,23 @@ class _Steps:
         rules = Rules(settings, run.as_of, request.shrink, None if request.dry_run else run.run_id)
         waivers = Waivers(list(run.waivers)).by_test()
         log = self.log if self.history else None
-        referee = RunReferee(self.workspace, rules, waivers, self.post, log, self.shelf, self.progress, request.afresh)
+        traits = TraitFinder(settings) if request.selection.only is None else None
+        referee = RunReferee(
+            self.workspace, rules, waivers, self.post, log, self.shelf, self.progress, traits, request.afresh
+        )
         ending = self.engine.run(request, Scratch(settings.max_rows, settings.max_bytes), referee)
         run = replace(run, built=tuple(referee.nodes)).noting(*referee.known.findings, *ending.findings)
         if not referee.judged and not run.built and not request.allow_empty:
             message = "No test was selected. Check the selection with `dbt ls`, or pass --allow-empty."
             return run.noting(*bad_input("no_tests_selected", message).findings)
+        judged = {test.judgement.test.unique_id: test for test in referee.judged}
+        origins = trace_origins(project, (test.failure for test in judged.values() if test.failure))
         tests = tuple(
-            replace(test, held_back=ending.held_back.get(test.judgement.test.unique_id, ()))
-            for test in sorted(referee.judged, key=lambda test: test.judgement.test.unique_id)
+            replace(test, held_back=ending.held_back.get(unique_id, ()), trace=origins.traces.get(unique_id))
+            for unique_id, test in sorted(judged.items())
         )
-        run = replace(run, tests=tests).noting(*(finding for test in tests for finding in test.judgement.findings))
+        findings = (finding for test in tests for finding in test.judgement.findings)
+        run = replace(run, tests=tests, origins=origins).noting(*findings)
         return run.noting(_skipped_unexplained(run), *orphan_notices(self.workspace, project, referee.known.catalog))
 
     def _shrink(self, run: Run) -> Run:
@@ -153,7 +161,7 @@ class _Steps:
 
 
 def _configure(run: Run) -> Run:
-    check_passed_on(run.request.dbt_args)
+    check_request(run.request)
     settings = load_settings(run.request.location, default_target)
     as_of = day_in_force(run.request.as_of, settings)
     return replace(run, workspace=Workspace.of(settings), as_of=as_of).noting(*settings.findings)

@@ -17,6 +17,7 @@ from runner.model.meaning import Meaning, Shape
 from runner.model.slice import Slice
 from runner.model.snapshot import SLICE_COLUMNS
 from runner.model.statuses import Verdict
+from runner.model.trace import Trace
 from runner.model.waiver import Waiver
 from runner.privacy.samples import describe_scope
 from runner.privacy.secrets import looks_secret, without_secrets
@@ -33,6 +34,7 @@ class ResultExtras:
     snapshot_partition: str
     snapshot_written: int | None
     compiled_sql: str | None = None
+    trace: Trace | None = None
 
 
 def result_rows(run_id: str, judged: Sequence[tuple[Judgement, ResultExtras]]) -> pl.LazyFrame:
@@ -57,6 +59,7 @@ def _result(judgement: Judgement, extras: ResultExtras) -> dict[str, object]:
         "places": outcome.slice.places or None,
         "slice_window": outcome.slice.window or None,
         "compiled_sql": extras.compiled_sql,
+        "trace": extras.trace.to_json() if extras.trace else None,
         "arguments_hash": test.arguments_hash,
         "snapshot_version": judgement.compared,
         "snapshot_written": extras.snapshot_written,
