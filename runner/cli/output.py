@@ -13,7 +13,7 @@ from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.text import Text
 
-from runner.commands.answer import Answer, Grid, Verbatim
+from runner.commands.answer import Answer, Grid
 from runner.model.findings import ExitCode, Finding
 from runner.reports.github import under_github, workflow_annotations
 from runner.text.phrases import one_line
@@ -31,8 +31,8 @@ def say(console: Console, *parts: str | tuple[str, str]) -> None:
     line = Text()
     for text, style in ((part, "") if isinstance(part, str) else part for part in parts):
         line.append(one_line(text), style)
-    if under_github():
-        line = Text(_no_workflow_command(line.plain))
+    if under_github():  # its runner obeys `::` at the start of a line, and `##[` anywhere
+        line = Text(("." if line.plain.lstrip().startswith("::") else "") + line.plain.replace("##[", "## ["))
     console.print(line)
 
 
@@ -57,8 +57,6 @@ def print_answer(console: Console, answer: Answer) -> None:
     for part in answer.parts:
         if isinstance(part, Grid):
             _print_grid(console, part)
-        elif isinstance(part, Verbatim):
-            _print_verbatim(console, part.text)
         else:
             say(console, part)
     print_findings(console, list(dict.fromkeys(answer.findings)))
@@ -73,17 +71,6 @@ def _print_grid(console: Console, grid: Grid) -> None:
     for number, row in enumerate(rows):
         line = "  ".join(set_cell_size(cell, width) for cell, width in zip(row, widths, strict=True)).rstrip()
         say(console, (line, "" if number else "bold"))
-
-
-def _print_verbatim(console: Console, text: str) -> None:
-    for line in text.replace("\r\n", "\n").split("\n"):
-        shown = "".join(each if each.isprintable() or each in "\t\xa0" else "\ufffd" for each in line)
-        console.file.write((_no_workflow_command(shown) if under_github() else shown) + "\n")
-
-
-def _no_workflow_command(line: str) -> str:
-    """GitHub's runner obeys `::` at the start of a line, and `##[` anywhere."""
-    return ("." if line.lstrip().startswith("::") else "") + line.replace("##[", "## [")
 
 
 def _cell(value: object) -> str:

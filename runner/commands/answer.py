@@ -14,18 +14,11 @@ class Grid:
     rows: list[tuple[object, ...]]
 
 
-@dataclass(frozen=True)
-class Verbatim:
-    """Text to be copied, such as SQL. Its lines and spaces are kept."""
-
-    text: str
-
-
 @dataclass
 class Answer:
     env: str | None = None
     # For people: lines and tables, in order.
-    parts: list[str | Grid | Verbatim] = field(default_factory=list)
+    parts: list[str | Grid] = field(default_factory=list)
     # For programs: the fields that `--json` adds to those of every command.
     fields: dict[str, object] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
