@@ -12,7 +12,7 @@ import polars as pl
 from runner.config.settings import Settings
 from runner.errors import WarehouseError
 from runner.evidence.absence_columns import own_columns
-from runner.evidence.traits_shares import FEWEST_ROWS, Comparison, best_trait, contrast
+from runner.evidence.traits_shares import FEWEST_ROWS, TIME_KINDS, Comparison, best_trait, contrast
 from runner.identity.spelling import DOCUMENT_KINDS
 from runner.model.data_test import DataTest
 from runner.model.meaning import Shape
@@ -77,7 +77,7 @@ class TraitFinder:
         self._samples: dict[str, _Sample | None] = {}
 
     def traits_of(self, test: DataTest, query: Query, reader: Reader, new_rows: FailingRows) -> tuple[Trait, ...]:
-        """Up to three, the clearest first. None where they may not be looked for, or the table can't be read."""
+        """Up to three: a time if there is one, then the clearest. Empty if we may not look, or can't."""
         failing = _failing(test, query, new_rows) if self._may_look(test, query) else None
         if failing is None:
             return ()
@@ -89,8 +89,10 @@ class TraitFinder:
         sample = self._sample(query, reader, failing, conditions.where)
         if sample is None or sample.where != conditions.where:  # another test's `where` chose other rows
             return ()
-        traits = _traits(test, failing, sample, conditions)
-        return tuple(sorted(traits, key=contrast, reverse=True)[:_MOST_TRAITS])
+        traits = sorted(_traits(test, failing, sample, conditions), key=contrast, reverse=True)
+        # A time points to the load that went wrong, so other bad values must not crowd it out.
+        when = [trait for trait in traits if sample.kinds[trait.column] in TIME_KINDS and trait.value][:1]
+        return tuple(dict.fromkeys((*when, *traits)))[:_MOST_TRAITS]
 
     def _may_look(self, test: DataTest, query: Query) -> bool:
         asked_for = test.meta.extra_sql or self._settings.extra_sql

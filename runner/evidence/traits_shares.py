@@ -16,7 +16,7 @@ _LEAST_RISK_RATIO = 3
 _MOST_REST_SHARE = 1 / 3
 # Many values of many columns are tried, so each must be this unlikely to stand out by luck.
 _MOST_CHANCE = 1e-5
-_TIMES = (ValueKind.DATE, ValueKind.TIMESTAMP, ValueKind.INSTANT)
+TIME_KINDS = (ValueKind.DATE, ValueKind.TIMESTAMP, ValueKind.INSTANT)
 # The ranges that are tried, as shares of the sorted values. The narrower ones leave out strays.
 _RANGES = ((0.0, 1.0), (0.0, 0.9), (0.05, 0.95), (0.1, 1.0), (0.0, 0.7), (0.15, 0.85), (0.3, 1.0))
 
@@ -51,7 +51,7 @@ def contrast(trait: Trait) -> float:
 
 def _candidates(comparison: Comparison) -> Iterator[tuple[str | None, str | None]]:
     yield comparison.failing.mode()[0], None
-    if comparison.kind in _TIMES and len(times := comparison.failing.drop_nulls().sort()):
+    if comparison.kind in TIME_KINDS and len(times := comparison.failing.drop_nulls().sort()):
         for shares in _RANGES:
             first, last = (times[round(share * (len(times) - 1))] for share in shares)
             if first != last:

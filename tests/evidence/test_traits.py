@@ -107,6 +107,11 @@ def test_a_range_of_time_leaves_out_strays(shop, finder):
     assert "2018-01-01T00:16:41" <= trait.value < trait.until <= "2018-01-01T00:18:15"
 
 
+def test_the_day_is_among_the_three_however_many_values_are_rarer(shop, finder):
+    shop.run("update orders set status = 'lost', currency = 'XXX', shop = 'gone' where id < 0")
+    assert [trait.column for trait in finder.traits_of(*case(shop, NO_AMOUNT))] == ["day", "currency", "status"]
+
+
 def test_a_missing_value_can_be_shared(shop, finder):
     assert ("amount", None) in shared(finder.traits_of(*case(shop, "select id from {orders} where id < 0")))
 
