@@ -54,6 +54,8 @@ class Trace:
     followers: tuple[Link, ...] = ()
     traits: tuple[Trait, ...] = ()
     exposures: tuple[Exposure, ...] = ()
+    # Its place among the run's failures, upstream first.
+    position: int | None = None
 
     @property
     def folded(self) -> bool:
@@ -90,6 +92,7 @@ class Trace:
             tuple(_built(Link, each) for each in stored.get("followers", ())),
             tuple(_built(Trait, each) for each in stored.get("traits", ())),
             tuple(_built(Exposure, each) for each in stored.get("exposures", ())),
+            stored.get("position"),
         )
 
 

@@ -68,6 +68,7 @@ def trace_origins(project: Project, failures: Iterable[Failure]) -> Origins:
         else:
             heads.append(failure)
             followers[unique_id] = []
+    ordered = [each for head in heads for each in (head, *followers[head.test.unique_id])]
     traces = {
         each.test.unique_id: Trace(
             None if each.records is None else len(each.records),
@@ -75,9 +76,9 @@ def trace_origins(project: Project, failures: Iterable[Failure]) -> Origins:
             tuple(_link(other, _size(other)) for other in followers.get(each.test.unique_id, ())),
             each.traits,
             tuple(exposure for exposure, sources in exposed if not sources.isdisjoint(_table_ids(each.test))),
+            position,
         )
-        for head in heads
-        for each in (head, *followers[head.test.unique_id])
+        for position, each in enumerate(ordered)
     }
     return Origins(traces, _families(project, every, above))
 

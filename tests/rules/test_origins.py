@@ -63,6 +63,10 @@ def test_upstream_comes_first_with_the_tests_that_it_explains():
     assert list(bad_load().traces) == ["raw_orders", "stg_orders", "a", "b", "late_orders"]
 
 
+def test_each_trace_keeps_its_place_for_the_history():
+    assert [trace.position for trace in bad_load().traces.values()] == [0, 1, 2, 3, 4]
+
+
 def test_a_folded_test_names_where_it_began_and_whose_that_is():
     assert trace_lines(bad_load().traces["a"]) == [
         "The same 3,000 records fail raw_orders on shop.raw_orders (ingest). Start there.",
@@ -192,7 +196,7 @@ def test_a_message_names_the_column_and_not_a_value_that_it_may_not_show():
 
 
 def test_a_trace_comes_back_from_the_history_as_it_was():
-    trace = Trace(3, Link("a", "b", "c", "d", 3), (Link("e", "f", "g"),), TRAITS, (REVENUE,))
+    trace = Trace(3, Link("a", "b", "c", "d", 3), (Link("e", "f", "g"),), TRAITS, (REVENUE,), 2)
     assert (Trace.from_json(trace.to_json()), json.loads(trace.to_json())) == (trace, trace.to_dict())
 
 
