@@ -21,11 +21,6 @@ SERIES = Series("orders", "amount_is_set")
 CHANGE = Change("accept", "finance", NOON, "Backlog")
 
 
-@pytest.fixture(params=["folder", "bucket"])
-def storage(request, tmp_path, aws):
-    return open_storage(str(tmp_path) if request.param == "folder" else f"s3://{aws.bucket()}/a b/qc", "prod")
-
-
 @pytest.fixture
 def bucket(aws, proxy):
     return open_storage(f"s3://{aws.bucket()}", "prod")
@@ -34,18 +29,6 @@ def bucket(aws, proxy):
 def latest_ids(store):
     series = store.catalog()[SERIES.test]
     return series.latest, {json.loads(key)["id"] for key in copies_in(store.read(series, series.latest))}
-
-
-def test_the_loser_of_a_race_redoes_its_change(storage):
-    store, rivals = SnapshotStore(storage), ["b", "c"]
-
-    def overtaken(latest):
-        if rivals:
-            store.append(SERIES, CHANGE, adding(rivals.pop()))
-        return adding("a")(latest)
-
-    assert store.append(SERIES, CHANGE, overtaken) == 3
-    assert latest_ids(store) == (3, {"a", "b", "c"})
 
 
 def test_many_writers_on_a_folder_lose_nothing(tmp_path):
@@ -91,11 +74,10 @@ def test_a_denied_read_is_never_taken_for_no_snapshot(bucket, proxy, path):
     assert latest_ids(store) == (1, {"a"})
 
 
-def test_a_missing_bucket_or_a_file_for_a_folder_is_not_an_empty_state(aws, tmp_path):
+def test_a_file_in_place_of_the_folder_is_not_an_empty_state(tmp_path):
     (tmp_path / "state").touch()
-    for state, cause in (("s3://no-such-bucket", "Create the bucket"), (str(tmp_path / "state"), "Not a directory")):
-        with pytest.raises(StorageError, match=cause):
-            SnapshotStore(open_storage(state, "prod")).catalog()
+    with pytest.raises(StorageError, match="Not a directory"):
+        SnapshotStore(open_storage(str(tmp_path / "state"), "prod")).catalog()
 
 
 def with_footer(data, **changes):

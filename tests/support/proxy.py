@@ -1,4 +1,4 @@
-"""Stands between the runner and moto, to count requests and to answer as AWS does on a bad day."""
+"""Stands between the runner and a stand-in for a cloud, to count requests and to answer as it does on a bad day."""
 
 import http.client
 import threading
@@ -7,6 +7,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
+
+# In place of a status: the real answer, with the connection closed halfway through its body.
+CUT_SHORT = -1
 
 
 @dataclass
@@ -58,7 +61,8 @@ class _Handler(BaseHTTPRequestHandler):
     def _relay(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         trouble = self.server.trouble_for(self.command, self.path)
-        if trouble is None or trouble.after_doing_it:
+        cut = trouble is not None and trouble.status == CUT_SHORT
+        if trouble is None or cut or trouble.after_doing_it:
             with self.server.counted():
                 time.sleep(self.server.delay)
                 upstream = http.client.HTTPConnection(self.server.upstream)
@@ -70,8 +74,9 @@ class _Handler(BaseHTTPRequestHandler):
                 upstream.close()
         if trouble and trouble.status is None:
             self.server.closing.wait()
+            self.close_connection = True
             return
-        if trouble:
+        if trouble and not cut:
             error = f"<Error><Code>{trouble.code}</Code><Message>As arranged</Message></Error>"
             status, headers = trouble.status, []
             data = (f"<ErrorResponse>{error}</ErrorResponse>" if self.command == "POST" else error).encode()
@@ -81,7 +86,8 @@ class _Handler(BaseHTTPRequestHandler):
                 self.send_header(name, value)
         self.send_header("Content-Length", str(len(data)))
         self.end_headers()
-        self.wfile.write(data)
+        self.wfile.write(data[: len(data) // 2] if cut else data)
+        self.close_connection |= cut
 
     do_GET = do_PUT = do_POST = do_DELETE = _relay
 
