@@ -14,7 +14,16 @@ from runner.model.connection import Connection
 from runner.model.rows import ValueKind
 from runner.warehouse.batches import cursor_batches, within
 from runner.warehouse.dialects.base import BaseDialect, if_exact
-from runner.warehouse.dialects.twins import CLOCK_CHANGE, DAYS, DECIMALS, DOUBLES, NANOSECONDS, twins, typed
+from runner.warehouse.dialects.twins import (
+    CLOCK_CHANGE,
+    DAYS,
+    DECIMALS,
+    DOUBLES,
+    MICROSECONDS,
+    NANOSECONDS,
+    twins,
+    typed,
+)
 from runner.warehouse.faults import Unspellable
 from runner.warehouse.limits import Limits
 from runner.warehouse.selection import Selection
@@ -41,12 +50,13 @@ class Snowflake(BaseDialect):
         decimal=typed("number(38, 9)", *DECIMALS),
         double=typed("double", *DOUBLES),
         date=typed("date", *DAYS),
+        microseconds=typed("timestamp_ntz", *MICROSECONDS),
         nanoseconds=typed("timestamp_ntz(9)", *NANOSECONDS),
         clock_change=typed("timestamp_tz", *CLOCK_CHANGE),
         time=typed("time", "10:00:00.000001", "10:00:00.000002"),
         binary=("to_binary('80', 'HEX')", "to_binary('81', 'HEX')"),
         json=("parse_json('1')", "parse_json('\"1\"')"),
-        array=("array_construct('a', 'b')", "array_construct('a, b')"),
+        array=("""parse_json('["a", "b"]')""", """parse_json('["a, b"]')"""),
         object=("object_construct('a', 1)", "object_construct('a', '1')"),
     )
 

@@ -1,0 +1,1 @@
+"""`doctor`: tries the warehouse, the state and the topics of one environment."""

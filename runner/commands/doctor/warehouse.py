@@ -1,0 +1,95 @@
+"""Whether the warehouse keeps near-twin values apart, all the way from a test's SQL to a row's key.
+
+Each pair is a singular test of a throwaway dbt project, so it takes the road that the user's tests take.
+"""
+
+from __future__ import annotations
+
+from runner.commands.doctor.check import Check, failed, noted, passed
+from runner.commands.doctor.throwaway import throwaway_project
+from runner.config.settings import Settings
+from runner.dbt.engine import Access, Plan, Ruling
+from runner.dbt.engines import open_engine
+from runner.dbt.faults import brief
+from runner.dbt.profile import adapter_type
+from runner.errors import Fault
+from runner.identity.keys import make_keys
+from runner.model.build import BuiltNode
+from runner.model.data_test import DataTest
+from runner.model.findings import ExitCode, Finding
+from runner.model.outcome import Outcome
+from runner.model.project import Project
+from runner.model.request import RunRequest
+from runner.model.statuses import Verdict
+from runner.warehouse.dialects import dialect_for
+from runner.warehouse.trial import Trial
+
+_CONNECT, _STORE = "warehouse: connect", "warehouse: store rows"
+_STILL_FAILS = "A test with such a column in its key is not forgiven; give it a `primary_key` without the column."
+
+
+def check_warehouse(settings: Settings, project: Project, verbose: bool) -> list[Check]:
+    """Connects, then stores, reads back and drops a pair of values of each type."""
+    adapter = adapter_type(settings)
+    dialect, store, examiner = dialect_for(adapter), Trial(settings.max_rows, settings.max_bytes), _Examiner()
+    tests = {name: f"select {one} as twin union all select {other}" for name, (one, other) in dialect.twins.items()}
+    try:
+        with throwaway_project(settings, project, tests) as own, open_engine(own, verbose) as engine:
+            engine.parse()
+            ending = engine.run(RunRequest(), store, examiner)
+    except Fault as fault:
+        return [failed(_CONNECT, str(fault), ExitCode.NOT_JUDGED)]
+    if not examiner.any_ran:
+        cause = next(iter(examiner.errors.values()), "No query ran.")
+        return [failed(_CONNECT, f"{cause} Check the profile with `dbt debug`.", ExitCode.NOT_JUDGED)]
+    checks = [passed(_CONNECT, f"{adapter}, as the target {settings.target}")]
+    if store.stored:
+        checks.append(passed(_STORE))
+    elif dialect.stores_rows and not settings.dbt_executable:
+        step = "Let the role create tables to spare that."
+        checks.append(noted(_STORE, f"The role can't, so a failing test's SQL runs again for its rows. {step}"))
+    checks += [examiner.checks[name] for name in dialect.twins]
+    if left := [finding.message for finding in ending.findings if finding.code == "tables_left_behind"]:
+        checks.append(failed("warehouse: drop tables", f"{left[0]} Let the role drop them.", ExitCode.NOT_JUDGED))
+    elif store.stored:
+        checks.append(passed("warehouse: drop tables"))
+    return checks
+
+
+class _Examiner:
+    """A Referee that asks one thing of each test: that its two rows have two keys."""
+
+    def __init__(self) -> None:
+        self.checks: dict[str, Check] = {}
+        self.errors: dict[str, str] = {}
+        self.any_ran = False
+
+    def selected(self, tests: list[DataTest]) -> Plan:
+        return Plan(store_first={test.unique_id for test in tests})
+
+    def built(self, node: BuiltNode) -> None:
+        """The project has no models."""
+
+    def judge(self, outcome: Outcome, access: Access | None = None) -> Ruling:
+        twin = outcome.test.name
+        name = f"values: {twin.replace('_', ' ')}"
+        if access is None:
+            self.errors[twin] = brief(outcome.message)
+            self.checks[twin] = noted(name, f"Not tried, as the warehouse refused the sample: {self.errors[twin]}")
+        else:
+            self.any_ran = True
+            self.checks[twin] = _compare(name, access)
+        return Ruling(Verdict.FAIL)
+
+
+def _compare(name: str, access: Access) -> Check:
+    rows = access.load()
+    if isinstance(rows, Finding):
+        return failed(name, rows.message, ExitCode.NOT_JUDGED)
+    if why := rows.unreadable.get("twin"):
+        return noted(name, f"Unreadable, as {why}. {_STILL_FAILS}")
+    keys = make_keys(rows.values, rows.kinds, ["twin"])
+    if keys.len() == keys.n_unique() == 2:
+        return passed(name)
+    step = "A new failure could pass for a known one. Keep this type out of keys, and report it as a bug."
+    return failed(name, f"Two values were read as {', '.join(keys)}. {step}", ExitCode.NOT_JUDGED)

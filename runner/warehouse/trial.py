@@ -1,0 +1,40 @@
+"""The row store of `doctor`, which leaves the warehouse just as it found it."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from runner.errors import WarehouseError
+from runner.model.connection import Connection, TableName
+from runner.model.rows import FailingRows
+from runner.warehouse.faults import driver_faults
+from runner.warehouse.scratch import Scratch
+
+
+class Trial(Scratch):
+    """Notes whether rows could be stored, and removes an audit schema that it made itself."""
+
+    def __init__(self, max_rows: int, max_bytes: int) -> None:
+        super().__init__(max_rows, max_bytes)
+        self.stored = False
+        self._absent: set[TableName] = set()
+
+    def sweep(self, connection: Connection, audit_schemas: set[TableName]) -> None:
+        """Drops nothing, since that is a run's job."""
+        if self.dialect(connection.adapter_type).stores_rows:
+            with driver_faults():
+                exists = connection.adapter().check_schema_exists
+                self._absent = {each for each in audit_schemas if not exists(each.database, each.schema)}
+
+    def load(self, connection: Connection, table: TableName) -> FailingRows:
+        self.stored = True
+        return super().load(connection, table)
+
+    def drop_all(self, connection: Connection) -> None:
+        super().drop_all(connection)
+        for each in self._absent.intersection(self._places.values()):
+            with suppress(WarehouseError), driver_faults():  # the role may not have been able to make it
+                adapter = connection.adapter()
+                schema = adapter.Relation.create(each.database, each.schema, quote_policy=adapter.config.quoting)
+                if not adapter.list_relations_without_caching(schema):
+                    adapter.drop_schema(schema)
