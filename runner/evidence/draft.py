@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from runner.errors import WarehouseError
+from runner.errors import TooManyRows, WarehouseError
 from runner.evidence.inquiry import Inquiry
 from runner.model.meaning import Meaning
+from runner.model.query import Reader
 from runner.model.rows import FailingRows, ValueKind
 from runner.model.stored_names import short_hash
 from runner.sql.blocks import Source, Term
@@ -111,7 +112,7 @@ class Draft:
             empty = pl.DataFrame(schema=dict.fromkeys([*own, *carried], pl.String))
             found = FailingRows(empty, {**self.rows.kinds, **carried})
         else:
-            found = self.inquiry.reader.read(self.outline.rewrite.sql(), most_rows)
+            found = self._select(self.inquiry.reader, most_rows)
         theirs = [name for name in found.values.columns if not name.startswith(PREFIX)]
         if len(theirs) != len(own):
             raise Disagreement("it gave other columns than dbt had")
@@ -126,6 +127,17 @@ class Draft:
             for why in filter(None, map(unreadable.get, addition.carried)):
                 unreadable[name] = why
         return FailingRows(values, kinds, unreadable=unreadable)
+
+    def _select(self, reader: Reader, most_rows: int | None) -> FailingRows:
+        """We know columns in lower case, so on a fault we look whether one was made with capitals in quotes."""
+        rewrite = self.outline.rewrite
+        try:
+            return reader.read(rewrite.sql(), most_rows)
+        except WarehouseError as error:
+            sql = None if isinstance(error, TooManyRows) else rewrite.sql_for_spellings()
+            if sql is None or not rewrite.respell(reader.read(sql).values.to_series().to_list()):
+                raise
+        return reader.read(rewrite.sql(), most_rows)
 
     def finish(self, rows: FailingRows, meaning: Meaning) -> FailingRows:
         """Drops the working columns, and fills in what every shape says of its columns."""

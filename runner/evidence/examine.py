@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from runner.errors import WarehouseError
 from runner.evidence.inquiry import Inquiry
-from runner.identity.keys import built_in_identity
+from runner.identity.built_in import built_in_identity
 from runner.model.findings import Finding, notice
 from runner.model.meaning import Meaning, Shape
 from runner.model.rows import FailingRows, ValueKind
@@ -26,18 +26,18 @@ def examine(inquiry: Inquiry, rows: FailingRows) -> tuple[FailingRows, tuple[Fin
     # Here, so that a run in which every test passes never imports sqlglot.
     from runner.evidence.draft import Draft
     from runner.evidence.shapes import interpret
-    from runner.sql.tree import SQL_FAULTS
+    from runner.sql.tree import Unfollowable
 
-    try:
-        return interpret(Draft(inquiry, rows))
-    except WarehouseError as error:
-        findings: tuple[Finding, ...] = (_extra_sql_failed(inquiry, error),)
-    except SQL_FAULTS:
-        findings = ()
-    try:
-        return interpret(Draft(replace(inquiry, reader=None), rows))[0], findings
-    except SQL_FAULTS:
-        return replace(rows, meaning=_without_sql(inquiry, rows)), findings
+    findings: tuple[Finding, ...] = ()
+    for reader in (inquiry.reader, None) if inquiry.reader else (None,):
+        try:
+            examined, notices = interpret(Draft(replace(inquiry, reader=reader), rows))
+            return examined, (*findings, *notices)
+        except (Unfollowable, RecursionError):
+            pass
+        except Exception as error:  # no SQL, however odd, may cost a test its rows
+            findings = findings or ((_extra_sql_failed(inquiry, error),) if reader else ())
+    return replace(rows, meaning=_without_sql(inquiry, rows)), findings
 
 
 def _without_sql(inquiry: Inquiry, rows: FailingRows) -> Meaning:
@@ -48,9 +48,10 @@ def _without_sql(inquiry: Inquiry, rows: FailingRows) -> Meaning:
     return Meaning(blind_spot=_UNREAD)
 
 
-def _extra_sql_failed(inquiry: Inquiry, error: WarehouseError) -> Finding:
+def _extra_sql_failed(inquiry: Inquiry, error: Exception) -> Finding:
     test = inquiry.test
-    cause = one_line(masked_error(test, str(error)), _LONGEST_CAUSE)
+    said = masked_error(test, str(error)) if isinstance(error, WarehouseError) else type(error).__name__
+    cause = one_line(said, _LONGEST_CAUSE)
     message = (
         f"{test.name}: the select that finds what its rows are of did not work ({cause}), so only dbt's own rows "
         "are used. Run it again, or set meta.extra_sql to false."

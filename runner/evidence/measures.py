@@ -43,14 +43,16 @@ def measure(draft: Draft, comparisons: Sequence[Comparison], shares: Sequence[Sh
     """Each group with its gaps to passing."""
     outline = draft.outline
     meaning = identify(draft, outline.grain)
-    by_clock = any(makeup_of(*comparison.sides).clock for comparison in comparisons)
+    by_clock = any(comparison.is_by_clock for comparison in comparisons)
     # A label that grades the number changes as it gets better, and the gaps show when it gets worse.
     grades = [name for name in outline.labels if comparisons and outline.makeups[name].aggregates]
-    key = tuple(name for name in meaning.key or () if name not in grades)
+    key = tuple(name for name in meaning.key or () if name not in grades and not outline.is_written_number)
     meaning = replace(
         meaning, shape=Shape.MEASURE, key=key, by_clock=by_clock, table=meaning.table or outline.table_name
     )
-    gauges = [*(_of_comparison(draft, each) for each in comparisons), *map(_of_share, shares)]
+    if not shares and all(comparison.is_yes_or_no for comparison in comparisons):
+        return by_numbers(draft, meaning)
+    gauges = [*(_of_comparison(draft, each) for each in comparisons), *(_of_share(draft, share) for share in shares)]
     gauges = [_within_branch(draft, gauge) for gauge in gauges]
     columns = {term: draft.working_column(term) for gauge in gauges for term in gauge.terms if number_of(term) is None}
     needs_sql = any(makeup.clock and makeup.reads_data for makeup in map(makeup_of, columns))
@@ -115,7 +117,7 @@ def _finish(draft: Draft, rows: FailingRows, meaning: Meaning, readings: Sequenc
 
 def _of_comparison(draft: Draft, comparison: Comparison) -> _Gauge:
     left, sign, right = comparison.left, comparison.sign, comparison.right
-    around = words_around(left)
+    around = words_around(left, draft.outline.dialect)
     if sign == CHANGED:
         return _Gauge([left], lambda side: _Reading(gaps.changed(side(left)), said(side(left), around)))
     if right is None:
@@ -125,7 +127,7 @@ def _of_comparison(draft: Draft, comparison: Comparison) -> _Gauge:
             return _Reading([gaps.flag(holds)], pl.when(holds & (sign == IS_NULL)).then(said(side(left), around)))
 
         return _Gauge([left], read_null)
-    terms, widths = _widths(draft, left, sign, right)
+    terms, widths = _widths(draft, comparison, right)
 
     def read(side: Sides) -> _Reading:
         ours, bound = side(left), side(right)
@@ -135,9 +137,10 @@ def _of_comparison(draft: Draft, comparison: Comparison) -> _Gauge:
     return _Gauge([left, right, *terms], read)
 
 
-def _widths(draft: Draft, left: Term, sign: str, right: Term) -> tuple[list[Term], Callable[[Sides], list[pl.Expr]]]:
+def _widths(draft: Draft, comparison: Comparison, right: Term) -> tuple[list[Term], Callable[[Sides], list[pl.Expr]]]:
     """A bound that moves with the clock, or with the other groups, is no part of the gap."""
-    if peers := mean_of_peers(left):
+    left, sign = comparison.left, comparison.sign
+    if peers := mean_of_peers(comparison):
         own, mean = peers
 
         def from_peers(side: Sides) -> list[pl.Expr]:
@@ -145,7 +148,7 @@ def _widths(draft: Draft, left: Term, sign: str, right: Term) -> tuple[list[Term
             return [gaps.flag(is_high), gaps.flag(~is_high), pl.when(is_high).then(value).otherwise(-value)]
 
         return [own, mean], from_peers
-    if not makeup_of(left, right).clock:
+    if not comparison.is_by_clock:
         return [], lambda side: gaps.between(side(left), sign, side(right))
     ways = [(term, way) for term, way in ((left, 1), (right, -1)) if makeup_of(term).reads_data]
     if draft.can_add:
@@ -159,7 +162,7 @@ def _widths(draft: Draft, left: Term, sign: str, right: Term) -> tuple[list[Term
     return [term for term, _ in ways], from_data
 
 
-def _of_share(share: Share) -> _Gauge:
+def _of_share(draft: Draft, share: Share) -> _Gauge:
     def read(side: Sides) -> _Reading:
         ours = side(share.term)
         value = ours.number
@@ -169,7 +172,7 @@ def _of_share(share: Share) -> _Gauge:
             Worse.SMALLER: [-value],
             Worse.ANY: gaps.changed(ours),
         }[share.worse]
-        words = said(ours, words_around(share.term))
+        words = said(ours, words_around(share.term, draft.outline.dialect))
         return _Reading(widths, words + "; 0 expected" if share.worse is Worse.FURTHER_FROM_ZERO else words)
 
     return _Gauge([share.term], read)

@@ -132,7 +132,7 @@ def _without_key(draft: Draft, family: Family, grain: Grain, keyed: Sequence[Sou
     if all(map(outline.selects_whole, family)):
         return steady, None
     if values:
-        return steady, without_key_advice(source, values)
+        return steady, without_key_advice(source, values) if source.is_table else None
     if not (draft.can_add and source.is_table):
         return [], without_key_advice(source, ())
     columns = draft.columns_of(source)

@@ -23,7 +23,7 @@ def interpret(draft: Draft) -> tuple[FailingRows, tuple[Finding, ...]]:
     if not (outline.reads_a_table or comparisons):
         return draft.finish(draft.rows, Meaning()), ()
     if grain.set_operations:
-        return _of_set_operation(draft), ()
+        return _as_they_are(draft), ()
     # The groupings that make our rows, each from many records.
     merges = [grouping for grouping in outline.own_groupings if grouping.terms and grouping.merges_rows]
     is_simple = len(outline.own_groupings) == 1 and not grain.branches
@@ -40,17 +40,15 @@ def interpret(draft: Draft) -> tuple[FailingRows, tuple[Finding, ...]]:
         comparisons = [*comparisons, *(has_rows(each.block) for each in by_value if aggregates_rows(each.block))]
     if comparisons or shares:
         return measure(draft, comparisons, shares), ()
-    if outline.numbers and not (grain.tables or grain.terms):
-        return by_numbers(draft, replace(identify(draft, grain), shape=Shape.MEASURE)), ()
-    return records(draft), ()
+    return records(draft) if grain.tables or grain.terms else _as_they_are(draft), ()
 
 
-def _of_set_operation(draft: Draft) -> FailingRows:
-    """Its rows say what differs, and nothing can be added to them."""
+def _as_they_are(draft: Draft) -> FailingRows:
+    """For rows that nothing can be added to: those of a set operation, or of a select that reads no rows itself."""
     outline = draft.outline
     if outline.numbers:
         key = tuple(name for name in outline.columns if name not in (*outline.numbers, *outline.unsteady))
-        return by_numbers(draft, Meaning(Shape.MEASURE, key))
+        return by_numbers(draft, Meaning(Shape.MEASURE, key, table=outline.table_name))
     found = identify(draft, outline.grain)
     if found.names_records and not found.blind_spot and all(stack.is_union for stack in outline.grain.set_operations):
         return draft.finish(draft.rows, replace(found, shape=Shape.RECORDS))

@@ -10,13 +10,12 @@ from runner.errors import TooManyRows
 from runner.evidence.draft import Disagreement, Draft
 from runner.evidence.records import add_wanted, group_columns, identify, record_key, without_key_advice
 from runner.model.findings import Finding, notice
-from runner.model.meaning import Meaning, Shape
+from runner.model.meaning import MOST_RECORDS, Meaning, Shape
 from runner.model.rows import WEIGHT, FailingRows, ValueKind
 from runner.sql.comparisons import Comparison
 from runner.sql.grain import Grain, Grouping
 from runner.text.phrases import listed
 
-MOST_RECORDS = 100_000
 # More excepted values than this are fetched with the others, as the SQL that names them would be too long.
 _MOST_LEFT_OUT = 5_000
 
@@ -87,14 +86,16 @@ def _with_records(
 ) -> FailingRows:
     """Joins each value that no exception covers to its records."""
     copies = pl.col(count).cast(pl.Int64)
-    covered, open_ = rows.values.filter(excepted), rows.values.filter(~excepted)
+    # A row without a count is a value that the table lacks, from the other side of a full join.
+    is_left = excepted | rows.values[count].is_null()
+    covered, open_ = rows.values.filter(is_left), rows.values.filter(~is_left)
     if open_.select(copies.sum()).item() > MOST_RECORDS:
         raise TooManyRows
     terms = [draft.outline.columns.get(name, ()) for name in key]
     if 0 < covered.height <= _MOST_LEFT_OUT and all(len(each) == 1 for each in terms):
         kinds = [rows.kinds[name] for name in key]
         draft.outline.rewrite.leave_out([each[0] for each in terms], kinds, covered.select(key).rows())
-    found = draft.read(MOST_RECORDS)
+    found = draft.read(MOST_RECORDS + covered.height)
     added = [name for name in found.values.columns if name not in rows.kinds]
     # A key that is not unique after all makes a group of several records.
     each_record = found.values.select(
@@ -109,9 +110,7 @@ def _with_records(
 
 
 def _with_weight(rows: FailingRows, count: str | None) -> FailingRows:
-    if count in (None, WEIGHT):
-        return rows
-    values = rows.values.with_columns(pl.col(count or WEIGHT).alias(WEIGHT))
+    values = rows.values.with_columns(pl.col(count or WEIGHT).fill_null("1").alias(WEIGHT))
     return replace(rows, values=values, kinds={**rows.kinds, WEIGHT: ValueKind.INTEGER})
 
 

@@ -14,7 +14,7 @@ _EXPECTED = {
     "<=": "more than {}",
     ">": "at most {}",
     ">=": "less than {}",
-    "=": "anything but {}",
+    "=": "other than {}",
     "!=": "{}",
 }
 _EXPECTED_OF_TIMES = _EXPECTED | {"<": "{} or later", "<=": "after {}", ">": "{} or earlier", ">=": "before {}"}

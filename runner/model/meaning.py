@@ -8,6 +8,8 @@ from runner.model.word import Word
 
 # The column that says a measure in words, such as "999 rows; at least 1,000 expected". It is in no key.
 MEASURE = "measure"
+# Past this many records, bad values are known by their counts instead.
+MOST_RECORDS = 100_000
 
 
 class Shape(Word):
@@ -41,7 +43,7 @@ class Meaning:
     added: tuple[str, ...] = ()
     # Added columns that hold personal data. Those in the key hold a hash of it.
     private: tuple[str, ...] = ()
-    # Columns that come from the clock or from chance.
+    # Columns that come from the clock or from chance, and in a keyless row those that other rows can change.
     unsteady: tuple[str, ...] = ()
     # A measure that is compared with the clock, as in `recency`.
     by_clock: bool = False

@@ -119,6 +119,7 @@ class Block:
         read += [(lateral, None) for lateral in select.args.get("laterals") or []]
         self.sources = [Source(self, node, join, find_table) for node, join in read]
         self.outputs: list[Output] = []
+        self._aliases: dict[str, exp.Expr] = {}
         select.set("expressions", [each for item in list(select.expressions) for each in self._take(item)])
 
     def _take(self, item: exp.Expr) -> Iterator[exp.Expr]:
@@ -126,7 +127,9 @@ class Block:
         star = item.this if isinstance(item, exp.Column) else item
         if not isinstance(star, exp.Star):
             name = item.args["alias"] if isinstance(item, exp.Alias) else _implied_name(item)
-            self.outputs.append(Output(name, (Term(self, item.unalias()),)))
+            node = self._without_aliases(item.unalias(), _has_aggregate)
+            self.outputs.append(Output(name, (Term(self, node),)))
+            self._aliases |= {item.alias.lower(): node} if item.alias else {}
             yield item
             return
         left_out = frozenset(name.name.lower() for name in star.find_all(exp.Identifier))
@@ -159,19 +162,41 @@ class Block:
     def is_literal(self) -> bool:
         return any(isinstance(step, Source) and step.is_literal for step in self.ancestors)
 
+    @cached_property
+    def group_terms(self) -> list[Term]:
+        """What it groups by, with aliases and numbers looked up."""
+        group, items = self.select.args.get("group"), [item.unalias() for item in self.select.expressions]
+        if group is None:
+            return []
+        if group.args.get("all") and not group.expressions:
+            return [term for output in self.outputs for term in output.terms if not _has_aggregate(term.node)]
+        lists = (exp.Group, exp.Rollup, exp.Cube, exp.GroupingSets, exp.Tuple)
+        parts = [part for part in group.dfs(lambda part: not isinstance(part, lists)) if not isinstance(part, lists)]
+        return [
+            Term(
+                self,
+                items[int(part.name) - 1]
+                if part.is_int
+                else self._without_aliases(part, lambda node: not _has_aggregate(node)),
+            )
+            for part in parts
+        ]
+
     def term(self, node: exp.Expr) -> Term:
-        """An expression of a `group by`, `having` or `qualify`, which may use the select's own aliases."""
-        aliases = {item.alias.lower(): item.this for item in self.select.expressions if isinstance(item, exp.Alias)}
-        holder = exp.Paren(this=node.copy())
+        """An expression of a `having` or `qualify`, which may use the select's own aliases."""
+        return Term(self, self._without_aliases(node, lambda _: True))
+
+    def _without_aliases(self, node: exp.Expr, applies: Callable[[exp.Expr], bool]) -> exp.Expr:
+        """In `lower(name) as name` the name is still the table's column, and in `sum(x) as x` it is not."""
+        holder, changed = exp.Paren(this=node.copy()), False
         for column in [part for part in own_nodes(holder) if isinstance(part, exp.Column) and not part.table]:
-            meant = aliases.get(column.name.lower())
-            if meant is None or column.find_ancestor(exp.AggFunc):
+            meant = self._aliases.get(column.name.lower())
+            if meant is None or not applies(meant) or column.find_ancestor(exp.AggFunc):
                 continue
-            if meant.find(exp.AggFunc) or column.name.lower() not in {
-                c.name.lower() for c in meant.find_all(exp.Column)
-            }:
+            if _has_aggregate(meant) or column.name.lower() not in {c.name.lower() for c in meant.find_all(exp.Column)}:
                 column.replace(meant.copy() if column.parent is holder else exp.Paren(this=meant.copy()))
-        return Term(self, holder.this)
+                changed = True
+        return holder.this if changed else node
 
 
 class Stack:
@@ -190,8 +215,8 @@ class Stack:
         self.branches = [relation(part.unnest(), self, find_table) for part in (left, *reversed(parts))]
         self.outputs: list[Output] = list(self.branches[0].outputs)
         for branch in self.branches[1:] if self.is_union else []:
-            if [not output.star for output in branch.outputs] != [not output.star for output in self.outputs]:
-                raise Unfollowable("it stacks a `*` on named columns")
+            if [not each.star for each in branch.outputs] != [not each.star for each in self.outputs]:
+                continue  # which of its columns is which can't be seen, so none is taken to hold its key
             self.outputs = [
                 Output(ours.name, ours.terms + theirs.terms, ours.star, ours.left_out | theirs.left_out)
                 for ours, theirs in zip(self.outputs, branch.outputs, strict=True)
@@ -220,6 +245,10 @@ def blocks_in(relation: Block | Stack) -> Iterator[Block]:
         yield block
         for source in block.sources:
             yield from blocks_in(source.inner) if source.inner else ()
+
+
+def _has_aggregate(node: exp.Expr) -> bool:
+    return any(isinstance(part, exp.AggFunc) for part in own_nodes(node))
 
 
 def _implied_name(item: exp.Expr) -> exp.Identifier | None:

@@ -11,7 +11,16 @@ from sqlglot import exp
 
 from runner.sql.blocks import Block, Stack, Term
 from runner.sql.grain import is_anti_joined
-from runner.sql.makeup import aggregates_rows, choices, is_label, is_literal, is_row_count, makeup_of
+from runner.sql.makeup import (
+    aggregates_rows,
+    choices,
+    is_label,
+    is_literal,
+    is_row_count,
+    is_stamp,
+    is_yes_or_no,
+    makeup_of,
+)
 from runner.sql.tree import conjuncts, uncast
 
 _SIGNS: dict[type, str] = {
@@ -50,6 +59,20 @@ class Comparison:
     @property
     def sides(self) -> tuple[Term, ...]:
         return (self.left, self.right) if self.right else (self.left,)
+
+    @property
+    def is_yes_or_no(self) -> bool:
+        """Whether it only asks if any record is bad, as `bool_and` does."""
+        return all(is_yes_or_no(each.node) for each in makeup_of(*self.sides).aggregates or self.sides)
+
+    @property
+    def is_by_clock(self) -> bool:
+        """A newest moment held against a written one counts too, as Jinja may have read the clock to write it."""
+        is_written = self.right is not None and any(is_stamp(root.node) for root in self.right.roots())
+        makeup = makeup_of(*self.sides)
+        return makeup.clock or (
+            is_written and "<" in self.sign and any(isinstance(each.node, exp.Max) for each in makeup.aggregates)
+        )
 
 
 def comparisons_in(relation: Block | Stack, is_measure: Callable[[Term], bool]) -> list[Comparison]:
@@ -92,9 +115,9 @@ def has_rows(block: Block) -> Comparison:
     return Comparison(Term(block, exp.Count(this=exp.Star())), ">", Term(block, exp.Literal.number(0)))
 
 
-def mean_of_peers(term: Term) -> tuple[Term, Term] | None:
+def mean_of_peers(comparison: Comparison) -> tuple[Term, Term] | None:
     """For a score that sets a group against the mean of the others: the group's own number, and that mean."""
-    means = [window for window in makeup_of(term).windows if isinstance(window.node.this, exp.Avg)]
+    means = [window for window in makeup_of(*comparison.sides).windows if isinstance(window.node.this, exp.Avg)]
     return (means[0].part(means[0].node.this.this), means[0]) if means else None
 
 

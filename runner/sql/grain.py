@@ -9,7 +9,7 @@ from sqlglot import exp
 
 from runner.sql.blocks import Block, Source, Stack, Term
 from runner.sql.makeup import aggregates_rows, makeup_of
-from runner.sql.tree import Unfollowable, conjuncts, uncast
+from runner.sql.tree import conjuncts, uncast
 
 # One table as each branch of a union reads it. Without a union it has one member.
 Family = tuple[Source, ...]
@@ -140,6 +140,9 @@ def _of_source(source: Source) -> Grain:
     inner = source.inner
     if inner is None:
         return Grain(tables=((source,),))
+    limit = inner.select.args.get("limit") if isinstance(inner, Block) else None
+    if source.join and limit and limit.expression and limit.expression.name == "1":
+        return Grain()
     if not source.is_literal:
         return grain_of(inner)
     if any(output.name is None for output in source.outputs):
@@ -193,7 +196,7 @@ def _identities(terms: Sequence[Term]) -> set[tuple[object, str]]:
 def _grouped(block: Block, below: Grain) -> Grain:
     distinct = block.select.args.get("distinct")
     if aggregates_rows(block):
-        terms = _group_terms(block)
+        terms = block.group_terms
     elif not distinct or distinct.args.get("on") or any(aggregates_rows(each.block) for each in below.groupings):
         return below
     elif stars := [output for output in block.outputs if output.star]:
@@ -231,17 +234,3 @@ def _numbered_records(term: Term) -> Family:
             return ()
         family += below.tables[0]
     return family
-
-
-def _group_terms(block: Block) -> list[Term]:
-    group, items = block.select.args.get("group"), block.select.expressions
-    if group is None:
-        return []
-    if group.find(exp.Rollup, exp.Cube, exp.GroupingSets):
-        raise Unfollowable("it has subtotals")
-    if group.args.get("all") and not group.expressions:
-        return [term for item in items if not makeup_of(term := Term(block, item.unalias())).aggregates]
-    parts = [
-        part for each in group.expressions for part in (each.expressions if isinstance(each, exp.Tuple) else [each])
-    ]
-    return [Term(block, items[int(part.name) - 1].unalias()) if part.is_int else block.term(part) for part in parts]

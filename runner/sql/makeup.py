@@ -72,7 +72,7 @@ def makeup_of(*terms: Term) -> Makeup:
             summed |= term.block.is_literal  # a date spine numbers its rows, and that is no measure
             if isinstance(node, exp.Window) and not summed:
                 found.windows.append(term)
-            aggregate = is_aggregate(node)
+            aggregate = is_aggregate(node) or _is_unknown_aggregate(term)
             if aggregate and not summed:
                 found.aggregates.append(term)
             counts = counted or isinstance(node, exp.Count | exp.CountIf)
@@ -144,6 +144,23 @@ def choices(node: exp.Case | exp.If) -> Iterator[tuple[exp.Expr | None, exp.Expr
             branch.args["true"],
         )
     yield None, node.args.get("default") or exp.Null()
+
+
+def is_yes_or_no(node: exp.Expr) -> bool:
+    """Whether this is a condition or a label, which can say that something failed but not what or how much."""
+    node = uncast(node)
+    if isinstance(node, exp.Coalesce | exp.Max | exp.Min):
+        return is_yes_or_no(node.this)
+    truths = (exp.Predicate, exp.Not, exp.Connector, exp.LogicalAnd, exp.LogicalOr)
+    return isinstance(node, truths) or is_label(node)
+
+
+def _is_unknown_aggregate(term: Term) -> bool:
+    """Only an aggregate can read a column that its select does not group by."""
+    if not isinstance(term.node, exp.Anonymous) or term.node.find(exp.AggFunc) or not aggregates_rows(term.block):
+        return False
+    grouped = {column.name.lower() for each in term.block.group_terms for column in each.node.find_all(exp.Column)}
+    return any(column.name.lower() not in grouped for column in term.node.find_all(exp.Column))
 
 
 def _function_name(node: exp.Expr) -> str:

@@ -5,28 +5,43 @@ from __future__ import annotations
 from sqlglot import exp
 
 from runner.sql.blocks import Term
-from runner.sql.makeup import is_row_count
+from runner.sql.makeup import is_literal, is_row_count
 from runner.sql.tree import uncast
 
 _LONGEST = 48
 
 
-def words_around(term: Term) -> tuple[str, str]:
+def words_around(term: Term, dialect: str) -> tuple[str, str]:
     """What stands before and after a measure's value, as in "avg(amount) is 12" or "999 rows"."""
-    root = uncast(term.roots()[0].node)
-    if isinstance(root, exp.Coalesce) and (roots := term.roots()[0].part(root.this).roots()):
-        root = roots[0].node if isinstance(roots[0].node, exp.Count) else root
-    if is_row_count(root):
+    term = term.part(_bare(term.node))
+    root = term.roots()[0]
+    counted = root.part(_bare(root.node)).roots()[0].node
+    if isinstance(counted, exp.Subquery) and len(counted.selects) == 1:
+        counted = counted.selects[0].unalias()
+    if is_row_count(counted):
         return "", " rows"
-    if isinstance(root, exp.Count) and len(columns := list(root.find_all(exp.Column))) == 1:
-        kind = "distinct values" if isinstance(root.this, exp.Distinct) else "values"
-        if root.this.unnest() is columns[0] or root.this.expressions == columns:
-            return "", f" {kind} of {columns[0].name.lower()}"
-    node = uncast(term.node)
+    if isinstance(counted, exp.Count):
+        is_distinct = isinstance(counted.this, exp.Distinct)
+        column = counted.this.expressions[0] if is_distinct else counted.this
+        if isinstance(column, exp.Column):
+            return "", f" {'distinct ' * is_distinct}values of {column.name.lower()}"
+    return f"{_name(term.node, dialect)} is ", ""
+
+
+def _bare(node: exp.Expr) -> exp.Expr:
+    """Without its casts, and without the default that stands in for a null."""
+    node = uncast(node)
+    has_default = isinstance(node, exp.Coalesce) and all(map(is_literal, node.expressions))
+    return _bare(node.this) if has_default else node
+
+
+def _name(node: exp.Expr, dialect: str) -> str:
     if isinstance(node, exp.Column):
-        return f"{node.name.lower()} is ", ""
-    written = node.sql(normalize_functions="lower", comments=False).lower()
+        return node.name.lower()
+    written = node.sql(dialect, comments=False).lower()
     # A text in the SQL may be a secret or a person's name.
-    is_plain = len(written) <= _LONGEST and not any(part.is_string for part in node.walk())
-    named = next((column.name.lower() for column in node.find_all(exp.Column)), None)
-    return f"{written if is_plain else f'the measure of {named}' if named else 'the measure'} is ", ""
+    if len(written) <= _LONGEST and not any(part.is_string for part in node.walk()):
+        return written
+    column = node.find(exp.Column)
+    what = node.this.sql_name().lower() if isinstance(node, exp.WithinGroup) else "the measure"
+    return f"{what} of {column.name.lower()}" if column else what

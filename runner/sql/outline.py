@@ -13,7 +13,7 @@ from runner.model.table import Table
 from runner.sql.blocks import Block, Output, Source, Stack, Term, blocks_in, find
 from runner.sql.comparisons import Comparison, comparisons_in
 from runner.sql.grain import Grouping, grain_of, key_of
-from runner.sql.makeup import Makeup, is_label, is_literal, is_row_count, is_stamp, makeup_of
+from runner.sql.makeup import Makeup, is_label, is_literal, is_row_count, is_stamp, is_yes_or_no, makeup_of
 from runner.sql.parse import dialect_of, parse, table_at
 from runner.sql.rewrite import Rewrite
 from runner.sql.tree import EPHEMERAL, Unfollowable, conjuncts, flatten, own_nodes, reads_a_table, uncast
@@ -98,7 +98,7 @@ class Outline:
     def holds_a_value(self, name: str) -> bool:
         """False for a column that would be the same whichever record failed."""
         return not self._roots[name] or any(
-            makeup_of(root).reads_data and not _is_truth(root.node) and root.identity not in self._fixed
+            makeup_of(root).reads_data and not is_yes_or_no(root.node) and root.identity not in self._fixed
             for root in self._roots[name]
         )
 
@@ -210,10 +210,3 @@ def _aligned(outputs: Sequence[Output], names: Sequence[str]) -> dict[str, tuple
         name: unclaimed[name].terms if name in unclaimed else find(outputs, exp.to_identifier(name, quoted=False))
         for name in names
     }
-
-
-def _is_truth(node: exp.Expr) -> bool:
-    node = uncast(node)
-    if isinstance(node, exp.Coalesce):
-        return _is_truth(node.this)
-    return isinstance(node, exp.Predicate | exp.Not | exp.Connector) or is_label(node)

@@ -8,6 +8,7 @@ from enum import Enum, auto
 
 from sqlglot import exp
 from sqlglot.dialects.dialect import Dialect
+from sqlglot.optimizer.normalize_identifiers import normalize_identifiers
 
 from runner.model.rows import ValueKind
 from runner.sql.blocks import Block, Source, Stack, Term, find
@@ -18,6 +19,8 @@ from runner.sql.tree import Unfollowable, own_nodes
 PREFIX = "rdt_added_"
 # Later than any data, so that an age stays positive.
 _FROZEN_AT = "2100-01-01"
+# Marks the name of a column whose capitals we do not know.
+_GUESSED = "guessed"
 _PLAIN_TYPES = {ValueKind.DATE: "date", ValueKind.TIMESTAMP: "timestamp", ValueKind.INSTANT: "timestamptz"}
 
 
@@ -36,6 +39,7 @@ class Rewrite:
         self._root, self._dialect = root, dialect
         self._numbers = itertools.count()
         self._carried: dict[tuple[object, ...], str] = {}
+        self._guessed_in: dict[Source, None] = {}
 
     @property
     def added(self) -> list[str]:
@@ -100,6 +104,26 @@ class Rewrite:
             select.set("with_", clause.copy())
         return select.sql(self._dialect, comments=False)
 
+    def sql_for_spellings(self) -> str | None:
+        """A select of the true names of the columns whose capitals were guessed. None where capitals don't matter."""
+        dialect = Dialect.get_or_raise(self._dialect)
+        tables = [normalize_identifiers(source.node.copy(), dialect=dialect) for source in self._guessed_in]
+        tables = [table for table in tables if table.text("db")]
+        if not tables or not (dialect.case_sensitive("a") or dialect.case_sensitive("A")):
+            return None
+        listed = exp.table_("columns", "information_schema", tables[0].args.get("catalog"))
+        each = (exp.column("table_schema").eq(t.text("db")).and_(exp.column("table_name").eq(t.name)) for t in tables)
+        return exp.select("column_name").from_(listed).where(exp.or_(*each)).sql(dialect)
+
+    def respell(self, names: Sequence[str]) -> bool:
+        """Corrects the guesses by these true names, and says whether any was wrong."""
+        spellings = {name.lower(): name for name in names}
+        guesses = [node for node in self._root.select.find_all(exp.Identifier) if node.meta.get(_GUESSED)]
+        wrong = [node for node in guesses if node.name not in names and node.name.lower() in spellings]
+        for node in wrong:
+            node.set("this", spellings[node.name.lower()])
+        return bool(wrong)
+
     def _lift(self, term: Term, at_groups: AtGroups, until: Block | None) -> exp.Expr:
         """The column by which `until`, or else the reader of the whole test, gets at the term."""
         block, node, by_star = term.block, self._spelled(term), term.source is not None
@@ -126,6 +150,8 @@ class Rewrite:
         node = term.node.copy()
         if term.source and not node.this.quoted:
             Dialect.get_or_raise(self._dialect).normalize_identifier(node.this).set("quoted", True)
+            node.this.meta[_GUESSED] = True
+            self._guessed_in[term.source] = None
         return node
 
 
@@ -140,7 +166,7 @@ def _through_groups(block: Block, node: exp.Expr, at_groups: AtGroups) -> exp.Ex
     if at_groups is AtGroups.PICK:
         return exp.Max(this=exp.cast(node, "text"))
     group = block.select.args["group"]
-    if group.expressions:
+    if group.expressions or not group.args.get("all"):
         group.append("expressions", node.copy())
     return node
 

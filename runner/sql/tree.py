@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 
 from sqlglot import exp
-from sqlglot.errors import SqlglotError
 
 # dbt writes an ephemeral model into the SQL as a CTE. It stays one, as it is a table of the project.
 EPHEMERAL = "__dbt__cte__"
@@ -14,10 +13,6 @@ _MOST_NODES = 200_000
 
 class Unfollowable(Exception):
     """The SQL does something that we can't follow, or can't change without changing its rows."""
-
-
-# What reading or changing odd SQL can raise.
-SQL_FAULTS = (Unfollowable, SqlglotError, RecursionError)
 
 
 def flatten(tree: exp.Query) -> exp.Query:

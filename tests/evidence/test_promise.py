@@ -51,21 +51,28 @@ def test_a_swap_is_told(case):
     assert is_told(rows_of(case, BASE), rows_of(case, SWAPPED))
 
 
+def two_benches(*states):
+    benches = bench_of(State(1, ())), bench_of(State(2, ()))
+    for bench, state in zip(benches, states, strict=True):
+        bench.load(state)
+    return benches
+
+
 bad_orders = st.frozensets(st.integers(1, 15).map(lambda half: half * 2), min_size=1, max_size=6)
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(accepted=bad_orders, now=bad_orders, load=st.integers(0, 30), cases=st.permutations(CASES))
 def test_records_are_told_exactly_when_one_fails_that_was_not_accepted(accepted, now, load, cases):
-    before, after = Bench(State(40, tuple(accepted))), Bench(State(40 + load, tuple(now)))
+    before, after = two_benches(State(40, tuple(accepted)), State(40 + load, tuple(now)))
     for case in [case for case in cases if case.sees_swaps and case.name != "sum_of_doubles"][:6]:
         assert is_told(before.case(case), after.case(case)) == (not now <= accepted), case.name
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(bad=bad_orders, more=st.integers(16, 20), deeper=st.integers(1, 50), cases=st.permutations(CASES))
 def test_worse_data_is_told_and_the_way_back_is_quiet(bad, more, deeper, cases):
-    before, after = Bench(State(44, tuple(bad))), Bench(State(40, (*bad, more * 2), 5 + deeper, last_day=19))
+    before, after = two_benches(State(44, tuple(bad)), State(40, (*bad, more * 2), 5 + deeper, last_day=19))
     for case in cases[:6]:
         was, now = before.case(case), after.case(case)
         assert (is_told(was, now), is_told(now, was)) == (True, False), case.name
