@@ -10,7 +10,7 @@ from pathlib import Path
 import yaml
 
 from runner.config.settings import Settings
-from runner.dbt.artifacts import log_folder, target_folder
+from runner.dbt.artifacts import log_folder, log_level, target_folder
 from runner.dbt.profile import profiles_folder
 from runner.errors import bad_input
 from runner.model.request import RunRequest, Selection
@@ -69,7 +69,7 @@ def common_arguments(settings: Settings, scratch: Path | None, verbose: bool) ->
         f"--target-path={scratch or target_folder(settings)}",
         f"--log-path={scratch or log_folder(settings)}",
         f"--log-level={'info' if verbose else 'none'}",
-        *(("--log-level-file=none", "--no-write-json") if scratch else ()),
+        *(("--log-level-file=none", "--no-write-json") if scratch else (f"--log-level-file={log_level(settings)}",)),
         "--no-send-anonymous-usage-stats",  # which also stops dbt writing .user.yml beside the profile
     ]
 

@@ -75,6 +75,13 @@ def log_folder(settings: Settings) -> Path:
     return _folder(settings, "log", "logs")
 
 
+def log_level(settings: Settings) -> str:
+    """That of dbt's log file. Left alone, it would follow the console's, which we silence."""
+    flags = read_project_file(settings.project_dir).get("flags")
+    declared = flags.get("log_level_file") if isinstance(flags, dict) else None
+    return _variable("LOG_LEVEL_FILE") or str(declared or "debug")
+
+
 def unwritable(settings: Settings) -> Finding | None:
     """The problem, if artifacts can't be written. The tests must run all the same."""
     for folder, variable in ((target_folder(settings), "DBT_TARGET_PATH"), (log_folder(settings), "DBT_LOG_PATH")):
@@ -128,10 +135,14 @@ def _read_build(path: Path) -> LastBuild | None:
 
 
 def _folder(settings: Settings, kind: str, default: str) -> Path:
-    named = os.environ.get(f"DBT_ENGINE_{kind.upper()}_PATH") or os.environ.get(f"DBT_{kind.upper()}_PATH")
+    named = _variable(f"{kind.upper()}_PATH")
     if named and kind == "log":
         return Path(named).resolve()  # dbt takes this one from the working directory
     with suppress(ValueError):  # dbt reports it as it parses
         declared = read_project_file(settings.project_dir).get(f"{kind}-path") or ""
         named = named or str(Templates(settings.dbt_vars).render(declared))
     return settings.project_dir / (named or default)
+
+
+def _variable(name: str) -> str | None:
+    return os.environ.get(f"DBT_ENGINE_{name}") or os.environ.get(f"DBT_{name}")

@@ -30,6 +30,7 @@ TESTS = (
     a_test("twin", generic="positive"),
     replace(a_test("twin", generic="positive", table_name="old", enabled=False), unique_id="test.shop.twin.old"),
     *(a_test(f"unique_v{v}", generic="unique", table_name="people", table_version=v) for v in "12"),
+    a_test("source_freshness_raw_items", kind=Kind.FRESHNESS, table_name="items", source_name="raw"),
     replace(a_test("theirs", kind=Kind.SINGULAR), package="vendor", in_root=False),
 )
 GOOD = {
@@ -39,6 +40,7 @@ GOOD = {
     "reason": "r",
     "owner": "o",
 }
+FRESHNESS = {"target_kind": "freshness", "target_key": "raw.items"}
 GENERIC = {"target_kind": "generic"}
 
 
@@ -66,6 +68,10 @@ def read(project, content, require_scope=False):
     ("change", "code", "says"),
     [
         ({"target_kind": "model"}, "unsupported_target_kind", "'model'"),
+        ({**FRESHNESS, "target_key": "raw.itmes"}, "unregistered_target_key", "Did you mean 'raw.items'"),
+        ({**FRESHNESS, **GENERIC}, "unregistered_target_key", "Write freshness as its target_kind"),
+        ({**FRESHNESS, "entity_column": "id", "entity_key": "1"}, "unknown_entity_column", "no rows"),
+        ({**FRESHNESS, "day_to": "2026-01-01"}, "day_scope_not_supported", "expires_on"),
         ({"exception_kind": "forever"}, "unknown_exception_kind", "'forever'"),
         ({"reason": " "}, "missing_reason", "why"),
         ({"owner": ""}, "missing_owner", "who"),

@@ -14,9 +14,11 @@ from dbt_common.utils import executor
 
 
 def selected_sources(task: Any, only: frozenset[str] | None) -> list[str]:
-    """Those that `dbt source freshness` would choose with the task's selection."""
+    """Those that `dbt source freshness` would choose with the task's selection, or those among `only`."""
     selector = FreshnessSelector(task.graph, task.manifest, task.previous_state, [NodeType.Source])
-    return sorted(found for found in selector.get_selected(task.get_selection_spec()) if only is None or found in only)
+    if only is not None:
+        return sorted(selector.filter_selection(only & task.manifest.sources.keys()))
+    return sorted(selector.get_selected(task.get_selection_spec()))
 
 
 def check_sources(task: Any, adapter: Any, unique_ids: list[str]) -> list[Any]:

@@ -1,0 +1,111 @@
+"""Our status is the one that plain dbt gives, under the same header and with the same rights."""
+
+import pytest
+
+from runner.dbt.in_process.execution import Execution
+from runner.warehouse.scratch import Scratch
+from tests.support.shop import AMOUNT
+
+FAILING = "select * from {{ ref('orders') }} where amount is null"
+
+
+def test_a_header_runs_where_dbt_would_run_it(pg_shop):
+    shop = pg_shop
+    in_tokyo = "select 1 as id where current_setting('timezone') = 'Asia/Tokyo'"
+    zone = "set time zone 'Asia/Tokyo';"
+    once = "create function pg_temp.bad() returns setof int as 'select generate_series(1, {})' language sql;"
+    shop.singular("stored", in_tokyo, sql_header=zone, store_failures=True)
+    shop.singular("not_stored", in_tokyo, sql_header=zone, fail_calc="count(id)")
+    shop.singular("unstorable", "select id, id from (" + in_tokyo + ") t", sql_header=zone, store_failures=True)
+    shop.singular("runs_once", "select pg_temp.bad() as id", sql_header=once.format(2), store_failures=True)
+    shop.singular("too_many", "select pg_temp.bad() as id", sql_header=once.format(9), store_failures=True)
+    shop.config(max_rows=3)
+
+    result = shop.run()
+
+    assert {
+        test["name"]: (test["verdict"], test["rows"] and test["rows"]["total"]) for test in result.json["tests"]
+    } == {
+        AMOUNT: ("pass", 0),
+        "stored": ("fail", 1),
+        "not_stored": ("pass", 0),
+        "unstorable": ("fail", None),
+        "runs_once": ("fail", 2),
+        "too_many": ("fail", None),
+    }
+
+
+@pytest.mark.parametrize("may_create", [True, False], ids=["may create tables", "read only"])
+def test_a_role_with_only_some_columns_has_its_rows_judged(pg_shop, may_create):
+    shop, role = pg_shop, f"reader_{pg_shop.warehouse.database}"
+    shop.failing(1, 2)
+    shop.columns(id=["not_null"], amount=["not_null"])
+    shop.accept()
+    shop.failing(1, 2, 3)
+    shop.warehouse.sql(
+        f"create role {role}; grant usage on schema main to {role}; grant select (id, amount) on orders to {role};"
+        + f"grant create on database {shop.warehouse.database} to {role}" * may_create
+    )
+    shop.profile(role=role)
+    try:
+        result = shop.run()
+    finally:
+        shop.warehouse.sql(f"drop owned by {role}; drop role {role}")
+    assert (result.verdicts, result.rows()) == ({AMOUNT: "fail", "not_null_orders_id": "pass"}, {"known": 2, "new": 1})
+
+
+def test_no_more_than_one_row_past_the_limit_is_stored_and_the_status_is_of_them_all(shop, monkeypatch):
+    shop.failing(*range(1, 21))
+    shop.singular("over", FAILING, fail_calc="count(id)", warn_if=">10", error_if=">10")
+    shop.exceptions({"entity_column": "id", "entity_key": 1})  # so that it too is stored at once
+    shop.config(max_rows=3)
+    stored, drop_all = [], Scratch.drop_all
+
+    def count_and_drop(scratch, connection):
+        ours = "select schema_name, table_name from duckdb_tables() where schema_name like 'run_data_tests%'"
+        stored.extend(connection.query(f"select count(*) from {s}.{t}")[0][0] for s, t in connection.query(ours))
+        drop_all(scratch, connection)
+
+    monkeypatch.setattr(Scratch, "drop_all", count_and_drop)
+    result = shop.run()
+    assert (stored, result.verdicts) == ([4, 4], {AMOUNT: "fail", "over": "fail"})
+    assert "it has 20 rows" in result.message("too_many_rows")
+
+
+def test_a_parse_in_which_a_package_read_the_clock_is_not_kept(shop, tmp_path):
+    shop.package("calendar")
+    macro = "{% macro is_weekday() %}{{ return(modules.datetime.date.today().weekday() < 5) }}{% endmacro %}"
+    shop.write("dbt_packages/calendar/macros/days.sql", macro)
+    shop.singular("on_weekdays", "{{ config(enabled=calendar.is_weekday()) }}" + FAILING)
+    assert shop.run("validate").exit_code == 0
+    assert not list((tmp_path / "cache").rglob("*.msgpack"))
+
+
+def test_the_clock_and_a_profiles_variable_are_inputs_only_of_the_tests_that_they_steer(shop, monkeypatch):
+    at = "{{ run_started_at.strftime('%H%M%S%f') }}"
+    shop.singular("in_its_code", f"select 1 as id where '{at}' = ''")
+    shop.write("macros/now.sql", "{% macro moment() %}{{ modules.datetime.datetime.now() }}{% endmacro %}")
+    shop.singular("in_a_macro", "select 1 as id where '{{ moment() }}' = ''")
+    shop.singular("reads_no_table", "select 1 as id where '{{ modules.datetime.date(2026, 1, 1) }}' = ''")
+    windowed = {"not_null": {"name": "in_its_where", "config": {"where": f"id < {at}"}}}
+    shop.columns(id=[windowed], amount=[{"not_null": {"config": {"where": "id > 0"}}}])
+    shop.warehouse.sql("create schema other; create table other.orders as select * from orders")
+    shop.profile(schema="{{ env_var('TENANT') }}", threads="{{ env_var('THREADS') | as_number }}")
+    inputs, judge = [], Execution._judge
+
+    def noting(execution, outcome, access=None):
+        inputs[-1][outcome.test.name] = outcome.slice.inputs_hash
+        return judge(execution, outcome, access)
+
+    monkeypatch.setattr(Execution, "_judge", noting)
+    for tenant, threads in (("main", "1"), ("main", "2"), ("other", "2")):
+        monkeypatch.setenv("TENANT", tenant)
+        monkeypatch.setenv("THREADS", threads)
+        inputs.append({})
+        assert shop.run().exit_code == 0
+
+    def changed(before, after):
+        return {name for name in before if before[name] != after[name]}
+
+    by_clock = {"in_its_code", "in_a_macro", "in_its_where"}
+    assert (changed(*inputs[:2]), changed(*inputs[1:])) == (by_clock, {*by_clock, AMOUNT})
