@@ -4,7 +4,7 @@ from pathlib import Path
 
 import yaml
 
-from benchmarks.measuring import OURS, run
+from benchmarks.measuring import OURS, Usage, run
 
 TESTS_PER_MODEL = 5
 
@@ -20,8 +20,8 @@ def write_project(folder: Path, warehouse, models: dict[str, dict]) -> Path:
     return folder
 
 
-def accept_all(folder: Path) -> None:
-    run(folder, OURS, "known", "accept", "--all", "--rerun", "--reason", "Backlog", says="added")
+def accept_all(folder: Path) -> Usage:
+    return run(folder, OURS, "known", "accept", "--all", "--rerun", "--reason", "Backlog", says="added")
 
 
 def many_tests(folder: Path, warehouse, tests: int, failing: int) -> Path:
@@ -45,8 +45,11 @@ def many_tests(folder: Path, warehouse, tests: int, failing: int) -> Path:
     return folder
 
 
-def many_rows(folder: Path, warehouse, rows: int) -> Path:
-    """One test that fails on every row of a table of six columns. All but 10 of the rows are known."""
+def many_rows(folder: Path, warehouse, rows: int) -> tuple[Path, Usage]:
+    """One test that fails on every row of a table of six columns. All but 10 of the rows are known.
+
+    Also what it took to accept them.
+    """
 
     def orders(first: int, last: int) -> str:
         return (
@@ -59,6 +62,6 @@ def many_rows(folder: Path, warehouse, rows: int) -> Path:
     scope = {"exception_scope": {"entity_columns": ["id", "customer"], "day_column": "day"}}
     amount = {"name": "amount", "data_tests": [{"not_null": {"config": {"meta": scope}}}]}
     described = {"config": {"meta": {"primary_key": "id"}}, "columns": [amount]}
-    accept_all(write_project(folder, warehouse, {"orders": described}))
+    accepted = accept_all(write_project(folder, warehouse, {"orders": described}))
     warehouse.sql(f"insert into orders {orders(rows - 9, rows)}")
-    return folder
+    return folder, accepted

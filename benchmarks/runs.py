@@ -49,7 +49,7 @@ def tests(folder: Path, new_warehouse, rounds: int) -> Iterator[Figure]:
 
 
 def rows(folder: Path, new_warehouse, rounds: int) -> Iterator[Figure]:
-    project = many_rows(folder / "1m", new_warehouse(), 1_000_000)
+    project, _ = many_rows(folder / "1m", new_warehouse(), 1_000_000)
     ours = partial(run, project, OURS, exit_code=1, says="10 new, 999,990 known")
     config = _ten_thousand_exceptions(project)
     run(project, DBT, "parse")
@@ -64,10 +64,11 @@ def rows(folder: Path, new_warehouse, rounds: int) -> Iterator[Figure]:
     yield Figure(f"{work}, memory", took["ours"].megabytes, "MB", target=1000)
     yield Figure(f"{work}, time added by 10,000 exceptions", took["excepted"].seconds - seconds, target=2)
 
-    larger = many_rows(folder / "10m", new_warehouse(), 10_000_000)
+    larger, accepted = many_rows(folder / "10m", new_warehouse(), 10_000_000)
     both = side_by_side(1, small=ours, large=partial(run, larger, OURS, exit_code=1, says="10 new, 9,999,990 known"))
     yield Figure("10 million failing rows", both["large"].seconds, "s", "ours at 1 million", both["small"].seconds, 11)
     yield Figure("10 million failing rows, memory", both["large"].megabytes, "MB", target=4000)
+    yield Figure("`known accept --rerun` of 10 million rows, memory", accepted.megabytes, "MB", target=4000)
 
 
 def _ten_thousand_exceptions(project: Path) -> Path:

@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 import click
 from click.core import ParameterSource
 
-from runner.cli import build, history, known, options, project, report
+from runner.cli import build, doctor, history, known, options, project, report
 from runner.errors import Terminated, interrupted, unexpected
 from runner.model.findings import ExitCode
 from runner.text.shell import PROGRAM
@@ -67,6 +67,7 @@ def cli(context: click.Context, /, **flags: Any) -> int | None:
 
 
 for _command in (
+    doctor.doctor,
     build.build,
     build.retry,
     known.known,

@@ -17,7 +17,7 @@ from runner.model.judgement import Judgement
 from runner.model.outcome import Outcome
 from runner.model.rows import FailingRows, KeySource
 from runner.model.snapshot import Snapshot
-from runner.pipeline.earlier import rows_when_known
+from runner.pipeline.earlier import empty_when_failing, rows_when_known
 from runner.rules.holds import SUSPICIOUS_ABSENCE, may_hold, next_hold, returned_keys
 from runner.rules.shrink import Absence, held_notice
 from runner.rules.unsteady import unsteady_columns
@@ -61,6 +61,12 @@ class Doubts:
         self.looks_unloaded |= bool(self._empty_tables)
         return self.looks_unloaded and may_hold(self.hold, self.now, self.workspace.settings.hold_for)
 
+    def tables_empty_anyway(self) -> tuple[str, ...] | None:
+        """Those that are empty while the test fails as usual, such as an unused lookup. None if that is not known."""
+        if self.access is None or not self.access.row_count or self.looks_unloaded or not self._needs_several_tables:
+            return None
+        return empty_tables(self.access.query, self.access.reader)
+
     def hold_after(self, judgement: Judgement) -> tuple[Hold | None, Finding | None]:
         """The test's hold from now on, and a notice if held rows have come back."""
         counts, hold = judgement.counts_for_people, self.hold
@@ -86,7 +92,16 @@ class Doubts:
 
     @cached_property
     def _empty_tables(self) -> tuple[str, ...]:
-        return empty_tables(self.access.query, self.access.reader) if self.access else ()
+        if self.access is None:
+            return ()
+        usual = empty_when_failing(self.workspace.history, self.outcome.test) if self._needs_several_tables else ()
+        return empty_tables(self.access.query, self.access.reader, usual)
+
+    @cached_property
+    def _needs_several_tables(self) -> bool:
+        from runner.sql.emptiness import needed_relations  # sqlglot is slow to import
+
+        return self.access is not None and len(needed_relations(self.access.query)) > 1
 
     def _records_remain(self, absence: Absence) -> bool | None:
         if not (

@@ -40,15 +40,20 @@ def rows_accounted_for(history: History, test: DataTest, snapshot: Snapshot | No
 
 def rows_when_known(history: History, test: DataTest, snapshot: Snapshot, keys: pl.Series) -> pl.DataFrame:
     """The columns of these known keys' rows, from the last run in which they failed. Personal ones are left out."""
-    accepted_at = snapshot.rows.select(pl.col("accepted_at").max()).collect().item()
-    before_accept = pl.col("run_id") < f"{accepted_at:%Y%m%dT%H%M%S%f}"
-    result = _last_result(history, test, (pl.col("num_known") > 0) | (before_accept & (pl.col("num_new") > 0)))
+    before_this_version = pl.col("snapshot_version").fill_null(0) < snapshot.version
+    result = _last_result(history, test, (pl.col("num_known") > 0) | (before_this_version & (pl.col("num_new") > 0)))
     if result is None:
         return pl.DataFrame()
     columns = [name for name in json.loads(result["column_kinds"]) if name not in result["pii_columns"]]
     theirs = (pl.col("unique_id") == result["unique_id"]) & pl.col("row_key").is_in(keys.implode())
     rows = history.read(FAILING_ROWS, [result["run_id"]], lambda rows: rows.filter(theirs).select("row"), lenient=True)
     return rows.select(key_fields(pl.col("row"), columns).struct.unnest()) if columns else pl.DataFrame()
+
+
+def empty_when_failing(history: History, test: DataTest) -> list[str]:
+    """The tables that were empty when the test last had all its rows. Their emptiness explains no absence."""
+    result = _last_result(history, test, pl.col("empty_tables").is_not_null())
+    return result["empty_tables"] if result else []
 
 
 def once_known(

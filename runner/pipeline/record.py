@@ -27,7 +27,13 @@ def record_results(run: Run, history: History, log: RowLog) -> Run:
         (
             test.judgement,
             ResultExtras(
-                test.topic_names, test.route.rule, test.series.test, test.written, test.compiled_sql, test.trace
+                test.topic_names,
+                test.route.rule,
+                test.series.test,
+                test.written,
+                test.compiled_sql,
+                test.trace,
+                test.empty_tables,
             ),
         )
         for test in run.tests or ()

@@ -127,7 +127,9 @@ class RunReferee:
         judgement = replace(
             judgement, shrink=shrink, findings=(*notices, *judgement.findings, *filter(None, [returned]))
         )
-        judged = Judged(judgement, route, topics, series, snapshot, tuple(letters), (hold, next_hold))
+        judged = Judged(
+            judgement, route, topics, series, snapshot, tuple(letters), (hold, next_hold), doubts.tables_empty_anyway()
+        )
         if access and judgement.verdict is not Verdict.PASS:
             secrets = {**os.environ, **self.rules.settings.dbt_vars}
             judged = replace(judged, compiled_sql=without_secrets(access.query.sql, secrets))

@@ -40,6 +40,7 @@ class Judged:
     letters: tuple[Letter, ...] = ()
     # Its hold before this run and after it.
     holds: tuple[Hold | None, Hold | None] = (None, None)
+    empty_tables: tuple[str, ...] | None = None
     compiled_sql: str | None = None
     # Its new rows in brief, if it fails on any.
     failure: Failure | None = None

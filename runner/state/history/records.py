@@ -35,6 +35,7 @@ class ResultExtras:
     snapshot_written: int | None
     compiled_sql: str | None = None
     trace: Trace | None = None
+    empty_tables: Sequence[str] | None = None
 
 
 def result_rows(run_id: str, judged: Sequence[tuple[Judgement, ResultExtras]]) -> pl.LazyFrame:
@@ -60,6 +61,7 @@ def _result(judgement: Judgement, extras: ResultExtras) -> dict[str, object]:
         "slice_window": outcome.slice.window or None,
         "compiled_sql": extras.compiled_sql,
         "trace": extras.trace.to_json() if extras.trace else None,
+        "empty_tables": None if extras.empty_tables is None else list(extras.empty_tables),
         "arguments_hash": test.arguments_hash,
         "snapshot_version": judgement.compared,
         "snapshot_written": extras.snapshot_written,

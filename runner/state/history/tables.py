@@ -85,6 +85,7 @@ SCHEMAS = {
             "num_fixed_records": _COUNT,
             "compiled_sql": _TEXT,
             "trace": _TEXT,
+            "empty_tables": _NAMES,
         }
     ),
     FAILING_ROWS: pl.Schema(
