@@ -55,7 +55,7 @@ def year(folder: Path, new_warehouse, rounds: int) -> Iterator[Figure]:
         return run(project, OURS, "explain", TEST, "--key", KEY, *flags[name], says=since)
 
     def accept(name, ids):
-        usage = run(project, OURS, "known", "accept", TEST, "--reason", "Backlog", *flags[name], says="100 added")
+        usage = run(project, OURS, "known", "accept", TEST, "--reason", "Backlog", *flags[name], says="100 keys added")
         shutil.rmtree(project / name / "bench/test_known_failure")
         return usage
 

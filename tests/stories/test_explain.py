@@ -134,7 +134,7 @@ def test_personal_data_and_unshown_columns_stay_out(shop):
     shop.warehouse.sql(
         "insert into orders values (1, null, 'ann@x.org'), (2, null, 'ann@x.org'), (3, null, 'bo@x.org')"
     )
-    shop.singular("whole_row", "select id + 7000 as code, amount from {{ ref('orders') }}")
+    shop.singular("whole_row", "select 7000 + 1 as code, 5 as amount")
     shop.exceptions({"entity_column": "region", "entity_key": "bo@x.org"})
     shop.columns({"primary_key": ["id", "region"]}, amount=["not_null"])
     unmarked = shop.run().json["run_id"]
@@ -196,3 +196,52 @@ def test_names_are_resolved_without_dbt_or_a_warehouse(shop):
     assert done.returncode == 0
     assert "polars" in imported
     assert not imported & {"dbt", "duckdb", "boto3"}
+
+
+def test_a_value_selects_all_its_records(shop):
+    shop.columns(region=[{"accepted_values": {"name": "regions", "arguments": {"values": ["north"]}}}])
+    shop.failing(1, 2)
+    shop.accept()
+    shop.failing(1, 2, 3, 4)
+    shop.run()
+    done = explained(shop, "--key", "region=south", test="regions")
+    assert done.json["matched"] == {"new": 2, "known": 2}
+    assert (done.json["test"]["rows"]["total"], done.json["test"]["records"]["total"]) == (1, 4)
+    assert "4 failing records: 2 new, 2 known, 0 excepted." in done.output
+    assert row(shop, "id=1", test="regions")["status"] == "known"
+    reported = shop.run("report", "--html", "report.html").json["rows"]
+    assert (reported["new"], reported["known"]) == (2, 2)
+
+
+def test_a_measure_is_new_when_it_is_further_from_passing(shop):
+    shop.singular("enough", "select count(*) as orders from {{ ref('orders') }} having count(*) < 10")
+    shop.failing(1, 2, 3)
+    shop.accept()
+    shop.failing(1)
+    shop.run()
+    done = explained(shop, test="enough")
+    assert "1 failing measure: 1 new" in done.output
+    assert "at least 10" in done.json["keys"][0]["row"]["measure"]
+    assert "further from passing than was accepted (off by 8, and 6 was accepted)" in done.output
+    assert shop.run("explain", "enough", "--key", "id=1").problems == ["invalid_key"]
+
+
+def test_an_acceptance_that_ran_out_is_why_a_row_is_new(shop):
+    shop.failing(1)
+    shop.accept("--all", "--rerun", "--until", "2099-01-31")
+    shop.run("--as-of", "2099-02-01")
+    lapsed = row(shop, "id=1")
+    assert (lapsed["status"], lapsed["accepted"]["until"]) == ("new", "2099-01-31")
+    assert "its acceptance ran out after 2099-01-31" in lapsed["why"]
+
+
+def test_a_key_that_was_accepted_for_another_tenant_is_new(shop):
+    shop.warehouse.sql("create schema acme; create schema beta")
+    for tenant in ("acme", "beta"):
+        shop.warehouse.sql(f"create table {tenant}.sales as select 1 as id")
+    source = {"name": "till", "schema": "{{ var('tenant') }}", "tables": [{"name": "sales"}]}
+    shop.write("models/sources.yml", {"sources": [source]})
+    shop.singular("no_sales", "select id from {{ source('till', 'sales') }}")
+    shop.accept("no_sales", "--vars", "tenant: acme")
+    shop.run("--vars", "tenant: beta")
+    assert "holds its key only for other data" in row(shop, "id=1", test="no_sales")["why"]

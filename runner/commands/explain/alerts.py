@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
 
 import polars as pl
 
-from runner.alerts.concerns import error_key, rows_key
+from runner.alerts.concerns import error_key, rows_key, unchecked_key
 from runner.alerts.routes import UNROUTED
 from runner.commands.explain.case import Case, Record, when
 from runner.model.messages import AlertKind, DeliveryStatus
@@ -34,6 +35,7 @@ class Mention:
 
     @property
     def sent(self) -> bool:
+        """Whether it was delivered."""
         return self.status == DeliveryStatus.SENT
 
 
@@ -61,11 +63,11 @@ class RowTelling:
 def tellings(case: Case) -> list[Telling]:
     """For each of the test's topics, what it heard in the run."""
     errored = case.result["status"] == Verdict.ERROR
-    now = {mention.topic: mention for mention in _mentions(case, [case.run])}
+    now = {mention.topic: mention for mention in _mentions([case.run], _keys(case))}
     # Errors go to `errors_to`, which the history names only in its messages.
     topics = list(dict.fromkeys([*(() if errored else case.result["topics"] or ()), *now]))
     last: dict[str, Mention] = {}
-    for mention in _sent(case, case.run_ids[-_RUNS_SEARCHED:]):
+    for mention in _sent(case, case.run_ids[-_RUNS_SEARCHED:], _keys(case)):
         last.setdefault(mention.topic, mention)
         if last.keys() >= set(topics):
             break
@@ -81,7 +83,7 @@ def row_tellings(case: Case, since: dict[str, datetime]) -> dict[str, list[RowTe
     if not since:
         return {}
     start = f"{min(since.values()):%Y%m%dT%H%M%S}"
-    mentions = _sent(case, [run_id for run_id in case.run_ids if run_id >= start])
+    mentions = _sent(case, [run_id for run_id in case.run_ids if run_id >= start], _keys(case, rows_key))
     sent, kept = [mention for mention in mentions if mention.kind != AlertKind.RECOVERY], set(case.run_ids)
     wanted = pl.col("row_key").is_in(list(since)) & (pl.col("row_status") == RowStatus.NEW.value)
 
@@ -102,26 +104,31 @@ def row_tellings(case: Case, since: dict[str, datetime]) -> dict[str, list[RowTe
     return found
 
 
-def _keys(case: Case) -> set[str]:
+def _keys(case: Case, *kinds: Callable[[str], str]) -> set[str]:
     """What messages call the test."""
-    result = case.result
-    key_of = error_key if result["status"] == Verdict.ERROR else rows_key
-    return {key_of(f"{result['package']}.{result['test_name']}"), key_of(result["unique_id"])}
+    names = (f"{case.result['package']}.{case.result['test_name']}", case.result["unique_id"])
+    kinds = kinds or ((error_key,) if case.result["status"] == Verdict.ERROR else (rows_key, unchecked_key))
+    return {key_of(name) for key_of in kinds for name in names}
 
 
-def _sent(case: Case, run_ids: Sequence[str]) -> Iterator[Mention]:
+def _sent(case: Case, run_ids: Sequence[str], keys: set[str]) -> Iterator[Mention]:
     """Newest first."""
-    runs = case.history.messages(run_ids, [json.dumps(key) for key in _keys(case)])
-    return (mention for mention in _mentions(case, runs) if mention.sent)
+    runs = case.history.messages(run_ids, [json.dumps(key) for key in keys])
+    return (mention for mention in _mentions(runs, keys) if mention.sent)
 
 
-def _mentions(case: Case, runs: Iterable[Record]) -> Iterator[Mention]:
-    keys = _keys(case)
+def _mentions(runs: Iterable[Record], keys: set[str]) -> Iterator[Mention]:
     for run in runs:
         for message in json.loads(run["notifications"] or "[]"):
             for key in keys & message["told"].keys():
                 kind = message["told"][key]
                 yield Mention(message["topic"], message["status"], kind, run["run_id"], run["started_at"])
+
+
+def _was_not_compared(case: Case) -> bool:
+    codes, name = ("rows_not_compared", "unreadable_snapshot", "snapshot_mismatch"), case.result["test_name"]
+    named = re.compile(rf"\b{re.escape(name)}\b")
+    return any(problem["code"] in codes and named.search(problem["message"]) for problem in case.problems)
 
 
 def _in_a_message(case: Case, mention: Mention, last: Mention | None) -> Telling:
@@ -140,10 +147,12 @@ def _in_a_message(case: Case, mention: Mention, last: Mention | None) -> Telling
 
 def _left_out(case: Case, topic: str, last: Mention | None) -> Telling:
     verdict = case.result["status"]
-    # Only a test with notify_on_warn can warn while its alert stands: any other gets a recovery notice.
+    # A warning whose last message was not a recovery must have notify_on_warn, so it is treated as a failure is.
     alert_stands = last is not None and last.kind != AlertKind.RECOVERY
     if verdict not in (Verdict.FAIL, Verdict.ERROR) and not (verdict == Verdict.WARN and alert_stands):
         status, why = "not_alerted", _not_alerted(verdict)
+    elif _was_not_compared(case):
+        status, why = "unchecked", "its rows could not be compared with the known ones. That is for `errors_to` to fix."
     elif any(message["topic"] == topic for message in json.loads(case.run["notifications"] or "[]")):
         status, why = DeliveryStatus.SUPPRESSED.value, "it had heard all this before, and no reminder was due."
     else:

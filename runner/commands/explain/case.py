@@ -11,6 +11,8 @@ from typing import Any
 import polars as pl
 
 from runner.errors import bad_input
+from runner.model.meaning import Meaning
+from runner.state.history.records import meaning_in
 from runner.state.history.store import RECENT_RUNS, History
 from runner.state.history.tables import FAILING_ROWS, RESULTS, RUNS
 from runner.text.phrases import did_you_mean, listed
@@ -30,11 +32,19 @@ class Case:
 
     @property
     def run_id(self) -> str:
+        """The run that is explained."""
         return str(self.result["run_id"])
 
     @property
     def problems(self) -> list[Record]:
+        """Of the whole run."""
         return list(json.loads(self.run["problems"] or "[]"))
+
+    @property
+    def meaning(self) -> Meaning:
+        """What the test's rows stand for. A run that found no rows may not say, so another can stand in."""
+        with_rows = (record for record in (self.result, *self.others) if record["num_failing_rows"])
+        return next(filter(None, map(meaning_in, with_rows)), Meaning())
 
     @property
     def private(self) -> set[str]:
@@ -44,7 +54,7 @@ class Case:
     def failing_rows(self, run_id: str, which: pl.Expr | None = None) -> pl.DataFrame:
         """The test's rows in a run, without their values."""
         chosen = self.is_the_test(run_id) if which is None else self.is_the_test(run_id) & which
-        columns = ("row_key", "copies", "row_status", "exception_file", "exception_line", "first_seen")
+        columns = ("row_key", "copies", "row_status", "exception_file", "exception_line", "first_seen", "gaps")
         lenient = run_id != self.run_id
         return self.history.read(
             FAILING_ROWS, [run_id], lambda rows: rows.filter(chosen).select(columns), lenient=lenient
@@ -59,7 +69,7 @@ class Case:
         return {key: json.loads(row) for key, row in rows.iter_rows()}
 
     def is_the_test(self, run_id: str) -> pl.Expr:
-        """A unique id changes easily, so the name serves in a run whose record was not read."""
+        """Picks out the test's rows in a run: by the unique id that it had then, or by name if that is not known."""
         for record in (self.result, *self.others):
             if record["run_id"] == run_id:
                 return pl.col("unique_id") == str(record["unique_id"])
@@ -69,6 +79,7 @@ class Case:
 
 
 def find_case(history: History, text: str, run_id: str | None) -> Case:
+    """The test in the given run, or in the latest that included it."""
     run_ids = history.run_ids()
     if not run_ids:
         raise bad_input("no_history", "This environment has no finished run. Check --env, or run the tests first.")
@@ -130,4 +141,5 @@ def _same_test(result: Record, records: list[Record]) -> list[Record]:
 
 
 def when(moment: datetime) -> str:
+    """A moment as `explain` writes it."""
     return f"{moment:%Y-%m-%d %H:%M} UTC"

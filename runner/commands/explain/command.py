@@ -8,21 +8,25 @@ from dataclasses import asdict, dataclass
 
 import polars as pl
 
+from runner.alerts.prose import describe_sample
 from runner.alerts.routes import UNROUTED
 from runner.commands.answer import Answer, Grid
 from runner.commands.explain import reasons as wording
 from runner.commands.explain.alerts import Telling, tellings
 from runner.commands.explain.case import Case, Record, find_case, when
-from runner.commands.explain.rows import MOST_KEYS, Search, in_order, key_kinds, trace_keys
+from runner.commands.explain.rows import MOST_KEYS, Search, in_order, key_kinds, key_trails
 from runner.commands.explain.snapshots import Versions
 from runner.identity.selectors import parse_key
+from runner.model.meaning import MEASURE, Shape
 from runner.model.request import Location
 from runner.model.rows import KeySource
 from runner.model.statuses import RowStatus
+from runner.model.trace import Trace
 from runner.privacy.secrets import without_arns
+from runner.rules.origins_prose import trace_lines
 from runner.state.history.tables import EXCEPTIONS
 from runner.text.phrases import listed, plural
-from runner.text.rows import MASK, describe_row
+from runner.text.rows import MASK
 from runner.workspace import open_workspace
 
 _MOST_EXCEPTIONS = 5
@@ -37,13 +41,22 @@ class _Screen:
     shown: Sequence[str]
     private: Collection[str]
     whole_rows: bool
+    is_measure: bool
 
     def public(self, values: Values) -> dict[str, str | None]:
         return {name: MASK if name in self.private else values[name] for name in self.shown if name in values}
 
     def text(self, values: Values) -> str:
         rest = {name: MASK if name in self.private else value for name, value in values.items() if self.whole_rows}
-        return describe_row(self.public(values) | rest) or "(its columns are shown only in a terminal)"
+        # A measure's own words say more than the columns that they were made from.
+        row = self.public(values) | ({} if self.is_measure and MEASURE in values else rest)
+        return describe_sample(row, self.is_measure) or "(none of its columns is shown here)"
+
+    def trace(self, stored: str | None) -> Trace:
+        """A column that has since been marked as personal data loses its values too."""
+        trace = Trace.from_json(stored)
+        allowed = {trait.column for trait in trace.traits} if self.whole_rows else set(self.shown)
+        return trace.showing(allowed.difference(self.private))
 
 
 def explain(location: Location, name: str, key: str | None, run_id: str | None, whole_rows: bool) -> Answer:
@@ -56,10 +69,11 @@ def explain(location: Location, name: str, key: str | None, run_id: str | None, 
     screen = _screen(case, versions, whole_rows)
     exceptions, told = _exceptions(case, screen.private), tellings(case)
     answer = Answer(workspace.settings.env)
-    sections = _about_the_test(answer, case, versions, exceptions, told)
-    if selector is None:
+    sections = _about_the_test(answer, case, versions, screen, exceptions, told)
+    # A test without key columns can fail in only one way, so that one is explained unasked.
+    if selector is None and kinds != {}:
         sections["New rows"] = _new_rows(case, screen)
-    elif kinds:
+    elif kinds is not None:
         search = Search(case, versions, selector, kinds, workspace.settings.timezone)
         sections |= _about_the_rows(answer, search, screen, exceptions, told)
     else:
@@ -73,6 +87,8 @@ def explain(location: Location, name: str, key: str | None, run_id: str | None, 
         for number, line in enumerate(lines)
     ]
     answer.parts.append(Grid((result["status"].upper(), result["test_name"] + on_table), rows))
+    if sql := result["compiled_sql"]:
+        answer.parts += ["", "-- The test's SQL, as it ran", *sql.strip().expandtabs().splitlines()]
     answer.findings += [*versions.findings, *workspace.history.skipped]
     return answer
 
@@ -84,7 +100,7 @@ def _screen(case: Case, versions: Versions, whole_rows: bool) -> _Screen:
     shown: Sequence[str] = next(filter(None, recorded), ())
     if not shown and snapshots and snapshots[0].header.identity.source is not KeySource.WHOLE_ROW:
         shown = snapshots[0].header.identity.columns
-    return _Screen(shown, private, whole_rows)
+    return _Screen(shown, private, whole_rows, case.meaning.shape is Shape.MEASURE)
 
 
 def _exceptions(case: Case, private: Collection[str]) -> list[Record]:
@@ -98,11 +114,10 @@ def _exceptions(case: Case, private: Collection[str]) -> list[Record]:
 
 
 def _about_the_test(
-    answer: Answer, case: Case, versions: Versions, exceptions: list[Record], told: list[Telling]
+    answer: Answer, case: Case, versions: Versions, screen: _Screen, exceptions: list[Record], told: list[Telling]
 ) -> dict[str, list[str]]:
     result, run = case.result, case.run
-    wholesale = result["status"] == "forgiven" and any(e["scope"] == "the whole test" for e in exceptions)
-    reasons = wording.verdict_reasons(result, wholesale)
+    reasons, trace = wording.verdict_reasons(case), screen.trace(result["trace"])
     snapshot_lines, snapshot_fields = versions.summary()
     notes = _notes(case)
     counts = {name: result[f"num_{name}"] for name in ("excepted", "known", "new", "fixed")}
@@ -117,6 +132,10 @@ def _about_the_test(
             "verdict": result["status"],
             "why": " ".join(reasons),
             "rows": None if result["num_new"] is None else {"total": result["num_failing_rows"], **counts},
+            "records": None if result["num_new_records"] is None else wording.counts_for_people(result),
+            "shape": case.meaning.shape,
+            "trace": trace.to_dict(),
+            "sql": result["compiled_sql"],
             "notes": notes,
             "exceptions": exceptions,
             "snapshot": snapshot_fields,
@@ -136,6 +155,7 @@ def _about_the_test(
             *([f"The test's latest run is {later}."] if later else []),
         ],
         "Why": reasons,
+        "Clues": trace_lines(trace),
         "Threshold": [result["thresholds"]] if result["thresholds"] else [],
         "Notes": [*notes[:_MOST_NOTES], *_more(len(notes) - _MOST_NOTES)],
         "Exceptions": [*listing, *_more(len(exceptions) - _MOST_EXCEPTIONS)] or ["None names this test."],
@@ -162,46 +182,46 @@ def _new_rows(case: Case, screen: _Screen) -> list[str]:
     keys = in_order(case.failing_rows(case.run_id, pl.col("row_status") == RowStatus.NEW.value))
     values = case.values_of(keys)
     lines = list(dict.fromkeys(screen.text(values[key]) for key in keys))
-    more = case.result["num_new"] > len(lines)
-    return [*lines, f"{case.result['num_new']:,} in all. --key explains any one."] if more else lines
+    new = wording.counts_for_people(case.result)["new"]
+    return [*lines, f"{new:,} in all. --key explains any one."] if new > len(lines) else lines
 
 
 def _about_the_rows(
     answer: Answer, search: Search, screen: _Screen, exceptions: list[Record], told: list[Telling]
 ) -> dict[str, list[str]]:
     case, versions = search.case, search.versions
-    traces, matched = trace_keys(search, bool(screen.private))
-    values = case.values_of([trace.row_key for trace in traces])
+    trails, matched = key_trails(search, bool(screen.private))
+    values = case.values_of([trail.row_key for trail in trails])
     sections, entries = {}, []
-    for number, trace in enumerate(traces, 1):
-        status = wording.row_status(trace, versions, loaded=case.result["num_new"] is not None)
-        reasons = [*wording.row_reasons(trace, status, versions, exceptions), *wording.row_told(trace, told)]
-        row = values.get(trace.row_key) or json.loads(trace.row_key)
-        sections[f"Row {number}" if len(traces) > 1 else "Row"] = [screen.text(row), *reasons]
-        acceptance = wording.acceptance(trace, versions)
+    for number, trail in enumerate(trails, 1):
+        status = wording.row_status(trail, versions, loaded=case.result["num_new"] is not None)
+        reasons = [*wording.row_reasons(case, trail, status, versions, exceptions), *wording.row_told(trail, told)]
+        row = values.get(trail.row_key) or json.loads(trail.row_key)
+        sections[f"Row {number}" if len(trails) > 1 else "Row"] = [screen.text(row), *reasons]
+        acceptance = wording.acceptance(trail, versions)
         entries.append(
             {
                 "row": screen.public(row),
                 "status": status,
                 "why": [reason.strip() for reason in reasons],
-                "copies": {each.value: trace.copies(each) for each in RowStatus},
-                "exceptions": [wording.place_of(part) for part in trace.failing if part["exception_file"]],
+                "copies": {each.value: trail.copies(each) for each in RowStatus},
+                "exceptions": [wording.place_of(part) for part in trail.failing if part["exception_file"]],
                 "accepted": acceptance
-                and {name: acceptance[name] for name in ("accepted_by", "accepted_at", "reason")},
-                "failing_since": trace.since,
+                and {name: acceptance[name] for name in ("accepted_by", "accepted_at", "reason", "until")},
+                "failing_since": trail.since,
                 "told": [
-                    {"topic": t.topic, "first": t.first.at, "last": t.last.at} for t in trace.told if t.first and t.last
+                    {"topic": t.topic, "first": t.first.at, "last": t.last.at} for t in trail.told if t.first and t.last
                 ],
             }
         )
     answer.fields |= {"matched": matched, "keys": entries}
-    if not traces:
-        return {"Row": [_no_match(case)]}
-    if len(traces) > 1 and matched:
+    if not trails:
+        return {"Row": [_no_match(case)] if search.selector else []}
+    if len(trails) > 1 and matched:
         counts = ", ".join(f"{matched[each]:,} {each}" for each in RowStatus if each in matched)
-        total = sum(matched.values())
-        cut = " The first few keys follow." if len(traces) == MOST_KEYS < total else ""
-        sections = {"Matches": [f"{plural(total, 'failing row')}: {counts}.{cut}"], **sections}
+        total, noun = sum(matched.values()), "failing record" if case.meaning.value_columns else "failing row"
+        cut = " The first few keys follow." if len(trails) == MOST_KEYS < total else ""
+        sections = {"Matches": [f"{plural(total, noun)}: {counts}.{cut}"], **sections}
     return sections
 
 

@@ -33,6 +33,7 @@ class Versions:
 
     @classmethod
     def of(cls, store: SnapshotStore, result: Record) -> Versions:
+        """The versions of the snapshot that a result names."""
         partition = result["snapshot_test_name"]
         series = store.catalog().get(partition) or Series("", partition)
         return cls(store, series, result["snapshot_version"], result["snapshot_written"])
@@ -46,6 +47,7 @@ class Versions:
         return [*since[:1], *until_then[:_VERSIONS_SEARCHED]]
 
     def get(self, version: int | None) -> Snapshot | None:
+        """None if there is no such version, or it can't be read."""
         if version is None or version not in self.series.versions:
             return None
         if version not in self._read:
@@ -64,6 +66,7 @@ class Versions:
         return rows_under(snapshot, columns)
 
     def summary(self) -> tuple[list[str], dict[str, object]]:
+        """The lines for people, and the fields for `--json`."""
         snapshot, latest = self.get(self.compared), self.series.latest
         if self.compared is None:
             lines = ["None was compared." if latest else "None: no row of this test has been accepted."]
@@ -81,13 +84,17 @@ class Versions:
 
 
 def made(snapshot: Snapshot) -> str:
+    """The operation that made a version, by whom, when and why."""
     change = snapshot.change
     return f"{change.operation} by {change.by}, {when(change.at)}{quoted(change.reason)}"
 
 
 def accepted(entry: Mapping[str, Any]) -> str:
-    return f"by {entry['accepted_by']}, {when(entry['accepted_at'])}{quoted(entry['reason'])}"
+    """Who accepted a key, when, until when and why."""
+    until = f", until {entry['until']}" if entry["until"] else ""
+    return f"by {entry['accepted_by']}, {when(entry['accepted_at'])}{until}{quoted(entry['reason'])}"
 
 
 def quoted(reason: str | None) -> str:
+    """A reason as the end of a sentence."""
     return f', "{reason}"' if reason else ""

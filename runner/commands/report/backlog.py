@@ -25,11 +25,10 @@ from runner.config.settings import Settings
 from runner.model.findings import Finding
 from runner.model.statuses import Verdict
 from runner.privacy.secrets import without_arns
-from runner.reports.backlog import NO_TOPIC, Backlog, Counts, Standing
+from runner.reports.backlog import NO_TOPIC, Backlog, Standing
 from runner.state.history.store import History
 from runner.text.phrases import listed, plural
 
-_GRAVEST_FIRST = (Verdict.FAIL, Verdict.ERROR, Verdict.WARN, Verdict.SKIPPED, Verdict.FORGIVEN, Verdict.PASS)
 _FAILING = (Verdict.FAIL.value, Verdict.WARN.value)
 _LOADED = pl.col("new").is_not_null()
 _PRUNED = pl.col("pruned")
@@ -38,11 +37,14 @@ _HAS_ROWS = pl.sum_horizontal(COUNTS) > 0
 
 @dataclass(frozen=True)
 class Gathered:
+    """The backlog, and the means to read its rows."""
+
     backlog: Backlog
     source: RowSource
     counted: pl.DataFrame
 
     def rows(self, most: int | None = None) -> dict[str, pl.DataFrame]:
+        """Each test's failing rows."""
         return self.source.rows(self.counted, self.backlog.tests, most)
 
 
@@ -100,7 +102,7 @@ def gather(
         overall=totals(grid, timeline),
         by_topic={str(name): totals(part, timeline) for (name,), part in by_topic.items()},
         fixed=None if where else int(results.filter(pl.col("n") >= _first_run(timeline))["fixed"].sum()),
-        tests=sorted(tests.values(), key=_urgency),
+        tests=sorted(tests.values(), key=lambda test: test.urgency),
         exceptions=exceptions,
         problems=_problems(run, only_count=topic is not None or withheld),
         caveats=[*_coverage(list(tests.values()), history, timeline), *caveats],
@@ -132,20 +134,11 @@ def _within(results: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataF
     latest = _last(results.filter(_LOADED))
     unfit = latest.filter(_HAS_ROWS & ~pl.col("fits"))
     countable = _of(results, results.filter("fits").join(unfit, on="test", how="anti"))
-    # A failure without rows may be anybody's, so it stays in view.
+    # A failure without rows can't be filtered, and might be about the wanted rows, so it is shown.
     rowless = _last(results).filter(pl.col("status").is_in([*_FAILING, Verdict.ERROR.value]) & ~_HAS_ROWS)
     shown = pl.concat([countable.select("test"), rowless.select("test")])
     loaded = countable.filter(_LOADED & (pl.col("fits") | ~_HAS_ROWS))
     return _of(results, shown), loaded, unfit.join(shown, on="test", how="anti")
-
-
-def _urgency(test: Standing) -> tuple[object, ...]:
-    return (
-        not test.needs_attention,
-        _GRAVEST_FIRST.index(test.verdict),
-        [-n for n in test.counts or Counts()],
-        test.name,
-    )
 
 
 def _problems(run: Record, only_count: bool) -> list[str]:

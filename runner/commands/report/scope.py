@@ -20,6 +20,7 @@ NO_TABLE = "_singular"
 
 
 def find_topic(latest: pl.DataFrame, asked: str) -> str:
+    """The topic as the history spells it."""
     topics: list[str] = sorted(latest["topics"].explode().drop_nulls().unique())
     found = next((topic for topic in topics if topic.lower() == asked.lower()), None)
     if found is None:
@@ -40,7 +41,10 @@ class PersonalColumns:
                 self._last_marked[owner, name][column] = run_id
 
     def marked_after(self, run_id: str, test: str, table: str | None) -> frozenset[str]:
-        """A test without rows marks nothing, so the other tests of its table speak for it."""
+        """The columns that a later run marked as personal data, in this test or in another test of its table.
+
+        The others count because this test may not have run since, or may have had no rows to mark.
+        """
         owners = [("test", test), *([("table_name", table)] if table and table != NO_TABLE else [])]
         return frozenset(name for owner in owners for name, last in self._last_marked[owner].items() if last > run_id)
 
@@ -54,6 +58,7 @@ class Where:
 
     @classmethod
     def parse(cls, conditions: Sequence[str], zone: tzinfo) -> Where:
+        """From `--where COLUMN=VALUE` flags."""
         values: dict[str, list[str]] = defaultdict(list)
         for condition in conditions:
             name, equals, value = condition.partition("=")
@@ -66,7 +71,10 @@ class Where:
         return ", ".join(f"{name} = {' or '.join(v or '(empty)' for v in vs)}" for name, vs in self.values.items())
 
     def with_fit(self, results: pl.DataFrame, personal: PersonalColumns) -> pl.DataFrame:
-        """Adds `fits`: the rows have every column, and none is personal, or the counts would give values away."""
+        """Adds `fits`, which says that a result's rows can be filtered.
+
+        They must have every column, and none may be personal: a count of matches would show that a value exists.
+        """
         shape = ["test", "table_name", "column_kinds", "pii_columns"]
         shapes = results.drop_nulls("column_kinds").unique(shape, keep="last")
         present: set[str] = set()

@@ -26,7 +26,7 @@ from runner.storage.base import Storage, in_parallel
 _SETTLED_AFTER = timedelta(hours=12)
 # A shorter history is quick enough without an index.
 FEWEST_RUNS = 48
-RUNS_IN_A_STEP = 240
+RUNS_IN_A_STEP = 120
 _PROGRESS = f"{derived.INDEX}progress.parquet"
 _PROGRESS_SCHEMA = pl.Schema({"before": pl.String()})
 
