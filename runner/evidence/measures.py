@@ -93,25 +93,22 @@ def by_numbers(draft: Draft, meaning: Meaning, instead_of_gaps: bool = False) ->
 
 def _difference(side: Side, name: str, group: Sequence[str]) -> _Reading:
     """A group that both sides have is in two rows, and one that only one side has is in one."""
+    if side.kind is ValueKind.TEXT:
+        return _Reading(gaps.changed(side), pl.lit(f"{name} differs"))
     number, by = side.number, [pl.col(each) for each in group] or [pl.lit(1)]
     gap = pl.when(pl.len() > 1).then(number.max() - number.min()).otherwise(number.abs().max()).over(by)
-    words = said(Side(gap.cast(pl.String), ValueKind.NUMBER, side.private), (f"{name} differs by ", ""))
-    return (
-        _Reading([gap], words)
-        if side.kind is not ValueKind.TEXT
-        else _Reading(gaps.changed(side), pl.lit(f"{name} differs"))
-    )
+    return _Reading([gap], said(Side(gap.cast(pl.String), ValueKind.NUMBER, side.private), (f"{name} differs by ", "")))
 
 
 def _finish(draft: Draft, rows: FailingRows, meaning: Meaning, readings: Sequence[_Reading]) -> FailingRows:
     name = draft.free_name(MEASURE, "test")
     phrases = pl.concat_list(reading.words for reading in readings).list.drop_nulls().list.unique(maintain_order=True)
     words = phrases.list.join(". ").replace("", "out of bounds")
+    # Adding zero turns -0.0 into 0.0.
     widths = pl.concat_list(gap.cast(pl.Float64) + 0.0 for reading in readings for gap in reading.gaps)
-    worked = rows.values.with_columns(words.alias(name)), rows.values.with_columns(widths.alias(name))
-    rows = replace(
-        rows, values=worked[0], kinds={**rows.kinds, name: ValueKind.TEXT}, gaps=worked[1][name].alias("gaps")
-    )
+    widths_of_rows = rows.values.with_columns(widths.alias(name))[name].alias("gaps")
+    values = rows.values.with_columns(words.alias(name))
+    rows = replace(rows, values=values, kinds={**rows.kinds, name: ValueKind.TEXT}, gaps=widths_of_rows)
     return draft.finish(rows, meaning)
 
 

@@ -27,19 +27,18 @@ def records(draft: Draft) -> FailingRows:
     if not meaning.key:
         return draft.finish(draft.rows, Meaning(Shape.CONSTANT))
     add_wanted(draft, outline.grain)
-    rows = draft.fetch()
-    moved = tuple(name for name in outline.columns if outline.depends_on_other_rows(name) and name not in meaning.key)
+    if not meaning.names_records:
+        moved = (name for name in outline.columns if outline.depends_on_other_rows(name) and name not in meaning.key)
+        meaning = replace(meaning, unsteady=tuple(moved))
     weighted = WEIGHT in outline.columns and any(
-        outline.counts_rows_of(WEIGHT, g.block) for g in outline.grain.groupings
+        outline.counts_rows_of(WEIGHT, each.block) for each in outline.own_groupings
     )
     shape = Shape.RECORDS if outline.grain.tables else Shape.ROWS
-    done = draft.finish(
-        rows, replace(meaning, shape=shape, weighted=weighted, unsteady=() if meaning.names_records else moved)
+    rows = draft.finish(draft.fetch(), replace(meaning, shape=shape, weighted=weighted))
+    is_whole_row = set(meaning.key or ()) == set(rows.kinds) - set(rows.meaning.unsteady)
+    return (
+        replace(rows, meaning=replace(rows.meaning, key=None)) if is_whole_row and not meaning.names_records else rows
     )
-    is_whole_row = set(meaning.key) == set(done.kinds) - set(done.meaning.unsteady)
-    if is_whole_row and not meaning.record_key and not meaning.names_records:
-        return replace(done, meaning=replace(done.meaning, key=None))
-    return done
 
 
 def identify(draft: Draft, grain: Grain) -> Meaning:
@@ -47,10 +46,9 @@ def identify(draft: Draft, grain: Grain) -> Meaning:
     keys = [record_key(draft, family, grain) for family in grain.tables]
     key = [name for found in keys for _, name in found]
     blind_spots = [_LIMITED] if grain.limited else []
-    for family in (family for family, found in zip(grain.tables, keys, strict=True) if not found):
-        columns, blind_spot = _without_key(
-            draft, family, grain, [each[0] for each, k in zip(grain.tables, keys, strict=True) if k]
-        )
+    keyed = [source for family, found in zip(grain.tables, keys, strict=True) if found for source in family]
+    for family in (family for family in grain.tables if family[0] not in keyed):
+        columns, blind_spot = _without_key(draft, family, grain, keyed)
         key += columns
         blind_spots += [blind_spot] if blind_spot else []
     groups = group_columns(draft, grain.terms)
@@ -95,16 +93,15 @@ def group_columns(draft: Draft, terms: Sequence[Term]) -> list[list[str]]:
 
 def add_wanted(draft: Draft, grain: Grain) -> list[str]:
     """Carries the columns that the project names and the test does not select, from the first table that has each."""
+    if not draft.can_add or grain.numberings:
+        return []
     added = []
-    for name in sorted(draft.inquiry.wanted) if draft.can_add and not grain.numberings else ():
-        for family in (family for family in grain.tables if family[0].is_table and not draft.has(name)):
-            columns = draft.columns_of(family[0])
-            if not draft.has(name) and (columns is None or name in columns):
-                terms, in_key = (
-                    [column_of(source, name) for source in family],
-                    name in draft.inquiry.test.meta.primary_key,
-                )
-                added.append(draft.add(terms, name, _name_of(family[0]), AtGroups.SPLIT, in_key))
+    for family in (family for family in grain.tables if family[0].is_table):
+        lacking = [name for name in sorted(draft.inquiry.wanted) if not draft.has(name)]
+        columns = draft.columns_of(family[0]) if lacking else []
+        for name in (name for name in lacking if columns is None or name in columns):
+            terms, in_key = [column_of(source, name) for source in family], name in draft.inquiry.test.meta.primary_key
+            added.append(draft.add(terms, name, _name_of(family[0]), AtGroups.SPLIT, in_key))
     return added
 
 

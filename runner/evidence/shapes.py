@@ -11,7 +11,7 @@ from runner.evidence.values import duplicates, values
 from runner.model.findings import Finding
 from runner.model.meaning import Meaning, Shape
 from runner.model.rows import FailingRows
-from runner.sql.comparisons import counts_copies, has_rows
+from runner.sql.comparisons import always_holds, counts_copies, has_rows
 from runner.sql.fail_calc import shares_of
 from runner.sql.makeup import aggregates_rows, makeup_of
 
@@ -24,17 +24,22 @@ def interpret(draft: Draft) -> tuple[FailingRows, tuple[Finding, ...]]:
         return draft.finish(draft.rows, Meaning()), ()
     if grain.set_operations:
         return _as_they_are(draft), ()
-    # The groupings that make our rows, each from many records.
-    merges = [grouping for grouping in outline.own_groupings if grouping.terms and grouping.merges_rows]
-    is_simple = len(outline.own_groupings) == 1 and not grain.branches
-    if is_simple and not shares and len(comparisons) == 1 and counts_copies(comparisons[0]):
-        grouping = outline.own_groupings[0]
-        if grouping.terms and (found := duplicates(draft, grouping, comparisons[0])):
+    groupings = [grouping for grouping in outline.own_groupings if grouping.terms]
+    only = groupings[0] if len(outline.own_groupings) == len(groupings) == 1 and not grain.branches else None
+    if only and not shares:
+        comparisons = [each for each in comparisons if not always_holds(each, only.block)]
+        counts = len(comparisons) == 1 and counts_copies(comparisons[0])
+        if counts and (found := duplicates(draft, only, comparisons[0])):
             return found, ()
+    # The groupings that make each row of many records, and are judged by what they group by.
     judged = {each.block for comparison in comparisons for each in makeup_of(*comparison.sides).aggregates}
-    by_value = [each for each in merges if each.block not in judged and not outline.has_window_above(each.block)]
-    if by_value and is_simple and not comparisons and not shares:
-        return values(draft, by_value[0])
+    by_value = [
+        each
+        for each in groupings
+        if each.merges_rows and each.block not in judged and not outline.has_window_above(each.block)
+    ]
+    if only and by_value and not comparisons and not shares:
+        return values(draft, only)
     if grain.branches and draft.can_add:
         # Each branch of a union would need a select of its own to fetch its records, so their number is compared.
         comparisons = [*comparisons, *(has_rows(each.block) for each in by_value if aggregates_rows(each.block))]

@@ -13,7 +13,7 @@ from runner.model.findings import Finding, notice
 from runner.model.meaning import MOST_RECORDS, Meaning, Shape
 from runner.model.rows import WEIGHT, FailingRows, ValueKind
 from runner.sql.comparisons import Comparison
-from runner.sql.grain import Grain, Grouping
+from runner.sql.grain import Grouping
 from runner.text.phrases import listed
 
 # More excepted values than this are fetched with the others, as the SQL that names them would be too long.
@@ -51,11 +51,7 @@ def values(draft: Draft, grouping: Grouping) -> tuple[FailingRows, tuple[Finding
     blind_spot = without_key_advice(below.tables[0][0], key) if below.tables else _by_count(key)
     summary = Meaning(Shape.VALUES, key, table=table, weighted=weighted, blind_spot=blind_spot)
     rows = draft.finish(_with_weight(counted, count) if weighted else counted, summary)
-    if (
-        count is None
-        or not draft.can_add
-        or below != Grain(below.tables, branches=below.branches, groupings=below.groupings)
-    ):
+    if count is None or not draft.can_add or not below.is_of_records:
         return rows, ()
     keys = [record_key(draft, family, below) for family in below.tables]
     if not (add_wanted(draft, below) or any(keys)):

@@ -110,6 +110,12 @@ def counts_copies(comparison: Comparison) -> bool:
     return is_count and not others and (comparison.sign, bound) in ((">", 1), (">=", 2), ("!=", 1))
 
 
+def always_holds(comparison: Comparison, block: Block) -> bool:
+    """Whether it is `count(*) > 0` of a select's groups, each of which has a row."""
+    is_count = [(root.block, is_row_count(root.node)) for root in comparison.left.roots()] == [(block, True)]
+    return is_count and (comparison.sign, number_of(comparison.right)) in ((">", 0), (">=", 1), ("!=", 0))
+
+
 def has_rows(block: Block) -> Comparison:
     """What a select that groups bad records says without a `having`: that a group should have none."""
     return Comparison(Term(block, exp.Count(this=exp.Star())), ">", Term(block, exp.Literal.number(0)))

@@ -59,6 +59,11 @@ class Grain:
             self.limited or other.limited,
         )
 
+    @property
+    def is_of_records(self) -> bool:
+        """Whether each row is of records alone, so that their keys can be carried out."""
+        return bool(self.tables) and not (self.terms or self.set_operations or self.numberings or self.limited)
+
     def key_terms(self) -> list[Term] | None:
         """Terms that tell every row apart. None if a table has no key."""
         sources = [source for family in self.tables for source in family]
@@ -128,12 +133,21 @@ def _joined(block: Block) -> Grain:
         others = [other for other in kept if other is not source]
         if others and not _keeps_unmatched_rows(source) and _is_decided(source, grains[source], others):
             kept = others
-    one_to_one = [
-        Grain(groupings=tuple(replace(each, is_joined=True) for each in grain.groupings))
-        for source, grain in grains.items()
-        if source not in kept and all(_is_decided(other, grains[other], [source], by=source) for other in kept)
+
+    def is_one_to_one(source: Source) -> bool:
+        """Without a key we can't tell. Taking it to be so has its aggregates compared, which hides less."""
+        return all(
+            bool(grains[source].terms)
+            if grains[other].key_terms() is None
+            else _is_decided(other, grains[other], [source], by=source)
+            for other in kept
+        )
+
+    joined = [
+        each for source in grains if source not in kept and is_one_to_one(source) for each in grains[source].groupings
     ]
-    return sum((*(grains[source] for source in kept), *one_to_one), Grain())
+    own = sum((grains[source] for source in kept), Grain())
+    return own + Grain(groupings=tuple(replace(grouping, is_joined=True) for grouping in joined))
 
 
 def _of_source(source: Source) -> Grain:
@@ -230,7 +244,7 @@ def _numbered_records(term: Term) -> Family:
         if not (isinstance(window, exp.Window) and isinstance(window.this, exp.RowNumber)):
             return ()
         below = grain_of(root.block)
-        if window.args.get("partition_by") or below != Grain(tables=below.tables) or len(below.tables) != 1:
+        if window.args.get("partition_by") or not below.is_of_records or len(below.tables) != 1:
             return ()
         family += below.tables[0]
     return family

@@ -169,9 +169,9 @@ def _function_name(node: exp.Expr) -> str:
 
 
 def _picks(node: exp.Expr) -> bool:
-    return (isinstance(node, exp.Where | exp.Predicate) and isinstance(node.parent, exp.Filter | exp.CountIf)) or (
-        isinstance(node.parent, exp.If) and node.arg_key == "this"
-    )
+    """Whether this is the condition of a `filter`, a `count_if` or a `when`."""
+    is_first = node.arg_key == "this"
+    return isinstance(node.parent, exp.If | exp.CountIf) if is_first else isinstance(node.parent, exp.Filter)
 
 
 def _is_scalar_aggregate(node: exp.Query) -> bool:

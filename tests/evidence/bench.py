@@ -39,18 +39,23 @@ class Bench:
             raise TooManyRows("too many")
         return rows
 
-    def examine(self, sql, wanted=(), excepted=None, tables=TABLES, test=None, **changes):
-        """The rows, with the notices in `self.notices`. `{orders}` in the SQL is that table."""
-        sql = sql.format(**{name: f"main.{name}" for name in KEYS})
+    def examine(self, sql, wanted=(), excepted=None, tables=TABLES, test=None, emptied=False, **changes):
+        """The rows, with the notices in `self.notices`."""
+        sql = self.compiled(sql)
         test = DataTest("test.shop.t", "shop", "t", Kind.SINGULAR, **(test or {}))
         covers = lambda rows: rows.values.with_columns(_=excepted if excepted is not None else False)["_"]  # noqa: E731
         inquiry = Inquiry(test, Query(sql, "duckdb", tables), self, frozenset(wanted), covers)
-        rows, self.notices = examine(replace(inquiry, **changes), self._rows(sql))
+        own = self._rows(f"select * from ({sql}) where false" if emptied else sql)
+        rows, self.notices = examine(replace(inquiry, **changes), own)
         return rows
 
-    def case(self, case):
+    def case(self, case, **options):
         thresholds = Thresholds(fail_calc=case.fail_calc) if case.fail_calc else Thresholds()
-        return self.examine(case.sql, test={"thresholds": thresholds})
+        return self.examine(case.sql, test={"thresholds": thresholds}, **options)
+
+    def compiled(self, sql):
+        """`{orders}` in the SQL is that table."""
+        return sql.format(**{name: f"main.{name}" for name in KEYS})
 
     def _rows(self, sql):
         try:

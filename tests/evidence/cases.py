@@ -116,6 +116,11 @@ CASES = [
         "select s.status from (select distinct status from {orders}) s "
         "left join allowed a on a.status = s.status where a.status is null",
     ),
+    values(
+        "value_with_any_records",
+        "region id",
+        "select region from {orders} where amount < 0 group by region having count(*) > 0",
+    ),
     values("keyless_value", "status", "select distinct status from {events} where amount < 0", sees_swaps=False),
     values(
         "duplicates",
@@ -190,6 +195,13 @@ CASES = [
         "id",
         "select o.id from {orders} o join (select order_id, sum(price) as total from {lines} group by 1) l "
         "on l.order_id = o.id where o.amount != l.total",
+        sees_swaps=True,
+    ),
+    measure(
+        "keyless_record_against_its_lines",
+        "id",
+        "select e.id, l.total from {events} e join (select order_id, sum(price) as total from {lines} group by 1) l "
+        "on l.order_id = e.id where e.amount != l.total",
         sees_swaps=True,
     ),
     measure(

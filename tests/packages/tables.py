@@ -10,7 +10,7 @@ TODAY = datetime.now(timezone.utc).date()
 
 
 def load(state):
-    bad, is_worse = ", ".join(map(str, state.bad)), state.depth > shop_data.BASE.depth
+    bad, is_worse = ", ".join(map(str, state.bad)) or "0", state.depth > shop_data.BASE.depth
     tables = {
         "facts": f"""
             select
@@ -40,8 +40,8 @@ def load(state):
                     then {state.depth} * 1000 else 0 end as sales
             from generate_series(1, {state.orders * 2}) as numbers (n)""",
         "halves": "select id from shipped where id % 2 = 0",
-        "extra": "select 1 as id, " + ", ".join(f"1 as c{each}" for each in state.bad),
-        "lacking": "select 1 as id, " + ", ".join(f"1 as c{each}" for each in EVER_BAD if each not in state.bad),
+        "extra": "select 1 as id" + "".join(f", 1 as c{each}" for each in state.bad),
+        "lacking": "select 1 as id" + "".join(f", 1 as c{each}" for each in EVER_BAD if each not in state.bad),
         "shifting": "select 1 as id, " + ("true as kind" if is_worse else "cast('x' as text) as kind, 1 as late"),
     }
     made = (f"drop table if exists {name}; create table {name} as {sql}" for name, sql in tables.items())

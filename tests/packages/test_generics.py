@@ -6,12 +6,14 @@ import re
 import shutil
 import subprocess
 import sys
+from collections import namedtuple
 from importlib.resources import files
 from pathlib import Path
 
 import pytest
 
 from tests.evidence.journey import QUIET_STEPS, describe, told, travel
+from tests.evidence.shop_data import State
 from tests.packages.generics import USES
 from tests.packages.tables import KEYS, load
 from tests.support.shop import PROJECT
@@ -24,6 +26,7 @@ HUB = {"dbt-labs/dbt_utils": [">=1.3.0", "<2.0.0"], "metaplane/dbt_expectations"
 GENERIC = re.compile(r"\{%-?\s*(?:test\s+|macro\s+test_(?=\w+\(\s*model\b))(\w+)")
 NAMES = {use.name for use in USES}
 _journeys = {}
+Journey = namedtuple("Journey", "results failing_statuses clean_statuses")
 
 
 def dbt(folder, *words):
@@ -53,19 +56,28 @@ def write_project(shop, packages):
     describe(shop, KEYS, {table: [use.yaml for use in USES if use.table == table] for table in KEYS})
 
 
+def statuses(shop, result):
+    """Each test's status in a run of ours, and in plain `dbt test` on the same data."""
+    dbt(shop.root, "test", "--target-path", "plain")
+    plain = json.loads((shop.root / "plain" / "run_results.json").read_text())["results"]
+    ours = {test["name"]: test["dbt_status"] for test in result.json["tests"]}
+    return ours, {each["unique_id"].split(".")[2]: each["status"] for each in plain}
+
+
 @pytest.fixture
 def journey(each_shop, packages):
-    """It is travelled once for each warehouse, and ends with plain dbt on the last state."""
-    shop = each_shop
-    if shop.warehouse.kind not in _journeys:
-        _journeys[shop.warehouse.kind] = None
+    """It is travelled once for each warehouse."""
+    shop, kind = each_shop, each_shop.warehouse.kind
+    if kind not in _journeys:
+        _journeys[kind] = None
         write_project(shop, packages)
         results = travel(shop, load)
-        dbt(shop.root, "test", "--target-path", "plain")
-        plain = json.loads((shop.root / "plain" / "run_results.json").read_text())["results"]
-        _journeys[shop.warehouse.kind] = results, {each["unique_id"].split(".")[2]: each["status"] for each in plain}
-    assert _journeys[shop.warehouse.kind], "The journey broke off in an earlier test."
-    return _journeys[shop.warehouse.kind]
+        failing = statuses(shop, results["healthy load"])
+        shop.warehouse.sql(load(State(100, ())))
+        # In another environment nothing is known, so the tests run as they do in a project without a backlog.
+        _journeys[kind] = Journey(results, failing, statuses(shop, shop.run(env="ci")))
+    assert _journeys[kind], "The journey broke off in an earlier test."
+    return _journeys[kind]
 
 
 def test_every_generic_is_used(packages):
@@ -80,24 +92,28 @@ def test_every_generic_is_used(packages):
     assert defined == {use.generic for use in USES}
 
 
-def test_each_fails_in_dbt_and_has_plain_dbts_status(journey):
-    results, plain = journey
-    ours = {test["name"]: test["dbt_status"] for test in results["healthy load"].json["tests"]}
+def test_on_bad_data_each_fails_as_in_plain_dbt(journey):
+    ours, plain = journey.failing_statuses
     assert ours == plain == dict.fromkeys(NAMES, "fail")
 
 
+def test_on_clean_data_each_has_plain_dbts_status(journey):
+    ours, plain = journey.clean_statuses
+    assert (ours, set(plain.values())) == (plain, {"pass", "fail"})
+
+
 def test_the_extra_sql_of_each_works(journey):
-    assert {result.message("extra_sql_failed") for result in journey[0].values()} == {""}
+    assert {result.message("extra_sql_failed") for result in journey.results.values()} == {""}
 
 
 @pytest.mark.parametrize("step", QUIET_STEPS)
 def test_each_is_quiet(journey, step):
-    assert told(journey[0][step]) == set()
+    assert told(journey.results[step]) == set()
 
 
 def test_each_is_told_when_it_gets_worse(journey):
-    assert NAMES - told(journey[0]["worse"]) == set()
+    assert NAMES - told(journey.results["worse"]) == set()
 
 
 def test_each_that_is_about_records_is_told_when_they_are_swapped(journey):
-    assert {use.name for use in USES if use.sees_swaps} - told(journey[0]["swapped"]) == set()
+    assert {use.name for use in USES if use.sees_swaps} - told(journey.results["swapped"]) == set()

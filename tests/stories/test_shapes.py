@@ -1,8 +1,10 @@
 """Tests of every shape, as they are written and with no meta, through dbt and the real command."""
 
+import polars as pl
+
 from tests.evidence.cases import CASES
 from tests.evidence.journey import QUIET_STEPS, describe, told, travel
-from tests.evidence.shop_data import KEYS, load
+from tests.evidence.shop_data import BASE, KEYS, SWAPPED, load
 
 REFS = {name: f"{{{{ ref('{name}') }}}}" for name in KEYS}
 
@@ -23,3 +25,24 @@ def test_an_accepted_test_is_quiet_until_another_record_fails_or_a_measure_gets_
     broken["swapped"] = {case.name for case in cases if case.sees_swaps} - told(results["swapped"])
     broken["notices"] = {result.message("extra_sql_failed") for result in results.values()} - {""}
     assert {step: names for step, names in broken.items() if names} == {}
+
+
+def test_a_key_that_was_made_with_capitals_is_carried(pg_shop):
+    pg_shop.warehouse.sql("""alter table orders rename id to "Id"; insert into orders values (1, -5, 'south')""")
+    pg_shop.singular("negative", "select amount from {{ ref('orders') }} where amount < 0")
+    pg_shop.accept()
+    assert pg_shop.known_ids("negative") == {1}
+
+
+def test_a_personal_key_that_no_test_selects_is_nowhere_in_the_state_or_the_output(shop):
+    describe(shop, KEYS)
+    shop.warehouse.sql(load(BASE))
+    shop.singular("no_note", "select 1 as bad from {{ ref('people') }} where note is null")
+    accepted = shop.accept()
+    shop.warehouse.sql(load(SWAPPED))
+
+    result = shop.run()
+
+    stored = [pl.read_parquet(path).write_json() for path in shop.state.rglob("*.parquet")]
+    assert result.rows("no_note")["new"] == 3
+    assert [text for text in (accepted.output, result.output, str(result.json), *stored) if "example.com" in text] == []
