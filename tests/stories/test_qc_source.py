@@ -54,3 +54,13 @@ def test_the_mirror_adds_only_what_is_missing_and_all_or_nothing(pg_shop):
     assert [count(table) for table in ("test_run_result", "test_run_failing_row", "test_known_failure")] == [4, 7, 3]
     stored = shop.warehouse.sql(f"select distinct topics, category, key_columns from {quoted}.test_run_result")
     assert stored == [(['a"b\\', "c,d"], "", ["id"])]
+
+
+def test_the_mirror_gains_the_columns_of_a_later_format(pg_shop):
+    pg_shop.config(prod={"publish_schema": "qc"})
+    pg_shop.run()
+    pg_shop.warehouse.sql("alter table qc.test_run_result drop column key_columns, drop column num_failing_rows")
+    pg_shop.failing(1)
+    assert pg_shop.run().problems == []
+    stored = pg_shop.warehouse.sql("select key_columns, num_failing_rows from qc.test_run_result order by run_id")
+    assert stored == [(None, None), (["id"], 1)]

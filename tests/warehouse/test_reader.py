@@ -1,0 +1,154 @@
+"""Reading rows from real Postgres and DuckDB."""
+
+import pytest
+
+from runner.errors import TooManyRows, UnusableColumns, WarehouseError
+from runner.identity.keys import make_keys
+from runner.model.connection import TableName
+from runner.warehouse import batches, rows
+from runner.warehouse.dialects import DIALECTS, dialect_for
+from runner.warehouse.dialects.redshift import Redshift
+from runner.warehouse.scratch import Scratch
+from tests.support.warehouses import DuckDb, Postgres
+from tests.warehouse.connections import connected
+
+AMPLE = Scratch(1_000_000, 1_000_000_000)
+
+
+@pytest.fixture(scope="module", params=["duckdb", "postgres"])
+def connection(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("reader")
+    on_postgres = request.param == "postgres"
+    warehouse = Postgres(request.getfixturevalue("postgres_server")) if on_postgres else DuckDb(folder)
+    with connected(folder, warehouse) as opened:
+        yield opened
+    if on_postgres:
+        warehouse.drop()
+
+
+on_postgres = pytest.mark.parametrize("connection", ["postgres"], indirect=True)
+
+
+def stored(connection, sql, store=AMPLE):
+    connection.commit(f"drop table if exists main.kept; create table main.kept as {sql}")
+    return store.load(connection, TableName(None, "main", "kept"))
+
+
+def direct(connection, sql, store=AMPLE):
+    return store.read(connection, sql)
+
+
+each_way = pytest.mark.parametrize("read", [stored, direct])
+
+
+def numbers(count, selected="n"):
+    return f"select {selected} from generate_series(1, {count}) t (n)"
+
+
+@each_way
+def test_near_twins_have_two_keys(connection, read):
+    for name, (first, second) in dialect_for(connection.adapter_type).twins.items():
+        found = read(connection, f"select {first} as twin union all select {second}")
+        assert make_keys(found.values, found.kinds, ["twin"]).n_unique() == 2, name
+
+
+@each_way
+def test_rows_up_to_the_limit_are_read_and_one_more_is_refused(connection, read):
+    assert read(connection, numbers(5), Scratch(5, 1000)).values.height == 5
+    with pytest.raises(TooManyRows, match=r"more than 5 rows.*raise max_rows"):
+        read(connection, numbers(6), Scratch(5, 1000))
+
+
+@each_way
+def test_too_many_bytes_are_refused_before_any_row_is_held(connection, read, monkeypatch):
+    monkeypatch.setattr(rows, "spell", lambda *_: pytest.fail("Rows were held."))
+    with pytest.raises(TooManyRows, match=r"more than 2,000,000 bytes.*raise max_bytes"):
+        read(connection, numbers(300, "repeat('x', 100000) || n as wide"), Scratch(1000, 2_000_000))
+    assert connection.query("select 'still usable'") == [("still usable",)]
+
+
+def test_a_caller_may_ask_for_a_lower_limit(connection):
+    with pytest.raises(TooManyRows):
+        AMPLE.read(connection, numbers(3), most_rows=2)
+
+
+def test_a_limited_select_has_one_row_more_than_the_limit(connection):
+    limited = dialect_for(connection.adapter_type).limited(numbers(100) + " -- a comment", 7)
+    assert len(connection.query(limited)) == 8
+
+
+@each_way
+def test_no_rows_still_have_their_columns(connection, read):
+    found = read(connection, numbers(0, 'n as "Id", 1.5 as amount'))
+    assert (found.values.shape, found.kinds) == ((0, 2), {"id": "integer", "amount": "number"})
+
+
+def test_text_is_whole_however_the_batches_fall(connection, monkeypatch):
+    monkeypatch.setattr(batches, "_BATCH_BYTES", 3)
+    texts = [None, "\ufeffmark", 'a"\n"\n\nb', None, None, "", "\\.", "%s 100%", "\r", None]
+    values = ", ".join(f"({n}, {'null' if text is None else f'$${text}$$'})" for n, text in enumerate(texts))
+    found = direct(connection, f"select word from (values {values}) t (n, word) order by n")
+    assert found.values["word"].to_list() == texts
+
+
+def test_a_select_runs_in_the_time_zone_of_its_header(connection):
+    sql = "select cast(moment as date) as day, moment from (select timestamptz '2026-01-31 23:00:00+00' as moment) t"
+    found = AMPLE.read(connection, sql, header="set timezone = 'Asia/Tokyo';")
+    assert found.values.row(0) == ("2026-02-01", "2026-01-31T23:00:00Z")
+
+
+@on_postgres
+def test_every_row_of_a_select_is_made_before_the_settings_are_pinned(connection):
+    sql = numbers(3000, "current_setting('timezone') || (n * 0) as zone, '01/02/2026'::date as day")
+    found = AMPLE.read(connection, sql, header="set local timezone = 'Asia/Tokyo'; set local datestyle = 'German'")
+    assert found.values.unique().rows() == [("Asia/Tokyo0", "2026-02-01")]
+
+
+def test_a_column_that_cannot_be_read_costs_only_itself(connection, monkeypatch):
+    dialect = dialect_for(connection.adapter_type)
+    as_text = dialect.as_text
+
+    def refusing(column, type_name):
+        return f"no_such_function({column})" if "bad" in column else as_text(column, type_name)
+
+    monkeypatch.setattr(dialect, "as_text", refusing)
+    found = stored(connection, numbers(2, "n as a, n as bad, n as b, n as c, n as bad_too"))
+    assert found.values.rows() == [("1", None, "1", "1", None), ("2", None, "2", "2", None)]
+    assert {name: "no_such_function" in why for name, why in found.unreadable.items()} == {"bad": True, "bad_too": True}
+
+
+def test_a_select_that_fails_as_it_runs_is_no_columns_fault(connection):
+    with pytest.raises(WarehouseError, match="x1"):
+        direct(connection, numbers(3) + " where cast('x' || n as integer) > 0")
+
+
+def test_columns_of_one_name_are_refused(connection):
+    sql = 'select 1 as a, 2 as "*"' if connection.adapter_type == "duckdb" else "select 1 as a, 2 as a"
+    with pytest.raises(UnusableColumns):
+        direct(connection, sql)
+
+
+@on_postgres
+@each_way
+def test_another_warehouse_trusts_only_a_cast_that_reads_back(connection, read, monkeypatch):
+    monkeypatch.delitem(DIALECTS, "postgres")
+    connection.commit("set extra_float_digits = -3")
+    sql = "select 0.1::float8 + 0.2 as cut, 0.5::float8 as whole, null::float8 as absent, '1'::jsonb as document"
+    found = read(connection, sql)
+    connection.commit("reset extra_float_digits")
+    assert (found.values.row(0), set(found.unreadable)) == ((None, "0.5", None, None), {"cut", "document"})
+
+
+@on_postgres
+@pytest.mark.parametrize(
+    ("type_name", "value", "text"),
+    [
+        ("BOOLEAN", "false", "false"),
+        ("BOOLEAN", "null::boolean", None),
+        ("TIMESTAMPTZ", "timestamptz '2026-11-01 01:30:00.000001-05'", "2026-11-01 06:30:00.000001"),
+        ("VARCHAR", "repeat('x', 300)", "x" * 300),
+    ],
+    ids=["boolean", "null boolean", "instant", "long text"],
+)
+def test_redshifts_text_of_the_types_that_it_shares_with_postgres(connection, type_name, value, text):
+    assert connection.query(f"select {Redshift().as_text(value, type_name)}") == [(text,)]
