@@ -18,6 +18,7 @@ from runner.model.moments import now
 from runner.state.history.store import History
 from runner.state.history.tables import FAILING_ROWS, FORMAT_VERSION, RESULTS, RUNS, SCHEMAS, file_of, new_run_id
 from runner.state.parquet import FOOTER_KEY
+from runner.storage.base import in_parallel
 from runner.storage.folder import Folder
 
 HOURS = int(os.environ.get("BENCHMARK_HOURS", 365 * 24))
@@ -31,7 +32,8 @@ def year(folder: Path, new_warehouse, rounds: int) -> Iterator[Figure]:
     flags = {name: _config(project, name) for name in ("real", "year", "tenth")}
     run(project, OURS, *flags["real"], exit_code=1, says="25 fail")
     run_ids = _write_year(History(Folder(project / "real/bench")), project / "year/bench")
-    for run_id in run_ids[-len(run_ids) // 10 :]:
+    tenth = run_ids[-len(run_ids) // 10 :]
+    for run_id in tenth:
         for dataset in SCHEMAS:
             target = project / "tenth/bench" / file_of(dataset, run_id)
             target.parent.mkdir(parents=True, exist_ok=True)
@@ -59,7 +61,6 @@ def year(folder: Path, new_warehouse, rounds: int) -> Iterator[Figure]:
         shutil.rmtree(project / name / "bench/test_known_failure")
         return usage
 
-    tenth = run_ids[-len(run_ids) // 10 :]
     for work, command, most in (
         ("report --html", report, 3),
         ("explain --key", explain, 2),
@@ -83,18 +84,19 @@ def _write_year(real: History, root: Path) -> list[str]:
     failing = model[RESULTS].filter(pl.col("num_new") > 0)
     told = {f"rows bench.{name}": "reminder" for name in failing["test_name"]}
     model[RESULTS] = model[RESULTS].with_columns(topics=["finance"])
-    run_ids, end = [], now()
-    for hour in range(HOURS):
+    end = now()
+
+    def write_run(hour: int) -> str:
         started_at = end - timedelta(hours=HOURS - hour)
         run_id = new_run_id(started_at)
         sent = {"status": "sent", "told": told} if hour % 24 == 0 else {"status": "suppressed", "told": {}}
         changes = {RUNS: _run(started_at, sent), FAILING_ROWS: {"row_key": _with_one_replaced(hour)}}
         for dataset, rows in model.items():
-            _write(
-                root / file_of(dataset, run_id), rows.with_columns(run_id=pl.lit(run_id), **changes.get(dataset, {}))
-            )
-        run_ids.append(run_id)
-    return run_ids
+            changed = rows.with_columns(run_id=pl.lit(run_id), **changes.get(dataset, {}))
+            _write(root / file_of(dataset, run_id), changed)
+        return run_id
+
+    return in_parallel(write_run, range(HOURS))
 
 
 def _run(started_at: datetime, message: dict) -> dict[str, pl.Expr]:

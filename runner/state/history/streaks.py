@@ -19,6 +19,7 @@ _KEY = (TEST ^ pl.col("row_key").hash(3)).alias("key")
 _OPEN = pl.col("open")
 _NO_KEYS = pl.Series(dtype=pl.UInt64)
 _ROWS_AT_ONCE = 2_000_000
+_FEW_KEYS = 500_000
 
 
 def read_loads(files: RunFiles, run_ids: Sequence[str], names: Sequence[str] | None = None) -> pl.DataFrame:
@@ -109,8 +110,12 @@ class Streaks:
             self.take(dates.with_columns(or_earlier=False))
 
     def _failing(self, run_ids: list[str], names: list[str]) -> dict[str, pl.Series]:
+        """Each run's keys. If few are sought, the others are dropped as they are read, to save memory."""
+        few = self._keys.height <= _FEW_KEYS
+        sought = pl.col("key").is_in(self._keys["key"].implode()) if few else pl.lit(True)
+
         def keys(rows: pl.LazyFrame) -> pl.LazyFrame:
-            return rows.filter(pl.col("test_name").is_in(names)).select(_KEY)
+            return rows.filter(pl.col("test_name").is_in(names)).select(_KEY).filter(sought)
 
         found = in_parallel(lambda run_id: self._files.read(FAILING_ROWS, [run_id], keys, lenient=True), run_ids)
         return {run_id: rows["key"] for run_id, rows in zip(run_ids, found, strict=True)}
