@@ -67,13 +67,14 @@ def data_tests(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheck
     for test in result.tests:
         if check := asked.get(test.unique_id):
             about = {"verdict": test.verdict, "dbt_status": test.dbt_status, "run_id": result.run_id}
+            counts = test.records or test.rows
             yield dg.AssetCheckResult(
                 asset_key=check.asset_key,
                 check_name=check.name,
                 passed=test.verdict in ("pass", "forgiven"),
                 severity=dg.AssetCheckSeverity.WARN if test.verdict == "warn" else dg.AssetCheckSeverity.ERROR,
                 description=test.message,
-                metadata=about | (asdict(test.rows) if test.rows else {}),
+                metadata=about | (asdict(counts) if counts else {}),
             )
 
     # What no check shows must still fail the run.

@@ -22,7 +22,7 @@ def test_each_test_is_a_check_with_our_verdict_and_counts(run_job, flights):
     tests = json.loads((flights.root / "ours.json").read_text())["tests"]
     assert run["success"] and all(check["passed"] for check in run["checks"].values())
     assert {name: (check["verdict"], check.get("known")) for name, check in run["checks"].items()} == {
-        test["name"]: (test["verdict"], (test["rows"] or {}).get("known")) for test in tests
+        test["name"]: (test["verdict"], (test["records"] or test["rows"] or {}).get("known")) for test in tests
     }
     assert (run["checks"][PLANES]["asset"], run["checks"][PLANES]["verdict"]) == ("dim_planes", "forgiven")
 
