@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
 from typing import NamedTuple
 
+from runner.model.meaning import MEASURE, Meaning, Shape
 from runner.model.rows import ValueKind
 from runner.model.statuses import Verdict
+from runner.model.trace import Trace
 
 SOON_DAYS = 14
 NO_TOPIC = "(no topic)"
@@ -43,6 +46,7 @@ class Standing:
     """A test's latest verdict, and its latest loaded rows, which may be from an earlier run."""
 
     id: str
+    unique_id: str
     name: str
     table: str | None
     category: str | None
@@ -63,6 +67,10 @@ class Standing:
     key_columns: tuple[str, ...]
     shown_columns: tuple[str, ...]
     masked_columns: frozenset[str]
+    meaning: Meaning
+    # Its rows identify nothing, so they can be accepted only until some day.
+    needs_end: bool
+    trace: Trace
     # It takes all the new rows, also those that `--where` leaves out.
     accept_command: str | None
     # It fails or warns, but only on rows that `--where` leaves out.
@@ -73,20 +81,27 @@ class Standing:
         return self.verdict in (Verdict.FAIL, Verdict.WARN, Verdict.ERROR) and not self.fails_elsewhere
 
     @property
+    def is_measure(self) -> bool:
+        """Whether a row is a number that is out of bounds, not a record."""
+        return self.meaning.shape is Shape.MEASURE
+
+    @property
     def key_is_masked(self) -> bool:
         """Then a report can't name a row to `known accept`."""
         return not self.masked_columns.isdisjoint(self.key_columns)
 
     @property
     def urgency(self) -> tuple[object, ...]:
-        """Sorts the test that someone should look at first to the top."""
+        """Sorts the test that someone should look at first to the top: the gravest, then the furthest upstream."""
+        upstream = math.inf if self.trace.position is None else self.trace.position
         most_rows = [-count for count in self.counts or Counts()]
-        return not self.needs_attention, _GRAVEST_FIRST.index(self.verdict), most_rows, self.name
+        return not self.needs_attention, _GRAVEST_FIRST.index(self.verdict), upstream, most_rows, self.name
 
     @property
     def columns_by_weight(self) -> list[str]:
-        """What identifies a row comes first."""
-        leading = (name for name in (*self.shown_columns, *self.key_columns) if name in self.columns)
+        """What identifies a row comes first, after a measure in words."""
+        measure = (MEASURE,) if self.is_measure else ()
+        leading = (name for name in (*measure, *self.shown_columns, *self.key_columns) if name in self.columns)
         return list(dict.fromkeys((*leading, *self.columns)))
 
 

@@ -7,10 +7,11 @@ import hashlib
 import re
 from collections import Counter
 from collections.abc import Mapping
+from functools import partial
 from importlib.resources import files
 from itertools import pairwise
 from pathlib import Path
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 import jinja2
 import polars as pl
@@ -19,8 +20,8 @@ from markupsafe import Markup
 from runner.reports import charts
 from runner.reports.backlog import EXCEPTED_SHARE, MOST_BYTES, NO_TOPIC, SOON_DAYS, Backlog
 from runner.reports.page_rows import left_out, new_rows, rows_as_json
-from runner.reports.page_words import GLOSSARY, headline, known_change, rows_by_status
-from runner.reports.remarks import day_in_words, remarks_on
+from runner.reports.page_words import GLOSSARY, cards, different_records, headline, known_change, rows_by_status
+from runner.reports.remarks import day_in_words, findings_of, remarks_on
 from runner.text.phrases import plural
 
 _MOST_EXCEPTIONS = 1_000
@@ -30,7 +31,7 @@ _STYLES = ("page.css", "rows.css")
 _SCRIPTS = ("address.js", "chart.js", "rows.js", "accept.js", "viewer.js", "lists.js", "page.js")
 
 
-def write_page(backlog: Backlog, rows: Mapping[str, pl.DataFrame], path: Path) -> list[str]:
+def write_page(backlog: Backlog, rows: Mapping[str, pl.DataFrame], path: Path, ticket_url: str | None) -> list[str]:
     """Returns what the page had no room for. The page says it too."""
     missing = {test: left_out(of_test) for test, of_test in rows.items()}
     limits = _limits(sum(map(Counter, missing.values()), Counter()))
@@ -48,7 +49,9 @@ def write_page(backlog: Backlog, rows: Mapping[str, pl.DataFrame], path: Path) -
             limits=limits,
             missing=missing,
             rows=rows,
-            attention=[test for test in backlog.tests if test.needs_attention],
+            cards=cards(backlog),
+            names={test.unique_id: test.name for test in backlog.tests},
+            link_to=partial(_ticket_address, ticket_url),
             topics=topics if len(backlog.by_topic) > 1 else [],
             topic_names=sorted({topic for test in backlog.tests for topic in test.topics or (NO_TOPIC,)}),
             exceptions=exceptions,
@@ -89,10 +92,12 @@ def _environment() -> jinja2.Environment:
         breakable=_breakable,
         rows_by_status=rows_by_status,
     )
-    environment.tests.update(web_address=lambda text: bool(re.fullmatch(r"https?://\S+", text or "")))
+    environment.tests.update(web_address=_is_web_address)
     environment.globals.update(
         charts=charts,
         headline=headline,
+        different_records=different_records,
+        findings_of=findings_of,
         known_change=known_change,
         remarks_on=remarks_on,
         new_rows=new_rows,
@@ -103,6 +108,19 @@ def _environment() -> jinja2.Environment:
         SOON_DAYS=SOON_DAYS,
     )
     return environment
+
+
+def _is_web_address(text: str | None) -> bool:
+    return bool(re.fullmatch(r"https?://\S+", text or ""))
+
+
+def _ticket_address(ticket_url: str | None, ticket: str) -> str | None:
+    if _is_web_address(ticket):
+        return ticket
+    if not ticket_url:
+        return None
+    name = quote(ticket.removeprefix("#"), safe="")
+    return ticket_url.replace("{ticket}", name) if "{ticket}" in ticket_url else ticket_url + name
 
 
 def _breakable(text: str) -> Markup:

@@ -61,6 +61,8 @@ def rows_as_json(test: Standing, rows: pl.DataFrame, filtered: bool) -> str:
         "keyColumns": sorted(test.key_columns),
         "header": sheet_header(columns),
         "accept": _around_reason(test.accept_command) if test.accept_command and not test.key_is_masked else None,
+        "needsEnd": test.needs_end,
+        "blindSpot": test.meaning.blind_spot,
         "holdsEveryNewRow": not filtered and RowStatus.NEW.value not in left_out(rows),
     }
     day = pl.col("first_seen").cast(pl.String)

@@ -40,8 +40,32 @@ def headline(backlog: Backlog) -> tuple[str, str]:
 def _failures(failing: Sequence[Standing], warnings: Sequence[Standing]) -> str:
     if any(test.status_only or not (test.counts and test.counts.new) for test in failing):
         return f"{plural(len(failing), 'test is', 'tests are')} failing"
-    counts = [test.counts or Counts() for test in (*failing, *warnings)]
-    return f"{plural(added_up(counts).new, 'new failing row')} in {plural(sum(bool(c.new) for c in counts), 'test')}"
+    tests = [test for test in (*failing, *warnings) if test.counts and test.counts.new]
+    if records := different_records(tests):
+        return f"{plural(records, 'new failing record')} in {plural(len(tests), 'test')}"
+    new = added_up(test.counts or Counts() for test in tests).new
+    return f"{plural(new, 'new failing row')} in {plural(len(tests), 'test')}"
+
+
+def different_records(tests: Sequence[Standing]) -> int | None:
+    """Their new rows, less those that are also their cause's. None if no record fails twice."""
+    new = {test.unique_id: test.counts.new for test in tests if test.counts}
+    causes = {test.unique_id: test.trace.cause for test in tests if test.in_this_run}
+    twice = sum(cause.shared for cause in causes.values() if cause and cause.unique_id in causes)
+    once = sum(test.trace.records or new.get(test.unique_id, 0) for test in tests)
+    return once - twice if twice else None
+
+
+def cards(backlog: Backlog) -> list[tuple[Standing, list[Standing]]]:
+    """The tests that need attention, each with those that only repeat its records. A warning hides no failure."""
+    tests = {test.unique_id: test for test in backlog.tests if test.needs_attention}
+    followers: dict[str, list[Standing]] = {unique_id: [] for unique_id in tests}
+    for test in tests.values():
+        cause = tests.get(test.trace.cause.unique_id) if test.trace.cause and test.trace.folded else None
+        if cause and cause.in_this_run and test.in_this_run and cause.verdict in (Verdict.FAIL, test.verdict):
+            followers[cause.unique_id].append(test)
+            del followers[test.unique_id]
+    return [(tests[unique_id], others) for unique_id, others in followers.items()]
 
 
 def known_change(backlog: Backlog) -> tuple[int, date]:

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from datetime import date
 
 from runner.model.statuses import Verdict
 from runner.reports.backlog import Standing
+from runner.rules.origins_prose import trace_lines
 from runner.text.phrases import plural
 
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 
 
 def day_in_words(day: date, with_year: bool = True) -> str:
+    """Such as 9 Feb 2013, whatever the machine's language."""
     return f"{day.day} {_MONTHS[day.month - 1]}" + (f" {day.year}" if with_year else "")
 
 
 def remarks_on(test: Standing) -> list[str]:
+    """Sentences on why its counts may be old or partial, and the run's own notes."""
     remarks = []
     if not test.in_this_run:
         remarks.append(f"Not in this run. It last ran on {day_in_words(test.judged_on)}.")
@@ -30,3 +34,8 @@ def remarks_on(test: Standing) -> list[str]:
     if test.fails_elsewhere:
         remarks.append("Its new rows are all outside this report's filter.")
     return [*remarks, *test.notes]
+
+
+def findings_of(test: Standing) -> list[str]:
+    """Where its failure began and what its new rows share. The page shows the rest of the trace with links."""
+    return trace_lines(replace(test.trace, followers=(), exposures=()))

@@ -17,6 +17,7 @@ from runner.reports.backlog import Backlog, Standing
 from runner.reports.cells import LONGEST_CELL, Cells, SheetNames
 from runner.reports.remarks import remarks_on
 from runner.reports.row_sheets import RowSheets
+from runner.rules.origins_prose import trace_lines
 from runner.text.phrases import listed, plural
 from runner.text.rows import MASK
 
@@ -87,7 +88,7 @@ def _write_summary(
             test.oldest_known,
             ", ".join(sheets_of.get(test.id, ())),
             test.description,
-            " ".join(remarks_on(test)),
+            " ".join([*trace_lines(test.trace), *remarks_on(test)]),
         )
         alarm = test.needs_attention and test.verdict is not Verdict.WARN
         for column, value in enumerate(values):

@@ -235,5 +235,21 @@ def test_an_excepted_row_leads_to_its_exception_and_that_to_its_test(visit, repo
     assert page.get_attribute(".open", "data-name") == "regions"
 
 
-def test_a_ticket_that_is_an_address_is_a_link(visit, report):
-    assert visit(report).get_attribute(".exceptions a[rel]", "href") == TICKET
+@pytest.mark.parametrize(
+    ("setting", "ticket", "link"),
+    [
+        pytest.param("", TICKET, TICKET, id="an address"),
+        pytest.param(
+            "ticket_url: https://t.example.com/{ticket}/view",
+            "A 1/2",
+            "https://t.example.com/A%201%2F2/view",
+            id="in the setting's place",
+        ),
+        pytest.param("ticket_url: https://tickets.example.com/", "#7", TICKET, id="at the setting's end"),
+    ],
+)
+def test_a_ticket_is_a_link(visit, ledger, setting, ticket, link):
+    ledger.config.write_text(f"{ledger.config.read_text()}\n{setting}")
+    ledger.run(result("a", excepted=[1]), exceptions=[exception("a", 2, 1, ticket=ticket)])
+    ledger.report()
+    assert visit(ledger.html).get_attribute(".exceptions a[rel]", "href") == link

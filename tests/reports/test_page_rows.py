@@ -9,6 +9,7 @@ import pytest
 
 from runner.commands.report import command
 from runner.identity.selectors import parse_key, read_keys_file
+from runner.state.history.tables import FAILING_ROWS
 from tests.reports.ledger import Ledger, result
 from tests.support.browser import column, words
 
@@ -179,7 +180,7 @@ def test_past_its_size_the_page_cuts_the_largest_tests_and_says_so(visit, ledger
     page = visit(ledger.html, "#test=large")
     assert "leaves out 73 known rows and 8 excepted rows" in done.message("partial_report")
     assert (
-        words(page.locator(".open .limit"))
+        words(page.locator(".open .limit:visible"))
         == "The page has no room for 73 known rows and 8 excepted rows of this test."
     )
 
@@ -193,14 +194,39 @@ def test_rows_that_were_left_out_are_not_accepted_unseen(visit, ledger, monkeypa
     assert after("--key", as_a_shell_reads(page, tmp_path)) == ["id=1"]
 
 
-def test_the_command_accepts_just_the_ticked_rows(visit, shop):
-    shop.warehouse.sql("""insert into orders values (1, null, 'it''s'), (2, null, null), (3, null, 'c')""")
+def test_rows_that_identify_nothing_need_an_end(visit, ledger):
+    ledger.run(result("a", new=[1], key_columns=[], key_source="count"))
+    ledger.report()
+    page = visit(ledger.html, "#test=a")
+    page.check("#rows tbody input")
+    page.fill("#reason", "Resent")
+    page.click("#copy")
+    assert page.locator("#until:focus").count() == 1
+
+
+def test_the_commands_accept_just_the_ticked_rows_of_each_kind_of_test(visit, shop):
+    shop.warehouse.sql("""insert into orders values (1, 5, 'it''s'), (2, 5, null), (3, 5, 'c'), (4, 5, 'c')""")
+    shop.columns(region=[{"accepted_values": {"name": "regions", "arguments": {"values": ["north"]}}}])
     shop.singular("pairs", "select * from {{ ref('orders') }}", meta={"primary_key": ["id", "region"]})
+    shop.singular("total", "select sum(amount) as total from {{ ref('orders') }} having sum(amount) < 100")
     shop.run()
     shop.run("report", "--html", "r.html")
-    page = visit(shop.root / "r.html", "#test=pairs&order=id")
-    for box in page.locator("#rows tbody input").all()[:2]:
-        box.check()
-    page.fill("#reason", "Resent")
-    assert shop.run(*as_a_shell_reads(page, shop.root)).exit_code == 0
+    for test in ("pairs", "regions", "total"):
+        page = visit(shop.root / "r.html", f"#test={test}&order=id")
+        for box in page.locator("#rows tbody input").all()[:2]:
+            box.check()
+        page.fill("#reason", "Resent")
+        page.fill("#until", "2999-01-31")
+        assert "Until: 2999-01-31" in shop.run(*as_a_shell_reads(page, shop.root)).output
+    assert page.locator("#rows th").all_inner_texts()[3] == "measure"
     assert set(shop.known("pairs")) == {'{"id":"1","region":"it\'s"}', '{"id":"2","region":null}'}
+    assert set(shop.known("regions")) == {'{"id":"1","region":"it\'s"}', '{"id":"3","region":"c"}'}
+    assert shop.run().verdicts["total"] == "forgiven"
+
+
+def test_a_filtered_report_counts_records_where_the_whole_one_does(ledger):
+    run_id = ledger.run(result("a", new=[1, 2], num_new_records=6))
+    ledger.history.write(
+        FAILING_ROWS, run_id, ledger.history.read(FAILING_ROWS, [run_id]).lazy().with_columns(copies=3)
+    )
+    assert [ledger.backlog(where=where).overall[-1].new for where in ([], ["id=1"])] == [6, 3]

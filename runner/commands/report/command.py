@@ -6,6 +6,7 @@ import errno
 import uuid
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from runner.commands.answer import Answer
@@ -16,6 +17,8 @@ from runner.model.request import Location
 from runner.reports.backlog import MOST_BYTES, TOLERATED
 from runner.text.phrases import plural
 from runner.workspace import open_workspace
+
+Writer = Callable[[Gathered, Path], list[Finding]]
 
 
 def write_reports(
@@ -39,11 +42,12 @@ def write_reports(
         f"{counts.new:,} new, {counts.known:,} known, {counts.excepted:,} excepted{tolerated}."
     )
     files: dict[str, str] = {}
-    for kind, target, write in (("html", html, _page), ("xlsx", xlsx, _workbook)):
+    writers: dict[str, Writer] = {"html": partial(_page, settings.ticket_url), "xlsx": _workbook}
+    for kind, target in (("html", html), ("xlsx", xlsx)):
         if target is None:
             continue
         try:
-            answer.findings += _written_whole(target, gathered, write)
+            answer.findings += _written_whole(target, gathered, writers[kind])
         except OSError as error:
             message = f"Could not write {target}: {error.strerror or error}. Close it, or choose another path."
             answer.findings.append(Finding("output_not_written", message, exit_code=ExitCode.NOT_WRITTEN))
@@ -55,12 +59,11 @@ def write_reports(
     return answer
 
 
-def _page(gathered: Gathered, path: Path) -> list[Finding]:
+def _page(ticket_url: str | None, gathered: Gathered, path: Path) -> list[Finding]:
     from runner.reports.page import write_page
 
-    return [
-        notice("partial_report", remark) for remark in write_page(gathered.backlog, gathered.rows(MOST_BYTES), path)
-    ]
+    remarks = write_page(gathered.backlog, gathered.rows(MOST_BYTES), path, ticket_url)
+    return [notice("partial_report", remark) for remark in remarks]
 
 
 def _workbook(gathered: Gathered, path: Path) -> list[Finding]:
@@ -69,7 +72,7 @@ def _workbook(gathered: Gathered, path: Path) -> list[Finding]:
     return [notice("workbook_limit", remark) for remark in write_workbook(gathered.backlog, gathered.rows(), path)]
 
 
-def _written_whole(target: Path, gathered: Gathered, write: Callable[[Gathered, Path], list[Finding]]) -> list[Finding]:
+def _written_whole(target: Path, gathered: Gathered, write: Writer) -> list[Finding]:
     if target.exists() and not target.is_file():  # a rename would put a file in a device's place
         raise OSError(errno.EINVAL, "It is not a regular file")
     target = target.resolve()

@@ -38,12 +38,16 @@ class RowSource:
     def recounted(self, counted: pl.DataFrame) -> pl.DataFrame:
         """These results with the counts of their matching rows alone."""
         passed = pl.col("status") == Verdict.PASS.value
+        in_records = pl.sum_horizontal(COUNTS) > pl.col("num_failing_rows")
         sums = {status: (_STATUS == status).sum().cast(pl.Int64) for status in _ORDER}
+        sums |= {f"{status}_copies": pl.col("copies").filter(_STATUS == status).sum() for status in _ORDER}
         found = self.per_test(counted, lambda rows: rows.group_by("run_id", "unique_id").agg(**sums))
         return (
-            counted.drop(COUNTS)
+            counted.with_columns(in_records=in_records)
+            .drop(COUNTS)
             .join(found, on=["run_id", "unique_id"], how="left", maintain_order="left")
-            .with_columns(pl.col(_ORDER).fill_null(0))
+            .with_columns(pl.when("in_records").then(f"{s}_copies").otherwise(s).fill_null(0).alias(s) for s in _ORDER)
+            .drop("in_records", "^.*_copies$")
             .with_columns(new=pl.col("new") * ~passed, tolerated=pl.col("new") * passed)
         )
 

@@ -18,7 +18,7 @@ function keyArgument(key) {
 
 // The words that choose the ticked rows, or null if they need a file.
 function keyWords(rows) {
-  const isEvery = rows.holdsEveryNewRow && rows.every.every((row) => rows.status[row] !== "new" || rows.ticked.has(rows.key(row)));
+  const isEvery = rows.holdsEveryNewRow && rows.every.every((row) => rows.status[row] !== "new" || rows.isTicked(row));
   if (isEvery || !rows.keyColumns.length) return [];
   const words = [];
   let length = 0;
@@ -40,13 +40,14 @@ function keysFileName(rows) {
 
 // Returns the function that shows the form for a test's rows.
 function setUpAccept(repaint) {
-  const [form, reason, command, copy] = ["#accept", "#reason", "#command", "#copy"].map((id) => one(id));
+  const [form, reason, until, command, copy] = ["#accept", "#reason", "#until", "#command", "#copy"].map((id) => one(id));
   let rows, keys;
 
   function write() {
     const why = reason.value.replace(UNSEEN, " ").trim() || "WHY";
     const [head, tail] = rows.accept;
-    command.textContent = [head, ...keys, "--reason", shellWord(why), tail].join(" ");
+    const end = until.value ? ["--until", shellWord(until.value)] : [];
+    command.textContent = [head, ...keys, ...end, "--reason", shellWord(why), tail].join(" ");
     copy.textContent = "Copy";
   }
 
@@ -75,9 +76,11 @@ function setUpAccept(repaint) {
     form.hidden = !rows.ticked.size;
     one("#accept-hint").hidden = !rows.accept || !form.hidden;
     if (form.hidden) return;
+    until.required = rows.needsEnd;
+    Object.assign(one("#blind-spot"), { textContent: rows.blindSpot, hidden: !rows.blindSpot });
     const words = keyWords(rows);
     keys = words ?? [`--keys-file ${keysFileName(rows)}`];
-    const count = rows.every.filter((row) => rows.status[row] === "new" && rows.ticked.has(rows.key(row))).length;
+    const count = rows.every.filter((row) => rows.status[row] === "new" && rows.isTicked(row)).length;
     one("#ticked").textContent = `Accept ${plural(count, "row")} as backlog`;
     one("#keys-file").hidden = words !== null;
     write();

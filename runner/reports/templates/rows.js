@@ -5,15 +5,23 @@ class Rows {
     Object.assign(this, JSON.parse(json), { name, ticked: new Set() });
     for (const list of ["status", "firstSeen", "copies", "exception"]) {
       const [lengths, values] = this[list];
-      this[list] = lengths.flatMap((length, at) => Array(length).fill(values[at]));
+      this[list] = [];
+      lengths.forEach((length, at) => {
+        for (let count = 0; count < length; count++) this[list].push(values[at]);
+      });
     }
     this.every = this.status.map((_, row) => row);
   }
 
   key(row) {
-    if (this.keys) return this.keys[row];
-    const value = (name) => this.values[this.columns.indexOf(name)][row];
-    return `{${this.keyColumns.map((name) => `${JSON.stringify(name)}:${JSON.stringify(value(name))}`).join(",")}}`;
+    const member = (name) => `${JSON.stringify(name)}:${JSON.stringify(this.values[this.columns.indexOf(name)][row])}`;
+    this.keys ??= Array(this.every.length);
+    return (this.keys[row] ??= `{${this.keyColumns.map(member).join(",")}}`);
+  }
+
+  // Ticks are kept by key, since accepting a key takes every row that has it.
+  isTicked(row) {
+    return this.ticked.size > 0 && this.ticked.has(this.key(row));
   }
 
   // `column=value` must be that column's whole value. Any other term may be part of any value.

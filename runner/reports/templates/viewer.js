@@ -32,7 +32,7 @@ function setUpViewer() {
 
   function showTicks() {
     for (const box of all("input", table)) {
-      const ticked = box.chosenRows().filter((row) => rows.ticked.has(rows.key(row))).length;
+      const ticked = box.chosenRows().filter((row) => rows.isTicked(row)).length;
       box.checked = ticked > 0 && ticked === box.chosenRows().length;
       box.indeterminate = ticked > 0 && !box.checked;
       box.closest("tr").classList.toggle("ticked", box.checked);
