@@ -1,84 +1,115 @@
-"""A topic's items as messages that fit SNS's limits, in the topic's format."""
+"""A topic's items as messages that fit its channel, in the topic's format."""
 
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 
 from runner.alerts.items import Item
-from runner.alerts.prose import RunFacts, accept_command, body, describe_expired, headline
+from runner.alerts.layout import Line, Role
+from runner.alerts.markup import CODE, TEXT, Style
+from runner.alerts.prose import RunFacts, accept_command, body, headline, links
+from runner.alerts.prose_items import describe_expired
 from runner.model.messages import AlertKind, MessageFormat
 from runner.privacy.samples import MOST_SAMPLES
 from runner.text.phrases import one_line
 
 LONGEST_SUBJECT = 99
-LARGEST_MESSAGE = 262_144
-_ROOM_FOR_ATTRIBUTES = 1024
+_SNS = Style()
+_SMALLEST_DIGEST = 1000  # bytes; a text message or a push gets the headline alone
 _LONGEST_CHATBOT_TEXT = 8000
 _LEVELS = (MOST_SAMPLES, 3, 0, None)
 
 
 @dataclass(frozen=True)
 class Message:
+    """What is sent to a topic at one go."""
+
     subject: str
     text: str
     kind: AlertKind
-    items: tuple[Item, ...]
+    items: tuple[Item, ...] = ()
+    format: MessageFormat = MessageFormat.TEXT
+    # The text without a chat service's or an email's markup, for `--dry-run` and `--json`.
+    readable: str = ""
 
 
-def compose(items: Sequence[Item], message_format: MessageFormat, facts: RunFacts) -> list[Message]:
+def compose(
+    items: Sequence[Item], message_format: MessageFormat, facts: RunFacts, style: Style = _SNS
+) -> list[Message]:
     """Fits by showing fewer samples, then tests by name alone, then by making more than one message."""
+    writer = _Writer(message_format, style, facts)
+    if style.room < _SMALLEST_DIGEST:
+        return [writer.cut(writer.message(items, None))]
     for samples in _LEVELS:
-        message = _message(items, message_format, facts, samples)
-        if _fits(message, message_format):
+        if writer.fits(message := writer.message(items, samples)):
             return [message]
-    parts = _split(items, message_format, facts)
-    return [
-        _message(part, message_format, facts, None, f" ({number} of {len(parts)})")
-        for number, part in enumerate(parts, 1)
-    ]
+    parts = writer.split(items)
+    messages = (writer.message(part, None, f" ({number} of {len(parts)})") for number, part in enumerate(parts, 1))
+    return [message if writer.fits(message) else writer.cut(message) for message in messages]
 
 
-def _split(items: Sequence[Item], message_format: MessageFormat, facts: RunFacts) -> list[Sequence[Item]]:
-    if _fits(_message(items, message_format, facts, None, " (9999 of 9999)"), message_format):
-        return [items]
-    if len(items) == 1:  # a name so long that its command alone is too large
-        return [[replace(items[0], accept_as=None)]]
-    half = len(items) // 2
-    return _split(items[:half], message_format, facts) + _split(items[half:], message_format, facts)
-
-
-def _fits(message: Message, message_format: MessageFormat) -> bool:
-    if message_format is MessageFormat.CHATBOT:
-        return len(json.loads(message.text)["content"]["description"]) <= _LONGEST_CHATBOT_TEXT
-    return len(message.text.encode()) <= LARGEST_MESSAGE - _ROOM_FOR_ATTRIBUTES
-
-
-def _message(
-    items: Sequence[Item], message_format: MessageFormat, facts: RunFacts, samples: int | None, part: str = ""
-) -> Message:
-    subject = one_line(f"[{facts.settings.env}] Data checks: {headline(items)}", LONGEST_SUBJECT - len(part)) + part
-    kind = max((item.kind for item in items), key=list(AlertKind).index)
+def trial_message(message_format: MessageFormat, style: Style, env: str) -> Message:
+    """For `doctor`. It is of the mildest kind, so that it pages nobody."""
+    subject, kind = one_line(f"[{env}] Data checks: a test message", LONGEST_SUBJECT), AlertKind.RECOVERY
+    text = "run-data-tests doctor sent this to show that alerts arrive here. Nothing is wrong."
     if message_format is MessageFormat.JSON:
-        text = json.dumps(_document(items, facts, samples, subject, kind), ensure_ascii=False)
-    elif message_format is MessageFormat.CHATBOT:
-        content = {
-            "textType": "client-markdown",
-            "title": _inert(subject),
-            "description": f"```\n{_inert(body(items, facts, samples))}```",
-        }
+        fields = {"schema_version": 1, "env": env, "kind": kind, "subject": subject, "tests": [], "problems": []}
+        return Message(subject, json.dumps(fields | {"footer": text}), kind, (), message_format)
+    return _from_lines(subject, [Line(Role.SENTENCE, text)], kind, message_format, style)
+
+
+@dataclass(frozen=True)
+class _Writer:
+    format: MessageFormat
+    style: Style
+    facts: RunFacts
+
+    def message(self, items: Sequence[Item], samples: int | None, part: str = "") -> Message:
+        title = f"[{self.facts.settings.env}] Data checks: {headline(items, self.facts)}"
+        subject = one_line(title, LONGEST_SUBJECT - len(part)) + part
+        kind = max((item.kind for item in items), key=list(AlertKind).index)
+        if self.format is MessageFormat.JSON:
+            text = json.dumps(_document(items, self.facts, samples, subject, kind), ensure_ascii=False)
+            return Message(subject, text, kind, tuple(items), self.format, text)
+        message = _from_lines(subject, body(items, self.facts, samples), kind, self.format, self.style)
+        return replace(message, items=tuple(items))
+
+    def fits(self, message: Message) -> bool:
+        if self.format is MessageFormat.CHATBOT:
+            return len(json.loads(message.text)["content"]["description"]) <= _LONGEST_CHATBOT_TEXT
+        return len(message.text.encode()) <= self.style.room
+
+    def split(self, items: Sequence[Item]) -> list[Sequence[Item]]:
+        if self.fits(self.message(items, None, " (9999 of 9999)")):
+            return [items]
+        if len(items) == 1:  # a name so long that its command alone is too large
+            return [[replace(items[0], accept_as=None)]]
+        half = len(items) // 2
+        return self.split(items[:half]) + self.split(items[half:])
+
+    def cut(self, message: Message) -> Message:
+        """The headline, and as many of the links as there is room for."""
+        said = one_line(f"{headline(message.items, self.facts)}.", self.style.room // 4)
+        lines = [Line(Role.SENTENCE, said), *links(self.facts)]
+        while True:
+            short = _from_lines(message.subject, lines, message.kind, self.format, self.style)
+            if self.fits(short) or len(lines) == 1:
+                return replace(short, items=message.items)
+            lines.pop()
+
+
+def _from_lines(
+    subject: str, lines: Sequence[Line], kind: AlertKind, message_format: MessageFormat, style: Style
+) -> Message:
+    if message_format is MessageFormat.CHATBOT:  # Slack and Teams have only code blocks in common
+        description = f"```\n{CODE.render(lines)}\n```"
+        content = {"textType": "client-markdown", "title": CODE.subject(subject), "description": description}
         text = json.dumps({"version": "1.0", "source": "custom", "content": content}, ensure_ascii=False)
-    else:
-        text = body(items, facts, samples)
-    return Message(subject, text, kind, tuple(items))
-
-
-def _inert(text: str) -> str:
-    """In a code block nothing is markup, but for a backtick, a mention and Slack's <…> links."""
-    text = re.sub(r"<(?=[^\s=])", "‹", text.replace("`", "ʼ"))
-    return re.sub(r"@(?=here|channel|everyone)", "@\u200b", text)
+        return Message(subject, text, kind, (), message_format, text)
+    text, readable = (markup.render(lines) + "\n" for markup in (style.markup, TEXT))
+    return Message(style.markup.subject(subject), text, kind, (), message_format, readable)
 
 
 def _document(
@@ -94,6 +125,7 @@ def _document(
             "rows": asdict(item.counts) if item.counts else None,
             **({"records": asdict(item.records)} if item.records else {}),
             **({"held_back": item.held_back} if item.held_back else {}),
+            **({"trace": item.trace.to_dict()} if item.trace.position is not None else {}),
             "since": item.since.isoformat() if item.since else None,
             "samples": item.samples[:samples],
             "details": list(item.details),
@@ -109,6 +141,7 @@ def _document(
         "tests": [described(item) for item in items if item.verdict is not None],
         "problems": [described(item) for item in items if item.verdict is None],
         "link": facts.link,
+        **({"reports": [asdict(report) for report in facts.reports]} if facts.reports else {}),
         "accept_command": accept_command(items, facts),
         "footer": facts.settings.footer[:2000] or None,
     }

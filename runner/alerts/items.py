@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 
 from runner.model.judgement import Sample
 from runner.model.messages import AlertKind
 from runner.model.result import RowCounts
+from runner.model.trace import Trace
 from runner.model.waiver import Waiver
 
 
 @dataclass(frozen=True)
 class Item:
+    """It holds only what a message may show."""
+
     concern_key: str
     kind: AlertKind
     name: str
@@ -35,8 +38,19 @@ class Item:
     still_bad: bool = False
     # The models that were not built because it fails.
     held_back: tuple[str, ...] = ()
+    # The rest is known only once every test is judged.
+    unique_id: str = ""
+    trace: Trace = field(default_factory=Trace)
+    noun: str = "rows"  # what its records are, such as "orders"
 
     @property
     def bad_rows(self) -> RowCounts | None:
         """The counts that people are told, if they are of bad rows."""
         return None if self.is_measure else self.records or self.counts
+
+    @property
+    def news(self) -> int:
+        """How many bad rows the topic now hears of for the first time."""
+        if self.bad_rows is None:
+            return 0
+        return self.bad_rows.new if self.untold is None else self.untold

@@ -2,47 +2,52 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
 from runner.alerts.items import Item
+from runner.alerts.layout import GAP, Line, Role
+from runner.alerts.prose_items import describe_group, fit, when
+from runner.alerts.prose_items import describe_sample as describe_sample
 from runner.config.settings import Settings
-from runner.model.meaning import MEASURE
 from runner.model.messages import AlertKind
-from runner.model.rows import WEIGHT
-from runner.model.statuses import Verdict
-from runner.model.waiver import Waiver
-from runner.privacy.samples import describe_scope
-from runner.text.phrases import listed, one_line, plural
-from runner.text.rows import describe_row
+from runner.rules.origins import Origins
+from runner.text.phrases import listed, plural
 
-_LONGEST_LINE = 600
 _LONGEST_FOOTER = 2000
-_MOST_EXPIRED = 5
 _FORGIVEN = "ACCEPTED, NOT FIXED"
 _NEW, _STILL, _BROKEN, _RESOLVED = "NEW FAILURES", "STILL FAILING", "COULD NOT BE CHECKED", "RESOLVED"
+_TITLES = {AlertKind.FAILURE: _NEW, AlertKind.ERROR: _BROKEN, AlertKind.REMINDER: _STILL, AlertKind.RECOVERY: _RESOLVED}
+
+
+@dataclass(frozen=True)
+class Report:
+    """The addresses of one topic's page and workbook."""
+
+    topic: str
+    page: str
+    workbook: str
 
 
 @dataclass(frozen=True)
 class RunFacts:
+    """What a digest says of the run as a whole."""
+
     settings: Settings
     run_id: str
     now: datetime
     link: str | None = None
     # Whether the history holds this run, so that its rows can be accepted.
     recorded: bool = True
+    origins: Origins | None = None
+    reports: tuple[Report, ...] = ()
 
 
-def headline(items: Sequence[Item]) -> str:
+def headline(items: Sequence[Item], facts: RunFacts) -> str:
+    """The digest in one line."""
     groups = _sections(items)
-    parts = []
-    if new := groups.get(_NEW):
-        rows = sum(item.bad_rows.new if item.untold is None else item.untold for item in new if item.bad_rows)
-        tables = list(dict.fromkeys(item.table or item.name for item in new))
-        where = listed(tables) if len(tables) <= 2 else plural(len(tables), "table")
-        counted = rows and all(item.bad_rows and item.bad_rows.new for item in new)
-        parts.append(f"{plural(rows, 'new bad row') if counted else plural(len(new), 'failed check')} in {where}")
+    parts = [_news(groups[_NEW], facts)] if _NEW in groups else []
     if broken := groups.get(_BROKEN):
         tests = sum(item.verdict is not None for item in broken)
         parts += [f"{plural(tests, 'check')} could not run"] if tests else []
@@ -53,119 +58,96 @@ def headline(items: Sequence[Item]) -> str:
         parts.append(f"{plural(len(forgiven), 'earlier alert')} accepted, not fixed")
     if resolved := groups.get(_RESOLVED):
         parts.append(f"{plural(len(resolved), 'earlier alert')} resolved")
-    return one_line(", ".join(parts), _LONGEST_LINE)
+    return fit(", ".join(parts))
 
 
-def body(items: Sequence[Item], facts: RunFacts, samples: int | None) -> str:
+def body(items: Sequence[Item], facts: RunFacts, samples: int | None) -> list[Line]:
     """With `samples` None, tests appear by name alone."""
     settings, sections = facts.settings, _sections(items)
-    lines = [f"Data checks in {settings.env}, {_when(facts.now, facts)}: {headline(items)}."]
-    for title, group in sections.items():
-        lines += ["", title]
-        for item in group:
-            lines += [f"- {_fit(item.name)}"] if samples is None else ["", *_item(item, facts, samples)]
-    lines += ["", "WHAT TO DO", ""]
-    if _NEW in sections or _STILL in sections:
-        lines.append("Correct the data where it comes from. You will be told when the check passes again.")
-    if _BROKEN in sections:
-        lines.append("An engineer needs to look at what could not be checked: until then, bad data may go unnoticed.")
-    if _FORGIVEN in sections:
-        lines.append(
-            "Accepted rows are still bad, and no reminder will come. If that is wrong, tell whoever accepted them."
-        )
-    if list(sections) == [_RESOLVED]:
-        lines.append("Nothing. This is for your information.")
-    lines.append(f"Full log: {_fit(facts.link)}" if facts.link else f"Run: {facts.run_id}")
+    summary = f"Data checks in {settings.env}, {when(facts.now, settings.timezone)}: {headline(items, facts)}."
+    lines = [Line(Role.SUMMARY, summary)]
+    for title, section in sections.items():
+        lines += [GAP, Line(Role.HEADING, title)]
+        if samples is None:
+            lines += [Line(Role.BULLET, fit(item.name)) for item in section]
+            continue
+        for group in _folded(section):
+            lines += [GAP, *describe_group(group, samples, facts.now, settings.timezone)]
+    lines += [GAP, Line(Role.HEADING, "WHAT TO DO"), GAP]
+    lines += [Line(Role.SENTENCE, step) for step in _steps(sections)]
+    lines += links(facts) + ([] if facts.link else [Line(Role.SENTENCE, f"Run: {facts.run_id}")])
     if accept := accept_command(items, facts):
-        lines += [
-            "",
+        offer = (
             "If the rows can't be corrected now, an engineer can accept them as known with the command below.",
             "Put the reason in place of WHY. The rows stay on record, and only further bad rows are reported.",
-            "",
-            f"  {accept}",
-        ]
+        )
+        lines += [GAP, *(Line(Role.SENTENCE, each) for each in offer), GAP, Line(Role.COMMAND, accept)]
     if settings.footer:
-        lines += ["", settings.footer[:_LONGEST_FOOTER]]
-    return "\n".join(lines) + "\n"
+        lines += [GAP, Line(Role.FOOTER, settings.footer[:_LONGEST_FOOTER])]
+    return lines
+
+
+def links(facts: RunFacts) -> list[Line]:
+    """To the reports and the log."""
+    lines = []
+    for report in facts.reports:
+        rows = f"All the rows of {report.topic}" if len(facts.reports) > 1 else "All the rows"
+        lines += [Line(Role.LINK, report.page, rows), Line(Role.LINK, report.workbook, "As a spreadsheet")]
+    return lines + ([Line(Role.LINK, fit(facts.link), "Full log")] if facts.link else [])
 
 
 def accept_command(items: Sequence[Item], facts: RunFacts) -> str | None:
+    """The one command that accepts the new rows of all these tests."""
     tests = [item.accept_as for item in items if item.accept_as]
     if not tests or not facts.recorded:
         return None
     return facts.settings.accept_command(*tests, "--run", facts.run_id)
 
 
-def describe_expired(waiver: Waiver) -> str:
-    ticket = f", ticket {waiver.ticket}" if waiver.ticket else ""
-    return _fit(
-        f"An exception for {describe_scope(waiver)} expired after {waiver.expires_on} "
-        f"(owner {waiver.owner}{ticket}). Its reason was: {waiver.reason}"
-    )
-
-
 def _sections(items: Sequence[Item]) -> dict[str, list[Item]]:
-    titles = {
-        AlertKind.FAILURE: _NEW,
-        AlertKind.ERROR: _BROKEN,
-        AlertKind.REMINDER: _STILL,
-        AlertKind.RECOVERY: _RESOLVED,
-    }
+    """In each, upstream comes first."""
     groups: dict[str, list[Item]] = {title: [] for title in (_NEW, _BROKEN, _STILL, _FORGIVEN, _RESOLVED)}
-    for item in items:
-        groups[_FORGIVEN if item.still_bad else titles[item.kind]].append(item)
+    for item in sorted(items, key=lambda item: item.trace.position or 0):
+        groups[_FORGIVEN if item.still_bad else _TITLES[item.kind]].append(item)
     return {title: group for title, group in groups.items() if group}
 
 
-def _item(item: Item, facts: RunFacts, samples: int) -> Iterator[str]:
-    if item.verdict is None:
-        yield f"Problem: {_fit(item.name)}"
-    else:
-        if item.table:
-            yield f"Table: {_fit(item.table)}"
-        warning = item.verdict == Verdict.WARN and item.kind is not AlertKind.RECOVERY
-        yield f"Check: {_fit(item.checks)}" + (" (This is only a warning.)" if warning else "")
-        yield f"Name:  {_fit(item.name)}"
-    if item.bad_rows and item.bad_rows.total and item.kind is not AlertKind.RECOVERY:
-        yield f"Rows:  {_counts(item)}"
-    if item.since:
-        yield f"Since: {_when(item.since, facts) if item.since < facts.now else 'this run'}"
-    if item.held_back:
-        yield f"  Not refreshed because of this: {_fit(listed(item.held_back))}."
-    yield from (f"  {_fit(detail)}" for detail in item.details)
-    yield from (f"  {describe_expired(waiver)}" for waiver in item.expired[:_MOST_EXPIRED])
-    if len(item.expired) > _MOST_EXPIRED:
-        yield f"  … and {plural(len(item.expired) - _MOST_EXPIRED, 'more expired exception')}."
-    if shown := item.samples[:samples]:
-        counts = item.records or item.counts
-        total, title = counts.new if counts else 0, "What it found" if item.is_measure else "Rows to look at"
-        yield (title + (f" ({len(shown)} of {total:,}):" if len(shown) < total else ":"))
-        yield from (f"  - {_fit(describe_sample(row, item.is_measure))}" for row in shown)
+def _folded(section: Sequence[Item]) -> list[list[Item]]:
+    """Tests that fail on one cause's records go together, even where the cause is another topic's test."""
+    groups: dict[object, list[Item]] = {}
+    for number, item in enumerate(section):
+        cause = item.trace.cause if item.trace.folded else None
+        groups.setdefault(cause.unique_id if cause else item.unique_id or number, []).append(item)
+    return list(groups.values())
 
 
-def describe_sample(row: Mapping[str, str | None], measure: bool) -> str:
-    if measure and (words := row.get(MEASURE)):
-        group = describe_row({name: value for name, value in row.items() if name != MEASURE})
-        return f"{group}: {words}" if group else words
-    if row.get(WEIGHT) is None or len(row) == 1:
-        return describe_row(row)
-    values = describe_row({name: value for name, value in row.items() if name != WEIGHT})
-    return f"{values} (found once)" if row[WEIGHT] == "1" else f"{values} (found {row[WEIGHT]} times)"
+def _news(new: Sequence[Item], facts: RunFacts) -> str:
+    counted, others = [item for item in new if item.news], [item for item in new if not item.news]
+    if not counted:
+        return f"{plural(len(new), 'failed check')} in {_tables(new)}"
+    groups = _folded(counted)
+    rows = sum(item.news for item in counted)
+    if facts.origins and all(item.trace.position is not None for item in counted):
+        distinct = facts.origins.count({item.unique_id for item in counted})
+        # Where the topic has heard of some of the rows, the trace can't say which.
+        heard_some = any(item.bad_rows and item.news < item.bad_rows.new for item in counted)
+        rows = min(distinct, sum(max(item.news for item in group) for group in groups)) if heard_some else distinct
+    said = f"{plural(rows, 'new bad row')} in {_tables([group[0] for group in groups])}"
+    said += f", failing {len(counted):,} checks" if len(groups) < len(counted) else ""
+    return said + (f", {plural(len(others), 'more failed check')} in {_tables(others)}" if others else "")
 
 
-def _counts(item: Item) -> str:
-    counts = item.bad_rows
-    assert counts is not None
-    new = f"{counts.new:,} new"
-    if item.untold is not None and item.untold < counts.new:
-        new += f" ({item.untold:,} since the last message)" if item.untold else " (reported before, and not yet fixed)"
-    parts = [new, f"{counts.known:,} already known", f"{counts.fixed:,} fixed"]
-    return ", ".join(parts + ([f"{counts.excepted:,} covered by an exception"] if counts.excepted else []))
+def _tables(items: Sequence[Item]) -> str:
+    tables = list(dict.fromkeys(item.table or item.name for item in items))
+    return listed(tables) if len(tables) <= 2 else plural(len(tables), "table")
 
 
-def _when(moment: datetime, facts: RunFacts) -> str:
-    return f"{moment.astimezone(facts.settings.timezone):%Y-%m-%d %H:%M %Z}"
-
-
-def _fit(text: str) -> str:
-    return one_line(text, _LONGEST_LINE)
+def _steps(titles: Collection[str]) -> Iterator[str]:
+    if _NEW in titles or _STILL in titles:
+        yield "Correct the data where it comes from. You will be told when the check passes again."
+    if _BROKEN in titles:
+        yield "An engineer needs to look at what could not be checked: until then, bad data may go unnoticed."
+    if _FORGIVEN in titles:
+        yield "Accepted rows are still bad, and no reminder will come. If that is wrong, tell whoever accepted them."
+    if list(titles) == [_RESOLVED]:
+        yield "Nothing. This is for your information."

@@ -1,16 +1,19 @@
-"""Finds the ARN of each topic name."""
+"""Finds the address of each topic name: an SNS ARN or a URL."""
 
 from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 
+from runner.alerts.markup import Style
 from runner.config.settings import Settings
+from runner.errors import DeliveryError
 from runner.model.findings import Finding
 from runner.model.messages import MessageFormat
-from runner.model.meta import TopicRef
+from runner.model.meta import TopicRef, is_url
+from runner.model.stored_names import short_hash
 from runner.privacy.secrets import without_arns
 from runner.text.phrases import did_you_mean
 
@@ -21,14 +24,35 @@ _ARN = re.compile(r"arn:aws[a-z-]*:sns:[a-z0-9-]+:\d{12}:[A-Za-z0-9_-]{1,256}(\.
 
 @dataclass(frozen=True)
 class Topic:
-    name: str  # for a topic written as an ARN, its last part
-    arn: str | None
+    """A place that digests go to."""
+
+    name: str
+    address: str | None = field(repr=False)  # an ARN, or a URL, which is a secret
     format: MessageFormat = MessageFormat.TEXT
-    source: str = ""  # where the ARN came from, or why there is none
+    source: str = ""  # where the address came from, or why there is none
+    style: Style = field(default=Style(), compare=False, repr=False)
+
+    @property
+    def arn(self) -> str | None:
+        """The address, where it is no secret."""
+        return None if self.address is None or is_url(self.address) else self.address
+
+    @property
+    def readers(self) -> str:
+        """Equal for two topics that reach the same people, whatever their names."""
+        return _without_password(self.address) if self.address else self.name
+
+
+def _without_password(address: str) -> str:
+    """A hash of the rest is stored, and a new password makes no new readers."""
+    return re.sub(r"(?<=://)([^:/]*):[^/?]*(?=@)|(?<=[?&])(pass|password)=[^&]*", r"\1", address)
 
 
 def name_of(ref: TopicRef) -> str:
+    """A topic that is written in place is named by its ARN's last part, or by a hash of its URL."""
     text = ref.text
+    if ref.is_url:
+        return f"url-{short_hash(_without_password(text), 6)}"
     return text.rpartition(":")[2] if text.lower().startswith("arn:") else without_arns(text.lower())
 
 
@@ -36,8 +60,14 @@ class TopicBook:
     """The topics of one run. What can't be resolved is collected in `findings`."""
 
     def __init__(
-        self, settings: Settings, environ: Mapping[str, str], project_vars: Mapping[str, object], delivers: bool
+        self,
+        settings: Settings,
+        environ: Mapping[str, str],
+        project_vars: Mapping[str, object],
+        delivers: bool,
+        style_of: Callable[[str, MessageFormat], Style],
     ) -> None:
+        self._style_of = style_of
         self._settings = settings
         self._delivers = delivers
         self._last_resort = environ.get(ERRORS_TO_VARIABLE, "").strip()
@@ -51,53 +81,59 @@ class TopicBook:
         self._project_vars = _by_variable_name({**project_vars, **settings.config_vars})
 
     def destinations(self, refs: Iterable[TopicRef] | None) -> list[Topic]:
-        """Where messages go. When delivering, the fallback stands in for a name without an ARN."""
+        """Where messages go. When delivering, the fallback stands in for a name without an address."""
         topics = [self.topic(ref) for ref in refs or ()]
-        if self._delivers and any(topic.arn is None for topic in topics):
+        if self._delivers and any(topic.address is None for topic in topics):
             topics += [self.topic(ref) for ref in self._settings.fallback or ()]
-            topics = [topic for topic in topics if topic.arn] or topics
+            topics = [topic for topic in topics if topic.address] or topics
         distinct: dict[object, Topic] = {}
         for topic in topics:
-            distinct.setdefault((topic.arn or topic.name, topic.format), topic)
+            distinct.setdefault((topic.readers, topic.format), topic)
         return list(distinct.values())
 
     def engineers(self) -> list[Topic]:
         """Who is told of errors and problems. The variable stands in where the config can't say."""
         topics = self.destinations(self._settings.errors_to)
-        if self._last_resort and not any(topic.arn for topic in topics):
+        if self._last_resort and not any(topic.address for topic in topics):
             return self.destinations([TopicRef(self._last_resort)])
         return topics
 
     def topic(self, ref: TopicRef) -> Topic:
+        """The one topic, with or without an address."""
         if ref not in self._found:
             topic = self._found[ref] = self._resolve(ref)
             problem = Finding(
                 "unresolved_topic",
-                f"The topic '{topic.name}' has no ARN. {topic.source}",
+                f"The topic '{topic.name}' has no address. {topic.source}",
                 seen_by=f"topic {topic.name}",
             )
-            if topic.arn is None and self._delivers and problem not in self.findings:
+            if topic.address is None and self._delivers and problem not in self.findings:
                 self.findings.append(problem)
         return self._found[ref]
 
     def _resolve(self, ref: TopicRef) -> Topic:
-        if ref.text.lower().startswith("arn:"):
-            arn = ref.text if _ARN.fullmatch(ref.text) else None
-            source = "written in place" if arn else "Write arn:aws:sns:REGION:ACCOUNT:NAME."
-            return Topic(name_of(ref), arn, ref.format or MessageFormat.TEXT, source)
         name = name_of(ref)
+        if ref.is_url or ref.text.lower().startswith("arn:"):
+            return self._at(ref.text, name, ref.format or MessageFormat.TEXT, "written in place")
         configured = self._settings.topics.get(name)
         message_format = ref.format or (configured.format if configured else MessageFormat.TEXT)
         for source, value in self._candidates(name):
-            if _ARN.fullmatch(value):
-                return Topic(name, value, message_format, source)
-            cause = f"The value of {source} is not an SNS ARN. Write arn:aws:sns:REGION:ACCOUNT:NAME."
-            return Topic(name, None, message_format, cause)
+            return self._at(value, name, message_format, source)
         step = (
             f"Set the environment variable SNS_TOPIC_{_variable_name(name).removeprefix('SNS_TOPIC_')}, or add it to "
             f"environments.{self._settings.env}.topics.{did_you_mean(name, set(self._settings.topics) - {name})}"
         )
         return Topic(name, None, message_format, step)
+
+    def _at(self, address: str, name: str, message_format: MessageFormat, source: str) -> Topic:
+        try:
+            if not is_url(address) and not _ARN.fullmatch(address):
+                raise DeliveryError(
+                    "It is not an SNS ARN or a URL. Write arn:aws:sns:REGION:ACCOUNT:NAME, or https://…"
+                )
+            return Topic(name, address, message_format, source, self._style_of(address, message_format))
+        except DeliveryError as error:
+            return Topic(name, None, message_format, f"The one that it was given ({source}) can't be used. {error}")
 
     def _candidates(self, name: str) -> Iterator[tuple[str, str]]:
         def held_in(place: str, values: Mapping[str, str]) -> Iterator[tuple[str, str]]:
@@ -110,8 +146,8 @@ class TopicBook:
         for place, values in self._variables:
             yield from held_in(place, values)
         configured = self._settings.topics.get(name)
-        if configured and configured.arn:
-            yield f"environments.{self._settings.env}.topics.{name}", configured.arn.strip()
+        if configured and configured.address:
+            yield f"environments.{self._settings.env}.topics.{name}", configured.address.strip()
         yield from held_in("the dbt var", self._project_vars)
 
     def _ci_variables(self, environ: Mapping[str, str]) -> Mapping[str, object]:

@@ -7,17 +7,15 @@ import threading
 import time
 from typing import Any
 
-import boto3
-from botocore.config import Config
-from botocore.exceptions import BotoCoreError, ClientError
-
-from runner.alerts.digest import LARGEST_MESSAGE, LONGEST_SUBJECT, Message
+from runner.alerts.digest import LONGEST_SUBJECT, Message
+from runner.alerts.markup import Style
+from runner.channels.base import Channel
 from runner.errors import DeliveryError
+from runner.model.messages import MessageFormat
 from runner.model.stored_names import short_hash, slug
 from runner.privacy.secrets import without_arns
 
-# An endpoint that hangs costs at most about half a minute for each topic, and topics wait side by side.
-_CONFIG = Config(connect_timeout=5, read_timeout=8, retries={"mode": "standard", "total_max_attempts": 3})
+_LARGEST_MESSAGE = 262_144
 _KMS_PAUSES = (0.5, 1.0, 2.0)  # boto3 retries every transient fault but this one
 _NEXT_STEPS = {
     "NotFound": "Create the topic, or correct its ARN; `run-data-tests routes` shows where that comes from.",
@@ -31,8 +29,8 @@ def publish_request(arn: str, message: Message, env: str, message_id: str) -> di
     """The arguments of `publish`, checked against the limits that SNS enforces."""
     attributes = {"env": env, "kind": message.kind.value}
     size = len(message.text.encode()) + sum(len(f"{k}String{v}".encode()) for k, v in attributes.items())
-    if not message.text or size > LARGEST_MESSAGE:
-        raise DeliveryError(f"the message has {size:,} bytes, and SNS takes 1 to {LARGEST_MESSAGE:,}.")
+    if not message.text or size > _LARGEST_MESSAGE:
+        raise DeliveryError(f"the message has {size:,} bytes, and SNS takes 1 to {_LARGEST_MESSAGE:,}.")
     if not 0 < len(message.subject) <= LONGEST_SUBJECT or re.search(r"[\x00-\x1f\x7f]", message.subject):
         raise DeliveryError(f"the subject must be one line of at most {LONGEST_SUBJECT} characters.")
     request = {
@@ -46,17 +44,24 @@ def publish_request(arn: str, message: Message, env: str, message_id: str) -> di
     return request
 
 
-class Sns:
+class Sns(Channel):
+    """boto3 is slow to import, and most runs send nothing, so it waits for the first message."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._clients: dict[str, Any] = {}
 
-    def publish(self, arn: str, message: Message, env: str, message_id: str) -> None:
-        request = publish_request(arn, message, env, message_id)
+    def style(self, address: str, message_format: MessageFormat) -> Style:
+        return Style()
+
+    def publish(self, address: str, message: Message, env: str, message_id: str) -> None:
+        from botocore.exceptions import BotoCoreError, ClientError
+
+        request = publish_request(address, message, env, message_id)
         pauses = list(_KMS_PAUSES)
         while True:
             try:
-                self._client(region=arn.split(":")[3]).publish(**request)
+                self._client(region=address.split(":")[3]).publish(**request)
                 return
             except ClientError as error:
                 code, cause = (error.response.get("Error", {}).get(part, "") for part in ("Code", "Message"))
@@ -69,7 +74,12 @@ class Sns:
                 raise DeliveryError(without_arns(cause)) from error
 
     def _client(self, region: str) -> Any:
+        import boto3
+        from botocore.config import Config
+
+        # An endpoint that hangs costs at most about half a minute for each topic, and topics wait side by side.
+        config = Config(connect_timeout=5, read_timeout=8, retries={"mode": "standard", "total_max_attempts": 3})
         with self._lock:
             if region not in self._clients:
-                self._clients[region] = boto3.session.Session().client("sns", region, config=_CONFIG)
+                self._clients[region] = boto3.session.Session().client("sns", region, config=config)
             return self._clients[region]

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
 
 from rich.console import Console
 
 from runner.alerts.descriptions import what_it_checks
-from runner.alerts.prose import describe_sample
+from runner.alerts.prose_items import describe_sample
 from runner.cli.output import print_findings, say
 from runner.config.settings import Settings
 from runner.model.data_test import Kind
@@ -16,12 +18,16 @@ from runner.model.messages import DeliveryStatus
 from runner.model.moments import now
 from runner.model.result import RowCounts, RunResult
 from runner.model.statuses import Verdict
+from runner.model.trace import Trace
 from runner.pipeline.run import Judged, Run
+from runner.rules.origins import table_label
+from runner.rules.origins_prose import records_noun, shown_trace, trace_lines
 from runner.text.phrases import listed, plural
 from runner.text.shell import ENDS_IN_A_WEEK
 
 _SAMPLES = 5
 _LONGEST_MESSAGE = 25
+_INDENT = " " * 10
 _STYLES = {
     Verdict.ERROR: "bold magenta",
     Verdict.FAIL: "bold red",
@@ -41,13 +47,16 @@ _DELIVERY = {
 
 
 def print_summary(console: Console, run: Run, result: RunResult) -> None:
+    """Failures come upstream first."""
     tests = sorted(run.tests or (), key=lambda test: test.judgement.test.name)
     by_verdict = {verdict: [t for t in tests if t.judgement.verdict is verdict] for verdict in _STYLES}
     if run.workspace and run.judgements:
         for verdict in _NEED_ATTENTION:
-            for test in by_verdict[verdict]:
+            for first, *followers in _folded(by_verdict[verdict]):
                 console.print()
-                _print_in_full(console, run, test, run.workspace.settings)
+                _print_in_full(console, run, first)
+                _print_followers(console, followers)
+                _print_accept_command(console, run, [first, *followers], run.workspace.settings)
         console.print()
         _print_briefly(console, run, by_verdict)
     if result.problems or result.notices:
@@ -75,38 +84,78 @@ def print_summary(console: Console, run: Run, result: RunResult) -> None:
     )
 
 
-def _print_in_full(console: Console, run: Run, judged: Judged, settings: Settings) -> None:
+def _folded(tests: Sequence[Judged]) -> list[list[Judged]]:
+    """Each test, with those that fail on nothing but its records."""
+    groups: dict[str, list[Judged]] = {}
+    for judged in sorted(tests, key=lambda test: (test.trace and test.trace.position) or 0):
+        cause = judged.trace.cause if judged.trace and judged.trace.folded else None
+        key = cause.unique_id if cause and cause.unique_id in groups else judged.judgement.test.unique_id
+        groups.setdefault(key, []).append(judged)
+    return list(groups.values())
+
+
+def _print_in_full(console: Console, run: Run, judged: Judged) -> None:
     judgement = judged.judgement
     test, counts = judgement.test, judgement.counts_for_people
-    topics = judged.topic_names if judgement.verdict is not Verdict.ERROR else []
-    context = "".join(
-        [f"  on {test.table_label}" * bool(test.table_label), f"  for {', '.join(topics)}" * bool(topics)]
-    )
-    say(console, _label(judgement.verdict), (test.name, "bold"), (context, "dim"))
-    indent = " " * 10
-    say(console, indent, what_it_checks(test))
+    # A log may be public, so only a person at a terminal sees every column's values.
+    at_terminal = console.file.isatty() and not os.environ.get("CI")
+    say(console, _label(judgement.verdict), (test.name, "bold"), (_context(judged), "dim"))
+    say(console, _INDENT, what_it_checks(test))
     if counts and counts.total:
-        say(console, indent, *_counts(counts), (_snapshot_note(run, judged), "dim"))
+        noun = records_noun(judgement)
+        records = f"{counts.total:,} {noun}: " if noun != "rows" and counts.total > 1 else ""
+        say(console, _INDENT, records, *_counts(counts), (_snapshot_note(run, judged), "dim"))
     elif judgement.outcome.completed and test.kind is not Kind.FRESHNESS:
-        say(console, indent, f"dbt counted {plural(judgement.outcome.failures, 'failure')}.")
-    for line in (*judgement.outcome.message.splitlines()[:_LONGEST_MESSAGE], *judgement.remarks):
-        say(console, indent, line)
-    if judged.held_back:
-        say(console, indent, ("Held back: ", "yellow"), listed(judged.held_back))
+        say(console, _INDENT, f"dbt counted {plural(judgement.outcome.failures, 'failure')}.")
+    for line in judgement.outcome.message.splitlines()[:_LONGEST_MESSAGE]:
+        say(console, _INDENT, line)
+    trace = (judged.trace or Trace()) if at_terminal else shown_trace(judged.trace, judgement)
+    for line in trace_lines(replace(trace, followers=())):
+        say(console, _INDENT, (line, "cyan"))
+    _print_notes(console, judged, _INDENT)
     if counts and counts.new:
-        # A log may be public, so only a person at a terminal sees whole rows.
-        at_terminal = console.file.isatty() and not os.environ.get("CI")
         samples = judgement.shown_samples(whole_rows=at_terminal and not judgement.is_measure)[:_SAMPLES]
         for row in samples:
-            say(console, indent, ("new  ", "red"), describe_sample(row, judgement.is_measure))
+            say(console, _INDENT, ("new  ", "red"), describe_sample(row, judgement.is_measure))
         if samples and counts.new > len(samples):
-            say(console, indent, (f"     {counts.new:,} new in all", "dim"))
+            say(console, _INDENT, (f"     {counts.new:,} new in all", "dim"))
+
+
+def _print_followers(console: Console, followers: Sequence[Judged]) -> None:
+    if followers:
+        say(console, _INDENT, f"The same records fail {plural(len(followers), 'more test')}:")
+    for judged in followers:
+        counts = judged.judgement.counts_for_people or RowCounts()
+        name = judged.judgement.test.name
+        say(console, _INDENT, "  ", (name, "bold"), f"  {counts.new:,} new", (_context(judged), "dim"))
+        _print_notes(console, judged, _INDENT + "    ")
+
+
+def _print_notes(console: Console, judged: Judged, indent: str) -> None:
+    for remark in judged.judgement.remarks:
+        say(console, indent, remark)
+    if judged.held_back:
+        say(console, indent, ("Held back: ", "yellow"), listed(judged.held_back))
+
+
+def _print_accept_command(console: Console, run: Run, group: Sequence[Judged], settings: Settings) -> None:
+    acceptable = [judged.judgement for judged in group if judged.judgement.acceptable]
     # --rerun would not have this run's vars and arguments, and could take other rows than these.
-    if judgement.acceptable and (run.recorded or not (settings.cli_vars or run.request.dbt_args)):
+    if acceptable and (run.recorded or not (settings.cli_vars or run.request.dbt_args)):
         source = ("--run", run.run_id) if run.recorded else ("--rerun",)
-        command = settings.accept_command(test.handle, *source, *(ENDS_IN_A_WEEK if judgement.needs_end else ()))
-        say(console, indent, ("Fix the rows, or accept them:", "dim"))
-        say(console, indent, (command, "blue"))
+        end = ENDS_IN_A_WEEK if any(each.needs_end for each in acceptable) else ()
+        say(console, _INDENT, ("Fix the rows, or accept them:", "dim"))
+        say(
+            console,
+            _INDENT,
+            (settings.accept_command(*(each.test.handle for each in acceptable), *source, *end), "blue"),
+        )
+
+
+def _context(judged: Judged) -> str:
+    table = table_label(judged.judgement.test)
+    topics = judged.topic_names if judged.judgement.verdict is not Verdict.ERROR else []
+    return f"  on {table}" * bool(table) + f"  for {', '.join(topics)}" * bool(topics)
 
 
 def _print_briefly(console: Console, run: Run, by_verdict: dict[Verdict, list[Judged]]) -> None:

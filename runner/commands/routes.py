@@ -6,6 +6,7 @@ import os
 
 from runner.alerts.routes import route
 from runner.alerts.topics import Topic, TopicBook
+from runner.channels.switchboard import Switchboard
 from runner.commands.answer import Answer, Grid
 from runner.dbt.profile import project_vars
 from runner.model.request import Location
@@ -32,7 +33,7 @@ def routes(location: Location) -> Answer:
     chosen = Grid(("Test", "Topics", "Chosen by"), [(t.handle, _names(to), each.rule) for t, each, to in routed])
     answer.parts += [chosen, ""]
     if topics:
-        answer.parts += [Grid(("Topic", "ARN", "From"), [(t.name, t.arn or "none", t.source) for t in topics]), ""]
+        answer.parts += [Grid(("Topic", "Address", "From"), [(t.name, _address(t), t.source) for t in topics]), ""]
     sends = "sends alerts" if settings.deliver else "sends no alerts"
     answer.parts.append(f"Errors and problems go to {_names(engineers)}. {settings.env} {sends}.")
     answer.fields |= {
@@ -47,8 +48,13 @@ def routes(location: Location) -> Answer:
 
 
 def topic_book(workspace: Workspace) -> TopicBook:
+    """The topics as a run would find them."""
     settings = workspace.settings
-    return TopicBook(settings, os.environ, project_vars(settings), settings.deliver)
+    return TopicBook(settings, os.environ, project_vars(settings), settings.deliver, Switchboard().style)
+
+
+def _address(topic: Topic) -> str:
+    return topic.arn or ("a URL, not shown" if topic.address else "none")
 
 
 def _names(topics: list[Topic]) -> str:
@@ -56,4 +62,11 @@ def _names(topics: list[Topic]) -> str:
 
 
 def _topic_fields(topic: Topic) -> dict[str, object]:
-    return {"topic": topic.name, "topic_arn": topic.arn, "format": topic.format, "source": topic.source}
+    channel = topic.address and ("sns" if topic.arn else "url")
+    return {
+        "topic": topic.name,
+        "topic_arn": topic.arn,
+        "channel": channel,
+        "format": topic.format,
+        "source": topic.source,
+    }

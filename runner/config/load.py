@@ -14,9 +14,9 @@ import yaml
 from pydantic import ValidationError
 
 from runner.config.document import Document, KeyPath, find_config, nearest_project, read_document
-from runner.config.meta import read_columns, read_notify
-from runner.config.schema import ConfigFile, EnvironmentSection, RouteSection, Section, TopicSection
-from runner.config.settings import Rule, Settings, TopicSetting
+from runner.config.meta import read_columns, read_topics
+from runner.config.schema import ConfigFile, EnvironmentSection, ReportsSection, RouteSection, Section, TopicSection
+from runner.config.settings import ReportsPlace, Rule, Settings, TopicSetting
 from runner.config.state_vars import STATE_VAR, with_vars
 from runner.errors import Fault, bad_input
 from runner.model.findings import Finding, notice
@@ -53,11 +53,15 @@ def load_settings(location: Location, default_target: DefaultTarget) -> Settings
     state_vars = {name: cli_vars[name] for name, _ in STATE_VAR.findall(section.state or "") if name in cli_vars}
     state = state or str(project_dir / ".data-tests")
     remind = config.remind_after.strip().lower()
-    fallback, errors_to = read_notify(config.fallback), read_notify(config.errors_to)
+    fallback, errors_to = read_topics(config.fallback), read_topics(config.errors_to)
 
     def either(key: str) -> Any:
         return next((value for value in (getattr(section, key), getattr(config, key)) if value is not None), None)
 
+    def place(text: str) -> str:
+        return text if "://" in text else str(path(text))
+
+    reports = either("publish_reports")
     executable = either("dbt_executable")
     executable = location.dbt_executable or (str(path(executable)) if "/" in (executable or "") else executable)
     return Settings(
@@ -66,7 +70,7 @@ def load_settings(location: Location, default_target: DefaultTarget) -> Settings
         is_configured=env in map(str, document.data.get("environments") or ()),
         project_dir=project_dir,
         profiles_dir=profiles_dir.resolve() if profiles_dir else None,
-        state=state if "://" in state else str(path(state)),
+        state=place(state),
         state_is_default=section.state is None,
         deliver=env in ("prod", "production") if section.deliver is None else section.deliver,
         deliver_is_default=section.deliver is None,
@@ -74,12 +78,13 @@ def load_settings(location: Location, default_target: DefaultTarget) -> Settings
         cli_vars=cli_vars,
         config_vars=section.vars,
         topics={
-            name.lower(): TopicSetting(topic.arn, MessageFormat(topic.format)) for name, topic in section.topics.items()
+            name.lower(): TopicSetting(topic.url or topic.arn, MessageFormat(topic.format))
+            for name, topic in section.topics.items()
         },
         exception_files=tuple(path(text) for text in config.exceptions),
         require_scope=config.require_scope,
         routes=tuple(
-            Rule(read_notify(r.notify), tuple(r.tag), tuple(r.path), tuple(r.group), tuple(r.package))
+            Rule(read_topics(r.notify), tuple(r.tag), tuple(r.path), tuple(r.group), tuple(r.package))
             for r in config.routes
         ),
         fallback=fallback,
@@ -96,6 +101,7 @@ def load_settings(location: Location, default_target: DefaultTarget) -> Settings
         write_artifacts=bool(either("write_artifacts")),
         refresh_stored_failures=bool(either("refresh_stored_failures")),
         heartbeat_url=either("heartbeat_url") or None,
+        publish_reports=reports and ReportsPlace(place(reports.to), reports.url.rstrip("/")),
         ignore_columns=read_columns(config.ignore_columns),
         show_columns=read_columns(config.show_columns),
         show_all=config.show_columns == ["all"],
@@ -188,9 +194,12 @@ def _faults(
 
 def _explain(key: KeyPath, error: Any) -> str:
     name = ".".join(str(part) for part in key)
+    if "://" in name:  # as in {url:https://…}, which YAML reads as one key
+        return "A URL stands where a key should. Write {url: …}, with a space after the colon."
     if error["type"] == "extra_forbidden":
         sections: dict[int, type[Section]] = {1: ConfigFile, 3: EnvironmentSection, 5: TopicSection}
-        allowed = list((RouteSection if key[0] == "routes" else sections[len(key)]).model_fields)
+        section = RouteSection if key[0] == "routes" else sections.get(len(key), ReportsSection)
+        allowed = list(section.model_fields)
         if len(key) == 1 and key[0] in EnvironmentSection.model_fields:
             return f"'{name}' belongs to an environment. Move it under environments.<name>."
         return f"Unknown key '{name}'." + (did_you_mean(str(key[-1]), allowed) or f" Use {listed(allowed, 20)}.")

@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any
 
 from runner.model.messages import MessageFormat
-from runner.model.meta import Meta, Notify, Scope, ShrinkPolicy, TopicRef
+from runner.model.meta import Meta, Notify, Scope, ShrinkPolicy, TopicRef, is_url
 from runner.text.columns import column_name
 from runner.text.phrases import did_you_mean, nearest
 
@@ -27,6 +27,15 @@ def read_switch(value: object) -> bool:
 
 
 def read_notify(value: object) -> Notify:
+    """The topics that `meta.notify` names."""
+    topics = read_topics(value)
+    if any(topic.is_url for topic in topics or ()):
+        raise ValueError("must not hold a URL, which dbt would copy into its manifest. Name a topic of the config")
+    return topics
+
+
+def read_topics(value: object) -> Notify:
+    """The topics that a key of the config names."""
     if value is False or (isinstance(value, str) and value.lower() == "false"):
         return ()
     items = value if isinstance(value, list | tuple) else [value]
@@ -37,11 +46,14 @@ def read_notify(value: object) -> Notify:
 def _topic(item: object) -> TopicRef:
     if isinstance(item, str) and item.strip():
         return TopicRef(item.strip())
-    if isinstance(item, Mapping) and isinstance(item.get("arn"), str):
-        _only_keys(item, ("arn", "format"))
+    key = "url" if isinstance(item, Mapping) and "url" in item else "arn"
+    if isinstance(item, Mapping) and isinstance(item.get(key), str):
+        _only_keys(item, (key, "format"))
+        if key == "url" and not is_url(item[key]):
+            raise ValueError("url must start with https://, mailtos:// or another scheme")
         if item.get("format", "text") not in list(MessageFormat):
             raise ValueError("format must be text, json or chatbot")
-        return TopicRef(item["arn"].strip(), MessageFormat(item.get("format", "text")))
+        return TopicRef(item[key].strip(), MessageFormat(item.get("format", "text")))
     raise ValueError("must be a topic name, an ARN, a list of them, or false")
 
 

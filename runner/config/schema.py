@@ -18,8 +18,9 @@ from pydantic import (
     model_validator,
 )
 
-from runner.config.meta import read_notify
+from runner.config.meta import read_topics
 from runner.config.state_vars import STATE_VAR
+from runner.model.meta import is_url
 from runner.text.dates import parse_duration
 from runner.text.phrases import did_you_mean
 
@@ -51,7 +52,7 @@ def _not_empty(value: list[str]) -> list[str]:
 
 
 def _topics(value: Any) -> Any:
-    read_notify(value)
+    read_topics(value)
     return value
 
 
@@ -69,6 +70,12 @@ def _duration(value: str) -> str:
 def _web_address(value: str) -> str:
     if value and not re.match(r"https?://[^/\s]+\S*$", value):  # not quoted in the message, as it may be a secret
         raise ValueError("must start with https:// or http://, and hold no spaces")
+    return value
+
+
+def _base_address(value: str) -> str:
+    if re.search(r"[?#]", _web_address(value)):
+        raise ValueError("must hold no ? or #, as each file's path is added to it")
     return value
 
 
@@ -113,12 +120,29 @@ class RouteSection(Section):
 
 class TopicSection(Section):
     arn: str | None = None
+    url: str | None = None
+    """A webhook's https address, or one of Apprise's URLs. It is a secret, so write it as ${NAME}."""
     format: Literal["text", "json", "chatbot"] = "text"
 
     @model_validator(mode="before")
     @classmethod
-    def _from_arn(cls, value: object) -> object:
-        return {"arn": value} if isinstance(value, str) else value
+    def _from_address(cls, value: object) -> object:
+        return {"url" if is_url(value) else "arn": value} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _has_one_address(self) -> TopicSection:
+        if self.arn and self.url:
+            raise ValueError("has both arn and url. Make two topics of it")
+        return self
+
+
+class ReportsSection(Section):
+    """Each alerted topic's page and workbook are written, and its digest links to them."""
+
+    to: Annotated[Text, AfterValidator(_state)]
+    """A folder, s3://bucket/prefix or gs://bucket/prefix."""
+    url: Annotated[Text, AfterValidator(_base_address)]
+    """The address at which people's browsers find that place."""
 
 
 _TOPIC_SCHEMA = {"anyOf": [{"type": "string"}, TopicSection.model_json_schema()]}
@@ -139,6 +163,7 @@ class EitherSection(Section):
     """Whether a plain run refreshes the tables of tests that say store_failures: true."""
     heartbeat_url: Annotated[str, AfterValidator(_web_address)] | None = None
     """Called after each finished run, for a monitor to miss."""
+    publish_reports: ReportsSection | None = None
 
 
 class EnvironmentSection(EitherSection):
@@ -152,7 +177,7 @@ class EnvironmentSection(EitherSection):
     """A Postgres schema to mirror the state into."""
     vars: dict[str, Any] = {}
     topics: dict[str, Annotated[TopicSection, WithJsonSchema(_TOPIC_SCHEMA)]] = {}
-    """Each topic's ARN."""
+    """Each topic's ARN or URL."""
 
 
 class ConfigFile(EitherSection):

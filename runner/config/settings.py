@@ -17,6 +17,8 @@ from runner.text.shell import REASON_PLACEHOLDER, command
 
 @dataclass(frozen=True)
 class Rule:
+    """One of `routes`."""
+
     notify: Notify
     tag: tuple[str, ...] = ()
     path: tuple[str, ...] = ()
@@ -26,12 +28,24 @@ class Rule:
 
 @dataclass(frozen=True)
 class TopicSetting:
-    arn: str | None
+    """One of an environment's `topics`."""
+
+    address: str | None = field(repr=False)  # an ARN, or a URL, which is a secret
     format: MessageFormat = MessageFormat.TEXT
 
 
 @dataclass(frozen=True)
+class ReportsPlace:
+    """Where reports are written, and the address at which people find that place."""
+
+    to: str
+    url: str
+
+
+@dataclass(frozen=True)
 class Settings:
+    """The keys of the file and of the environment, with their defaults filled in."""
+
     env: str
     target: str = ""
     is_configured: bool = False
@@ -62,6 +76,7 @@ class Settings:
     write_artifacts: bool = False
     refresh_stored_failures: bool = False
     heartbeat_url: str | None = field(default=None, repr=False)
+    publish_reports: ReportsPlace | None = None
     ignore_columns: tuple[str, ...] = ()
     show_columns: tuple[str, ...] = ()
     show_all: bool = False

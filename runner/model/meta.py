@@ -15,12 +15,21 @@ class ShrinkPolicy(Word):
     NEVER = "never"
 
 
+def is_url(text: str) -> bool:
+    """Whether a topic's address is meant as a URL, valid or not."""
+    return "://" in text or text.lower().startswith(("mailto:", "http:", "https:"))
+
+
 @dataclass(frozen=True)
 class TopicRef:
-    """A topic as someone wrote it: a name or an ARN."""
+    """A topic as someone wrote it: a name, an ARN or a URL."""
 
-    text: str
+    text: str = field(repr=False)  # a URL is a secret
     format: MessageFormat | None = None
+
+    @property
+    def is_url(self) -> bool:
+        return is_url(self.text)
 
 
 # None: not set here, so look further. Empty: `false`, send nothing.

@@ -9,6 +9,8 @@ from dataclasses import replace
 from runner.alerts.concerns import gravity_of
 from runner.alerts.decision import Gravity, Memory
 from runner.alerts.faults import ErrorOfTest, Problems, group_problems
+from runner.alerts.items import Item
+from runner.alerts.prose import Report
 from runner.alerts.routes import UNROUTED, Route, route
 from runner.alerts.topics import Topic, name_of
 from runner.config.settings import Settings
@@ -18,13 +20,17 @@ from runner.model.project import Project
 from runner.model.statuses import Verdict
 from runner.pipeline.courier import Courier, Letter
 from runner.pipeline.post import Post
-from runner.pipeline.run import Run
+from runner.pipeline.publish import PUBLISHING, Reporter, publish_reports
+from runner.pipeline.run import Judged, Run
+from runner.rules.origins import table_label
+from runner.rules.origins_prose import records_noun, shown_trace
 from runner.state.alert_memory import concern_id, topic_id
 from runner.storage.base import in_parallel
 from runner.text.phrases import listed
 
 
-def send_alerts(run: Run, post: Post) -> Run:
+def send_alerts(run: Run, post: Post, reporter: Reporter | None = None) -> Run:
+    """Without a `reporter`, no report is published."""
     courier = post.courier_for(run)
     settings, engineers = courier.facts.settings, [topic_id(topic) for topic in post.engineers]
     run = run.noting(*post.findings, *_unheard(run, settings, post.engineers))
@@ -32,16 +38,18 @@ def send_alerts(run: Run, post: Post) -> Run:
     letters: dict[str, list[Letter]] = defaultdict(list)
     for letter in _letters_of_tests(run, post):
         letters[letter.slot.topic].append(letter)
+    run, reports = _published(run, courier, reporter)
+    published = bool(reports)
 
     def deliver(run: Run, places: Sequence[str]) -> Run:
-        for sent, findings in in_parallel(lambda place: courier.deliver(topics[place], letters[place]), places):
+        for sent, findings in in_parallel(lambda to: courier.deliver(topics[to], letters[to], reports[to]), places):
             run = replace(run, sent=(*run.sent, *sent)).noting(*findings)
         return run
 
     # The engineers come last, so that their digest can say which other topics could not be told.
     run = deliver(run, [place for place in letters if place in topics and place not in engineers])
     for place in engineers:
-        letters[place] += [courier.letter(place, problems) for problems in _problems(run, courier, place)]
+        letters[place] += [courier.letter(place, problems) for problems in _problems(run, courier, place, published)]
     run = deliver(run, engineers)
     unreached = (letter for place, group in letters.items() if place not in topics for letter in group)
     run = run.noting(*courier.store((letter.slot, letter.if_not_sent) for letter in unreached).values())
@@ -61,12 +69,35 @@ def _letters_of_tests(run: Run, post: Post) -> Iterator[Letter]:
             own_topic = any(topic in test.topics for topic in post.engineers)
             letters += post.letters(ErrorOfTest(test.judgement, own_topic), post.engineers)
         for letter in letters:
-            stops = letter.item and letter.is_failing and test.held_back
-            yield (
-                replace(letter, item=replace(letter.item, held_back=test.held_back))
-                if stops and letter.item
-                else letter
-            )
+            yield replace(letter, item=_completed(letter.item, test, letter.is_failing)) if letter.item else letter
+
+
+def _completed(item: Item, judged: Judged, is_failing: bool) -> Item:
+    """With what is known only now that every test is judged."""
+    judgement = judged.judgement
+    item = replace(item, table=table_label(judgement.test), unique_id=judgement.test.unique_id)
+    if not is_failing:
+        return item
+    trace = shown_trace(judged.trace, judgement)
+    return replace(item, held_back=judged.held_back, trace=trace, noun=records_noun(judgement))
+
+
+def _published(run: Run, courier: Courier, reporter: Reporter | None) -> tuple[Run, dict[str, list[Report]]]:
+    """The reports that each topic's digest links to, by the topic's id. Two names can mean one topic."""
+    linked: dict[str, list[Report]] = defaultdict(list)
+    place = courier.facts.settings.publish_reports
+    if place is None or reporter is None or run.workspace is None or not run.recorded or courier.withheld is not None:
+        return run, linked
+    alerted = {
+        topic.name: topic_id(topic)
+        for test in run.tests or ()
+        for topic in test.topics
+        if topic.address and any(e.item and e.is_failing and e.slot.topic == topic_id(topic) for e in test.letters)
+    }
+    reports, findings = publish_reports(run, run.workspace, place, alerted, reporter)
+    for name, report in reports.items():
+        linked[alerted[name]].append(report)
+    return run.noting(*findings), linked
 
 
 def _unheard(run: Run, settings: Settings, engineers: Sequence[Topic]) -> Iterator[Finding]:
@@ -86,7 +117,7 @@ def _unheard(run: Run, settings: Settings, engineers: Sequence[Topic]) -> Iterat
         yield notice("delivery_off", message)
 
 
-def _problems(run: Run, courier: Courier, place: str) -> list[Problems]:
+def _problems(run: Run, courier: Courier, place: str, published: bool) -> list[Problems]:
     """This run's, and those that the topic was told of and that this run shows to be gone."""
     problems = group_problems(run.problems)
     if run.tests is None or run.project is None:  # it did not get far enough to see that a problem is gone
@@ -94,6 +125,8 @@ def _problems(run: Run, courier: Courier, place: str) -> list[Problems]:
     current = {concern_id(each.key) for each in problems}
     slots = [slot for slot in courier.slots if slot.topic == place and slot.is_problem and slot.concern not in current]
     unseen = _not_looked_at(run, run.project, courier) if slots else set()
+    if courier.facts.settings.publish_reports and not published:
+        unseen.add(PUBLISHING)
     memories = (courier.recall(slot) for slot in sorted(slots, key=lambda slot: slot.concern))
     gone = [each for each in memories if isinstance(each, Memory) and each.label and each.seen_by not in unseen]
     return problems + [Problems(memory.label, memory.seen_by) for memory in gone]

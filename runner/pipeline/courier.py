@@ -11,7 +11,7 @@ from runner.alerts.concerns import Concern
 from runner.alerts.decision import Gravity, Memory, decide
 from runner.alerts.digest import Message, compose
 from runner.alerts.items import Item
-from runner.alerts.prose import RunFacts
+from runner.alerts.prose import Report, RunFacts
 from runner.alerts.topics import Topic
 from runner.errors import DeliveryError, StorageError
 from runner.model.findings import ExitCode, Finding, notice
@@ -48,6 +48,8 @@ class Sent:
 
 @dataclass(frozen=True)
 class Courier:
+    """`slots` are the memories that existed when the run began."""
+
     memories: MemoryStore
     slots: frozenset[Slot]
     facts: RunFacts
@@ -82,7 +84,9 @@ class Courier:
             (found,) if isinstance(found, Finding) else (),
         )
 
-    def deliver(self, topic: Topic, letters: Sequence[Letter]) -> tuple[list[Sent], list[Finding]]:
+    def deliver(
+        self, topic: Topic, letters: Sequence[Letter], reports: Sequence[Report] = ()
+    ) -> tuple[list[Sent], list[Finding]]:
         """Rows that have gone are forgotten first. If that fails, no recovery is sent, or a relapse would go untold."""
         unsaved = self.store((letter.slot, letter.if_not_sent) for letter in letters)
         findings, sent = [*(f for letter in letters for f in letter.findings), *unsaved.values()], []
@@ -92,10 +96,11 @@ class Courier:
             if letter.item and not (letter.item.kind is AlertKind.RECOVERY and letter.slot in unsaved)
         }
         items = [letter.item for letter in due.values() if letter.item]
-        for number, message in enumerate(compose(items, topic.format, self.facts) if items else []):
+        facts = replace(self.facts, reports=tuple(reports))
+        for number, message in enumerate(compose(items, topic.format, facts, topic.style) if items else []):
             status = self._send(topic, message, number, findings)
             notification = Notification(
-                topic.name, topic.arn, message.subject, message.text, status.value, message.kind.value
+                topic.name, topic.arn, message.subject, message.readable, status.value, message.kind.value
             )
             told = {item.concern_key: item.kind.value for item in message.items}
             sent.append(Sent(notification, told))
@@ -131,11 +136,11 @@ class Courier:
     def _send(self, topic: Topic, message: Message, number: int, findings: list[Finding]) -> DeliveryStatus:
         if self.withheld is not None:
             return self.withheld
-        if topic.arn is None:
+        if topic.address is None:
             return DeliveryStatus.FAILED  # already reported as unresolved_topic
         try:
             message_id = f"{self.facts.run_id} {topic_id(topic)} {number}"
-            self.publish(topic.arn, message, self.facts.settings.env, message_id)
+            self.publish(topic.address, message, self.facts.settings.env, message_id)
         except DeliveryError as error:
             text = f"The topic '{topic.name}' was not told: {error} The next run tries again."
             findings.append(

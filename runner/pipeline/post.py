@@ -6,13 +6,12 @@ import os
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
 
 from runner.alerts.concerns import Concern, rows_key
-from runner.alerts.digest import Message
 from runner.alerts.prose import RunFacts
 from runner.alerts.routes import Route, route
 from runner.alerts.topics import Topic, TopicBook
+from runner.channels.switchboard import Switchboard
 from runner.dbt.profile import project_vars
 from runner.errors import StorageError
 from runner.model.data_test import DataTest
@@ -20,7 +19,7 @@ from runner.model.findings import Finding
 from runner.model.messages import DeliveryStatus
 from runner.model.moments import now
 from runner.pipeline import provenance
-from runner.pipeline.courier import Courier, Letter, Publish, unreadable_memory
+from runner.pipeline.courier import Courier, Letter, unreadable_memory
 from runner.pipeline.run import Run
 from runner.pipeline.shelf import Shelf
 from runner.state.alert_memory import Slot, concern_id, topic_id
@@ -34,9 +33,9 @@ class Post:
         settings, request = workspace.settings, run.request
         delivers = settings.deliver and not request.no_notify
         withheld = DeliveryStatus.DRY_RUN if request.dry_run else None if delivers else DeliveryStatus.DISABLED
-        self._settings = settings
-        self._book = TopicBook(settings, os.environ, project_vars(settings), delivers)
-        self._book.destinations(settings.fallback)  # so that a fallback without an ARN is found before it is needed
+        self._settings, channel = settings, Switchboard()
+        self._book = TopicBook(settings, os.environ, project_vars(settings), delivers, channel.style)
+        self._book.destinations(settings.fallback)  # so that a fallback without an address is found before it is needed
         self.engineers = self._book.engineers()
         self._unlisted: list[Finding] = []
         try:
@@ -47,7 +46,7 @@ class Post:
         for slot in slots:
             self._slots_of[slot.concern].append(slot)
         facts = RunFacts(settings, run.run_id, now(), provenance.ci_url())
-        self.courier = Courier(workspace.memories, slots, facts, shelf, _publisher(), withheld)
+        self.courier = Courier(workspace.memories, slots, facts, shelf, channel.publish, withheld)
 
     @property
     def findings(self) -> list[Finding]:
@@ -65,7 +64,7 @@ class Post:
         """Also for the topics that remember it and no longer get it. They hear nothing, and forget."""
         places = list(dict.fromkeys(topic_id(topic) for topic in topics))
         letters = [self.courier.letter(place, concern) for place in places]
-        # A topic whose ARN is missing from this run, as on a laptop, has not been given up.
+        # A topic whose address is missing from this run, as on a laptop, has not been given up.
         rerouted = self.courier.withheld is None and not self._book.findings
         for slot in self._slots_of.get(concern_id(concern.key), ()) if self._slots_of else ():
             if slot.topic not in places:
@@ -74,18 +73,6 @@ class Post:
         return [letter for letter in letters if letter != Letter(letter.slot)]
 
     def courier_for(self, run: Run) -> Courier:
-        """Once it is known whether the run's rows can be accepted."""
-        return replace(self.courier, facts=replace(self.courier.facts, recorded=run.recorded or run.request.dry_run))
-
-
-def _publisher() -> Publish:
-    @cache
-    def client() -> Publish:
-        from runner.channels.sns import Sns  # boto3 is slow to import, and most runs send nothing
-
-        return Sns().publish
-
-    def publish(arn: str, message: Message, env: str, message_id: str) -> None:
-        client()(arn, message, env, message_id)
-
-    return publish
+        """Once every test is judged, and it is known whether the run's rows can be accepted."""
+        facts = replace(self.courier.facts, recorded=run.recorded or run.request.dry_run, origins=run.origins)
+        return replace(self.courier, facts=facts)

@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from runner.model.judgement import Judgement
 from runner.model.result import RunResult
 from runner.model.statuses import Verdict
-from runner.reports.lines import counts_line, detail_lines
+from runner.reports.lines import counts_line, detail_lines, traces_of
 from runner.text.phrases import one_line
 from runner.text.shell import PROGRAM
 
@@ -16,7 +16,8 @@ _ELEMENTS = {Verdict.FAIL: "failure", Verdict.ERROR: "error", Verdict.SKIPPED: "
 
 
 def junit_xml(result: RunResult, judgements: Sequence[Judgement]) -> str:
-    root = Element("testsuites")
+    """One case for each test, and one for each problem."""
+    root, traces = Element("testsuites"), traces_of(result)
     suite = SubElement(root, "testsuite", name=_text(f"{PROGRAM} {result.env or ''}".strip()))
     for judgement in judgements:
         test, verdict = judgement.test, judgement.verdict
@@ -32,7 +33,9 @@ def junit_xml(result: RunResult, judgements: Sequence[Judgement]) -> str:
             headline = f"{verdict}: {counts_line(judgement)}"
             attributes = {"message": _text(headline)} if verdict in _ELEMENTS else {}
             note = SubElement(case, _ELEMENTS.get(verdict, "system-out"), attributes)
-            note.text = "\n".join(_text(line) for line in (headline, *detail_lines(judgement)))
+            note.text = "\n".join(
+                _text(line) for line in (headline, *detail_lines(judgement, traces.get(test.unique_id)))
+            )
     # A run that could not judge everything must not look green.
     for problem in result.problems:
         case = SubElement(suite, "testcase", classname=PROGRAM, name=_text(f"{problem.code} {problem.place}".strip()))

@@ -2,15 +2,26 @@
 
 from __future__ import annotations
 
+import json
+
 from runner.alerts.descriptions import what_it_checks
-from runner.alerts.prose import describe_expired, describe_sample
+from runner.alerts.prose_items import describe_expired, describe_sample
 from runner.model.judgement import Judgement
+from runner.model.result import RunResult
+from runner.model.trace import Trace
+from runner.rules.origins_prose import shown_trace, trace_lines
 from runner.text.phrases import plural
 
 _MOST_LINES = 10
 
 
+def traces_of(result: RunResult) -> dict[str, Trace]:
+    """By the tests' unique ids."""
+    return {test.unique_id: Trace.from_json(json.dumps(test.trace)) for test in result.tests if test.trace}
+
+
 def counts_line(judgement: Judgement) -> str:
+    """How many rows have each status."""
     counts, whole = judgement.counts_for_people, judgement.wholesale
     if not judgement.outcome.completed:
         return "did not run"
@@ -21,11 +32,14 @@ def counts_line(judgement: Judgement) -> str:
     return f"{counts.new:,} new, {counts.known:,} known, {counts.excepted:,} excepted, {counts.fixed:,} fixed"
 
 
-def detail_lines(judgement: Judgement) -> list[str]:
+def detail_lines(judgement: Judgement, trace: Trace | None = None) -> list[str]:
+    """A test that is folded under its cause leaves the rows to that one."""
+    samples = [] if trace and trace.folded else judgement.shown_samples()
     return [
         what_it_checks(judgement.test),
         *judgement.outcome.message.splitlines()[:_MOST_LINES],
         *judgement.remarks,
+        *trace_lines(shown_trace(trace, judgement)),
         *(describe_expired(waiver) for waiver in judgement.expired[:_MOST_LINES]),
-        *(f"new: {describe_sample(row, judgement.is_measure)}" for row in judgement.shown_samples()),
+        *(f"new: {describe_sample(row, judgement.is_measure)}" for row in samples),
     ]

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterable
+
+from runner.model.judgement import Judgement
 from runner.model.project import Exposure
 from runner.model.trace import Link, Trace, Trait
 from runner.text.phrases import listed, one_line, plural
@@ -13,14 +17,35 @@ _MOST_NAMES = 8
 def trace_lines(trace: Trace) -> list[str]:
     """One line for each thing that is known, with no markup. For a message, pass `trace.showing(columns)`."""
     lines = [_cause(trace.cause, trace)] if trace.cause else []
-    lines += [f"What the new rows share: {_trait(trait)}." for trait in trace.traits[:1]]
-    lines += [f"Also, {_trait(trait)}." for trait in trace.traits[1:]]
+    lines += [f"What the new rows share: {describe_trait(trait)}." for trait in trace.traits[:1]]
+    lines += [f"Also, {describe_trait(trait)}." for trait in trace.traits[1:]]
     if trace.followers:
         names = listed((link.name for link in trace.followers), _MOST_NAMES)
         lines.append(f"The same records fail {plural(len(trace.followers), 'more test')}: {names}.")
     if trace.exposures:
-        lines.append(f"Affects {listed(map(_exposure, trace.exposures), _MOST_NAMES)}.")
+        lines.append(f"Affects {describe_exposures(trace.exposures)}.")
     return [one_line(line) for line in lines]
+
+
+def shown_trace(trace: Trace | None, judgement: Judgement) -> Trace:
+    """With only the values that a message or a log may show."""
+    return (trace or Trace()).showing(judgement.layout.shown_columns if judgement.layout else ())
+
+
+def records_noun(judgement: Judgement) -> str:
+    """What the test's failing records are, in the plural: "orders" in `stg_orders`. "rows" where that is not clear."""
+    meaning = judgement.layout.meaning if judgement.layout else None
+    if meaning is None or not meaning.names_records:
+        return "rows"
+    found = re.fullmatch(
+        r"(?:.*_)?([a-z]{2,}[^siu_\d]s)(?:_v\d+)?", (meaning.table or judgement.test.table_name).lower()
+    )
+    return found[1] if found else "rows"
+
+
+def describe_exposures(exposures: Iterable[Exposure]) -> str:
+    """As in "Revenue (dashboard, Finance)"."""
+    return listed(map(_exposure, exposures), _MOST_NAMES)
 
 
 def _cause(cause: Link, trace: Trace) -> str:
@@ -32,7 +57,8 @@ def _cause(cause: Link, trace: Trace) -> str:
     return f"{which} {cause.name} on {cause.table}{team}. Start there."
 
 
-def _trait(trait: Trait) -> str:
+def describe_trait(trait: Trait) -> str:
+    """As in "all 300 have status lost, against 2% of the rest"."""
     examined = f"{trait.examined:,} sampled" if trait.sampled else f"{trait.examined:,}"
     who = f"all {examined}" if trait.matching == trait.examined else f"{trait.matching:,} of {examined}"
     share = trait.rest_share

@@ -4,6 +4,7 @@ import pytest
 
 from runner.alerts.routes import route
 from runner.alerts.topics import TopicBook
+from runner.channels.switchboard import Switchboard
 from runner.config.meta import read_notify as to
 from runner.config.settings import Rule, Settings, TopicSetting
 from runner.model.meta import TopicRef
@@ -16,6 +17,7 @@ RULES = (
     Rule(to(["ops", "data"]), path=("models/ops",)),
     Rule(to("by_package"), package=("vendor",)),
 )
+STYLE_OF = Switchboard().style
 SETTINGS = Settings("prod", routes=RULES, fallback=to("fallback"))
 OWNED = Table("orders", notify=to("model"), columns={"amount": Column(to("column"))}, tags=frozenset({"finance"}))
 SILENT = Table("scratch", notify=to(False))
@@ -53,18 +55,18 @@ def test_a_names_arn_comes_from_the_first_source_that_has_one(first):
     ci = json.dumps({"sns_topic_data_team": found[2], "DATA_TEAM": found[3]})
     environ = {"SNS_TOPIC_DATA_TEAM": found[0], "data_team": found[1] or "in other use", "RUN_DATA_TESTS_VARS": ci}
     settings = Settings("prod", cli_vars={"Data_Team": found[4]}, topics={"data-team": TopicSetting(found[5])})
-    book = TopicBook(settings, environ, {"data_team": found[6]}, delivers=True)
+    book = TopicBook(settings, environ, {"data_team": found[6]}, True, STYLE_OF)
     assert (book.topic(TopicRef("Data-Team")).arn, book.findings) == (arn(first), [])
 
 
 @pytest.mark.parametrize("environ", [{}, {"SNS_TOPIC_FINANCE": "finance"}])
 def test_a_name_without_an_arn_goes_to_the_fallback_only_where_alerts_are_sent(environ):
     for delivers, names, codes in ((True, ["fallback"], ["unresolved_topic"]), (False, ["finance"], [])):
-        book = TopicBook(SETTINGS, {"SNS_TOPIC_FALLBACK": arn("f"), **environ}, {}, delivers)
+        book = TopicBook(SETTINGS, {"SNS_TOPIC_FALLBACK": arn("f"), **environ}, {}, delivers, STYLE_OF)
         assert [topic.name for topic in book.destinations(to("finance"))] == names
         assert [finding.code for finding in book.findings] == codes
 
 
 def test_one_topic_under_two_names_is_one_destination_and_an_arn_is_named_by_its_end():
-    book = TopicBook(SETTINGS, {"SNS_TOPIC_A": arn("x"), "SNS_TOPIC_B": arn("x")}, {}, True)
+    book = TopicBook(SETTINGS, {"SNS_TOPIC_A": arn("x"), "SNS_TOPIC_B": arn("x")}, {}, True, STYLE_OF)
     assert [topic.name for topic in book.destinations(to(["a", "b", arn("y")]))] == ["a", "y"]

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import json
 import secrets
 
-from runner.alerts.digest import LONGEST_SUBJECT, Message
+from runner.alerts.digest import trial_message
 from runner.alerts.routes import route
 from runner.alerts.topics import Topic
+from runner.channels.switchboard import Switchboard
 from runner.commands.doctor.check import Check, failed, noted, passed
 from runner.commands.routes import topic_book
 from runner.config.settings import Settings
 from runner.errors import DeliveryError
 from runner.model.findings import ExitCode
-from runner.model.messages import AlertKind, MessageFormat
 from runner.model.project import Project
-from runner.text.phrases import one_line
 from runner.workspace import Workspace
 
 
@@ -31,29 +29,15 @@ def check_topics(workspace: Workspace, project: Project, send_test: bool) -> lis
 
 def _check(topic: Topic, settings: Settings, send_test: bool) -> Check:
     name = f"topic: {topic.name}"
-    if topic.arn is None:
+    if topic.address is None:
         if settings.deliver or send_test:
-            return failed(name, f"It has no ARN. {topic.source}", ExitCode.BAD_INPUT)
-        return noted(name, f"It has no ARN, which {settings.env} does not need, as it sends no alerts.")
+            return failed(name, f"It has no address. {topic.source}", ExitCode.BAD_INPUT)
+        return noted(name, f"It has no address, which {settings.env} does not need, as it sends no alerts.")
     if not send_test:
         return passed(name, f"From {topic.source}. --send-test would send it a message.")
-    from runner.channels.sns import Sns  # boto3 is slow to import
-
+    message = trial_message(topic.format, topic.style, settings.env)
     try:
-        Sns().publish(topic.arn, _test_message(topic, settings.env), settings.env, secrets.token_hex(8))
+        Switchboard().publish(topic.address, message, settings.env, secrets.token_hex(8))
     except DeliveryError as error:
         return failed(name, str(error), ExitCode.NOT_WRITTEN)
     return passed(name, "It took a test message. See that it arrives.")
-
-
-def _test_message(topic: Topic, env: str) -> Message:
-    """In the topic's format, and of the mildest kind, so that it pages nobody."""
-    subject, kind = one_line(f"[{env}] Data checks: a test message", LONGEST_SUBJECT), AlertKind.RECOVERY
-    text = "run-data-tests doctor sent this to show that alerts arrive here. Nothing is wrong."
-    if topic.format is MessageFormat.JSON:
-        fields = {"schema_version": 1, "env": env, "kind": kind, "subject": subject, "tests": [], "problems": []}
-        text = json.dumps(fields | {"footer": text})
-    elif topic.format is MessageFormat.CHATBOT:
-        content = {"textType": "client-markdown", "title": subject, "description": text}
-        text = json.dumps({"version": "1.0", "source": "custom", "content": content})
-    return Message(subject, text, kind, ())

@@ -1,0 +1,109 @@
+"""Writes each alerted topic's page and workbook where `publish_reports` says, before the digest that links to them."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from io import BytesIO
+from pathlib import Path
+from typing import IO
+from urllib.parse import quote
+
+import polars as pl
+
+from runner.alerts.prose import Report
+from runner.config.settings import ReportsPlace, Settings
+from runner.errors import Fault, StorageError, unexpected
+from runner.model.findings import ExitCode, Finding
+from runner.model.moments import now
+from runner.model.stored_names import slug
+from runner.pipeline.record import record_end
+from runner.pipeline.run import Run
+from runner.state.history.store import History
+from runner.state.history.tables import RUNS
+from runner.storage.base import Entry, Storage
+from runner.storage.locations import open_storage
+from runner.workspace import Workspace
+
+# Writes one topic's page and workbook, as of one run, to these two paths.
+Reporter = Callable[[History, Settings, str, str, Path, Path], None]
+# Only a run that publishes can see that a problem with this `seen_by` is gone.
+PUBLISHING = "publish_reports"
+
+
+def publish_reports(
+    run: Run, workspace: Workspace, place: ReportsPlace, topics: Iterable[str], reporter: Reporter
+) -> tuple[dict[str, Report], list[Finding]]:
+    """The reports that were written, by topic. No fault is raised, as none may stop the alerts."""
+    reports, findings = {}, []
+    for topic in topics:
+        try:
+            reports[topic] = _publish(run, workspace, place, topic, reporter)
+        except (Exception, pl.exceptions.PanicException) as error:
+            message = f"A report was not published, so its digest has no link to it. {_cause(error)}"
+            findings.append(
+                Finding("report_not_published", message, exit_code=ExitCode.NOT_WRITTEN, seen_by=PUBLISHING)
+            )
+            if isinstance(error, StorageError):  # the other topics' alerts must not wait for the same answer
+                break
+    return reports, findings
+
+
+def _publish(run: Run, workspace: Workspace, place: ReportsPlace, topic: str, reporter: Reporter) -> Report:
+    settings, history = workspace.settings, _Rehearsal(_Overlay(workspace.history.storage, {}))
+    record_end(run, replace(workspace, history=history))
+    storage, folder = open_storage(place.to, settings.env), f"{slug(topic)}/{run.run_id}"
+    with tempfile.TemporaryDirectory(prefix="run-data-tests-") as temporary:
+        page, workbook = Path(temporary, "report.html"), Path(temporary, "report.xlsx")
+        reporter(history, settings, run.run_id, topic, page, workbook)
+        for path in (page, workbook):
+            with path.open("rb") as data:
+                storage.replace(f"{folder}/{path.name}", data)
+    address = f"{place.url}/{quote(settings.env)}/{folder}"
+    return Report(topic, f"{address}/{page.name}", f"{address}/{workbook.name}")
+
+
+def _cause(error: BaseException) -> str:
+    if isinstance(error, StorageError):
+        return str(error).replace("`state`", "`publish_reports.to`")
+    return " ".join(each.message for each in (error.findings if isinstance(error, Fault) else [unexpected(error)]))
+
+
+class _Rehearsal(History):
+    """A report needs a finished run, and a run finishes after its alerts. This finishes it for the report alone."""
+
+    def finish(self, run_id: str, run: pl.LazyFrame) -> None:
+        self.write(RUNS, run_id, run)
+
+
+@dataclass(frozen=True)
+class _Overlay(Storage):
+    """Reads a storage, and keeps in memory whatever is written."""
+
+    under: Storage
+    written: dict[str, bytes]
+
+    def address(self, key: str) -> str:
+        return self.under.address(key)
+
+    def open(self, key: str) -> IO[bytes] | None:
+        return BytesIO(self.written[key]) if key in self.written else self.under.open(key)
+
+    def entries(self, prefix: str) -> list[Entry]:
+        stored = [entry for entry in self.under.entries(prefix) if entry.key not in self.written]
+        return stored + [Entry(key, now()) for key in self.written if key.startswith(prefix)]
+
+    def folders(self, prefix: str) -> list[str]:
+        return self.under.folders(prefix)
+
+    def create(self, key: str, data: IO[bytes]) -> bool:
+        self.replace(key, data)
+        return True
+
+    def replace(self, key: str, data: IO[bytes]) -> None:
+        data.seek(0)
+        self.written[key] = data.read()
+
+    def delete(self, key: str) -> None:
+        self.written.pop(key, None)
