@@ -71,8 +71,8 @@ class RunResult:
             "env": self.env,
             "exit_code": self.exit_code,
             "tests": [asdict(test) for test in self.tests],
-            "models": [asdict(model) for model in self.models],
             "problems": [problem.to_dict() for problem in self.problems],
             "notices": [notice.to_dict() for notice in self.notices],
             "notifications": [asdict(notification) for notification in self.notifications],
+            "models": [asdict(model) for model in self.models],
         }

@@ -93,6 +93,12 @@ def accept(location: Location, asked: Acceptance, intent: Intent, progress: Prog
         expected = not asked.tests and refusal.exit_code is ExitCode.BAD_INPUT
         findings.append(replace(refusal, exit_code=ExitCode.OK) if expected else refusal)
 
+    # A build skips the tests behind the one that stopped it, and `accept --all && retry` must still work.
+    skipped = [o for o in offers if results[o.test.unique_id]["dbt_status"] == DbtStatus.SKIPPED and not asked.tests]
+    if skipped:
+        names = listed((offer.test.name for offer in skipped), 3)
+        findings.append(notice("not_accepted", f"These tests were skipped, and have no rows to accept yet: {names}."))
+        offers = [offer for offer in offers if results[offer.test.unique_id]["dbt_status"] != DbtStatus.SKIPPED]
     for offer, fixed in zip(offers, fixed_since(workspace.history, offers), strict=True):
         result = results[offer.test.unique_id]
         if refusal := _refusal(offer.test, result, settings):
