@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from benchmarks import history, memory, page, reports, runs
+from benchmarks import build, executable, history, memory, page, reports, runs
 from benchmarks.measuring import DBT, HEADER, OURS, Figure, run, side_by_side
 from benchmarks.requests import requests
 from tests.support.postgres import any_server
@@ -29,8 +29,21 @@ def report(folder: Path, new_warehouse, rounds: int) -> Iterator[Figure]:
     yield Figure(f"{work}, size", measured["bytes"] / 1000, "kB", target=3000)
 
 
-ON_EACH_WAREHOUSE = {"tests": runs.tests, "rows": runs.rows, "outage": memory.outage, "flights": runs.flights}
-ONCE = {"requests": requests, "report": report, "history": history.year, "page": page.search, "help": start_up}
+ON_EACH_WAREHOUSE = {
+    "tests": runs.tests,
+    "rows": runs.rows,
+    "outage": memory.outage,
+    "flights": runs.flights,
+    "build": build.build,
+}
+ONCE = {
+    "requests": requests,
+    "report": report,
+    "history": history.year,
+    "page": page.search,
+    "executable": executable.executable,
+    "help": start_up,
+}
 
 
 def main() -> int:

@@ -178,7 +178,9 @@ def _last_resort(run: Run, folder: Path) -> Workspace | None:
 def _skipped_unexplained(run: Run) -> Finding | None:
     """A run must not look green because dbt skipped the tests that would have failed."""
     verdicts = [judgement.verdict for judgement in run.judgements]
-    explained = Verdict.FAIL in verdicts or Verdict.ERROR in verdicts or any(f.code == "model_failed" for f in run.findings)
+    explained = (
+        Verdict.FAIL in verdicts or Verdict.ERROR in verdicts or any(f.code == "model_failed" for f in run.findings)
+    )
     if explained or not (skipped := verdicts.count(Verdict.SKIPPED)):
         return None
     message = f"dbt skipped {plural(skipped, 'test')}, after a failed hook or under --fail-fast. Run them again."

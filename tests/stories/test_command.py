@@ -39,8 +39,10 @@ def test_the_result_has_the_documented_shape_and_standard_output_holds_nothing_e
         "problems",
         "notices",
         "notifications",
+        "models",
     ]
     assert result["tests"][0].pop("unique_id").startswith(f"test.shop.{AMOUNT}.")
+    assert result["tests"][0].pop("trace")["records"] == 1
     assert result["tests"][0] == {
         "name": AMOUNT,
         "package": "shop",
@@ -51,6 +53,8 @@ def test_the_result_has_the_documented_shape_and_standard_output_holds_nothing_e
         "snapshot": {"compared": None, "written": None},
         "topics": [],
         "message": None,
+        "records": None,
+        "held_back": [],
     }
     assert [set(notice) for notice in result["notices"]] == [{"code", "message", "file", "line"}]
 
