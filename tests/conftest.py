@@ -8,7 +8,7 @@ from moto.server import ThreadedMotoServer
 
 from runner.cli import answers as answering
 from runner.cli import progress
-from tests.dbt.executable.switch import is_v2, reason_to_skip
+from tests.dbt.executable.switch import is_v2, readable_by_v2, reason_to_skip
 from tests.support.aws import Aws
 from tests.support.postgres import NoPostgres, any_server, free_port
 from tests.support.programs import unavailable
@@ -19,7 +19,8 @@ from tests.support.warehouses import DuckDb, Postgres
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=60, database=None, suppress_health_check=list(HealthCheck)
 )
-settings.load_profile("seeded")
+settings.register_profile("explore", settings.get_profile("seeded"), derandomize=False, max_examples=600)
+settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
 gc.set_threshold(100_000, 20, 50)  # dbt is a good deal quicker so
 
 _OUTSIDE_SETTINGS = (
@@ -30,6 +31,7 @@ _OUTSIDE_SETTINGS = (
     "CI_",
     "SNS_TOPIC_",
     "RUN_DATA_TESTS_CONFIG",
+    "RUN_DATA_TESTS_ERRORS_TO",
     "RUN_DATA_TESTS_VARS",
 )
 
@@ -120,7 +122,8 @@ def open_shop(tmp_path, monkeypatch):
 @pytest.fixture
 def shop(open_shop, tmp_path):
     """On DuckDB."""
-    return open_shop(DuckDb(tmp_path))
+    warehouse = DuckDb(tmp_path)
+    return open_shop(readable_by_v2(warehouse) if is_v2() else warehouse)
 
 
 @pytest.fixture

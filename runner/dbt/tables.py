@@ -39,8 +39,8 @@ def file_of(node: Any) -> str:
 
 
 def parents_of(node: Any) -> list[str]:
-    """The unique ids of what a node reads, each once."""
-    return list(dict.fromkeys(getattr(getattr(node, "depends_on", None), "nodes", None) or ()))
+    """The unique ids of what a node reads. Sorted, as dbt's own order differs by version."""
+    return sorted(set(getattr(getattr(node, "depends_on", None), "nodes", None) or ()))
 
 
 def _config(node: Any, key: str) -> Any:

@@ -95,7 +95,9 @@ class Shop:
     def package(self, name):
         """As `dbt deps` would leave it."""
         self.write("packages.yml", {"packages": [{"local": f"../{name}"}]})
-        self.write(f"dbt_packages/{name}/dbt_project.yml", {"name": name})
+        self.write(f"../{name}/dbt_project.yml", {"name": name})
+        (self.root / "dbt_packages").mkdir(exist_ok=True)
+        (self.root / "dbt_packages" / name).symlink_to(self.root.parent / name)
 
     def amount_test(self, **config):
         self.columns(amount=[{"not_null": {"config": config}}])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -42,7 +43,8 @@ class CommandLine:
             f"--project-dir={project_dir}",
             f"--profiles-dir={profiles_folder(settings.project_dir, settings.profiles_dir)}",
             f"--target={settings.target}",
-            *([f"--vars={yaml.safe_dump(self._vars)}"] if self._vars else []),
+            # On one line and in braces, as v2 takes no other YAML.
+            f"--vars={yaml.safe_dump(self._vars, default_flow_style=True, width=math.inf).strip()}",
             f"--target-path={output}",
             f"--log-path={output}",
             "--log-format=json",

@@ -28,6 +28,7 @@ from runner.model.outcome import Outcome
 from runner.model.project import Project
 from runner.model.request import RunRequest
 from runner.model.statuses import DbtStatus, Verdict
+from runner.text.phrases import listed
 
 
 @dataclass
@@ -102,13 +103,15 @@ class Execution:
         words = ["build" if request.build else "test", *selection, *running_flags(request, narrowing=is_whole)]
         ended, results = self.user.execute(words, self._hear, "" if is_whole else NARROWING_VARIABLES)
         self.stages.append(results)
-        if is_whole:  # should dbt run a test that it did not list, its failure must still be heard of
-            self._left |= (results.by_id.keys() & self._tests.keys()) - self.judged.keys()
         done = {key: each for key, each in results.by_id.items() if key in self._left and each.status != "skipped"}
         for unique_id in sorted(done.keys() - self._tests.keys()):
             self._note_built(unique_id, done[unique_id])
         self._judge_all({key: result for key, result in done.items() if key in self._tests})
         others = self._other_faults(ended, results)
+        ran = {key for key, each in results.by_id.items() if key in self._tests and each.status != "skipped"}
+        if is_whole and (unlisted := sorted(ran - self.judged.keys())):
+            cause = f"`dbt ls` did not list {listed(unlisted, 3)}, which dbt then ran. Select with --select alone."
+            others += faults.run_failed(self.user.settings, cause, started=True).findings
         self._findings += others
         return not others and not runnable <= self._left
 

@@ -127,12 +127,9 @@ class Outcomes:
         if count == 0 and test.unique_id not in self.plan.store_first:
             return _NO_ROWS
         try:
-            rows = reader.read(sql if count else f"select * from (\n{sql}\n) t where 1 = 0")
-            if rows.values.height != count:
-                raise WarehouseError(f"dbt counted {count:,}, and there were {rows.values.height:,} a moment later")
+            return reader.read(sql if count else f"select * from (\n{sql}\n) t where 1 = 0")
         except WarehouseError as error:
             return faults.rows_not_read(test, error)
-        return rows
 
     def _without_secrets(self, node: Any, message: str) -> str:
         secrets = self.slices.secrets_in(node, os.environ)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -111,7 +113,10 @@ class Session:
             findings.append(problem)
             writes = False
         user.keeps_log, self._errands.threads = writes, request.threads
-        outcomes = partial(self._outcomes, request, store, referee.selected(tests))
+        plan = referee.selected(tests)
+        if plan.store_first:  # their SQL will be read, and its reader can be imported while dbt runs
+            threading.Thread(target=importlib.import_module, args=["runner.sql.outline"], daemon=True).start()
+        outcomes = partial(self._outcomes, request, store, plan)
         execution = Execution(user, request, self._project, referee, outcomes)
         try:
             ending = execution.run([*(test.unique_id for test in tests), *to_build])

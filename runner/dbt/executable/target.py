@@ -59,12 +59,11 @@ def write_artifacts(execution: Execution) -> Finding | None:
 def _run_results(execution: Execution) -> dict[str, Any]:
     documents = [stage.document for stage in execution.stages]
     metadata = {**execution.user.manifest.metadata, "dbt_schema_version": _SCHEMA}
-    first = documents[0] if documents else {"metadata": {key: metadata.get(key) for key in _METADATA}}
     return {
-        **first,
+        "metadata": documents[-1]["metadata"] if documents else {key: metadata.get(key) for key in _METADATA},
         "results": list(_results(execution)),
         "elapsed_time": sum(document.get("elapsed_time") or 0 for document in documents),
-        "args": {**first.get("args", {}), **_arguments(execution)},
+        "args": {**(documents[0].get("args", {}) if documents else {}), **_arguments(execution)},
     }
 
 

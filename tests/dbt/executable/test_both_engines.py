@@ -1,0 +1,164 @@
+"""The executable that STORIES_DBT names, beside the in-process engine."""
+
+import json
+import signal
+import subprocess
+from dataclasses import replace
+
+import pytest
+
+from runner.config.load import load_settings
+from runner.dbt.engine import Plan, Ruling
+from runner.dbt.engines import open_engine
+from runner.dbt.profile import default_target
+from runner.model.request import Location, RunRequest
+from runner.model.statuses import Verdict
+from runner.warehouse.scratch import Scratch
+from tests.dbt.executable.switch import EXECUTABLE, is_v2
+from tests.stories.test_faults import runs_held_in_a_test, wait_until
+from tests.support.shop import AMOUNT, PROJECT
+
+pytestmark = pytest.mark.skipif(not EXECUTABLE, reason="`make test-matrix` runs it.")
+
+DESCRIBED = """
+groups: [{name: sales, owner: {name: Sales}}]
+exposures: [{name: board, type: dashboard, owner: {email: board@example.com}, depends_on: ["ref('orders')"]}]
+sources:
+- name: raw
+  schema: main
+  config: {meta: {notify: loaders}, tags: [landed]}
+  tables: [{name: orders, columns: [{name: amount, data_tests: [not_null]}]}]
+models:
+- name: passing
+  columns: [{name: amount, data_tests: [not_null, {accepted_values: {arguments: {values: [2]}}}]}]
+- name: orders
+  config: {meta: {pii: false}, group: sales, tags: [daily]}
+  constraints: [{type: primary_key, columns: [id]}]
+  data_tests: [{unique: {arguments: {column_name: "region || 'x'"}}}]
+  columns:
+  - {name: id, data_tests: [unique, {not_null: {config: {enabled: false}}}]}
+  - name: amount
+    config: {meta: {pii: true}, tags: [money]}
+    data_tests:
+    - not_null: {config: {where: "id > {{ var('least') }}", meta: {notify: "{{ var('team') }}"}}}
+    - above: {arguments: {most: 0.5, day: 2026-01-31, also: [true, null, "é x"]}, config: {error_if: ">5"}}
+  - name: region
+    data_tests:
+    - accepted_values: {arguments: {values: [aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa, bbbbbbbbbbbbbbbbbbbbbbbb, north]}}
+    - relationships: {arguments: {to: "source('raw', 'orders')", field: region}}
+"""
+ABOVE = """{% test above(model, column_name, most, day, also) %}
+select * from {{ model }} where {{ column_name }} > {{ most }} and '{{ env_var('SHOP_MODE', 'a') }}' = 'a'
+{% endtest %}"""
+TYPED = """select 1.50 as price, cast(0.1 as float8) as ratio, true as flag, '007' as code, '' as blank, 'null' as word,
+cast(null as text) as nothing, date '2026-01-31' as day, timestamp '2026-01-31 10:00:00.5' as moment,
+timestamptz '2026-01-31 10:00:00+02' as instant, array['a', 'b, c'] as list, cast('{"b": 1, "a": 2}' as json) as doc,
+cast('ab' as char(4)) as padded, interval '1 month' as span, cast('ab' as bytea) as bytes, 1 as "Odd ""name" """
+
+
+class Recorder:
+    def __init__(self):
+        self.seen = {}
+
+    def selected(self, tests):
+        return Plan()
+
+    def judge(self, outcome, access=None):
+        if access is None:  # a referee must not raise
+            self.seen[outcome.test.key] = outcome.message
+            return Ruling(Verdict.ERROR)
+        rows = access.load()
+        values = sorted(rows.values.rows(), key=str), rows.kinds, rows.unreadable
+        self.seen[outcome.test.key] = (outcome.status, outcome.slice, access.query.tables, access.row_count, values)
+        return Ruling(Verdict.PASS)
+
+
+def as_seen_by(executable):
+    settings = replace(load_settings(Location("prod", vars={"team": "x"}), default_target), dbt_executable=executable)
+    with open_engine(settings) as engine:
+        project, recorder = engine.parse(RunRequest()), Recorder()
+        engine.run(RunRequest(), Scratch(settings.max_rows, settings.max_bytes), recorder)
+    return project, recorder.seen
+
+
+def test_both_read_the_same_project_slices_and_rows(each_shop):
+    shop = each_shop
+    shop.failing(1, 2)
+    shop.write("dbt_project.yml", {**PROJECT, "vars": {"least": 0}})
+    shop.write("models/orders.yml", DESCRIBED)
+    shop.write("models/passing.sql", "{{ config(materialized='ephemeral') }} select * from {{ ref('orders') }}")
+    shop.write("macros/above.sql", ABOVE)
+    shop.singular("typed", TYPED)
+    shop.singular("mistyped", "select * from {{ ref('ordrs') }}")
+
+    (own_project, own_seen), (project, seen) = as_seen_by(None), as_seen_by(EXECUTABLE)
+
+    def comparable(project):
+        tests = {test.unique_id: (test.key, replace(test, arguments={})) for test in project.tests}
+        return tests, project.tables, project.exposures, project.parents, project.findings
+
+    assert comparable(project) == comparable(own_project)
+    assert (seen, len(seen)) == (own_seen, 10)
+
+
+def test_a_secret_var_reaches_sql_and_is_refused_where_yaml_reads_it(shop):
+    shop.singular("mine", "select 1 as id where '{{ var('api_token') }}' = 'hunter' || '22'")
+    assert shop.run("--vars", "{api_token: hunter22}").verdicts["mine"] == "fail"
+    shop.amount_test(where="region <> '{{ var('api_token') }}'")
+    assert shop.run("--vars", "{api_token: hunter22}").problems == ["usage"]
+
+
+def build_chain(shop, *ids):
+    """orders feeds mart, whose test has the same failing rows, and mart feeds report."""
+    shop.warehouse.sql("drop table if exists orders")
+    rows = " union all ".join(f"select {each} as id, cast(null as integer) as amount" for each in ids)
+    shop.write("models/orders.sql", f"{{{{ config(materialized='table') }}}} {rows}")
+    shop.write("models/mart.sql", "{{ config(materialized='table') }} select * from {{ ref('orders') }}")
+    shop.write("models/report.sql", "{{ config(materialized='table') }} select * from {{ ref('mart') }}")
+    shop.singular("mart_is_small", "select id from {{ ref('mart') }} where id > 1")
+    return shop.run("build")
+
+
+def statuses(result):
+    return {model["name"]: model["status"] for model in result.json["models"]}
+
+
+def test_a_build_goes_past_known_rows_stops_at_a_new_one_and_can_be_retried(shop):
+    first = build_chain(shop, 1, 2)
+    assert statuses(first) == {"orders": "success", "mart": "skipped", "report": "skipped"}
+    shop.accept(AMOUNT)
+
+    second = shop.run("retry")
+    assert statuses(second) == {"mart": "success", "report": "skipped"}
+    assert second.verdicts == {AMOUNT: "forgiven", "mart_is_small": "fail"}
+    shop.accept("mart_is_small")
+
+    third = build_chain(shop, 1, 2)
+    assert (third.exit_code, set(statuses(third).values())) == (0, {"success"})
+    recorded = json.loads((shop.root / "target/run_results.json").read_text())["results"]
+    assert sorted(result["status"] for result in recorded) == ["pass"] * 2 + ["success"] * 3
+    listed = [EXECUTABLE, "ls", "-q", "--select", "result:pass", "--state", "target", "--target-path", "other"]
+    assert AMOUNT in subprocess.run(listed, capture_output=True, text=True).stdout
+
+    assert statuses(build_chain(shop, 1, 2, 3))["mart"] == "skipped"
+    assert shop.warehouse.sql("select count(*) from report") == [(2,)]
+
+
+def test_a_source_that_is_stale_or_unchecked_holds_back_its_models(shop):
+    shop.warehouse.sql("create table landed as select timestamp '2020-01-01' as loaded")
+    config = {"loaded_at_field": "loaded", "freshness": {"error_after": {"count": 1, "period": "day"}}}
+    source = {"name": "raw", "schema": "main", "tables": [{"name": "landed", "config": config}]}
+    shop.write("models/raw.yml", {"sources": [source]})
+    shop.write("models/fed.sql", "select * from {{ source('raw', 'landed') }}")
+    result = shop.run("build", "--freshness", "--select", "+fed")
+    # This build of v2 does not have the command yet, and exits as if all were well.
+    assert result.verdicts == {"source_freshness_raw_landed": "error" if is_v2() else "fail"}
+    assert statuses(result) == {"fed": "skipped"}
+
+
+def test_sigterm_has_dbt_cancel_its_query(pg_shop):
+    with runs_held_in_a_test(pg_shop) as (process,):
+        process.send_signal(signal.SIGTERM)
+        assert process.wait(60) == 143
+        waiting = "select 1 from pg_stat_activity where wait_event = 'advisory' and datname = current_database()"
+        wait_until(lambda: not pg_shop.warehouse.sql(waiting))

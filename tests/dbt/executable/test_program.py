@@ -1,0 +1,91 @@
+"""A dbt program that is missing, crashes or hangs. A shell script stands in for it."""
+
+import json
+import os
+import signal
+import subprocess
+import time
+
+import pytest
+
+from runner.dbt import engines
+from tests.support.shop import COMMAND
+
+LOG_LINE = json.dumps({"info": {"name": "MainReportVersion", "level": "info", "msg": "Running"}})
+
+
+@pytest.fixture
+def program(tmp_path):
+    def written(script):
+        path = tmp_path / "bin/dbt"
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(f"#!/bin/sh\n{script}\n")
+        path.chmod(0o755)
+        return path
+
+    return written
+
+
+@pytest.mark.parametrize(
+    ("script", "cause"),
+    [
+        pytest.param(None, "There is no program 'no-such-dbt'", id="missing"),
+        pytest.param("echo 'thread panicked' >&2; exit 101", "exit code 101", id="crashed"),
+        pytest.param("kill -KILL $$", "killed by SIGKILL", id="killed"),
+        pytest.param("echo hello", "did not answer as dbt does", id="not dbt"),
+        pytest.param(f"echo '{LOG_LINE}'", "left no manifest.json", id="no artifacts"),
+    ],
+)
+def test_a_broken_executable_is_a_problem_with_its_cause(shop, program, script, cause):
+    result = shop.run("--dbt-executable", program(script) if script else "no-such-dbt")
+    assert (result.exit_code, result.problems) == (3, ["dbt_executable_failed"])
+    assert cause in result.message("dbt_executable_failed")
+
+
+def test_a_secret_var_is_neither_on_the_command_line_nor_in_the_output(shop, program, tmp_path):
+    dbt = program(f'echo "$@" > {tmp_path}/words; env | grep hunter22; exit 9')
+    result = shop.run("--dbt-executable", dbt, "--verbose", "--vars", "{api_token: hunter22, year: 2026}")
+    words = (tmp_path / "words").read_text()
+    assert ("year: 2026" in words, "hunter22" in words) == (True, False)
+    assert ("HIDDEN_VAR_0=" in result.output, "hunter22" in result.output) == (True, False)
+
+
+@pytest.mark.parametrize(("stop", "exit_code"), [(signal.SIGTERM, 143), (signal.SIGINT, 130)], ids=["term", "int"])
+def test_a_signal_ends_dbt(shop, program, tmp_path, stop, exit_code):
+    noted = tmp_path / "pid"
+    dbt = program(f"echo $$ > {noted}.new; mv {noted}.new {noted}; exec sleep 300")
+    with subprocess.Popen([COMMAND, *shop.arguments(["--dbt-executable", dbt])], stdout=subprocess.DEVNULL) as ours:
+        while not noted.exists() and ours.poll() is None:
+            time.sleep(0.05)
+        ours.send_signal(stop)
+        assert ours.wait(60) == exit_code
+    with pytest.raises(ProcessLookupError):
+        os.kill(int(noted.read_text()), 0)
+
+
+def test_a_flag_that_would_hide_dbts_log_is_refused(shop, program):
+    result = shop.run("--dbt-executable", program("exit 9"), "--", "--log-format", "text")
+    assert (result.exit_code, result.problems) == (2, ["usage"])
+
+
+@pytest.fixture
+def unfit_hooks(shop, monkeypatch, tmp_path):
+    """The installed dbt lacks a hook, and the programs beside it are those in `bin`."""
+    shop.executable = None
+    shop.config()
+    monkeypatch.setattr(engines, "misfit", lambda: "dbt-core 9.0 has no hooks.")
+    monkeypatch.setattr(engines.sysconfig, "get_path", lambda _: str(tmp_path / "bin"))
+
+
+def test_where_the_hooks_do_not_fit_the_executable_is_used_with_a_notice(shop, unfit_hooks, program):
+    manifest = {"metadata": {"dbt_version": "9.0.0", "project_name": "shop", "adapter_type": "duckdb"}, "macros": {}}
+    folder = 'for word; do case $word in --target-path=*) out="${word#*=}";; esac; done; mkdir -p "$out"'
+    program(f"{folder}; echo '{json.dumps(manifest)}' > \"$out/manifest.json\"; echo '{LOG_LINE}'")
+    result = shop.run("--allow-empty")
+    assert (result.exit_code, result.notices) == (0, ["dbt_executable_used"])
+
+
+def test_with_neither_hooks_nor_an_executable_dbt_is_unsupported(shop, unfit_hooks, monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    result = shop.run()
+    assert (result.exit_code, result.problems) == (3, ["unsupported_dbt"])

@@ -1,0 +1,46 @@
+import threading
+
+import pytest
+
+from runner.dbt.executable.errands import Answer, Errand
+from runner.dbt.executable.relay import Relay
+from runner.errors import WarehouseError, not_judged
+
+
+def echo(errands):
+    return [WarehouseError(each.sql) if each.sql == "bad" else Answer([[each.sql]], '"x"', "text") for each in errands]
+
+
+def test_the_errands_of_many_threads_share_a_start_and_each_gets_its_own_answer(monkeypatch):
+    monkeypatch.setattr("runner.dbt.executable.relay._SHORTEST_PAUSE", 60)
+    starts, heard = [], {}
+    relay = Relay("duckdb", lambda errands: starts.append(len(errands)) or echo(errands))
+
+    def work(sql):
+        try:
+            heard[sql] = [relay.ask(Errand("select", sql, header)).columns[0][0] for header in "ab"]
+        except WarehouseError as error:
+            heard[sql] = str(error)
+
+    relay.for_each(["bad", *map(str, range(40))], work)
+    assert starts == [41, 40]
+    assert heard == {"bad": "bad", **{str(n): [str(n)] * 2 for n in range(40)}}
+
+
+def test_a_thread_that_waits_for_another_does_not_keep_its_errand_from_running():
+    relay, turn, heard = Relay("duckdb", echo), threading.Lock(), []
+
+    def work(sql):
+        with turn:
+            heard.append(relay.ask(Errand("select", sql)).columns[0][0])
+
+    relay.for_each(["a", "b"], work)
+    assert sorted(heard) == ["a", "b"]
+
+
+def test_a_crash_of_dbt_is_a_failed_read():
+    def crash(_):
+        raise not_judged("dbt_executable_failed", "It crashed.")
+
+    with pytest.raises(WarehouseError, match="It crashed"):
+        Relay("duckdb", crash).ask(Errand("select", "select 1"))

@@ -1,0 +1,38 @@
+"""What v2 records wrongly. The artifacts and log lines are as 2.0.0-alpha.4 wrote them."""
+
+import json
+
+import pytest
+
+from runner.dbt.executable.program import Event, Exit
+from runner.dbt.executable.results import Result, read_results
+
+TEST = "test.shop.mine"
+REFUSED = (
+    f"[error]: Error materializing test {TEST} (../t/run/shop/tests/mine.sql)\n  Binder Error: no such column\n"
+    "  (in run/shop/tests/mine.sql:1:1). Treating as failing test."
+)
+
+
+@pytest.mark.parametrize(
+    ("recorded", "logged", "error", "expected"),
+    [
+        pytest.param(("fail", 3, "Error"), ("fail", 3), None, Result("fail", 3, "Error"), id="a failure"),
+        pytest.param(
+            ("fail", 1, "Error"),
+            ("fail", 1),
+            REFUSED,
+            Result("error", 0, "Binder Error: no such column"),
+            id="an error",
+        ),
+        pytest.param(("error", 0, "Error"), ("error", 0), None, Result("fail"), id="a failure with no rows"),
+        pytest.param(("error", None, "Compilation Error"), ("warn", 2), None, Result("warn", 2), id="after a hook"),
+    ],
+)
+def test_the_log_corrects_a_result(tmp_path, recorded, logged, error, expected):
+    result = {"unique_id": TEST, **dict(zip(("status", "failures", "message"), recorded, strict=True))}
+    document = {"metadata": {"dbt_version": "2.0.0-alpha.4"}, "results": [result]}
+    (tmp_path / "run_results.json").write_text(json.dumps(document))
+    complaints = (Event("Generic", "error", error, TEST),) if error else ()
+    ended = Exit(1, complaints, {TEST: Event("LogTestResult", "info", "", TEST, *logged)})
+    assert read_results(tmp_path, ended).by_id == {TEST: expected}
