@@ -54,7 +54,7 @@ class TooManyRows(WarehouseError):
 
 
 class DeliveryError(Exception):
-    """SNS did not take a message."""
+    """A channel did not take a message, or can't use an address."""
 
 
 class Terminated(KeyboardInterrupt):

@@ -12,6 +12,7 @@ from runner.cli.options import location_of
 from runner.cli.output import as_json, open_console, write_output
 from runner.cli.progress import shown_progress
 from runner.cli.summary import print_summary
+from runner.commands.topic_report import write_topic_report
 from runner.errors import interrupted
 from runner.model.request import RunRequest, Selection
 from runner.pipeline.run import Run
@@ -49,7 +50,7 @@ def run_command(request: RunRequest, flags: dict[str, Any]) -> int:
             redirect_stdout(sys.stderr) if takes_stdout else nullcontext(),
             shown_progress(console, request.verbose) as progress,
         ):
-            run = execute(run, progress)
+            run = execute(run, progress, reporter=write_topic_report)
     except KeyboardInterrupt as signal:
         run = run.noting(interrupted(signal))
 

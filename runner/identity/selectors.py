@@ -18,7 +18,7 @@ from runner.identity.spelling import read_typed
 from runner.model.findings import Finding
 from runner.model.rows import ValueKind
 from runner.text.phrases import did_you_mean, listed, nearest, plural
-from runner.text.rows import MASK, describe_row
+from runner.text.rows import MASK, describe_row, invisible_in
 from runner.text.sheets import read_sheet
 
 _MOST_REPORTED = 20
@@ -118,7 +118,9 @@ def match_keys(
 def not_found(selectors: Sequence[KeySelector], private: Collection[str], where: str) -> list[Finding]:
     def problem(selector: KeySelector) -> Finding:
         key = describe_row({name: MASK if name in private else value for name, value in selector.values.items()})
-        message = f"The key {key} is not {where}, so nothing was written. Correct it, or leave it out."
+        unseen = invisible_in("".join(value or "" for value in selector.values.values()))
+        step = f"It holds {unseen}; type it again." if unseen else "Correct it, or leave it out."
+        message = f"The key {key} is not {where}, so nothing was written. {step}"
         return Finding("unknown_key", message, selector.file, selector.line)
 
     more = len(selectors) - _MOST_REPORTED

@@ -34,6 +34,7 @@ from runner.model.stored_names import slug
 from runner.pipeline.alerts import send_alerts
 from runner.pipeline.heartbeat import call_heartbeat
 from runner.pipeline.post import Post
+from runner.pipeline.publish import Reporter
 from runner.pipeline.record import publish_mirror, record_end, record_results
 from runner.pipeline.referee import RunReferee
 from runner.pipeline.run import Run
@@ -49,10 +50,12 @@ from runner.warehouse.scratch import Scratch
 from runner.workspace import Workspace, day_in_force
 
 
-def execute(run: Run, progress: Progress | None = None, trial_history: History | None = None) -> Run:
+def execute(
+    run: Run, progress: Progress | None = None, trial_history: History | None = None, reporter: Reporter | None = None
+) -> Run:
     """Every fault becomes a finding of the run; only a signal is raised.
 
-    A dry run is recorded in `trial_history`, if there is one.
+    A dry run is recorded in `trial_history`, if there is one. `reporter` writes what `publish_reports` asks for.
     """
     _let_ctrl_c_end_waits()
     progress = progress or Progress()
@@ -66,7 +69,9 @@ def execute(run: Run, progress: Progress | None = None, trial_history: History |
                 return run
             shelf, log = Shelf(folder), stack.enter_context(closing(RowLog(run.run_id)))
             history = trial_history or (None if run.request.dry_run else workspace.history)
-            return _Steps(workspace, history, Post(run, workspace, shelf), log, shelf, progress, stack).take(run)
+            return _Steps(workspace, history, Post(run, workspace, shelf), log, shelf, progress, stack, reporter).take(
+                run
+            )
 
         return _attempt(run, progress, whole)
 
@@ -82,6 +87,7 @@ class _Steps:
     shelf: Shelf
     progress: Progress
     stack: ExitStack
+    reporter: Reporter | None
     engine: Engine | None = None
 
     def take(self, run: Run) -> Run:
@@ -146,7 +152,7 @@ class _Steps:
 
     def _alert(self, run: Run) -> Run:
         self.progress.step("Sending alerts")
-        return send_alerts(run, self.post)
+        return send_alerts(run, self.post, self.reporter)
 
     def _finish(self, run: Run) -> Run:
         if run.recorded and self.history:

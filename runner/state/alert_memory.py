@@ -35,8 +35,8 @@ class Slot:
 
 
 def topic_id(topic: Topic) -> str:
-    """By ARN: a name that comes to mean another topic has new readers, who have heard nothing."""
-    return short_hash(f"{topic.arn or topic.name} {topic.format}")
+    """By address: a name that comes to mean another topic has new readers, who have heard nothing."""
+    return short_hash(f"{topic.readers} {topic.format}")
 
 
 def concern_id(key: str) -> str:

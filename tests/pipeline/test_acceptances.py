@@ -176,6 +176,13 @@ def test_replace_with_a_key_is_refused(open_desk):
         open_desk().accept(replace=True, keys=("id=4",))
 
 
+def test_a_key_with_a_no_break_space_says_so(open_desk):
+    desk = open_desk(BAD_STATUS)
+    desk.sql("update orders set status = 'on hold' where id = 1")
+    with pytest.raises(Fault, match="no-break space"):
+        desk.accept(keys=("status=on\u00a0hold",))
+
+
 def test_accept_shows_the_key_and_a_sample(open_desk):
     desk = open_desk()
     desk.bad("id = 7")
