@@ -46,6 +46,7 @@ class Slices:
         self._target = target
         self._env_vars = _public(inputs.env_vars)
         self._variables = {**inputs.env_vars, **inputs.project_vars, **inputs.cli_vars}
+        self._values = _words([inputs.cli_vars, inputs.project_vars, inputs.env_vars, inputs.profile_env_vars])
         self._inputs = _hash([_public(inputs.cli_vars), _public(inputs.project_vars), self._env_vars])
 
     def slice_of(self, node: Any, env_vars: Mapping[str, str], sql: str | None = None) -> Slice:
@@ -63,7 +64,7 @@ class Slices:
         if self._clock and self._clock.includes(node):
             extra["the clock"] = sql_hash  # the time matters only as far as it shows in the SQL
         inputs = _hash([self._inputs, extra]) if extra else self._inputs
-        return Slice(sql_hash, inputs, places_of(self.relations_of(node)))
+        return Slice(sql_hash, inputs, places_of(self._placed_by_inputs(node, env_vars)))
 
     def secrets_in(self, node: Any, env_vars: Mapping[str, str]) -> dict[str, str]:
         """The variables whose names look secret, and whose values are in the test's SQL."""
@@ -90,6 +91,15 @@ class Slices:
             if place.relation_name and place.relation_name in (node.compiled_code or "")
         ]
 
+    def _placed_by_inputs(self, node: Any, env_vars: Mapping[str, str]) -> dict[str, Table]:
+        """Every source, and any other table whose full name holds an input's value. The rest move with the target."""
+        values = self._values | _words(env_vars)
+        return {
+            name: table
+            for name, table in self.relations_of(node).items()
+            if table.source_name or any(value in name.lower() for value in values)
+        }
+
     def _placing_env_vars(self, node: Any) -> dict[str, Any]:
         """The profile's variables that say where the test's tables are, as in `schema: "{{ env_var('TENANT') }}"`."""
         names = [name.lower() for _, place in self._read_by(node) for name in (place.database, place.schema) if name]
@@ -107,6 +117,13 @@ class Slices:
 
 def _places(node: Any) -> list[Any]:
     return [place for place in (node, getattr(node, "defer_relation", None)) if place is not None]
+
+
+def _words(value: object) -> set[str]:
+    """The values in a nest of vars that could be part of a name. A single character is part of too many."""
+    if isinstance(value, Mapping | list):
+        return {word for item in (value.values() if isinstance(value, Mapping) else value) for word in _words(item)}
+    return {str(value).lower()} if len(str(value)) > 1 else set()
 
 
 def _public(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -35,7 +35,8 @@ def results(root):
 
 def statuses(root):
     """The same, by name."""
-    return {unique_id.split(".")[2]: each["status"] for unique_id, each in results(root).items()}
+    by_id = results(root).items()
+    return {key.split(".")[-1 if key.startswith("unit_test.") else 2]: each["status"] for key, each in by_id}
 
 
 def plain_dbt(root, *words):

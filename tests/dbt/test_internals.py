@@ -3,11 +3,12 @@
 import pkgutil
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import dbt.task.test
 import pytest
 from dbt.parser.manifest import ManifestLoader
-from dbt_common.clients import agate_helper
+from dbt_common.clients import agate_helper, jinja
 
 from runner.dbt.in_process import fit, job, namespaces, speedups
 from runner.warehouse.scratch import Scratch
@@ -38,6 +39,12 @@ def test_no_speedup_applies(monkeypatch, why):
     before = as_found()
     with speedups.applied():
         assert as_found() == before
+
+
+@pytest.mark.parametrize(("kind", "is_shared"), [("test", True), ("model", False), ("seed", False)])
+def test_speedups_reach_tests_and_not_what_is_built(kind, is_shared):
+    with speedups.applied(), speedups.for_node(SimpleNamespace(resource_type=kind)):
+        assert (jinja.get_environment() is jinja.get_environment()) == is_shared
 
 
 def test_a_speedup_whose_target_moved_or_changed_is_skipped(shop, monkeypatch):

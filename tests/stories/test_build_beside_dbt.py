@@ -169,3 +169,23 @@ def test_a_retry_runs_the_batches_that_failed(pg_shop):
 
     shop.warehouse.sql("update raw_orders set amount = 1")
     assert (shop.run("retry").exit_code, mart(shop)) == (0, {1, 2, 3, 4, 5})
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ("--empty", "--warn-error-options", "{error: [NoNodesForSelectionCriteria]}"),
+        ("--sample", "3 days"),
+        ("--event-time-start", "2026-01-01", "--event-time-end", "2026-01-02 12:00:00"),
+    ],
+    ids=["empty", "sample", "event times"],
+)
+def test_a_retry_keeps_the_flags_of_its_build(shop, words):
+    def recorded():
+        arguments = json.loads((shop.root / "target/run_results.json").read_text())["args"]
+        return {name: value for name, value in arguments.items() if name not in ("select", "invocation_command")}
+
+    with_pipeline(shop).write("models/mart.sql", "select nonsense")
+    shop.run("build", "--full-refresh", "--threads", 1, "--vars", "day: 2026-01-01", "--", *words)
+    before = recorded()
+    assert (shop.run("retry").problems, recorded()) == (["model_failed"], before)
