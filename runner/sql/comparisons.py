@@ -92,8 +92,11 @@ def comparisons_in(relation: Block | Stack, is_measure: Callable[[Term], bool]) 
                 on = conjuncts(source.join and source.join.args.get("on"))
                 conditions += [Term(relation, part) for part in on if not isinstance(part, exp.EQ)]
                 below += comparisons_in(source.inner, is_measure) if source.inner else []
-    found = [each for condition in conditions for each in _split(condition, False, is_measure)]
-    return _without_guards(found) + below
+    found = {condition: list(_split(condition, False, is_measure)) for condition in conditions}
+    # In `count(*) > 100 and avg(x) > 5` the count only says that the mean is worth judging, and a load raises it.
+    has_ratio = any(_is_ratio(each) for parts in found.values() for each in parts)
+    own = [each for condition, parts in found.items() if not (has_ratio and _is_minimum(condition)) for each in parts]
+    return own + below
 
 
 def number_of(term: Term | None) -> float | None:
@@ -123,8 +126,9 @@ def has_rows(block: Block) -> Comparison:
 
 def mean_of_peers(comparison: Comparison) -> tuple[Term, Term] | None:
     """For a score that sets a group against the mean of the others: the group's own number, and that mean."""
-    means = [window for window in makeup_of(*comparison.sides).windows if isinstance(window.node.this, exp.Avg)]
-    return (means[0].part(means[0].node.this.this), means[0]) if means else None
+    makeup = makeup_of(*comparison.sides)
+    means = [window for window in makeup.windows if isinstance(window.node.this, exp.Avg)]
+    return (means[0].part(means[0].node.this.this), means[0]) if means and makeup.has_own_number else None
 
 
 def _split(term: Term, negated: bool, is_measure: Callable[[Term], bool]) -> Iterator[Comparison]:
@@ -178,15 +182,12 @@ def _compares(left: exp.Expr, sign: str, right: exp.Expr) -> bool:
         return False
 
 
-def _without_guards(found: list[Comparison]) -> list[Comparison]:
-    """In `count(*) > 100 and avg(x) > 5` the count only says that the mean is worth judging. A load raises it."""
+def _is_ratio(comparison: Comparison) -> bool:
+    return any(root.node.find(exp.Avg, exp.Div) for root in comparison.left.roots())
 
-    def is_guard(each: Comparison) -> bool:
-        node = each.left.node
-        above = node.find_ancestor(exp.Or, exp.Not, exp.Case) is None
-        return above and each.sign in (">", ">=") and all(is_row_count(root.node) for root in each.left.roots())
 
-    def is_ratio(each: Comparison) -> bool:
-        return any(root.node.find(exp.Avg, exp.Div) for root in each.left.roots())
-
-    return [each for each in found if not is_guard(each)] if any(map(is_ratio, found)) else found
+def _is_minimum(condition: Term) -> bool:
+    node = condition.node
+    if not (isinstance(node, exp.GT | exp.GTE) and is_literal(node.expression)):
+        return False
+    return all(is_row_count(root.node) for root in condition.part(node.this).roots())

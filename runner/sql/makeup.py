@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from enum import Flag, auto
 
 from sqlglot import exp
 
@@ -29,6 +30,7 @@ class Makeup:
     # The outermost aggregates, and the windows above them.
     aggregates: list[Term] = field(default_factory=list)
     windows: list[Term] = field(default_factory=list)
+    has_own_number: bool = False  # an aggregate that no window spreads over other groups
     # The columns that it reads, each with its table where that is known.
     columns: set[tuple[Source | None, str]] = field(default_factory=set)
     # Those of them whose values can show in the result, as they can't through a count.
@@ -43,46 +45,58 @@ class Makeup:
         return bool(self.columns or self.aggregates or self.windows)
 
 
+class _Inside(Flag):
+    """What a part of an expression stands in."""
+
+    NOTHING = 0
+    AGGREGATE = auto()
+    COUNT = auto()
+    CONDITION = auto()
+    WINDOW = auto()
+
+
 def makeup_of(*terms: Term) -> Makeup:
     """Follows the terms down to the tables."""
     found = Makeup()
     seen: set[tuple[object, ...]] = set()
-    # With each term: whether it is inside an aggregate, inside a count, and inside a condition.
-    pending = [(term, False, False, False) for term in reversed(terms)]
+    pending = [(term, _Inside.NOTHING) for term in reversed(terms)]
     while pending:
-        term, summed, counted, picking = pending.pop()
-        node = term.node
-        if isinstance(node, exp.Column):
-            if (term.block, term.identity, summed, counted, picking) in seen:
-                continue
-            seen.add((term.block, term.identity, summed, counted, picking))
+        term, inside = pending.pop()
+        node, read = term.node, set[tuple[Source | None, str]]()
+        if isinstance(node, exp.Column) and (term.identity, inside) not in seen:
+            seen.add((term.identity, inside))
             below = term.definitions()
-            pending += [(each, summed, counted, picking) for each in reversed(below)]
-            is_end = not below or any(each.block.is_literal for each in below)
-            read = {(term.source, node.name.lower())} if is_end else set()
+            pending += [(each, inside) for each in reversed(below)]
+            if not below or any(each.block.is_literal for each in below):
+                read = {(term.source, node.name.lower())}
         elif isinstance(node, exp.Query):
             read = {(None, column.name.lower()) for column in node.find_all(exp.Column)}
             read |= {(None, "*")} if reads_a_table(node) else set()
-            if _is_scalar_aggregate(node) and not summed:
-                found.aggregates.append(term)
-        else:
-            read = set()
-            found.clock |= is_clock(node) and not picking
-            found.chance |= bool(_CHANCES.fullmatch(_function_name(node)))
-            summed |= term.block.is_literal  # a date spine numbers its rows, and that is no measure
-            if isinstance(node, exp.Window) and not summed:
-                found.windows.append(term)
-            aggregate = is_aggregate(node) or _is_unknown_aggregate(term)
-            if aggregate and not summed:
-                found.aggregates.append(term)
-            counts = counted or isinstance(node, exp.Count | exp.CountIf)
-            pending += [
-                (term.part(child), summed or aggregate, counts, picking or _picks(child))
-                for child in node.iter_expressions(reverse=True)
-            ]
+            found.aggregates += [term] if _is_scalar_aggregate(node) and _Inside.AGGREGATE not in inside else []
+        elif not isinstance(node, exp.Column):
+            inside = _note(found, term, inside)
+            for child in node.iter_expressions(reverse=True):
+                pending.append((term.part(child), inside | _Inside.CONDITION if _picks(child) else inside))
         found.columns |= read
-        found.revealed |= set() if counted or picking else read
+        found.revealed |= set() if inside & (_Inside.COUNT | _Inside.CONDITION) else read
     return found
+
+
+def _note(found: Makeup, term: Term, inside: _Inside) -> _Inside:
+    """Notes a function or an operator, and returns what its arguments stand in."""
+    node = term.node
+    found.clock |= is_clock(node) and _Inside.CONDITION not in inside
+    found.chance |= bool(_CHANCES.fullmatch(_function_name(node)))
+    # A date spine numbers its rows, and that is no measure.
+    is_outermost = _Inside.AGGREGATE not in inside and not term.block.is_literal
+    if isinstance(node, exp.Window):
+        found.windows += [term] if is_outermost else []
+        return inside | _Inside.WINDOW
+    if is_aggregate(node) or _is_unknown_aggregate(term):
+        found.aggregates += [term] if is_outermost else []
+        found.has_own_number |= is_outermost and _Inside.WINDOW not in inside
+        inside |= _Inside.AGGREGATE
+    return inside | _Inside.COUNT if isinstance(node, exp.Count | exp.CountIf) else inside
 
 
 def is_clock(node: exp.Expr) -> bool:

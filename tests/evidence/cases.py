@@ -165,6 +165,13 @@ CASES = [
         sees_swaps=True,
     ),
     measure(
+        "against_its_peers",
+        "id",
+        "select id from (select id, sum(amount) as own, avg(sum(amount)) over () as mean from {events} group by 1) t "
+        "where abs(own - mean) > 8",
+        sees_swaps=True,
+    ),
+    measure(
         "verdict_in_a_case",
         "",
         "select * from (select case when count(*) < 1000 then 'few' else 'fine' end as verdict from {orders}) t "

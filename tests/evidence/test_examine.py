@@ -168,6 +168,7 @@ def test_a_measure_never_says_a_personal_value(bench):
         pytest.param("count(*) not between 101 and 110", 111, id="the other bound"),
         pytest.param("not (count(*) > 100 and count(*) < 110)", 110, id="the other bound, exactly on it"),
         pytest.param("count(*) != 105", 110, id="as far off on the other side"),
+        pytest.param("not (count(*) <= 50 and avg(amount) >= 10)", 110, id="a count that is a rule beside a mean"),
         pytest.param("count(*) not in (1, 2)", 99, id="a number with no gap"),
         pytest.param("max(note) != 'none'", 50, id="a text"),
         pytest.param("coalesce(min(id) filter (where id > 99), 0) < 500", 0, id="an emptied table"),
@@ -176,6 +177,11 @@ def test_a_measure_never_says_a_personal_value(bench):
 def test_a_measure_that_fails_in_another_way_is_told(bench, condition, orders):
     sql = f"select 1 as bad from {{orders}} having {condition}"
     assert is_told(bench.examine(sql), Bench(State(orders, BASE.bad)).examine(sql))
+
+
+def test_a_mean_over_groups_that_is_itself_judged_has_its_gap_to_the_bound(bench):
+    sql = "select region from {orders} group by 1 qualify avg(count(*)) over () < 60"
+    assert bench.examine(sql).gaps.to_list() == [[10], [10]]
 
 
 def test_the_last_digits_of_a_sum_of_doubles_are_no_change(bench):
