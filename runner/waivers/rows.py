@@ -13,6 +13,7 @@ from runner.model.waiver import Waiver
 from runner.text.columns import column_name
 from runner.text.dates import parse_day, parse_moment
 from runner.text.phrases import did_you_mean, listed, one_line
+from runner.text.rows import invisible_in
 from runner.waivers.key_lists import KeyLists
 from runner.waivers.targets import NoSingleTarget, Targets
 
@@ -162,6 +163,9 @@ class RowCheck:
                 "Format its column as text, and type the key again."
             )
             self.findings.append(notice("rounded_key", message, self.context.file, self.line))
+        if found := next(filter(None, map(invisible_in, keys)), None):
+            message = f"A key holds {found}, which is compared as it is. If it came with a paste, type the key again."
+            self.findings.append(notice("invisible_in_key", message, self.context.file, self.line))
         return column, keys
 
     def _listed_keys(self, test: DataTest | None, has_key: bool) -> tuple[str, ...]:

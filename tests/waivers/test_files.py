@@ -251,3 +251,13 @@ def test_what_is_written_is_read_back(tmp_path_factory, cells, delimiter):
     lines = [tabular.format_record(row, delimiter) for row in (["id", "one", "two"], ["1", *cells])]
     path.write_bytes("\n".join(lines).encode())
     assert tabular.read_sheet(path, ["id", "one"]).records[0].cells == ["1", *cells]
+
+
+@pytest.mark.parametrize(
+    "key", [{"entity_key": "b\u00a01"}, {"entity_keys_from": "batches.batch"}], ids=["in a cell", "in a key list"]
+)
+def test_a_no_break_space_in_a_key_is_kept_and_pointed_out(project, key):
+    project.seeds[1].path.write_text("batch\nb\u00a01\n", encoding="utf-8")
+    waivers = read(project, as_csv({"entity_column": "batch", **key}))
+    assert [waiver.entity_keys for waiver in waivers.valid] == [("b\u00a01",)]
+    assert [(finding.code, finding.is_problem) for finding in waivers.findings] == [("invisible_in_key", False)]

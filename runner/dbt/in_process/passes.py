@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -18,6 +18,7 @@ from runner.model.connection import RowStore, TableName
 from runner.model.data_test import DataTest
 from runner.model.findings import Finding
 from runner.model.rows import FailingRows
+from runner.privacy.database_errors import masked_error
 
 _NO_ROWS = FailingRows(pl.DataFrame(), {})
 
@@ -69,7 +70,7 @@ class Passes:
     def read(self, sql: str, most_rows: int | None = None) -> FailingRows:
         """The rows of a select of ours, under the test's header."""
         self.job.renew_session()
-        return self.store.read(self.connection, sql, self.job.header, most_rows)
+        return self._masked(self.store.read(self.connection, sql, self.job.header, most_rows))
 
     def _status(self) -> Any:
         if self._result is None:
@@ -113,7 +114,7 @@ class Passes:
             return self._too_many(sql)
         if self._stored_rows_give_status():
             self._result = stored
-        return Rows(sql, count, partial(self._loaded, partial(self.store.load, self.connection, table)))
+        return Rows(sql, count, partial(self._loaded, lambda: self._masked(self.store.load(self.connection, table))))
 
     def _unstored(self, sql: str) -> Rows:
         """For a read-only role, a replica, or a warehouse whose tables can't hold every value."""
@@ -151,6 +152,11 @@ class Passes:
             return load()
         except WarehouseError as error:
             return self._not_read(error)
+
+    def _masked(self, rows: FailingRows) -> FailingRows:
+        """The reason why a column is unreadable may be a database's error, which quotes a value."""
+        said = {name: masked_error(self.test, self.without_secrets(why)) for name, why in rows.unreadable.items()}
+        return replace(rows, unreadable=said)
 
     def _not_read(self, error: WarehouseError) -> Finding:
         return faults.rows_not_read(self.test, type(error)(self.without_secrets(str(error))))
