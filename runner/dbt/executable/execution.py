@@ -40,6 +40,7 @@ class Execution:
     project: Project
     referee: Referee
     outcomes: Callable[[Manifest], Outcomes]
+    left: set[str] = field(default_factory=set)  # the unique ids of what has no result yet
     stages: list[Results] = field(default_factory=list)
     # For each test, dbt's outcome without its rows, and the referee's answer.
     judged: dict[str, tuple[Outcome, Ruling]] = field(default_factory=dict)
@@ -48,19 +49,18 @@ class Execution:
     def __post_init__(self) -> None:
         self._manifest = self.user.manifest
         self._tests = {test.unique_id: test for test in self.project.tests if test.enabled}
-        self._left: set[str] = set()
         self._findings: list[Finding] = []
 
     def run(self, chosen: Collection[str]) -> Ending:
         """`chosen` are the unique ids of the selected tests and sources and, for a build, of what is to be built."""
-        self._left = set(chosen)
+        self.left = set(chosen)
         try:
             self._run_stages()
         except Fault as fault:
             if not self.judged and not self.built:
                 raise
             self._findings += fault.findings  # the tests that did finish must still be heard of
-        for unique_id in sorted(self._left):
+        for unique_id in sorted(self.left):
             if unique_id in self._tests:
                 self._judge(Outcome(self._tests[unique_id], DbtStatus.SKIPPED))
             else:
@@ -72,12 +72,12 @@ class Execution:
         """The tests and sources whose verdict stops a build, each with what it reads."""
         return {
             unique_id: parents_of(self._manifest.node(unique_id)) or [unique_id]
-            for unique_id, (_, ruling) in self.judged.items()
+            for unique_id, (_, ruling) in self.judged.copy().items()
             if ruling.verdict in (Verdict.FAIL, Verdict.ERROR)
         }
 
     def _run_stages(self) -> None:
-        if checks := [self._tests[key] for key in sorted(self._left) if key in self._manifest.sources]:
+        if checks := [self._tests[key] for key in sorted(self.left) if key in self._manifest.sources]:
             for outcome in check_sources(self.user, self.request, checks):
                 self._judge(outcome)
         storing, goes_on = self._storing(), True
@@ -90,12 +90,12 @@ class Execution:
         """The tests that dbt would write a table for, where the run is not to."""
         if refreshes_stored_failures(self.user.settings, self.request):
             return set()
-        return {key for key in self._left if self._manifest.node(key).config.store_failures}
+        return {key for key in self.left if self._manifest.node(key).config.store_failures}
 
     def _stage(self, runnable: set[str]) -> bool:
         """Runs and judges these nodes, as far as dbt gets. Returns whether another stage may follow."""
         request = self.request
-        is_whole = runnable == self._left and not self.stages and request.selection.only is None
+        is_whole = runnable == self.left and not self.stages and request.selection.only is None
         if is_whole:
             selection = selection_arguments(request.selection)
         else:
@@ -103,7 +103,7 @@ class Execution:
         words = ["build" if request.build else "test", *selection, *running_flags(request, narrowing=is_whole)]
         ended, results = self.user.execute(words, self._hear, "" if is_whole else NARROWING_VARIABLES)
         self.stages.append(results)
-        done = {key: each for key, each in results.by_id.items() if key in self._left and each.status != "skipped"}
+        done = {key: each for key, each in results.by_id.items() if key in self.left and each.status != "skipped"}
         for unique_id in sorted(done.keys() - self._tests.keys()):
             self._note_built(unique_id, done[unique_id])
         self._judge_all({key: result for key, result in done.items() if key in self._tests})
@@ -113,7 +113,7 @@ class Execution:
             cause = f"`dbt ls` did not list {listed(unlisted, 3)}, which dbt then ran. Select with --select alone."
             others += faults.run_failed(self.user.settings, cause, started=True).findings
         self._findings += others
-        return not others and not runnable <= self._left
+        return not others and not runnable <= self.left
 
     def _stage_without_storing(self, tests: set[str]) -> None:
         """No flag stops dbt storing a test that asks for it. So dbt only compiles these, and we run their SQL."""
@@ -132,15 +132,15 @@ class Execution:
             self.judged[unique_id] = outcome, self.referee.judge(outcome, access)
 
         outcomes.relay.for_each(sorted(results), judge)
-        self._left -= results.keys()
+        self.left -= results.keys()
 
     def _judge(self, outcome: Outcome) -> None:
         self.judged[outcome.test.unique_id] = outcome, self.referee.judge(outcome)
-        self._left.discard(outcome.test.unique_id)
+        self.left.discard(outcome.test.unique_id)
 
     def _hear(self, event: Event) -> None:
         """Tells of a model as soon as it is built. Why one failed is known only at the end of the stage."""
-        is_model = event.unique_id in self._left and event.unique_id not in self._tests
+        is_model = event.unique_id in self.left and event.unique_id not in self._tests
         if is_model and event.is_result and event.status == "success":
             self._note_built(event.unique_id, Result(event.status, elapsed=event.elapsed))
 
@@ -148,7 +148,7 @@ class Execution:
         node = self._manifest.node(unique_id)
         message = self.user.without_secrets(result.message) or None
         built = self.built[unique_id] = built_node(node, result.status, message, result.elapsed, self.project)
-        self._left.discard(unique_id)
+        self.left.discard(unique_id)
         if result.status in FAILED_STATUSES:
             self._findings.append(faults.model_failed(built, file_of(node)))
         self.referee.built(built)
@@ -169,12 +169,12 @@ class Execution:
         if (stoppers or broken) and is_on(self.request, "--fail-fast", self.user.flags):
             return set()
         if not self.request.build:  # v2 skips the tests of an ephemeral model when a test upstream of it fails
-            return set(self._left)
+            return set(self.left)
         broken |= {stoppers.pop(key)[0] for key in list(stoppers) if self._tests[key].kind is Kind.UNIT}
         parents = {key: parents_of(node) for key, node in self._manifest.nodes.items() if key not in self._tests}
         held = stopped(parents, broken, stoppers.values())
         return {
             unique_id
-            for unique_id in self._left - held
+            for unique_id in self.left - held
             if unique_id not in self._tests or held.isdisjoint(parents_of(self._manifest.node(unique_id)))
         }

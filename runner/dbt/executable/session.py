@@ -100,6 +100,8 @@ class Session:
         settings, user = self._settings, self._user
         listed, notices = self._list(request)
         findings, only = list(notices), request.selection.only
+        if artifacts.is_retry(request):
+            only = artifacts.last_build(settings).to_retry(self._project)
         listed = listed if only is None else listed & only
         tests = [test for test in self._among(listed) if request.freshness or test.kind is not Kind.FRESHNESS]
         if request.freshness and not any(test.kind is Kind.FRESHNESS for test in tests):
@@ -124,10 +126,8 @@ class Session:
             self._program.stop()
             raise
         finally:
-            if writes:
-                artifacts.clear_old_results(settings, request)
-        if writes and (problem := write_artifacts(execution)):
-            findings.append(problem)
+            if writes and (problem := write_artifacts(execution)):
+                findings.append(problem)
         return replace(ending, findings=(*findings, *ending.findings))
 
     @contextmanager

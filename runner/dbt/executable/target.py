@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from runner.dbt.artifacts import RESULTS, STALE_SOURCES, log_folder, target_folder
+from runner.dbt.artifacts import RESULTS, STALE_SOURCES, clear_old_results, log_folder, target_folder
 from runner.dbt.executable.command_line import is_on, passed_value
 from runner.dbt.executable.execution import Execution
 from runner.dbt.verdicts import DbtResult, in_dbt_words
@@ -40,6 +40,7 @@ def write_artifacts(execution: Execution) -> Finding | None:
             text = text.replace(_in_json(place), _in_json(target))
         (target / name).write_text(text, encoding="utf-8")
 
+    clear_old_results(settings, execution.request)
     try:
         for name in (name for name in _FILES if (output / name).exists()):
             write(name, (output / name).read_text(encoding="utf-8"))
@@ -71,9 +72,11 @@ def _results(execution: Execution) -> Iterator[dict[str, Any]]:
     """Each node's result from the last stage that had it."""
     own = {each["unique_id"]: each for stage in execution.stages for each in stage.document["results"]}
     changes: dict[str, dict[str, Any]] = {key: {} for key in own if key.startswith("operation.")}
+    for unique_id in execution.left - execution.user.manifest.sources.keys():  # after a signal
+        changes[unique_id] = {"status": "skipped"}
     for unique_id, node in execution.built.items():
         changes[unique_id] = {"status": node.status, **({"message": node.message} if node.message else {})}
-    for unique_id, (outcome, ruling) in execution.judged.items():
+    for unique_id, (outcome, ruling) in execution.judged.copy().items():
         if unique_id not in execution.user.manifest.sources:
             said = own.get(unique_id, _BLANK)
             message = said.get("message") if said.get("status") == outcome.status else outcome.message or None

@@ -24,6 +24,8 @@ _IN_PROCESS = {
     "test_the_clock_and_a_profiles_variable_are_inputs": "It patches the in-process engine to see the slices.",
     "test_artifacts_hooks_and_packages_get_our_verdicts": "Hooks see dbt's own statuses.",
     "test_a_role_with_only_some_columns": "not_null's rows are read with all their columns.",
+    "test_a_retry_runs_the_batches_that_failed": "It retries the whole model.",
+    "test_all_passes_and_nothing_is_left_or_sent": "It has no check of storing rows.",
     "test_postgres_stopping_in_the_middle_of_a_run": "dbt itself decides how long to go on trying.",
 }
 # Those that the build of v2 under test can't take part in.

@@ -101,11 +101,13 @@ def test_both_read_the_same_project_slices_and_rows(each_shop):
     assert (seen, len(seen)) == (own_seen, 10)
 
 
-def test_a_secret_var_reaches_sql_and_is_refused_where_yaml_reads_it(shop):
+def test_a_secret_var_reaches_sql_and_its_stand_in_never_does(shop):
     shop.singular("mine", "select 1 as id where '{{ var('api_token') }}' = 'hunter' || '22'")
     assert shop.run("--vars", "{api_token: hunter22}").verdicts["mine"] == "fail"
-    shop.amount_test(where="region <> '{{ var('api_token') }}'")
-    assert shop.run("--vars", "{api_token: hunter22}").problems == ["usage"]
+    shop.failing(1)
+    shop.amount_test(where="region = '{{ var('api_token') }}'")
+    result = shop.run("--vars", "{api_token: south}")
+    assert (result.verdicts.get(AMOUNT), result.problems) == (("fail", []) if is_v2() else (None, ["usage"]))
 
 
 def build_chain(shop, *ids):
