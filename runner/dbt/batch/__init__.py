@@ -1,0 +1,1 @@
+"""Proves in bulk that tests have no rows, and leaves the rest to dbt."""

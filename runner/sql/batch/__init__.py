@@ -1,0 +1,1 @@
+"""Puts many tests in one query. Nothing here knows dbt, or runs anything."""

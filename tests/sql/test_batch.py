@@ -1,0 +1,143 @@
+import duckdb
+import pytest
+
+from runner.sql.batch.plan import MOST_TESTS, plan_batches
+from runner.sql.batch.row_filter import RowFilter, row_filter
+from runner.sql.batch.tokens import Span
+
+T = '"db"."main"."t"'
+ROOMY = 10**9
+
+
+def filter_of(sql, dialect="postgres"):
+    return row_filter(Span.of(sql.replace("@", T), dialect), dialect)
+
+
+def planned(*tests, adapter="postgres", threads=1, most_bytes=ROOMY):
+    return plan_batches({str(n): sql.replace("@", T) for n, sql in enumerate(tests)}, adapter, threads, most_bytes)
+
+
+def parts_of(plan):
+    return sorted([member.name for member in part] for batch in plan.batches for part in batch.parts)
+
+
+FILTERS = {
+    "not_null": ("select a from @ where a is null", (), "a is null"),
+    "a where config": (
+        "select * from (select * from @ where d > 1) dbt_subquery where a is null",
+        ("d > 1",),
+        "a is null",
+    ),
+    "accepted_values": (
+        "with v as (select a as f, count(*) as n from @ group by a) select * from v where f not in ('f', 'b')",
+        (),
+        "(a) not in ('f', 'b')",
+    ),
+    "a condition as a column": (
+        "with g as (select a > 0 and b > 0 as e from @ where d = 1), v as (select * from g where not(e = true)) "
+        "select * from v",
+        ("d = 1",),
+        "not((a > 0 and b > 0) = true)",
+    ),
+    "columns that swap names": ("select * from (select b as x, a as y from @) s where x > y", (), "(b) > (a)"),
+    "a column under its own name": ("select * from (select trim(a) as a from @) s where a = ''", (), "(trim(a)) = ''"),
+    "an alias of the table": ('select o.a from @ as o where o."B" < 0', (), '"B" < 0'),
+    "the text as it was written": (
+        "select 1 from @ where a::int -- why\n is not null -- end",
+        (),
+        "a::int -- why\n is not null",
+    ),
+}
+NOT_FILTERS = {
+    "an aggregate": "select max(a) from @ where a < 0",
+    "an aggregate that nobody knows": "select my_total(a) from @ where a < 0",
+    "a filter on a count": "select * from (select a, count(*) as n from @ group by a) s where n > 1",
+    "having": "select a from @ where a > 0 group by a having count(*) > 1",
+    "a rollup": "select * from (select a from @ group by rollup (a)) s where a is null",
+    "a key that may fail": "select * from (select a, 1 / b as c from @ group by 1, 2) s where a is null",
+    "a window": "select * from (select row_number() over () as n from @) s where n > 1",
+    "a join": "select * from @ t join @ u on t.a = u.a where t.a is null",
+    "a comma join": "select * from @, @ u where a is null",
+    "a subquery": "select * from @ where a not in (select b from @)",
+    "a union": "select a from @ where a is null union all select 1",
+    "a union in brackets": "select * from ((select a from @) union all (select null)) s where a is null",
+    "a limit": "select * from (select * from @ limit 1) s where a is null",
+    "distinct on": "select * from (select distinct on (b) a from @) s where a is null",
+    "a star beside a column": "select * from (select *, b as a from @) s where a is null",
+    "an alias that hides a column": "select b as a from @ where a is null",
+    "columns renamed by a cte": "with s (a, b) as (select b, a from @) select * from s where a is null",
+    "columns renamed by an alias": "select * from @ s (b, a) where a is null",
+    "a cte that hides another": (
+        "with s as (select * from @) select * from (with S as (select null as a) select * from s) x where a is null"
+    ),
+    "a field of a struct": "select * from @ where s.a is null",
+    "an and, which may prune": "select * from @ where d = 1 and a is null",
+    "no condition": "select * from @",
+    "no table": "select 1 where false",
+}
+
+
+@pytest.mark.parametrize(("sql", "scope", "condition"), FILTERS.values(), ids=FILTERS)
+def test_a_row_filter_is_read_in_terms_of_its_table(sql, scope, condition):
+    assert filter_of(sql) == RowFilter(T, scope, condition)
+
+
+@pytest.mark.parametrize("sql", NOT_FILTERS.values(), ids=NOT_FILTERS)
+def test_anything_more_is_no_row_filter(sql):
+    assert filter_of(sql) is None
+
+
+def test_a_scan_is_shared_only_by_tests_with_the_same_table_and_where():
+    recent = "select * from (select * from @ where d > 1) dbt_subquery where {} is null"
+    whole = "select * from @ where {} is null"
+    other = "select * from main.other where a is null"
+    plan = planned(whole.format("a"), recent.format("a"), whole.format("b"), recent.format("b"), other)
+    assert parts_of(plan) == [["0", "2"], ["1", "3"], ["4"]]
+
+
+ALONE = {
+    "random": ("select * from @ where RANDOM () < 0.1", "its SQL reads chance"),
+    "a sample": ("select * from @ tablesample system (1)", "its SQL reads chance"),
+    "two statements": ("select 1; select 2", "its SQL is not one select"),
+    "a bracket that closes ours": ("select 1) a, (select 2", "its SQL is not one select"),
+    "a string that never ends": ("select 'a", "its SQL could not be read"),
+    "too long": (f"select '{'é' * 8000}'", "its SQL is too long to share a statement"),
+}
+
+
+@pytest.mark.parametrize(("sql", "reason"), ALONE.values(), ids=ALONE)
+def test_a_test_is_left_alone_with_the_reason(sql, reason):
+    assert planned(sql, "select 'random()' as random", "select 2", most_bytes=20_000).alone == {"0": reason}
+
+
+def test_every_thread_gets_a_batch():
+    assert [len(batch.names) for batch in planned(*["select 1"] * 12, threads=4).batches] == [3, 3, 3, 3]
+
+
+def test_a_scan_is_not_split_to_occupy_threads():
+    assert parts_of(planned(*["select * from @ where a is null"] * 3, threads=4)) == [["0", "1", "2"]]
+
+
+@pytest.mark.parametrize("most_bytes", [12_000, 64_000, ROOMY])
+def test_each_test_is_placed_once_and_no_batch_is_past_a_limit(most_bytes):
+    tests = [f"select * from @ where a = '{'é' * n}'" if n % 2 else f"select {n}" for n in range(300)]
+    plan = planned(*tests, threads=3, most_bytes=most_bytes)
+    assert sorted(map(int, [*plan.alone, *(name for batch in plan.batches for name in batch.names)])) == [*range(300)]
+    assert max(len(batch.sql.encode()) for batch in plan.batches) <= most_bytes
+    assert max(len(batch.names) for batch in plan.batches) <= MOST_TESTS
+
+
+def test_trino_gets_few_subqueries_at_a_time():
+    assert max(len(batch.parts) for batch in planned(*["select 1"] * 100, adapter="trino").batches) <= 16
+
+
+def test_a_shared_scan_errors_for_a_column_that_a_test_only_selects():
+    (batch,) = planned("select gone from main.t where a < 0", "select a from main.t where a is null").batches
+    with duckdb.connect() as db, pytest.raises(duckdb.BinderException, match="gone"):
+        db.execute("create table t as select 1 as a").execute(batch.sql)
+
+
+def test_an_answer_that_lacks_a_test_proves_nothing():
+    (batch,) = planned("select 1", "select 2").batches
+    with pytest.raises(LookupError):
+        batch.tests_with_rows([(0, 0)])

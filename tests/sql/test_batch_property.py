@@ -1,0 +1,115 @@
+"""Generated tests on generated rows: a batch proves only what each test would show alone. BATCH_SEED tries others."""
+
+import os
+import random
+from collections import Counter
+from contextlib import closing
+
+import duckdb
+import psycopg2
+import pytest
+
+from runner.sql.batch.plan import plan_batches
+
+TABLE = "(a integer, b integer, c integer, s text)"
+_CONDITIONS = (
+    "{x} is null",
+    "{x} is not null",
+    "{x} > {n}",
+    "{x} = {y}",
+    "not ({x} <> {n})",
+    "{x} not in (0, 1, {n})",
+    "{x} not in (0, null)",
+    "{x} between {n} and {y}",
+    "{x} < 0 or {y} > {n}",
+    "{x} > {n} and {y} is null",
+    "{x} is distinct from {y}",
+    "coalesce({x}, {y}) * 2 > 5",
+    "case when {x} > 1 and {y} > 1 then true end",
+    "{x} = {n} -- or true\n",
+)
+_FAULTS = ("gone > 0", "max({x}) > 0", "{x} = = 1", "no_such_function({x}) > 0")
+_SELECTS = (
+    "select * from {rows}",
+    "select * from {rows} where {condition}",
+    "select a, b, c from {rows} where {condition}",
+    "select b as a, c as b, a as c from {rows}",
+    "select b as a, c as b, a as c from {rows} where {condition}",
+    "select a - b as a, b, c from {rows}",
+    "select coalesce(a, 9) as a, b, c from {rows}",
+    "select a, b, count(*) as c from {rows} group by a, b",
+    "select a, b, c from {rows} group by 1, 2, 3",
+    "select a, b, c from {rows} group by rollup (a, b, c)",
+    "select max(a) as a, min(b) as b, count(*) as c from {rows} where {condition}",
+    "select a, b, row_number() over (order by a, b) as c from {rows}",
+    "select distinct a, b, c from {rows}",
+    "select a, b, c from {rows} union all select null, 3, 3",
+    "select a, b, c from {rows} order by 1, 2, 3 limit 1",
+)
+
+
+def generated_rows(chance):
+    def values():
+        return ", ".join(chance.choice(["null", "0", "1", "1", "2", "3"]) for _ in range(3))
+
+    return ", ".join(f"({values()}, 'text')" for _ in range(chance.randint(1, 5)))
+
+
+def generated_test(chance, table, faults):
+    """Selects over selects, as CTEs and subqueries. Each part is broken with the probability `faults`."""
+
+    def condition():
+        x, y = chance.sample("abc", 2)
+        return chance.choice(_FAULTS if chance.random() < faults else _CONDITIONS).format(
+            x=x, y=y, n=chance.randint(0, 4)
+        )
+
+    rows, ctes = table, []
+    for level in range(chance.choice([0, 1, 1, 2])):
+        select = chance.choice(_SELECTS).format(rows=rows, condition=condition())
+        if chance.random() < 0.5:
+            ctes.append(f"{(rows := f'level_{level}')} as ({select})")
+        else:
+            rows = f"({select}) level_{level}"
+    selected = "gone" if chance.random() < faults else chance.choice(["*", "*", "a", "1"])
+    return f"{'with ' * bool(ctes)}{', '.join(ctes)} select {selected} from {rows} where {condition()}"
+
+
+@pytest.fixture(params=["duckdb", "postgres"])
+def database(request):
+    if request.param == "duckdb":
+        with duckdb.connect() as connection:
+            yield request.param, connection
+    else:
+        warehouse = request.getfixturevalue("postgres")
+        with closing(warehouse.server.connect(warehouse.database)) as connection:
+            yield request.param, connection.cursor()
+
+
+def test_a_batch_that_answers_agrees_with_each_of_its_tests_alone(database):
+    (adapter, cursor), seen = database, Counter()
+    chance = random.Random(int(os.environ.get("BATCH_SEED", "0")))
+
+    def answer(sql):
+        try:
+            cursor.execute(sql)
+            return cursor.fetchall()
+        except (duckdb.Error, psycopg2.Error):
+            return None
+
+    cursor.execute(f"create table main.t {TABLE}")
+    for _ in range(40):
+        cursor.execute(f"delete from main.t; insert into main.t values {generated_rows(chance)}")
+        tests = {str(number): generated_test(chance, "main.t", faults=0.02) for number in range(16)}
+        alone = {name: answer(f"select count(*) from (\n{sql}\n) t") for name, sql in tests.items()}
+        for batch in plan_batches(tests, adapter, threads=2, most_bytes=10**6).batches:
+            rows = answer(batch.sql)
+            assert (rows is None) == any(alone[name] is None for name in batch.names), batch.sql
+            if rows is not None:
+                assert batch.tests_with_rows(rows) == {name for name in batch.names if alone[name] != [(0,)]}, batch.sql
+                seen["with rows"] += len(batch.tests_with_rows(rows))
+                seen["proven"] += len(batch.names) - len(batch.tests_with_rows(rows))
+                seen["in a shared scan"] += sum(len(part) for part in batch.parts if len(part) > 1)
+            seen["errors"] += rows is None
+    assert len(seen) == 4
+    assert min(seen.values()) >= 5, seen
