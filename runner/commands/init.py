@@ -24,9 +24,11 @@ from runner.workspace import open_workspace
 
 # The warehouses that have no type `text`.
 _TEXT_TYPES = dict.fromkeys(("bigquery", "spark", "databricks", "athena"), "string") | {"trino": "varchar"}
+_QC_MACRO = "create_qc_tables.sql"
 
 
 def init(location: Location) -> Answer:
+    """Writes those of the starter files that the project lacks."""
     env, config, profiles_dir = location.env or "prod", find_config(location), location.profiles_dir
     if config is not None and config.exists():
         settings = open_workspace(replace(location, env=env)).settings
@@ -39,15 +41,20 @@ def init(location: Location) -> Answer:
     seeds, models = (_folders(root, project, "seed-paths", "seeds"), _folders(root, project, "model-paths", "models"))
     seed = _first(seeds, f"*{EXCEPTIONS_SEED_SUFFIX}.csv")
     source = next((path for path in _all(models, "*.y*ml") if _has_qc_source(path)), None)
+    adapters = adapter_types(root, profiles_dir)
 
     wanted = {config: _starter("config.yml", project_dir=json.dumps(_relative(root, config.parent)))}
     wanted[seed or seeds[0] / f"{EXCEPTIONS_SEED_SUFFIX}.csv"] = ",".join(COLUMNS) + "\n"
     if seed is None:  # a seed that is there may be described already, and dbt refuses a second description
-        wanted[seeds[0] / f"{EXCEPTIONS_SEED_SUFFIX}.yml"] = _seed_properties(adapter_types(root, profiles_dir))
-    location_text = json.dumps(json.dumps(f"{state.rstrip('/')}/{env}"))[1:-1]
+        wanted[seeds[0] / f"{EXCEPTIONS_SEED_SUFFIX}.yml"] = _seed_properties(adapters)
+    location_text = json.dumps(f"{state.rstrip('/')}/{env}")
     wanted[source or _free_name(models[0], "qc_source")] = _starter(
-        "source.yml", schema=json.dumps(schema), state=location_text
+        "source.yml", schema=json.dumps(schema), state=json.dumps(location_text)[1:-1]
     )
+    if "bigquery" in adapters:
+        macros = _folders(root, project, "macro-paths", "macros")
+        macro = _first(macros, _QC_MACRO) or macros[0] / _QC_MACRO
+        wanted[macro] = _starter("bigquery.sql", state=location_text)
 
     created = [path for path, text in wanted.items() if _create(path, text)]
     shown = {path: _relative(path, Path.cwd()) for path in wanted}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mimetypes
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -39,6 +40,11 @@ class Storage(Protocol):
     def replace(self, key: str, data: IO[bytes]) -> None: ...
 
     def delete(self, key: str) -> None: ...
+
+
+def content_type(key: str) -> str:
+    """So that a browser shows a published report, and does not download it."""
+    return mimetypes.guess_type(key)[0] or "application/octet-stream"
 
 
 def same_bytes(stored: IO[bytes] | None, data: IO[bytes]) -> bool:

@@ -14,7 +14,7 @@ from google.cloud.storage import Client
 from google.cloud.storage.retry import DEFAULT_RETRY
 
 from runner.errors import StorageError
-from runner.storage.base import Entry, same_bytes
+from runner.storage.base import Entry, content_type, same_bytes
 from runner.storage.outage import Outage
 
 # The library retries for two minutes by default, and does not retry every write unless it is told to.
@@ -106,4 +106,4 @@ class GcsBucket:
 
 def _upload(blob: Any, data: IO[bytes], **conditions: int) -> None:
     size = data.seek(0, os.SEEK_END)  # told the size, the library sends a small file in one request
-    blob.upload_from_file(data, rewind=True, size=size, **conditions, **_PATIENCE)
+    blob.upload_from_file(data, rewind=True, size=size, content_type=content_type(blob.name), **conditions, **_PATIENCE)

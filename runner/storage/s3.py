@@ -19,7 +19,7 @@ from botocore.exceptions import ConnectionError as Unreachable
 
 from runner.errors import StorageError
 from runner.privacy.secrets import without_arns
-from runner.storage.base import PARALLEL_REQUESTS, Entry, same_bytes
+from runner.storage.base import PARALLEL_REQUESTS, Entry, content_type, same_bytes
 from runner.storage.outage import Outage
 
 _ATTEMPTS = 4
@@ -98,7 +98,7 @@ class Bucket:
     def replace(self, key: str, data: IO[bytes]) -> None:
         self._check_size(key, data)
         with self._request("write", key) as client:
-            client.put_object(Bucket=self._bucket, Key=self._prefix + key, Body=data)
+            client.put_object(Bucket=self._bucket, Key=self._prefix + key, Body=data, ContentType=content_type(key))
 
     def delete(self, key: str) -> None:
         with self._request("delete", key) as client:

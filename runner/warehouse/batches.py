@@ -44,7 +44,7 @@ def csv_batches(stream: IO[bytes], schema: Schema) -> Iterator[pl.DataFrame]:
     """The rows of CSV without a header, in which null is an empty field and the empty string is quoted."""
     while lines := stream.read(_BATCH_BYTES):
         parts = [lines, stream.readline()]
-        quotes = sum(part.count(b'"') for part in parts)
+        quotes = sum(part.count(b'"') for part in parts if b'"' in part)  # looking is far quicker than counting
         while quotes % 2 and (line := stream.readline()):  # the line ended inside a value
             parts.append(line)
             quotes += line.count(b'"')

@@ -32,6 +32,7 @@ def driver_faults() -> Iterator[None]:
 
 def _cause(error: Exception) -> str:
     """One line, since later ones quote the SQL or the data. A line that ends in a colon needs the next."""
-    lines = [line.strip() for line in str(getattr(error, "orig", error)).splitlines()]
+    said = getattr(error, "orig", None) or getattr(error, "message", None) or error  # without a driver's own wrapping
+    lines = [line.strip() for line in str(said).splitlines()]
     lines = [line for line in lines if line and not _HEADING.fullmatch(line)] or [type(error).__name__]
     return " ".join(lines[: 2 if lines[0].endswith(":") else 1])

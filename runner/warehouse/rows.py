@@ -26,8 +26,9 @@ def column_names(names: Sequence[str]) -> list[str]:
 
 def failing_rows(batches: Iterable[list[pl.Series]], kinds: Mapping[str, ValueKind]) -> FailingRows:
     """Each batch has a column for each of `kinds`. It is emptied, so that no column is held in both spellings."""
+    # One chunk for each batch: columns that are cut in different places would all be copied at their next use.
     frames = [
-        pl.DataFrame([spell(texts.pop(0).cast(pl.String).alias(name), kind) for name, kind in kinds.items()])
+        pl.DataFrame([spell(texts.pop(0).cast(pl.String).alias(name), kind).rechunk() for name, kind in kinds.items()])
         for texts in batches
     ]
     return FailingRows(pl.concat(frames) if frames else pl.DataFrame(schema=dict.fromkeys(kinds, pl.String)), kinds)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from typing import Any
 
 from runner.errors import WarehouseError
 from runner.model.connection import Connection, TableName
@@ -22,9 +23,7 @@ class Trial(Scratch):
     def sweep(self, connection: Connection, audit_schemas: set[TableName]) -> None:
         """Drops nothing, since that is a run's job."""
         if self.dialect(connection.adapter_type).stores_rows:
-            with driver_faults():
-                exists = connection.adapter().check_schema_exists
-                self._absent = {each for each in audit_schemas if not exists(each.database, each.schema)}
+            self._absent = {each for each in audit_schemas if not _is_listed(connection, each)}
 
     def load(self, connection: Connection, table: TableName) -> FailingRows:
         self.stored = True
@@ -33,8 +32,18 @@ class Trial(Scratch):
     def drop_all(self, connection: Connection) -> None:
         super().drop_all(connection)
         for each in self._absent.intersection(self._places.values()):
-            with suppress(WarehouseError), driver_faults():  # the role may not have been able to make it
-                adapter = connection.adapter()
-                schema = adapter.Relation.create(each.database, each.schema, quote_policy=adapter.config.quoting)
-                if not adapter.list_relations_without_caching(schema):
+            with suppress(WarehouseError), driver_faults():
+                adapter, schema = connection.adapter(), _relation(connection, each)
+                if _is_listed(connection, each) and not adapter.list_relations_without_caching(schema):
                     adapter.drop_schema(schema)
+
+
+def _relation(connection: Connection, schema: TableName) -> Any:
+    adapter = connection.adapter()
+    return adapter.Relation.create(schema.database, schema.schema, quote_policy=adapter.config.quoting)
+
+
+def _is_listed(connection: Connection, schema: TableName) -> bool:
+    with driver_faults():
+        database = str(_relation(connection, schema).include(schema=False, identifier=False))
+        return schema.schema.lower() in {name.lower() for name in connection.adapter().list_schemas(database or None)}

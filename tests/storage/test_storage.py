@@ -85,3 +85,9 @@ def test_git_sees_only_a_state_folder_that_was_chosen(tmp_path, is_default, seen
     subprocess.run(["git", "init", "-q", tmp_path], check=True)
     open_storage(str(tmp_path / ".data-tests"), "prod", is_default).create(KEY, io.BytesIO(b"rows"))
     assert bool(subprocess.check_output(["git", "status", "--porcelain"], cwd=tmp_path)) is seen
+
+
+def test_a_page_on_s3_is_one_that_a_browser_shows(aws):
+    bucket = aws.bucket()
+    open_storage(f"s3://{bucket}", "prod").replace("report.html", io.BytesIO(b"<p>"))
+    assert aws.client("s3").head_object(Bucket=bucket, Key="prod/report.html")["ContentType"] == "text/html"

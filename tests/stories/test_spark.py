@@ -1,4 +1,4 @@
-"""Accept, fix and break on Spark in local mode, through the reader for any adapter. `make test-spark` runs it."""
+"""Accept, fix and break on Spark in local mode. `make test-spark` runs it."""
 
 import json
 import subprocess
@@ -63,3 +63,9 @@ def test_accept_fix_and_break(tmp_path, monkeypatch):
     load(1, 2, 3)
     assert shop.installed().rows() == {"known": 2, "new": 1}
     assert not list((shop.root / "spark-warehouse").rglob("run_data_tests_*"))
+
+
+def test_doctor_passes(tmp_path, monkeypatch):
+    monkeypatch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
+    result = Shop(tmp_path / "shop", Spark("Asia/Kolkata")).installed("doctor")
+    assert [check["name"] for check in result.json["checks"] if check["result"] != "pass"] == ["topics"], result.output

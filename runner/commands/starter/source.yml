@@ -1,6 +1,7 @@
 version: 2
 
 # The state of run-data-tests. On Postgres, `publish_schema` fills these tables.
+# On BigQuery, `dbt run-operation create_qc_tables` makes them as external tables.
 # DuckDB reads the Parquet files in place: set QC_STATE to <state>/<env> to read another environment's.
 sources:
   - name: qc

@@ -20,7 +20,7 @@ from runner.warehouse.selection import Selection, Source
 # What a cast to JSON takes as it is.
 _JSON_SCALAR = re.compile(r"boolean|(tiny|small|big)int|integer|real|double|(decimal|varchar)(\(.*\))?|unknown")
 # A field of a row, with its name if it has one.
-_FIELD = re.compile(r'(?!(?:time|timestamp) with|interval (?:day|year))("(?:[^"]|"")*"|[^\s(]+) (.+)', re.DOTALL)
+_FIELD = re.compile(r'(?i)(?!(?:time|timestamp) with|interval (?:day|year))("(?:[^"]|"")*"|[^\s(]+) (.+)', re.DOTALL)
 _IN_NEW_YORK = "timestamp '2026-11-01 0{}:30:00 UTC' at time zone 'America/New_York'"
 
 

@@ -1,0 +1,101 @@
+"""One suite for every stand-in, through its real dbt adapter."""
+
+import pytest
+
+from runner.warehouse.dialects import dialect_for
+
+pytestmark = pytest.mark.slow
+
+# Samples that an emulator can't hold, or holds as DuckDB would. tests/warehouse/test_dialects.py checks their SQL.
+BEYOND_THE_EMULATOR = {"bigquery": {"geography"}, "snowflake": {"nanoseconds"}}
+
+
+def orders(shop, *rows):
+    """Each row is (id, amount, region)."""
+    selects = (
+        f"select {n} as id, cast({amount or 'null'} as integer) as amount, "
+        f"cast('{region}' as {shop.warehouse.text}) as region, {shop.warehouse.awkward} as tags"
+        for n, amount, region in rows
+    )
+    shop.warehouse.fill("orders", " union all ".join(selects))
+
+
+def failing(shop, *ids):
+    orders(shop, *((n, None if n in ids else 1, "north") for n in range(1, 6)))
+
+
+def test_accept_fix_and_break(cloud_shop):
+    shop = cloud_shop
+    failing(shop, 1, 2, 3)
+    shop.accept()
+    green = shop.run()
+    assert (green.exit_code, green.rows()) == (0, {"known": 3})
+    failing(shop, 2, 3, 4)
+    broken = shop.run()
+    assert (broken.exit_code, broken.rows(), shop.known_ids()) == (1, {"known": 2, "new": 1, "fixed": 1}, {2, 3})
+    failing(shop, 1, 2, 3)
+    assert shop.run().rows() == {"known": 2, "new": 1}
+
+
+def test_a_run_leaves_no_table(cloud_shop):
+    failing(cloud_shop, 1)
+    before = cloud_shop.warehouse.relations()
+    assert cloud_shop.run().rows() == {"new": 1}
+    assert {name for name in cloud_shop.warehouse.relations() - before if "." in name} == set()
+
+
+def test_a_near_twin_of_a_known_row_is_new(cloud_shop):
+    shop, kind = cloud_shop, cloud_shop.warehouse.kind
+    twins = {
+        name: pair for name, pair in dialect_for(kind).twins.items() if name not in BEYOND_THE_EMULATOR.get(kind, ())
+    }
+    shop.columns()
+
+    def failing_on(which):
+        for name, pair in twins.items():
+            shop.singular(f"twin_{name}", f"select 1 as n, {pair[which]} as twin")
+
+    failing_on(0)
+    shop.accept()
+    assert shop.run().verdicts == {f"twin_{name}": "forgiven" for name in twins}
+    failing_on(1)
+    result = shop.run()
+    assert {name: result.rows(f"twin_{name}").get("new") for name in twins} == dict.fromkeys(twins, 1)
+
+
+def test_every_shape_of_test_is_quiet_until_it_gets_worse(cloud_shop):
+    shop = cloud_shop
+    allowed = {"accepted_values": {"name": "value", "arguments": {"values": ["north", "south"]}}}
+    related = {"relationships": {"name": "join", "arguments": {"to": "ref('orders')", "field": "id"}}}
+    shop.columns(amount=[{"not_null": {"name": "record"}}, related], region=[allowed, {"unique": {"name": "copies"}}])
+    shop.singular("measure", "select count(*) as n from {{ ref('orders') }} having count(*) > 2")
+    shop.singular("constant", "select 1 as bad from {{ ref('orders') }} where region = 'east'")
+    shop.singular("sets", "select region from {{ ref('orders') }} union all select 'west'")
+    shop.singular("summed", "select id, amount from {{ ref('orders') }} where amount > 5", fail_calc="sum(amount)")
+    rows = [(1, None, "north"), (2, 77, "north"), (3, 1, "east")]
+    orders(shop, *rows)
+    shop.accept()
+    assert set(shop.run().verdicts.values()) == {"forgiven"}
+    orders(shop, *rows, (4, None, "north"), (5, 78, "east"))
+    assert set(shop.run().verdicts.values()) == {"fail"}
+
+
+def test_too_many_bytes_are_refused(cloud_shop):
+    failing(cloud_shop, 1, 2, 3)
+    cloud_shop.config(max_bytes=20)
+    result = cloud_shop.run()
+    assert (result.exit_code, "raise max_bytes" in result.message("too_many_rows")) == (1, True)
+
+
+def test_an_error_keeps_its_cause(cloud_shop):
+    failing(cloud_shop)
+    cloud_shop.singular("broken", "select no_such_column from {{ ref('orders') }}")
+    assert "no_such_column" in cloud_shop.run().test("broken")["message"].lower()
+
+
+def test_doctor_passes_and_leaves_nothing(cloud_shop):
+    before = cloud_shop.warehouse.relations()
+    result = cloud_shop.run("doctor")
+    beyond = {f"values: {name.replace('_', ' ')}" for name in BEYOND_THE_EMULATOR.get(cloud_shop.warehouse.kind, ())}
+    assert {c["name"] for c in result.json["checks"] if c["result"] != "pass"} == {"topics", *beyond}, result.output
+    assert (cloud_shop.warehouse.relations(), cloud_shop.state.exists()) == (before, False)
