@@ -96,7 +96,9 @@ def add_wanted(draft: Draft, grain: Grain) -> list[str]:
     if not draft.can_add or grain.numberings:
         return []
     added = []
-    for family in (family for family in grain.tables if family[0].is_table):
+    for family in (
+        family for family in grain.tables if family[0].is_table and not draft.outline.selects_whole(family[0])
+    ):
         lacking = [name for name in sorted(draft.inquiry.wanted) if not draft.has(name)]
         columns = draft.columns_of(family[0]) if lacking else []
         for name in (name for name in lacking if columns is None or name in columns):

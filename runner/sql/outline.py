@@ -122,7 +122,8 @@ class Outline:
 
     def selects_whole(self, source: Source) -> bool:
         """Whether the rows have every column of a table."""
-        return any(term.source is source for output in self.root.outputs if output.star for term in output.terms)
+        stars = [output for output in self.root.outputs if output.star and not output.left_out]
+        return any(term.source is source for star in stars for term in star.terms)
 
     def branches_differ(self) -> bool:
         """Whether the labels show which branch of a union each row is from."""

@@ -37,21 +37,6 @@ def codes(bench):
     return [notice.code for notice in bench.notices]
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
-def test_dbts_columns_keep_their_names_and_come_first(bench, case):
-    own = [name.lower() for name in bench.connection.sql(bench.compiled(case.sql)).columns]
-    rows = bench.case(case)
-    assert rows.values.columns == list(rows.kinds) == [*own, *rows.meaning.added]
-
-
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
-def test_no_sql_runs_for_a_test_without_rows_and_its_key_is_the_same(bench, case):
-    key = bench.case(case).meaning.key
-    bench.asked.clear()
-    rows = bench.case(case, emptied=True)
-    assert (bench.asked, bench.notices, rows.values.height, rows.meaning.key) == ([], (), 0, key)
-
-
 def test_no_sql_runs_for_rows_that_hold_their_key(bench):
     bench.examine("select * from {orders} where note is null", wanted=["id", "region"])
     assert bench.asked == []
@@ -87,6 +72,16 @@ def test_an_ephemeral_model_is_a_table_with_its_own_key(bench):
 def test_wanted_columns_are_carried_unless_the_table_lacks_them(bench):
     rows = bench.examine(VALUE_ONLY, wanted=["region", "mistyped"])
     assert (rows.meaning.added, rows.meaning.key, codes(bench)) == (("id", "region"), ("id",), [])
+
+
+@pytest.mark.parametrize("emptied", [False, True], ids=["with rows", "without"])
+def test_a_wanted_name_that_a_whole_record_lacks_is_not_added(bench, emptied):
+    rows = bench.examine("select * from {orders} where amount < 0", wanted=["mistyped"], emptied=emptied)
+    assert (rows.meaning.added, bench.asked) == ((), [])
+
+
+def test_a_wanted_column_that_a_star_leaves_out_is_carried(bench):
+    assert bench.examine("select * exclude (region) from {orders}", wanted=["region"]).meaning.added == ("region",)
 
 
 def test_a_wanted_column_gives_the_values_of_a_keyless_table_their_records(bench):

@@ -30,6 +30,21 @@ def test_shape_and_key(case):
 
 
 @each_case
+def test_dbts_columns_keep_their_names_and_come_first(case):
+    bench, rows = bench_of(BASE), rows_of(case, BASE)
+    own = [name.lower() for name in bench.connection.sql(bench.compiled(case.sql)).columns]
+    assert rows.values.columns == list(rows.kinds) == [*own, *rows.meaning.added]
+
+
+@each_case
+def test_without_rows_no_sql_runs_and_the_key_is_the_same(case):
+    bench, key = bench_of(BASE), rows_of(case, BASE).meaning.key
+    bench.asked.clear()
+    rows = bench.case(case, emptied=True)
+    assert (bench.asked, bench.notices, rows.values.height, rows.meaning.key) == ([], (), 0, key)
+
+
+@each_case
 def test_the_same_data_is_quiet(case):
     assert rows_of(case, BASE).values.height
     assert not is_told(rows_of(case, BASE), bench_of(BASE).case(case))
