@@ -40,7 +40,7 @@ def freshness_outcome(check: DataTest, status: str, loaded_at: datetime, age: fl
     if found is DbtStatus.PASS:
         return Outcome(check, found, 0, message, elapsed)
     limit = "error_after" if found is DbtStatus.FAIL else "warn_after"
-    return Outcome(check, found, 1, f"{message} Its {limit} is {check.arguments[limit]}.", elapsed)
+    return Outcome(check, found, 1, f"{message} The limit is {check.arguments[limit]} ({limit}).", elapsed)
 
 
 def no_source_selected() -> Finding:
@@ -62,7 +62,7 @@ def _check(source: Any, project: Project) -> DataTest:
         in_root=source.package_name == project.name,
         enabled=table is not None,
         file=file_of(source),
-        description=f"The source {source.source_name}.{source.name} is loaded on time.",
+        description=f"The source {source.source_name}.{source.name} must be loaded on time.",
         arguments=_limits(source),
         table_name=source.name,
         source_name=source.source_name,

@@ -12,14 +12,20 @@ AT = datetime(2026, 3, 1, 8, 30, tzinfo=timezone.utc)
 SINCE = "old, from 2026-03-01 08:30 UTC."
 CASES = {
     "fresh": ("pass", AT, 20, "pass", f"Its newest data is under a minute {SINCE}"),
-    "late": ("warn", AT, 25_260, "warn", f"Its newest data is 7 hours 1 minute {SINCE} Its warn_after is 6 hours."),
-    "stale": ("error", AT, 259_500, "fail", f"Its newest data is 3 days {SINCE} Its error_after is 1 day."),
+    "late": (
+        "warn",
+        AT,
+        25_260,
+        "warn",
+        f"Its newest data is 7 hours 1 minute {SINCE} The limit is 6 hours (warn_after).",
+    ),
+    "stale": ("error", AT, 259_500, "fail", f"Its newest data is 3 days {SINCE} The limit is 1 day (error_after)."),
     "empty": (
         "error",
         AT.replace(1),
         6e10,
         "fail",
-        "It has no rows, or none with a load time. Its error_after is 1 day.",
+        "It has no rows, or none with a load time. The limit is 1 day (error_after).",
     ),
 }
 

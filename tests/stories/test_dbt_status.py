@@ -86,6 +86,9 @@ def test_the_clock_and_a_profiles_variable_are_inputs_only_of_the_tests_that_the
     shop.singular("in_its_code", f"select 1 as id where '{at}' = ''")
     shop.write("macros/now.sql", "{% macro moment() %}{{ modules.datetime.datetime.now() }}{% endmacro %}")
     shop.singular("in_a_macro", "select 1 as id where '{{ moment() }}' = ''")
+    stamped = "{% do moment() %}{{ return(dbt.materialization_test_default()) }}"
+    shop.write("macros/test.sql", "{% materialization test, default %}" + stamped + "{% endmaterialization %}")
+    shop.singular("edited", "select 1 as id where {{ target.threads }} = 0")
     shop.singular("reads_no_table", "select 1 as id where '{{ modules.datetime.date(2026, 1, 1) }}' = ''")
     windowed = {"not_null": {"name": "in_its_where", "config": {"where": f"id < {at}"}}}
     shop.columns(id=[windowed], amount=[{"not_null": {"config": {"where": "id > 0"}}}])

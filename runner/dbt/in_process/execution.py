@@ -96,6 +96,8 @@ class Execution:
         test = self._tests[node.unique_id]
         if len(self._connection_failures) >= _MOST_CONNECTION_FAILURES:
             raise WarehouseError(f"Not run, as the warehouse is gone. {self._connection_failures[-1]}")
+        # Before it runs, since dbt then adds the materialization's macros to those that the test depends on.
+        where = self.slices.slice_of(node, job.env_vars, job.rows_sql)
         refresh = self._settle_own_table(job, test)
         scrub, read = partial(self._without_secrets, node), self.slices.places_read(node)
         passes = Passes(job, test, self.settings, self.store, connection, read, scrub, lambda: self.stopped)
@@ -106,7 +108,6 @@ class Execution:
                 self._connection_failures.append(error)
             raise
         self._connection_failures.clear()
-        where = self.slices.slice_of(node, job.env_vars, job.rows_sql)
         outcome = Outcome(test, DbtStatus.PASS, result.failures, slice=where, warn_error=self._warn_error)
         query = Query(rows.sql, connection.adapter_type, self.slices.relations_of(node))
         self._executed[test.unique_id] = outcome, Access(query, passes, rows.count, rows.load)
