@@ -245,3 +245,21 @@ def test_a_key_that_was_accepted_for_another_tenant_is_new(shop):
     shop.accept("no_sales", "--vars", "tenant: acme")
     shop.run("--vars", "tenant: beta")
     assert "holds its key only for other data" in row(shop, "id=1", test="no_sales")["why"]
+
+
+def test_the_sql_runs_as_it_is_printed(shop):
+    shop.singular("spaced", "select id -- a comment\n\tfrom {{ ref('orders') }}\nwhere region || '  x' = 'south  x'")
+    shop.failing(1, 2)
+    shop.run()
+    printed = explained(shop, test="spaced").output.partition("\n\n")[2]
+    assert shop.warehouse.sql(printed) == [(1,), (2,)]
+
+
+def test_it_names_another_test_that_fails_on_the_same_records(shop):
+    shop.columns(
+        amount=["not_null"], region=[{"accepted_values": {"name": "regions", "arguments": {"values": ["north"]}}}]
+    )
+    shop.failing(1, 2)
+    shop.run()
+    said = explained(shop).output + explained(shop, test="regions").output
+    assert "The same 2 records fail" in said

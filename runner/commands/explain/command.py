@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 
 import polars as pl
 
-from runner.alerts.prose import describe_sample
+from runner.alerts.prose_items import describe_sample
 from runner.alerts.routes import UNROUTED
 from runner.commands.answer import Answer, Grid
 from runner.commands.explain import reasons as wording

@@ -102,18 +102,17 @@ class History(RunFiles):
         earlier = [each for each in finished if each < run_id]
         streaks = Streaks(self, SavedDates(self), keys, run_id)
         checkpoint = load_checkpoint(self.storage, finished, streaks.open_names)
+        budget, after_it = len(earlier) if most_runs is None else most_runs, earlier[len(checkpoint.run_ids) :]
         if len(earlier) < len(checkpoint.run_ids):
             # The checkpoint is of a later run, so it can date only the keys that have failed ever since.
             streaks.take(checkpoint.keys.filter(pl.col("first_seen") <= start_of(run_id)))
-        elif most_runs is None or len(earlier) - len(checkpoint.run_ids) <= most_runs:
-            streaks.follow(earlier[len(checkpoint.run_ids) :])
+        elif len(after_it) <= budget:
+            streaks.follow(after_it)
             checkpoint.settle(streaks)
-            most_runs = None if most_runs is None else most_runs - (len(earlier) - len(checkpoint.run_ids))
-            earlier = list(checkpoint.run_ids)
-        if until := streaks.open_until:
-            earlier = [each for each in earlier if start_of(each) < until]
-            unread = 0 if most_runs is None else max(0, len(earlier) - most_runs)
-            streaks.follow(earlier[unread:])
-            if unread:
-                return keys.hstack(streaks.dates)
-        return keys.hstack(streaks.dates.with_columns(or_earlier=False))
+            budget, earlier = budget - len(after_it), list(checkpoint.run_ids)
+        # What the checkpoint could not date is followed through the runs' own files.
+        until = streaks.open_until
+        earlier = [each for each in earlier if until and start_of(each) < until]
+        unread = max(0, len(earlier) - budget)
+        streaks.follow(earlier[unread:])
+        return keys.hstack(streaks.dates.with_columns(pl.col("or_earlier") & (unread > 0)))
