@@ -17,7 +17,7 @@ from runner.dbt.engine import Access, Ending, Plan, Referee, Ruling
 from runner.dbt.freshness import freshness_outcome, no_source_selected
 from runner.dbt.held_back import held_back
 from runner.dbt.in_process.connection import DbtConnection
-from runner.dbt.in_process.job import Job
+from runner.dbt.in_process.job import Job, has_own_table
 from runner.dbt.in_process.passes import Passes
 from runner.dbt.slices import Slices
 from runner.dbt.tables import file_of, parents_of
@@ -90,6 +90,15 @@ class Execution:
         """Whether the test's rows may be read."""
         return self.settings.may_store(self._tests[node.unique_id])
 
+    def test_of(self, node: Any) -> DataTest:
+        """Our view of dbt's node."""
+        return self._tests[node.unique_id]
+
+    def always_stores(self, node: Any) -> bool:
+        """Whether the test's rows are stored before anyone knows if it has any."""
+        expects_rows = node.unique_id in self._plan.store_first and self.wants_rows(node)
+        return expects_rows or (self.refreshes and has_own_table(node))
+
     def execute(self, job: Job) -> Any:
         """Runs a data test, and gives what dbt's materialization gave."""
         node, connection = job.node, DbtConnection(self.adapter)
@@ -102,7 +111,8 @@ class Execution:
         scrub, read = partial(self._without_secrets, node), self.slices.places_read(node)
         passes = Passes(job, test, self.settings, self.store, connection, read, scrub, lambda: self.stopped)
         try:
-            result, rows = passes.run(test.unique_id in self._plan.store_first, refresh)
+            has_rows = job.proof is not None and job.proof.has_rows
+            result, rows = passes.run(has_rows or test.unique_id in self._plan.store_first, refresh)
         except Exception as error:
             if self.store.dialect(connection.adapter_type).is_lost(error):
                 self._connection_failures.append(error)

@@ -23,6 +23,7 @@ from dbt_common.exceptions import DbtRuntimeError
 from dbt_common.invocation import get_invocation_id
 
 from runner.dbt import artifacts
+from runner.dbt.batch.task import BatchedTask
 from runner.dbt.faults import bad_selection, cause_of
 from runner.dbt.in_process import sources, speedups
 from runner.dbt.in_process.adapters import anchor_duckdb_path
@@ -38,7 +39,8 @@ _SCRATCH_NAME = re.compile(r"run_data_tests_\d{14}_", re.IGNORECASE)
 def hooked(execution: Execution) -> Iterator[None]:
     """For as long as the block lasts, the command that the request asks for reports to `execution`."""
     module, name = (dbt.task.build, "BuildTask") if execution.request.build else (dbt.task.test, "TestTask")
-    with replaced(module, name, type(name, (_Task, getattr(module, name)), {"execution": execution})):
+    ours = (BatchedTask, _Task) if execution.settings.batch_tests and not execution.request.no_batch else (_Task,)
+    with replaced(module, name, type(name, (*ours, getattr(module, name)), {"execution": execution})):
         yield
 
 
@@ -47,18 +49,21 @@ class _Runner(dbt.task.test.TestRunner):  # type: ignore[misc]
 
     execution: Execution
     materializations: Materializations
+    job: Job
 
     def compile(self, manifest: Any) -> Any:
-        self._job = Job(self, manifest, self.materializations, self.execution.wants_rows(self.node))
+        if not hasattr(self, "job"):  # a test that waited for a batch is compiled already
+            self.job = Job(self, manifest, self.materializations, self.execution.wants_rows(self.node))
         return self.node
 
     def execute_data_test(self, data_test: Any, manifest: Any) -> Any:
-        return self.execution.execute(self._job)
+        return self.execution.execute(self.job)
 
     def execute(self, test: Any, manifest: Any) -> Any:
         started = time.monotonic()
         result = super().execute(test, manifest)
-        self.execution.completed(result, time.monotonic() - started)
+        in_batch = self.job.proof.seconds if self.job.proof else 0.0
+        self.execution.completed(result, time.monotonic() - started + in_batch)
         return result
 
 
@@ -115,9 +120,13 @@ class _Task:
     def get_runner_type(self, node: Any) -> Any:
         return _Runner if node.resource_type == "test" else _dbt(self).get_runner_type(node)
 
-    def call_runner(self: Any, runner: Any) -> Any:
+    def get_runner(self: Any, node: Any) -> Any:
+        runner = _dbt(self).get_runner(node)
         if isinstance(runner, _Runner):
             runner.execution, runner.materializations = self.execution, self._materializations
+        return runner
+
+    def call_runner(self, runner: Any) -> Any:
         with speedups.for_node(runner.node):
             return _dbt(self).call_runner(runner)
 

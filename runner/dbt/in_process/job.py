@@ -8,8 +8,9 @@ from contextlib import contextmanager
 from typing import Any
 
 from dbt.flags import get_flags
-from dbt.task.test import TestRunner
+from dbt.task.test import TestResultData, TestRunner
 
+from runner.dbt.batch.proof import Proof
 from runner.dbt.in_process.materializations import Materializations
 from runner.dbt.in_process.patches import replaced
 from runner.model.connection import TableName
@@ -18,15 +19,20 @@ _STORES_NOTHING = {"store_failures": False, "store_failures_as": "ephemeral"}
 _STORES_A_TABLE = {"store_failures": True, "store_failures_as": "table"}
 
 
+def has_own_table(node: Any) -> bool:
+    """Whether plain dbt would keep the failing rows in a table of the test's own."""
+    stores = node.config.store_failures
+    return bool(get_flags().STORE_FAILURES if stores is None else stores)
+
+
 class Job:
     """Each `run_` method is one pass of a test materialization, and leaves the node as dbt had it."""
 
     def __init__(self, runner: Any, manifest: Any, materializations: Materializations, wants_rows: bool) -> None:
         self.node = node = runner.node
         self._runner, self._manifest, self._materializations = runner, manifest, materializations
-        flags, stores = get_flags(), node.config.store_failures
-        # Whether plain dbt would keep the failing rows in a table of the test's own.
-        self.has_own_table = bool(flags.STORE_FAILURES if stores is None else stores)
+        flags = get_flags()
+        self.has_own_table = has_own_table(node)
         # Unless a project's flag says otherwise, dbt runs a test's header only as it stores the rows.
         in_force = self.has_own_table or getattr(flags, "require_sql_header_in_test_configs", False)
         self.header = str(node.config.get("sql_header") or "") if in_force else ""
@@ -34,6 +40,7 @@ class Job:
         self.env_vars: dict[str, str] = {}
         # What plain dbt would run, and what it would if it stored the rows. `not_null` selects every column only then.
         self.sql, self.rows_sql = self._compile(wants_rows)
+        self.proof: Proof | None = None
 
     @property
     def has_custom_materialization(self) -> bool:
@@ -47,6 +54,8 @@ class Job:
 
     def run_plain(self) -> Any:
         """Stores nothing. A `limit` is left out here and below, as a cut list would make rows look fixed."""
+        if self.proof and not self.proof.has_rows:
+            return self._passed(self.proof)
         self._start_with_header()
         with self._changed({"limit": None, **(_STORES_NOTHING if self.has_own_table else {}), "sql_header": None}):
             return self._materialize(self._manifest)
@@ -81,6 +90,13 @@ class Job:
         """Keeps `on-run-end` hooks and the artifacts from pointing at a table that this run did not write."""
         self.node.config.store_failures, self.node.config.store_failures_as = False, "ephemeral"
         self.node.relation_name = None
+
+    def _passed(self, proof: Proof) -> Any:
+        """What the materialization would have given, and left under `target/run`."""
+        node, config = self.node, self._runner.config
+        node.build_path = node.get_target_write_path(config.target_path, "run")
+        node.write_node(config.project_root, node.build_path, self.sql)
+        return TestResultData(0, should_warn=False, should_error=False, adapter_response=proof.adapter_response)
 
     def _start_with_header(self) -> None:
         if self.header:
