@@ -34,15 +34,16 @@ RETRY_SECONDS = 600
 
 def asset_of(test: dict) -> dg.AssetKey:
     """The key that dagster-dbt gives the tested table by default. A test of no table checks its package."""
-    tables = [test["attached_node"]] if test.get("attached_node") else test["depends_on"]["nodes"]
-    if not tables:
-        return dg.AssetKey(test["package_name"])
-    # A relationships test of a source lists the source last.
-    tested = tables[-1 if test.get("test_metadata") else 0]
+    tested = test.get("attached_node")
+    if not tested and test.get("test_metadata"):  # A source's generic test names it only in its arguments.
+        return dg.AssetKey(re.findall(r"'([^']+)'", test["test_metadata"]["kwargs"]["model"]))
+    tested = tested or next(iter(test["depends_on"]["nodes"]), None)
     if source := MANIFEST["sources"].get(tested):
         return dg.AssetKey([source["source_name"], source["name"]])
-    model = MANIFEST["nodes"][tested]
-    return dg.AssetKey([*filter(None, [model["config"].get("schema")]), model["name"]])
+    if model := MANIFEST["nodes"].get(tested):
+        parts = [model["alias"]] if model.get("version") else [model["config"].get("schema"), model["name"]]
+        return dg.AssetKey([part for part in parts if part])
+    return dg.AssetKey(test["package_name"])
 
 
 CHECKS = {

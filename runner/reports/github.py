@@ -11,7 +11,8 @@ from runner.model.findings import Finding
 from runner.model.judgement import Judgement
 from runner.model.result import RunResult
 from runner.model.statuses import Verdict
-from runner.reports.lines import counts_line, detail_lines
+from runner.reports.lines import counts_line, detail_lines, traces_of
+from runner.rules.origins import table_label
 from runner.text.phrases import listed, one_line, plural
 
 _LARGEST_SUMMARY = 1_000_000  # GitHub drops one of over 1 MiB
@@ -64,9 +65,10 @@ def step_summary(result: RunResult, judgements: Sequence[Judgement], accept_comm
     lines += [f"- **Problem** {_plain(f'{p.place} {p.message}')}" for p in result.problems]
     if notable := _gravest_first(judgements):
         lines += ["", "| Verdict | Test | Table | Rows | Details |", "| --- | --- | --- | --- | --- |"]
+    traces = traces_of(result)
     for judgement in notable:
-        details = detail_lines(judgement) if judgement.verdict in _LEVELS else []
-        cells = (judgement.verdict.value, judgement.test.name, judgement.test.table_label, counts_line(judgement))
+        details = detail_lines(judgement, traces.get(judgement.test.unique_id)) if judgement.verdict in _LEVELS else []
+        cells = (judgement.verdict.value, judgement.test.name, table_label(judgement.test), counts_line(judgement))
         lines.append(f"| {' | '.join(map(_plain, cells))} | {'<br>'.join(map(_plain, details))} |")
     lines += ["", *(f"- Notice: {_plain(f'{n.place} {n.message}')}" for n in result.notices)]
     if accept_command:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from datetime import date
 
 from runner.model.statuses import Verdict
-from runner.reports.backlog import TOLERATED, Backlog, Counts, Standing, added_up
+from runner.reports.backlog import TOLERATED, Backlog, Standing, added_up
 from runner.text.phrases import plural
 
 GLOSSARY = {
@@ -25,7 +25,7 @@ def headline(backlog: Backlog) -> tuple[str, str]:
     failing, errors, warnings = by_verdict[Verdict.FAIL], by_verdict[Verdict.ERROR], by_verdict[Verdict.WARN]
     unrun = f"{plural(len(errors), 'test')} could not run"
     if failing:
-        return "fail", _failures(failing, warnings) + (f", and {unrun}" if errors else "")
+        return "fail", _failures(failing, warnings) + (f"; {unrun}" if errors else "")
     if errors:
         return "error", unrun
     if backlog.problems:
@@ -41,19 +41,20 @@ def _failures(failing: Sequence[Standing], warnings: Sequence[Standing]) -> str:
     if any(test.status_only or not (test.counts and test.counts.new) for test in failing):
         return f"{plural(len(failing), 'test is', 'tests are')} failing"
     tests = [test for test in (*failing, *warnings) if test.counts and test.counts.new]
-    if records := different_records(tests):
-        return f"{plural(records, 'new failing record')} in {plural(len(tests), 'test')}"
-    new = added_up(test.counts or Counts() for test in tests).new
-    return f"{plural(new, 'new failing row')} in {plural(len(tests), 'test')}"
+    records = different_records(tests)
+    rows = added_up(test.counts for test in tests if test.counts and not test.is_measure).new
+    measures = added_up(test.counts for test in tests if test.counts and test.is_measure).new
+    found = [plural(records or rows, "new failing record" if records else "new failing row")] if rows else []
+    found += [f"{plural(measures, 'measure')} out of bounds"] if measures else []
+    return f"{' and '.join(found)} in {plural(len(tests), 'test')}"
 
 
 def different_records(tests: Sequence[Standing]) -> int | None:
     """Their new rows, less those that are also their cause's. None if no record fails twice."""
-    new = {test.unique_id: test.counts.new for test in tests if test.counts}
     causes = {test.unique_id: test.trace.cause for test in tests if test.in_this_run}
     twice = sum(cause.shared for cause in causes.values() if cause and cause.unique_id in causes)
-    once = sum(test.trace.records or new.get(test.unique_id, 0) for test in tests)
-    return once - twice if twice else None
+    every = sum(test.trace.records or test.counts.new for test in tests if test.counts and not test.is_measure)
+    return every - twice if twice else None
 
 
 def cards(backlog: Backlog) -> list[tuple[Standing, list[Standing]]]:

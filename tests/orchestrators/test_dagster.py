@@ -1,6 +1,8 @@
 """The example's asset checks on Dagster."""
 
 import json
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -50,3 +52,12 @@ def test_a_failing_test_that_the_manifest_lacks_fails_the_run(run_job, flights):
     (flights.project / "tests" / "added_later.sql").write_text("select 1 as id")
     run = run_job()
     assert not run["success"] and "added_later" in run["failures"][0]
+
+
+def test_a_sources_test_checks_the_source_not_the_table_that_it_refers_to(run_job, flights):
+    test = {"relationships": {"name": "to_fleets", "arguments": {"to": "ref('dim_fleets')", "field": "carrier"}}}
+    table = {"name": "carriers", "identifier": "dim_fleets", "columns": [{"name": "carrier", "data_tests": [test]}]}
+    sources = {"sources": [{"name": "partner", "schema": "prod", "tables": [table]}]}
+    (flights.project / "models" / "partner.yml").write_text(json.dumps(sources))
+    flights.call(Path(sys.executable).with_name("dbt"), "parse", "--target", "prod")
+    assert run_job("to_fleets")["checks"]["to_fleets"]["asset"] == "partner/carriers"

@@ -1,9 +1,11 @@
-"""Annotations, within GitHub's limits."""
+"""GitHub's annotations, within its limits, and the step summary."""
 
 from pathlib import Path
 
 from runner.model.findings import Finding, notice
-from runner.reports.github import workflow_annotations
+from runner.model.result import JudgedTest, RunResult, SnapshotVersions
+from runner.model.trace import Link, Trace
+from runner.reports.github import step_summary, workflow_annotations
 from tests.support.values import a_test, judged
 
 
@@ -28,3 +30,11 @@ def test_the_tenth_error_names_those_that_do_not_fit():
 def test_errors_leave_the_warnings_their_own_room():
     lines = annotations([notice("expired", "It ran out", "exceptions.csv", 2)], fail=60, warn=1)
     assert [line.split()[0] for line in lines] == ["::error"] * 10 + ["::warning"] * 2
+
+
+def test_the_summary_says_where_a_failure_began():
+    judgement = judged(None, status="fail", failures=1)
+    trace = Trace(3, Link("test.shop.upstream", "upstream", "raw", "ingest", 3)).to_dict()
+    test = JudgedTest("", judgement.test.unique_id, "", "", "fail", "fail", None, SnapshotVersions(), [], trace=trace)
+    summary = step_summary(RunResult("run", "prod", 1, [test], [], [], []), [judgement], None)
+    assert "The same 3 records fail upstream on raw (ingest)." in summary

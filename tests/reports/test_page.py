@@ -34,7 +34,7 @@ def names(page):
 
 def test_what_is_new_and_whose_it_is_comes_first(visit, report):
     page = visit(report)
-    assert words(page.locator("h1")) == "1 new failing row in 1 test, and 1 test could not run"
+    assert words(page.locator("h1")) == "1 new failing row in 1 test; 1 test could not run"
     new, broken = page.locator("#attention article").all()
     assert all(part in words(new) for part in ("For weather", "1 new row in orders, first seen 3 Mar 2026", "41"))
     assert "No such table" in words(broken)

@@ -51,6 +51,12 @@ def test_the_headline_counts_a_record_once(page_of):
     assert words(page_of().locator("h1")) == "5 new failing records in 3 tests"
 
 
+def test_the_headline_does_not_call_a_measure_a_row(visit, ledger):
+    ledger.run(result("rows", new=[1, 2]), result("total", new=[1], meaning='{"shape": "measure"}'))
+    ledger.report()
+    assert words(visit(ledger.html).locator("h1")) == "2 new failing rows and 1 measure out of bounds in 2 tests"
+
+
 def test_a_card_says_what_the_rows_share_and_who_is_affected(page_of):
     card = page_of().locator("#attention article").first
     assert [words(line) for line in card.locator(".finding").all()] == [
