@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -16,6 +15,7 @@ from runner.dbt.engine import Access, Plan
 from runner.dbt.executable.manifest import Record
 from runner.dbt.executable.relay import Relay
 from runner.dbt.executable.results import Result
+from runner.dbt.executable.stored_sql import StoredSql
 from runner.dbt.slices import Slices
 from runner.dbt.verdicts import status_of
 from runner.errors import WarehouseError
@@ -32,8 +32,6 @@ from runner.privacy.secrets import without_secrets
 # The status of a test that dbt has compiled and not run.
 COMPILED = "compiled"
 _NO_ROWS = FailingRows(pl.DataFrame(), {})
-# dbt's not_null selects `*` only for a test whose failures it stores, and otherwise its one column.
-_NOT_NULL = re.compile(r"select (?P<column>[^\n]+)(?=\nfrom .*\nwhere (?P=column) is null\s)", re.DOTALL)
 _NUMBERS = dict.fromkeys(("found", "failures", "should_warn", "should_error"), pl.Float64)
 
 
@@ -58,6 +56,7 @@ class Outcomes:
 
     settings: Settings
     slices: Slices
+    stored_sql: StoredSql
     store: RowStore
     relay: Relay
     plan: Plan
@@ -77,8 +76,8 @@ class Outcomes:
         if status is DbtStatus.ERROR or test.kind is Kind.UNIT:
             message = self._without_secrets(node, result.message)
             return replace(outcome, message=masked_error(test, message) if not outcome.completed else message), None
-        if test.generic == "not_null" and self.settings.may_store(test) and node.compiled_code:
-            node = Record(vars(node), compiled_code=_NOT_NULL.sub("select *", node.compiled_code))
+        if self.settings.may_store(test):
+            node = Record(vars(node), compiled_code=self.stored_sql.of(node))
         has_header = node.config.store_failures or self.project_flags.get("require_sql_header_in_test_configs")
         header = (has_header and node.config.sql_header) or ""  # only then has dbt run it
         reader = _Reader(self.store, self.relay, header, lambda message: self._without_secrets(node, message))

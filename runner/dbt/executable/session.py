@@ -28,6 +28,7 @@ from runner.dbt.executable.manifest import Manifest
 from runner.dbt.executable.outcomes import Outcomes
 from runner.dbt.executable.program import Program
 from runner.dbt.executable.relay import Relay
+from runner.dbt.executable.stored_sql import StoredSql
 from runner.dbt.executable.target import write_artifacts
 from runner.dbt.executable.user_project import UserProject
 from runner.dbt.freshness import no_source_selected, with_freshness_checks
@@ -165,7 +166,8 @@ class Session:
             read_inputs(settings, manifest, target_as_written(settings)),
             ClockReaders(settings.project_dir, manifest.macros),
         )
-        return Outcomes(settings, slices, store, self._relay, plan, flags, warns_as_errors(request, flags))
+        warn_error = warns_as_errors(request, flags)
+        return Outcomes(settings, slices, StoredSql(manifest.macros), store, self._relay, plan, flags, warn_error)
 
     def _clean(self, text: str) -> str:
         return without_secrets(text, {**os.environ, **self._settings.dbt_vars})

@@ -48,7 +48,10 @@ models:
     - relationships: {arguments: {to: "source('raw', 'orders')", field: region}}
 """
 ABOVE = """{% test above(model, column_name, most, day, also) %}
-select * from {{ model }} where {{ column_name }} > {{ most }} and '{{ env_var('SHOP_MODE', 'a') }}' = 'a'
+{% set selected = '*' if should_store_failures() else "1" %}
+select
+    {{ selected }}
+from {{ model }} where {{ column_name }} > {{ most }} and '{{ env_var('SHOP_MODE', 'a') }}' = 'a'
 {% endtest %}"""
 TYPED = """select 1.50 as price, cast(0.1 as float8) as ratio, true as flag, '007' as code, '' as blank, 'null' as word,
 cast(null as text) as nothing, date '2026-01-31' as day, timestamp '2026-01-31 10:00:00.5' as moment,
