@@ -9,7 +9,6 @@ from datetime import datetime
 from runner.alerts.items import Item
 from runner.alerts.layout import GAP, Line, Role
 from runner.alerts.prose_items import describe_group, fit, when
-from runner.alerts.prose_items import describe_sample as describe_sample
 from runner.config.settings import Settings
 from runner.model.messages import AlertKind
 from runner.rules.origins import Origins
@@ -128,10 +127,11 @@ def _news(new: Sequence[Item], facts: RunFacts) -> str:
     groups = _folded(counted)
     rows = sum(item.news for item in counted)
     if facts.origins and all(item.trace.position is not None for item in counted):
-        distinct = facts.origins.count({item.unique_id for item in counted})
+        # Copies of one key are one record to the trace, and many rows to a reader.
+        rows = max(facts.origins.count({item.unique_id for item in counted}), *(item.news for item in counted))
         # Where the topic has heard of some of the rows, the trace can't say which.
-        heard_some = any(item.bad_rows and item.news < item.bad_rows.new for item in counted)
-        rows = min(distinct, sum(max(item.news for item in group) for group in groups)) if heard_some else distinct
+        if any(item.bad_rows and item.news < item.bad_rows.new for item in counted):
+            rows = min(rows, sum(max(item.news for item in group) for group in groups))
     said = f"{plural(rows, 'new bad row')} in {_tables([group[0] for group in groups])}"
     said += f", failing {len(counted):,} checks" if len(groups) < len(counted) else ""
     return said + (f", {plural(len(others), 'more failed check')} in {_tables(others)}" if others else "")

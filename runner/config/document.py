@@ -41,7 +41,7 @@ class Document:
             return {
                 name: self.expand(item, (*key, name), unset)
                 for name, item in value.items()
-                if item is not None or literal
+                if item is not None or literal or ":" in str(name)  # {deliver:false} is one key, and a fault
             }
         if isinstance(value, list):
             return [self.expand(item, (*key, index), unset) for index, item in enumerate(value)]

@@ -194,8 +194,8 @@ def _faults(
 
 def _explain(key: KeyPath, error: Any) -> str:
     name = ".".join(str(part) for part in key)
-    if "://" in name:  # as in {url:https://…}, which YAML reads as one key
-        return "A URL stands where a key should. Write {url: …}, with a space after the colon."
+    if error["type"] == "extra_forbidden" and ":" in str(key[-1]):  # what follows may be a secret URL
+        return f"'{name.partition(':')[0]}' is joined to its value. Put a space after the colon."
     if error["type"] == "extra_forbidden":
         sections: dict[int, type[Section]] = {1: ConfigFile, 3: EnvironmentSection, 5: TopicSection}
         section = RouteSection if key[0] == "routes" else sections.get(len(key), ReportsSection)

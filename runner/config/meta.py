@@ -60,7 +60,7 @@ def _topic(item: object) -> TopicRef:
 def _only_keys(value: Mapping[Any, Any], allowed: tuple[str, ...]) -> None:
     for key in value:
         if key not in allowed:
-            raise ValueError(f"has the unknown key '{key}'.{did_you_mean(str(key), allowed)}")
+            raise ValueError(f"has the unknown key '{str(key).partition(':')[0]}'.{did_you_mean(str(key), allowed)}")
 
 
 def _scope(value: object) -> dict[str, Any]:

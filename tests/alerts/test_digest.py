@@ -17,7 +17,9 @@ from runner.config.settings import Settings
 from runner.errors import DeliveryError
 from runner.model.findings import Finding
 from runner.model.messages import MessageFormat
+from runner.model.result import RowCounts
 from runner.model.table import Table
+from runner.rules.origins_prose import records_noun
 from tests.support.values import NOON, a_snapshot, a_test, a_waiver, judged, rows, tried
 
 DAY = timedelta(days=1)
@@ -133,3 +135,20 @@ def test_users_text_stays_text():
     assert shlex.split(text.splitlines()[-3])[3] == name
     chat = json.loads(compose([failing], MessageFormat.CHATBOT, FACTS)[0].text)["content"]["description"]
     assert (chat.count("`"), "<!" in chat) == (6, False)
+
+
+@pytest.mark.parametrize(
+    ("table", "noun"),
+    [("stg_orders", "orders"), ("fct_order_items_v2", "items"), ("order_status", "rows"), ("fct_weather", "rows")],
+)
+def test_records_are_named_after_their_table_where_that_is_clear(table, noun):
+    assert records_noun(judged(rows(id=[1]), a_test(table_name=table))) == noun
+
+
+def test_a_measure_is_a_failed_check_beside_the_bad_rows_and_is_told_in_words():
+    bad_rows = item(RowsOfTest(*tried(rows(id=[1, 2]))))
+    words = {"measure": "999 rows; at least 1,000 expected"}
+    measure = replace(bad_rows, table="items", is_measure=True, samples=[words], counts=RowCounts(1, new=1))
+    (message,) = compose([bad_rows, measure], MessageFormat.TEXT, FACTS)
+    assert message.subject == "[prod] Data checks: 2 new bad rows in orders, 1 more failed check in items"
+    assert "What it found:\n  - 999 rows; at least 1,000 expected\n" in message.text

@@ -125,6 +125,54 @@ def test_meta_that_cannot_be_read_never_forgives_more():
     assert "Did you mean 'entity_columns'" in faults[0]
 
 
+@pytest.mark.parametrize(
+    ("topic", "says"),
+    [
+        ("{url:https://chat.test/SECRET}", "a space after the colon"),
+        ("{ulr: https://chat.test/SECRET}", "Did you mean 'url'"),
+        ("{url: https://chat.test/SECRET, arn: x}", "both arn and url"),
+        ("{url: [https://chat.test/SECRET]}", "valid string"),
+        ("{url: https://chat.test/SECRET", "not valid YAML"),
+    ],
+)
+@pytest.mark.parametrize("place", ["environments:\n  prod:\n    topics:\n      chat: ", "fallback: "])
+def test_a_fault_beside_a_url_does_not_show_it(load, place, topic, says):
+    (problem,) = problems(load, f"{place}{topic}\n")
+    assert "SECRET" not in problem.message
+    assert says in problem.message or place == "fallback: "
+
+
+def test_a_key_that_is_joined_to_its_value_is_not_passed_over(load):
+    (problem,) = problems(load, "environments:\n  prod: {deliver:false}\n")
+    assert problem.message.startswith("'environments.prod.deliver' is joined to its value.")
+
+
+def test_meta_cannot_hold_a_url():
+    meta, (fault,) = read_meta({"notify": "https://chat.test/SECRET"}, lambda value: value)
+    assert (meta.notify, "must not hold a URL" in fault, "SECRET" in fault) == (None, True, False)
+
+
+def test_an_environments_place_for_reports_wins_over_the_files(load, tmp_path):
+    text = "publish_reports: {to: s3://a, url: https://a.test}\nenvironments:\n  prod:\n    publish_reports:\n"
+    place = load(text + "      to: site\n      url: https://b.test/qc/\n").publish_reports
+    assert (place.to, place.url) == (str(tmp_path / "config/site"), "https://b.test/qc")
+
+
+@pytest.mark.parametrize(
+    ("place", "says"),
+    [
+        ("{to: s3://a}", "publish_reports.url is missing"),
+        ("{to: s3://a, url: a.test}", "must start with https://"),
+        ("{to: s3://a, url: 'https://a.test?b'}", "no ? or #"),
+        ("{to: 'https://a.test', url: https://a.test}", "neither a folder"),
+        ("{to: s3://a, url: https://a.test, public: true}", "Use to, url"),
+    ],
+)
+def test_a_place_for_reports_that_cannot_work_is_refused(load, place, says):
+    (problem,) = problems(load, f"publish_reports: {place}\n")
+    assert says in problem.message
+
+
 def test_the_shipped_schema_is_current():
     """UPDATE_GOLDEN=1 rewrites it."""
     path, schema = files("runner.config") / "schema.json", ConfigFile.model_json_schema()
