@@ -1,18 +1,19 @@
-"""Builds the flights project, a day at a time. One process serves every day, since each costs seconds."""
+"""Loads the flights project's data. dbt runs in this process, since starting it costs seconds."""
 
 from __future__ import annotations
 
 import json
+import os
 from pathlib import Path
 from typing import Any
 
+import duckdb
 from dbt.adapters.duckdb.connections import DuckDBConnectionManager
 from dbt.cli.main import dbtRunner
 
 from demo.sandbox import ROOT, DemoFailed
 
 _PROJECT = ROOT / "dbt_fixture_project"
-_CHANGED_BY_A_DAY = ("stg_flights", "stg_weather", "fct_flights", "fct_weather", "dim_planes")
 
 
 class Flights:
@@ -25,8 +26,17 @@ class Flights:
         self._invoke("seed")
         self._invoke("run", "--vars", json.dumps({"through_day": day}))
 
-    def advance(self, day: str) -> None:
-        self._invoke("run", "--vars", json.dumps({"through_day": day}), "--select", *_CHANGED_BY_A_DAY)
+    def reported_through(self) -> str:
+        """The last day in the mart."""
+        return str(_sql("select max(flight_date) from prod.rpt_airport_days"))
+
+    def load_in_metres(self, day: str) -> int:
+        """Spoils one day's distances, as a loader might. Returns how many flights that is."""
+        flights = _sql(
+            "update prod_raw.flights set distance = distance * 1609 where make_date(year, month, day) = ?", day
+        )
+        self._invoke("run", "--select", "fct_flights")
+        return int(flights)
 
     def _invoke(self, *words: str) -> Any:
         places = {
@@ -42,3 +52,8 @@ class Flights:
         if not done.success:
             raise DemoFailed(f"dbt {words[0]} failed. {done.exception or ''} Its log is {self._folder / 'dbt.log'}.")
         return done.result
+
+
+def _sql(statement: str, *values: str) -> Any:
+    with duckdb.connect(os.environ["FLIGHTS_DUCKDB"]) as connection:
+        return connection.execute(statement, values).fetchall()[0][0]

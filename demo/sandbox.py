@@ -48,6 +48,8 @@ def seal_environment(folder: Path) -> None:
         no_proxy="127.0.0.1",
         DO_NOT_TRACK="1",
         FLIGHTS_DUCKDB=str(folder / "flights.duckdb"),
+        DBT_TARGET_PATH=str(folder / "dbt"),
+        DBT_LOG_PATH=str(folder / "dbt"),
         XDG_CACHE_HOME=str(folder / "cache"),
         TMPDIR=str(folder / "tmp"),
     )

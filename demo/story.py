@@ -13,8 +13,10 @@ from demo.stage import Result, Stage
 
 FIRST_DAY, *QUIET_DAYS, LAST_DAY = "2013-02-09", "2013-02-10", "2013-02-11", "2013-02-12"
 PLANES, WIND = "not_null_dim_planes_year_built", "wind_speed_is_plausible"
+MEASURE, MART = "few_planes_lack_a_year", "rpt_airport_days"
+DISTANCE, SPEED = "flight_distance_is_plausible", "flight_speed_is_plausible"
 _PROD = ("--env", "prod")
-_HEADLINES = ("FAIL", "WARN", "FORGIVEN", "PASS", "Exit")
+_HEADLINES = ("FAIL", "          new  percent_without_year", "WARN", "FORGIVEN", "PASS", "Exit")
 
 
 def tell(folder: Path) -> None:
@@ -33,7 +35,8 @@ def tell(folder: Path) -> None:
         story.why(last)
         story.reports(folder)
         save_state(folder / "state")
-    stage.say("The state is kept, so that you can ask more:")
+        story.a_bad_load_is_traced()
+    stage.say("The state from before that load is kept, so that you can ask more:")
     stage.suggest("explain", "fleet_planes_are_registered", *_PROD, FLIGHTS_STATE=str(folder / "state"))
 
 
@@ -67,25 +70,30 @@ class Story:
 
     def rows_get_fixed(self, first: Result) -> int:
         """Returns how many planes are still known."""
-        self.stage.scene("More days of data fix old rows")
+        self.stage.scene("More days arrive: known rows let the build go on, and old rows get fixed")
+        self.stage.say("`run-data-tests build` stands in for `dbt build`, which would stop at the backlog.")
         known = [_test(first, PLANES)["rows"]["new"]]
         for day in QUIET_DAYS:
-            self.flights.advance(day)
-            run = self.stage.run(day, *_PROD, "--as-of", day, only=(f"FORGIVEN  {PLANES}", "OK"))
+            run = self.stage.run(day, *_build(day), only=(f"FORGIVEN  {PLANES}", f"FORGIVEN  {MEASURE}", "Seeds", "OK"))
+            check(self.flights.reported_through() == day, f"{MART} was built")
+            check(_test(run, MEASURE)["verdict"] == "forgiven", "the measure is forgiven as it gets better")
             known.append(_shrunk(run, known[-1]))
         check(not self.inboxes.read(), "nobody was alerted")
         self.stage.say(
             f"Planes with no year go from {' to '.join(map(str, known))}. A fixed row leaves the snapshot by itself, "
-            "so it would be new if it broke again. Still nobody is alerted."
+            "so it would be new if it broke again. Their share is a measure, which would be new if it got worse. "
+            f"The mart {MART} is built each day, and still nobody is alerted."
         )
         return int(known[-1])
 
     def one_row_breaks(self, planes_before: int) -> Result:
-        self.stage.scene(f"{LAST_DAY}: a new bad row")
-        self.flights.advance(LAST_DAY)
-        run = self.stage.run(LAST_DAY, *_PROD, "--as-of", LAST_DAY, exit_code=1)
+        self.stage.scene(f"{LAST_DAY}: one new bad row stops the mart")
+        run = self.stage.run(LAST_DAY, *_build(LAST_DAY), exit_code=1)
         check(_with_verdict(run, "fail") == [WIND] and _rows(run, "new") == 1, f"the one new row is in {WIND}")
         _shrunk(run, planes_before)
+        held = _test(run, WIND)["held_back"] == [MART] and self.flights.reported_through() == QUIET_DAYS[-1]
+        check(held, f"that row held {MART} back")
+        self.stage.say(f"{MART} still ends on {QUIET_DAYS[-1]}, so its dashboard never shows that wind.")
         return run
 
     def one_team_is_told(self, first: Result, last: Result) -> None:
@@ -119,6 +127,29 @@ class Story:
         check(zipfile.is_zipfile(folder / "backlog.xlsx"), "the workbook was written")
         self.stage.say(f"Open {html} to see the backlog going down, and {xlsx} for the rows to fix.")
 
+    def a_bad_load_is_traced(self) -> None:
+        self.stage.scene("A bad load is traced to where it began")
+        flights = self.flights.load_in_metres(LAST_DAY)
+        self.stage.say(
+            f"This fault is made up: {flights} flights are loaded again in metres, and a plain `dbt run` follows."
+        )
+        words = (*_PROD, "--as-of", LAST_DAY, "--select", DISTANCE, SPEED)
+        run = self.stage.run("bad-load", *words, exit_code=1)
+        trace = _test(run, SPEED)["trace"]
+        check(trace["folded"] and trace["cause"]["name"] == DISTANCE, "the speeds are traced to the distances")
+        messages = {message.topic: message for message in self.inboxes.read()}
+        check(set(messages) == {"data_team", "operations"}, "both teams were told")
+        told = messages["operations"]
+        check(all(each in told.text for each in ("team data_team", f"flight_date {LAST_DAY}")), "it has the cause")
+        self.stage.say("Both teams are told. The one downstream hears whose the cause is, and what the rows share:")
+        self.stage.quote(f"Subject: {told.subject}\n\n{told.text.partition('Flights to look at')[0]}...")
+
+
+def _build(day: str) -> tuple[str, ...]:
+    """The seeds stand in for a loader, and are loaded already."""
+    kinds = ("resource_type:model", "resource_type:test")
+    return ("build", *_PROD, "--as-of", day, "--vars", f"through_day: {day}", "--select", *kinds)
+
 
 def _test(run: Result, name: str) -> Result:
     return next(test for test in run["tests"] if test["name"] == name)
@@ -130,7 +161,7 @@ def _with_verdict(run: Result, verdict: str) -> list[str]:
 
 def _rows(run: Result, status: str) -> int:
     """A test that passes under its threshold has rows too, and they are no part of the backlog."""
-    return sum(test["rows"][status] for test in run["tests"] if test["verdict"] != "pass")
+    return sum((test["records"] or test["rows"])[status] for test in run["tests"] if test["verdict"] != "pass")
 
 
 def _shrunk(run: Result, before: int) -> int:

@@ -8,3 +8,6 @@ data_tests:
 
   - name: flight_days_have_weather
     description: Each airport has at least 20 weather readings for every day with flights.
+
+  - name: few_planes_lack_a_year
+    description: At most 1% of the planes lack the year in which they were built.

@@ -34,6 +34,8 @@ def test_the_demo_tells_its_story_whatever_the_user_has_set(tmp_path):
     (alert,) = [message for run in runs for message in run["notifications"] if message["status"] == "sent"]
     assert alert["topic"] == "weather"
     assert all(line in done.stdout for line in alert["message"].splitlines())
+    assert [model["name"] for model in runs[-1]["models"] if model["status"] == "skipped"] == ["rpt_airport_days"]
+    assert "already bad in stg_flights" in done.stdout
     assert PLANES in (folder / "report.html").read_text(encoding="utf-8")
     assert len(openpyxl.load_workbook(folder / "backlog.xlsx").sheetnames) > 1
 

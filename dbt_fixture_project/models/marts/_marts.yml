@@ -127,7 +127,7 @@ models:
               description: Every flight averages between 75 and 750 mph.
               arguments: {min_value: 75, max_value: 750}
               config:
-                meta: {category: implausible values, show_columns: [distance_miles, air_minutes]}
+                meta: {category: implausible values, show_columns: [flight_date, distance_miles, air_minutes]}
 
   - name: fct_weather
     description: One row for each hourly reading at a New York airport.
@@ -167,3 +167,13 @@ models:
                   category: implausible values
                   show_columns: [wind_speed_mph]
                   exception_scope: {entity_columns: [origin], day_column: local_hour}
+
+  - name: rpt_airport_days
+    description: One row for each New York airport and day, with its delays and its highest wind.
+
+exposures:
+  - name: delays_and_weather
+    label: Delays and weather
+    type: dashboard
+    owner: {name: Airport operations}
+    depends_on: [ref('rpt_airport_days')]

@@ -1,5 +1,5 @@
 select
-    concat(flight_date, ' ', carrier, flight_number) as flight_id,
+    flight_id,
     flight_date,
     carrier,
     flight_number,

@@ -1,4 +1,5 @@
 select
+    concat(make_date(year, month, day), ' ', carrier, flight) as flight_id,
     make_date(year, month, day) as flight_date,
     carrier,
     flight as flight_number,
