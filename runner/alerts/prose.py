@@ -9,7 +9,6 @@ from datetime import datetime
 from runner.alerts.items import Item
 from runner.alerts.layout import GAP, Line, Role
 from runner.alerts.prose_items import describe_group, fit, when
-from runner.alerts.prose_items import describe_sample as describe_sample
 from runner.config.settings import Settings
 from runner.model.messages import AlertKind
 from runner.rules.origins import Origins
