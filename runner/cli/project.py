@@ -81,7 +81,7 @@ def exceptions() -> None:
 @click.option("--ticket")
 @click.option("--target-model", metavar="MODEL", help="With a generic's name as TEST: its model or source.table.")
 @click.option("--target-column", metavar="COLUMN")
-@click.option("--target-kind", help="singular or generic. Default: the test's kind.")
+@click.option("--target-kind", help="singular, generic or freshness. Default: the test's kind.")
 @click.option("--exception-kind", help="temporary or structural. Default: temporary.")
 @click.option("--file", type=options.PATH, help="Default: the project's test_exceptions seed.")
 @options.dry_run

@@ -8,6 +8,7 @@ import pytest
 
 from runner.pipeline import post
 from runner.state.history.tables import start_of
+from tests.stories.released_projects import ACCEPTED, TOLD, with_shapes
 from tests.support.shop import AMOUNT
 
 RELEASED = Path(__file__).parent / "released_state"
@@ -24,12 +25,17 @@ def as_it_was(shop, aws, monkeypatch):
     return inbox
 
 
-@pytest.mark.parametrize("released", ["format_1"])
-def test_it_opens_whole(shop, aws, monkeypatch, released):
-    inbox = as_it_was(shop, aws, monkeypatch)
+def an_hour_after(shop, monkeypatch, released):
     shutil.copytree(RELEASED / released, shop.state)
     last_run = shop.history("test_run")["run_id"].max()
     monkeypatch.setattr(post, "now", lambda: start_of(last_run) + timedelta(hours=1))
+    return last_run
+
+
+@pytest.mark.parametrize("released", ["format_1"])
+def test_it_opens_whole(shop, aws, monkeypatch, released):
+    inbox = as_it_was(shop, aws, monkeypatch)
+    last_run = an_hour_after(shop, monkeypatch, released)
 
     shown = shop.run("known", "show", AMOUNT).json
     assert [(v["operation"], v["keys"]) for v in shown["versions"]] == [("accept", 3), ("shrink", 2)]
@@ -45,3 +51,18 @@ def test_it_opens_whole(shop, aws, monkeypatch, released):
     shop.warehouse.sql("delete from orders where id = 2")
     assert (shop.run().rows(), shop.known_ids()) == ({"excepted": 1, "known": 2, "fixed": 1}, {3, 4})
     assert "1 accepted as known" in inbox.text()
+
+
+def test_an_upgrade_sends_no_alert_and_names_the_weak_keys(shop, aws, monkeypatch):
+    inbox = with_shapes(shop, aws, monkeypatch)
+    an_hour_after(shop, monkeypatch, "format_1_shapes")
+
+    upgraded = shop.run()
+    assert upgraded.verdicts == dict.fromkeys(ACCEPTED, "forgiven") | dict.fromkeys(TOLD, "fail")
+    assert (upgraded.notices, inbox.kinds()) == (["weak_key"] * 2, [])
+
+    shop.accept(*ACCEPTED, "--replace", "--run", upgraded.json["run_id"])
+    assert (shop.run().notices, inbox.kinds()) == ([], [])
+    shop.failing(1, 4)
+    assert set(shop.run().verdicts.values()) == {"fail"}
+    assert all(name in text for text in [inbox.text()] for name in (*ACCEPTED, "in_regions"))
