@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from benchmarks import build, executable, history, memory, page, reports, runs
+from benchmarks import build, executable, history, memory, page, reports, runs, warehouse_bound
 from benchmarks.measuring import DBT, HEADER, OURS, Figure, run, side_by_side
 from benchmarks.requests import requests
 from tests.support.postgres import any_server
@@ -30,6 +30,8 @@ def report(folder: Path, new_warehouse, rounds: int) -> Iterator[Figure]:
 
 
 ON_EACH_WAREHOUSE = {
+    "slow": warehouse_bound.slow_statements,
+    "large": warehouse_bound.large_tables,
     "tests": runs.tests,
     "rows": runs.rows,
     "outage": memory.outage,

@@ -109,6 +109,6 @@ def flights(folder: Path, new_warehouse, rounds: int) -> Iterator[Figure]:
     assert warehouse.sql("select count(*) from fct_flights") == [(336_776,)]
     accept_all(project)
     run(project, DBT, "parse")
-    dbt = partial(run, project, DBT, "test", exit_code=1, says="TOTAL=25")
+    dbt = partial(run, project, DBT, "test", exit_code=1, says="TOTAL=27")
     took = side_by_side(rounds, ours=partial(run, project, OURS, says="forgiven"), plain=dbt)
     yield Figure("The flights project, whole year", took["ours"].seconds, "s", "`dbt test`", took["plain"].seconds)

@@ -16,7 +16,7 @@ from runner.commands.topic_report import write_topic_report
 from runner.errors import interrupted
 from runner.model.request import RunRequest, Selection
 from runner.pipeline.run import Run
-from runner.pipeline.steps import execute
+from runner.pipeline.steps import configure, execute
 from runner.reports.github import step_summary, under_github, workflow_annotations
 from runner.reports.junit import junit_xml
 
@@ -50,6 +50,7 @@ def run_command(request: RunRequest, flags: dict[str, Any]) -> int:
             redirect_stdout(sys.stderr) if takes_stdout else nullcontext(),
             shown_progress(console, request.verbose) as progress,
         ):
+            run = configure(run, progress)
             run = execute(run, progress, reporter=write_topic_report)
     except KeyboardInterrupt as signal:
         run = run.noting(interrupted(signal))

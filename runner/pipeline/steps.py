@@ -50,6 +50,11 @@ from runner.warehouse.scratch import Scratch
 from runner.workspace import Workspace, day_in_force
 
 
+def configure(run: Run, progress: Progress) -> Run:
+    """The first step by itself, for a caller that wants the environment even if a signal stops the rest."""
+    return _attempt(run, progress, _configure)
+
+
 def execute(
     run: Run, progress: Progress | None = None, trial_history: History | None = None, reporter: Reporter | None = None
 ) -> Run:
@@ -63,7 +68,7 @@ def execute(
 
         def whole(run: Run) -> Run:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="run-data-tests-")))
-            run = _attempt(run, progress, _configure)
+            run = run if run.workspace or run.problems else configure(run, progress)
             workspace = run.workspace or _last_resort(run, folder)
             if workspace is None:
                 return run
