@@ -132,7 +132,8 @@ def test_trino_gets_few_subqueries_at_a_time():
 
 
 def test_a_shared_scan_errors_for_a_column_that_a_test_only_selects():
-    (batch,) = planned("select gone from main.t where a < 0", "select a from main.t where a is null").batches
+    tests = "select gone from main.t where a < 0", "select a from main.t where a is null"
+    (batch,) = planned(*tests, adapter="duckdb").batches
     with duckdb.connect() as db, pytest.raises(duckdb.BinderException, match="gone"):
         db.execute("create table t as select 1 as a").execute(batch.sql)
 

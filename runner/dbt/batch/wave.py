@@ -52,6 +52,7 @@ class Wave:
         self._compiled: dict[str, str] = {}
         self._compilers = self.threads
         self._lock = threading.Lock()
+        self._is_lost = False
 
     def start(self) -> None:
         """Returns at once."""
@@ -106,11 +107,16 @@ class Wave:
 
     def _run(self, batch: Batch) -> None:
         adapter, started, names = self.execution.adapter, time.monotonic(), batch.names
+        if self._is_lost:  # tests that run alone give up after a few tries, where each batch would wait in turn
+            self._run_alone(dict.fromkeys(names, "an earlier batch lost the warehouse"))
+            return
         try:
             with speedups.for_node(self.tests[names[0]].runner.node), adapter.connection_named("run_data_tests_batch"):
                 response, table = adapter.execute(batch.sql, auto_begin=True, fetch=True)
             with_rows, said = batch.tests_with_rows(table.rows), response.to_dict(omit_none=True)
-        except Exception:  # not its message, which may quote any of the tests' data
+        except Exception as error:
+            self._is_lost |= self.execution.store.dialect(adapter.type()).is_lost(error)
+            # Not the message, which may quote any of the tests' data.
             self._run_alone(dict.fromkeys(names, f"its batch of {len(names)} tests errored"))
             return
         seconds = time.monotonic() - started

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
+from math import ceil
 
 from sqlglot import TokenType
 from sqlglot.errors import SqlglotError
@@ -19,7 +20,9 @@ from runner.sql.parse import dialect_of
 MOST_TESTS = 64
 # Trino and Athena refuse a query of more than 150 stages, and a test with a join takes about five.
 _MOST_PARTS = {"trino": 16, "athena": 16}
-_COMMENT_BYTES = 4_000  # dbt puts a comment on each statement
+# Postgres compiles a query to machine code once its parts together look costly, which can add a second.
+_PREAMBLES = {"postgres": "select set_config(name, 'off', true) from pg_settings where name = 'jit';\n"}
+_SPARE_BYTES = 4_000  # for a preamble, and the comment that dbt puts on each statement
 _WRAPPING_BYTES = 200 + MOST_TESTS * len(", 0 as rows_00")
 _CHANCE = {
     *("rand", "random", "randn", "randstr", "rand64", "randcanonical", "uniform", "normal", "setseed", "shuffle"),
@@ -39,7 +42,7 @@ class Batches:
 def plan_batches(tests: Mapping[str, str], adapter: str, threads: int, most_bytes: int) -> Batches:
     """`tests` has each test's SQL by its name. There are enough batches for `threads`, unless a scan would be split."""
     dialect, alone = dialect_of(adapter), {}
-    room = most_bytes - _COMMENT_BYTES
+    room = most_bytes - _SPARE_BYTES
     alike: dict[object, list[Member]] = defaultdict(list)
     for name, sql in tests.items():
         member = _member(name, sql, dialect)
@@ -50,7 +53,8 @@ def plan_batches(tests: Mapping[str, str], adapter: str, threads: int, most_byte
         else:
             alike[(member.filter.table, member.filter.scope) if member.filter else name].append(member)
     parts = [part for members in alike.values() for part in _parts(members, room)]
-    batches = _dealt(parts, threads, room, _MOST_PARTS.get(adapter, MOST_TESTS))
+    hands = _dealt(parts, threads, room, _MOST_PARTS.get(adapter, MOST_TESTS))
+    batches = [Batch(hand.parts, _PREAMBLES.get(adapter, "")) for hand in hands]
     alone |= {batch.names[0]: "no other test was there to share with" for batch in batches if len(batch.names) == 1}
     return Batches(tuple(batch for batch in batches if len(batch.names) > 1), alone)
 
@@ -87,10 +91,10 @@ def _parts(members: list[Member], room: int) -> Iterator[Part]:
     yield tuple(part)
 
 
-def _dealt(parts: list[Part], threads: int, room: int, most_parts: int) -> list[Batch]:
+def _dealt(parts: list[Part], threads: int, room: int, most_parts: int) -> list[_Hand]:
     """Deals the parts out like cards, so that each batch gets its share of the scans, the joins and the rest."""
     tests = sum(map(len, parts))
-    rounds = -(-max(-(-tests // MOST_TESTS), -(-len(parts) // most_parts)) // threads)
+    rounds = ceil(max(tests / MOST_TESTS, len(parts) / most_parts) / threads)
     hands = [_Hand() for _ in range(min(rounds * threads, len(parts)))]
     for part in sorted(parts, key=len, reverse=True):
         size = sum(map(_size, part))
@@ -102,11 +106,13 @@ def _dealt(parts: list[Part], threads: int, room: int, most_parts: int) -> list[
         if (hand := min(fit, key=lambda each: len(each.parts), default=None)) is None:
             hands.append(hand := _Hand())
         hand.parts, hand.tests, hand.size = (*hand.parts, part), hand.tests + len(part), hand.size + size
-    return [Batch(hand.parts) for hand in hands]
+    return hands
 
 
 @dataclass
 class _Hand:
+    """A batch as it is dealt."""
+
     parts: tuple[Part, ...] = ()
     tests: int = 0
     size: int = 0

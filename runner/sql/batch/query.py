@@ -27,6 +27,7 @@ class Batch:
     """Its query gives a row for each part: the part's number, then a count for each of its tests."""
 
     parts: tuple[Part, ...]
+    preamble: str = ""  # a statement that sets the warehouse up for the query
 
     @property
     def names(self) -> list[str]:
@@ -38,7 +39,7 @@ class Batch:
         """No test's SQL is inside another's, so none can read another's columns."""
         width = max(map(len, self.parts))
         selects = [select for number, part in enumerate(self.parts) for select in _selects(number, part, width)]
-        return "\nunion all\n".join(selects)
+        return self.preamble + "\nunion all\n".join(selects)
 
     def tests_with_rows(self, answer: Sequence[Sequence[Any]]) -> set[str]:
         """Reads the query's rows. Raises LookupError or TypeError unless every test has its count."""
