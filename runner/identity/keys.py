@@ -6,8 +6,6 @@ from collections.abc import Mapping, Sequence
 
 import polars as pl
 
-from runner.identity.built_in import built_in_identity as built_in_identity
-from runner.identity.built_in import name_built_in_columns as name_built_in_columns
 from runner.identity.spelling import spell_documents, to_microseconds
 from runner.model.rows import WEIGHT, FailingRows, RowIdentity, ValueKind
 

@@ -8,14 +8,12 @@ from runner.config.settings import Settings
 from runner.identity.choice import choose_identity, narrow_identity, weakness
 from runner.model.data_test import DataTest
 from runner.model.findings import ExitCode, Finding, notice
+from runner.model.meaning import MOST_RECORDS
 from runner.model.rows import WEIGHT, FailingRows, KeySource, RowIdentity
 from runner.model.snapshot import Snapshot
 from runner.rules.fit import mismatch, missing_evidence
 from runner.text.phrases import did_you_mean, listed
 from runner.text.shell import ENDS_IN_A_WEEK
-
-# Past this many records, a test that returns values is compared by each value's count.
-MOST_RECORDS = 100_000
 
 
 @dataclass(frozen=True)
