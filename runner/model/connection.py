@@ -103,7 +103,7 @@ class RowStore(Protocol):
         """A name for the test's table. Raises WarehouseError where the dialect stores no rows."""
 
     def load(self, connection: Connection, table: TableName) -> FailingRows:
-        """Raises TooManyRows past the run's limits."""
+        """Once for each table, which may be gone afterwards. Raises TooManyRows past the run's limits."""
 
     def read(self, connection: Connection, sql: str, header: str = "", most_rows: int | None = None) -> FailingRows:
         """The rows of a select, run after the test's `sql_header`. Raises TooManyRows past any limit."""

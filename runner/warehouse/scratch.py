@@ -24,6 +24,8 @@ _PREFIX = "run_data_tests_"
 _OWN_NAME = re.compile(rf"{_PREFIX}(\d{{14}})_([0-9a-f]{{12}})(_[0-9a-f]{{12}})?", re.IGNORECASE)
 # Where nothing shows whether a run lives. A table is loaded as soon as it is made, so this is ample.
 _DEAD_AFTER = timedelta(days=2)
+# In rows. DuckDB keeps its tables in our memory, so a large one does not wait for the end of the run.
+_DROPPED_AT_ONCE_PAST = 10_000
 
 
 class Scratch:
@@ -56,7 +58,11 @@ class Scratch:
 
     def load(self, connection: Connection, table: TableName) -> FailingRows:
         dialect = dialect_for(connection.adapter_type).on(connection)
-        return read_rows(connection, dialect, Source(connection.render(table), table), self._limits)
+        rows = read_rows(connection, dialect, Source(connection.render(table), table), self._limits)
+        if rows.values.height > _DROPPED_AT_ONCE_PAST:
+            with suppress(WarehouseError):  # `drop_all` tries again
+                connection.drop_table(table)
+        return rows
 
     def read(self, connection: Connection, sql: str, header: str = "", most_rows: int | None = None) -> FailingRows:
         dialect, limits = dialect_for(connection.adapter_type).on(connection), self._limits.at_most(most_rows)

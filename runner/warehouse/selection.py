@@ -32,7 +32,8 @@ class Selection:
     def sql(self) -> str:
         selected = ", ".join(f"{each} as {name}" for each, name in zip(self.expressions, self.schema, strict=True))
         aliases = f" ({', '.join(self.aliases)})" if self.aliases else ""
-        return f"select {selected} from {self.source.sql} t{aliases}"
+        # BigQuery would take a column that is named like the source for the whole row.
+        return f"select {selected} from {self.source.sql} run_data_tests_source{aliases}"
 
     @property
     def schema(self) -> dict[str, type[pl.DataType]]:

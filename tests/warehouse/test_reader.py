@@ -67,6 +67,12 @@ def test_too_many_bytes_are_refused_before_any_row_is_held(connection, read, mon
     assert connection.query("select 'still usable'") == [("still usable",)]
 
 
+@pytest.mark.parametrize(("count", "left"), [(10_000, 1), (10_001, 0)], ids=["small", "large"])
+def test_a_large_table_is_dropped_as_soon_as_it_is_read(connection, count, left):
+    assert stored(connection, numbers(count)).values.height == count
+    assert len(connection.query("select 1 from information_schema.tables where table_name = 'kept'")) == left
+
+
 def test_a_caller_may_ask_for_a_lower_limit(connection):
     with pytest.raises(TooManyRows):
         AMPLE.read(connection, numbers(3), most_rows=2)

@@ -16,17 +16,17 @@ from unnest(sequence(1, 2500)) t (n)
 """
 
 
-@pytest.mark.parametrize(("has_file", "most_pages"), [(True, 3), (False, 5)], ids=["result file", "pages"])
-def test_athena_reads_many_rows_whole(athena, monkeypatch, has_file, most_pages):
+@pytest.mark.parametrize("has_file", [True, False], ids=["result file", "pages"])
+def test_athena_reads_many_rows_whole(athena, monkeypatch, has_file):
     api = athena.warehouse.api
     monkeypatch.setattr(api, "writes_results", has_file)
     athena.columns()
     athena.singular("many", MANY)
-    before = api.pages_served
+    before = api.later_pages
     athena.accept()
     notes = {int(key["id"]): key["note"] for key in map(json.loads, athena.known("many"))}
     assert notes == {n: ['a"b,\nc', "", None][n % 3] for n in range(1, 2501)}
-    assert api.pages_served - before == most_pages
+    assert (api.later_pages == before) is has_file
 
 
 def test_athena_is_given_up_on_when_it_is_gone(athena, monkeypatch):

@@ -29,6 +29,9 @@ _PINNED = {
     "bytea_output": "hex",
 }
 _TYPES = "select oid, format_type(oid, null), typcategory from pg_type where oid = any(%s::oid[])"
+# Types below this number are the same in every database, so each is looked up only once.
+_FIRST_OWN_OID = 10_000
+_built_in_types: dict[int, str] = {}
 _CASTS = {
     "character": "{}::text",  # drops the padding
     "boolean": "{}::text",
@@ -80,8 +83,11 @@ class Postgres(BaseDialect):
         with _transaction(connection, source) as cursor:
             cursor.execute(f"select * from {source.sql} t limit 0")
             columns = [(column[0], column[1]) for column in cursor.description]
-            cursor.execute(_TYPES, ([oid for _, oid in columns],))
-            types = {oid: "json" if category == "C" else name for oid, name, category in cursor.fetchall()}
+            types = dict(_built_in_types)
+            if unknown := [oid for _, oid in columns if oid not in types]:
+                cursor.execute(_TYPES, (unknown,))
+                types |= {oid: "json" if category == "C" else name for oid, name, category in cursor.fetchall()}
+        _built_in_types.update({oid: name for oid, name in types.items() if oid < _FIRST_OWN_OID})
         return [(name, types[oid]) for name, oid in columns]
 
     def fetch(self, connection: Connection, selection: Selection, limits: Limits) -> Iterator[pl.DataFrame]:
@@ -89,10 +95,9 @@ class Postgres(BaseDialect):
         with tempfile.TemporaryFile() as spool:
             with _transaction(connection, source) as cursor:
                 if source.table:
-                    cursor.execute(f"select {_pins()}")
+                    _copy(cursor, selection.sql, spool, limits, first=f"select {_pins()};")
                 else:
-                    selection = replace(selection, source=_pinned_after(source))
-                _copy(cursor, selection.sql, spool, limits)
+                    _copy(cursor, replace(selection, source=_pinned_after(source)).sql, spool, limits)
             spool.seek(0)
             yield from csv_batches(spool, selection.schema)
 
@@ -153,12 +158,13 @@ def _pinned_after(source: Source) -> Source:
     return replace(source, sql=f"(with run_data_tests_rows as {source.sql} {kept})")
 
 
-def _copy(cursor: Any, sql: str, spool: IO[bytes], limits: Limits) -> None:
+def _copy(cursor: Any, sql: str, spool: IO[bytes], limits: Limits, first: str = "") -> None:
+    """`first` is a statement to send in the same round trip."""
     meter = _Meter(spool, limits.max_bytes, cursor.connection)
     try:
         # The driver writes a row at a time. The buffer spares a call into Python for each.
         with io.BufferedWriter(meter, 1 << 20) as buffered:
-            cursor.copy_expert(f"copy ({sql}) to stdout (format csv, encoding 'UTF8')", buffered)
+            cursor.copy_expert(f"{first}copy ({sql}) to stdout (format csv, encoding 'UTF8')", buffered)
     finally:
         limits.check(size=meter.size)
     limits.check(rows=cursor.rowcount)

@@ -18,7 +18,7 @@ class AthenaApi(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.endpoint = f"http://127.0.0.1:{self.server_port}"
         self.writes_results = True
-        self.pages_served = 0
+        self.later_pages = 0
         self._trino_port, self._s3 = trino_port, s3
         self._executions, self._results = {}, {}
 
@@ -46,7 +46,7 @@ class AthenaApi(ThreadingHTTPServer):
         return {"QueryExecution": self._executions[request["QueryExecutionId"]]}
 
     def get_query_results(self, request):
-        self.pages_served += 1
+        self.later_pages += "NextToken" in request
         columns, texts = self._results[request["QueryExecutionId"]]
         start = int(request.get("NextToken", 0))
         rows = [{"Data": [{} if v is None else {"VarCharValue": v} for v in row]} for row in texts[start:][:_PAGE]]
