@@ -11,7 +11,7 @@ from runner.dbt.artifacts import refreshes_stored_failures
 from runner.dbt.built import FAILED_STATUSES, built_node
 from runner.dbt.engine import Ending, Referee, Ruling
 from runner.dbt.executable.command_line import NARROWING_VARIABLES, exactly, is_on, running_flags
-from runner.dbt.executable.manifest import Manifest
+from runner.dbt.executable.manifest import Manifest, Record
 from runner.dbt.executable.outcomes import COMPILED, Outcomes
 from runner.dbt.executable.program import Event, Exit
 from runner.dbt.executable.results import Result, Results
@@ -127,7 +127,9 @@ class Execution:
         outcomes = self.outcomes(manifest)
 
         def judge(unique_id: str) -> None:
-            node = manifest.node(unique_id) or self._manifest.node(unique_id)
+            # As it was parsed, since running a test adds its materialization's macros to those that it depends on.
+            compiled = manifest.node(unique_id)
+            node = Record(vars(self._manifest.node(unique_id)), compiled_code=compiled and compiled.compiled_code)
             outcome, access = outcomes.of(self._tests[unique_id], node, results[unique_id])
             self.judged[unique_id] = outcome, self.referee.judge(outcome, access)
 

@@ -37,6 +37,7 @@ _NUMBERS = dict.fromkeys(("found", "failures", "should_warn", "should_error"), p
 
 @dataclass(frozen=True)
 class _Reader:
+    test: DataTest
     store: RowStore
     relay: Relay
     header: str
@@ -44,10 +45,13 @@ class _Reader:
 
     def read(self, sql: str, most_rows: int | None = None) -> FailingRows:
         try:
-            return self.store.read_relayed(self.relay, sql, self.header, most_rows)
+            rows = self.store.read_relayed(self.relay, sql, self.header, most_rows)
         except WarehouseError as error:
             error.args = (self.without_secrets(str(error)),)
             raise
+        # The reason why a column is unreadable may be a database's error, which quotes a value.
+        said = {name: masked_error(self.test, self.without_secrets(why)) for name, why in rows.unreadable.items()}
+        return replace(rows, unreadable=said)
 
 
 @dataclass(frozen=True)
@@ -65,7 +69,7 @@ class Outcomes:
     warn_error: bool
 
     def of(self, test: DataTest, node: Any, result: Result) -> tuple[Outcome, Access | None]:
-        """`node` is the test's, from the manifest that dbt wrote after running it."""
+        """`node` is the test's, with the SQL that dbt compiled for it."""
         has_run = result.status != COMPILED
         status = status_of(result.status) if has_run else DbtStatus.PASS
         if status is DbtStatus.WARN and self.warn_error:  # v2 leaves it a warning
@@ -80,7 +84,7 @@ class Outcomes:
             node = Record(vars(node), compiled_code=self.stored_sql.of(node))
         has_header = node.config.store_failures or self.project_flags.get("require_sql_header_in_test_configs")
         header = (has_header and node.config.sql_header) or ""  # only then has dbt run it
-        reader = _Reader(self.store, self.relay, header, lambda message: self._without_secrets(node, message))
+        reader = _Reader(test, self.store, self.relay, header, lambda message: self._without_secrets(node, message))
         query = Query(node.compiled_code or "", self.relay.adapter_type, self.slices.relations_of(node))
         outcome = replace(outcome, slice=self.slices.slice_of(node, {}))
         try:
