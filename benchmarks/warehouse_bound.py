@@ -54,6 +54,7 @@ def large_tables(folder: Path, new_warehouse, rounds: int, rows: int = 2_000_000
         elif warehouse.kind == "trino":
             meters = {"statements": lambda: warehouse.query(_TRINO_STATEMENTS)[0][0]}
         run(project, DBT, "parse")
+        run(project, OURS, "validate")  # each starts from a saved parse
         work = f"{tests} tests on {_TABLES} tables of {rows:,} rows"
         yield from _compared(work, contenders, meters, rounds, target=0.55 if warehouse.kind == "postgres" else None)
 
