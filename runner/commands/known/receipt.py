@@ -1,0 +1,39 @@
+"""What `known accept` prints under each snapshot that it changes."""
+
+from __future__ import annotations
+
+from runner.model.rows import KeySource
+from runner.privacy.columns import masked_key
+from runner.rules.accept import Terms
+from runner.rules.known_rows import IS_NEW
+from runner.rules.offer import Offer
+from runner.text.phrases import listed
+from runner.text.rows import describe_row
+
+_SAMPLES = 3
+
+
+def key_and_sample(offer: Offer, terms: Terms) -> list[str]:
+    """So that a bad key is seen before it hides anything."""
+    identity, meaning = offer.identity, offer.meaning
+    key = listed(identity.columns) or (
+        "none; only the number of rows" if identity.source is KeySource.COUNT else "the table"
+    )
+    kind = ", with its gap to passing" if identity.measured else ", with its count" if identity.weighted else ""
+    lines = [f"Key: {key}{kind}" + " (the whole row)" * (identity.source is KeySource.WHOLE_ROW)]
+    is_new = offer.rows.select(IS_NEW).to_series()
+    first = (is_new if is_new.any() else ~is_new).arg_true().head(_SAMPLES)
+    # A log may be public, so it gets the shown columns alone.
+    for row_key in offer.rows["row_key"].gather(first):
+        shown = {
+            k: v
+            for k, v in masked_key(row_key, offer.pii_columns).items()
+            if k in offer.shown_columns or identity.source is not KeySource.WHOLE_ROW
+        }
+        lines += [f"Such as: {describe_row(shown)}"] if shown else []
+    if meaning and meaning.blind_spot and identity.source is not KeySource.DECLARED:
+        lines.append(f"Mind: {meaning.blind_spot}")
+    return [
+        *dict.fromkeys(lines),
+        *([f"Until: {terms.until}. After that day they are new again."] if terms.until else []),
+    ]

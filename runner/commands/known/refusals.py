@@ -1,0 +1,93 @@
+"""The tests and rows that `known accept` leaves out, and why."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from datetime import date
+
+import polars as pl
+
+from runner.commands.known.recorded_rows import (
+    Result,
+    is_outdated,
+)
+from runner.config.settings import Settings
+from runner.errors import bad_input
+from runner.model.data_test import DataTest
+from runner.model.findings import ExitCode, Finding, notice
+from runner.model.rows import KeySource
+from runner.model.statuses import DbtStatus
+from runner.rules.known_rows import IS_EXCEPTED, IS_NEW, is_nameless
+from runner.rules.offer import Offer
+from runner.text.phrases import listed, plural
+from runner.waivers.files import Waivers
+
+
+def with_sound_exceptions(tests: list[DataTest], waivers: Waivers, findings: list[Finding]) -> list[DataTest]:
+    """A bad row covers nothing, so the rows that it was meant for would be accepted for good."""
+    doubtful = [test for test in tests if test.unique_id in waivers.doubtful]
+    exit_code = ExitCode.BAD_INPUT if doubtful else ExitCode.OK
+    findings += [replace(finding, exit_code=exit_code) for finding in waivers.findings if finding.is_problem]
+    if doubtful:
+        names = listed(test.name for test in doubtful)
+        findings.append(notice("not_accepted", f"No row of {names} is accepted until its exceptions are corrected."))
+    return [test for test in tests if test.unique_id not in waivers.doubtful]
+
+
+def refusal_of(test: DataTest, result: Result, settings: Settings) -> Finding | None:
+    """Why no row of this result can be accepted, if that is so."""
+    status, run_id = result["dbt_status"], result["run_id"]
+    if status in (DbtStatus.ERROR, DbtStatus.SKIPPED):
+        message = f"{test.name} did not complete in run {run_id}. Once it does, accept it with --rerun."
+        return Finding("test_not_completed", message, test.file, exit_code=ExitCode.NOT_JUDGED)
+    if status == DbtStatus.PASS and not test.name_is_shared:
+        return None
+    if test.name_is_shared:
+        code, cause = "duplicate_test_name", "another test has its name. Give each a `name:`."
+    elif not test.can_have_snapshot or not result["num_failing_rows"] or result["key_columns"] is None:
+        code = "no_rows_to_accept"
+        cause = " ".join(result["notes"][-1:]) or "the run has no rows of it. Only a wholesale exception forgives it."
+    elif test.meta.unusable:
+        code, cause = "invalid_meta", f"its meta can't be read. See why: {settings.command('validate')}"
+    elif is_outdated(test, result):
+        code, cause = ("snapshot_mismatch", f"its arguments or meta.primary_key don't fit the rows of run {run_id}.")
+    else:
+        return None
+    return Finding(code, f"No row of {test.name} is accepted: {cause}", test.file)
+
+
+def needs_an_end(offer: Offer, until: date | None) -> Finding | None:
+    """Refuses rows that identify nothing, unless their acceptance ends."""
+    if until and until < offer.as_of:
+        raise bad_input("usage", f"--until {until} has passed, so nothing would be accepted. Give a later day.")
+    if (
+        until
+        or offer.identity.source is not KeySource.COUNT
+        or offer.passed
+        or not offer.rows.select(IS_NEW.any()).item()
+    ):
+        return None
+    message = (
+        f"No row of {offer.test.name} is accepted: its rows are the same whichever records fail, so they identify "
+        "nothing. Select a key in the test, or accept their number for a time with --until."
+    )
+    return Finding("no_row_identity", message, offer.test.file)
+
+
+def acceptable_rows(offer: Offer, findings: list[Finding]) -> Offer:
+    """Less those that are excepted, have no key, or have been fixed since."""
+    test, rows = offer.test, offer.rows.clear() if offer.passed else offer.rows.filter(~IS_EXCEPTED)
+    nameless, fixed = is_nameless(offer.identity), pl.col("fixed_since")
+    if count := rows.select(nameless.sum()).item():
+        message = (
+            f"{test.name}: {plural(count, 'row')} can't be accepted, having no value in the key. "
+            "Name other columns in the test's meta.primary_key."
+        )
+        findings.append(notice("no_row_identity", message, test.file))
+    if count := rows.select(fixed.sum()).item():
+        message = (
+            f"{test.name}: {plural(count, 'row')} of run {offer.run_id} left out, as a later run saw "
+            "them fixed. If they fail again and should be known, accept them from a newer run."
+        )
+        findings.append(notice("not_accepted", message))
+    return replace(offer, rows=rows.filter(~nameless & ~fixed))
