@@ -38,7 +38,7 @@ def tests(folder: Path, new_warehouse, rounds: int) -> Iterator[Figure]:
     seconds = {name: usage.seconds for name, usage in took.items()}
     work = "500 tests, 25 failing"
     yield Figure(work, seconds["ours"], "s", "`dbt test --store-failures`", seconds["stored"], 0.6)
-    yield Figure(work, seconds["ours"], "s", "`dbt test`", seconds["plain"], 1.0)
+    yield Figure(work, seconds["ours"], "s", "`dbt test`", seconds["plain"], 0.4)
     yield Figure(
         f"{work}, no saved parse", seconds["ours_cold"], "s", "`dbt test`, the same", seconds["plain_cold"], 1.0
     )

@@ -123,8 +123,10 @@ def _amount(item: Item) -> str:
 def _counts(item: Item) -> str:
     counts = item.bad_rows
     assert counts is not None
-    new = f"{counts.new:,} new" if item.noun == "rows" or counts.new == 1 else f"{counts.new:,} new bad {item.noun}"
+    new = f"{counts.new:,} new"
     if item.untold is not None and item.untold < counts.new:
         new += f" ({item.untold:,} since the last message)" if item.untold else " (reported before, and not yet fixed)"
+    elif item.noun != "rows" and counts.new > 1:
+        new += f" bad {item.noun}"
     parts = [new, f"{counts.known:,} already known", f"{counts.fixed:,} fixed"]
     return ", ".join(parts + ([f"{counts.excepted:,} covered by an exception"] if counts.excepted else []))

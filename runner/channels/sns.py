@@ -16,6 +16,7 @@ from runner.model.stored_names import short_hash, slug
 from runner.privacy.secrets import without_arns
 
 _LARGEST_MESSAGE = 262_144
+_READ_TIMEOUT_SECONDS = 8
 _KMS_PAUSES = (0.5, 1.0, 2.0)  # boto3 retries every transient fault but this one
 _NEXT_STEPS = {
     "NotFound": "Create the topic, or correct its ARN; `run-data-tests routes` shows where that comes from.",
@@ -78,7 +79,9 @@ class Sns(Channel):
         from botocore.config import Config
 
         # An endpoint that hangs costs at most about half a minute for each topic, and topics wait side by side.
-        config = Config(connect_timeout=5, read_timeout=8, retries={"mode": "standard", "total_max_attempts": 3})
+        config = Config(
+            connect_timeout=5, read_timeout=_READ_TIMEOUT_SECONDS, retries={"mode": "standard", "total_max_attempts": 3}
+        )
         with self._lock:
             if region not in self._clients:
                 self._clients[region] = boto3.session.Session().client("sns", region, config=config)

@@ -30,7 +30,7 @@ _SAMPLE_ROWS = 10_000
 _MOST_KEYS = {1: 5_000, 2: 300, 3: 200}
 _LONGEST_VALUE = 200
 # Past this, the oldest samples are let go, and later tests of their tables get no traits.
-_MOST_BYTES_KEPT = 64_000_000
+_MOST_BYTES_KEPT = 24_000_000
 # With these tests, every record that has a failing value fails.
 _FAIL_BY_VALUE = ("unique", "accepted_values", "relationships", "not_accepted_values", "unique_combination_of_columns")
 

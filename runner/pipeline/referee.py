@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import os
-import threading
-from collections.abc import Mapping, Sequence
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import polars as pl
@@ -38,6 +37,7 @@ from runner.pipeline.rows import load_rows
 from runner.pipeline.run import Judged
 from runner.pipeline.shelf import Shelf
 from runner.pipeline.snapshots import Known, read_snapshots
+from runner.pipeline.turns import Turns
 from runner.privacy.secrets import without_secrets
 from runner.rules.known_rows import IS_NEW
 from runner.rules.origins import Failure
@@ -47,9 +47,6 @@ from runner.rules.verdict import Pardons, Rules, judge
 from runner.state.history.row_log import RowLog
 from runner.state.snapshots.store import series_of
 from runner.workspace import Workspace
-
-# Tests with more rows take turns, so that memory does not grow with the threads.
-_MANY_ROWS = 10_000
 
 
 @dataclass
@@ -70,7 +67,7 @@ class RunReferee:
     nodes: list[BuiltNode] = field(default_factory=list)
     _routes: dict[str, tuple[Route, tuple[Topic, ...]]] = field(default_factory=dict)
     _held: set[str] = field(default_factory=set)
-    _turn: threading.Lock = field(default_factory=threading.Lock)
+    _turns: Turns = field(default_factory=Turns)
 
     def selected(self, tests: list[DataTest]) -> Plan:
         self.known = Known() if self.afresh else read_snapshots(self.workspace, tests)
@@ -84,7 +81,7 @@ class RunReferee:
     def judge(self, outcome: Outcome, access: Access | None = None) -> Ruling:
         test = outcome.test
         try:
-            with self._turn if access and access.row_count > _MANY_ROWS else nullcontext():
+            with self._turns.for_rows(access.row_count if access else 0):
                 judged = self._judge(outcome, access)
         except (Exception, pl.exceptions.PanicException) as error:
             # One test's rows must not keep the other tests' failures from being heard.
@@ -134,7 +131,7 @@ class RunReferee:
             secrets = {**os.environ, **self.rules.settings.dbt_vars}
             judged = replace(judged, compiled_sql=without_secrets(access.query.sql, secrets))
         if judgement.verdict in (Verdict.FAIL, Verdict.WARN) and not judgement.uncompared:
-            judged = replace(judged, failure=self._failure(judged, sorted_rows, access))
+            judged = replace(judged, failure=self._shelved(self._failure(judged, sorted_rows, access)))
         return judged
 
     def _failure(self, judged: Judged, rows: SortedRows | None, access: Access | None) -> Failure:
@@ -149,6 +146,12 @@ class RunReferee:
         looks = is_news and gravity_of(judgement) is not Gravity.CLEAR
         traits = self.traits.traits_of(test, access.query, access.reader, new) if self.traits and looks else ()
         return Failure(test, counts.new, record_hashes(test, new), traits, team)
+
+    def _shelved(self, failure: Failure) -> Callable[[], Failure]:
+        if failure.records is None:
+            return lambda: failure
+        records, rest = self.shelf.put(failure.records.to_frame()), replace(failure, records=None)
+        return lambda: replace(rest, records=records.collect().to_series())
 
     def _window(self, outcome: Outcome, access: Access) -> str:
         """Reading the SQL takes milliseconds, so a test that has nothing to do with other runs' rows is spared it."""

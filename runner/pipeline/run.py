@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime
 
@@ -42,8 +43,8 @@ class Judged:
     holds: tuple[Hold | None, Hold | None] = (None, None)
     empty_tables: tuple[str, ...] | None = None
     compiled_sql: str | None = None
-    # Its new rows in brief, if it fails on any.
-    failure: Failure | None = None
+    # Fetches its new rows in brief, if it fails on any.
+    failure: Callable[[], Failure] | None = None
     # Where they began, what they share and whom they affect, once every test is judged.
     trace: Trace | None = None
     # The models that a build skipped because it fails.

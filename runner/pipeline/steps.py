@@ -128,7 +128,7 @@ class _Steps:
             message = "No test was selected. Check the selection with `dbt ls`, or pass --allow-empty."
             return run.noting(*bad_input("no_tests_selected", message).findings)
         judged = {test.judgement.test.unique_id: test for test in referee.judged}
-        origins = trace_origins(project, (test.failure for test in judged.values() if test.failure))
+        origins = trace_origins(project, (test.failure() for test in judged.values() if test.failure))
         tests = tuple(
             replace(test, held_back=ending.held_back.get(unique_id, ()), trace=origins.traces.get(unique_id))
             for unique_id, test in sorted(judged.items())

@@ -61,7 +61,7 @@ def test_a_speedup_whose_target_moved_or_changed_is_skipped(shop, monkeypatch):
 
 def test_a_missing_hook_is_a_problem_with_the_versions_and_stops_only_runs(shop, monkeypatch):
     monkeypatch.delattr(dbt.task.test.TestRunner, "execute_data_test")
-    monkeypatch.setenv("PATH", "")
+    monkeypatch.setattr("shutil.which", lambda *_, **__: None)  # else the run falls back on the dbt program
     result = shop.run()
     assert (result.exit_code, result.problems) == (3, ["unsupported_dbt"])
     assert f"dbt-core {fit.installed_version()} has no dbt.task.test.TestRunner.execute_data_test" in result.message(
@@ -117,7 +117,7 @@ def test_each_test_runs_the_sql_that_dbt_would_run(shop, monkeypatch):
     compiled, run_plain = set(), job.Job.run_plain
     monkeypatch.setattr(job.Job, "run_plain", lambda each: compiled.add(each.sql) or run_plain(each))
 
-    shop.run("--threads", 1)
+    shop.run("--threads", 1, "--no-batch")
 
     subprocess.run(
         [sys.executable, "-c", "from dbt.cli.main import cli; cli()", "compile", "-q", "-t", "prod"], check=True

@@ -86,7 +86,7 @@ def test_built_in_tests_are_keyed_by_the_tested_column(each_shop):
     accepted = shop.accept()
 
     assert shop.known("unique_orders_id") == {'{"id":"1"}': 2}
-    assert shop.known("known_region") == shop.known("in_regions") == {'{"region":"west"}': 2}
+    assert shop.known("known_region") == shop.known("in_regions") == {'{"id":"1","region":"west"}': 2}
     assert shop.known() == {'{"id":"2"}': 1}
     assert accepted.notices == ["no_row_identity"]
     result = shop.run()

@@ -98,5 +98,5 @@ def test_a_state_that_cannot_be_written_names_the_rights(aws, proxy):
 def test_a_store_that_takes_a_second_create_fails(monkeypatch):
     with gcs_emulator() as gcs:
         monkeypatch.setenv("STORAGE_EMULATOR_HOST", gcs.endpoint)
-        gcs.refuses_second_create = False
+        monkeypatch.setattr(type(gcs), "refuses_second_create", False)
         assert list(failures(f"gs://{gcs.bucket()}")) == ["state: create only once"]

@@ -10,7 +10,6 @@ import time
 from contextlib import closing, contextmanager
 
 import pytest
-from botocore.config import Config
 
 import runner
 from runner.channels import sns
@@ -215,8 +214,8 @@ def test_a_missing_bucket_is_reported_and_the_failure_is_still_heard(shop, inbox
     ids=["kms", "throttled", "denied", "hangs"],
 )
 def test_sns_is_retried_only_for_what_may_pass(shop, inbox, proxy, monkeypatch, trouble, exit_code, requests):
-    assert sns._CONFIG.read_timeout <= 10
-    monkeypatch.setattr(sns, "_CONFIG", sns._CONFIG.merge(Config(read_timeout=1.5)))
+    assert sns._READ_TIMEOUT_SECONDS <= 10
+    monkeypatch.setattr(sns, "_READ_TIMEOUT_SECONDS", 1.5)
     shop.config(fallback="data")
     shop.failing(1)
     proxy.troubles.append(trouble)
@@ -236,6 +235,7 @@ def test_postgres_stopping_in_the_middle_of_a_run(open_shop, inbox):
         with local_server() as server:
             shop = open_shop(Postgres(server))
             one_fixed_and_one_new(shop)
+            shop.config(fallback="data", batch_tests=False)  # so that the tests are still to run when it stops
             for number in range(30):
                 shop.singular(f"z_{number}", "select 1 as id where false")
             with runs_held_in_a_test(shop) as (process,):

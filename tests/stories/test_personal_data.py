@@ -49,7 +49,7 @@ def test_personal_data_is_masked_under_whatever_name_a_test_gives_it(shop, inbox
     shown = everything_shown(shop, inbox, result)
     assert {name: result.rows(name) for name in TESTS} == {name: {"new": 1} for name in TESTS}
     assert [place for place, text in shown.items() if "Atlantis" in text] == []
-    assert shown["sns"].count("id=4711") == len(TESTS) + 1
+    assert shown["sns"].count("id=4711") == 1  # the other tests fail on the same record, and are folded
 
 
 def test_an_error_while_rows_are_read_quotes_no_personal_data(shop, inbox):

@@ -15,10 +15,12 @@ from tests.support.postgres import free_port
 
 
 class Gcs:
+    # As the emulator comes, it takes a second create. So do some look-alikes of S3 and GCS.
+    # It is the class's, since all the emulators of a process share their handlers.
+    refuses_second_create = True
+
     def __init__(self, endpoint):
         self.endpoint = endpoint
-        # As the emulator comes, it takes a second create. So do some look-alikes of S3 and GCS.
-        self.refuses_second_create = True
 
     def bucket(self):
         name = f"state-{uuid.uuid4().hex[:12]}"
