@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager
 from runner.config.settings import Settings
 from runner.dbt.engine import Engine
 from runner.dbt.executable.session import open_executable
-from runner.dbt.in_process.fit import misfit, open_in_process, unsupported
+from runner.dbt.in_process.fit import misfit, open_in_process
 from runner.model.findings import notice
 
 
@@ -22,6 +22,6 @@ def open_engine(settings: Settings, verbose: bool = False) -> AbstractContextMan
         return open_in_process(settings, verbose)
     program = shutil.which("dbt", path=sysconfig.get_path("scripts")) or shutil.which("dbt")
     if program is None:
-        raise unsupported(reason)
+        return open_in_process(settings, verbose)  # it can still parse, and says why it can't run
     message = f"{reason} So dbt is driven through {program}. Set dbt_executable in the config to choose that yourself."
     return open_executable(program, settings, verbose, notice("dbt_executable_used", message))

@@ -4,8 +4,6 @@ import shutil
 from datetime import timedelta
 from pathlib import Path
 
-import pytest
-
 from runner.pipeline import post
 from runner.state.history.tables import start_of
 from tests.stories.released_projects import ACCEPTED, TOLD, with_shapes
@@ -32,10 +30,9 @@ def an_hour_after(shop, monkeypatch, released):
     return last_run
 
 
-@pytest.mark.parametrize("released", ["format_1"])
-def test_it_opens_whole(shop, aws, monkeypatch, released):
+def test_format_1_opens_whole(shop, aws, monkeypatch):
     inbox = as_it_was(shop, aws, monkeypatch)
-    last_run = an_hour_after(shop, monkeypatch, released)
+    last_run = an_hour_after(shop, monkeypatch, "format_1")
 
     shown = shop.run("known", "show", AMOUNT).json
     assert [(v["operation"], v["keys"]) for v in shown["versions"]] == [("accept", 3), ("shrink", 2)]
@@ -66,3 +63,17 @@ def test_an_upgrade_sends_no_alert_and_names_the_weak_keys(shop, aws, monkeypatc
     shop.failing(1, 4)
     assert set(shop.run().verdicts.values()) == {"fail"}
     assert all(name in text for text in [inbox.text()] for name in (*ACCEPTED, "in_regions"))
+
+
+def test_format_2_opens_whole(shop, aws, monkeypatch):
+    inbox = with_shapes(shop, aws, monkeypatch)
+    an_hour_after(shop, monkeypatch, "format_2")
+
+    rows = shop.run("known", "show", "known_region").json["rows"]
+    assert [(row["key"], row["until"]) for row in rows] == [({"id": n, "region": "south"}, "2099-12-31") for n in "123"]
+    assert shop.run("report", "--html", "r.html").notices == []
+    same = shop.run()
+    assert same.verdicts == dict.fromkeys(ACCEPTED, "forgiven") | dict.fromkeys(TOLD, "fail")
+    assert (same.notices, inbox.kinds()) == ([], [])
+    shop.failing(1, 4)
+    assert set(shop.run().verdicts.values()) == {"fail"}
