@@ -33,6 +33,7 @@ ON_EACH_WAREHOUSE = {
     "slow": warehouse_bound.slow_statements,
     "large": warehouse_bound.large_tables,
     "tests": runs.tests,
+    "scale": runs.scale,
     "rows": runs.rows,
     "outage": memory.outage,
     "flights": runs.flights,

@@ -43,6 +43,10 @@ def tests(folder: Path, new_warehouse, rounds: int) -> Iterator[Figure]:
         f"{work}, no saved parse", seconds["ours_cold"], "s", "`dbt test`, the same", seconds["plain_cold"], 1.0
     )
 
+
+def scale(folder: Path, new_warehouse, rounds: int) -> Iterator[Figure]:
+    project = many_tests(folder / "500", new_warehouse(), 500, failing=25)
+    ours = partial(run, project, OURS, says="25 forgiven, 475 pass")
     larger = many_tests(folder / "5000", new_warehouse(), 5000, failing=250)
     both = side_by_side(1, small=ours, large=partial(run, larger, OURS, says="250 forgiven, 4,750 pass"))
     yield Figure("5,000 tests, 250 failing", both["large"].seconds, "s", "ours at 500", both["small"].seconds, 11)

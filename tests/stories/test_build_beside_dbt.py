@@ -31,15 +31,20 @@ def test_the_flights_project(each_shop):
     shop.write(
         "dbt_project.yml", (FLIGHTS / "dbt_project.yml").read_text().replace("profile: flights", "profile: shop")
     )
-    plain_dbt(shop.root, "build", "-t", "prod")
+    # The raw seeds stand in for sources, so no model waits for them. They are loaded first, and then left alone.
+    plain_dbt(shop.root, "seed", "-t", "prod")
+    shutil.rmtree(shop.root / "target")
+    plain_dbt(shop.root, "build", "-t", "prod", "--exclude", "path:seeds/raw")
     by_dbt = seen(shop.root)
     shutil.rmtree(shop.root / "target")
     exceptions = shop.root / "seeds/test_exceptions.csv"
     exceptions.write_text(exceptions.read_text().splitlines()[0] + "\n")
 
-    shop.installed("build")
+    shop.installed("build", "--exclude", "path:seeds/raw")
 
-    assert seen(shop.root) == by_dbt
+    said, files = seen(shop.root)
+    assert [(name, each[:2], by_dbt[0][name][:2]) for name, each in said.items() if each != by_dbt[0][name]] == []
+    assert (said.keys(), files) == (by_dbt[0].keys(), by_dbt[1])
     assert {"success", "pass", "fail"} <= set(statuses(shop.root).values())
 
 
@@ -47,13 +52,13 @@ def with_every_kind_of_node(shop):
     with_pipeline(shop)
     load(shop, 1)
     shop.amount_test(severity="warn")
-    hooks = {"on-run-start": ["create table if not exists hooked (n integer)"], "on-run-end": ["select 1"]}
+    hooks = {"on-run-start": ["create table if not exists main.hooked (n integer)"], "on-run-end": ["select 1"]}
     shop.write("dbt_project.yml", {**PROJECT, **hooks})
     shop.write("seeds/regions.csv", "name\nnorth\n")
     checked = {"unique_key": "id", "strategy": "check", "check_cols": "all"}
     shop.write("snapshots/past.yml", {"snapshots": [{"name": "past", "relation": "ref('orders')", "config": checked}]})
     models = {
-        "growing": "{{ config(materialized='incremental', post_hook='insert into hooked values (1)') }}"
+        "growing": "{{ config(materialized='incremental', post_hook='insert into main.hooked values (1)') }}"
         f"select id from {ORDERS}",
         "inlined": f"{{{{ config(materialized='ephemeral') }}}} select * from {ORDERS}",
         "gated": "select * from {{ ref('inlined') }}",
