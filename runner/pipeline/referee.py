@@ -150,8 +150,8 @@ class RunReferee:
     def _shelved(self, failure: Failure) -> Callable[[], Failure]:
         if failure.records is None:
             return lambda: failure
-        records, rest = self.shelf.put(failure.records.to_frame()), replace(failure, records=None)
-        return lambda: replace(rest, records=records.collect().to_series())
+        records, rest = self.shelf.put_once(failure.records), replace(failure, records=None)
+        return lambda: replace(rest, records=records())
 
     def _window(self, outcome: Outcome, access: Access) -> str:
         """Reading the SQL takes milliseconds, so a test that has nothing to do with other runs' rows is spared it."""
