@@ -81,9 +81,16 @@ class Draft:
 
     def is_private(self, *terms: Term) -> bool:
         """Whether a personal value can show in these terms."""
+        return self._any_personal(makeup_of(*terms).revealed)
+
+    def quotes_a_person(self, *terms: Term) -> bool:
+        """Whether one of these terms can be one person's own value, as `max(salary)` is."""
+        return self._any_personal(makeup_of(*terms).quoted)
+
+    def _any_personal(self, columns: set[tuple[Source | None, str]]) -> bool:
         return any(
             name in self.inquiry.test.pii_columns or bool(source and source.table and name in source.table.pii_columns)
-            for source, name in makeup_of(*terms).revealed
+            for source, name in columns
         )
 
     def columns_of(self, source: Source) -> list[str] | None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from runner.model.meaning import HASHED_GAP
 from runner.model.rows import ValueKind
 from runner.model.stored_names import short_hash
 from runner.sql.comparisons import OPERATORS
@@ -17,6 +18,7 @@ _STEADY_DIGITS = 12
 # The gap of a number that stands exactly on a bound that it must not reach.
 _ON_THE_BOUND = 1e-6
 _LARGEST = 1e300
+_HEX_DIGITS = 7
 _TIMES = (ValueKind.DATE, ValueKind.TIMESTAMP, ValueKind.INSTANT)
 _SECONDS = {"year": 31_557_600, "mon": 2_592_000, "day": 86_400}
 
@@ -80,6 +82,13 @@ def changed(side: Side) -> list[pl.Expr]:
     return [value, -value]
 
 
+def hashed(gap: pl.Expr) -> list[pl.Expr]:
+    """For a gap that must not be stored. Any other gap is wider in one of the two, unless it is 0."""
+    gap = gap.cast(pl.Float64)
+    digest = _digest(gap.round_sig_figs(_STEADY_DIGITS).cast(pl.String))
+    return [pl.when(gap == 0).then(0.0).otherwise(each * HASHED_GAP) for each in (digest + 1, 16**_HEX_DIGITS - digest)]
+
+
 def flag(is_failing: pl.Expr) -> pl.Expr:
     return is_failing.cast(pl.Float64) * FLAG
 
@@ -105,7 +114,7 @@ def _digest(text: pl.Expr) -> pl.Expr:
     def digests(values: pl.Series) -> pl.Series:
         distinct = values.drop_nulls().unique().to_list()
         return values.replace_strict(
-            distinct, [int(short_hash(each, 7), 16) for each in distinct], default=None, return_dtype=pl.Float64
+            distinct, [int(short_hash(each, _HEX_DIGITS), 16) for each in distinct], default=None, return_dtype=pl.Float64
         )
 
     return text.map_batches(digests, return_dtype=pl.Float64)

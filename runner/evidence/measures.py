@@ -22,6 +22,7 @@ from runner.sql.nouns import words_around
 from runner.sql.outline import branch_of, number_of_branch
 
 _UNSEEN = "Its rows do not hold the number that it judges, so a group that gets worse is not seen."
+_HASHED = "Its number is personal, so only a hash of it is kept: any change is new, even one for the better."
 Sides = Callable[[Term], Side]
 
 
@@ -29,6 +30,7 @@ Sides = Callable[[Term], Side]
 class _Reading:
     gaps: list[pl.Expr]
     words: pl.Expr  # null where this is not why the row fails
+    terms: Sequence[Term] = ()  # those that the gaps are made of
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ def measure(draft: Draft, comparisons: Sequence[Comparison], shares: Sequence[Sh
     if shares and all(share.zero_passes for share in shares):
         counts = pl.any_horizontal(side(share.term).number.fill_null(0) != 0 for share in shares)
         rows = replace(rows, values=rows.values.filter(counts))
-    return _finish(draft, rows, meaning, [gauge.read(side) for gauge in gauges])
+    return _finish(draft, rows, meaning, [replace(gauge.read(side), terms=gauge.terms) for gauge in gauges])
 
 
 def by_numbers(draft: Draft, meaning: Meaning, instead_of_gaps: bool = False) -> FailingRows:
@@ -83,11 +85,13 @@ def by_numbers(draft: Draft, meaning: Meaning, instead_of_gaps: bool = False) ->
     # The flag keeps these from passing for gaps that were accepted while extra SQL worked.
     readings = [_Reading([pl.lit(gaps.FLAG)] * 3, pl.lit(None, pl.String))] if instead_of_gaps else []
     for name in numbers:
-        side = Side(pl.col(name), rows.kinds[name], draft.is_private(*outline.columns[name]))
+        terms = outline.columns[name]
+        side = Side(pl.col(name), rows.kinds[name], draft.is_private(*terms))
         if outline.is_two_way_difference:
-            readings.append(_difference(side, name, [each for each in meaning.key or () if each not in outline.labels]))
+            reading = _difference(side, name, [each for each in meaning.key or () if each not in outline.labels])
         else:
-            readings.append(_Reading(gaps.changed(side), said(side, (f"{name} is ", ""))))
+            reading = _Reading(gaps.changed(side), said(side, (f"{name} is ", "")))
+        readings.append(replace(reading, terms=terms))
     return _finish(draft, rows, meaning, readings)
 
 
@@ -104,8 +108,16 @@ def _finish(draft: Draft, rows: FailingRows, meaning: Meaning, readings: Sequenc
     name = draft.free_name(MEASURE, "test")
     phrases = pl.concat_list(reading.words for reading in readings).list.drop_nulls().list.unique(maintain_order=True)
     words = phrases.list.join(". ").replace("", "out of bounds")
+    stored: list[pl.Expr] = []
+    for reading in readings:
+        # With the test's bound, the gap of `max(salary)` would tell the highest salary.
+        if draft.quotes_a_person(*reading.terms):
+            stored += [part for gap in reading.gaps for part in gaps.hashed(gap)]
+            meaning = replace(meaning, blind_spot=meaning.blind_spot or _HASHED)
+        else:
+            stored += reading.gaps
     # Adding zero turns -0.0 into 0.0.
-    widths = pl.concat_list(gap.cast(pl.Float64) + 0.0 for reading in readings for gap in reading.gaps)
+    widths = pl.concat_list(gap.cast(pl.Float64) + 0.0 for gap in stored)
     widths_of_rows = rows.values.with_columns(widths.alias(name))[name].alias("gaps")
     values = rows.values.with_columns(words.alias(name))
     rows = replace(rows, values=values, kinds={**rows.kinds, name: ValueKind.TEXT}, gaps=widths_of_rows)

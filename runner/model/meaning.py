@@ -10,6 +10,8 @@ from runner.model.word import Word
 MEASURE = "measure"
 # Past this many records, bad values are known by their counts instead.
 MOST_RECORDS = 100_000
+# A stored gap of this size or more is a hash in place of a number, so no tolerance applies to it.
+HASHED_GAP = 1e200
 
 
 class Shape(Word):

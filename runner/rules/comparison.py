@@ -11,7 +11,7 @@ from runner.model.findings import ExitCode, Finding, notice
 from runner.model.meaning import MOST_RECORDS
 from runner.model.rows import WEIGHT, FailingRows, KeySource, RowIdentity
 from runner.model.snapshot import Snapshot
-from runner.rules.fit import mismatch, missing_evidence
+from runner.rules.fit import mismatch, missing_evidence, other_arguments
 from runner.text.phrases import did_you_mean, listed
 from runner.text.shell import ENDS_IN_A_WEEK
 
@@ -48,7 +48,7 @@ def compare_by(
     if cause := missing_evidence(identity, rows):
         problem = not_compared(test, f"{cause}. If that is to stay so, start again: {restart}")
         return Comparison(natural, False, findings=(problem,))
-    if rows.values.height and (weak := weakness(identity, natural, rows)):
+    if rows.values.height and (weak := weakness(identity, natural, rows) or other_arguments(test, header, identity)):
         until = ENDS_IN_A_WEEK if natural.source is KeySource.COUNT else ()
         restart = restart_command(test, settings, run_id, *until)
         message = f"The key of {test.name}'s snapshot is weak: {weak}. Look at its rows, and start again: {restart}"

@@ -18,14 +18,32 @@ def mismatch(test: DataTest, header: Header, identity: RowIdentity, columns: Col
         return f"its rows were accepted when it was {_bare(header.generic)} on {header.column or 'the table'}"
     if header.generic and header.table not in (None, test.table_name):
         return f"its rows were accepted when it tested {header.table}"
-    # A named test may have its list of values edited. A gap means nothing once its bound has moved.
-    if (test.name_is_generated or identity.measured) and header.arguments_hash not in (None, test.arguments_hash):
-        return "the test has other arguments than it had when its rows were accepted"
+    # Format 1, which stored no table, let a named test change its arguments. An upgrade must not undo that.
+    if (cause := other_arguments(test, header, identity)) and (header.table or test.name_is_generated):
+        return cause
     if extra := [name for name in test.meta.primary_key if name not in header.identity.columns]:
         return f"meta.primary_key has {listed(extra)}, and the snapshot's key is {listed(header.identity.columns)}"
     if columns and (lacking := [name for name in identity.columns if name not in (*columns, *header.carried)]):
         return f"the rows no longer have {listed(lacking)}, which the snapshot's key needs"
     return None
+
+
+def other_arguments(test: DataTest, header: Header, identity: RowIdentity) -> str | None:
+    """Says so if the test's arguments were edited, and its known rows may now fail for another reason."""
+    edited = header.arguments_hash not in (None, test.arguments_hash)
+    if edited and not outlives_arguments(test, identity.columns, identity.measured):
+        return "the test has other arguments than it had when its rows were accepted"
+    return None
+
+
+def outlives_arguments(test: DataTest, key_columns: Collection[str], measured: bool) -> bool:
+    """Whether rows with this key are the same failures once the test's arguments are edited.
+
+    They are if the key holds the tested value: `status=lost` is the same fault whatever else `accepted_values` lists.
+    `id=7` says nothing of the rule that it broke, and a gap means nothing once its bound has moved. Two different tests
+    can have one generated name, as `id > 1` and `id < 1` do.
+    """
+    return test.column in key_columns and not measured and not test.name_is_generated
 
 
 def missing_evidence(identity: RowIdentity, rows: FailingRows) -> str | None:

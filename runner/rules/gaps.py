@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import polars as pl
 
+from runner.model.meaning import HASHED_GAP
 from runner.model.meta import Meta
 
 # A sum of doubles changes in its last digits with the order in which it is added up.
@@ -18,7 +19,8 @@ def is_wider(now: pl.Series, then: pl.Series, meta: Meta) -> pl.Series:
     gap, accepted = pl.col("now"), pl.col("then")
     whole = (gap == gap.round()) & (accepted == accepted.round())
     noise = pl.when(whole).then(0).otherwise(_LAST_DIGITS * (1 + accepted.abs()))
-    allowed = accepted + noise + meta.tolerance + meta.tolerance_share * accepted.abs()
+    leeway = noise + meta.tolerance + meta.tolerance_share * accepted.abs()
+    allowed = accepted + pl.when(accepted < HASHED_GAP).then(leeway).otherwise(0)
     # A measure that has become null, as the average of an emptied table does, is worse than any number.
     worse = pl.coalesce((gap > allowed) & (gap != accepted), gap.ne_missing(accepted) & gap.ne_missing(0))
     no_worse = each.group_by("row").agg(worse=worse.any()).filter(~pl.col("worse"))["row"]

@@ -17,6 +17,7 @@ _CLOCKS = re.compile(
     r"|now(64)?|today|get(utc)?date|timeofday|curdate"
 )
 _CHANCES = re.compile(r"rand(n|om|str)?|newid|nextval|(gen(erate|random)?)?uuid(string|(generate)?v\d)?")
+_STATISTICS = (exp.Sum, exp.Avg, exp.Stddev, exp.StddevPop, exp.StddevSamp, exp.Variance, exp.VariancePop)
 # A day or a run's id that Jinja wrote into the SQL.
 _STAMP = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:.*)?|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 
@@ -35,6 +36,8 @@ class Makeup:
     columns: set[tuple[Source | None, str]] = field(default_factory=set)
     # Those of them whose values can show in the result, as they can't through a count.
     revealed: set[tuple[Source | None, str]] = field(default_factory=set)
+    # Those of which the result can be one record's own value, as with `max` and not with `avg`.
+    quoted: set[tuple[Source | None, str]] = field(default_factory=set)
 
     @property
     def is_unsteady(self) -> bool:
@@ -53,6 +56,7 @@ class _Inside(Flag):
     COUNT = auto()
     CONDITION = auto()
     WINDOW = auto()
+    STATISTIC = auto()
 
 
 def makeup_of(*terms: Term) -> Makeup:
@@ -79,6 +83,7 @@ def makeup_of(*terms: Term) -> Makeup:
                 pending.append((term.part(child), inside | _Inside.CONDITION if _picks(child) else inside))
         found.columns |= read
         found.revealed |= set() if inside & (_Inside.COUNT | _Inside.CONDITION) else read
+        found.quoted |= set() if inside & (_Inside.COUNT | _Inside.CONDITION | _Inside.STATISTIC) else read
     return found
 
 
@@ -96,6 +101,8 @@ def _note(found: Makeup, term: Term, inside: _Inside) -> _Inside:
         found.aggregates += [term] if is_outermost else []
         found.has_own_number |= is_outermost and _Inside.WINDOW not in inside
         inside |= _Inside.AGGREGATE
+    if isinstance(node, _STATISTICS):
+        inside |= _Inside.STATISTIC
     return inside | _Inside.COUNT if isinstance(node, exp.Count | exp.CountIf) else inside
 
 

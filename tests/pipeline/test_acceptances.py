@@ -3,10 +3,14 @@
 from dataclasses import replace
 from datetime import timedelta
 
+import polars as pl
 import pytest
 
+from runner.dbt.engine import Ending
 from runner.errors import Fault
 from runner.model.meta import Meta
+from runner.model.outcome import Outcome
+from runner.model.statuses import DbtStatus
 
 TOO_FEW = "select count(*) >= 1000 as expression from {orders} having not (count(*) >= 1000)"
 BAD_STATUS = "select status, count(*) as n_records from {orders} group by status having status <> 'open'"
@@ -65,6 +69,42 @@ def test_a_measure_is_new_once_its_gap_is_wider_than_its_tolerance(open_desk, me
     desk.accept(rerun=True)
     desk.sql(f"delete from orders where id > {left}")
     assert desk.run().verdict == verdict
+
+
+class TestAMeasureThatIsOnePersonsValue:
+    @pytest.fixture
+    def desk(self, open_desk):
+        sql = "select 1 as bad from {orders} having max(amount) > 100 or count(*) < 1000"
+        desk = open_desk(sql, meta={"tolerance_share": 100})
+        desk.test = replace(desk.test, pii_columns=frozenset({"amount"}))
+        desk.sql("update orders set amount = 87754 where id = 1")
+        desk.receipt = " ".join(desk.accept(rerun=True).parts)
+        return desk
+
+    def test_its_gap_is_nowhere_in_the_state(self, desk):
+        stored = [pl.read_parquet(path, hive_partitioning=False) for path in desk.folder.rglob("*.parquet")]
+        gaps = [gaps for rows in stored if "gaps" in rows.columns for gaps in rows["gaps"]]
+        assert gaps and {"700.0"} == {gap for each in gaps for gap in each.split(",") if float(gap) < 1e12}
+
+    def test_accept_says_that_any_change_is_new(self, desk):
+        assert "any change" in desk.receipt
+
+    @pytest.mark.parametrize(
+        ("highest", "verdict"),
+        [(87754, "forgiven"), (87755, "fail"), (87753, "fail"), (100, "forgiven")],
+        ids=["the same", "worse, whatever the tolerance", "better", "passes"],
+    )
+    def test_any_other_failing_value_is_new(self, desk, highest, verdict):
+        desk.sql(f"update orders set amount = {highest} where id = 1")
+        assert desk.run().verdict == verdict
+
+
+def test_a_mean_of_personal_values_may_get_better(open_desk):
+    desk = open_desk("select 1 as bad from {orders} having avg(amount) < 100")
+    desk.test = replace(desk.test, pii_columns=frozenset({"amount"}))
+    desk.accept(rerun=True)
+    desk.sql("update orders set amount = 2")
+    assert desk.run().verdict == "forgiven"
 
 
 def test_a_measure_that_was_told_is_told_again_only_when_it_is_worse(open_desk):
@@ -171,9 +211,55 @@ def test_a_named_test_that_moves_to_another_column_forgives_nothing(open_desk):
     assert (desk.run().verdict, list(desk.notices)) == ("fail", ["snapshot_mismatch"])
 
 
+class TestANamedTestWhoseArgumentsAreEdited:
+    def edit(self, desk, arguments, column=None):
+        desk.test = replace(desk.test, generic="a_generic", column=column, arguments_hash=arguments)
+
+    def test_a_record_that_was_accepted_under_another_rule_is_not_forgiven(self, open_desk):
+        desk = open_desk()
+        desk.bad("id = 1"), self.edit(desk, "amount is not null"), desk.accept(rerun=True)
+        desk.text = "select * from {orders} where id = 1 and region = 'eu'"
+        self.edit(desk, "region <> 'eu'")
+        assert (desk.run().verdict, list(desk.notices)) == ("fail", ["snapshot_mismatch"])
+        desk.accept(replace=True)
+        assert (desk.run().verdict, desk.notices) == ("forgiven", {})
+
+    def test_a_bad_value_stays_known(self, open_desk):
+        desk = open_desk(BAD_STATUS)
+        lose(desk, "id = 1"), self.edit(desk, "open", "status"), desk.accept(rerun=True)
+        self.edit(desk, "open, paid", "status")
+        assert (desk.run().verdict, desk.notices) == ("forgiven", {})
+
+    @pytest.mark.parametrize("sql", ["select * from {orders} where id = 1", TOO_FEW], ids=["records", "a measure"])
+    def test_the_rows_of_a_run_before_the_edit_are_not_accepted(self, open_desk, sql):
+        desk = open_desk(sql)
+        self.edit(desk, "before"), desk.run(), self.edit(desk, "after")
+        assert codes(desk.accept(run_id=desk.run_id)) == ["snapshot_mismatch"]
+
+
 def test_replace_with_a_key_is_refused(open_desk):
     with pytest.raises(Fault, match="would drop every other known row"):
         open_desk().accept(replace=True, keys=("id=4",))
+
+
+@pytest.mark.parametrize(
+    ("tests", "finding"),
+    [((), ("not_accepted", False)), (("check",), ("test_not_completed", True))],
+    ids=["--all passes over it", "naming it is a problem"],
+)
+def test_a_test_that_a_build_skipped_has_nothing_to_accept(open_desk, monkeypatch, tests, finding):
+    def skip(_engine, _request, _store, referee):
+        referee.selected([desk.test])
+        referee.judge(Outcome(desk.test, DbtStatus.SKIPPED))
+        return Ending()
+
+    desk = open_desk()
+    desk.bad("id = 1"), desk.run()
+    with monkeypatch.context() as patch:
+        patch.setattr("tests.support.desk._Engine.run", skip)
+        desk.run()
+    assert [(each.code, each.is_problem) for each in desk.accept(tests=tests).findings] == [finding]
+    assert desk.run().verdict == "fail"
 
 
 def test_a_key_with_a_no_break_space_says_so(open_desk):

@@ -22,6 +22,8 @@ from runner.model.statuses import DbtStatus
 from runner.pipeline.run import Run
 from runner.pipeline.steps import execute
 from runner.rules.known_rows import IS_NEW, ROW_STATUS
+from runner.model.meaning import Meaning, Shape
+from runner.rules.fit import outlives_arguments
 from runner.rules.offer import Offer, fixed_by
 from runner.rules.slices import is_another_slice
 from runner.state.history.records import meaning_in, slice_in, storable_vars
@@ -37,11 +39,13 @@ _RUNS_SEARCHED = 200
 def is_outdated(test: DataTest, result: Result) -> bool:
     """Whether the test has since been changed in a way that its recorded rows don't fit."""
     lacks_key = result["num_failing_rows"] and not set(test.meta.primary_key) <= set(result["key_columns"] or ())
-    other_arguments = result["arguments_hash"] != test.arguments_hash
+    if lacks_key and result["key_columns"] is not None:
+        return True
+    if result["arguments_hash"] == test.arguments_hash:
+        return False
     moved = result["column_name"] != (test.meta.column_name or test.column)
-    return bool(lacks_key and result["key_columns"] is not None) or (
-        other_arguments and (test.name_is_generated or moved)
-    )
+    measured = (meaning_in(result) or Meaning()).shape is Shape.MEASURE
+    return moved or not outlives_arguments(test, result["key_columns"] or (), measured)
 
 
 def results_of_run(history: History, run_id: str, tests: Sequence[DataTest]) -> dict[str, Result]:
