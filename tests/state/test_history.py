@@ -2,8 +2,10 @@
 
 import json
 import math
+import os
 import random
 import shutil
+import time
 from datetime import timedelta
 
 import polars as pl
@@ -280,7 +282,7 @@ class TestPrune:
         assert max(map(start_of, deleted)) < NOW - timedelta(days=2)
         assert all(past.history.run_ids(name) == sorted(past.dates.keys() - deleted) for name in SCHEMAS)
 
-    @pytest.mark.parametrize("changes", [1, 8, 25])
+    @pytest.mark.parametrize("changes", [2, 9, 26])
     def test_one_that_is_cut_short_loses_nothing_and_can_be_repeated(self, past, report, monkeypatch, changes):
         with monkeypatch.context() as patch, pytest.raises(Fault) as stopped:
             patch.setattr("runner.workspace.open_storage", lambda *_: Watched(past.ledger.state, changes))
@@ -288,8 +290,23 @@ class TestPrune:
         assert stopped.value.findings[0].code == "not_pruned"
         same(past.ledger.backlog(), report)
         past.assert_dates_are_true(past.history.run_ids()[::-7])
+        (mark,) = past.ledger.state.glob("history_summary/pruning/*")
+        os.utime(mark, (0, time.time() - 13 * 3600))
         past.prune("2d", "6d")
         assert past.history.run_ids(FAILING_ROWS) == past.history.run_ids()
+        assert not list(mark.parent.iterdir())
+
+    def test_a_second_one_gives_way_while_the_first_is_at_work(self, past, monkeypatch):
+        def meanwhile(*_):
+            before = past.files()
+            with pytest.raises(Fault, match="Another prune is under way"):
+                past.prune("1d")
+            unchanged.append(past.files() == before)
+
+        unchanged = []
+        monkeypatch.setattr(commands, "save_what_is_needed", meanwhile)
+        past.prune("7d")
+        assert unchanged == [True]
 
     def test_a_dry_run_names_the_same_runs_and_changes_nothing(self, past):
         before = past.files()
