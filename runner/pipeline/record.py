@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -23,6 +24,7 @@ from runner.workspace import Workspace
 
 
 def record_results(run: Run, history: History, log: RowLog) -> Run:
+    records = run.origins.records_by_topic({t.judgement.test.unique_id: t.topic_names for t in run.tests or ()})
     judged = [
         (
             test.judgement,
@@ -32,7 +34,7 @@ def record_results(run: Run, history: History, log: RowLog) -> Run:
                 test.series.test,
                 test.written,
                 test.compiled_sql,
-                test.trace,
+                test.trace and replace(test.trace, records_by_topic=_only(records, "", *test.topic_names)),
                 test.empty_tables,
             ),
         )
@@ -76,6 +78,10 @@ def record_end(run: Run, workspace: Workspace) -> Run:
     except StorageError as error:
         return _not_recorded(run, error)
     return run
+
+
+def _only(records: Mapping[str, int], *topics: str) -> dict[str, int]:
+    return {topic: records[topic] for topic in topics if topic in records}
 
 
 def _not_recorded(run: Run, error: StorageError) -> Run:

@@ -25,7 +25,7 @@ def headline(backlog: Backlog) -> tuple[str, str]:
     failing, errors, warnings = by_verdict[Verdict.FAIL], by_verdict[Verdict.ERROR], by_verdict[Verdict.WARN]
     unrun = f"{plural(len(errors), 'test')} could not run"
     if failing:
-        return "fail", _failures(failing, warnings) + (f"; {unrun}" if errors else "")
+        return "fail", _failures(failing, warnings, backlog.topic) + (f"; {unrun}" if errors else "")
     if errors:
         return "error", unrun
     if backlog.problems:
@@ -37,11 +37,11 @@ def headline(backlog: Backlog) -> tuple[str, str]:
     return "pass", "Nothing new"
 
 
-def _failures(failing: Sequence[Standing], warnings: Sequence[Standing]) -> str:
+def _failures(failing: Sequence[Standing], warnings: Sequence[Standing], topic: str | None) -> str:
     if any(test.status_only or not (test.counts and test.counts.new) for test in failing):
         return f"{plural(len(failing), 'test is', 'tests are')} failing"
     tests = [test for test in (*failing, *warnings) if test.counts and test.counts.new]
-    records = different_records(tests)
+    records = different_records(tests, topic)
     rows = added_up(test.counts for test in tests if test.counts and not test.is_measure).new
     measures = added_up(test.counts for test in tests if test.counts and test.is_measure).new
     found = [plural(records or rows, "new failing record" if records else "new failing row")] if rows else []
@@ -49,12 +49,13 @@ def _failures(failing: Sequence[Standing], warnings: Sequence[Standing]) -> str:
     return f"{' and '.join(found)} in {plural(len(tests), 'test')}"
 
 
-def different_records(tests: Sequence[Standing]) -> int | None:
-    """Their new rows, less those that are also their cause's. None if no record fails twice."""
-    causes = {test.unique_id: test.trace.cause for test in tests if test.in_this_run}
-    twice = sum(cause.shared for cause in causes.values() if cause and cause.unique_id in causes)
+def different_records(tests: Sequence[Standing], topic: str | None) -> int | None:
+    """Their new rows, with each record counted once, as in the run's digest. None if no record fails twice."""
+    traces = [test.trace for test in tests if test.in_this_run and test.trace.records]
+    apart = sum(trace.records or 0 for trace in traces)
+    twice = apart - max((trace.records_by_topic.get(topic or "", apart) for trace in traces), default=0)
     every = sum(test.trace.records or test.counts.new for test in tests if test.counts and not test.is_measure)
-    return every - twice if twice else None
+    return every - twice if twice > 0 else None
 
 
 def cards(backlog: Backlog) -> list[tuple[Standing, list[Standing]]]:

@@ -19,10 +19,11 @@ def orders(count):
 
 def bad_load(ledger, **source):
     traits = (Trait("region", "south", 2, 3, 0.02),)
-    first = Trace(3, None, (MART,), traits, (REVENUE, SCRIPT), position=0)
+    first = Trace(3, None, (MART,), traits, (REVENUE, SCRIPT), 0, {"": 5, "ingest": 3})
+    counted = {"records_by_topic": {"": 5, "finance": 5}}
     return ledger.run(
-        result("another", new=orders(5), trace=Trace(5, SOURCE, position=2).to_json()),
-        result("mart", new=orders(3), trace=Trace(3, SOURCE, position=1).to_json()),
+        result("another", new=orders(5), trace=Trace(5, SOURCE, position=2, **counted).to_json()),
+        result("mart", new=orders(3), trace=Trace(3, SOURCE, position=1, **counted).to_json()),
         result("source", new=orders(3), trace=first.to_json(), topics=["ingest"], **source),
     )
 
@@ -47,8 +48,9 @@ def test_the_test_upstream_comes_first_with_its_repeats_under_it(page_of):
     assert words(page.locator("#attention details")) == "The same records fail 1 more test Fail mart in orders finance"
 
 
-def test_the_headline_counts_a_record_once(page_of):
-    assert words(page_of().locator("h1")) == "5 new failing records in 3 tests"
+@pytest.mark.parametrize(("flags", "tests"), [((), 3), (("--topic", "finance"), 2)], ids=["all", "without the cause"])
+def test_the_headline_counts_a_record_once(page_of, flags, tests):
+    assert words(page_of(*flags).locator("h1")) == f"5 new failing records in {tests} tests"
 
 
 def test_the_headline_does_not_call_a_measure_a_row(visit, ledger):

@@ -107,6 +107,13 @@ def test_a_team_downstream_counts_each_order_once_too(bad_load):
     assert subject == "[prod] Data checks: 3,000 new bad rows in orders, failing 5 checks"
 
 
+def test_that_teams_page_has_the_same_count_as_its_digest(bad_load, tmp_path):
+    page, run_id = tmp_path / "page.html", bad_load.result_of_load.json["run_id"]
+    config = bad_load.root / "run-data-tests.yml"
+    bad_load.run("report", "--html", page, "--topic", "finance", "--run", run_id, "--config", config)
+    assert "3,000 new failing records in 5 tests" in page.read_text(encoding="utf-8")
+
+
 def test_five_more_orders_are_five_and_not_twenty(bad_load):
     assert ": 5 new bad rows in shop.raw_orders" in digest(bad_load.result_of_more, "ingest")["subject"]
 
