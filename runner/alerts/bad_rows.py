@@ -82,10 +82,11 @@ class RowsOfTest(Concern):
         item = replace(item_of_test(self.key, decision, judgement), counts=counts, records=judgement.records)
         if decision.kind is AlertKind.RECOVERY and memory:
             seen = memory.told.filter(could_see(self.observation, memory.told))
-            details, still_bad = recovery_of(judgement, rows, replace(memory, told=seen), self.slides)
+            slides = self.slides and not self.holds_lifted
+            details, still_bad = recovery_of(judgement, rows, replace(memory, told=seen), slides)
             if unseen := memory.told.height - seen.height:
                 details.append(f"{plural(unseen, 'other row')} may still be bad: the check now looks at other days.")
-            return replace(item, details=tuple(details), still_bad=still_bad)
+            return replace(item, details=tuple(details), still_bad=still_bad, out_of_sight=slides)
         item = replace(item, details=judgement.remarks, expired=judgement.expired, is_measure=judgement.is_measure)
         if rows is None or counts is None or not counts.total:
             failures = judgement.outcome.failures

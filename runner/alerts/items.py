@@ -36,6 +36,8 @@ class Item:
     is_measure: bool = False
     # A recovery whose rows are accepted or excepted, and not fixed.
     still_bad: bool = False
+    # A recovery of a test that looks only at recent data, whose rows may just have become too old.
+    out_of_sight: bool = False
     # The models that were not built because it fails.
     held_back: tuple[str, ...] = ()
     # The rest is known only once every test is judged.

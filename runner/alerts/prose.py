@@ -15,7 +15,7 @@ from runner.rules.origins import Origins
 from runner.text.phrases import listed, plural
 
 _LONGEST_FOOTER = 2000
-_FORGIVEN = "ACCEPTED, NOT FIXED"
+_FORGIVEN, _UNSEEN = "ACCEPTED, NOT FIXED", "NO LONGER SEEN"
 _NEW, _STILL, _BROKEN, _RESOLVED = "NEW FAILURES", "STILL FAILING", "COULD NOT BE CHECKED", "RESOLVED"
 _TITLES = {AlertKind.FAILURE: _NEW, AlertKind.ERROR: _BROKEN, AlertKind.REMINDER: _STILL, AlertKind.RECOVERY: _RESOLVED}
 
@@ -55,6 +55,8 @@ def headline(items: Sequence[Item], facts: RunFacts) -> str:
         parts.append(f"{plural(len(still), 'check')} still failing")
     if forgiven := groups.get(_FORGIVEN):
         parts.append(f"{plural(len(forgiven), 'earlier alert')} accepted, not fixed")
+    if unseen := groups.get(_UNSEEN):
+        parts.append(f"{plural(len(unseen), 'earlier alert')} no longer seen")
     if resolved := groups.get(_RESOLVED):
         parts.append(f"{plural(len(resolved), 'earlier alert')} resolved")
     return fit(", ".join(parts))
@@ -105,9 +107,9 @@ def accept_command(items: Sequence[Item], facts: RunFacts) -> str | None:
 
 def _sections(items: Sequence[Item]) -> dict[str, list[Item]]:
     """In each, upstream comes first."""
-    groups: dict[str, list[Item]] = {title: [] for title in (_NEW, _BROKEN, _STILL, _FORGIVEN, _RESOLVED)}
+    groups: dict[str, list[Item]] = {title: [] for title in (_NEW, _BROKEN, _STILL, _FORGIVEN, _UNSEEN, _RESOLVED)}
     for item in sorted(items, key=lambda item: item.trace.position or 0):
-        groups[_FORGIVEN if item.still_bad else _TITLES[item.kind]].append(item)
+        groups[_FORGIVEN if item.still_bad else _UNSEEN if item.out_of_sight else _TITLES[item.kind]].append(item)
     return {title: group for title, group in groups.items() if group}
 
 
@@ -149,5 +151,7 @@ def _steps(titles: Collection[str]) -> Iterator[str]:
         yield "An engineer needs to look at what could not be checked: until then, bad data may go unnoticed."
     if _FORGIVEN in titles:
         yield "Accepted rows are still bad, and no reminder will come. If that is wrong, tell whoever accepted them."
+    if _UNSEEN in titles:
+        yield "Rows that are no longer seen may still be bad, and no reminder will come. See that they were corrected."
     if list(titles) == [_RESOLVED]:
         yield "Nothing. This is for your information."

@@ -114,7 +114,10 @@ def _digest(text: pl.Expr) -> pl.Expr:
     def digests(values: pl.Series) -> pl.Series:
         distinct = values.drop_nulls().unique().to_list()
         return values.replace_strict(
-            distinct, [int(short_hash(each, _HEX_DIGITS), 16) for each in distinct], default=None, return_dtype=pl.Float64
+            distinct,
+            [int(short_hash(each, _HEX_DIGITS), 16) for each in distinct],
+            default=None,
+            return_dtype=pl.Float64,
         )
 
     return text.map_batches(digests, return_dtype=pl.Float64)

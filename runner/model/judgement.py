@@ -67,6 +67,8 @@ class Judgement:
     shrink: Shrink | None = None
     # The known keys that are absent, and are kept because of a doubt about the data.
     held: int = 0
+    # The known keys that are dropped and not counted as fixed, since they may only have left the test's window.
+    unseen: int = 0
     # Whether `known accept` can take any of the new rows.
     acceptable: bool = False
     wholesale: Waiver | None = None

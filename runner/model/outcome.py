@@ -3,14 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from runner.model.data_test import DataTest
 from runner.model.slice import Slice
 from runner.model.statuses import DbtStatus
-
-if TYPE_CHECKING:
-    pass
 
 
 @dataclass(frozen=True)

@@ -5,14 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from runner.model.stored_names import short_hash
 from runner.model.table import Table
-
-if TYPE_CHECKING:
-    pass
-
 
 _QUOTES = r'["`\[\]]'
 

@@ -19,7 +19,7 @@ from runner.model.rows import FailingRows, KeySource
 from runner.model.snapshot import Snapshot
 from runner.pipeline.earlier import empty_when_failing, rows_when_known
 from runner.rules.holds import SUSPICIOUS_ABSENCE, may_hold, next_hold, returned_keys
-from runner.rules.shrink import Absence, held_notice
+from runner.rules.shrink import Absence, held_notice, left_window_notice
 from runner.rules.unsteady import unsteady_columns
 from runner.text.phrases import listed, plural
 from runner.workspace import Workspace
@@ -42,7 +42,14 @@ class Doubts:
     looks_unloaded: bool = False
 
     def about_known_rows(self, absence: Absence) -> Finding | None:
-        """The notice that keeps these rows in the snapshot, if there is a reason to."""
+        """The notice that says why these rows may not be fixed, if there is a reason."""
+        from runner.sql.bounds import slides  # sqlglot is slow to import
+
+        if held := self._reason_to_keep(absence):
+            return held
+        return left_window_notice(self.outcome) if self.access and slides(self.access.query) else None
+
+    def _reason_to_keep(self, absence: Absence) -> Finding | None:
         if self._empty_tables:
             return self._held(absence, f"{listed(self._empty_tables)} had no rows")
         unsteady = self._unsteady(absence) if absence.is_total else None
@@ -70,10 +77,12 @@ class Doubts:
     def hold_after(self, judgement: Judgement) -> tuple[Hold | None, Finding | None]:
         """The test's hold from now on, and a notice if held rows have come back."""
         counts, hold = judgement.counts_for_people, self.hold
-        saw_nothing = counts is None or (self.snapshot and self.snapshot.size and not counts.known + counts.fixed)
-        if counts is None or (saw_nothing and not self.looks_unloaded):
+        if counts is None:
             return hold, None
-        back = returned_keys(hold, judgement.held + counts.fixed, counts.known)
+        dropped = counts.fixed + judgement.unseen
+        if self.snapshot and self.snapshot.size and not counts.known + dropped and not self.looks_unloaded:
+            return hold, None  # a run of another slice, which says nothing of the held rows
+        back = returned_keys(hold, judgement.held + dropped, counts.known)
         after = next_hold(hold, self.looks_unloaded, judgement.held, self.now)
         if not back or hold is None:
             return after, None

@@ -32,7 +32,8 @@ class Absence:
     is_total: bool
 
 
-# Looks for a reason, other than a fix, why these rows are absent, and gives it as a notice.
+# Looks for a reason, other than a fix, why these rows are absent, and gives it as a notice. Any notice but
+# `left_window` keeps them in the snapshot.
 Doubt = Callable[[Absence], Finding | None]
 
 
@@ -43,6 +44,7 @@ class Shrinkage:
     shrink: Shrink | None = None
     fixed: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=_LOWERED))
     held: int = 0
+    unseen: int = 0
     notices: tuple[Finding, ...] = ()
 
 
@@ -78,27 +80,40 @@ def plan_shrink(
     outcome: Outcome, snapshot: Snapshot, identity: RowIdentity, lowered: pl.DataFrame, forced: bool, doubt: Doubt
 ) -> Shrinkage:
     """`lowered` is from `with_fewer_copies`, and `forced` is `--shrink`."""
-    notices, held, elsewhere = [], 0, partial(is_another_slice, outcome.slice)
+    notices, held, aged, elsewhere = [], 0, 0, partial(is_another_slice, outcome.slice)
     if not lifts_holds(outcome, forced):
         seen = lowered.filter(~stored_in(snapshot.slices, elsewhere))
-        if unseen := lowered.height - seen.height:
+        if in_other_slices := lowered.height - seen.height:
             cause = "both the test's SQL and the run's vars or environment differ from those at acceptance"
-            notices.append(held_notice(outcome, unseen, cause))
+            notices.append(held_notice(outcome, in_other_slices, cause))
         lowered, gone = seen, seen.filter(pl.col("keep") == 0)["row_key"]
         if lowered.height and (why := doubt(Absence(gone, identity, len(gone) == snapshot.size))):
             notices.append(why)
-            lowered, held = lowered.clear(), lowered.height
+            if why.code == "left_window":
+                aged = lowered.height
+            else:
+                lowered, held = lowered.clear(), lowered.height
     foreign = about_other_data(identity, outcome.slice)
     restamp = forced and any(elsewhere(each) and not foreign(each) for each in snapshot.slices)
     lowered = lowered.select(list(_LOWERED))
     stored = snapshot.header.identity.columns
     shrink = Shrink(stored, identity, lowered.lazy(), outcome.slice if restamp else None)
-    return Shrinkage(shrink if lowered.height or restamp else None, lowered, held, tuple(notices))
+    fixed = lowered.clear() if aged else lowered
+    return Shrinkage(shrink if lowered.height or restamp else None, fixed, held, aged, tuple(notices))
 
 
 def held_notice(outcome: Outcome, keys: int, cause: str) -> Finding:
     kept = f"{plural(keys, 'known key')} not seen and kept anyway, because {cause}"
     return notice("shrink_held", f"{outcome.test.name}: {kept}. If they are really fixed, run once with --shrink.")
+
+
+def left_window_notice(outcome: Outcome) -> Finding:
+    """Keeping such rows would hide the relapse of one that was really fixed, so they go without being called fixed."""
+    message = (
+        f"{outcome.test.name}: some known rows are no longer seen. The test looks only at recent data, so they may be "
+        "fixed or just too old. They leave the snapshot, and are not counted as fixed."
+    )
+    return notice("left_window", message)
 
 
 def apply_shrink(shrink: Shrink, latest: Snapshot | None, compared: Snapshot) -> Draft | None:

@@ -147,6 +147,7 @@ class _Trial:
             oldest_known=marks.select(pl.col("first_seen").filter(IS_KNOWN).min()).item(),
             shrink=shrinkage.shrink,
             held=shrinkage.held,
+            unseen=shrinkage.unseen,
             acceptable=identified and comparison.is_possible and not lost and test.can_have_snapshot,
             wholesale=wholesale,
             covered={(in_force[at].file, in_force[at].line): count for at, count in covered},

@@ -225,6 +225,11 @@ def test_a_snapshot_that_does_not_fit_forgives_nothing_and_is_left_alone(test, f
     assert (counts(judgement), codes(judgement), judgement.shrink) == ((0, 0, 1, 0), ["snapshot_mismatch"], None)
 
 
+def test_a_format_1_snapshot_of_a_named_test_with_other_arguments_forgives_and_is_called_weak():
+    judgement = judged(rows(id=[1]), a_test(arguments_hash="less"), snapshot=a_snapshot(arguments_hash="more", id=[1]))
+    assert (judgement.verdict, codes(judgement)) == ("forgiven", ["weak_key"])
+
+
 def test_a_known_row_that_is_also_excepted_is_not_fixed():
     judgement = judged(rows(id=[1]), waivers=[a_waiver(key="1")], snapshot=a_snapshot(id=[1]))
     assert (counts(judgement), judgement.shrink) == ((1, 0, 0, 0), None)

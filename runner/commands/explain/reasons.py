@@ -9,7 +9,7 @@ from runner.commands.explain.alerts import Telling
 from runner.commands.explain.case import Case, Record, when
 from runner.commands.explain.rows import Trail
 from runner.commands.explain.snapshots import Versions, accepted, made, quoted
-from runner.model.meaning import Shape
+from runner.model.meaning import HASHED_GAP, Shape
 from runner.model.messages import DeliveryStatus
 from runner.model.statuses import RowStatus, Verdict
 from runner.text.phrases import plural
@@ -100,7 +100,7 @@ def row_reasons(case: Case, trail: Trail, status: str, versions: Versions, excep
     """Why a key has its status."""
     entry = acceptance(trail, versions)
     if not trail.failing:
-        return _absent(trail, status, versions, entry, case.run["as_of"])
+        return _absent(case, trail, status, versions, entry)
     lines = []
     for part in trail.failing:
         several = len(trail.failing) > 1 or part["copies"] > 1
@@ -150,7 +150,8 @@ def _why_new(case: Case, trail: Trail, versions: Versions) -> list[str]:
         elif (gaps := trail.failing[0]["gaps"]) and entry["gaps"]:
             # A gap is in the data's own units, so it could give a personal value away.
             how = "" if case.private or case.meaning.by_clock else _widening(entry["gaps"], gaps)
-            cause = f"it is further from passing than was accepted{how}."
+            is_hashed = any(gap != "null" and float(gap) >= HASHED_GAP for gap in gaps.split(","))
+            cause = "its number has changed." if is_hashed else f"it is further from passing than was accepted{how}."
         else:
             cause = f"{failing:,} copies fail, and snapshot version {versions.compared} holds {entry['copies']:,}."
         return [cause, f"  Accepted {accepted(entry)}"]
@@ -175,15 +176,21 @@ def _widening(accepted_gaps: str, gaps: str) -> str:
     return "".join(f" (off by {b:,.10g}, and {a:,.10g} was accepted)" for a, b in wider[:1])
 
 
-def _absent(trail: Trail, status: str, versions: Versions, entry: Record | None, as_of: date) -> list[str]:
+def _absent(case: Case, trail: Trail, status: str, versions: Versions, entry: Record | None) -> list[str]:
     known = [f"  Accepted {accepted(entry)}"] if entry else []
     if status == "unknown":
         return ["This run loaded no rows, so it does not show whether the row fails.", *known]
     if status == "fixed":
-        return [f"Fixed: it was known, and this run dropped it in snapshot version {versions.written}.", *known]
+        counted = case.result["num_fixed"] or case.result["num_fixed_records"]
+        fate = "Fixed" if counted else "Fixed, or too old for the test to see"
+        return [f"{fate}: it was known, and this run dropped it in snapshot version {versions.written}.", *known]
     if status == "held":
         causes = "A hold or a run with other vars (see Notes), a pin or `shrink: never` kept it there"
-        relapse = "" if entry and _has_run_out(entry, as_of) else ", so it would not count as new if it failed again"
+        relapse = (
+            ""
+            if entry and _has_run_out(entry, case.run["as_of"])
+            else ", so it would not count as new if it failed again"
+        )
         held = f"Not failing, but held in snapshot version {versions.written or versions.compared}."
         return [held, f"  {causes}{relapse}.", *known]
     last = [f"It last failed in run {trail.last_failed_in}."] if trail.last_failed_in else []

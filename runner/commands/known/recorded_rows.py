@@ -15,15 +15,15 @@ import polars as pl
 from runner.config.settings import Settings
 from runner.errors import Fault, bad_input
 from runner.model.data_test import DataTest
+from runner.model.meaning import Meaning, Shape
 from runner.model.progress import Progress
 from runner.model.request import RunRequest, Selection
 from runner.model.rows import KeySource, RowIdentity, ValueKind
 from runner.model.statuses import DbtStatus
 from runner.pipeline.run import Run
 from runner.pipeline.steps import execute
-from runner.rules.known_rows import IS_NEW, ROW_STATUS
-from runner.model.meaning import Meaning, Shape
 from runner.rules.fit import outlives_arguments
+from runner.rules.known_rows import IS_NEW, ROW_STATUS
 from runner.rules.offer import Offer, fixed_by
 from runner.rules.slices import is_another_slice
 from runner.state.history.records import meaning_in, slice_in, storable_vars
