@@ -26,6 +26,7 @@ class Plan:
 
     # The unique ids of those that are likely to have rows, or whose columns are needed even if they have none.
     store_first: Collection[str] = ()
+    known_rows: Mapping[str, int] = field(default_factory=dict)  # how many, by unique id
 
 
 @dataclass(frozen=True)

@@ -81,6 +81,10 @@ class Dialect(Protocol):
         """If not, its tables may change values, and rows are read from the test's own SQL."""
 
     @property
+    def measures_first(self) -> bool:
+        """If so, reading a select runs it twice: once for its size, and once for its rows."""
+
+    @property
     def table_config(self) -> Mapping[str, object]:
         """dbt config for a test whose rows are stored, unless the test has its own."""
 

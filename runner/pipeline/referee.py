@@ -75,8 +75,9 @@ class RunReferee:
         with suppress(StorageError):  # its hold starts again, and the alert memory reports the same fault
             self._held = self.workspace.holds.among(tests)
         self.progress.started(len(tests))
-        backlog = {unique_id for unique_id, snapshot in self.known.in_force.items() if snapshot.size}
-        return Plan(backlog | {test.unique_id for test in tests if test.meta.scope or test.unique_id in self.waivers})
+        backlog = {unique_id: snapshot.size for unique_id, snapshot in self.known.in_force.items() if snapshot.size}
+        excepted = {test.unique_id for test in tests if test.meta.scope or test.unique_id in self.waivers}
+        return Plan(excepted | backlog.keys(), backlog)
 
     def judge(self, outcome: Outcome, access: Access | None = None) -> Ruling:
         test = outcome.test

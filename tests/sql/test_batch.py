@@ -2,7 +2,7 @@ import duckdb
 import pytest
 
 from runner.sql.batch.plan import MOST_TESTS, plan_batches
-from runner.sql.batch.row_filter import RowFilter, row_filter
+from runner.sql.batch.row_filter import Duplicates, RowFilter, row_filter
 from runner.sql.batch.tokens import Span
 
 T = '"db"."main"."t"'
@@ -52,7 +52,9 @@ NOT_FILTERS = {
     "an aggregate": "select max(a) from @ where a < 0",
     "an aggregate that nobody knows": "select my_total(a) from @ where a < 0",
     "a filter on a count": "select * from (select a, count(*) as n from @ group by a) s where n > 1",
-    "having": "select a from @ where a > 0 group by a having count(*) > 1",
+    "groups of any size": "select a from @ where a > 0 group by a having count(*) > 0",
+    "duplicates of some values": "select * from (select a from @ group by a having count(*) > 1) s where a > 0",
+    "duplicates beside an aggregate": "select a, my_total(b) from @ group by a having count(*) > 1",
     "a rollup": "select * from (select a from @ group by rollup (a)) s where a is null",
     "a key that may fail": "select * from (select a, 1 / b as c from @ group by 1, 2) s where a is null",
     "a window": "select * from (select row_number() over () as n from @) s where n > 1",
@@ -85,6 +87,29 @@ def test_a_row_filter_is_read_in_terms_of_its_table(sql, scope, condition):
 @pytest.mark.parametrize("sql", NOT_FILTERS.values(), ids=NOT_FILTERS)
 def test_anything_more_is_no_row_filter(sql):
     assert filter_of(sql) is None
+
+
+def test_a_search_for_duplicates_is_read_in_terms_of_its_table():
+    sql = "select a as k, b, count(*) as n from (select * from @ where d > 1) s group by a, 2 having count(*) > 1"
+    assert filter_of(sql) == Duplicates(T, ("d > 1",), ("a", "b"))
+
+
+EQUAL_KEYS = {
+    "numbers of two scales": "1.0, 1.00",
+    "the two zeros": "0::float8, '-0'",
+    "intervals": "interval '1 day', '24 hours'",
+    "padded text": "'a'::bpchar, 'a '",
+    "documents": """'{"a": 1.0}'::jsonb, '{"a":1}'""",
+    "nulls": "null::integer, null",
+}
+
+
+@pytest.mark.parametrize("pair", EQUAL_KEYS.values(), ids=EQUAL_KEYS)
+def test_on_postgres_keys_that_are_equal_but_spelled_apart_are_duplicates(postgres, pair):
+    postgres.sql(f"create table t as select unnest(array[{pair}]) as a")
+    (batch,) = planned("select a from main.t group by a having count(*) > 1", "select 1 where false").batches
+    assert "hash_array_extended" in batch.sql
+    assert batch.tests_with_rows(postgres.sql(batch.sql)) == {"0": 1}
 
 
 def test_a_scan_is_shared_only_by_tests_with_the_same_table_and_where():

@@ -46,6 +46,15 @@ _SELECTS = (
     "select a, b, c from {rows} union all select null, 3, 3",
     "select a, b, c from {rows} order by 1, 2, 3 limit 1",
 )
+_REPEATS = (
+    "select a as k, count(*) as n from {rows} where a is not null group by a having count(*) > 1",
+    "select * from (select a, b from {rows} group by a, b having count(*) > 1) repeated",
+    "select b as a, a as b from {rows} group by a, b having count(*) > 1",
+    "select a + b as k from {rows} where {condition} group by 1 having count(*) > 1",
+    "select a, max(b) as b from {rows} group by a having count(*) > 1",
+    "select a, b from {rows} group by a, b having count(*) > 0",
+    "select count(*) from (select a from {rows} group by a having count(*) > 1) repeated",
+)
 
 
 def generated_rows(chance):
@@ -71,6 +80,9 @@ def generated_test(chance, table, faults):
             ctes.append(f"{(rows := f'level_{level}')} as ({select})")
         else:
             rows = f"({select}) level_{level}"
+    if chance.random() < 0.25:
+        repeated = chance.choice(_REPEATS).format(rows=rows, condition=condition())
+        return f"{'with ' * bool(ctes)}{', '.join(ctes)} {repeated}"
     selected = "gone" if chance.random() < faults else chance.choice(["*", "*", "a", "1"])
     return f"{'with ' * bool(ctes)}{', '.join(ctes)} select {selected} from {rows} where {condition()}"
 
@@ -106,10 +118,14 @@ def test_a_batch_that_answers_agrees_with_each_of_its_tests_alone(database):
             rows = answer(batch.sql)
             assert (rows is None) == any(alone[name] is None for name in batch.names), batch.sql
             if rows is not None:
-                assert batch.tests_with_rows(rows) == {name for name in batch.names if alone[name] != [(0,)]}, batch.sql
+                found = batch.tests_with_rows(rows)
+                assert found.keys() == {name for name in batch.names if alone[name] != [(0,)]}, batch.sql
+                assert all(most >= alone[name][0][0] for name, most in found.items()), batch.sql
+                seen["by hashes"] += batch.sql.count("count(distinct hash")
                 seen["with rows"] += len(batch.tests_with_rows(rows))
                 seen["proven"] += len(batch.names) - len(batch.tests_with_rows(rows))
                 seen["in a shared scan"] += sum(len(part) for part in batch.parts if len(part) > 1)
             seen["errors"] += rows is None
+    assert (seen.pop("by hashes") >= 5) == (adapter == "postgres")
     assert len(seen) == 4
     assert min(seen.values()) >= 5, seen

@@ -58,7 +58,7 @@ def test_each_test_that_runs_alone_is_told_why(shop):
         "header": ({"sql_header": "select 1;"}, "it sets sql_header"),
         "tagged": ({"query_tag": "finance"}, "it sets query_tag"),
         "opted_out": ({"meta": {"batch": False}}, "its meta.batch is false"),
-        "stored": ({"store_failures": True}, "its rows are stored in any case"),
+        "stored": ({"store_failures": True}, "its rows are read in any case"),
     }
     for name, (config, _) in reasons.items():
         shop.singular(name, NO_AMOUNT, **config)
@@ -106,7 +106,8 @@ def test_statements_with_and_without_batches(pg_shop):
 
     with slow_proxy(shop.warehouse.server) as proxy:
         shop.profile(**proxy.profile, threads=1)
-        assert reads_of_orders() == 1  # the failing test goes straight to storage
+        assert reads_of_orders() == 1  # the failing test's rows are read at once
+        assert not [sql for sql in proxy.statements if "create " in sql]
         assert reads_of_orders("--no-batch") == 4
         shop.config(batch_tests=False)
         assert reads_of_orders() == 4

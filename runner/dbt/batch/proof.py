@@ -11,9 +11,9 @@ _SHARED_FIELDS = ("_message", "code", "query_id", "job_id", "location", "project
 
 @dataclass(frozen=True)
 class Proof:
-    """Only "no rows" settles a test. One with rows still gets its status from dbt."""
+    """Only "no rows" settles a test. Any other is run again, for its rows and its status."""
 
-    has_rows: bool
+    most_rows: int  # it may have fewer, as when it groups the rows that were counted
     seconds: float  # the test's share of the batch's time
     batch_response: Mapping[str, object]
 

@@ -28,7 +28,12 @@ class BatchedTask:
     def _submit(self: Any, pool: Any, args: list[Any], callback: Any) -> None:
         runner, submit = args[0], partial(_dbt(self)._submit, pool, args, callback)
         if runner.node.resource_type == "test" and not runner.skip:
-            self._waiting[runner.node.unique_id] = Waiting(runner, submit)
+            node, execution = runner.node, self.execution
+            obstacle = self._common_obstacle or obstacle_in_test(execution.test_of(node), node)
+            runner.fails_by_any_row = obstacle is None
+            if not obstacle and execution.always_reads(node):
+                obstacle = "its rows are read in any case"
+            self._waiting[node.unique_id] = Waiting(runner, submit, obstacle)
         else:
             submit()
 
@@ -39,12 +44,7 @@ class BatchedTask:
             tests, self._waiting = self._waiting, {}
             idle = max(1, self.config.threads - (len(self.job_queue.in_progress) - len(tests)))
             spawn = _call if self.config.args.single_threaded else pool.apply_async
-            Wave(self.execution, self.manifest, tests, self._obstacle, spawn, idle).start()
-
-    def _obstacle(self: Any, node: Any) -> str | None:
-        execution = self.execution
-        reason: str | None = self._common_obstacle or obstacle_in_test(execution.test_of(node), node)
-        return reason or ("its rows are stored in any case" if execution.always_stores(node) else None)
+            Wave(self.execution, self.manifest, tests, spawn, idle).start()
 
 
 def _dbt(task: BatchedTask) -> Any:

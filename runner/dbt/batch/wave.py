@@ -30,6 +30,7 @@ class Waiting:
     runner: Any
     # Gives it to a thread after all.
     submit: Callable[[], None]
+    obstacle: str | None  # why it must run alone
 
 
 @dataclass
@@ -42,7 +43,6 @@ class Wave:
     execution: Execution
     manifest: Any
     tests: Mapping[str, Waiting]  # by unique id
-    obstacle: Callable[[Any], str | None]  # why a node must run alone
     # Calls a function on one of dbt's threads, in its turn.
     spawn: Callable[[Callable[[], None]], object]
     threads: int  # those that have nothing else to do
@@ -56,11 +56,10 @@ class Wave:
 
     def start(self) -> None:
         """Returns at once."""
-        obstacles = {name: self.obstacle(test.runner.node) for name, test in self.tests.items()}
-        self._uncompiled += [name for name, obstacle in obstacles.items() if not obstacle]
+        self._uncompiled += [name for name, test in self.tests.items() if not test.obstacle]
         # Compiling holds Python's lock, so one thread starts on it while the others wait on the warehouse.
         self.spawn(self._compile_all)
-        self._run_alone({name: obstacle for name, obstacle in obstacles.items() if obstacle})
+        self._run_alone({name: test.obstacle for name, test in self.tests.items() if test.obstacle})
         for _ in range(self.threads - 1):
             self.spawn(self._compile_all)
 
@@ -121,7 +120,7 @@ class Wave:
             return
         seconds = time.monotonic() - started
         for name in names:
-            self.tests[name].runner.job.proof = Proof(name in with_rows, seconds / len(names), said)
+            self.tests[name].runner.job.proof = Proof(with_rows.get(name, 0), seconds / len(names), said)
         self._submit(sorted(names, key=lambda name: name not in with_rows))  # those with work left go first
         _say(f"A batch of {len(names)} tests took {seconds:.2f} s, and found rows for {len(with_rows)}.")
 

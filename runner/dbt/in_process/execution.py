@@ -94,8 +94,8 @@ class Execution:
         """Our view of dbt's node."""
         return self._tests[node.unique_id]
 
-    def always_stores(self, node: Any) -> bool:
-        """Whether the test's rows are stored before anyone knows if it has any."""
+    def always_reads(self, node: Any) -> bool:
+        """Whether the test's rows are read or stored before anyone knows if it has any."""
         expects_rows = node.unique_id in self._plan.store_first and self.wants_rows(node)
         return expects_rows or (self.refreshes and has_own_table(node))
 
@@ -111,8 +111,7 @@ class Execution:
         scrub, read = partial(self._without_secrets, node), self.slices.places_read(node)
         passes = Passes(job, test, self.settings, self.store, connection, read, scrub, lambda: self.stopped)
         try:
-            has_rows = job.proof is not None and job.proof.has_rows
-            result, rows = passes.run(has_rows or test.unique_id in self._plan.store_first, refresh)
+            result, rows = passes.run(self._expected_rows(job), refresh)
         except Exception as error:
             if self.store.dialect(connection.adapter_type).is_lost(error):
                 self._connection_failures.append(error)
@@ -162,6 +161,12 @@ class Execution:
             self._findings.append(faults.tables_not_refreshed(self._not_refreshed))
         stoppers = {unique_id: parents_of(self.nodes[unique_id]) or [unique_id] for unique_id in self._stoppers()}
         return Ending(tuple(self._findings), held_back(stoppers, self._built.values(), self.project.parents))
+
+    def _expected_rows(self, job: Job) -> int | None:
+        if job.proof and job.proof.most_rows:
+            return job.proof.most_rows
+        name = job.node.unique_id
+        return self._plan.known_rows.get(name, 0) if name in self._plan.store_first else None
 
     def _stoppers(self) -> list[str]:
         return [name for name, verdict in self._verdicts.copy().items() if verdict in (Verdict.FAIL, Verdict.ERROR)]

@@ -50,6 +50,7 @@ class _Runner(dbt.task.test.TestRunner):  # type: ignore[misc]
     execution: Execution
     materializations: Materializations
     job: Job
+    fails_by_any_row = False  # as far as batching has found out
 
     def compile(self, manifest: Any) -> Any:
         if not hasattr(self, "job"):  # a test that waited for a batch is compiled already

@@ -47,6 +47,11 @@ class Job:
         """Whether the project or a package, such as Elementary, has replaced dbt's."""
         return self._materializations.is_custom
 
+    @property
+    def fails_by_any_row(self) -> bool:
+        """Whether its number of rows is known to be all that dbt would ask of the warehouse."""
+        return bool(self._runner.fails_by_any_row)
+
     def run_as_dbt(self) -> Any:
         """Exactly dbt's pass, which writes the test's own table if it has one."""
         self.renew_session()
@@ -54,8 +59,8 @@ class Job:
 
     def run_plain(self) -> Any:
         """Stores nothing. A `limit` is left out here and below, as a cut list would make rows look fixed."""
-        if self.proof and not self.proof.has_rows:
-            return self._passed(self.proof)
+        if self.proof and not self.proof.most_rows:
+            return self.result_for(0)
         self._start_with_header()
         with self._changed({"limit": None, **(_STORES_NOTHING if self.has_own_table else {}), "sql_header": None}):
             return self._materialize(self._manifest)
@@ -91,12 +96,13 @@ class Job:
         self.node.config.store_failures, self.node.config.store_failures_as = False, "ephemeral"
         self.node.relation_name = None
 
-    def _passed(self, proof: Proof) -> Any:
-        """What the materialization would have given, and left under `target/run`."""
+    def result_for(self, rows: int) -> Any:
+        """What the materialization would have given, and left under `target/run`, for a test that any row fails."""
         node, config = self.node, self._runner.config
+        response = self.proof.adapter_response if self.proof else {}
         node.build_path = node.get_target_write_path(config.target_path, "run")
         node.write_node(config.project_root, node.build_path, self.sql)
-        return TestResultData(0, should_warn=False, should_error=False, adapter_response=proof.adapter_response)
+        return TestResultData(rows, should_warn=rows > 0, should_error=rows > 0, adapter_response=response)
 
     def _start_with_header(self) -> None:
         if self.header:

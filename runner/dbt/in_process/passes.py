@@ -13,7 +13,7 @@ from runner.config.settings import Settings
 from runner.dbt import faults
 from runner.dbt.in_process.connection import DbtConnection
 from runner.dbt.in_process.job import Job
-from runner.errors import WarehouseError
+from runner.errors import TooManyRows, WarehouseError
 from runner.model.connection import RowStore, TableName
 from runner.model.data_test import DataTest
 from runner.model.findings import Finding
@@ -21,6 +21,8 @@ from runner.model.rows import FailingRows
 from runner.privacy.database_errors import masked_error
 
 _NO_ROWS = FailingRows(pl.DataFrame(), {})
+# Up to so many rows cost fewer statements read than stored. More are stored, to wait for their turn in memory.
+_FEW_ROWS = 10_000
 
 
 @dataclass(frozen=True)
@@ -50,8 +52,8 @@ class Passes:
         self._dialect = self.store.dialect(self.connection.adapter_type)
         self._result: Any = None
 
-    def run(self, store_first: bool, refresh: bool) -> tuple[Any, Rows]:
-        """dbt's result and the rows. `refresh` writes the test's own table, and `store_first` expects rows."""
+    def run(self, expected_rows: int | None, refresh: bool) -> tuple[Any, Rows]:
+        """dbt's result and the rows. `refresh` writes the test's own table. Rows that are expected are got at once."""
         job, test = self.job, self.test
         if refresh:
             result = job.run_as_dbt()
@@ -59,12 +61,12 @@ class Passes:
         if not self.settings.may_store(test):
             return self._status(), Rows(job.sql, 0, partial(faults.storage_refused, test))
         # A test with a header is stored at once, since dbt too sends header and test as one script.
-        expects_rows = store_first or bool(job.header) or not test.thresholds.counts_rows
+        expects_rows = expected_rows is not None or bool(job.header) or not test.thresholds.counts_rows
         if not expects_rows and self._status().failures == 0:
             return self._result, Rows(job.rows_sql, 0, lambda: _NO_ROWS)
-        if not self._stored_rows_give_status():
+        if not self._rows_give_status():
             self._status()
-        rows = self._rows()
+        rows = self._few_rows(self._known_count() or expected_rows or 0) or self._rows()
         return self._status(), rows
 
     def read(self, sql: str, most_rows: int | None = None) -> FailingRows:
@@ -77,13 +79,30 @@ class Passes:
             self._result = self.job.run_plain()
         return self._result
 
-    def _stored_rows_give_status(self) -> bool:
+    def _rows_give_status(self) -> bool:
         same_rows = self.job.rows_sql == self.job.sql or self.test.generic == "not_null"
         return same_rows and not self.job.has_custom_materialization
 
     def _known_count(self) -> int | None:
         is_known = self._result is not None and self.test.thresholds.counts_rows
         return int(self._result.failures) if is_known else None
+
+    def _few_rows(self, expected: int) -> Rows | None:
+        """The rows straight from the test's SQL, if that is the shorter way and it works."""
+        job, most = self.job, min(_FEW_ROWS, self.settings.max_rows)
+        if not job.fails_by_any_row or expected > most or self._dialect.measures_first or self.is_stopped():
+            return None
+        try:
+            rows = self.read(job.rows_sql, most)
+        except TooManyRows:
+            return None
+        except WarehouseError as error:
+            self._raise_if_over(error)
+            self._status()  # raises if the fault is the test's own
+            return None
+        if self._rows_give_status():
+            self._result = job.result_for(rows.values.height)
+        return Rows(job.rows_sql, rows.values.height, lambda: rows)
 
     def _rows(self) -> Rows:
         sql = self.job.rows_sql
@@ -112,7 +131,7 @@ class Passes:
             count = int(self.connection.query(f"select count(*) as found from {self.connection.render(table)}")[0][0])
         if count > most:  # the table holds only some of the rows, so it can't give the status
             return self._too_many(sql)
-        if self._stored_rows_give_status():
+        if self._rows_give_status():
             self._result = stored
         return Rows(sql, count, partial(self._loaded, lambda: self._masked(self.store.load(self.connection, table))))
 

@@ -12,7 +12,7 @@ from sqlglot import TokenType
 from sqlglot.errors import SqlglotError
 
 from runner.sql.batch.query import Batch, Member, Part
-from runner.sql.batch.row_filter import row_filter
+from runner.sql.batch.row_filter import Duplicates, row_filter
 from runner.sql.batch.tokens import Span
 from runner.sql.parse import dialect_of
 
@@ -24,6 +24,7 @@ _MOST_PARTS = {"trino": 16, "athena": 16}
 _PREAMBLES = {"postgres": "select set_config(name, 'off', true) from pg_settings where name = 'jit';\n"}
 _SPARE_BYTES = 4_000  # for a preamble, and the comment that dbt puts on each statement
 _WRAPPING_BYTES = 200 + MOST_TESTS * len(", 0 as rows_00")
+_BYTES_AROUND_TEXT = 40
 _CHANCE = {
     *("rand", "random", "randn", "randstr", "rand64", "randcanonical", "uniform", "normal", "setseed", "shuffle"),
     *("uuid", "uuidv4", "uuidv7", "uuid_string", "gen_random_uuid", "generate_uuid", "uuid_generate_v4", "newid"),
@@ -45,7 +46,7 @@ def plan_batches(tests: Mapping[str, str], adapter: str, threads: int, most_byte
     room = most_bytes - _SPARE_BYTES
     alike: dict[object, list[Member]] = defaultdict(list)
     for name, sql in tests.items():
-        member = _member(name, sql, dialect)
+        member = _member(name, sql, dialect, adapter)
         if isinstance(member, str):
             alone[name] = member
         elif _size(member) > room:
@@ -59,7 +60,7 @@ def plan_batches(tests: Mapping[str, str], adapter: str, threads: int, most_byte
     return Batches(tuple(batch for batch in batches if len(batch.names) > 1), alone)
 
 
-def _member(name: str, sql: str, dialect: str) -> Member | str:
+def _member(name: str, sql: str, dialect: str, adapter: str) -> Member | str:
     """The test as a member of a batch, or why it can't be one."""
     try:
         span = Span.of(sql, dialect)
@@ -71,13 +72,19 @@ def _member(name: str, sql: str, dialect: str) -> Member | str:
     calls = {one.text.lower() for one, after in pairwise(span.tokens) if after.token_type is TokenType.L_PAREN}
     if calls & _CHANCE or TokenType.TABLE_SAMPLE in kinds or "USING SAMPLE" in " ".join(sql.upper().split()):
         return "its SQL reads chance"
-    return Member(name, sql, row_filter(span, dialect))
+    if isinstance(found := row_filter(span, dialect), Duplicates):
+        return Member(name, sql, duplicates=found if adapter == "postgres" else None)
+    return Member(name, sql, found)
 
 
 def _size(member: Member) -> int:
     """The most bytes that a test adds to a query."""
-    shared = (member.filter.table, *member.filter.scope, *[member.filter.condition] * 2) if member.filter else ()
-    return sum(len(text.encode()) + 10 for text in (member.sql, *shared)) + _WRAPPING_BYTES
+    texts = [member.sql]
+    if member.filter:
+        texts += [member.filter.table, *member.filter.scope, *[member.filter.condition] * 2]
+    if member.duplicates:
+        texts += [member.duplicates.table, *member.duplicates.scope, *member.duplicates.keys]
+    return sum(len(text.encode()) + _BYTES_AROUND_TEXT for text in texts) + _WRAPPING_BYTES
 
 
 def _parts(members: list[Member], room: int) -> Iterator[Part]:

@@ -1,4 +1,4 @@
-"""Reads a test that only filters one table as conditions on that table's own columns.
+"""Reads a test that only filters one table, or looks for duplicates in it, in terms of that table's own columns.
 
 The conditions are cut from the test's text. SQL that sqlglot has written anew may mean something else.
 """
@@ -35,6 +35,15 @@ class RowFilter:
 
 
 @dataclass(frozen=True)
+class Duplicates:
+    """The test has no rows if the rows of `table` that meet all of `scope` differ in `keys`."""
+
+    table: str
+    scope: tuple[str, ...]
+    keys: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class _Rows:
     """What a select gives, in terms of the table under it."""
 
@@ -44,6 +53,9 @@ class _Rows:
     columns: Mapping[str, str] | None = None
     # The SQL of every column so far that is more than a name or a constant.
     computed: tuple[str, ...] = ()
+    is_grouped: bool = False
+    # The keys that it groups by, if it keeps only the groups of several rows.
+    repeated: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -63,18 +75,20 @@ class _Expression:
     is_conjunction: bool
 
 
-def row_filter(test: Span, dialect: str) -> RowFilter | None:
+def row_filter(test: Span, dialect: str) -> RowFilter | Duplicates | None:
     """None for a test that does more, or may. It does not check that the SQL is valid."""
     try:
         rows = _select(test, {}, dialect)
         # Part of an `and` may prune partitions, which a scan that is shared would read after all.
-        if not rows.conditions or _expression(rows.conditions[-1], dialect).is_conjunction:
+        if not rows.repeated and (not rows.conditions or _expression(rows.conditions[-1], dialect).is_conjunction):
             return None
     except (Unfollowable, SqlglotError, RecursionError):
         return None
     # A column that no condition uses could be an aggregate that we don't know, or fail on some row.
-    if not all(any(sql in condition for condition in rows.conditions) for sql in rows.computed):
+    if not all(any(sql in used for used in (*rows.conditions, *rows.repeated)) for sql in rows.computed):
         return None
+    if rows.repeated:
+        return Duplicates(rows.table, rows.conditions, rows.repeated)
     return RowFilter(rows.table, rows.conditions[:-1], rows.conditions[-1])
 
 
@@ -87,10 +101,13 @@ def _select(query: Span, ctes: Mapping[str, _Cte], dialect: str) -> _Rows:
         _require(cte.tokens[0].text.lower() not in ctes)
         ctes = {**ctes, cte.tokens[0].text.lower(): _Cte(name, cte[3:-1], ctes)}
     selected, body = body.cut(TokenType.FROM)
+    body, having = body.cut(TokenType.HAVING)
     body, keys = body.cut(TokenType.GROUP_BY)
     source, where = body.cut(TokenType.WHERE)
     below, alias = _source(source, ctes, dialect)
     outputs = [] if selected.text == "*" else [_output(item) for item in selected.items()]
+    _require(not below.repeated or not (where or keys or outputs))
+    _require(not having or (bool(keys and outputs) and "".join(having.text.lower().split()) == f"{_ROW_COUNT}>1"))
     # Each group has a row, and that row meets any condition on the keys that the group meets.
     _require(all(key.text.isdigit() or key.text in (sql.text for _, sql in outputs) for key in keys.items()))
     _require(len({name for name, _ in outputs}) == len(outputs))
@@ -101,12 +118,19 @@ def _select(query: Span, ctes: Mapping[str, _Cte], dialect: str) -> _Rows:
         return _in_terms_of(below, alias, aliases - {but}, sql.text, dialect)
 
     rows = replace(below, conditions=(*below.conditions, resolved(where))) if where else below
+    rows = replace(rows, is_grouped=below.is_grouped or bool(keys))
     if not outputs:
         return rows
     counts = {name for name, sql in outputs if keys and sql.text.lower() == _ROW_COUNT}
     columns = {name: resolved(sql, name) for name, sql in outputs if name not in counts}
     computed = (columns[name] for name, sql in outputs if name in columns and len(sql) > 1 and not _is_path(sql))
-    return replace(rows, columns=columns, computed=(*rows.computed, *computed))
+    rows = replace(rows, columns=columns, computed=(*rows.computed, *computed))
+    if not having:
+        return rows
+    grouped = {key.text for key in keys.items()}
+    by = [name for at, (name, sql) in enumerate(outputs, 1) if not grouped.isdisjoint((str(at), sql.text))]
+    _require(bool(by) and not below.is_grouped and by == list(columns))
+    return replace(rows, repeated=tuple(columns.values()))
 
 
 def _source(source: Span, ctes: Mapping[str, _Cte], dialect: str) -> tuple[_Rows, str]:
