@@ -8,15 +8,14 @@ from contextlib import AbstractContextManager
 
 from runner.config.settings import Settings
 from runner.dbt.engine import Engine
-from runner.dbt.executable.session import open_executable
 from runner.dbt.in_process.fit import misfit, open_in_process
-from runner.model.findings import notice
+from runner.model.findings import Finding, notice
 
 
 def open_engine(settings: Settings, verbose: bool = False) -> AbstractContextManager[Engine]:
     """The executable that the settings name, else dbt in this process, else the executable of the installed dbt."""
     if settings.dbt_executable:
-        return open_executable(settings.dbt_executable, settings, verbose)
+        return _open_executable(settings.dbt_executable, settings, verbose)
     reason = misfit()
     if reason is None:
         return open_in_process(settings, verbose)
@@ -24,4 +23,10 @@ def open_engine(settings: Settings, verbose: bool = False) -> AbstractContextMan
     if program is None:
         return open_in_process(settings, verbose)  # it can still parse, and says why it can't run
     message = f"{reason} So dbt is driven through {program}. Set dbt_executable in the config to choose that yourself."
-    return open_executable(program, settings, verbose, notice("dbt_executable_used", message))
+    return _open_executable(program, settings, verbose, notice("dbt_executable_used", message))
+
+
+def _open_executable(name: str, settings: Settings, verbose: bool, *notices: Finding) -> AbstractContextManager[Engine]:
+    from runner.dbt.executable.session import open_executable  # most runs are spared its import
+
+    return open_executable(name, settings, verbose, *notices)

@@ -50,6 +50,7 @@ class Execution:
     slices: Slices
     store: RowStore
     referee: Referee
+    writes_artifacts: bool
 
     def __post_init__(self) -> None:
         self.chosen: list[str] | None = None

@@ -101,7 +101,8 @@ class Job:
         node, config = self.node, self._runner.config
         response = self.proof.adapter_response if self.proof else {}
         node.build_path = node.get_target_write_path(config.target_path, "run")
-        node.write_node(config.project_root, node.build_path, self.sql)
+        if self._runner.execution.writes_artifacts:
+            node.write_node(config.project_root, node.build_path, self.sql)
         return TestResultData(rows, should_warn=rows > 0, should_error=rows > 0, adapter_response=response)
 
     def _start_with_header(self) -> None:
@@ -122,7 +123,7 @@ class Job:
             return contexts[of.unique_id]
 
         with replaced(compiler, "_create_node_context", create_once):
-            TestRunner.compile(self._runner, self._manifest)
+            compiler.compile_node(node, self._manifest, {}, write=self._runner.execution.writes_artifacts)
             sql = node.compiled_code
             if not wants_rows or self.has_own_table or "store_failures" not in asked:
                 return sql, sql

@@ -105,11 +105,11 @@ class Session:
         if artifacts.is_retry(request):
             request = replace(request, selection=Selection(only=artifacts.last_build(settings).to_retry(self._project)))
         nodes = {**manifest.nodes, **manifest.sources, **manifest.unit_tests, **getattr(manifest, "functions", {})}
-        execution = Execution(settings, request, self._project, nodes, self._slices(nodes), store, referee)
         writes = artifacts.writes_artifacts(settings, request)
         if writes and (problem := artifacts.unwritable(settings)):
             self._findings.append(problem)
             writes = False
+        execution = Execution(settings, request, self._project, nodes, self._slices(nodes), store, referee, writes)
         try:
             with hooked(execution):
                 invocation = self._invoke(

@@ -81,6 +81,37 @@ def _templates_compiled_once(compile_anew: Any, new_environment: Any) -> tuple[A
     return compile_once, get_environment
 
 
+def _template_globals_flattened(chain: Any) -> tuple[Any]:
+    """Jinja chains a test's several hundred names to its own, and then copies the chain name by name."""
+
+    def make_globals(environment: Any, d: Any) -> Any:
+        return {**environment.globals, **d} if type(d) is dict else chain(environment, d)
+
+    return (make_globals,)
+
+
+def _plain_defaults_left_as_they_are(serialize: Any) -> tuple[Any]:
+    """To describe dbt's config files as JSON schemas, a class is generated for the default of each field."""
+
+    def default(f_type: Any, f_value: Any, config_cls: Any) -> Any:
+        is_plain = f_value is None or type(f_value) in (str, int, bool)
+        return f_value if is_plain else serialize(f_type, f_value, config_cls)
+
+    return (default,)
+
+
+def _arguments_listed_once(list_anew: Any) -> tuple[Any]:
+    """dbt turns its hundred flags into a dictionary for each test."""
+    listed: dict[int, tuple[Any, dict[str, Any]]] = {}  # it holds each `args`, so that no other gets its id
+
+    def args_to_dict(args: Any) -> dict[str, Any]:
+        if id(args) not in listed:
+            listed[id(args)] = args, list_anew(args)
+        return dict(listed[id(args)][1])
+
+    return (args_to_dict,)
+
+
 def _unread_events_not_built(build: Any, read: Any, fire: Any) -> tuple[Any, Any, Any]:
     """Each test fires a dozen events, and each becomes two protobuf messages even when there is no log."""
     from dbt_common.events.event_manager_client import get_event_manager
@@ -122,6 +153,9 @@ SPEEDUPS = (
         },
         _templates_compiled_once,
     ),
+    Speedup({"dbt_common.clients.jinja:MacroFuzzEnvironment.make_globals": "self d"}, _template_globals_flattened),
+    Speedup({"mashumaro.jsonschema.schema:_default": "f_type f_value config_cls"}, _plain_defaults_left_as_they_are),
+    Speedup({"dbt.context.providers:args_to_dict": "args"}, _arguments_listed_once),
     Speedup(
         {
             "dbt_common.events.base_types:BaseEvent.__init__": "self args kwargs",
