@@ -3,6 +3,7 @@ import os
 import traceback
 
 import pytest
+from dbt_common.tests import enable_test_caching
 from hypothesis import HealthCheck, settings
 from moto.server import ThreadedMotoServer
 
@@ -22,6 +23,7 @@ settings.register_profile(
 settings.register_profile("explore", settings.get_profile("seeded"), derandomize=False, max_examples=600)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
 gc.set_threshold(100_000, 20, 50)  # dbt is a good deal quicker so
+enable_test_caching()  # or parsing dbt's own macros again would take half of each story
 
 _OUTSIDE_SETTINGS = (
     "AWS_",
