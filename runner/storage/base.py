@@ -42,6 +42,12 @@ class Storage(Protocol):
     def delete(self, key: str) -> None: ...
 
 
+def bucket_and_prefix(url: str) -> tuple[str, str]:
+    """The parts of `scheme://bucket/prefix`."""
+    bucket, _, prefix = url.partition("://")[2].partition("/")
+    return bucket, prefix.strip("/") + "/"
+
+
 def content_type(key: str) -> str:
     """So that a browser shows a published report, and does not download it."""
     return mimetypes.guess_type(key)[0] or "application/octet-stream"

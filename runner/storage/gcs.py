@@ -14,7 +14,7 @@ from google.cloud.storage import Client
 from google.cloud.storage.retry import DEFAULT_RETRY
 
 from runner.errors import StorageError
-from runner.storage.base import Entry, content_type, same_bytes
+from runner.storage.base import Entry, bucket_and_prefix, content_type, same_bytes
 from runner.storage.outage import Outage
 
 # The library retries for two minutes by default, and does not retry every write unless it is told to.
@@ -28,8 +28,7 @@ _NEXT_STEPS = {
 
 class GcsBucket:
     def __init__(self, url: str) -> None:
-        self._name, _, prefix = url.removeprefix("gs://").partition("/")
-        self._prefix = prefix.strip("/") + "/"
+        self._name, self._prefix = bucket_and_prefix(url)
         self._lock = threading.Lock()
         self._bucket: Any = None
         self._bucket_exists = False

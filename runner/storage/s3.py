@@ -19,7 +19,7 @@ from botocore.exceptions import ConnectionError as Unreachable
 
 from runner.errors import StorageError
 from runner.privacy.secrets import without_arns
-from runner.storage.base import PARALLEL_REQUESTS, Entry, content_type, same_bytes
+from runner.storage.base import PARALLEL_REQUESTS, Entry, bucket_and_prefix, content_type, same_bytes
 from runner.storage.outage import Outage
 
 _ATTEMPTS = 4
@@ -39,8 +39,7 @@ _NEXT_STEPS = {
 
 class Bucket:
     def __init__(self, url: str) -> None:
-        self._bucket, _, prefix = url.removeprefix("s3://").partition("/")
-        self._prefix = prefix.strip("/") + "/"
+        self._bucket, self._prefix = bucket_and_prefix(url)
         self._lock = threading.Lock()
         self._client: Any = None
         self._outage = Outage()
