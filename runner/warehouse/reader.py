@@ -102,13 +102,14 @@ class _Reader:
         dtypes = tuple(self.dialect.dtype_of(column.type_name) for column in columns)
         selection = Selection(self.source, tuple(column.text for column in columns), dtypes, self.aliases)
         with driver_faults():
-            values = failing_rows(self._batches(selection), {column.name: column.kind for column in columns}).values
+            # Not a for loop, whose variable would keep each frame alive while its columns are respelled.
+            batches = map(partial(self._texts, columns), self.fetch(selection, self.limits))
+            values = failing_rows(batches, {column.name: column.kind for column in columns}).values
         self.limits.check(values.height)
         return values
 
-    def _batches(self, selection: Selection) -> Iterator[list[pl.Series]]:
-        # Not a for loop, whose variable would keep each frame alive while its columns are respelled.
-        return map(pl.DataFrame.get_columns, self.fetch(selection, self.limits))
+    def _texts(self, columns: Sequence[_Column], batch: pl.DataFrame) -> list[pl.Series]:
+        return [self.dialect.finished(texts, c.type_name) for c, texts in zip(columns, batch, strict=True)]
 
     def _measure(self, columns: Sequence[_Column]) -> None:
         sizes = [
@@ -130,7 +131,7 @@ class _Reader:
         if not columns or (fault := self._fault_of(columns)) is None:
             return {}
         if len(columns) == 1:
-            return {columns[0].name: f"it could not be read ({fault})"}
+            return {columns[0].name: f"the warehouse refused it: {fault}"}
         half = len(columns) // 2
         return self._faulty(columns[:half]) | self._faulty(columns[half:])
 

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from tests.support.shop import Shop
+from tests.warehouse.released_keys import released_keys, todays_keys
 
 pytestmark = pytest.mark.spark
 
@@ -20,6 +21,8 @@ from (select explode(array({{ var('ids', [0]) | join(', ') }})) as id)
 
 class Spark:
     """Each process starts a Spark of its own on the same folder, so only dbt can write its tables."""
+
+    kind = "spark"
 
     def __init__(self, zone):
         settings = {"spark.master": "local[2]", "spark.ui.enabled": "false", "spark.sql.session.timeZone": zone}
@@ -63,6 +66,11 @@ def test_accept_fix_and_break(tmp_path, monkeypatch):
     load(1, 2, 3)
     assert shop.installed().rows() == {"known": 2, "new": 1}
     assert not list((shop.root / "spark-warehouse").rglob("run_data_tests_*"))
+
+
+def test_a_value_that_a_cast_kept_whole_has_its_released_key(open_shop, monkeypatch):
+    monkeypatch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
+    assert todays_keys(open_shop(Spark("Asia/Kolkata"))) == released_keys("spark")
 
 
 def test_doctor_passes(tmp_path, monkeypatch):

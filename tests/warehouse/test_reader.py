@@ -52,6 +52,16 @@ def test_near_twins_have_two_keys(connection, read):
         assert make_keys(found.values, found.kinds, ["twin"]).n_unique() == 2, name
 
 
+@pytest.mark.parametrize("connection", ["duckdb"], indirect=True)
+def test_the_members_of_a_union_never_share_a_text(connection):
+    union = """union(t text, "it's" int, big bigint, l text[], e enum('a', 'x,)'))"""
+    texts = ["'1'", "'a'", "'b'", "'NULL'", "'[a, b]'", """'union{"t":"1"}'""", "null"]
+    values = [*(f"union_value(t := {text}::text)" for text in texts), "1", "1::bigint", "['a', 'b']", "['a, b']"]
+    values += ["union_value(big := null::bigint)", "union_value(e := 'a'::enum('a', 'x,)'))", "null"]
+    found = direct(connection, " union all ".join(f"select cast({value} as {union}) as u" for value in values))
+    assert (found.values["u"].n_unique(), found.values["u"].null_count()) == (len(values), 1)
+
+
 @each_way
 def test_rows_up_to_the_limit_are_read_and_one_more_is_refused(connection, read):
     assert read(connection, numbers(5), Scratch(5, 1000)).values.height == 5
@@ -140,9 +150,17 @@ def test_another_warehouse_trusts_only_a_cast_that_reads_back(connection, read, 
     monkeypatch.delitem(DIALECTS, "postgres")
     connection.commit("set extra_float_digits = -3")
     sql = "select 0.1::float8 + 0.2 as cut, 0.5::float8 as whole, null::float8 as absent, '1'::jsonb as document"
+    sql += ", '1'::json as without_equality"
     found = read(connection, sql)
     connection.commit("reset extra_float_digits")
-    assert (found.values.row(0), set(found.unreadable)) == ((None, "0.5", None, None), {"cut", "document"})
+    assert found.values.row(0) == (None, "0.5", None, "1", None)
+    assert set(found.unreadable) == {"cut", "without_equality"}
+
+
+@on_postgres
+def test_another_warehouse_drops_padding_as_its_cast_does(connection, monkeypatch):
+    monkeypatch.delitem(DIALECTS, "postgres")
+    assert stored(connection, "select 'a'::char(3) as padded, 'a ' as spaced").values.row(0) == ("a", "a ")
 
 
 @on_postgres
@@ -151,10 +169,10 @@ def test_another_warehouse_trusts_only_a_cast_that_reads_back(connection, read, 
     [
         ("BOOLEAN", "false", "false"),
         ("BOOLEAN", "null::boolean", None),
-        ("TIMESTAMPTZ", "timestamptz '2026-11-01 01:30:00.000001-05'", "2026-11-01 06:30:00.000001"),
-        ("VARCHAR", "repeat('x', 300)", "x" * 300),
+        ("DATE", "date '0044-03-15 BC'", "0044-03-15 BC"),
+        ("STRING", "repeat('x', 300)", "x" * 300),
     ],
-    ids=["boolean", "null boolean", "instant", "long text"],
+    ids=["boolean", "null boolean", "era", "long text"],
 )
 def test_redshifts_text_of_the_types_that_it_shares_with_postgres(connection, type_name, value, text):
     assert connection.query(f"select {Redshift().as_text(value, type_name)}") == [(text,)]

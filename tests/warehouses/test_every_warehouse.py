@@ -3,6 +3,7 @@
 import pytest
 
 from runner.warehouse.dialects import dialect_for
+from tests.warehouse.released_keys import released_keys, todays_keys
 
 pytestmark = pytest.mark.slow
 
@@ -52,15 +53,20 @@ def test_a_near_twin_of_a_known_row_is_new(cloud_shop):
     shop.columns()
 
     def failing_on(which):
+        """In the first row, the first of each pair. In the second, this one."""
         for name, pair in twins.items():
-            shop.singular(f"twin_{name}", f"select 1 as n, {pair[which]} as twin")
+            shop.singular(f"twin_{name}", f"select 1 as n, {pair[0]} as twin union all select 2, {pair[which]}")
 
     failing_on(0)
     shop.accept()
-    assert shop.run().verdicts == {f"twin_{name}": "forgiven" for name in twins}
     failing_on(1)
     result = shop.run()
-    assert {name: result.rows(f"twin_{name}").get("new") for name in twins} == dict.fromkeys(twins, 1)
+    found = {name: result.rows(f"twin_{name}") for name in twins}
+    assert found == {name: {"known": 1, "new": 1, "fixed": 1} for name in twins}
+
+
+def test_a_value_that_a_cast_kept_whole_has_its_released_key(cloud_shop):
+    assert todays_keys(cloud_shop) == released_keys(cloud_shop.warehouse.kind)
 
 
 def test_every_shape_of_test_is_quiet_until_it_gets_worse(cloud_shop):

@@ -6,6 +6,7 @@ import re
 import pytest
 import sqlglot
 
+from runner.warehouse.dialects import dialect_for
 from tests.support.postgres import free_port
 
 pytestmark = pytest.mark.slow
@@ -51,6 +52,32 @@ def test_trino_reads_nested_and_unnamed_columns(trino):
         "day": None,
     }
     assert key["_col1"] == "1 00:00:00.000"
+
+
+def test_an_unreadable_column_matters_only_in_the_key(trino):
+    trino.columns()
+    sql = "select 1 as id, approx_set(1) as sketch"
+    trino.singular("beside_the_key", sql, meta={"primary_key": "id"})
+    trino.singular("in_the_key", sql)
+    trino.accept()
+    result = trino.run()
+    assert result.verdicts == {"beside_the_key": "forgiven", "in_the_key": "fail"}
+    assert re.search("sketch is in the key.*Cannot cast HyperLogLog", result.message("no_row_identity"))
+
+
+# By their numbers in Redshift's catalog.
+REDSHIFT_TYPES = {"boolean": 16, "bigint": 20, "smallint": 21, "integer": 23, "text": 25, "real": 700, "double": 701}
+REDSHIFT_TYPES |= {"char": 1042, "varchar": 1043, "date": 1082, "time": 1083, "timestamp": 1114, "timestamptz": 1184}
+REDSHIFT_TYPES |= {"interval": 1186, "year to month": 1188, "day to second": 1190, "timetz": 1266, "decimal": 1700}
+REDSHIFT_TYPES |= {"geometry": 3000, "geography": 3001, "super": 4000, "varbyte": 6551, "a bare literal": 705}
+
+
+@pytest.mark.parametrize("code", REDSHIFT_TYPES.values(), ids=REDSHIFT_TYPES)
+def test_redshift_has_a_text_for_each_type_as_its_driver_names_it(code):
+    from dbt.adapters.redshift import RedshiftConnectionManager
+
+    text = dialect_for("redshift").as_text("c", RedshiftConnectionManager.data_type_code_to_name(code))
+    assert sqlglot.parse_one(text, "redshift").find(sqlglot.exp.Column).name == "c"
 
 
 def test_bigquerys_qc_source_is_external_tables(bigquery, monkeypatch):

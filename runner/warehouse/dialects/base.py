@@ -65,6 +65,10 @@ class BaseDialect(ABC):
         """What `as_text` gives. A float is left a float where the warehouse's own text would round it."""
         return pl.String
 
+    def finished(self, texts: pl.Series, type_name: str) -> pl.Series:
+        """What `as_text` gave, after any step that is easier to take here than in SQL."""
+        return texts
+
     def cast(self, sql: str) -> str:
         """A plain cast to text."""
         return f"cast({sql} as {self.text_type})"
@@ -100,9 +104,8 @@ class BaseDialect(ABC):
 
     def columns(self, connection: Connection, source: Source) -> list[tuple[str, str]]:
         """The names and types of a source's columns."""
-        type_name = connection.adapter().connections.data_type_code_to_name
         cursor = self.cursor(connection, f"select * from {source.sql} t limit 0")
-        return [(column[0], type_name(column[1])) for column in cursor.description]
+        return [(column[0], _type_name(connection, column[1])) for column in cursor.description]
 
     def fetch(self, connection: Connection, selection: Selection, limits: Limits) -> Iterator[pl.DataFrame]:
         """The rows in batches. Unless the dialect `measures_first`, it checks the limits before it gives any."""
@@ -127,6 +130,13 @@ class BaseDialect(ABC):
     def drop_schema(self, connection: Connection, schema: TableName) -> None:
         """Drops a run's own schema, with its tables."""
         connection.commit(f"drop schema if exists {self.schema_sql(connection, schema)} cascade")
+
+
+def _type_name(connection: Connection, code: object) -> str:
+    try:
+        return str(connection.adapter().connections.data_type_code_to_name(code))
+    except (ValueError, KeyError):  # a type that is newer than the driver
+        return f"code {code}"
 
 
 def if_exact(column: str, text: str, read_back: str) -> str:

@@ -12,12 +12,11 @@ from runner.identity.spelling import DOCUMENT_KINDS
 from runner.model.connection import Connection
 from runner.model.rows import ValueKind
 from runner.warehouse.batches import within
-from runner.warehouse.dialects.base import BaseDialect
+from runner.warehouse.dialects.base import BaseDialect, if_exact
+from runner.warehouse.dialects.plain_text import from_hex
 from runner.warehouse.dialects.twins import CLOCK_CHANGE, DAYS, DECIMALS, DOUBLES, MICROSECONDS, twins, typed
 from runner.warehouse.limits import Limits
 from runner.warehouse.selection import Selection, Source
-
-_FLOATS = ("FLOAT", "FLOAT64")  # a cast to text is only "approximate"
 
 
 class BigQuery(BaseDialect):
@@ -45,23 +44,26 @@ class BigQuery(BaseDialect):
 
     def as_text(self, column: str, type_name: str) -> str:
         name = type_name.upper()
-        if name in _FLOATS or name == "STRING":
+        if name == "STRING":
             return column
+        if name in ("FLOAT", "FLOAT64"):  # a cast is only said to be "approximate"
+            text = self.cast(column)
+            exact = if_exact(column, text, f"safe_cast({text} as float64)")
+            return f"if(is_nan({column}), 'NaN', {exact})"
         if name.startswith("ARRAY"):  # a stored table turns a null array into an empty one
             return f"if({column} is null, '[]', to_json_string({column}))"
         if name == "JSON":  # SQL's null is not JSON's
             return f"if({column} is null, null, to_json_string({column}))"
-        if self.kind_of(name) in DOCUMENT_KINDS or name.startswith("RANGE"):
+        if self.kind_of(name) in DOCUMENT_KINDS:
             return f"to_json_string({column})"
-        if name == "BYTES":  # as text if it is UTF-8 and can't be taken for the hexadecimal form
-            text = f"safe_cast({column} as string)"
-            return rf"if(not starts_with({text}, '\\x'), {text}, concat('\\x', to_hex({column})))"
+        if name == "BYTES":  # a cast refuses what is not UTF-8
+            return f"to_hex({column})"
         if name == "GEOGRAPHY":
             return f"to_hex(st_asbinary({column}))"
         return self.cast(column)
 
-    def dtype_of(self, type_name: str) -> type[pl.DataType]:
-        return pl.Float64 if type_name.upper() in _FLOATS else pl.String
+    def finished(self, texts: pl.Series, type_name: str) -> pl.Series:
+        return from_hex(texts) if type_name.upper() == "BYTES" else texts
 
     def length_of(self, text: str) -> str:
         return f"byte_length({text})"

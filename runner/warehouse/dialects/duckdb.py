@@ -10,6 +10,7 @@ from runner.identity.spelling import DOCUMENT_KINDS
 from runner.model.connection import Connection, TableName
 from runner.model.rows import ValueKind
 from runner.warehouse.dialects.base import BaseDialect
+from runner.warehouse.dialects.nested_types import fields_of
 from runner.warehouse.dialects.twins import CLOCK_CHANGE, DAYS, DECIMALS, DOUBLES, NANOSECONDS, twins, typed
 from runner.warehouse.limits import Limits
 from runner.warehouse.selection import Selection, Source
@@ -41,8 +42,10 @@ class DuckDb(BaseDialect):
 
     def as_text(self, column: str, type_name: str) -> str:
         kind = self.kind_of(type_name)
-        if kind in DOCUMENT_KINDS or type_name.startswith("UNION("):  # a cast leaves out which member it is
+        if kind in DOCUMENT_KINDS:
             return self.cast(f"to_json({column})")
+        if type_name.startswith("UNION("):
+            return self._union_as_text(column, type_name)
         if kind is ValueKind.INSTANT:  # in UTC whatever the session's zone, and without needing the ICU extension
             in_utc = self.cast(f"make_timestamp(epoch_us({column}))")
             return f"case when isfinite({column}) then {in_utc} else {self.cast(column)} end"
@@ -65,3 +68,16 @@ class DuckDb(BaseDialect):
 
     def schema_sql(self, connection: Connection, schema: TableName) -> str:
         return ".".join(connection.quote(part) for part in (schema.database, schema.schema) if part)
+
+    def _union_as_text(self, column: str, type_name: str) -> str:
+        """A cast leaves out which member it is, so a text belongs to the first member that could have given it.
+
+        A member of type text comes last, as it could give any. The other values are written with their member's name.
+        """
+        text, named = self.cast(column), f"'union' || {self.cast(f'to_json({column})')}"
+        cases = [f"when starts_with({text}, 'union{{') then {named}"]
+        for name, member_type in sorted(fields_of(type_name), key=lambda member: member[1] == "VARCHAR"):
+            read_back = f"try_cast({text} as {member_type})"
+            is_own = f"{read_back} = union_extract({column}, {name})"
+            cases.append(f"when {self.cast(read_back)} = {text} then if({is_own}, {text}, {named})")
+        return f"case {' '.join(cases)} else {named} end"

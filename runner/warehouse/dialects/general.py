@@ -13,11 +13,11 @@ from runner.model.rows import ValueKind
 from runner.warehouse.batches import frame_of
 from runner.warehouse.dialects.base import BaseDialect, if_exact
 from runner.warehouse.dialects.twins import DAYS, DECIMALS, twins, typed
-from runner.warehouse.faults import Unspellable
 from runner.warehouse.limits import Limits
 from runner.warehouse.selection import Selection, Source
 
-_TEXT = re.compile(r"(?i)(n?(var)?char2?|character( varying)?|(long|medium|tiny|n)?text|(fixed)?string)(\(.*\))?")
+_TEXT = re.compile(r"(?i)(n?varchar2?|nchar|character varying|(long|medium|tiny|n)?text|string)(\(.*\))?")
+_PADDED_TEXT = re.compile(r"(?i)(char|character|fixedstring)(\(.*\))?")
 _EXACT_NUMBER = re.compile(r"(?i)numeric|decimal|number")
 _EXACT_KINDS = (ValueKind.BOOLEAN, ValueKind.INTEGER, ValueKind.UUID, ValueKind.DATE)
 _TRANSACT_SQL = ("sqlserver", "fabric", "synapse")
@@ -48,9 +48,10 @@ class General(BaseDialect):
             return column  # the adapter's text type may have a length, and a cast would cut to it
         if kind in _EXACT_KINDS or _EXACT_NUMBER.match(type_name):
             return text
-        if kind in DOCUMENT_KINDS:
-            raise Unspellable(type_name)
-        return if_exact(column, text, f"cast({text} as {self._type.format(type_name)})")
+        if _PADDED_TEXT.fullmatch(type_name):  # some warehouses drop the padding as they cast
+            return if_exact(column, text, text)
+        own_type = type_name if kind in DOCUMENT_KINDS else self._type.format(type_name)  # ClickHouse has no null array
+        return if_exact(column, text, f"cast({text} as {own_type})")
 
     def length_of(self, text: str) -> str:
         return f"{'datalength' if self._adapter_type in _TRANSACT_SQL else 'length'}({text})"

@@ -2,27 +2,28 @@
 
 from __future__ import annotations
 
+import re
+
 import polars as pl
 
 from runner.warehouse.dialects.base import BaseDialect
+from runner.warehouse.dialects.plain_text import from_hex, without_quotes
 from runner.warehouse.dialects.twins import CLOCK_CHANGE, DAYS, DECIMALS, DOUBLES, MICROSECONDS, twins, typed
 from runner.warehouse.faults import Unspellable
 
 # Their text has only 15 and 6 digits.
 _FLOATS: dict[str, type[pl.DataType]] = {"FLOAT": pl.Float64, "REAL": pl.Float32}
-_MOMENT = "'YYYY-MM-DD HH24:MI:SS.US'"
 # By the driver's names for the types.
 _TEXTS = {
     "BOOLEAN": "case when {0} then 'true' when not {0} then 'false' end",  # it can't be cast
-    "DATE": "to_char({}, 'YYYY-MM-DD')",
-    "TIMESTAMP": f"to_char({{}}, {_MOMENT})",
-    "TIMESTAMPTZ": f"to_char({{}} at time zone 'UTC', {_MOMENT})",
     "SUPER": "json_serialize({})",  # a cast gives null. Past 65,535 bytes this raises, and does not cut
     "VARBYTE": "to_hex({})",
     **dict.fromkeys(("GEOMETRY", "GEOMETRYHEX", "GEOGRAPHY"), "st_asewkt({}, 17)"),
     **dict.fromkeys(_FLOATS, "{}"),
 }
-_CAST = ("SMALLINT", "INTEGER", "BIGINT", "NUMERIC", "VARCHAR", "TEXT", "BPCHAR", "CHAR", "NAME", "UNKNOWN", "TIME")
+# The driver calls a varchar STRING. Dates are cast too, since `to_char` would drop the era of one before the year 1.
+_CAST = re.compile(r"(SMALL|BIG)INT|INTEGER|NUMERIC|STRING|(VAR|BP)?CHAR|TEXT|NAME|UNKNOWN|DATE|TIME\w*|INTERVAL\w*")
+_FINISHES = {"SUPER": without_quotes, "VARBYTE": from_hex}
 
 
 class Redshift(BaseDialect):
@@ -48,9 +49,12 @@ class Redshift(BaseDialect):
         name = type_name.upper()
         if name in _TEXTS:
             return _TEXTS[name].format(column)
-        if name in _CAST or name.startswith(("TIMETZ", "INTERVAL")):
+        if _CAST.fullmatch(name):
             return self.cast(column)
         raise Unspellable(type_name)
 
     def dtype_of(self, type_name: str) -> type[pl.DataType]:
         return _FLOATS.get(type_name.upper(), pl.String)
+
+    def finished(self, texts: pl.Series, type_name: str) -> pl.Series:
+        return finish(texts) if (finish := _FINISHES.get(type_name.upper())) else texts

@@ -14,6 +14,7 @@ from runner.model.connection import Connection
 from runner.model.rows import ValueKind
 from runner.warehouse.batches import cursor_batches, within
 from runner.warehouse.dialects.base import BaseDialect, if_exact
+from runner.warehouse.dialects.plain_text import without_quotes
 from runner.warehouse.dialects.twins import (
     CLOCK_CHANGE,
     DAYS,
@@ -34,12 +35,14 @@ _TEXTS = {
     "TEXT": "{}",
     "VARCHAR": "{}",
     "DATE": "to_char({}, 'YYYY-MM-DD')",
-    "TIME": "rtrim(rtrim(to_char({}, 'HH24:MI:SS.FF9'), '0'), '.')",
+    "TIME": "to_char({}, 'HH24:MI:SS.FF9')",
     "BINARY": "hex_encode({})",
     "GEOGRAPHY": "hex_encode(st_asewkb({}))",
     "GEOMETRY": "hex_encode(st_asewkb({}))",
     **dict.fromkeys(_FLOATS, "{}"),
 }
+# By the driver's names for them.
+_INTERVALS = {"INTERVAL_YEAR_MONTH": "interval year to month", "INTERVAL_DAY_TIME": "interval day to second"}
 
 
 class Snowflake(BaseDialect):
@@ -75,12 +78,19 @@ class Snowflake(BaseDialect):
         if kind in DOCUMENT_KINDS:  # a timestamp or a double inside is rounded, and then does not read back
             variant = f"cast({column} as variant)"
             return if_exact(variant, f"to_json({variant})", f"parse_json(to_json({variant}))")
+        if name in _INTERVALS:
+            return if_exact(column, self.cast(column), f"cast({self.cast(column)} as {_INTERVALS[name]})")
         if kind is ValueKind.TEXT:
             raise Unspellable(type_name)
         return self.cast(column)
 
     def dtype_of(self, type_name: str) -> type[pl.DataType]:
         return pl.Float64 if type_name.upper() in _FLOATS else pl.String
+
+    def finished(self, texts: pl.Series, type_name: str) -> pl.Series:
+        if type_name.upper().partition("(")[0] == "TIME":  # without the zeros that end its fraction
+            return texts.str.replace(r"\.0+$|(\.\d*[1-9])0+$", "$1")
+        return without_quotes(texts) if type_name.upper() == "VARIANT" else texts
 
     def fetch(self, connection: Connection, selection: Selection, limits: Limits) -> Iterator[pl.DataFrame]:
         cursor = self.cursor(connection, selection.sql)

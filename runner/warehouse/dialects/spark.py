@@ -6,18 +6,18 @@ import re
 from collections.abc import Mapping
 from types import MappingProxyType
 
+import polars as pl
+
 from runner.identity.spelling import DOCUMENT_KINDS
 from runner.model.connection import Connection
 from runner.model.rows import ValueKind
 from runner.warehouse.dialects.base import BaseDialect
+from runner.warehouse.dialects.plain_text import from_hex
 from runner.warehouse.dialects.twins import CLOCK_CHANGE, DAYS, DECIMALS, DOUBLES, MICROSECONDS, twins, typed
 from runner.warehouse.faults import Unspellable
 from runner.warehouse.selection import Source
 
-_WITH_NULLS = "'ignoreNullFields', 'false'"
-_TO_MICROSECONDS = (
-    r"'timestampFormat', 'yyyy-MM-dd\'T\'HH:mm:ss.SSSSSSXXX', 'timestampNTZFormat', 'yyyy-MM-dd\'T\'HH:mm:ss.SSSSSS'"
-)
+_FILLER = ", ".join("0" * 30)  # more fields than the name of a type shows
 
 
 class Spark(BaseDialect):
@@ -42,20 +42,27 @@ class Spark(BaseDialect):
             f"named_struct('at', timestamp '{MICROSECONDS[0]}')",
             f"named_struct('at', timestamp '{MICROSECONDS[1]}')",
         ),
+        wide_struct=(
+            f"struct({_FILLER}, timestamp '{MICROSECONDS[0]}')",
+            f"struct({_FILLER}, timestamp '{MICROSECONDS[1]}')",
+        ),
     )
 
     def kind_of(self, type_name: str) -> ValueKind:
         return ValueKind.INSTANT if type_name.lower() == "timestamp" else super().kind_of(type_name)
 
     def as_text(self, column: str, type_name: str) -> str:
-        kind, text = self.kind_of(type_name), self.cast(column)
+        kind = self.kind_of(type_name)
         if kind in DOCUMENT_KINDS:  # a cast gives ['a','b'] and ['a, b'] the same text
             return _as_json(column, type_name)
         if kind is ValueKind.INSTANT:  # a cast leaves out the session's offset
             return f"date_format({column}, 'yyyy-MM-dd HH:mm:ss.SSSSSSxxx')"
-        if type_name.lower() == "binary":  # as text if it is UTF-8 and can't be taken for the hexadecimal form
-            return rf"if({text} rlike '^\\\\x|\\uFFFD', concat('\\x', lower(hex({column}))), {text})"
-        return text
+        if type_name.lower() == "binary":  # a cast garbles what is not UTF-8
+            return f"hex({column})"
+        return self.cast(column)
+
+    def finished(self, texts: pl.Series, type_name: str) -> pl.Series:
+        return from_hex(texts) if type_name.lower() == "binary" else texts
 
     def columns(self, connection: Connection, source: Source) -> list[tuple[str, str]]:
         described = self.cursor(connection, f"describe query select * from {source.sql} t").fetchall()
@@ -69,9 +76,15 @@ class Databricks(Spark):
 def _as_json(column: str, type_name: str) -> str:
     if re.search(r"(?i)map<(array|map|struct|binary)", type_name):  # JSON's keys are text
         raise Unspellable(type_name)
-    plain = f"to_json({column}, map({_WITH_NULLS}))"
-    if "timestamp" not in type_name.lower():
-        return plain
+    if not re.search(r"(?i)timestamp|more fields", type_name):  # the name of a wide struct is cut short
+        return _to_json(column)
     # Spark writes milliseconds, and stored keys have that form. It is kept wherever it loses nothing.
-    exact = f"to_json({column}, map({_WITH_NULLS}, {_TO_MICROSECONDS}))"
-    return f"if({exact} rlike ':[0-9]{{2}}[.][0-9]{{3}}(?!000)[0-9]{{3}}', {exact}, {plain})"
+    exact, cut = _to_json(column, "SSSSSS"), _to_json(column, r"SSS\'000\'")
+    return f"if({exact} = {cut}, {_to_json(column)}, {exact})"
+
+
+def _to_json(column: str, fraction: str = "") -> str:
+    """`fraction` is the pattern for the part of a second, if not Spark's own."""
+    moment = rf"yyyy-MM-dd\'T\'HH:mm:ss.{fraction}"
+    formats = f", 'timestampFormat', '{moment}XXX', 'timestampNTZFormat', '{moment}'" if fraction else ""
+    return f"to_json({column}, map('ignoreNullFields', 'false'{formats}))"

@@ -13,14 +13,14 @@ from runner.identity.spelling import DOCUMENT_KINDS
 from runner.model.connection import Connection
 from runner.warehouse.batches import cursor_batches, within
 from runner.warehouse.dialects.base import BaseDialect
+from runner.warehouse.dialects.nested_types import fields_of, parts_of
+from runner.warehouse.dialects.plain_text import without_quotes
 from runner.warehouse.dialects.twins import DAYS, DECIMALS, DOUBLES, NANOSECONDS, twins, typed
 from runner.warehouse.limits import Limits
 from runner.warehouse.selection import Selection, Source
 
 # What a cast to JSON takes as it is.
 _JSON_SCALAR = re.compile(r"boolean|(tiny|small|big)int|integer|real|double|(decimal|varchar)(\(.*\))?|unknown")
-# A field of a row, with its name if it has one.
-_FIELD = re.compile(r'(?i)(?!(?:time|timestamp) with|interval (?:day|year))("(?:[^"]|"")*"|[^\s(]+) (.+)', re.DOTALL)
 _IN_NEW_YORK = "timestamp '2026-11-01 0{}:30:00 UTC' at time zone 'America/New_York'"
 
 
@@ -59,6 +59,9 @@ class Trino(BaseDialect):
             return f"st_astext({column})"
         return self.cast(column)
 
+    def finished(self, texts: pl.Series, type_name: str) -> pl.Series:
+        return without_quotes(texts) if type_name == "json" else texts
+
     def length_of(self, text: str) -> str:
         return f"length({text})"
 
@@ -79,8 +82,7 @@ class Trino(BaseDialect):
         """The value, with text in place of each part that a cast to JSON would refuse or blur."""
         if _JSON_SCALAR.fullmatch(type_name):
             return value
-        outer, _, inner = type_name.partition("(")
-        parts, key, item = _split(inner[:-1]), f"k{depth}", f"v{depth}"
+        outer, parts, key, item = type_name.partition("(")[0], parts_of(type_name), f"k{depth}", f"v{depth}"
         if outer == "array":
             return f"transform({value}, {item} -> {self._fit_for_json(item, parts[0], depth + 1)})"
         if outer == "map":
@@ -88,21 +90,8 @@ class Trino(BaseDialect):
             return f"transform_values({keyed}, ({key}, {item}) -> {self._fit_for_json(item, parts[1], depth + 1)})"
         if outer == "row":
             names, fields = [], []
-            for number, part in enumerate(parts, 1):
-                name, field_type = found.groups() if (found := _FIELD.fullmatch(part)) else (str(number), part)
-                names.append("'" + name.strip('"').replace("'", "''") + "'")
+            for number, (name, field_type) in enumerate(fields_of(type_name), 1):
+                names.append(name)
                 fields.append(f"cast({self._fit_for_json(f'{value}[{number}]', field_type, depth)} as json)")
             return f"if({value} is not null, map(array[{', '.join(names)}], array[{', '.join(fields)}]))"
         return self.as_text(value, type_name)
-
-
-def _split(types: str) -> list[str]:
-    """At the commas that are outside brackets and quotes."""
-    parts, depth = [""], 0
-    for token in re.findall(r'"[^"]*"|.', types, re.DOTALL):
-        depth += (token == "(") - (token == ")")
-        if token == "," and not depth:
-            parts.append("")
-        else:
-            parts[-1] += token
-    return [part.strip() for part in parts]
