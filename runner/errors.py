@@ -14,14 +14,17 @@ class Fault(Exception):
 
 
 def bad_input(code: str, message: str, file: str | None = None, line: int | None = None) -> Fault:
+    """A fault with exit 2."""
     return Fault(Finding(code, message, file, line, ExitCode.BAD_INPUT))
 
 
 def not_judged(code: str, message: str, file: str | None = None, line: int | None = None) -> Fault:
+    """A fault with exit 3."""
     return Fault(Finding(code, message, file, line, ExitCode.NOT_JUDGED))
 
 
 def not_written(code: str, message: str) -> Fault:
+    """A fault with exit 4."""
     return Fault(Finding(code, message, exit_code=ExitCode.NOT_WRITTEN))
 
 
@@ -62,6 +65,7 @@ class Terminated(KeyboardInterrupt):
 
 
 def unexpected(error: BaseException) -> Finding:
+    """The problem for a bug of ours. It names only the error's type, since its text may hold data."""
     message = (
         f"run-data-tests hit an unexpected {type(error).__name__}. "
         "Run it again with --verbose for the traceback, and report that as a bug."
@@ -70,5 +74,6 @@ def unexpected(error: BaseException) -> Finding:
 
 
 def interrupted(error: KeyboardInterrupt) -> Finding:
+    """The problem for Ctrl-C or SIGTERM."""
     code = ExitCode.TERMINATED if isinstance(error, Terminated) else ExitCode.INTERRUPTED
     return Finding("interrupted", "Stopped by a signal before it finished. Run it again.", exit_code=code)

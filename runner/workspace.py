@@ -23,6 +23,8 @@ from runner.text.dates import parse_day
 
 @dataclass(frozen=True)
 class Workspace:
+    """One environment's settings and stores."""
+
     settings: Settings
     snapshots: SnapshotStore
     history: History
@@ -41,6 +43,7 @@ class Workspace:
 
 
 def open_workspace(location: Location) -> Workspace:
+    """Raises a Fault if the config has a problem."""
     settings = load_settings(location, default_target)
     if problems := [finding for finding in settings.findings if finding.is_problem]:
         raise Fault(*problems)

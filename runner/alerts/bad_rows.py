@@ -22,6 +22,8 @@ from runner.text.phrases import plural
 
 @dataclass(frozen=True)
 class RowsOfTest(Concern):
+    """A test's new rows: what is remembered of them, and how a digest tells of them."""
+
     judgement: Judgement
     rows: SortedRows | None = None
     in_doubt: bool = False
@@ -53,7 +55,7 @@ class RowsOfTest(Concern):
         )
 
     def recalled(self, memory: Memory) -> Memory:
-        """An upgrade gives a test a better key, and the rows that were told under the old one are not news."""
+        """Translates a memory in format 1 to the test's present key, so that an upgrade sends no rows again."""
         rows, old_key = self.rows, memory.key_columns
         if not memory.predates_shapes or rows is None or not set(old_key) <= set(rows.layout.kinds):
             return memory

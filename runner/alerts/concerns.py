@@ -31,18 +31,22 @@ class Concern(Protocol):
 
 
 def rows_key(test_key: str) -> str:
+    """The alert memory's name for a test's failing rows."""
     return f"rows {test_key}"
 
 
 def error_key(test_key: str) -> str:
+    """The alert memory's name for a test's error."""
     return f"error {test_key}"
 
 
 def unchecked_key(test_key: str) -> str:
+    """The alert memory's name for a test whose rows could not be compared."""
     return f"unchecked {test_key}"
 
 
 def gravity_of(judgement: Judgement) -> Gravity:
+    """A warning counts as clear unless the test has `notify_on_warn`."""
     if judgement.verdict is Verdict.FAIL:
         return Gravity.FAILING
     warned = judgement.verdict is Verdict.WARN and judgement.test.meta.notify_on_warn

@@ -25,11 +25,13 @@ TOLD_ROW = pl.Schema({**SEEN_ROW, **dict.fromkeys(SLICE_COLUMNS, pl.String()), "
 _REMINDER_SHARE = 0.9
 # Longer than a month, for monthly jobs. A job with a new slice every day would otherwise remember rows for ever.
 _OTHER_SLICES_KEPT_FOR = timedelta(days=40)
-# How long a topic is spared something that waits, where `remind_after` is `never`.
+# Where `remind_after` is `never`, a test that can't be checked is still told to its own topic after this long.
 _LONGEST_WAIT = timedelta(hours=24)
 
 
 class Gravity(Enum):
+    """How bad a test or a problem is, as far as alerts go."""
+
     CLEAR = "clear"
     WARNING = "warning"
     FAILING = "failing"
@@ -48,7 +50,7 @@ class Memory:
     key_columns: tuple[str, ...] = ()
     # For a problem, the test, model or topic that a run must include to see whether it is gone.
     seen_by: str | None = None
-    # Nothing has been sent yet, and the two times say since when it has waited.
+    # Nothing has been sent yet (see `Observation.waits`). The two times are then those of its first sighting.
     waiting: bool = False
     # Written when a test's own rows were its key, before extra SQL brought better ones.
     predates_shapes: bool = False
@@ -67,7 +69,7 @@ class Observation:
     # Its keys are those of a table's records, and so mean the same in every slice.
     names_records: bool = False
     announces_recovery: bool = True
-    # Without rows, it is told only once it has lasted as long as `remind_after`.
+    # For a test that can't be checked: unless rows are surely new, it is told only once it has lasted `remind_after`.
     waits: bool = False
     label: str = ""
     key_columns: tuple[str, ...] = ()
@@ -77,7 +79,10 @@ class Observation:
 
 @dataclass(frozen=True)
 class Decision:
-    """What to send, if anything, and what to remember: the very memory that was passed in if nothing changed."""
+    """What to send, if anything, and the memory to store if the sending works and if it does not.
+
+    A memory that needs no change is the same object that was passed in. None deletes it.
+    """
 
     kind: AlertKind | None
     untold: pl.Series  # digests
@@ -86,7 +91,7 @@ class Decision:
 
 
 def digests(texts: pl.Series) -> pl.Series:
-    """Polars has no hash that stays the same between its releases, so this one is a loop."""
+    """A short hash of each text. It is a Python loop, as Polars' own hash changes between releases."""
     parts = [
         pl.Series([hashlib.blake2b(text, digest_size=12).hexdigest() for text in chunk], dtype=pl.String)
         for offset in range(0, len(texts) or 1, 100_000)

@@ -9,6 +9,7 @@ from runner.text.phrases import listed
 
 
 def what_it_checks(test: DataTest) -> str:
+    """The test's description, or else a sentence made from its generic and arguments."""
     written = test.meta.description or test.description
     if written:
         return " ".join(written.split())

@@ -24,6 +24,8 @@ _MOST_DETAILS = 20
 
 @dataclass(frozen=True)
 class ErrorOfTest(Concern):
+    """A test that dbt could not run."""
+
     judgement: Judgement
     own_topic: bool = False  # whether its readers also get the test's failures
 
@@ -145,6 +147,7 @@ class Problems(Concern):
 
 
 def group_problems(problems: Sequence[Finding]) -> list[Problems]:
+    """One concern for each code and each thing that it is about."""
     grouped = defaultdict(list)
     for problem in problems:
         grouped[problem.code, problem.seen_by].append(problem)

@@ -15,7 +15,7 @@ from runner.model.waiver import Waiver
 
 @dataclass(frozen=True)
 class Item:
-    """It holds only what a message may show."""
+    """One entry of a digest. It holds only what a message may show."""
 
     concern_key: str
     kind: AlertKind

@@ -23,7 +23,7 @@ class Role(Enum):
 
 @dataclass(frozen=True)
 class Line:
-    """Its text is never markup."""
+    """One line of a digest. Its text is never markup."""
 
     role: Role
     text: str = ""

@@ -129,7 +129,7 @@ def _news(new: Sequence[Item], facts: RunFacts) -> str:
     groups = _folded(counted)
     rows = sum(item.news for item in counted)
     if facts.origins and all(item.trace.position is not None for item in counted):
-        # Copies of one key are one record to the trace, and many rows to a reader.
+        # The trace counts copies of one key once, so the total is never let fall below one test's own count.
         rows = max(facts.origins.count({item.unique_id for item in counted}), *(item.news for item in counted))
         # Where the topic has heard of some of the rows, the trace can't say which.
         if any(item.bad_rows and item.news < item.bad_rows.new for item in counted):

@@ -13,6 +13,8 @@ from runner.model.table import Table
 
 @dataclass(frozen=True)
 class Route:
+    """A test's topics, and in words the rule that chose them."""
+
     topics: tuple[TopicRef, ...]
     rule: str
 
@@ -21,6 +23,7 @@ UNROUTED = Route((), "nothing")
 
 
 def route(test: DataTest, settings: Settings) -> Route:
+    """The test's `meta.notify`, else its column's or table's, else the first rule that fits, else the fallback."""
     if test.meta.notify is not None:
         return Route(test.meta.notify, "meta.notify on the test")
     found = [_by_table(test, table, settings) for table in test.tables or (None,)]

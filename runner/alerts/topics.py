@@ -44,7 +44,7 @@ class Topic:
 
 
 def _without_password(address: str) -> str:
-    """A hash of the rest is stored, and a new password makes no new readers."""
+    """The URL as it is hashed for the alert memory, so that changing its password sends nothing again."""
     return re.sub(r"(?<=://)([^:/]*):[^/?]*(?=@)|(?<=[?&])(pass|password)=[^&]*", r"\1", address)
 
 

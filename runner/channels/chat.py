@@ -44,7 +44,7 @@ _NEVER_PLAIN = {
 
 
 class Chat(Channel):
-    """Apprise's own words can hold a part of the URL, so none of them is passed on."""
+    """Sends through Apprise. Its error messages can hold a part of the secret URL, so none is passed on."""
 
     def style(self, address: str, message_format: MessageFormat) -> Style:
         service = _service(address)

@@ -46,7 +46,7 @@ def publish_request(arn: str, message: Message, env: str, message_id: str) -> di
 
 
 class Sns(Channel):
-    """boto3 is slow to import, and most runs send nothing, so it waits for the first message."""
+    """Sends through SNS. boto3 is slow to import, so that waits for the first message."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()

@@ -58,6 +58,7 @@ keys = _stacked(
 
 
 def intent(reason_required: bool) -> Callable[[Command], Command]:
+    """The flags of every command that changes a snapshot."""
     return _stacked(
         click.option("--reason", required=reason_required, help="Why. It is stored with the version."),
         click.option("--by", metavar="WHO", help="Default: the CI actor, then git's user, then the login."),
@@ -66,11 +67,13 @@ def intent(reason_required: bool) -> Callable[[Command], Command]:
 
 
 def location_of(flags: dict[str, Any]) -> Location:
+    """The flags that every command takes, as a value."""
     env, config, project, profiles = (flags[name] for name in ("env", "config", "project_dir", "profiles_dir"))
     return Location(env, config, project, profiles, flags["vars"] or {}, flags["dbt_executable"])
 
 
 def exactly_one(**choices: object) -> None:
+    """Refuses the command unless just one of these arguments was given."""
     if sum(bool(value) for value in choices.values()) != 1:
         names = [name if name.isupper() else "--" + name.replace("_", "-") for name in choices]
         raise click.UsageError(f"Give exactly one of {', '.join(names[:-1])} or {names[-1]}.")

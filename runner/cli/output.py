@@ -22,6 +22,7 @@ _MOST_OF_ONE_CODE = 50
 
 
 def open_console(json_file: str | None) -> Console:
+    """Where text for people goes: standard error if `--json -` has standard output."""
     stream = sys.stderr if json_file == "-" else sys.stdout
     return Console(file=stream, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
@@ -37,6 +38,7 @@ def say(console: Console, *parts: str | tuple[str, str]) -> None:
 
 
 def print_findings(console: Console, findings: Sequence[Finding]) -> None:
+    """The notices, and then the problems."""
     for is_problem, title, style in ((False, "Notice", "yellow"), (True, "Problem", "bold red")):
         group = [finding for finding in findings if finding.is_problem == is_problem]
         shown: dict[str, int] = {}
@@ -54,6 +56,7 @@ def print_findings(console: Console, findings: Sequence[Finding]) -> None:
 
 
 def print_answer(console: Console, answer: Answer) -> None:
+    """A command's lines and tables."""
     for part in answer.parts:
         if isinstance(part, Grid):
             _print_grid(console, part)
@@ -80,6 +83,8 @@ def _cell(value: object) -> str:
 
 
 def as_json(document: object) -> str:
+    """Indented, with dates in ISO form."""
+
     def plain(value: object) -> str:
         return value.isoformat() if isinstance(value, date) else str(value)
 

@@ -36,6 +36,7 @@ _SWITCHES = (
 
 
 def request_of(flags: dict[str, Any], dbt_args: tuple[str, ...]) -> RunRequest:
+    """The flags of a run or a build, as a value."""
     selection = Selection(flags["select"], flags["exclude"], flags["selector"])
     return RunRequest(location_of(flags), selection, dbt_args=dbt_args, **{name: flags[name] for name in _SWITCHES})
 

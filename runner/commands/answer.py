@@ -10,12 +10,16 @@ from runner.model.findings import Finding
 
 @dataclass(frozen=True)
 class Grid:
+    """A table to print."""
+
     header: tuple[str, ...]
     rows: list[tuple[object, ...]]
 
 
 @dataclass
 class Answer:
+    """What a command returns, for `cli/` to print and to write as JSON."""
+
     env: str | None = None
     # For people: lines and tables, in order.
     parts: list[str | Grid] = field(default_factory=list)

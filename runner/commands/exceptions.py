@@ -30,6 +30,7 @@ _RUNS_SEARCHED = 100
 
 
 def add(location: Location, given: Mapping[str, str | None], file: Path | None, dry_run: bool) -> Answer:
+    """`exceptions add`. `given` has the new row's cells by column."""
     workspace = open_workspace(location)
     settings, project = workspace.settings, workspace.parse()
     today = day_in_force(None, settings)
@@ -79,6 +80,7 @@ def _file_to_change(workspace: Workspace, project: Project, file: Path | None) -
 
 
 def list_waivers(location: Location, expiring: str | None, as_of: str | None) -> Answer:
+    """`exceptions list`."""
     workspace = open_workspace(location)
     settings = workspace.settings
     today = day_in_force(as_of, settings)

@@ -14,6 +14,7 @@ from runner.workspace import Workspace, open_workspace
 
 
 def routes(location: Location) -> Answer:
+    """Each test's topics, and the rule that chose them."""
     workspace = open_workspace(location)
     settings, project, book = workspace.settings, workspace.parse(), topic_book(workspace)
     routed = [

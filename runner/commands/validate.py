@@ -13,6 +13,7 @@ from runner.workspace import open_workspace
 
 
 def validate(location: Location) -> Answer:
+    """Checks the config, the exceptions and the routes."""
     workspace = open_workspace(location)
     settings, project = workspace.settings, workspace.parse()
     waivers, book = read_waivers(project, settings.exception_files, settings.require_scope), topic_book(workspace)

@@ -25,6 +25,8 @@ KeyPath = tuple[str | int, ...]
 
 @dataclass(frozen=True)
 class Document:
+    """The config file as YAML gives it, with the line of each key for error messages."""
+
     path: Path | None = None
     data: Mapping[str, Any] = field(default_factory=dict)
     lines: Mapping[KeyPath, int] = field(default_factory=dict)
@@ -64,6 +66,7 @@ class Document:
 
 
 def find_config(location: Location) -> Path | None:
+    """The file that a flag or variable names, or else the first in the usual folders."""
     named = location.config or os.environ.get("RUN_DATA_TESTS_CONFIG")
     if named:
         return Path(named)
@@ -82,6 +85,7 @@ def nearest_project() -> Path:
 
 
 def read_document(path: Path | None) -> Document:
+    """Without a path it is empty, and every key takes its default."""
     if path is None:
         return Document()
     lines: dict[KeyPath, int] = {}

@@ -30,6 +30,7 @@ DefaultTarget = Callable[[Path, Path | None, Mapping[str, object]], str]
 
 
 def load_settings(location: Location, default_target: DefaultTarget) -> Settings:
+    """The settings of the chosen environment, from the flags, the config file and the defaults."""
     document = read_document(find_config(location))
     folder = document.path.parent if document.path else nearest_project()
     cli_vars = _read_vars(location.vars)

@@ -14,6 +14,7 @@ from runner.text.phrases import did_you_mean, nearest
 
 
 def read_columns(value: object) -> tuple[str, ...]:
+    """One column's name or a list of them. Raises ValueError for anything else."""
     names = [value] if isinstance(value, str) else value
     if not isinstance(names, list | tuple) or not all(isinstance(name, str) and name for name in names):
         raise ValueError("must be a column name or a list of them")
@@ -21,6 +22,7 @@ def read_columns(value: object) -> tuple[str, ...]:
 
 
 def read_switch(value: object) -> bool:
+    """True or false, also as text. Raises ValueError for anything else."""
     if str(value).lower() not in ("true", "false"):
         raise ValueError("must be true or false")
     return str(value).lower() == "true"
@@ -137,7 +139,7 @@ _WHEN_UNREADABLE: dict[str, dict[str, Any]] = {
 
 @cache
 def mistyped_meta_key(key: str) -> str | None:
-    """The key of ours that this one all but is. Only those count whose loss changes what is forgiven or told."""
+    """The key of ours that this one is probably a typo of, if losing it would change what is forgiven or told."""
     weighty = (
         "primary_key",
         "ignore_columns",

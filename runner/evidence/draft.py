@@ -33,7 +33,7 @@ class _Addition:
 
 
 class Draft:
-    """Without a reader, only what dbt's rows hold can be had."""
+    """The test's SQL while columns are being added to it. Without a reader, only dbt's own columns can be had."""
 
     def __init__(self, inquiry: Inquiry, rows: FailingRows) -> None:
         self.inquiry, self.rows = inquiry, rows

@@ -72,24 +72,28 @@ def between(left: Side, sign: str, right: Side) -> list[pl.Expr]:
 
 
 def one_way(value: pl.Expr, is_failing: pl.Expr) -> list[pl.Expr]:
-    """For a measure whose bound moves by itself: that it fails, and its own value, turned so that larger is worse."""
+    """For a measure whose bound moves by itself, two gaps: whether it fails, and its value.
+
+    The caller gives the value the sign that makes larger worse.
+    """
     return [flag(is_failing), pl.when(is_failing).then(value).otherwise(value * 0)]
 
 
 def changed(side: Side) -> list[pl.Expr]:
-    """Any other value is wider in one of the two."""
+    """The value and its negative as two gaps, so that a change in either direction makes one wider."""
     value = side.number if side.kind is not ValueKind.TEXT else pl.coalesce(side.number, _digest(side.text))
     return [value, -value]
 
 
 def hashed(gap: pl.Expr) -> list[pl.Expr]:
-    """For a gap that must not be stored. Any other gap is wider in one of the two, unless it is 0."""
+    """A gap that must not be stored, as two made from its hash. Any other gap but 0 makes one of them wider."""
     gap = gap.cast(pl.Float64)
     digest = _digest(gap.round_sig_figs(_STEADY_DIGITS).cast(pl.String))
     return [pl.when(gap == 0).then(0.0).otherwise(each * HASHED_GAP) for each in (digest + 1, 16**_HEX_DIGITS - digest)]
 
 
 def flag(is_failing: pl.Expr) -> pl.Expr:
+    """The gap of a condition that has no distance: `FLAG` where it fails, and 0 where it does not."""
     return is_failing.cast(pl.Float64) * FLAG
 
 

@@ -82,7 +82,7 @@ def by_numbers(draft: Draft, meaning: Meaning, instead_of_gaps: bool = False) ->
     if not numbers:
         unseen = replace(meaning, shape=Shape.ROWS, blind_spot=_UNSEEN)
         return draft.finish(rows, unseen if set(meaning.key or ()) - set(outline.labels) else Meaning(Shape.CONSTANT))
-    # The flag keeps these from passing for gaps that were accepted while extra SQL worked.
+    # Three extra gaps make these unlike any that were accepted while extra SQL worked, so none is taken for known.
     readings = [_Reading([pl.lit(gaps.FLAG)] * 3, pl.lit(None, pl.String))] if instead_of_gaps else []
     for name in numbers:
         terms = outline.columns[name]

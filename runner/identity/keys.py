@@ -30,6 +30,7 @@ def key_fields(keys: pl.Expr, columns: Sequence[str]) -> pl.Expr:
 
 
 def narrowed_keys(keys: pl.Expr, columns: Sequence[str]) -> pl.Expr:
+    """Keys with only these of their columns."""
     return key_fields(keys, columns).struct.json_encode() if columns else pl.lit("{}")
 
 
@@ -52,6 +53,7 @@ def keyed(rows: FailingRows, identity: RowIdentity) -> pl.DataFrame:
 
 
 def gaps_as_text(gaps: pl.Series) -> pl.Series:
+    """Each row's gaps as they are stored: numbers with commas between."""
     return gaps.cast(pl.List(pl.String)).list.eval(pl.element().fill_null("null")).list.join(",")
 
 

@@ -116,6 +116,8 @@ def match_keys(
 
 
 def not_found(selectors: Sequence[KeySelector], private: Collection[str], where: str) -> list[Finding]:
+    """The problems for keys that match no row, with personal values masked."""
+
     def problem(selector: KeySelector) -> Finding:
         key = describe_row({name: MASK if name in private else value for name, value in selector.values.items()})
         unseen = invisible_in("".join(value or "" for value in selector.values.values()))

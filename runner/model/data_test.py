@@ -15,6 +15,8 @@ DEFAULT_CONDITION = "!= 0"
 
 
 class Kind(Word):
+    """What sort of check dbt runs."""
+
     SINGULAR = "singular"
     GENERIC = "generic"
     UNIT = "unit"
@@ -23,6 +25,8 @@ class Kind(Word):
 
 @dataclass(frozen=True)
 class Thresholds:
+    """The test's config that turns its rows into dbt's status."""
+
     severity_is_error: bool = True
     fail_calc: str = DEFAULT_FAIL_CALC
     warn_if: str = DEFAULT_CONDITION
@@ -35,6 +39,8 @@ class Thresholds:
 
 @dataclass(frozen=True)
 class DataTest:
+    """What the runner needs of a test, whichever dbt parsed it."""
+
     unique_id: str
     package: str
     name: str

@@ -8,6 +8,8 @@ from enum import IntEnum
 
 
 class ExitCode(IntEnum):
+    """A command exits with the highest that applies."""
+
     OK = 0
     FAILED = 1
     BAD_INPUT = 2
@@ -44,8 +46,10 @@ class Finding:
 
 
 def notice(code: str, message: str, file: str | None = None, line: int | None = None) -> Finding:
+    """A finding that leaves the exit code alone."""
     return Finding(code, message, file, line, ExitCode.OK)
 
 
 def worst_exit_code(findings: Iterable[Finding]) -> ExitCode:
+    """0 if there are only notices."""
     return max((finding.exit_code for finding in findings), default=ExitCode.OK)

@@ -26,7 +26,10 @@ class Shape(Word):
 
 @dataclass(frozen=True)
 class Meaning:
-    """It is stored in the history as JSON, so a field is never renamed. Columns are in lower case."""
+    """How one test's failures are told apart. Columns are in lower case.
+
+    It is stored in the history as JSON, so a field is never renamed.
+    """
 
     shape: Shape = Shape.ROWS
     # The columns that tell one failure from another. None for the whole row; empty if there is only one failure.

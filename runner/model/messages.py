@@ -4,6 +4,8 @@ from runner.model.word import Word
 
 
 class MessageFormat(Word):
+    """A topic's `format`."""
+
     TEXT = "text"
     JSON = "json"
     CHATBOT = "chatbot"
@@ -19,6 +21,8 @@ class AlertKind(Word):
 
 
 class DeliveryStatus(Word):
+    """What became of a topic's digest."""
+
     SENT = "sent"
     SUPPRESSED = "suppressed"
     DRY_RUN = "dry_run"

@@ -10,6 +10,8 @@ from runner.model.word import Word
 
 
 class ShrinkPolicy(Word):
+    """`known_failures.shrink`: whether absent rows leave the snapshot."""
+
     AUTO = "auto"
     ALWAYS = "always"
     NEVER = "never"
@@ -38,6 +40,8 @@ Notify = tuple[TopicRef, ...] | None
 
 @dataclass(frozen=True)
 class Scope:
+    """`exception_scope`: what the test's exceptions may name."""
+
     entity_columns: tuple[str, ...] = ()
     allows_days: bool = False
     day_column: str | None = None

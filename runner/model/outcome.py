@@ -11,6 +11,8 @@ from runner.model.statuses import DbtStatus
 
 @dataclass(frozen=True)
 class Outcome:
+    """dbt's own result, before any row is forgiven."""
+
     test: DataTest
     status: DbtStatus
     failures: int = 0

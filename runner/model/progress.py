@@ -6,7 +6,10 @@ from runner.model.statuses import DbtStatus
 
 
 class Progress:
-    """Ignores it all. `finished` and `built` are called on dbt's threads."""
+    """Is told how far a run has got, and does nothing with it; `cli/` has one that shows it.
+
+    `finished` and `built` are called on dbt's threads.
+    """
 
     def step(self, doing: str) -> None:
         pass

@@ -15,11 +15,14 @@ EXCEPTIONS_SEED_SUFFIX = "test_exceptions"
 
 
 def names_exceptions_seed(name: str) -> bool:
+    """Whether a seed of this name holds exceptions."""
     return name.lower().endswith(EXCEPTIONS_SEED_SUFFIX)
 
 
 @dataclass(frozen=True)
 class Seed:
+    """A CSV file of the project or of a package."""
+
     name: str
     package: str
     path: Path
@@ -39,6 +42,8 @@ class Exposure:
 
 @dataclass(frozen=True)
 class Project:
+    """A parsed dbt project, in values that hold nothing of dbt's."""
+
     name: str
     root: Path
     tests: tuple[DataTest, ...]  # the disabled ones too

@@ -22,6 +22,8 @@ class Location:
 
 @dataclass(frozen=True)
 class Selection:
+    """Which nodes to run, in dbt's terms."""
+
     select: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
     selector: str | None = None
@@ -31,6 +33,8 @@ class Selection:
 
 @dataclass(frozen=True)
 class RunRequest:
+    """Everything that the command line or `runner.run()` asks of one run."""
+
     location: Location = field(default_factory=Location)
     selection: Selection = Selection()
     threads: int | None = None

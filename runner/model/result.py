@@ -12,6 +12,8 @@ SCHEMA_VERSION = 1
 
 @dataclass(frozen=True)
 class RowCounts:
+    """A test's failing rows by status. `fixed` rows no longer fail, and are not in `total`."""
+
     total: int = 0
     excepted: int = 0
     known: int = 0
@@ -21,12 +23,16 @@ class RowCounts:
 
 @dataclass(frozen=True)
 class SnapshotVersions:
+    """The version that a run compared with, and the one that it wrote."""
+
     compared: int | None = None
     written: int | None = None
 
 
 @dataclass(frozen=True)
 class JudgedTest:
+    """One of `tests` in `--json`."""
+
     name: str
     unique_id: str
     package: str
@@ -44,6 +50,8 @@ class JudgedTest:
 
 @dataclass(frozen=True)
 class Notification:
+    """One of `notifications` in `--json`."""
+
     topic: str
     topic_arn: str | None
     subject: str
@@ -54,6 +62,8 @@ class Notification:
 
 @dataclass(frozen=True)
 class RunResult:
+    """What `runner.run()` returns and `--json` holds."""
+
     run_id: str
     env: str | None
     exit_code: int

@@ -4,6 +4,8 @@ from runner.model.word import Word
 
 
 class DbtStatus(Word):
+    """What dbt says of a test."""
+
     PASS = "pass"
     WARN = "warn"
     FAIL = "fail"
@@ -12,6 +14,8 @@ class DbtStatus(Word):
 
 
 class Verdict(Word):
+    """What the runner says of a test."""
+
     PASS = "pass"
     FORGIVEN = "forgiven"
     WARN = "warn"
@@ -21,6 +25,8 @@ class Verdict(Word):
 
 
 class RowStatus(Word):
+    """What the runner says of a failing row, from the gravest to the mildest."""
+
     NEW = "new"
     KNOWN = "known"
     EXCEPTED = "excepted"

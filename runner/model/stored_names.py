@@ -9,6 +9,7 @@ _LONGEST_SLUG = 120
 
 
 def short_hash(text: str, length: int = 16) -> str:
+    """The first hex digits of the text's SHA-256."""
     return hashlib.sha256(text.encode("utf-8", "surrogatepass")).hexdigest()[:length]
 
 

@@ -10,6 +10,8 @@ from runner.model.meta import Notify
 
 @dataclass(frozen=True)
 class Column:
+    """What a described column says about who is told."""
+
     notify: Notify = None
     tags: frozenset[str] = frozenset()
 

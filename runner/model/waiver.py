@@ -10,6 +10,8 @@ from runner.model.data_test import DataTest
 
 @dataclass(frozen=True)
 class Waiver:
+    """A valid row of an exceptions file, tied to its test."""
+
     file: str
     line: int
     test: DataTest

@@ -48,7 +48,10 @@ class Sent:
 
 @dataclass(frozen=True)
 class Courier:
-    """`slots` are the memories that existed when the run began."""
+    """Decides what each topic hears, sends it, and stores what was told.
+
+    `slots` are the memories that existed when the run began.
+    """
 
     memories: MemoryStore
     slots: frozenset[Slot]
@@ -151,4 +154,5 @@ class Courier:
 
 
 def unreadable_memory(error: StorageError) -> Finding:
+    """The notice that a message may be repeated."""
     return notice("unreadable_memory", f"What was sent before is not known, so it may be sent again. {error}")

@@ -29,7 +29,7 @@ _SAMPLE = 1000
 
 @dataclass
 class Doubts:
-    """Of one test. It asks the warehouse only once rows have gone, and while the test's connection is open."""
+    """The checks for one test. They ask the warehouse only once rows have gone, while the test's connection is open."""
 
     workspace: Workspace
     outcome: Outcome

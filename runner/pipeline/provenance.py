@@ -12,16 +12,19 @@ _JOB_LINKS = ("RUN_DATA_TESTS_RUN_URL", "CI_JOB_URL", "BUILDKITE_BUILD_URL", "CI
 
 
 def actor(project_dir: Path) -> str:
+    """Who runs the command: the CI system's actor, else git's user, else the login."""
     return _first_set(_ACTORS) or _git(project_dir, "config", "user.name") or _login()
 
 
 def ci_url() -> str | None:
+    """The address of this job's page, if there is one."""
     server, repository, run = (os.environ.get(f"GITHUB_{name}") for name in ("SERVER_URL", "REPOSITORY", "RUN_ID"))
     github = f"{server or 'https://github.com'}/{repository}/actions/runs/{run}" if repository and run else None
     return _first_set(_JOB_LINKS) or github
 
 
 def git_commit(project_dir: Path) -> dict[str, str | None]:
+    """The history's `git_` columns. They are null where nothing says."""
     sha, _, author = (_git(project_dir, "log", "-1", "--format=%H %an") or "").partition(" ")
     ref = _first_set(("GITHUB_HEAD_REF", "GITHUB_REF_NAME", "CI_COMMIT_REF_NAME"))
     return {

@@ -24,6 +24,7 @@ from runner.workspace import Workspace
 
 
 def record_results(run: Run, history: History, log: RowLog) -> Run:
+    """Writes the run's failing rows, results and exceptions. A fault becomes a problem of the run."""
     records = run.origins.records_by_topic({t.judgement.test.unique_id: t.topic_names for t in run.tests or ()})
     judged = [
         (

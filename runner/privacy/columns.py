@@ -55,4 +55,5 @@ def shown_columns(
 
 
 def masked_key(row_key: str, private: Collection[str]) -> dict[str, str | None]:
+    """A stored key as its columns, with the personal values hidden."""
     return {name: MASK if name in private else value for name, value in json.loads(row_key).items()}

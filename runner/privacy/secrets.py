@@ -21,6 +21,7 @@ def without_arns(text: str) -> str:
 
 
 def looks_secret(name: str) -> bool:
+    """Whether a variable's name suggests a password, token or key."""
     words = re.sub(r"[\W_]+|(?<=[a-z0-9])(?=[A-Z])", "_", name).lower()
     return _SECRET_NAME.search(f"_{words}_") is not None
 

@@ -19,6 +19,8 @@ _FIRST_DAY = date(1900, 3, 1)
 
 
 class Cells:
+    """Writes a workbook's cells so that text stays text, and counts those that had to be cut."""
+
     def __init__(self, book: Any) -> None:
         self.cut = 0
         # The text format keeps a cell text when somebody edits it.

@@ -63,7 +63,7 @@ def adding(offer: Offer, terms: Terms, settings: Settings, latest: Snapshot | No
 
 def replacing(offer: Offer, terms: Terms, settings: Settings, latest: Snapshot | None) -> Draft | None:
     """A version of the offer's rows alone. None if that is what the latest one holds."""
-    # Whether a passing test's rows are fixed is for a run to say, which knows when absence is no fix.
+    # A passing test does not empty its snapshot here: its table may be empty, which only a run checks.
     if latest and offer.passed and not _fit(offer, latest, settings)[1]:
         return None
     draft = _draft(offer, offer.identity, _accepted(offer, offer.identity, terms, only_new=False))

@@ -31,7 +31,7 @@ class Comparison:
 def compare_by(
     test: DataTest, rows: FailingRows, snapshot: Snapshot | None, settings: Settings, run_id: str | None
 ) -> Comparison:
-    """`run_id` is None if the run won't be recorded."""
+    """The snapshot's key if it still fits, and else the test's own. `run_id` is None if the run won't be recorded."""
     columns, ignored = rows.values.columns, settings.ignored_columns(test)
     natural = choose_identity(test, columns, rows.meaning, rows.gaps is not None, ignored)
     if test.meta.unusable:
@@ -57,15 +57,18 @@ def compare_by(
 
 
 def restart_command(test: DataTest, settings: Settings, run_id: str | None, *flags: str) -> str:
+    """The `known accept --replace` that starts the test's snapshot again."""
     return settings.accept_command(test.handle, "--replace", *(("--run", run_id) if run_id else ("--rerun",)), *flags)
 
 
 def mismatch_problem(test: DataTest, cause: str, restart: str) -> Finding:
+    """The problem for a snapshot that no longer fits its test."""
     message = f"No row of {test.name} counts as known: {cause}. Undo that, or start again: {restart}"
     return Finding("snapshot_mismatch", message, test.file, seen_by=test.key)
 
 
 def not_compared(test: DataTest, cause: str) -> Finding:
+    """The problem for a run that lacks what it needs to compare a test's rows."""
     message = f"The rows of {test.name} could not be compared with the forgiven ones: {cause}"
     return Finding("rows_not_compared", message, test.file, exit_code=ExitCode.NOT_JUDGED, seen_by=test.key)
 

@@ -114,6 +114,7 @@ def expired_over(
 
 
 def expiry_notice(waiver: Waiver) -> Finding:
+    """Says which expired exception used to cover rows that now fail."""
     ticket = f", ticket {one_line(waiver.ticket)}" if waiver.ticket else ""
     message = (
         f"{waiver.test.name} fails on rows that this exception covered until {waiver.expires_on} "

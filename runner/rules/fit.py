@@ -13,7 +13,7 @@ _NUMBERS = {ValueKind.INTEGER, ValueKind.NUMBER}
 
 
 def mismatch(test: DataTest, header: Header, identity: RowIdentity, columns: Collection[str]) -> str | None:
-    """How the test has changed so that its snapshot is about something else. No columns means no rows."""
+    """How the test has changed so that its snapshot is about something else. `columns` is empty if no row fails."""
     if header.generic and (_bare(header.generic), header.column) != (_bare(test.generic), test.column):
         return f"its rows were accepted when it was {_bare(header.generic)} on {header.column or 'the table'}"
     if header.generic and header.table not in (None, test.table_name):

@@ -11,7 +11,7 @@ SUSPICIOUS_ABSENCE = 100
 
 
 def may_hold(hold: Hold | None, now: datetime, hold_for: timedelta) -> bool:
-    """A table that stays as it is for this long is not in the middle of a load."""
+    """Whether a hold may go on. A table that has looked unloaded for `hold_for` is not in the middle of a load."""
     return now - (hold.since if hold else now) < hold_for
 
 

@@ -78,7 +78,7 @@ def mark_rows(
         marks = marks.hstack([positions, *known.select("first_seen", "until", allowed="copies").collect()[positions]])
         used = pl.when(excepted).then(0).otherwise("copies")
         if (found := positions.drop_nulls()).n_unique() < len(found):
-            # A weight is all known or all new. Of plain copies, as many are known as were accepted.
+            # A value with a count is all known or all new. Of 3 equal rows where 2 were accepted, 1 is new.
             together = identity.weighted or counts_values(rows, identity)
             used = (used.sum() if together else used.cum_sum()).over("position")
         is_known = (used <= pl.col("allowed")) & ~is_nameless(identity) & (pl.col("until").fill_null(today) >= today)

@@ -148,7 +148,10 @@ def _link(failure: Failure, shared: int) -> Link:
 def _families(
     project: Project, failures: Sequence[Failure], above: Mapping[str, set[str]]
 ) -> tuple[tuple[Failure, ...], ...]:
-    """Two shops' order 3 are two records, so only tables that are built from one another, or from one, are compared."""
+    """Groups the failures whose tables are built from one another, or from one table.
+
+    Only within such a group does an equal key mean the same record: order 3 of two shops is two records.
+    """
     tested = {unique_id for failure in failures for unique_id in _table_ids(failure.test)}
     subjects = {unique_id: subject_of(table.name) for unique_id, table in project.tables.items()}
     families: list[tuple[set[str], list[Failure]]] = []

@@ -10,7 +10,7 @@ from runner.model.data_test import DataTest
 from runner.model.meaning import Shape
 from runner.model.rows import FailingRows
 
-# Every table numbers its records from 1, so a number this short means nothing without what it is the number of.
+# Order 7 and customer 7 are two records, so a number this short is hashed with what it numbers.
 _SMALL_NUMBER = r"^-?\d{1,9}$"
 _SAYS_ONLY_KEY = re.compile(r"id|key|pk|sk|no|num|number|code|v?\d+")
 

@@ -79,7 +79,7 @@ def with_fewer_copies(
 def plan_shrink(
     outcome: Outcome, snapshot: Snapshot, identity: RowIdentity, lowered: pl.DataFrame, forced: bool, doubt: Doubt
 ) -> Shrinkage:
-    """`lowered` is from `with_fewer_copies`, and `forced` is `--shrink`."""
+    """Which absent rows to drop, and which to hold. `lowered` is from `with_fewer_copies`; `forced` is `--shrink`."""
     notices, held, aged, elsewhere = [], 0, 0, partial(is_another_slice, outcome.slice)
     if not lifts_holds(outcome, forced):
         seen = lowered.filter(~stored_in(snapshot.slices, elsewhere))
@@ -103,6 +103,7 @@ def plan_shrink(
 
 
 def held_notice(outcome: Outcome, keys: int, cause: str) -> Finding:
+    """Says why absent rows stay in the snapshot."""
     kept = f"{plural(keys, 'known key')} not seen and kept anyway, because {cause}"
     return notice("shrink_held", f"{outcome.test.name}: {kept}. If they are really fixed, run once with --shrink.")
 

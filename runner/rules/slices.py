@@ -42,7 +42,7 @@ def slices_in(rows: pl.LazyFrame) -> tuple[Slice, ...]:
 
 
 def stored_in(slices: Iterable[Slice], chosen: Callable[[Slice], bool]) -> pl.Expr:
-    """Which stored rows are from a chosen one of `slices`, which must be all that they have."""
+    """True for the stored rows whose slice is `chosen`. `slices` must list every slice that the rows have."""
     every = list(slices)
     wanted = ["\n".join(astuple(each)) for each in every if chosen(each)]
     if len(wanted) in (0, len(every)):
@@ -51,4 +51,5 @@ def stored_in(slices: Iterable[Slice], chosen: Callable[[Slice], bool]) -> pl.Ex
 
 
 def slice_columns(where: Slice) -> dict[str, pl.Expr]:
+    """A slice as the columns that stored rows have for it."""
     return {name: pl.lit(value, pl.String) for name, value in zip(SLICE_COLUMNS, astuple(where), strict=True)}

@@ -11,7 +11,10 @@ _CONDITION = re.compile(r"(?:(>=?)(\d+(?:\.\d+)?))|(?:!=|<>)0")
 
 
 def reapply(thresholds: Thresholds, count: int, warn_error: bool) -> Verdict | None:
-    """None when a condition is SQL that only the warehouse can evaluate, or one that fewer rows could break."""
+    """The verdict that the test's thresholds give for this many rows.
+
+    None when a condition is SQL that only the warehouse can evaluate, or one that fewer rows could break.
+    """
     errors = _holds(thresholds.error_if, count) if thresholds.severity_is_error else False
     warns = _holds(thresholds.warn_if, count)
     if errors is None or warns is None or not thresholds.counts_rows:

@@ -61,7 +61,7 @@ class Pardons:
 def judge(
     outcome: Outcome, rows: FailingRows | Finding | None, pardons: Pardons, rules: Rules, doubt: Doubt
 ) -> tuple[Judgement, SortedRows | None]:
-    """In place of its rows, a test may have a finding that says why there are none."""
+    """A test's verdict, and its rows with their statuses. `rows` may be a finding that says why there are none."""
     snapshot = pardons.snapshot
     if not outcome.completed:
         return Judgement(outcome, Verdict(outcome.status.value)), None
@@ -86,7 +86,8 @@ class _Trial:
     def by_status(self, why: Finding | None) -> Judgement:
         outcome, pardons, test = self.outcome, self.pardons, self.outcome.test
         wholesale, expired = wholesale_waiver(outcome, pardons.waivers, self.rules.as_of)
-        # A test that refuses storage is meant to be judged so. For any other, rows that are forgiven now look new.
+        # A test that refuses storage is meant to go by its status. For any other, the lack of rows is our fault: its
+        # known and excepted rows now fail it.
         has_pardons = bool(pardons.snapshot and pardons.snapshot.size) or any(
             not waiver.expired(self.rules.as_of) for waiver in pardons.waivers
         )

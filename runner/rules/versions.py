@@ -12,6 +12,7 @@ from runner.rules.known_rows import rows_under
 
 
 def pin_of(test: DataTest | None, env: str) -> int | None:
+    """The version that the test is pinned to in this environment, if any."""
     return test.meta.pins.get(env) if test else None
 
 
@@ -47,4 +48,5 @@ def difference(latest: Snapshot | None, draft: Draft) -> tuple[int, int, int]:
 
 
 def emptied(latest: Snapshot | None) -> Draft | None:
+    """A version without rows. None if the latest has none already."""
     return Draft(latest.header, latest.rows.clear()) if latest and latest.size else None

@@ -34,7 +34,10 @@ class Grouping:
 
 @dataclass(frozen=True)
 class Grain:
-    """There is a row for each record of each table, and each value of each term. With neither there is one row."""
+    """What one row of a select stands for: a record of each of its tables, and a value of each of its terms.
+
+    With neither tables nor terms, the select has one row.
+    """
 
     tables: tuple[Family, ...] = ()
     terms: tuple[Term, ...] = ()

@@ -40,10 +40,13 @@ def topic_id(topic: Topic) -> str:
 
 
 def concern_id(key: str) -> str:
+    """The file name for what is remembered of a test or a problem."""
     return f"{key.partition(' ')[0]}-{short_hash(key, 24)}"
 
 
 class MemoryStore:
+    """What each topic has been told, with a file for each test or problem."""
+
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
 

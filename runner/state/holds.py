@@ -19,6 +19,8 @@ _SCHEMA = pl.Schema({"keys": pl.Int64()})
 
 
 class HoldStore:
+    """The holds that are under way, with a file for each test."""
+
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
 

@@ -62,6 +62,7 @@ def with_later_columns(rows: pl.LazyFrame, schema: pl.Schema, later: Collection[
 
 @contextmanager
 def damage_as_error(address: str) -> Iterator[None]:
+    """Turns a failure to make sense of a file's content into `DamagedFile`."""
     try:
         yield
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError, LookupError, ValueError, TypeError) as e:

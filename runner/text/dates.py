@@ -34,6 +34,7 @@ def parse_moment(text: str) -> datetime:
 
 
 def parse_duration(text: str) -> timedelta:
+    """A time such as `30m`, `24h` or `7d`. Raises ValueError for anything else."""
     found = _DURATION.fullmatch(text.strip().lower())
     if found is None:
         raise ValueError(f"'{text}' is not a duration such as 30m, 24h or 7d")

@@ -14,6 +14,8 @@ _INVISIBLE = re.compile("[\u00a0\u2007\u202f\u200b\u2060\ufeff]")
 
 
 def describe_row(row: Mapping[str, str | None]) -> str:
+    """As in `id=7, region=(no value)`."""
+
     def shown(value: str | None) -> str:
         if value is None:
             return "(no value)"

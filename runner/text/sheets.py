@@ -30,12 +30,16 @@ _PADDING = " \t\u00a0\u200b\ufeff\x1a"
 
 @dataclass(frozen=True)
 class Record:
+    """One row of a delimited file, with its line number."""
+
     line: int
     cells: list[str]
 
 
 @dataclass(frozen=True)
 class Sheet:
+    """A delimited file's rows, and how it was written."""
+
     header: list[str]  # trimmed and in lower case
     header_line: int
     records: list[Record]  # without the empty ones
@@ -158,6 +162,8 @@ def _records(text: str, start: int, delimiter: str) -> Iterator[Record]:
 
 
 def format_record(cells: list[str], delimiter: str) -> str:
+    """One row as text, quoted only where it must be."""
+
     def written(value: str) -> str:
         plain = value == value.strip(_PADDING) and not re.search(f'["\r\n{re.escape(delimiter)}]', value)
         return value if plain else '"' + value.replace('"', '""') + '"'

@@ -24,6 +24,8 @@ _NARROWING_COLUMNS = ("expires_on", "target_model", "target_column", "entity_key
 
 @dataclass
 class Waivers:
+    """The valid rows of all the exceptions files, and what is wrong with the others."""
+
     valid: list[Waiver] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     # The unique ids of the tests that a bad row may have been meant for.
@@ -47,6 +49,7 @@ def exception_files(project: Project, extra: Iterable[Path]) -> dict[Path, str]:
 
 
 def read_waivers(project: Project, extra: Iterable[Path], require_scope: bool) -> Waivers:
+    """Reads and checks the project's exceptions seeds and the `extra` files."""
     waivers, key_lists = Waivers(), KeyLists(project)
     for path, package in exception_files(project, extra).items():
         context = FileContext(_shown(path, project), package, Targets(project, package), key_lists, require_scope)

@@ -9,6 +9,8 @@ from runner.text.sheets import read_sheet
 
 
 class KeyLists:
+    """The seeds' columns that `entity_keys_from` names. Each is read once."""
+
     def __init__(self, project: Project) -> None:
         self._project = project
         self._read: dict[tuple[str, str], tuple[str, ...] | str] = {}

@@ -39,6 +39,8 @@ _ROUNDED_NUMBER = re.compile(r"-?\d([.,]\d+)?E\+\d+", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class FileContext:
+    """What every row of one exceptions file is checked against."""
+
     file: str
     package: str
     targets: Targets
@@ -48,6 +50,8 @@ class FileContext:
 
 @dataclass
 class RowCheck:
+    """Checks one row of an exceptions file, and gathers its faults."""
+
     context: FileContext
     line: int
     cells: Mapping[str, str]

@@ -11,6 +11,8 @@ from runner.text.phrases import did_you_mean, listed
 
 
 class NoSingleTarget(Exception):
+    """An exception names no test, or several."""
+
     def __init__(self, code: str, message: str) -> None:
         super().__init__(message)
         self.code = code

@@ -190,7 +190,7 @@ def _with_key_to_store(offer: Offer, asked: Acceptance, settings: Settings) -> O
 def _terms(offer: Offer, writer: Writer, asked: Acceptance, until: date | None, settings: Settings) -> Terms:
     if until is None and offer.meaning and offer.meaning.by_clock:
         return Terms(writer.change, day_in_force(None, settings) + _AGAINST_THE_CLOCK)
-    # Named rows that are known already can only be meant to get the new end.
+    # Someone who names rows that are known already, and gives `--until`, wants to change their end.
     renews = until is not None and (
         asked.names_keys or (bool(asked.tests) and not offer.rows.select(IS_NEW.any()).item())
     )

@@ -22,6 +22,7 @@ from runner.workspace import open_workspace
 def copy(
     location: Location, source_env: str, target_env: str, names: Sequence[str], yes: bool, intent: Intent
 ) -> Answer:
+    """Makes the target environment's snapshots equal to the source's: all, or those of `names`."""
     source, target = (open_workspace(replace(location, env=env)) for env in (source_env, target_env))
     if source_env == target_env:
         raise bad_input("usage", "--from and --to name the same environment.")
@@ -44,7 +45,7 @@ def copy(
             if series is None:
                 return emptied(latest)
             in_force = source.snapshots.read(series, version_in_force(named.test, source_env, series.latest))
-            # The target's tables are in other schemas, and are not another tenant's for that.
+            # The target has schemas of its own. With the source's places kept, it would look like another tenant.
             draft = Draft(in_force.header, in_force.rows.with_columns(places=pl.lit(None, pl.String)))
             return None if latest and same_content(latest, draft) else draft
 

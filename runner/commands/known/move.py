@@ -22,6 +22,7 @@ from runner.workspace import open_workspace
 
 
 def move(location: Location, old_name: str, new_name: str, intent: Intent) -> Answer:
+    """Adds the old name's known rows to the new test, and then empties the old snapshot."""
     workspace = open_workspace(location)
     writer = Writer(workspace, "move", intent, f"Moved from {old_name} to {new_name}")
     project, catalog = workspace.parse(), workspace.snapshots.catalog()

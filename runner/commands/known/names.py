@@ -19,6 +19,8 @@ from runner.workspace import Workspace
 
 @dataclass(frozen=True)
 class Named:
+    """A snapshot with the name that commands call it by, and its test if the project still has it."""
+
     name: str
     series: Series
     test: DataTest | None = None
@@ -31,6 +33,7 @@ class Named:
 
 
 def find_test(project: Project, text: str) -> DataTest:
+    """The one test that a typed name means. Any other number is a problem."""
     tests = _matching(project, text)
     if not tests:
         hint = did_you_mean(text, (test.name for test in project.tests)) or " `dbt ls` lists the tests."
@@ -57,6 +60,7 @@ def find_series(project: Project, catalog: Mapping[str, Series], text: str) -> N
 
 
 def every_series(project: Project, catalog: Mapping[str, Series]) -> list[Named]:
+    """Every snapshot in the state, also those whose tests are gone."""
     owners = {series_of(t, catalog).test: t for t in sorted(project.tests, key=lambda test: test.enabled)}
     return [
         Named(owners[partition].handle if partition in owners else partition, series, owners.get(partition))
@@ -70,6 +74,7 @@ def _matching(project: Project, text: str) -> list[DataTest]:
 
 
 def read_version(workspace: Workspace, named: Named, version: int) -> Snapshot:
+    """A version that the user named. One that does not exist is a problem."""
     if version not in named.series.versions:
         versions = listed(map(str, sorted(named.series.versions, reverse=True)))
         raise bad_input("unknown_version", f"{named.name} has no version {version}. It has {versions}.")

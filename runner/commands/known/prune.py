@@ -19,6 +19,7 @@ _YOUNGEST_PRUNED = timedelta(days=1)
 
 
 def prune(location: Location, keep: int, dry_run: bool) -> Answer:
+    """Deletes all but each test's newest `keep` versions, and spares the pinned and the young."""
     workspace = open_workspace(location)
     env, cutoff = workspace.settings.env, now() - _YOUNGEST_PRUNED
     deleted: list[dict[str, object]] = []

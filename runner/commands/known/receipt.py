@@ -14,7 +14,7 @@ _SAMPLES = 3
 
 
 def key_and_sample(offer: Offer, terms: Terms) -> list[str]:
-    """So that a bad key is seen before it hides anything."""
+    """The key, a few accepted rows and what the key can miss, so that a bad key is seen at once."""
     identity, meaning = offer.identity, offer.meaning
     key = listed(identity.columns) or (
         "none; only the number of rows" if identity.source is KeySource.COUNT else "the table"

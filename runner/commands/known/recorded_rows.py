@@ -49,6 +49,7 @@ def is_outdated(test: DataTest, result: Result) -> bool:
 
 
 def results_of_run(history: History, run_id: str, tests: Sequence[DataTest]) -> dict[str, Result]:
+    """These tests' results in one finished run, by unique id. A test that it lacks is left out."""
     run_ids = history.run_ids()
     if run_id not in run_ids:
         newest = f" The newest are {listed(run_ids[:-4:-1])}." if run_ids else ""

@@ -24,7 +24,10 @@ from runner.waivers.files import Waivers
 
 
 def with_sound_exceptions(tests: list[DataTest], waivers: Waivers, findings: list[Finding]) -> list[DataTest]:
-    """A bad row covers nothing, so the rows that it was meant for would be accepted for good."""
+    """Leaves out the tests that have a faulty exception.
+
+    Such an exception covers nothing, so the rows that it was meant for would be accepted for good.
+    """
     doubtful = [test for test in tests if test.unique_id in waivers.doubtful]
     exit_code = ExitCode.BAD_INPUT if doubtful else ExitCode.OK
     findings += [replace(finding, exit_code=exit_code) for finding in waivers.findings if finding.is_problem]

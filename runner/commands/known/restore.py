@@ -12,6 +12,7 @@ from runner.workspace import open_workspace
 
 
 def restore(location: Location, name: str, version: int, intent: Intent) -> Answer:
+    """Writes an older version's rows as the newest version."""
     workspace = open_workspace(location)
     writer = Writer(workspace, "restore", intent)
     named = find_series(workspace.parse(), workspace.snapshots.catalog(), name)

@@ -25,6 +25,7 @@ _MOST_ROWS_SHOWN = 50
 
 
 def list_snapshots(location: Location) -> Answer:
+    """`known list`."""
     workspace = open_workspace(location)
     env = workspace.settings.env
     answer = Answer(env)
@@ -65,6 +66,7 @@ def list_snapshots(location: Location) -> Answer:
 
 
 def show(location: Location, name: str, version: int | None, all_rows: bool) -> Answer:
+    """`known show`."""
     workspace = open_workspace(location)
     env = workspace.settings.env
     named = find_series(workspace.parse(), workspace.snapshots.catalog(), name)
@@ -105,6 +107,7 @@ def show(location: Location, name: str, version: int | None, all_rows: bool) -> 
 
 
 def diff(location: Location, name: str, first: int, second: int, all_rows: bool) -> Answer:
+    """`known diff`."""
     workspace = open_workspace(location)
     named = find_series(workspace.parse(), workspace.snapshots.catalog(), name)
     both = [read_version(workspace, named, version) for version in (first, second)]

@@ -31,6 +31,8 @@ class Intent:
 
 
 class Writer:
+    """Writes the new versions of one `known` command, and gathers its answer."""
+
     def __init__(self, workspace: Workspace, operation: str, intent: Intent, default_reason: str = "") -> None:
         reason = (intent.reason or default_reason).strip()
         if not reason:

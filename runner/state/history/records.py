@@ -39,6 +39,7 @@ class ResultExtras:
 
 
 def result_rows(run_id: str, judged: Sequence[tuple[Judgement, ResultExtras]]) -> pl.LazyFrame:
+    """A run's rows of `test_run_result`."""
     rows = [{"run_id": run_id, **_result(judgement, extras)} for judgement, extras in judged]
     return pl.from_dicts(rows, schema=SCHEMAS[RESULTS]).lazy()
 
@@ -146,6 +147,7 @@ def meaning_in(result: Mapping[str, Any]) -> Meaning | None:
 
 
 def slice_in(result: Mapping[str, Any]) -> Slice:
+    """The part of the data that a recorded result looked at."""
     return Slice(*(result[name] or "" for name in SLICE_COLUMNS))
 
 
@@ -158,6 +160,7 @@ def _lookup(position: pl.Expr, values: Sequence[object], dtype: pl.DataType) -> 
 def exception_rows(
     run_id: str, waivers: Sequence[Waiver], judgements: Sequence[Judgement], as_of: date
 ) -> pl.LazyFrame:
+    """A run's rows of `test_run_exception`."""
     judged = {j.test.unique_id: j for j in judgements if j.outcome.completed}
     rows = [
         {
@@ -187,6 +190,8 @@ def _covered(waiver: Waiver, judgement: Judgement | None) -> int | None:
 
 
 def storable_vars(values: Mapping[str, object]) -> str:
+    """As JSON, without those whose names look secret."""
+
     def kept(value: object) -> object:
         if isinstance(value, Mapping):
             return {str(name): kept(item) for name, item in value.items() if not looks_secret(str(name))}

@@ -50,7 +50,7 @@ class SavedDates:
         self._keys = _files(files.storage, _DATES)
 
     def of(self, run_id: str) -> list[pl.DataFrame]:
-        """Most runs have none."""
+        """The dates that were saved for a run. Most runs have none."""
         found = []
         for key in self._keys.get(run_id, ()):
             try:

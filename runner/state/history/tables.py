@@ -138,8 +138,10 @@ def new_run_id(started_at: datetime) -> str:
 
 
 def start_of(run_id: str) -> datetime:
+    """When a run started, which its id holds."""
     return datetime.strptime(run_id[:19], "%Y%m%dT%H%M%S%f%z")
 
 
 def file_of(dataset: str, run_id: str) -> str:
+    """The key of a run's file in a dataset."""
     return f"{dataset}/run_year={run_id[:4]}/{run_id}.parquet"

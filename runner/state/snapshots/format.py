@@ -32,6 +32,7 @@ def file_rows(data: IO[bytes], address: str) -> tuple[pl.LazyFrame, Mapping[str,
 
 
 def encode_snapshot(draft: Draft, change: Change) -> IO[bytes]:
+    """A version as a Parquet file, which the caller closes."""
     rows = draft.rows.select(KNOWN_ROW.names())
     size = rows.select(pl.len()).collect().item()
     if not size:  # one marker row, so that SQL which takes the highest version finds this one
@@ -65,6 +66,7 @@ def encode_snapshot(draft: Draft, change: Change) -> IO[bytes]:
 
 
 def decode_snapshot(data: IO[bytes], version: int, address: str) -> Snapshot:
+    """A version from its file. Raises `DamagedFile` if it is not whole."""
     rows, footer = file_rows(data, address)
     with damage_as_error(address):
         rows = rows.select(KNOWN_ROW.names())

@@ -28,6 +28,8 @@ _RACE_ATTEMPTS = 50
 
 @dataclass(frozen=True)
 class StoredVersion:
+    """Where one version's file is, and when it was written."""
+
     key: str
     table: str
     modified: datetime
@@ -51,6 +53,7 @@ class Series:
 
 
 def partition_of(test: DataTest) -> str:
+    """The `test_name` partition of a test's snapshot."""
     return slug(test.name) if test.in_root else f"{slug(test.package)}--{slug(test.name)}"
 
 
@@ -66,6 +69,8 @@ def series_of(test: DataTest, catalog: Mapping[str, Series]) -> Series:
 
 
 class SnapshotStore:
+    """Every test's numbered versions. A version is created once, and never overwritten."""
+
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
 
