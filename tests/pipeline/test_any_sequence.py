@@ -7,19 +7,24 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, rule
+from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 
 from runner.rules.holds import SUSPICIOUS_ABSENCE as SIZE
 from tests.support.desk import Desk
 
 # Orders come in blocks that are large enough to be missed. Each job looks at its own blocks.
 BLOCKS_OF = {"eu": {0, 1}, "us": {2, 3}}
-BLOCK, JOB = st.integers(0, 3), st.sampled_from(["eu", "eu", "us"])
+BLOCK, JOB = st.sampled_from([0, 0, 1, 2, 3]), st.sampled_from(["eu", "eu", "us"])
+JOB_OF = {block: job for job, blocks in BLOCKS_OF.items() for block in blocks}
 FAULTS = ["publish", "create test_known_failure", "replace test_run", "replace alert_memory", "delete alert_memory"]
 
 
 class Orders(RuleBasedStateMachine):
-    """Every rule ends in a run. The sets are what can be said for sure without reading the state."""
+    """Every rule ends in a run. The sets are what can be said for sure without reading the state.
+
+    A fault often shows only one run later, as when a row is wrongly dropped and then comes back. A few short random
+    sequences seldom get that far, so each starts with a backlog, and some rules take both steps.
+    """
 
     def __init__(self):
         super().__init__()
@@ -34,21 +39,28 @@ class Orders(RuleBasedStateMachine):
         self.patch.undo()
         self.folder.cleanup()
 
+    @initialize(days=st.sampled_from([3, None]))
+    def starts_with_a_backlog(self, days):
+        self.accepts("eu", days)
+
     @rule(block=BLOCK, job=JOB)
     def breaks(self, block, job):
         self.bad.add(block)
         self.check(job)
 
-    @rule(block=BLOCK, job=JOB, fault=st.none() | st.sampled_from(FAULTS))
-    def fixes(self, block, job, fault):
+    @rule(block=BLOCK, fault=st.none() | st.sampled_from(FAULTS), relapses=st.sampled_from([True, False]))
+    def fixes(self, block, fault, relapses):
         self.bad.discard(block)
         self.surely_known.discard(block)
-        self.check(job, fault)
+        self.check(JOB_OF[block], fault)
+        if relapses:
+            self.breaks(block, JOB_OF[block])
 
-    @rule(block=BLOCK, job=JOB, fault=st.sampled_from(FAULTS))
-    def breaks_on_a_bad_day(self, block, job, fault):
+    @rule(block=st.sampled_from([1, 2, 3, 0]), fault=st.just("publish") | st.sampled_from(FAULTS))
+    def breaks_on_a_bad_day(self, block, fault):
         self.bad.add(block)
-        self.check(job, fault)
+        self.check(JOB_OF[block], fault)
+        self.check(JOB_OF[block])
 
     @rule(job=JOB, days=st.none() | st.just(3))
     def accepts(self, job, days):
@@ -65,16 +77,19 @@ class Orders(RuleBasedStateMachine):
             self.maybe_known.add(block)
         self.check(job)
 
-    @rule(job=JOB)
-    def days_pass(self, job):
-        self.day += 2
+    @rule(job=JOB, days=st.sampled_from([4, 2]))
+    def days_pass(self, job, days):
+        self.day += days
         self.desk.later = timedelta(days=self.day)
         self.check(job)
 
-    @rule(unloaded=st.sampled_from([set(), {0}, {1, 2}, {0, 1, 2, 3}]), job=JOB)
-    def loads(self, unloaded, job):
+    @rule(unloaded=st.sampled_from([{0}, {1, 2}, {0, 1, 2, 3}]), job=JOB, stays=st.booleans())
+    def loads_in_part(self, unloaded, job, stays):
         self.unloaded = unloaded
         self.check(job)
+        if not stays:
+            self.unloaded = set()
+            self.check(job)
 
     @rule(job=JOB)
     def nothing_changes(self, job):
@@ -113,4 +128,4 @@ class Orders(RuleBasedStateMachine):
 
 
 TestAnySequence = Orders.TestCase
-TestAnySequence.settings = settings(max_examples=settings().max_examples // 6, stateful_step_count=14)
+TestAnySequence.settings = settings(max_examples=settings().max_examples // 6, stateful_step_count=8)
