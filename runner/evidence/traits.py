@@ -29,6 +29,8 @@ _SAMPLE_ROWS = 10_000
 # The keys that one statement may list, by how many columns a key has.
 _MOST_KEYS = {1: 5_000, 2: 300, 3: 200}
 _LONGEST_VALUE = 200
+# A sample holds whole rows, so a table whose rows have more bytes than this is not sampled.
+_WIDEST_ROW = 10_000
 # Past this, the oldest samples are let go, and later tests of their tables get no traits.
 _MOST_BYTES_KEPT = 24_000_000
 # With these tests, every record that has a failing value fails.
@@ -116,11 +118,13 @@ class TraitFinder:
 
 
 def _failing(test: DataTest, query: Query, rows: FailingRows) -> _Failing | None:
-    """None for a handful of rows, and for rows that are not a table's records."""
+    """None for a handful of rows, for very wide ones, and for rows that are not a table's records."""
     meaning, values = rows.meaning, rows.values
     has_weights = meaning.weighted and WEIGHT in values.columns
     count = int(values[WEIGHT].cast(pl.Int64, strict=False).sum()) if has_weights else values.height
     if count < FEWEST_ROWS or meaning.shape in (Shape.MEASURE, Shape.CONSTANT):
+        return None
+    if values.estimated_size() > _WIDEST_ROW * values.height:
         return None
     unusable = {*meaning.private, *meaning.unsteady, *rows.unreadable}
     usable = [name for name in values.columns if name not in unusable and rows.kinds[name] not in DOCUMENT_KINDS]

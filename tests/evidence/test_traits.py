@@ -197,3 +197,9 @@ def test_extra_sql_says_whether_to_look(shop, adapter, setting, meta, asks):
     query = replace(query, sql=query.sql.replace('"', ""), adapter=adapter, tables={"main.orders": ORDERS})
     TraitFinder(replace(SETTINGS, extra_sql=setting)).traits_of(test, query, shop, rows)
     assert bool(shop.asked) is asks
+
+
+def test_a_table_whose_rows_are_very_wide_is_not_sampled(shop, finder):
+    shop.run("alter table orders add doc text")
+    shop.run("update orders set doc = repeat('x', 20000) where amount is null")
+    assert (finder.traits_of(*case(shop, NO_AMOUNT)), shop.asked) == ((), [])
