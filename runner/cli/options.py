@@ -25,7 +25,9 @@ def _stacked(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
 
 common = _stacked(
     click.option("--env", metavar="NAME", help="Environment. Default: the name of the profile's default target."),
-    click.option("--config", type=PATH, metavar="FILE", help="Default: run-data-tests.yml in . or ./config."),
+    click.option(
+        "--config", type=PATH, metavar="FILE", help="Default: run-data-tests.yml in ., ./config or the project."
+    ),
     click.option("--project-dir", type=PATH, metavar="DIR", help="The dbt project."),
     click.option("--profiles-dir", type=PATH, metavar="DIR", help="The folder of profiles.yml."),
     click.option("--dbt-executable", metavar="PATH", help="Drive this dbt program, not the installed dbt-core."),

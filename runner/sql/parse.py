@@ -34,7 +34,7 @@ def table_at(node: exp.Table, query: Query) -> tuple[str, Table] | None:
     return next(((name, table) for name, table in query.tables.items() if _parts(name, dialect) == parts), None)
 
 
-@lru_cache(maxsize=16)  # several readers ask about the same test in turn
+@lru_cache(maxsize=256)  # several readers ask about the same test in turn
 def _parsed(sql: str, dialect: str) -> exp.Query | None:
     try:
         statements = [statement for statement in sqlglot.parse(sql, dialect) if statement]

@@ -83,7 +83,8 @@ def acceptable_rows(offer: Offer, findings: list[Finding]) -> Offer:
     nameless, fixed = is_nameless(offer.identity), pl.col("fixed_since")
     if count := rows.select(nameless.sum()).item():
         message = (
-            f"{test.name}: {plural(count, 'row')} can't be accepted, having no value in the key. "
+            f"{test.name}: {plural(count, 'row')} can't be accepted, having no value in the key, or a column in it "
+            "that could not be read (a run names it). "
             "Name other columns in the test's meta.primary_key."
         )
         findings.append(notice("no_row_identity", message, test.file))
