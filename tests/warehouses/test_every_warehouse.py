@@ -9,6 +9,7 @@ pytestmark = pytest.mark.slow
 
 # Samples that an emulator can't hold, or holds as DuckDB would. tests/warehouse/test_dialects.py checks their SQL.
 BEYOND_THE_EMULATOR = {"bigquery": {"geography"}, "snowflake": {"nanoseconds"}}
+STORED = "--no-batch"  # without it, a test with few rows stores none
 
 
 def orders(shop, *rows):
@@ -41,7 +42,7 @@ def test_accept_fix_and_break(cloud_shop):
 def test_a_run_leaves_no_table(cloud_shop):
     failing(cloud_shop, 1)
     before = cloud_shop.warehouse.relations()
-    assert cloud_shop.run().rows() == {"new": 1}
+    assert cloud_shop.run(STORED).rows() == {"new": 1}
     assert {name for name in cloud_shop.warehouse.relations() - before if "." in name} == set()
 
 
@@ -60,7 +61,7 @@ def test_a_near_twin_of_a_known_row_is_new(cloud_shop):
     failing_on(0)
     shop.accept()
     failing_on(1)
-    result = shop.run()
+    result = shop.run(STORED)  # they were accepted as they came from the test's own SQL
     found = {name: result.rows(f"twin_{name}") for name in twins}
     assert found == {name: {"known": 1, "new": 1, "fixed": 1} for name in twins}
 

@@ -1,6 +1,6 @@
 """Whether the warehouse keeps near-twin values apart, all the way from a test's SQL to a row's key.
 
-Each pair is a singular test of a throwaway dbt project, so it takes the road that the user's tests take.
+Each pair is a singular test of a throwaway dbt project, so it is stored and read as a large test of the user's is.
 """
 
 from __future__ import annotations
