@@ -25,15 +25,18 @@ def executable(folder: Path, new_warehouse, rounds: int, tests: int = 500, rows:
 
     failing = tests // 20
     project = many_tests(folder / "tests", warehouse("tests"), tests, failing)
+    ours = partial(run, project, OURS, "--dbt-executable", v2, says=f"{failing} forgiven, {tests - failing} pass")
+    first = ours()
     took = side_by_side(
         rounds,
-        ours=partial(run, project, OURS, "--dbt-executable", v2, says=f"{failing} forgiven, {tests - failing} pass"),
+        ours=ours,
         dbt=partial(run, project, v2, "test", exit_code=1, says=f"{tests - failing} success | {failing} error"),
     )
     work = f"dbt v2: {tests} tests, {failing} failing"
     yield Figure(work, took["ours"].seconds, "s", "v2's `dbt test`", took["dbt"].seconds, 2)
+    yield Figure(f"{work}, a first run", first.seconds, "s", "v2's `dbt test`", took["dbt"].seconds)
 
-    project = many_rows(folder / "rows", warehouse("rows"), rows)
+    project, _ = many_rows(folder / "rows", warehouse("rows"), rows)
     ours = partial(run, project, OURS, exit_code=1, says=f"10 new, {rows - 10:,} known")
     took = side_by_side(rounds, relayed=partial(ours, "--dbt-executable", v2), in_process=ours)
     work = f"dbt v2: {rows:,} failing rows"

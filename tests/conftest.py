@@ -9,13 +9,13 @@ from moto.server import ThreadedMotoServer
 
 from runner.cli import answers as answering
 from runner.cli import progress
-from tests.dbt.executable.switch import is_v2, readable_by_v2, reason_to_skip
+from tests.dbt.executable.switch import duckdb_in, is_v2, reason_to_skip
 from tests.support.aws import Aws
 from tests.support.postgres import NoPostgres, any_server, free_port
 from tests.support.programs import unavailable
 from tests.support.proxy import proxy_to
 from tests.support.shop import Shop
-from tests.support.warehouses import DuckDb, Postgres
+from tests.support.warehouses import Postgres
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=60, database=None, suppress_health_check=list(HealthCheck)
@@ -124,8 +124,7 @@ def open_shop(tmp_path, monkeypatch):
 @pytest.fixture
 def shop(open_shop, tmp_path):
     """On DuckDB."""
-    warehouse = DuckDb(tmp_path)
-    return open_shop(readable_by_v2(warehouse) if is_v2() else warehouse)
+    return open_shop(duckdb_in(tmp_path))
 
 
 @pytest.fixture

@@ -127,17 +127,17 @@ def _with_arguments(test: DataTest, node: Any, generic: str) -> DataTest:
         arguments_hash=short_hash(json.dumps([generic, arguments], sort_keys=True, default=str)),
         name_is_generated=(
             node.name.replace("source_", "").startswith(prefix.replace("source_", ""))
-            and node.name.endswith(_generated_name_suffix(arguments))
+            and node.name.endswith(generated_name_suffix(arguments))
         ),
         column=_column(node),
         table_version=version[1] if version else None,
     )
 
 
-def _generated_name_suffix(arguments: Mapping[str, Any]) -> str:
+def generated_name_suffix(arguments: Mapping[str, Any]) -> str:
     """How dbt ends the name of a generic test: its arguments' values, in the order of the arguments' names."""
     values: list[object] = []
-    for _, value in sorted(arguments.items()):
+    for value in (value for name, value in sorted(arguments.items()) if name != "model"):
         values += value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else [value]
     return "_" + "__".join(re.sub(r"\W+", "_", str(value), flags=re.ASCII) for value in values)
 

@@ -7,6 +7,7 @@ conclude:   shrink → record → send → heartbeat
 
 from __future__ import annotations
 
+import importlib
 import os
 import signal
 import tempfile
@@ -105,7 +106,12 @@ class _Steps:
         if run.problems:
             return run
         check_target(self.workspace.settings)
-        self.progress.step("Reading the dbt project")
+        if self.workspace.settings.dbt_executable:
+            self.progress.step("Waiting for dbt")
+            # It is slow to import, and this process has nothing else to do meanwhile.
+            threading.Thread(target=importlib.import_module, args=["runner.evidence.examine"]).start()
+        else:
+            self.progress.step("Reading the dbt project")
         self.engine = self.stack.enter_context(open_engine(self.workspace.settings, run.request.verbose))
         project = self.engine.parse(run.request)
         waivers = read_waivers(project, self.workspace.settings.exception_files, self.workspace.settings.require_scope)

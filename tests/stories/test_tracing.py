@@ -4,9 +4,9 @@ from xml.etree import ElementTree
 
 import pytest
 
+from tests.dbt.executable.switch import duckdb_in
 from tests.support.inboxes import web_inbox
 from tests.support.shop import Shop
-from tests.support.warehouses import DuckDb
 
 ORIGIN = "source_not_null_shop_raw_orders_amount"
 _LOADED = []
@@ -36,7 +36,7 @@ def bad_load(tmp_path, monkeypatch):
 
 
 def load_badly(folder, monkeypatch):
-    shop = Shop(folder / "shop", DuckDb(folder))
+    shop = Shop(folder / "shop", duckdb_in(folder))
     monkeypatch.chdir(shop.root)
     shop.warehouse.sql(LOAD)
     both = {"amount": ["not_null"], "customer_id": ["not_null"]}

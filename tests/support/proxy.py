@@ -3,7 +3,7 @@
 import http.client
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
@@ -86,7 +86,8 @@ class _Handler(BaseHTTPRequestHandler):
                 self.send_header(name, value)
         self.send_header("Content-Length", str(len(data)))
         self.end_headers()
-        self.wfile.write(data[: len(data) // 2] if cut else data)
+        with suppress(BrokenPipeError):  # the client has given up waiting
+            self.wfile.write(data[: len(data) // 2] if cut else data)
         self.close_connection |= cut
 
     do_GET = do_PUT = do_POST = do_DELETE = _relay

@@ -15,7 +15,7 @@ import yaml
 from runner.config.settings import Settings
 from runner.dbt.profile import profiles_folder
 from runner.errors import bad_input
-from runner.model.request import RunRequest
+from runner.model.request import RunRequest, Selection
 from runner.privacy.secrets import looks_secret
 
 HIDDEN_VAR = "RUN_DATA_TESTS_HIDDEN_VAR_"
@@ -89,6 +89,13 @@ def check_passed_on(request: RunRequest) -> None:
     if flags := [words[0].partition("=")[0] for words in _flags(request) if words[0].startswith(_OURS)]:
         message = f"{flags[0]} can't be passed on to a dbt executable, whose log and artifacts the run reads."
         raise bad_input("usage", f"{message} Leave it out; --verbose shows the log.")
+
+
+def selects_every_test(request: RunRequest, project_dir: Path) -> bool:
+    """Whether it is a plain run that nothing narrows: no flag, no variable and no default selector."""
+    narrowing = re.compile(rf"DBT_(ENGINE_)?({NARROWING_VARIABLES}|SELECT\w*|EXCLUDE)")
+    is_plain = not (request.build or request.freshness or request.dbt_args) and request.selection == Selection()
+    return is_plain and not (project_dir / "selectors.yml").exists() and not any(map(narrowing.fullmatch, os.environ))
 
 
 def listing_flags(request: RunRequest, narrowing: bool = True) -> list[str]:

@@ -133,7 +133,10 @@ class Execution:
             outcome, access = outcomes.of(self._tests[unique_id], node, results[unique_id])
             self.judged[unique_id] = outcome, self.referee.judge(outcome, access)
 
-        outcomes.relay.for_each(sorted(results), judge)
+        quiet = {key for key in results if outcomes.needs_no_sql(self._tests[key], manifest.node(key), results[key])}
+        with outcomes.relay.working(sorted(results.keys() - quiet), judge):
+            for unique_id in sorted(quiet):
+                judge(unique_id)
         self.left -= results.keys()
 
     def _judge(self, outcome: Outcome) -> None:

@@ -52,6 +52,11 @@ class Manifest:
     disabled: Mapping[str, list[Any]]
     macros: Mapping[str, Any]
 
+    @property
+    def is_v2(self) -> bool:
+        """Whether dbt v2 or later wrote it."""
+        return written_by_v2({"metadata": self.metadata})
+
     def node(self, unique_id: str) -> Any:
         """A node, source or unit test, or None."""
         return self.nodes.get(unique_id) or self.sources.get(unique_id) or self.unit_tests.get(unique_id)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import polars as pl
@@ -12,6 +13,7 @@ import polars as pl
 from runner.config.settings import Settings
 from runner.dbt import faults
 from runner.dbt.engine import Access, Plan
+from runner.dbt.executable.hints import GuessingRelay, Hints, WrongGuess
 from runner.dbt.executable.manifest import Record
 from runner.dbt.executable.relay import Relay
 from runner.dbt.executable.results import Result
@@ -40,18 +42,25 @@ class _Reader:
     test: DataTest
     store: RowStore
     relay: Relay
+    hints: Hints
     header: str
     without_secrets: Callable[[str], str]
 
     def read(self, sql: str, most_rows: int | None = None) -> FailingRows:
         try:
-            rows = self.store.read_relayed(self.relay, sql, self.header, most_rows)
+            rows = self._rows(sql, most_rows)
         except WarehouseError as error:
             error.args = (self.without_secrets(str(error)),)
             raise
         # The reason why a column is unreadable may be a database's error, which quotes a value.
         said = {name: masked_error(self.test, self.without_secrets(why)) for name, why in rows.unreadable.items()}
         return replace(rows, unreadable=said)
+
+    def _rows(self, sql: str, most_rows: int | None) -> FailingRows:
+        try:
+            return self.store.read_relayed(GuessingRelay(self.relay, self.hints), sql, self.header, most_rows)
+        except WrongGuess:
+            return self.store.read_relayed(self.relay, sql, self.header, most_rows)
 
 
 @dataclass(frozen=True)
@@ -63,10 +72,16 @@ class Outcomes:
     stored_sql: StoredSql
     store: RowStore
     relay: Relay
+    hints: Hints
     plan: Plan
     # The `flags` of dbt_project.yml.
     project_flags: Mapping[str, Any]
     warn_error: bool
+
+    def needs_no_sql(self, test: DataTest, node: Any, result: Result) -> bool:
+        """Whether the test has plainly passed, so that judging it will not wait for the warehouse."""
+        is_plain = node is not None and node.config.limit is None and _fails_by_any_row(test)
+        return result.status == "pass" and is_plain and test.unique_id not in self.plan.store_first
 
     def of(self, test: DataTest, node: Any, result: Result) -> tuple[Outcome, Access | None]:
         """`node` is the test's, with the SQL that dbt compiled for it."""
@@ -84,7 +99,7 @@ class Outcomes:
             node = Record(vars(node), compiled_code=self.stored_sql.of(node))
         has_header = node.config.store_failures or self.project_flags.get("require_sql_header_in_test_configs")
         header = (has_header and node.config.sql_header) or ""  # only then has dbt run it
-        reader = _Reader(test, self.store, self.relay, header, lambda message: self._without_secrets(node, message))
+        reader = _Reader(test, self.store, self.relay, self.hints, header, partial(self._without_secrets, node))
         query = Query(node.compiled_code or "", self.relay.adapter_type, self.slices.relations_of(node))
         outcome = replace(outcome, slice=self.slices.slice_of(node, {}))
         try:
@@ -104,7 +119,7 @@ class Outcomes:
         if not node.compiled_code:
             raise WarehouseError("dbt's manifest does not have its SQL")
         # dbt 1.x reports no failures for a test that passes under its threshold.
-        may_hide_rows = not outcome.failing and replace(test.thresholds, severity_is_error=True) != Thresholds()
+        may_hide_rows = not outcome.failing and not _fails_by_any_row(test)
         limit = node.config.limit
         needs_status = not has_run or (limit is not None and (outcome.failing or may_hide_rows or not limit))
         may_read = self.settings.may_store(test)
@@ -139,6 +154,10 @@ class Outcomes:
         if secrets:  # a database quotes the SQL around a fault, and may cut a secret in half as it does
             message = "\n".join(line for line in message.splitlines() if not line.startswith("LINE "))
         return without_secrets(message, {**self.settings.dbt_vars, **secrets})
+
+
+def _fails_by_any_row(test: DataTest) -> bool:
+    return replace(test.thresholds, severity_is_error=True) == Thresholds()
 
 
 def _numbers_sql(thresholds: Thresholds, sql: str) -> str:

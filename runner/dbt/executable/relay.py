@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import TypeVar
 
 import polars as pl
@@ -34,8 +35,9 @@ class Relay:
         self._pause = _SHORTEST_PAUSE
         self._about: Answer | None = None
 
-    def for_each(self, items: Sequence[Item], work: Callable[[Item], None]) -> None:
-        """Does the work side by side, so that its errands can share a start of dbt."""
+    @contextmanager
+    def working(self, items: Sequence[Item], work: Callable[[Item], None]) -> Iterator[None]:
+        """Does the work side by side, so that its errands can share a start of dbt. The block ends when it is done."""
 
         def counted(item: Item) -> None:
             try:
@@ -48,14 +50,21 @@ class Relay:
         self._unfinished = len(items)
         pool = ThreadPoolExecutor(_MOST_THREADS, "judge")
         try:
-            list(pool.map(counted, items))
+            done = pool.map(counted, items)
+            yield
+            list(done)
         finally:
             pool.shutdown(wait=False, cancel_futures=True)  # after a signal, the threads end when dbt is stopped
+
+    def post(self, errand: Errand) -> Future[Answer]:
+        """It is done no later than the errand that this thread asks for next."""
+        with self._changed:
+            return self._asked.setdefault(errand, Future())
 
     def ask(self, errand: Errand) -> Answer:
         """Raises WarehouseError."""
         with self._changed:
-            future = self._asked.setdefault(errand, Future())
+            future = self.post(errand)
             self._waiting += 1
             self._changed.notify()
         self._runner.submit(self._serve)
@@ -78,8 +87,7 @@ class Relay:
 
     def quote(self, identifier: str) -> str:
         """A name, quoted as the adapter does it."""
-        opening, _, closing = list((self._about or self.ask(Errand("greet"))).quote)
-        return opening + identifier.replace(closing, closing * 2) + closing
+        return (self._about or self.ask(Errand("greet"))).quoted(identifier)
 
     def text_type(self) -> str:
         """The adapter's type for text."""

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import importlib
 import os
 import tempfile
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -17,12 +15,15 @@ from runner.config.settings import Settings
 from runner.dbt import artifacts
 from runner.dbt.arguments import check_request
 from runner.dbt.built import BUILT_KINDS
+from runner.dbt.cache import cache_file
 from runner.dbt.clock import ClockReaders
 from runner.dbt.engine import Ending, Engine, Plan, Referee
-from runner.dbt.executable.command_line import CommandLine, check_passed_on, warns_as_errors
+from runner.dbt.executable.command_line import CommandLine, check_passed_on, selects_every_test, warns_as_errors
 from runner.dbt.executable.connection import RelayedConnection
+from runner.dbt.executable.declared import Declared
 from runner.dbt.executable.errands import Errands
 from runner.dbt.executable.execution import Execution
+from runner.dbt.executable.hints import Hints
 from runner.dbt.executable.inputs import read_inputs
 from runner.dbt.executable.manifest import Manifest
 from runner.dbt.executable.outcomes import Outcomes
@@ -74,22 +75,28 @@ class Session:
         self._relay = Relay(str(self._target.get("type")), self._errands.run)
         self._listed: tuple[RunRequest, set[str], tuple[Finding, ...]] | None = None
         self._reached_warehouse = False
+        self._hints = Hints(cache_file(settings, name, ".json"))
 
     def parse(self, request: RunRequest | None = None) -> Project:
         settings = self._settings
         if request is None:
             self._user.parse(RunRequest())
-        else:
+        elif not self._test_at_once(request):
             self._list(request)
         manifest = self._user.manifest
+        self._hints.is_v2 = manifest.is_v2
         self._relay.adapter_type = manifest.adapter_type
         public = {key: value for key, value in self._target.items() if not looks_secret(str(key))}
         target = {**public, "name": settings.target, "target_name": settings.target}
         templates = Templates({**project_vars(settings), **settings.dbt_vars}, target)
+        declared = Declared(manifest, settings.project_dir)
+        if manifest.is_v2:
+            declared.restore_names()
         project = read_project(manifest, manifest.project_name, settings.project_dir, templates)
         disabled = (node for nodes in manifest.disabled.values() for node in nodes if node.resource_type == "source")
         project = with_freshness_checks(project, (*disabled, *manifest.sources.values()))
-        self._project = replace(project, findings=(*self._notices, *project.findings))
+        lost = declared.lost_tests(project) if manifest.is_v2 else ()
+        self._project = replace(project, findings=(*self._notices, *project.findings, *lost))
         return self._project
 
     def select(self, selection: Selection) -> list[DataTest]:
@@ -117,8 +124,6 @@ class Session:
             writes = False
         user.keeps_log, self._errands.threads = writes, request.threads
         plan = referee.selected(tests)
-        if plan.store_first:  # their SQL will be read, and its reader can be imported while dbt runs
-            threading.Thread(target=importlib.import_module, args=["runner.sql.outline"], daemon=True).start()
         outcomes = partial(self._outcomes, request, store, plan)
         execution = Execution(user, request, self._project, referee, outcomes)
         try:
@@ -140,6 +145,20 @@ class Session:
         """Ends dbt, if it still runs."""
         self._program.stop()
         self._relay.close()
+        if self._reached_warehouse:
+            self._hints.save()
+
+    def _test_at_once(self, request: RunRequest) -> bool:
+        """Where all tests are to run, there is no need to ask which. That spares v2 a start and a parse."""
+        if not self._hints.is_v2 or not selects_every_test(request, self._settings.project_dir):
+            return False
+        if artifacts.writes_artifacts(self._settings, request):
+            artifacts.clear_old_results(self._settings, request)
+            self._user.keeps_log = True
+        if not self._user.test_everything(request):
+            return False
+        self._listed = request, {*self._user.manifest.nodes, *self._user.manifest.unit_tests}, ()
+        return True
 
     def _list(self, request: RunRequest) -> tuple[set[str], tuple[Finding, ...]]:
         if self._listed is None or self._listed[0] != request:
@@ -167,7 +186,8 @@ class Session:
             ClockReaders(settings.project_dir, manifest.macros),
         )
         warn_error = warns_as_errors(request, flags)
-        return Outcomes(settings, slices, StoredSql(manifest.macros), store, self._relay, plan, flags, warn_error)
+        stored_sql = StoredSql(manifest.macros)
+        return Outcomes(settings, slices, stored_sql, store, self._relay, self._hints, plan, flags, warn_error)
 
     def _clean(self, text: str) -> str:
         return without_secrets(text, {**os.environ, **self._settings.dbt_vars})

@@ -12,18 +12,27 @@ from typing import Any
 from runner.config.settings import Settings
 from runner.dbt import faults
 from runner.dbt.arguments import selection_arguments
-from runner.dbt.artifacts import RESULTS
-from runner.dbt.executable.command_line import NARROWING_VARIABLES, CommandLine, exactly, listing_flags, passed_value
+from runner.dbt.artifacts import RESULTS, refreshes_stored_failures
+from runner.dbt.executable.command_line import (
+    NARROWING_VARIABLES,
+    CommandLine,
+    exactly,
+    listing_flags,
+    passed_value,
+    running_flags,
+)
 from runner.dbt.executable.manifest import Manifest, Record, read_manifest
 from runner.dbt.executable.program import Event, Exit, Program
 from runner.dbt.executable.results import Result, Results, plain, read_results
 from runner.dbt.profile import read_project_file
 from runner.errors import Fault, not_judged
 from runner.model.findings import Finding
-from runner.model.request import RunRequest
+from runner.model.request import RunRequest, Selection
 from runner.privacy.secrets import without_secrets
 
 _SELECTS_NOTHING = re.compile(r"The selection criterion '(.*)' does not match")
+_STORING_TESTS = "config.store_failures:true,resource_type:test"
+_ONE_NAME = re.compile(r"@?(?:\d*\+)?(\w+)(?:\+\d*)?")
 
 
 class UserProject:
@@ -37,6 +46,8 @@ class UserProject:
         self.settings = settings
         self.output = output
         self.keeps_log = False
+        self._tested: tuple[Exit, Results] | Fault | None = None
+        self._is_manifest_current = False
         flags = read_project_file(settings.project_dir).get("flags")
         self.flags: dict[str, Any] = flags if isinstance(flags, dict) else {}
 
@@ -49,16 +60,27 @@ class UserProject:
             raise faults.parse_failed(self.cause(ended))
         self.manifest = self._read_manifest()
 
+    def test_everything(self, request: RunRequest) -> bool:
+        """Runs `dbt test` before anything is listed, and sets `manifest` from it. Returns whether there was one.
+
+        The next `execute` starts no dbt, and gives these results. It is for v2: the manifest that 1.x leaves after a
+        run no longer says which macros are a test's own.
+        """
+        storing = [] if refreshes_stored_failures(self.settings, request) else ["--exclude", _STORING_TESTS]
+        try:
+            self._tested = self.execute(["test", *storing, *running_flags(request, narrowing=True)], lambda _: None, "")
+        except Fault as fault:
+            self._tested = fault
+        try:
+            self.manifest = self._read_manifest()
+        except Fault:
+            return False
+        self._is_manifest_current = True
+        return not isinstance(self._tested, Fault)
+
     def list(self, request: RunRequest) -> tuple[set[str], tuple[Finding, ...]]:
         """The unique ids that the request selects, and notices. It sets `manifest` too, which spares a start of dbt."""
-        listed = set()
-
-        def hear(event: Event) -> None:
-            with suppress(ValueError, LookupError, TypeError):  # a macro may print anything
-                listed.add(json.loads(event.message)["unique_id"])
-
-        words = ["ls", "--output=json", "--output-keys=unique_id", *selection_arguments(request.selection)]
-        ended = self.run([*words, *listing_flags(request)], hear)
+        listed, ended = self._ls(request.selection, request)
         if ended.code:
             self.parse(request)  # to tell a fault in the project from one in the selection
             cause = self.cause(ended)
@@ -67,10 +89,16 @@ class UserProject:
         else:
             self.manifest = self._read_manifest()
         found = (_SELECTS_NOTHING.search(event.message) for event in ended.complaints)
-        return listed, tuple(dict.fromkeys(faults.selects_nothing(each[1]) for each in found if each))
+        unmatched = [each[1] for each in found if each] or self._unmatched_on_v2(request)
+        return listed, tuple(dict.fromkeys(map(faults.selects_nothing, unmatched)))
 
     def execute(self, words: Sequence[str], hear: Callable[[Event], None], without: str) -> tuple[Exit, Results]:
         """Runs a command that has results. Raises Fault if it leaves none."""
+        tested, self._tested = self._tested, None
+        if isinstance(tested, Fault):
+            raise tested
+        if tested:
+            return tested
         (self.output / RESULTS).unlink(missing_ok=True)
         named: set[str] = set()
 
@@ -96,7 +124,7 @@ class UserProject:
 
     def compiled_manifest(self, request: RunRequest, tests: Collection[str]) -> Manifest:
         """The manifest after these tests have run, with their SQL, and with where deferred tables are."""
-        manifest = self._read_manifest()
+        manifest = self.manifest if self._is_manifest_current else self._read_manifest()
         for node in filter(None, map(manifest.nodes.get, tests)):
             if not node.compiled_code and node.generated_sql_file:  # v2 leaves it out when a hook has failed
                 path = Path("generic_tests", Path(node.generated_sql_file).name)
@@ -116,8 +144,28 @@ class UserProject:
 
     def run(self, words: Sequence[str], hear: Callable[[Event], None] = lambda _: None, without: str = "") -> Exit:
         """Runs a command, without those of dbt's variables that match `without`."""
+        self._is_manifest_current = False
         arguments = self._command_line.arguments(self.settings.project_dir, self.output, self.keeps_log)
         return self._program.run([*words, *arguments], self._command_line.environment(without), hear)
+
+    def _ls(self, selection: Selection, request: RunRequest) -> tuple[set[str], Exit]:
+        listed = set()
+
+        def hear(event: Event) -> None:
+            with suppress(ValueError, LookupError, TypeError):  # a macro may print anything
+                listed.add(json.loads(event.message)["unique_id"])
+
+        words = ["ls", "--output=json", "--output-keys=unique_id", *selection_arguments(selection)]
+        return listed, self.run([*words, *listing_flags(request)], hear)
+
+    def _unmatched_on_v2(self, request: RunRequest) -> Sequence[str]:
+        """v2 says nothing of a mistyped word as long as another selects something, so each is tried alone."""
+        words = [word for criterion in request.selection.select for word in criterion.split()]
+        if not self.manifest.is_v2 or len(words) < 2:
+            return []
+        names = {node.name for node in self.manifest.nodes.values()}
+        doubtful = [word for word in words if not ((name := _ONE_NAME.fullmatch(word)) and name[1] in names)]
+        return [word for word in doubtful if not self._ls(Selection(select=(word,)), request)[0]]
 
     def _read_manifest(self) -> Manifest:
         try:

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import os
 import shutil
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from runner.config.settings import Settings
+from runner.dbt.cache import cache_file, write_whole
 from runner.dbt.clock import reads_clock
 from runner.dbt.in_process import speedups
 from runner.dbt.in_process.patches import replaced
-from runner.model.stored_names import short_hash
 from runner.privacy.secrets import looks_secret
 
 _TARGETS = {
@@ -30,9 +29,7 @@ class ParseCache:
     def __init__(self, settings: Settings, scratch: Path, full_refresh: bool) -> None:
         self._settings = settings
         self._working = scratch / "partial_parse.msgpack"
-        name = short_hash(f"{settings.project_dir} {settings.target} {full_refresh}")
-        home = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111
-        self._kept = home / "run-data-tests" / f"{name}.msgpack"
+        self._kept = cache_file(settings, full_refresh, ".msgpack")
 
     @contextmanager
     def offered(self) -> Iterator[None]:
@@ -65,13 +62,7 @@ class ParseCache:
             if not self._may_keep(manifest):
                 self._kept.unlink(missing_ok=True)
                 return
-            self._kept.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            staged = self._kept.with_suffix(f".{uuid.uuid4().hex}")
-            try:
-                shutil.copyfile(self._working, staged)
-                staged.replace(self._kept)
-            finally:
-                staged.unlink(missing_ok=True)
+            write_whole(self._kept, self._working.read_bytes())
 
     def _may_keep(self, manifest: Any) -> bool:
         if any(looks_secret(name) for name in (*self._settings.dbt_vars, *manifest.env_vars)):

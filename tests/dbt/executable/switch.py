@@ -9,6 +9,8 @@ from pathlib import Path
 
 import duckdb
 
+from tests.support.warehouses import DuckDb
+
 EXECUTABLE = os.environ.get("STORIES_DBT")
 ANY_DBT = EXECUTABLE or str(Path(sys.executable).with_name("dbt"))
 
@@ -33,6 +35,7 @@ _NOT_ON_V2 = {
     "test_tests_that_share_a_name": "It keeps only one of them.",
     "test_a_seed_that_stops_dbt_is_named": "Such a seed does not stop it.",
     "usage-state]": "It takes --defer without --state.",
+    "test_tests_that_a_failed_hook_kept_from_running": "It records them as errors, and not as skipped.",
     "test_validate_needs_no_warehouse": "It has no Postgres adapter.",
     "test_a_stale_source_holds_back_its_models_until": "It does not check freshness.",
 }
@@ -49,6 +52,11 @@ def readable_by_v2(warehouse):
     with duckdb.connect() as connection:
         connection.execute(f"attach '{warehouse.path}' (storage_version 'v1.2.0')")
     return warehouse
+
+
+def duckdb_in(folder):
+    """A warehouse that the dbt under test can open."""
+    return readable_by_v2(DuckDb(folder)) if is_v2() else DuckDb(folder)
 
 
 def reason_to_skip(node_id):

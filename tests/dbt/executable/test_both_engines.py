@@ -17,6 +17,7 @@ from runner.warehouse.scratch import Scratch
 from tests.dbt.executable.switch import EXECUTABLE, is_v2
 from tests.stories.test_faults import runs_held_in_a_test, wait_until
 from tests.support.shop import AMOUNT, PROJECT
+from tests.support.warehouses import relations
 
 pytestmark = pytest.mark.skipif(not EXECUTABLE, reason="`make test-matrix` runs it.")
 
@@ -41,6 +42,7 @@ models:
     config: {meta: {pii: true}, tags: [money]}
     data_tests:
     - not_null: {config: {where: "id > {{ var('least') }}", meta: {notify: "{{ var('team') }}"}}}
+    - above: {arguments: {most: 9, day: {to: 2, from: {z: 1, a: [{y: 1, b: 2}]}}, also: [{z: 1, b: 2}]}}
     - above: {arguments: {most: 0.5, day: 2026-01-31, also: [true, null, "é x"]}, config: {error_if: ">5"}}
   - name: region
     data_tests:
@@ -97,11 +99,11 @@ def test_both_read_the_same_project_slices_and_rows(each_shop):
     (own_project, own_seen), (project, seen) = as_seen_by(None), as_seen_by(EXECUTABLE)
 
     def comparable(project):
-        tests = {test.unique_id: (test.key, replace(test, arguments={})) for test in project.tests}
+        tests = {test.key: replace(test, arguments={}, unique_id="") for test in project.tests}
         return tests, project.tables, project.exposures, project.parents, project.findings
 
     assert comparable(project) == comparable(own_project)
-    assert (seen, len(seen)) == (own_seen, 10)
+    assert (seen, len(seen)) == (own_seen, 11)
 
 
 def test_a_secret_var_reaches_sql_and_its_stand_in_never_does(shop):
@@ -111,6 +113,31 @@ def test_a_secret_var_reaches_sql_and_its_stand_in_never_does(shop):
     shop.amount_test(where="region = '{{ var('api_token') }}'")
     result = shop.run("--vars", "{api_token: south}")
     assert (result.verdicts.get(AMOUNT), result.problems) == (("fail", []) if is_v2() else (None, ["usage"]))
+
+
+def test_a_test_that_shares_its_generated_name_is_run_or_missed_aloud(shop):
+    shop.failing(1)
+    values = [{"accepted_values": {"arguments": {"values": ["north", each]}}} for each in ("so uth", "so-uth")]
+    shop.columns(region=values)
+    result = shop.run()
+    expected = (1, ["test_never_runs"]) if is_v2() else (2, [])
+    assert (len(result.json["tests"]), result.problems) == expected
+
+
+def test_a_later_run_stores_no_table_and_reads_the_columns_of_today(shop):
+    """Only a later run has hints: v2 is not asked to list, and the rows are selected by the columns of last time."""
+    shop.failing(1)
+    shop.singular("stored", "select id from {{ ref('orders') }}", store_failures=True)
+    shop.singular("whole", "select * from {{ ref('orders') }} where id = 1", meta={"primary_key": ["id", "flag"]})
+    shop.warehouse.sql("alter table orders add column flag text default '1.50'")
+    shop.accept()
+    before = relations(shop.warehouse)
+    assert set(shop.run().verdicts.values()) == {"forgiven"}
+    shop.warehouse.sql("alter table orders drop column region; alter table orders add column note text default 'x'")
+    assert set(shop.run().verdicts.values()) == {"forgiven"}
+    shop.warehouse.sql("update orders set flag = '1.5'")
+    assert shop.run().rows("whole") == {"new": 1, "fixed": 1}
+    assert relations(shop.warehouse) == before
 
 
 def build_chain(shop, *ids):

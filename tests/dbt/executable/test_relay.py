@@ -22,7 +22,8 @@ def test_the_errands_of_many_threads_share_a_start_and_each_gets_its_own_answer(
         except WarehouseError as error:
             heard[sql] = str(error)
 
-    relay.for_each(["bad", *map(str, range(40))], work)
+    with relay.working(["bad", *map(str, range(40))], work):
+        pass
     assert starts == [41, 40]
     assert heard == {"bad": "bad", **{str(n): [str(n)] * 2 for n in range(40)}}
 
@@ -34,7 +35,8 @@ def test_a_thread_that_waits_for_another_does_not_keep_its_errand_from_running()
         with turn:
             heard.append(relay.ask(Errand("select", sql)).columns[0][0])
 
-    relay.for_each(["a", "b"], work)
+    with relay.working(["a", "b"], work):
+        pass
     assert sorted(heard) == ["a", "b"]
 
 

@@ -1,0 +1,76 @@
+"""What earlier runs learned of a dbt program and its warehouse. A hint spares a start of dbt, and decides nothing."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+
+import polars as pl
+
+from runner.dbt.cache import write_whole
+from runner.dbt.executable.errands import Answer, Errand
+from runner.dbt.executable.relay import Relay
+from runner.model.stored_names import short_hash
+
+_MOST_SELECTS = 2_000
+
+
+class WrongGuess(Exception):
+    """A select has other columns than last time. The hint is forgotten, and the rows must be read again."""
+
+
+class Hints:
+    """They are kept in `path`. One that is missing or damaged holds none."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self.is_v2 = False
+        # The columns of each select by its hash, the latest last. They are names and types, and no values.
+        self.described: dict[str, Answer] = {}
+        with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+            kept = json.loads(path.read_bytes())
+            self.described = {key: Answer(**answer) for key, answer in kept["described"].items()}
+            self.is_v2 = kept["is_v2"] is True
+
+    def save(self) -> None:
+        """As far as the folder can be written."""
+        latest = {key: asdict(answer) for key, answer in list(self.described.items())[-_MOST_SELECTS:]}
+        with suppress(OSError):
+            write_whole(self._path, json.dumps({"is_v2": self.is_v2, "described": latest}).encode())
+
+
+class GuessingRelay:
+    """The Relay for one read. It takes the columns from a hint, and has them checked as the rows are selected."""
+
+    def __init__(self, relay: Relay, hints: Hints) -> None:
+        self._relay, self._described = relay, hints.described
+        self.adapter_type, self.text_type = relay.adapter_type, relay.text_type
+        self._unchecked: Errand | None = None
+
+    def describe(self, source: str, header: str) -> list[tuple[str, str]]:
+        """The names and types of the columns of a select in brackets."""
+        errand = Errand("describe", source, header)
+        self._key = short_hash(f"{header}\n{source}", 32)
+        if guess := self._described.pop(self._key, None):
+            self._answer, self._unchecked = guess, errand
+        else:
+            self._answer = self._described[self._key] = self._relay.ask(errand)
+        return list(zip(*self._answer.columns, strict=True))
+
+    def quote(self, identifier: str) -> str:
+        """A name, quoted as the adapter does it."""
+        return self._answer.quoted(identifier)
+
+    def select(self, sql: str, header: str, schema: Mapping[str, type[pl.DataType]]) -> pl.DataFrame:
+        """Raises WrongGuess, whatever the select gave, if the columns are not those of the hint."""
+        errand, self._unchecked = self._unchecked, None
+        check = errand and self._relay.post(errand)
+        try:
+            return self._relay.select(sql, header, schema)
+        finally:
+            if check and check.result() != self._answer:
+                raise WrongGuess
+            self._described[self._key] = self._answer
