@@ -23,6 +23,7 @@ _CONFIG = {
 # v2 makes a test a subquery, after the ephemeral models that it reads.
 _WRAPPED = re.compile(
     r"(?P<models>.*\))\s*--EPHEMERAL-SELECT-WRAPPER-START\s*select \* from \(\s*"
+    r"(?P<comments>(?:(?:--[^\n]*\n|/\*(?:(?!\*/).)*\*/)\s*)*)"
     r"(?:(?P<with>with)\s(?!\s*recursive)|(?=select\s))(?P<rest>.*)--EPHEMERAL-SELECT-WRAPPER-END\s*\)\s*",
     re.DOTALL | re.IGNORECASE,
 )
@@ -128,7 +129,9 @@ def _unwrapped(sql: str | None) -> str | None:
     """The SQL of a test of an ephemeral model, as dbt 1.x would write it."""
     if not sql or not (found := _WRAPPED.fullmatch(sql)):
         return sql
-    return f"{found['models']}{', ' if found['with'] else ' '}{found['rest']}"
+    if found["with"]:
+        return f"{found['comments']}{found['models']}, {found['rest']}"
+    return f"{found['models']} {found['comments']}{found['rest']}"
 
 
 def _column(fields: Mapping[str, Any], is_v2: bool) -> Record:

@@ -94,6 +94,8 @@ def test_both_read_the_same_project_slices_and_rows(each_shop):
     shop.write("models/passing.sql", "{{ config(materialized='ephemeral') }} select * from {{ ref('orders') }}")
     shop.write("macros/above.sql", ABOVE)
     shop.singular("typed", TYPED)
+    shop.singular("noted", "-- why\n/* so */ with a as (select * from {{ ref('passing') }}) select id from a")
+    shop.singular("noted_select", "-- why\nselect id from {{ ref('passing') }}")
     shop.singular("mistyped", "select * from {{ ref('ordrs') }}")
 
     (own_project, own_seen), (project, seen) = as_seen_by(None), as_seen_by(EXECUTABLE)
@@ -103,7 +105,7 @@ def test_both_read_the_same_project_slices_and_rows(each_shop):
         return tests, project.tables, project.exposures, project.parents, project.findings
 
     assert comparable(project) == comparable(own_project)
-    assert (seen, len(seen)) == (own_seen, 11)
+    assert (seen, len(seen)) == (own_seen, 13)
 
 
 def test_a_secret_var_reaches_sql_and_its_stand_in_never_does(shop):
