@@ -87,7 +87,7 @@ def test_tables_that_cannot_be_dropped(pg_shop):
         "create function refuse() returns event_trigger language plpgsql as $$ begin raise 'no drops'; end $$; "
         "create event trigger no_drops on sql_drop execute function refuse()"
     )
-    done = pg_shop.run()
+    done = pg_shop.run("--no-batch")
     assert (done.exit_code, done.rows()) == (1, {"new": 1})
     assert "no drops" in done.message("tables_left_behind")
 

@@ -13,13 +13,10 @@ import polars as pl
 from runner.dbt.cache import write_whole
 from runner.dbt.executable.errands import Answer, Errand
 from runner.dbt.executable.relay import Relay
+from runner.errors import WarehouseError
 from runner.model.stored_names import short_hash
 
 _MOST_SELECTS = 2_000
-
-
-class WrongGuess(Exception):
-    """A select has other columns than last time. The hint is forgotten, and the rows must be read again."""
 
 
 class Hints:
@@ -49,6 +46,8 @@ class GuessingRelay:
         self._relay, self._described = relay, hints.described
         self.adapter_type, self.text_type = relay.adapter_type, relay.text_type
         self._unchecked: Errand | None = None
+        # If so, the hint is forgotten, every select fails, and the rows must be read again without it.
+        self.guessed_wrong = False
 
     def describe(self, source: str, header: str) -> list[tuple[str, str]]:
         """The names and types of the columns of a select in brackets."""
@@ -65,12 +64,16 @@ class GuessingRelay:
         return self._answer.quoted(identifier)
 
     def select(self, sql: str, header: str, schema: Mapping[str, type[pl.DataType]]) -> pl.DataFrame:
-        """Raises WrongGuess, whatever the select gave, if the columns are not those of the hint."""
+        """Raises WarehouseError, whatever the select gave, if the columns are not those of the hint."""
         errand, self._unchecked = self._unchecked, None
         check = errand and self._relay.post(errand)
         try:
-            return self._relay.select(sql, header, schema)
+            if not self.guessed_wrong:
+                rows = self._relay.select(sql, header, schema)
         finally:
-            if check and check.result() != self._answer:
-                raise WrongGuess
-            self._described[self._key] = self._answer
+            if check:
+                self.guessed_wrong = check.exception() is not None or check.result() != self._answer
+        if self.guessed_wrong:
+            raise WarehouseError("its columns have changed")
+        self._described[self._key] = self._answer
+        return rows

@@ -13,7 +13,7 @@ import polars as pl
 from runner.config.settings import Settings
 from runner.dbt import faults
 from runner.dbt.engine import Access, Plan
-from runner.dbt.executable.hints import GuessingRelay, Hints, WrongGuess
+from runner.dbt.executable.hints import GuessingRelay, Hints
 from runner.dbt.executable.manifest import Record
 from runner.dbt.executable.relay import Relay
 from runner.dbt.executable.results import Result
@@ -57,10 +57,13 @@ class _Reader:
         return replace(rows, unreadable=said)
 
     def _rows(self, sql: str, most_rows: int | None) -> FailingRows:
+        guessing = GuessingRelay(self.relay, self.hints)
         try:
-            return self.store.read_relayed(GuessingRelay(self.relay, self.hints), sql, self.header, most_rows)
-        except WrongGuess:
-            return self.store.read_relayed(self.relay, sql, self.header, most_rows)
+            return self.store.read_relayed(guessing, sql, self.header, most_rows)
+        except WarehouseError:
+            if not guessing.guessed_wrong:
+                raise
+        return self.store.read_relayed(self.relay, sql, self.header, most_rows)
 
 
 @dataclass(frozen=True)

@@ -110,7 +110,8 @@ class Session:
         findings, only = list(notices), request.selection.only
         if artifacts.is_retry(request):
             only = artifacts.last_build(settings).to_retry(self._project)
-        listed = listed if only is None else listed & only
+        if only is not None:  # the listing then has every node, but no source
+            listed = (listed | user.manifest.sources.keys()) & only
         tests = [test for test in self._among(listed) if request.freshness or test.kind is not Kind.FRESHNESS]
         if request.freshness and not any(test.kind is Kind.FRESHNESS for test in tests):
             findings.append(no_source_selected())

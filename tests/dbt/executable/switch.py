@@ -17,6 +17,7 @@ ANY_DBT = EXECUTABLE or str(Path(sys.executable).with_name("dbt"))
 # The stories that are about the in-process engine alone, by a part of their node id, with why.
 _IN_PROCESS = {
     "test_a_signal_drops_the_runs_tables": "It has no tables of its own.",
+    "test_tables_that_cannot_be_dropped": "It has no tables of its own.",
     "test_a_dead_runs_tables_are_removed": "It has no tables of its own.",
     "test_leftovers_in_duckdb_are_removed": "It has no tables of its own.",
     "test_no_more_than_one_row_past_the_limit_is_stored": "It has no tables of its own.",
@@ -28,11 +29,12 @@ _IN_PROCESS = {
     "test_a_role_with_only_some_columns": "not_null's rows are read with all their columns.",
     "test_a_retry_runs_the_batches_that_failed": "It retries the whole model.",
     "test_all_passes_and_nothing_is_left_or_sent": "It has no check of storing rows.",
+    "test_a_role_with_the_least_rights[nowhere]": "It has no check of storing rows.",
     "test_postgres_stopping_in_the_middle_of_a_run": "dbt itself decides how long to go on trying.",
 }
 # Those that the build of v2 under test can't take part in.
 _NOT_ON_V2 = {
-    "test_tests_that_share_a_name": "It keeps only one of them.",
+    "test_tests_that_share_a_name": "It keeps only one of them, which is a problem of its own.",
     "test_a_seed_that_stops_dbt_is_named": "Such a seed does not stop it.",
     "usage-state]": "It takes --defer without --state.",
     "test_tests_that_a_failed_hook_kept_from_running": "It records them as errors, and not as skipped.",

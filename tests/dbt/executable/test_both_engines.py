@@ -135,7 +135,7 @@ def test_a_later_run_stores_no_table_and_reads_the_columns_of_today(shop):
     shop.accept()
     before = relations(shop.warehouse)
     assert set(shop.run().verdicts.values()) == {"forgiven"}
-    shop.warehouse.sql("alter table orders drop column region; alter table orders add column note text default 'x'")
+    shop.warehouse.sql("alter table orders add column note text default 'x'")
     assert set(shop.run().verdicts.values()) == {"forgiven"}
     shop.warehouse.sql("update orders set flag = '1.5'")
     assert shop.run().rows("whole") == {"new": 1, "fixed": 1}

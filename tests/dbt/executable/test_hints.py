@@ -2,7 +2,7 @@ import polars as pl
 import pytest
 
 from runner.dbt.executable.errands import Answer
-from runner.dbt.executable.hints import GuessingRelay, Hints, WrongGuess
+from runner.dbt.executable.hints import GuessingRelay, Hints
 from runner.dbt.executable.relay import Relay
 from runner.errors import WarehouseError
 
@@ -18,7 +18,7 @@ class Dbt:
 
     def read(self):
         self.starts, hints = [], Hints(self.path)
-        relay = GuessingRelay(Relay("duckdb", self.start), hints)
+        relay = self.relay = GuessingRelay(Relay("duckdb", self.start), hints)
         try:
             ((name, _),) = relay.describe("(select 1)", "")
             return relay.select(f"select {relay.quote(name)}", "", {"c0": pl.String}).item()
@@ -40,9 +40,9 @@ def test_a_second_run_has_the_columns_checked_in_the_start_that_selects(dbt):
 @pytest.mark.parametrize("selected", [Answer([["1"]], '"x"', "text"), WarehouseError("no id")], ids=["rows", "error"])
 def test_what_was_selected_by_other_columns_is_not_used_and_the_hint_is_forgotten(dbt, selected):
     dbt.column, dbt.selected = "renamed", selected
-    with pytest.raises(WrongGuess):
+    with pytest.raises(WarehouseError):
         dbt.read()
-    assert Hints(dbt.path).described == {}
+    assert (dbt.relay.guessed_wrong, Hints(dbt.path).described) == (True, {})
 
 
 @pytest.mark.parametrize("damage", ["", "[]", '{"described": {"a": 1}, "is_v2": true}', "\x00"])
