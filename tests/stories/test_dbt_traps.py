@@ -131,7 +131,7 @@ def test_a_role_gets_as_much_as_its_rights_allow(pg_shop):
     shop.warehouse.sql(f"create role {role}; grant usage on schema main to {role}; grant select on orders to {role}")
     shop.profile(role=role)
     try:
-        assert shop.run().rows() == {"known": 2, "fixed": 1}  # read from the test's own SQL
+        assert shop.run("--no-batch").rows() == {"known": 2, "fixed": 1}  # read from the test's own SQL
 
         shop.failing(1)
         audit = "main_dbt_test__audit"
@@ -139,7 +139,7 @@ def test_a_role_gets_as_much_as_its_rights_allow(pg_shop):
             f"create schema {audit}; grant all on schema {audit} to {role}; create table {audit}.theirs ()"
         )
         before = relations(shop.warehouse)
-        assert shop.run().rows() == {"known": 1, "fixed": 1}
+        assert shop.run("--no-batch").rows() == {"known": 1, "fixed": 1}
         assert relations(shop.warehouse) == before
     finally:
         shop.warehouse.sql(f"drop owned by {role}; drop role {role}")

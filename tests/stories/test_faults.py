@@ -45,7 +45,7 @@ def runs_held_in_a_test(shop, count=1):
     shop.singular("waits", "select 1 as id from (select pg_advisory_xact_lock_shared(7) offset 0) t where random() < 0")
     with closing(shop.warehouse.server.connect(shop.warehouse.database)) as gate:
         gate.cursor().execute("select pg_advisory_lock(7)")
-        command = [COMMAND, *shop.arguments(["--threads", 1])]
+        command = [COMMAND, *shop.arguments(["--threads", 1, "--no-batch"])]
         processes = [subprocess.Popen(command, stdout=subprocess.DEVNULL) for _ in range(count)]
         waiting = "select count(*) from pg_stat_activity where wait_event = 'advisory' and datname = current_database()"
         try:

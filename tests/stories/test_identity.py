@@ -65,7 +65,7 @@ def test_every_type_has_one_spelling(each_shop):
     assert shop.known("typed") == {key_of(VALUES): 1}
     assert shop.known("lone_null") == {'{"a":""}': 1, '{"a":"\\\\."}': 1}
     in_zone(shop, "America/Los_Angeles")
-    assert shop.run().rows("typed") == {"known": 1}
+    assert shop.run("--no-batch").rows("typed") == {"known": 1}  # which stores the row before it is read
 
 
 def test_the_reader_for_other_adapters_gives_the_same_keys(pg_shop, monkeypatch):

@@ -20,8 +20,9 @@ def test_only_the_new_row_is_alerted_and_a_relapse_is_new(request, aws, monkeypa
     monkeypatch.setenv("RUN_DATA_TESTS_NO_SPEEDUPS", no_speedups)
     monkeypatch.setenv("SNS_TOPIC_FINANCE", finance.arn)
     shop.amount_test(meta={"notify": "finance"})
-    shop.config(prod={"state": f"s3://{bucket}/qc"})
+    shop.config(prod={"state": f"s3://{bucket}/qc"}, batch_tests=not no_speedups)
     before = relations(shop.warehouse)
+    run = shop.installed if no_speedups else shop.run  # or dbt would walk pytest's deep stack, for minutes
 
     def stored(version):
         key = (
@@ -35,7 +36,7 @@ def test_only_the_new_row_is_alerted_and_a_relapse_is_new(request, aws, monkeypa
     printed = shlex.split(finance.text().splitlines()[-1].replace("WHY", "'Old orders'"))
     assert shop.installed(*printed[1:], env=None).exit_code == 0
 
-    green = shop.run()
+    green = run()
     assert (green.exit_code, green.verdicts, green.rows()) == (0, {AMOUNT: "forgiven"}, {"known": 3})
     assert finance.kinds() == ["recovery"]
 
@@ -47,7 +48,7 @@ def test_only_the_new_row_is_alerted_and_a_relapse_is_new(request, aws, monkeypa
     assert stored(2) == ['{"id":"2"}', '{"id":"3"}']
 
     shop.failing(1, 2, 3)
-    assert shop.run().rows() == {"known": 2, "new": 1}
+    assert run().rows() == {"known": 2, "new": 1}
     assert "- id=1" in finance.text()
     assert relations(shop.warehouse) == before
 

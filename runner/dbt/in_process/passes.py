@@ -97,6 +97,8 @@ class Passes:
         except TooManyRows:
             return None
         except WarehouseError as error:
+            if self._result is not None and self._dialect.is_lost(error):  # dbt's result stands
+                return Rows(job.rows_sql, 0, partial(self._not_read, error))
             self._raise_if_over(error)
             self._status()  # raises if the fault is the test's own
             return None
