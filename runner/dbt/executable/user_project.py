@@ -61,7 +61,7 @@ class UserProject:
         self.manifest = self._read_manifest()
 
     def test_everything(self, request: RunRequest) -> bool:
-        """Runs `dbt test` before anything is listed, and sets `manifest` from it. Returns whether there was one.
+        """Runs `dbt test` before anything is listed, and sets `manifest` from it. Returns whether that can be used.
 
         The next `execute` starts no dbt, and gives these results. It is for v2: the manifest that 1.x leaves after a
         run no longer says which macros are a test's own.
@@ -71,12 +71,16 @@ class UserProject:
             self._tested = self.execute(["test", *storing, *running_flags(request, narrowing=True)], lambda _: None, "")
         except Fault as fault:
             self._tested = fault
+            return False
         try:
             self.manifest = self._read_manifest()
         except Fault:
             return False
         self._is_manifest_current = True
-        return not isinstance(self._tested, Fault)
+        # After a fault in the project v2 leaves a manifest all the same, without the tests.
+        ended, results = self._tested
+        ran = {each.status for key, each in results.by_id.items() if self.manifest.node(key)} - {"skipped"}
+        return bool(ran - {"pass", "warn"} if ended.code else ran)
 
     def list(self, request: RunRequest) -> tuple[set[str], tuple[Finding, ...]]:
         """The unique ids that the request selects, and notices. It sets `manifest` too, which spares a start of dbt."""
