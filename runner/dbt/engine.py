@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -24,9 +24,8 @@ from runner.model.statuses import Verdict
 class Plan:
     """What the referee knows of the tests before they run."""
 
-    # The unique ids of those that are likely to have rows, or whose columns are needed even if they have none.
-    store_first: Collection[str] = ()
-    known_rows: Mapping[str, int] = field(default_factory=dict)  # how many, by unique id
+    # How many rows are known, by unique id, of each that is likely to have some or whose columns are needed anyway.
+    expected_rows: Mapping[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol
-
-import polars as pl
+from typing import TYPE_CHECKING, Any, Protocol
 
 from runner.model.rows import FailingRows
+
+if TYPE_CHECKING:
+    import polars as pl
 
 
 @dataclass(frozen=True)

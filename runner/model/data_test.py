@@ -36,6 +36,12 @@ class Thresholds:
     def counts_rows(self) -> bool:
         return "".join(self.fail_calc.lower().split()) == DEFAULT_FAIL_CALC
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether the test passes with no rows, and does not pass with any."""
+        conditions = {"".join(each.split()) for each in (self.warn_if, self.error_if, DEFAULT_CONDITION)}
+        return self.counts_rows and len(conditions) == 1
+
 
 @dataclass(frozen=True)
 class DataTest:

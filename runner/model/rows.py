@@ -6,8 +6,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-import polars as pl
-
 from runner.model.meaning import Meaning
 from runner.model.word import Word
 
@@ -17,6 +15,8 @@ if TYPE_CHECKING:
 
 # The column in which dbt's `unique` and `accepted_values` say how many records have a value.
 WEIGHT = "n_records"
+# Up to so many rows are read as soon as they are found. More wait in the warehouse for their turn in memory.
+FEW_ROWS = 10_000
 
 
 class ValueKind(Word):

@@ -76,8 +76,8 @@ class RunReferee:
             self._held = self.workspace.holds.among(tests)
         self.progress.started(len(tests))
         backlog = {unique_id: snapshot.size for unique_id, snapshot in self.known.in_force.items() if snapshot.size}
-        excepted = {test.unique_id for test in tests if test.meta.scope or test.unique_id in self.waivers}
-        return Plan(excepted | backlog.keys(), backlog)
+        excepted = {test.unique_id: 0 for test in tests if test.meta.scope or test.unique_id in self.waivers}
+        return Plan(excepted | backlog)
 
     def judge(self, outcome: Outcome, access: Access | None = None) -> Ruling:
         test = outcome.test

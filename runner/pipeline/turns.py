@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-_MANY_ROWS = 10_000
+from runner.model.rows import FEW_ROWS
 
 
 class Turns:
@@ -16,7 +16,7 @@ class Turns:
 
     @contextmanager
     def for_rows(self, count: int) -> Iterator[None]:
-        if count <= _MANY_ROWS:
+        if count <= FEW_ROWS:
             yield
             return
         with self._lock:

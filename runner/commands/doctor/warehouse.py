@@ -65,7 +65,7 @@ class _Examiner:
         self.any_ran = False
 
     def selected(self, tests: list[DataTest]) -> Plan:
-        return Plan(store_first={test.unique_id for test in tests})
+        return Plan({test.unique_id: 0 for test in tests})
 
     def built(self, node: BuiltNode) -> None:
         """The project has no models."""

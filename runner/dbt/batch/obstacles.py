@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 from typing import Any
 
-from runner.model.data_test import DEFAULT_CONDITION, DataTest
+from runner.model.data_test import DataTest
 
 # The macros that dbt's test materialization wraps and sends a test's SQL with.
 _WRAPPERS = ("get_test_sql", "get_limit_subquery_sql", "statement")
@@ -13,11 +13,10 @@ _WRAPPERS = ("get_test_sql", "get_limit_subquery_sql", "statement")
 
 def obstacle_in_test(test: DataTest, node: Any) -> str | None:
     """Why this test must run alone, if it must."""
-    thresholds, extra = test.thresholds, getattr(node.config, "_extra", None) or {}
-    conditions = {"".join(each.split()) for each in (thresholds.warn_if, thresholds.error_if, DEFAULT_CONDITION)}
+    extra = getattr(node.config, "_extra", None) or {}
     if not test.meta.batch:
         return "its meta.batch is false"
-    if not thresholds.counts_rows or len(conditions) > 1:
+    if not test.thresholds.is_plain:
         return "it has its own fail_calc, warn_if or error_if"
     if getattr(node.config, "sql_header", None):
         return "it sets sql_header"

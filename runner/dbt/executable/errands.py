@@ -43,11 +43,6 @@ class Answer:
     quote: str  # the name x, quoted
     text_type: str
 
-    def quoted(self, identifier: str) -> str:
-        """A name, quoted as the adapter does it."""
-        opening, _, closing = list(self.quote)
-        return opening + identifier.replace(closing, closing * 2) + closing
-
 
 class Errands:
     """The project lives in `folder`. Only one call of `run` may be under way."""

@@ -7,14 +7,18 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
-
-import polars as pl
+from typing import TYPE_CHECKING
 
 from runner.dbt.cache import write_whole
 from runner.dbt.executable.errands import Answer, Errand
-from runner.dbt.executable.relay import Relay
 from runner.errors import WarehouseError
 from runner.model.stored_names import short_hash
+from runner.text.columns import quoted_like
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from runner.dbt.executable.relay import Relay
 
 _MOST_SELECTS = 2_000
 
@@ -61,7 +65,7 @@ class GuessingRelay:
 
     def quote(self, identifier: str) -> str:
         """A name, quoted as the adapter does it."""
-        return self._answer.quoted(identifier)
+        return quoted_like(self._answer.quote, identifier)
 
     def select(self, sql: str, header: str, schema: Mapping[str, type[pl.DataType]]) -> pl.DataFrame:
         """Raises WarehouseError, whatever the select gave, if the columns are not those of the hint."""

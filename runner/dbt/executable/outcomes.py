@@ -83,8 +83,8 @@ class Outcomes:
 
     def needs_no_sql(self, test: DataTest, node: Any, result: Result) -> bool:
         """Whether the test has plainly passed, so that judging it will not wait for the warehouse."""
-        is_plain = node is not None and node.config.limit is None and _fails_by_any_row(test)
-        return result.status == "pass" and is_plain and test.unique_id not in self.plan.store_first
+        is_plain = node is not None and node.config.limit is None and test.thresholds.is_plain
+        return result.status == "pass" and is_plain and test.unique_id not in self.plan.expected_rows
 
     def of(self, test: DataTest, node: Any, result: Result) -> tuple[Outcome, Access | None]:
         """`node` is the test's, with the SQL that dbt compiled for it."""
@@ -122,7 +122,7 @@ class Outcomes:
         if not node.compiled_code:
             raise WarehouseError("dbt's manifest does not have its SQL")
         # dbt 1.x reports no failures for a test that passes under its threshold.
-        may_hide_rows = not outcome.failing and not _fails_by_any_row(test)
+        may_hide_rows = not outcome.failing and not test.thresholds.is_plain
         limit = node.config.limit
         needs_status = not has_run or (limit is not None and (outcome.failing or may_hide_rows or not limit))
         may_read = self.settings.may_store(test)
@@ -145,7 +145,7 @@ class Outcomes:
         return DbtStatus.WARN if should_warn else DbtStatus.PASS
 
     def _load(self, test: DataTest, sql: str, count: int, reader: _Reader) -> FailingRows | Finding:
-        if count == 0 and test.unique_id not in self.plan.store_first:
+        if count == 0 and test.unique_id not in self.plan.expected_rows:
             return _NO_ROWS
         try:
             return reader.read(sql if count else f"select * from (\n{sql}\n) t where 1 = 0")
@@ -157,10 +157,6 @@ class Outcomes:
         if secrets:  # a database quotes the SQL around a fault, and may cut a secret in half as it does
             message = "\n".join(line for line in message.splitlines() if not line.startswith("LINE "))
         return without_secrets(message, {**self.settings.dbt_vars, **secrets})
-
-
-def _fails_by_any_row(test: DataTest) -> bool:
-    return replace(test.thresholds, severity_is_error=True) == Thresholds()
 
 
 def _numbers_sql(thresholds: Thresholds, sql: str) -> str:

@@ -13,6 +13,7 @@ import polars as pl
 
 from runner.dbt.executable.errands import Answer, Errand
 from runner.errors import Fault, WarehouseError
+from runner.text.columns import quoted_like
 
 Item = TypeVar("Item")
 
@@ -87,7 +88,7 @@ class Relay:
 
     def quote(self, identifier: str) -> str:
         """A name, quoted as the adapter does it."""
-        return (self._about or self.ask(Errand("greet"))).quoted(identifier)
+        return quoted_like((self._about or self.ask(Errand("greet"))).quote, identifier)
 
     def text_type(self) -> str:
         """The adapter's type for text."""

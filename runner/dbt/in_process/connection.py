@@ -10,6 +10,7 @@ from runner.dbt.faults import brief, cause_of
 from runner.dbt.in_process.adapters import open_driver
 from runner.errors import WarehouseError
 from runner.model.connection import TableName
+from runner.text.columns import quoted_like
 
 
 @contextmanager
@@ -46,8 +47,7 @@ class DbtConnection:
         return str(self._relation(table))
 
     def quote(self, identifier: str) -> str:
-        opening, _, closing = list(str(self._adapter.quote("x")))  # only some adapters escape a quote inside a name
-        return opening + identifier.replace(closing, closing * 2) + closing
+        return quoted_like(str(self._adapter.quote("x")), identifier)
 
     def text_type(self) -> str:
         with _faults():

@@ -97,7 +97,7 @@ class Execution:
 
     def always_reads(self, node: Any) -> bool:
         """Whether the test's rows are read or stored before anyone knows if it has any."""
-        expects_rows = node.unique_id in self._plan.store_first and self.wants_rows(node)
+        expects_rows = node.unique_id in self._plan.expected_rows and self.wants_rows(node)
         return expects_rows or (self.refreshes and has_own_table(node))
 
     def execute(self, job: Job) -> Any:
@@ -166,8 +166,7 @@ class Execution:
     def _expected_rows(self, job: Job) -> int | None:
         if job.proof and job.proof.most_rows:
             return job.proof.most_rows
-        name = job.node.unique_id
-        return self._plan.known_rows.get(name, 0) if name in self._plan.store_first else None
+        return self._plan.expected_rows.get(job.node.unique_id)
 
     def _stoppers(self) -> list[str]:
         return [name for name, verdict in self._verdicts.copy().items() if verdict in (Verdict.FAIL, Verdict.ERROR)]

@@ -17,12 +17,10 @@ from runner.errors import TooManyRows, WarehouseError
 from runner.model.connection import RowStore, TableName
 from runner.model.data_test import DataTest
 from runner.model.findings import Finding
-from runner.model.rows import FailingRows
+from runner.model.rows import FEW_ROWS, FailingRows
 from runner.privacy.database_errors import masked_error
 
 _NO_ROWS = FailingRows(pl.DataFrame(), {})
-# Up to so many rows cost fewer statements read than stored. More are stored, to wait for their turn in memory.
-_FEW_ROWS = 10_000
 
 
 @dataclass(frozen=True)
@@ -89,7 +87,7 @@ class Passes:
 
     def _few_rows(self, expected: int) -> Rows | None:
         """The rows straight from the test's SQL, if that is the shorter way and it works."""
-        job, most = self.job, min(_FEW_ROWS, self.settings.max_rows)
+        job, most = self.job, min(FEW_ROWS, self.settings.max_rows)
         if not job.fails_by_any_row or expected > most or self._dialect.measures_first or self.is_stopped():
             return None
         try:
