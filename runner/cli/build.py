@@ -24,10 +24,10 @@ def build(
     dbt_args: tuple[str, ...], /, full_refresh: bool, defer: bool, state: str | None, fail_fast: bool, **flags: Any
 ) -> int:
     """Do what `dbt build` does. Known and excepted rows let the models downstream run, and new rows stop them."""
-    from runner.cli.run import request_of, run_command
+    from runner.cli.start import request_of, start_run
 
     own = (*["--defer"] * defer, *([f"--state={state}"] if state else []), *["--fail-fast"] * fail_fast)
-    return run_command(replace(request_of(flags, (*own, *dbt_args)), build=True, full_refresh=full_refresh), flags)
+    return start_run(replace(request_of(flags, (*own, *dbt_args)), build=True, full_refresh=full_refresh), flags)
 
 
 @click.command(options_metavar="[OPTIONS] [-- DBT_ARGS]")
@@ -40,7 +40,7 @@ def build(
 def retry(dbt_args: tuple[str, ...], /, **flags: Any) -> int:
     """Go on with the last build: run what failed or was skipped in it, with its flags and vars."""
     from runner.cli.answers import answer_with
-    from runner.cli.run import run_command
+    from runner.cli.start import start_run
     from runner.commands.answer import Answer
     from runner.commands.retry import retry_request
 
@@ -50,5 +50,5 @@ def retry(dbt_args: tuple[str, ...], /, **flags: Any) -> int:
     except Fault as fault:
         planned = Answer(flags["env"], findings=list(fault.findings))
     if isinstance(planned, RunRequest):
-        return run_command(planned, flags)
+        return start_run(planned, flags)
     return answer_with(flags, lambda _: planned, tests=[], models=[])

@@ -58,9 +58,9 @@ def cli(context: click.Context, /, **flags: Any) -> int | None:
     4 an alert or the state was not written.
     """
     if context.invoked_subcommand is None:
-        from runner.cli.run import request_of, run_command
+        from runner.cli.start import request_of, start_run
 
-        return run_command(request_of(flags, context.obj), flags)
+        return start_run(request_of(flags, context.obj), flags)
     if any(context.get_parameter_source(name) is ParameterSource.COMMANDLINE for name in flags):
         raise click.UsageError(f"Put the flags after '{context.invoked_subcommand}'.")
     return None

@@ -1,4 +1,4 @@
-"""The run, from flags to exit code."""
+"""The run, from its start to its exit code."""
 
 from __future__ import annotations
 
@@ -8,44 +8,24 @@ from contextlib import nullcontext, redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from runner.cli.options import location_of
 from runner.cli.output import as_json, open_console, write_output
 from runner.cli.progress import shown_progress
 from runner.cli.summary import print_summary
 from runner.commands.topic_report import write_topic_report
 from runner.errors import interrupted
-from runner.model.request import RunRequest, Selection
+from runner.model.request import RunRequest
+from runner.pipeline.head_start import HeadStart
 from runner.pipeline.run import Run
 from runner.pipeline.steps import configure, execute
 from runner.reports.github import step_summary, under_github, workflow_annotations
 from runner.reports.junit import junit_xml
 
-_SWITCHES = (
-    "threads",
-    "warn_error",
-    "allow_empty",
-    "dry_run",
-    "no_notify",
-    "as_of",
-    "shrink",
-    "verbose",
-    "freshness",
-    "write_artifacts",
-    "no_batch",
-)
 
-
-def request_of(flags: dict[str, Any], dbt_args: tuple[str, ...]) -> RunRequest:
-    """The flags of a run or a build, as a value."""
-    selection = Selection(flags["select"], flags["exclude"], flags["selector"])
-    return RunRequest(location_of(flags), selection, dbt_args=dbt_args, **{name: flags[name] for name in _SWITCHES})
-
-
-def run_command(request: RunRequest, flags: dict[str, Any]) -> int:
+def run_command(request: RunRequest, started: HeadStart, flags: dict[str, Any]) -> int:
     """Runs, and writes what `--json` and `--junit` ask for."""
     takes_stdout = "-" in (flags["json_file"], flags["junit"])
     console = open_console("-" if takes_stdout else None)
-    run = Run.of(request)
+    run = Run.of(request, started)
     try:
         with (
             redirect_stdout(sys.stderr) if takes_stdout else nullcontext(),

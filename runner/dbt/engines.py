@@ -4,18 +4,26 @@ from __future__ import annotations
 
 import shutil
 import sysconfig
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, closing, contextmanager
+from typing import TYPE_CHECKING
 
 from runner.config.settings import Settings
 from runner.dbt.engine import Engine
 from runner.dbt.in_process.fit import misfit, open_in_process
 from runner.model.findings import Finding, notice
+from runner.model.request import RunRequest
+
+if TYPE_CHECKING:
+    from runner.dbt.executable.launch import Launch
 
 
-def open_engine(settings: Settings, verbose: bool = False) -> AbstractContextManager[Engine]:
+def open_engine(
+    settings: Settings, verbose: bool = False, launch: Launch | None = None
+) -> AbstractContextManager[Engine]:
     """The executable that the settings name, else dbt in this process, else the executable of the installed dbt."""
     if settings.dbt_executable:
-        return _open_executable(settings.dbt_executable, settings, verbose)
+        return _open_executable(launch or _launch(settings.dbt_executable, settings, verbose))
     reason = misfit()
     if reason is None:
         return open_in_process(settings, verbose)
@@ -23,10 +31,24 @@ def open_engine(settings: Settings, verbose: bool = False) -> AbstractContextMan
     if program is None:
         return open_in_process(settings, verbose)  # it can still parse, and says why it can't run
     message = f"{reason} So dbt is driven through {program}. Set dbt_executable in the config to choose that yourself."
-    return _open_executable(program, settings, verbose, notice("dbt_executable_used", message))
+    return _open_executable(_launch(program, settings, verbose), notice("dbt_executable_used", message))
 
 
-def _open_executable(name: str, settings: Settings, verbose: bool, *notices: Finding) -> AbstractContextManager[Engine]:
-    from runner.dbt.executable.session import open_executable  # most runs are spared its import
+@contextmanager
+def launch_early(settings: Settings, request: RunRequest) -> Iterator[Launch]:
+    """Has the executable that the settings name begin on the request. `open_engine` takes it from there."""
+    with closing(_launch(str(settings.dbt_executable), settings, verbose=False)) as launch:
+        launch.listing(request)
+        yield launch
 
-    return open_executable(name, settings, verbose, *notices)
+
+def _launch(name: str, settings: Settings, verbose: bool) -> Launch:
+    from runner.dbt.executable.launch import Launch  # most runs are spared its import
+
+    return Launch(name, settings, verbose)
+
+
+def _open_executable(launch: Launch, *notices: Finding) -> AbstractContextManager[Engine]:
+    from runner.dbt.executable.session import Session
+
+    return closing(Session(launch, notices))

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from importlib import import_module
 
 from runner.errors import WarehouseError
 from runner.evidence.inquiry import Inquiry
 from runner.identity.built_in import built_in_identity
 from runner.model.findings import Finding, notice
 from runner.model.meaning import Meaning, Shape
+from runner.model.query import Query
 from runner.model.rows import FailingRows, ValueKind
 from runner.privacy.database_errors import masked_error
 from runner.text.phrases import one_line
-
-__all__ = ["Inquiry", "examine"]
 
 _UNREAD = "Its SQL could not be followed, so its rows are known by their values alone."
 _LONGEST_CAUSE = 200
@@ -38,6 +38,14 @@ def examine(inquiry: Inquiry, rows: FailingRows) -> tuple[FailingRows, tuple[Fin
         except Exception as error:  # no SQL, however odd, may cost a test its rows
             findings = findings or ((_extra_sql_failed(inquiry, error),) if reader else ())
     return replace(rows, meaning=_without_sql(inquiry, rows)), findings
+
+
+def import_sql_readers(adapter: str) -> None:
+    """Does now the slow imports that the first test with rows would wait for."""
+    import_module("runner.evidence.shapes")
+    from runner.sql.parse import parse
+
+    parse(Query("select 1", adapter))  # sqlglot imports a dialect when it is first used
 
 
 def _without_sql(inquiry: Inquiry, rows: FailingRows) -> Meaning:

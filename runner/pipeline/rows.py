@@ -7,6 +7,8 @@ from dataclasses import replace
 import polars as pl
 
 from runner.dbt.engine import Access
+from runner.evidence.examine import examine
+from runner.evidence.inquiry import Inquiry
 from runner.identity.built_in import name_built_in_columns
 from runner.model.data_test import DataTest
 from runner.model.findings import ExitCode, Finding
@@ -30,8 +32,6 @@ def load_rows(
             f"{rows.values.height:,} were read. Run it again."
         )
         return test, Finding("rows_not_loaded", message, test.file, None, ExitCode.NOT_JUDGED, test.key), ()
-    from runner.evidence.examine import Inquiry, examine  # sqlglot is slow to import
-
     own_names, rows = rows.values.columns, name_built_in_columns(test, rows)
     if test.pii_columns:
         personal = personal_columns(test, access.query, own_names)

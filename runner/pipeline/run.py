@@ -21,6 +21,7 @@ from runner.model.statuses import Verdict
 from runner.model.trace import Trace
 from runner.model.waiver import Waiver
 from runner.pipeline.courier import Letter, Sent
+from runner.pipeline.head_start import HeadStart
 from runner.rules.origins import Failure, Origins
 from runner.state.history.tables import new_run_id
 from runner.state.snapshots.store import Series
@@ -64,6 +65,7 @@ class Run:
     request: RunRequest
     run_id: str
     started_at: datetime
+    head_start: HeadStart | None = None
     workspace: Workspace | None = None
     as_of: date = date.min
     project: Project | None = None
@@ -77,9 +79,9 @@ class Run:
     findings: tuple[Finding, ...] = ()
 
     @classmethod
-    def of(cls, request: RunRequest) -> Run:
+    def of(cls, request: RunRequest, head_start: HeadStart | None = None) -> Run:
         started_at = now()
-        return cls(request, new_run_id(started_at), started_at)
+        return cls(request, new_run_id(started_at), started_at, head_start)
 
     def noting(self, *findings: Finding | None) -> Run:
         return replace(self, findings=tuple(dict.fromkeys((*self.findings, *filter(None, findings)))))

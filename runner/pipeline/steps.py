@@ -7,7 +7,6 @@ conclude:   shrink → record → send → heartbeat
 
 from __future__ import annotations
 
-import importlib
 import os
 import signal
 import tempfile
@@ -20,19 +19,19 @@ from pathlib import Path
 import polars as pl
 
 from runner.alerts.topics import ERRORS_TO_VARIABLE
-from runner.config.load import load_settings
 from runner.config.settings import Settings
-from runner.dbt.arguments import check_request
 from runner.dbt.engine import Engine
 from runner.dbt.engines import open_engine
-from runner.dbt.profile import check_target, default_target
+from runner.dbt.profile import check_target
 from runner.errors import Fault, bad_input, unexpected
+from runner.evidence.examine import import_sql_readers
 from runner.evidence.traits import TraitFinder
 from runner.model.findings import ExitCode, Finding
 from runner.model.progress import Progress
 from runner.model.statuses import Verdict
 from runner.model.stored_names import slug
 from runner.pipeline.alerts import send_alerts
+from runner.pipeline.head_start import read_settings
 from runner.pipeline.heartbeat import call_heartbeat
 from runner.pipeline.post import Post
 from runner.pipeline.publish import Reporter
@@ -105,16 +104,14 @@ class _Steps:
     def _parse(self, run: Run) -> Run:
         if run.problems:
             return run
-        check_target(self.workspace.settings)
-        if self.workspace.settings.dbt_executable:
-            self.progress.step("Waiting for dbt")
-            # It is slow to import, and this process has nothing else to do meanwhile.
-            threading.Thread(target=importlib.import_module, args=["runner.evidence.examine"]).start()
-        else:
-            self.progress.step("Reading the dbt project")
-        self.engine = self.stack.enter_context(open_engine(self.workspace.settings, run.request.verbose))
+        settings, launch = self.workspace.settings, run.head_start.launch if run.head_start else None
+        check_target(settings)
+        self.progress.step("Waiting for dbt" if settings.dbt_executable else "Reading the dbt project")
+        self.engine = self.stack.enter_context(open_engine(settings, run.request.verbose, launch))
+        if launch:  # this process has nothing else to do until dbt answers
+            import_sql_readers(launch.adapter_type)
         project = self.engine.parse(run.request)
-        waivers = read_waivers(project, self.workspace.settings.exception_files, self.workspace.settings.require_scope)
+        waivers = read_waivers(project, settings.exception_files, settings.require_scope)
         return replace(run, project=project, waivers=tuple(waivers.valid)).noting(*project.findings, *waivers.findings)
 
     def _test(self, run: Run) -> Run:
@@ -178,8 +175,9 @@ class _Steps:
 
 
 def _configure(run: Run) -> Run:
-    check_request(run.request)
-    settings = load_settings(run.request.location, default_target)
+    settings = run.head_start.settings if run.head_start else read_settings(run.request)
+    if isinstance(settings, Exception):
+        raise settings
     as_of = day_in_force(run.request.as_of, settings)
     return replace(run, workspace=Workspace.of(settings), as_of=as_of).noting(*settings.findings)
 

@@ -6,7 +6,8 @@ import duckdb
 import polars as pl
 
 from runner.errors import TooManyRows, WarehouseError
-from runner.evidence.examine import Inquiry, examine
+from runner.evidence.examine import examine
+from runner.evidence.inquiry import Inquiry
 from runner.identity.spelling import spell
 from runner.model.data_test import DataTest, Kind, Thresholds
 from runner.model.meaning import Shape

@@ -40,6 +40,8 @@ class Execution:
     project: Project
     referee: Referee
     outcomes: Callable[[Manifest], Outcomes]
+    # How the first stage ended, if dbt ran it before the tests were listed.
+    tested: tuple[Exit, Results] | Fault | None = None
     left: set[str] = field(default_factory=set)  # the unique ids of what has no result yet
     stages: list[Results] = field(default_factory=list)
     # For each test, dbt's outcome without its rows, and the referee's answer.
@@ -101,7 +103,10 @@ class Execution:
         else:
             selection = exactly(map(self._manifest.node, runnable), among_models=request.build)
         words = ["build" if request.build else "test", *selection, *running_flags(request, narrowing=is_whole)]
-        ended, results = self.user.execute(words, self._hear, "" if is_whole else NARROWING_VARIABLES)
+        tested, self.tested = self.tested, None
+        if isinstance(tested, Fault):
+            raise tested
+        ended, results = tested or self.user.execute(words, self._hear, "" if is_whole else NARROWING_VARIABLES)
         self.stages.append(results)
         done = {key: each for key, each in results.by_id.items() if key in self.left and each.status != "skipped"}
         for unique_id in sorted(done.keys() - self._tests.keys()):

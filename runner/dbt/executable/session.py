@@ -2,58 +2,38 @@
 
 from __future__ import annotations
 
-import os
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
-from typing import Any
 
-from runner.config.settings import Settings
 from runner.dbt import artifacts
 from runner.dbt.arguments import check_request
 from runner.dbt.built import BUILT_KINDS
-from runner.dbt.cache import cache_file
 from runner.dbt.clock import ClockReaders
-from runner.dbt.engine import Ending, Engine, Plan, Referee
-from runner.dbt.executable.command_line import CommandLine, check_passed_on, selects_every_test, warns_as_errors
+from runner.dbt.engine import Ending, Plan, Referee
+from runner.dbt.executable.command_line import warns_as_errors
 from runner.dbt.executable.connection import RelayedConnection
 from runner.dbt.executable.declared import Declared
 from runner.dbt.executable.errands import Errands
 from runner.dbt.executable.execution import Execution
-from runner.dbt.executable.hints import Hints
 from runner.dbt.executable.inputs import read_inputs
+from runner.dbt.executable.launch import Launch
 from runner.dbt.executable.manifest import Manifest
 from runner.dbt.executable.outcomes import Outcomes
-from runner.dbt.executable.program import Program
 from runner.dbt.executable.relay import Relay
 from runner.dbt.executable.stored_sql import StoredSql
 from runner.dbt.executable.target import write_artifacts
-from runner.dbt.executable.user_project import UserProject
 from runner.dbt.freshness import no_source_selected, with_freshness_checks
 from runner.dbt.nodes import read_project
-from runner.dbt.profile import Templates, profile_name, project_vars, target_as_written, target_settings
+from runner.dbt.profile import Templates, profile_name, project_vars, target_as_written
 from runner.dbt.slices import Slices
-from runner.errors import Fault
 from runner.model.connection import Connection, RowStore, TableName
 from runner.model.data_test import DataTest, Kind
 from runner.model.findings import Finding
 from runner.model.project import Project
 from runner.model.request import RunRequest, Selection
-from runner.privacy.secrets import looks_secret, without_secrets
-
-
-@contextmanager
-def open_executable(name: str, settings: Settings, verbose: bool, *notices: Finding) -> Iterator[Engine]:
-    """`name` is a path, or a name to find on the PATH. The notices become the project's."""
-    with tempfile.TemporaryDirectory(prefix="run-data-tests-") as scratch:
-        session = Session(name, settings, Path(scratch), verbose, notices)
-        try:
-            yield session
-        finally:
-            session.close()
+from runner.privacy.secrets import looks_secret
 
 
 class Session:
@@ -61,28 +41,26 @@ class Session:
 
     _project: Project
 
-    def __init__(
-        self, name: str, settings: Settings, scratch: Path, verbose: bool, notices: tuple[Finding, ...]
-    ) -> None:
-        self._settings = settings
-        self._notices = notices
-        self._target = target_settings(settings)
-        self._program = Program(name, _working_folder(settings.project_dir, self._target), self._clean, verbose)
-        command_line = CommandLine(settings)
-        self._user = UserProject(self._program, command_line, settings, scratch / "target")
-        profile = profile_name(settings.project_dir, settings.dbt_vars)
-        self._errands = Errands(self._program, command_line, profile, scratch / "errands")
-        self._relay = Relay(str(self._target.get("type")), self._errands.run)
-        self._listed: tuple[RunRequest, set[str], tuple[Finding, ...]] | None = None
+    def __init__(self, launch: Launch, notices: tuple[Finding, ...]) -> None:
+        """The notices become the project's."""
+        self._launch, self._notices = launch, notices
+        self._settings, self._target, self._user, self._hints = (
+            launch.settings,
+            launch.target,
+            launch.user,
+            launch.hints,
+        )
+        profile = profile_name(self._settings.project_dir, self._settings.dbt_vars)
+        self._errands = Errands(launch.program, launch.command_line, profile, launch.folder / "errands")
+        self._relay = Relay(launch.adapter_type, self._errands.run)
         self._reached_warehouse = False
-        self._hints = Hints(cache_file(settings, name, ".json"))
 
     def parse(self, request: RunRequest | None = None) -> Project:
         settings = self._settings
         if request is None:
             self._user.parse(RunRequest())
-        elif not self._test_at_once(request):
-            self._list(request)
+        else:
+            self._launch.listing(request).result()
         manifest = self._user.manifest
         self._hints.is_v2 = manifest.is_v2
         self._relay.adapter_type = manifest.adapter_type
@@ -106,8 +84,8 @@ class Session:
     def run(self, request: RunRequest, store: RowStore, referee: Referee) -> Ending:
         check_request(request)
         settings, user = self._settings, self._user
-        listed, notices = self._list(request)
-        findings, only = list(notices), request.selection.only
+        listing = self._launch.listing(request).result()
+        listed, findings, only = listing.unique_ids, list(listing.notices), request.selection.only
         if artifacts.is_retry(request):
             only = artifacts.last_build(settings).to_retry(self._project)
         if only is not None:  # the listing then has every node, but no source
@@ -126,11 +104,11 @@ class Session:
         user.keeps_log, self._errands.threads = writes, request.threads
         plan = referee.selected(tests)
         outcomes = partial(self._outcomes, request, store, plan)
-        execution = Execution(user, request, self._project, referee, outcomes)
+        execution = Execution(user, request, self._project, referee, outcomes, listing.tested)
         try:
             ending = execution.run([*(test.unique_id for test in tests), *to_build])
         except KeyboardInterrupt:
-            self._program.stop()
+            self._launch.program.stop()
             raise
         finally:
             if writes and (problem := write_artifacts(execution)):
@@ -144,33 +122,11 @@ class Session:
 
     def close(self) -> None:
         """Ends dbt, if it still runs."""
-        self._program.stop()
+        self._launch.program.stop()
         self._relay.close()
+        self._launch.close()
         if self._reached_warehouse:
             self._hints.save()
-
-    def _test_at_once(self, request: RunRequest) -> bool:
-        """Where all tests are to run, there is no need to ask which. That spares v2 a start and a parse."""
-        if not self._hints.is_v2 or not selects_every_test(request, self._settings.project_dir):
-            return False
-        if artifacts.writes_artifacts(self._settings, request):
-            artifacts.clear_old_results(self._settings, request)
-            self._user.keeps_log = True
-        if not self._user.test_everything(request):
-            return False
-        self._listed = request, {*self._user.manifest.nodes, *self._user.manifest.unit_tests}, ()
-        return True
-
-    def _list(self, request: RunRequest) -> tuple[set[str], tuple[Finding, ...]]:
-        if self._listed is None or self._listed[0] != request:
-            check_passed_on(request)
-            try:
-                self._listed = request, *self._user.list(request)
-            except Fault:
-                if artifacts.writes_artifacts(self._settings, request):
-                    artifacts.clear_old_results(self._settings, request)
-                raise
-        return self._listed[1:]
 
     def _among(self, unique_ids: set[str]) -> list[DataTest]:
         tests = (test for test in self._project.tests if test.enabled and test.unique_id in unique_ids)
@@ -189,13 +145,3 @@ class Session:
         warn_error = warns_as_errors(request, flags)
         stored_sql = StoredSql(manifest.macros)
         return Outcomes(settings, slices, stored_sql, store, self._relay, self._hints, plan, flags, warn_error)
-
-    def _clean(self, text: str) -> str:
-        return without_secrets(text, {**os.environ, **self._settings.dbt_vars})
-
-
-def _working_folder(project_dir: Path, target: dict[str, Any]) -> Path:
-    """DuckDB reads a relative path from the working directory, and makes an empty database if none is there."""
-    path = Path(str(target.get("path")))
-    is_in_project = target.get("type") == "duckdb" and not path.exists() and (project_dir / path).is_file()
-    return project_dir if is_in_project else Path.cwd()

@@ -46,7 +46,6 @@ class UserProject:
         self.settings = settings
         self.output = output
         self.keeps_log = False
-        self._tested: tuple[Exit, Results] | Fault | None = None
         self._is_manifest_current = False
         flags = read_project_file(settings.project_dir).get("flags")
         self.flags: dict[str, Any] = flags if isinstance(flags, dict) else {}
@@ -60,27 +59,25 @@ class UserProject:
             raise faults.parse_failed(self.cause(ended))
         self.manifest = self._read_manifest()
 
-    def test_everything(self, request: RunRequest) -> bool:
-        """Runs `dbt test` before anything is listed, and sets `manifest` from it. Returns whether that can be used.
+    def test_everything(self, request: RunRequest) -> tuple[tuple[Exit, Results] | Fault, bool]:
+        """Runs `dbt test` before anything is listed. Gives how it ended, and whether it has set a whole `manifest`.
 
-        The next `execute` starts no dbt, and gives these results. It is for v2: the manifest that 1.x leaves after a
-        run no longer says which macros are a test's own.
+        It is for v2: the manifest that 1.x leaves after a run no longer says which macros are a test's own.
         """
         storing = [] if refreshes_stored_failures(self.settings, request) else ["--exclude", _STORING_TESTS]
         try:
-            self._tested = self.execute(["test", *storing, *running_flags(request, narrowing=True)], lambda _: None, "")
+            tested = self.execute(["test", *storing, *running_flags(request, narrowing=True)], lambda _: None, "")
         except Fault as fault:
-            self._tested = fault
-            return False
+            return fault, False
         try:
             self.manifest = self._read_manifest()
         except Fault:
-            return False
+            return tested, False
         self._is_manifest_current = True
         # After a fault in the project v2 leaves a manifest all the same, without the tests.
-        ended, results = self._tested
+        ended, results = tested
         ran = {each.status for key, each in results.by_id.items() if self.manifest.node(key)} - {"skipped"}
-        return bool(ran - {"pass", "warn"} if ended.code else ran)
+        return tested, bool(ran - {"pass", "warn"} if ended.code else ran)
 
     def list(self, request: RunRequest) -> tuple[set[str], tuple[Finding, ...]]:
         """The unique ids that the request selects, and notices. It sets `manifest` too, which spares a start of dbt."""
@@ -98,11 +95,6 @@ class UserProject:
 
     def execute(self, words: Sequence[str], hear: Callable[[Event], None], without: str) -> tuple[Exit, Results]:
         """Runs a command that has results. Raises Fault if it leaves none."""
-        tested, self._tested = self._tested, None
-        if isinstance(tested, Fault):
-            raise tested
-        if tested:
-            return tested
         (self.output / RESULTS).unlink(missing_ok=True)
         named: set[str] = set()
 

@@ -1,0 +1,37 @@
+"""From the flags of a run or a build to its start. The rest is imported only once dbt is on its way."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from runner.cli.options import location_of
+from runner.model.request import RunRequest, Selection
+from runner.pipeline.head_start import head_start
+
+_SWITCHES = (
+    "threads",
+    "warn_error",
+    "allow_empty",
+    "dry_run",
+    "no_notify",
+    "as_of",
+    "shrink",
+    "verbose",
+    "freshness",
+    "write_artifacts",
+    "no_batch",
+)
+
+
+def request_of(flags: dict[str, Any], dbt_args: tuple[str, ...]) -> RunRequest:
+    """The flags of a run or a build, as a value."""
+    selection = Selection(flags["select"], flags["exclude"], flags["selector"])
+    return RunRequest(location_of(flags), selection, dbt_args=dbt_args, **{name: flags[name] for name in _SWITCHES})
+
+
+def start_run(request: RunRequest, flags: dict[str, Any]) -> int:
+    """Gives the exit code."""
+    with head_start(request) as started:
+        from runner.cli.run import run_command
+
+        return run_command(request, started, flags)

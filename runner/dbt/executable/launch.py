@@ -1,0 +1,92 @@
+"""The dbt program as one run sets it up, and its first command. It is quick to import, so dbt can start early."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from runner.config.settings import Settings
+from runner.dbt import artifacts
+from runner.dbt.cache import cache_file
+from runner.dbt.executable.command_line import CommandLine, check_passed_on, selects_every_test
+from runner.dbt.executable.hints import Hints
+from runner.dbt.executable.program import Exit, Program
+from runner.dbt.executable.results import Results
+from runner.dbt.executable.user_project import UserProject
+from runner.dbt.profile import target_settings
+from runner.errors import Fault
+from runner.model.findings import Finding
+from runner.model.request import RunRequest
+from runner.privacy.secrets import without_secrets
+
+
+@dataclass(frozen=True)
+class Listing:
+    """What a request selects."""
+
+    unique_ids: set[str]
+    notices: tuple[Finding, ...] = ()
+    # How `dbt test` ended, if it has run already.
+    tested: tuple[Exit, Results] | Fault | None = None
+
+
+class Launch:
+    """`name` is a path, or a name to find on the PATH."""
+
+    def __init__(self, name: str, settings: Settings, verbose: bool) -> None:
+        self.settings = settings
+        self.target = target_settings(settings)
+        self.adapter_type = str(self.target.get("type"))
+        self.program = Program(name, _working_folder(settings.project_dir, self.target), self._clean, verbose)
+        self.command_line = CommandLine(settings)
+        self.hints = Hints(cache_file(settings, name, ".json"))
+        self._scratch = tempfile.TemporaryDirectory(prefix="run-data-tests-")
+        self.folder = Path(self._scratch.name)
+        self.user = UserProject(self.program, self.command_line, settings, self.folder / "target")
+        self._worker = ThreadPoolExecutor(1, "listing")
+        self._begun: tuple[RunRequest, Future[Listing]] | None = None
+
+    def listing(self, request: RunRequest) -> Future[Listing]:
+        """Starts dbt, unless that has been done for this request. The user's manifest is set when it is done."""
+        if self._begun is None or self._begun[0] != request:
+            self._begun = request, self._worker.submit(self._list, request)
+        return self._begun[1]
+
+    def close(self) -> None:
+        """Ends dbt, if it still runs."""
+        self.program.stop()
+        self._worker.shutdown()
+        self._scratch.cleanup()
+
+    def _list(self, request: RunRequest) -> Listing:
+        """Where all tests are to run, there is no need to ask which. That spares v2 a start and a parse."""
+        check_passed_on(request)
+        settings, user = self.settings, self.user
+        writes, tested = artifacts.writes_artifacts(settings, request), None
+        if self.hints.is_v2 and selects_every_test(request, settings.project_dir):
+            if writes:
+                artifacts.clear_old_results(settings, request)
+                user.keeps_log = True
+            tested, has_manifest = user.test_everything(request)
+            if has_manifest:
+                return Listing({*user.manifest.nodes, *user.manifest.unit_tests}, (), tested)
+        try:
+            return Listing(*user.list(request), tested)
+        except Fault:
+            if writes:
+                artifacts.clear_old_results(settings, request)
+            raise
+
+    def _clean(self, text: str) -> str:
+        return without_secrets(text, {**os.environ, **self.settings.dbt_vars})
+
+
+def _working_folder(project_dir: Path, target: dict[str, Any]) -> Path:
+    """DuckDB reads a relative path from the working directory, and makes an empty database if none is there."""
+    path = Path(str(target.get("path")))
+    is_in_project = target.get("type") == "duckdb" and not path.exists() and (project_dir / path).is_file()
+    return project_dir if is_in_project else Path.cwd()
