@@ -46,7 +46,7 @@ def load(state):
                 case when {is_bad} then null else 'note ' || n end as note,
                 case when {is_bad} then 'twice' else 'code ' || n end as code,
                 timestamp '2020-01-{state.last_day}' as placed_at
-            from generate_series(1, {state.orders}) as numbers (n)
+            from generate_series(0, {state.orders}) as numbers (n) where n > 0
             order by (n * {state.orders + state.depth}) % 7, n""",
         "customers": "select n as id, 'customer ' || n as name from generate_series(1, 5) as numbers (n)",
         "lines": """

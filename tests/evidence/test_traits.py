@@ -30,7 +30,7 @@ def fill(database, good=5_000, bad=300):  # noqa: F811
         from generate_series(1, {good}) s(n)
         union all
         select -n, date '2018-04-11', 'EUR', 'secret', null, 'placed', 'shop ' || n % 7,
-            timestamp '2018-01-01' + (n * {good} / {bad}) * interval '1 second'
+            timestamp '2018-01-01' + floor(n * {good} / {bad})::int * interval '1 second'
         from generate_series(1, {bad}) s(n)"""
     )
     return database

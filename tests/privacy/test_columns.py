@@ -1,3 +1,4 @@
+import duckdb
 import pytest
 
 from runner.model.data_test import DataTest, Kind
@@ -59,9 +60,10 @@ DUCKDB = {
     "union by name": "select id, note from {orders} union all by name select email as note, id from {customers}",
     "second of a name": "select * from (select * from {customers} a, {customers} b)",
     "from first": "from {customers}",
-    "lambda": "select id, list_transform([1], lambda x: email) as a from {customers}",
-    "method": "select id, email.lower() as a, c.to_json() as b from {customers} c",
 }
+if not duckdb.__version__.startswith("1.2."):  # which can't run these
+    DUCKDB["lambda"] = "select id, list_transform([1], lambda x: email) as a from {customers}"
+    DUCKDB["method"] = "select id, email.lower() as a, c.to_json() as b from {customers} c"
 POSTGRES = {
     "jsonb": "select id, to_jsonb(c) as a, row_to_json(c.*) as b, row(c.*)::text as d from {customers} c",
     "field of a row": "select id, (c).email as a from {customers} c",

@@ -68,7 +68,8 @@ def test_a_mirror_on_a_warehouse_that_has_none(shop):
     assert "duckdb" in done.message("publish_not_supported")
 
 
-def test_a_connection_that_is_lost_while_rows_are_read(pg_shop):
+def test_a_connection_that_is_lost_while_rows_are_read(pg_shop, monkeypatch):
+    monkeypatch.setattr("sys.excepthook", lambda *_: None)  # psycopg2 itself may print a traceback as COPY is cut
     pg_shop.failing(1)
     pg_shop.warehouse.sql(
         "create type mood as enum ('calm'); alter table orders add column moods mood[] default '{calm}'; "

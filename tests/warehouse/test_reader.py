@@ -95,7 +95,7 @@ def test_a_limited_select_has_one_row_more_than_the_limit(connection):
 
 @each_way
 def test_no_rows_still_have_their_columns(connection, read):
-    found = read(connection, numbers(0, 'n as "Id", 1.5 as amount'))
+    found = read(connection, numbers(1, 'n as "Id", 1.5 as amount') + " where n = 0")
     assert (found.values.shape, found.kinds) == ((0, 2), {"id": "integer", "amount": "number"})
 
 
