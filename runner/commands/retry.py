@@ -10,7 +10,7 @@ from typing import Any
 from runner.commands.answer import Answer
 from runner.config.load import load_settings
 from runner.config.settings import Settings
-from runner.dbt.artifacts import STALE_SOURCES, last_build
+from runner.dbt.artifacts import SCRUBBED, STALE_SOURCES, last_build
 from runner.dbt.profile import default_target
 from runner.errors import bad_input
 from runner.model.request import RunRequest, Selection
@@ -18,7 +18,6 @@ from runner.model.request import RunRequest, Selection
 # The flags of the last build that decide what is built, or where it is read from.
 _SWITCHES = ("defer", "favor_state", "empty", "fail_fast")
 _VALUES = ("state", "defer_state", "event_time_start", "event_time_end")
-_SCRUBBED = "*****"
 
 
 def retry_request(request: RunRequest) -> RunRequest | Answer:
@@ -51,7 +50,7 @@ def retry_request(request: RunRequest) -> RunRequest | Answer:
 def _vars(before: Mapping[str, object], settings: Settings) -> dict[str, object]:
     """dbt records the config's vars too. Those that the config still gives need no flag."""
     given = {name: value for name, value in before.items() if not _same(value, settings.config_vars.get(name))}
-    for name in [name for name, value in given.items() if _SCRUBBED in str(value)]:
+    for name in [name for name, value in given.items() if SCRUBBED in str(value)]:
         del given[name]
         if name not in settings.dbt_vars:
             raise bad_input("usage", f"dbt did not record the secret var '{name}'. Pass it again with --vars.")

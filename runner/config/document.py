@@ -11,6 +11,7 @@ from typing import Any
 
 import yaml
 
+from runner.config.dbt_variables import dbt_variable
 from runner.errors import UnreadableFile, bad_input
 from runner.model.findings import Finding
 from runner.model.request import Location
@@ -77,7 +78,7 @@ def find_config(location: Location) -> Path | None:
 
 def nearest_project() -> Path:
     """The project that dbt itself would choose."""
-    named = os.environ.get("DBT_ENGINE_PROJECT_DIR") or os.environ.get("DBT_PROJECT_DIR")
+    named = dbt_variable("PROJECT_DIR")
     if named:
         return Path(named)
     here = Path.cwd()

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from runner.config.dbt_variables import dbt_variable
 from runner.config.settings import Settings
-from runner.dbt.profile import Templates, read_project_file
+from runner.dbt.profile import Templates, project_flags, read_project_file
 from runner.errors import bad_input
 from runner.model.data_test import Kind
 from runner.model.findings import ExitCode, Finding
@@ -22,6 +23,8 @@ RESULTS = "run_results.json"
 _SET_ASIDE = "run_results_of_last_build.json"
 # A key of ours among the `args` in a build's results: the unique ids of the sources whose freshness stopped it.
 STALE_SOURCES = "stale_sources"
+# What stands in those `args` for the value of a secret var.
+SCRUBBED = "*****"
 _DONE = ("success", "pass", "warn", "no-op", "reused")
 
 
@@ -77,9 +80,8 @@ def log_folder(settings: Settings) -> Path:
 
 def log_level(settings: Settings) -> str:
     """That of dbt's log file. Left alone, it would follow the console's, which we silence."""
-    flags = read_project_file(settings.project_dir).get("flags")
-    declared = flags.get("log_level_file") if isinstance(flags, dict) else None
-    return _variable("LOG_LEVEL_FILE") or str(declared or "debug")
+    declared = project_flags(settings.project_dir).get("log_level_file")
+    return dbt_variable("LOG_LEVEL_FILE") or str(declared or "debug")
 
 
 def unwritable(settings: Settings) -> Finding | None:
@@ -135,14 +137,10 @@ def _read_build(path: Path) -> LastBuild | None:
 
 
 def _folder(settings: Settings, kind: str, default: str) -> Path:
-    named = _variable(f"{kind.upper()}_PATH")
+    named = dbt_variable(f"{kind.upper()}_PATH")
     if named and kind == "log":
         return Path(named).resolve()  # dbt takes this one from the working directory
     with suppress(ValueError):  # dbt reports it as it parses
         declared = read_project_file(settings.project_dir).get(f"{kind}-path") or ""
         named = named or str(Templates(settings.dbt_vars).render(declared))
     return settings.project_dir / (named or default)
-
-
-def _variable(name: str) -> str | None:
-    return os.environ.get(f"DBT_ENGINE_{name}") or os.environ.get(f"DBT_{name}")

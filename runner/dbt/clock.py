@@ -10,6 +10,8 @@ from typing import Any
 
 import yaml
 
+from runner.dbt.tables import described_in
+
 
 def reads_clock(template: str) -> bool:
     """`modules.datetime` can also build a fixed date, so it counts only together with a call such as `now()`."""
@@ -46,7 +48,7 @@ class ClockReaders:
         """dbt renders a `where` as it parses the YAML, and keeps only the result."""
         if not (where := node.config.where):
             return False
-        file = (getattr(node, "patch_path", None) or node.original_file_path).rpartition("://")[2]
+        file = described_in(node)
         paths = (self._root / file, self._root / "dbt_packages" / node.package_name / file)
         return any(str(where).strip().startswith(start) for path in paths for start in self._filters_in(path))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shlex
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from runner.model.build import BuiltNode
 from runner.model.data_test import DataTest
 from runner.model.findings import ExitCode, Finding, notice
 from runner.model.project import names_exceptions_seed
+from runner.model.rows import FailingRows
 from runner.privacy.database_errors import masked_error
 from runner.text.phrases import listed, plural
 
@@ -131,6 +132,12 @@ def rows_not_read(test: DataTest, error: WarehouseError) -> Finding:
         return status_only(test, "rows_not_stored", f"{cause} {step}")
     why = status_only(test, "rows_not_loaded", f"{cause} Run it again.")
     return replace(why, exit_code=ExitCode.NOT_JUDGED, seen_by=test.key)
+
+
+def with_masked_causes(test: DataTest, rows: FailingRows, without_secrets: Callable[[str], str]) -> FailingRows:
+    """The reason why a column is unreadable may be a database's error, which quotes a value."""
+    said = {name: masked_error(test, without_secrets(why)) for name, why in rows.unreadable.items()}
+    return replace(rows, unreadable=said)
 
 
 def tables_not_refreshed(tests: Collection[DataTest]) -> Finding:

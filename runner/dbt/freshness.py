@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import replace
 from datetime import datetime, timezone
 from typing import Any
@@ -21,9 +20,10 @@ _STATUSES = {"pass": DbtStatus.PASS, "warn": DbtStatus.WARN, "error": DbtStatus.
 _LIMITS = ("warn_after", "error_after")
 
 
-def with_freshness_checks(project: Project, sources: Iterable[Any]) -> Project:
+def with_freshness_checks(project: Project, manifest: Any) -> Project:
     """Adds a check for each of the manifest's sources that has a limit. It has the source's unique id."""
-    by_id = {source.unique_id: source for source in sources if _limits(source)}
+    disabled = (node for nodes in manifest.disabled.values() for node in nodes if node.resource_type == "source")
+    by_id = {source.unique_id: source for source in (*disabled, *manifest.sources.values()) if _limits(source)}
     checks = [_check(source, project) for source in by_id.values()]
     names = Counter(test.name for test in (*project.tests, *checks))
     checks = [replace(c, name_is_shared=True, name_is_ambiguous=True) if names[c.name] > 1 else c for c in checks]

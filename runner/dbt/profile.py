@@ -12,6 +12,7 @@ import jinja2
 import yaml
 from jinja2.sandbox import SandboxedEnvironment
 
+from runner.config.dbt_variables import dbt_variable
 from runner.config.settings import Settings
 from runner.errors import Fault, bad_input, not_judged
 from runner.text.phrases import did_you_mean, listed
@@ -57,7 +58,7 @@ class Templates:
 
 def profiles_folder(project_dir: Path, chosen: Path | None) -> Path:
     """dbt's own search, and then the project's folder."""
-    named = chosen or _dbt_variable("PROFILES_DIR")
+    named = chosen or dbt_variable("PROFILES_DIR")
     if named:
         return Path(named).expanduser().resolve()
     folders = (Path.cwd(), Path.home() / ".dbt", project_dir)
@@ -66,7 +67,7 @@ def profiles_folder(project_dir: Path, chosen: Path | None) -> Path:
 
 def default_target(project_dir: Path, profiles_dir: Path | None, variables: Mapping[str, object]) -> str:
     """The target that dbt would use if it were given none."""
-    if named := _dbt_variable("TARGET"):
+    if named := dbt_variable("TARGET"):
         return named
     return _rendered(_profile(project_dir, profiles_dir, variables).get("target", "default"), variables, "target")
 
@@ -82,7 +83,7 @@ def check_target(settings: Settings) -> None:
 
 def profile_name(project_dir: Path, variables: Mapping[str, object]) -> str:
     """The name of the project's profile in profiles.yml."""
-    return _dbt_variable("PROFILE") or _rendered(read_project_file(project_dir).get("profile"), variables, "profile")
+    return dbt_variable("PROFILE") or _rendered(read_project_file(project_dir).get("profile"), variables, "profile")
 
 
 def target_as_written(settings: Settings) -> dict[str, Any]:
@@ -137,6 +138,12 @@ def project_vars(settings: Settings) -> dict[str, object]:
     return rendered
 
 
+def project_flags(project_dir: Path) -> dict[str, Any]:
+    """The `flags` of dbt_project.yml."""
+    flags = read_project_file(project_dir).get("flags")
+    return flags if isinstance(flags, dict) else {}
+
+
 def read_project_file(project_dir: Path) -> dict[str, Any]:
     """dbt_project.yml, not rendered. Raises Fault if it is missing or is not YAML."""
     path = project_dir / "dbt_project.yml"
@@ -176,7 +183,3 @@ def _read_yaml(path: Path) -> dict[str, Any]:
         message = f"dbt can't read this file: {cause}. Correct it."
         raise not_judged("dbt_parse_failed", message, str(path), mark.line + 1 if mark else None) from None
     return data if isinstance(data, dict) else {}
-
-
-def _dbt_variable(name: str) -> str | None:
-    return os.environ.get(f"DBT_ENGINE_{name}") or os.environ.get(f"DBT_{name}")

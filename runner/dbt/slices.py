@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -15,7 +16,7 @@ from runner.model.connection import TableName
 from runner.model.slice import Slice, places_of
 from runner.model.stored_names import short_hash
 from runner.model.table import Table
-from runner.privacy.secrets import looks_secret
+from runner.privacy.secrets import looks_secret, without_secrets
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ class Slices:
         self._clock = clock
         self._profile_env_vars = _public(inputs.profile_env_vars)
         self._nodes = nodes
+        self._cli_vars = inputs.cli_vars
         self._by_id = tables
         self._target = target
         self._env_vars = _public(inputs.env_vars)
@@ -59,17 +61,19 @@ class Slices:
             sql = re.sub(rf'(?<![\w"`])(["`]?)(?:{either})\1\.', "", sql)
         sql_hash = short_hash(" ".join(sql.split()))
         extra = {name: value for name, value in _public(env_vars).items() if name not in self._env_vars}
-        extra |= self.secrets_in(node, env_vars)  # one that is in the SQL may well choose the rows
+        extra |= self._secrets_in(node, env_vars)  # one that is in the SQL may well choose the rows
         extra |= self._placing_env_vars(node)
         if self._clock and self._clock.includes(node):
             extra["the clock"] = sql_hash  # the time matters only as far as it shows in the SQL
         inputs = _hash([self._inputs, extra]) if extra else self._inputs
         return Slice(sql_hash, inputs, places_of(self._placed_by_inputs(node, env_vars)))
 
-    def secrets_in(self, node: Any, env_vars: Mapping[str, str]) -> dict[str, str]:
-        """The variables whose names look secret, and whose values are in the test's SQL."""
-        values = {name: str(value) for name, value in {**self._variables, **env_vars}.items() if looks_secret(name)}
-        return {name: value for name, value in values.items() if value and value in (node.compiled_code or "")}
+    def without_secrets(self, node: Any, message: str) -> str:
+        """A database's message about a node, fit to be shown."""
+        secrets = self._secrets_in(node, os.environ)
+        if secrets:  # a database quotes the SQL around a fault, and may cut a secret in half as it does
+            message = "\n".join(line for line in message.splitlines() if not line.startswith("LINE "))
+        return without_secrets(message, {**self._cli_vars, **secrets})
 
     def relations_of(self, node: Any) -> dict[str, Table]:
         """The tables that the compiled test reads, by their names in its SQL. A deferred one counts where it is."""
@@ -81,6 +85,12 @@ class Slices:
             TableName(place.database, place.schema, getattr(place, "alias", None) or place.identifier)
             for _, place in self._read_by(node)
         ]
+
+    def _secrets_in(self, node: Any, env_vars: Mapping[str, str]) -> dict[str, str]:
+        """The variables whose names look secret, and whose values are in the test's SQL."""
+        values = {name: str(value) for name, value in {**self._variables, **env_vars}.items() if looks_secret(name)}
+        sql = getattr(node, "compiled_code", None) or ""
+        return {name: value for name, value in values.items() if value and value in sql}
 
     def _read_by(self, node: Any) -> list[tuple[Any, Any]]:
         return [

@@ -38,6 +38,11 @@ def file_of(node: Any) -> str:
     return PurePath(node.original_file_path).as_posix()
 
 
+def described_in(node: Any) -> str:
+    """The YAML file that describes the node, or else its own file. dbt may put the package's name in front."""
+    return str(getattr(node, "patch_path", None) or file_of(node)).rpartition("://")[2]
+
+
 def parents_of(node: Any) -> list[str]:
     """The unique ids of what a node reads. Sorted, as dbt's own order differs by version."""
     return sorted(set(getattr(getattr(node, "depends_on", None), "nodes", None) or ()))
@@ -126,8 +131,9 @@ class Tables:
 
 def invalid_meta(node: Any, fault: str) -> Finding:
     """The problem for a fault in a node's `meta`, placed in the YAML file that describes the node."""
-    file = (getattr(node, "patch_path", None) or file_of(node)).rpartition("://")[2]
-    return Finding("invalid_meta", f"{node.name}: {fault}{'' if fault.endswith(('.', '?')) else '.'}", file)
+    return Finding(
+        "invalid_meta", f"{node.name}: {fault}{'' if fault.endswith(('.', '?')) else '.'}", described_in(node)
+    )
 
 
 def _constrained_key(node: Any) -> tuple[str, ...]:

@@ -22,6 +22,7 @@ from runner.state.history.tables import RESULTS, RUNS, start_of
 from runner.state.snapshots.store import Series, name_of, partition_of, series_of
 from runner.storage.base import in_parallel
 from runner.text.phrases import nearest, plural
+from runner.text.shell import REASON_PLACEHOLDER
 from runner.workspace import Workspace
 
 
@@ -116,7 +117,7 @@ def _orphan_notice(
     if successor:
         step = f"If it is now {successor.name}: {command('known', 'move', old, successor.handle)}"
     else:
-        step = f"If it is gone for good: {command('known', 'revoke', old, '--all', '--reason', 'WHY')}"
+        step = f"If it is gone for good: {command('known', 'revoke', old, '--all', '--reason', REASON_PLACEHOLDER)}"
     held = plural(snapshot.size, "known key")
     return notice("orphan_snapshot", f"{old} has {held}, and is no longer a test of {project.name}. {step}")
 

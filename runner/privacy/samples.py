@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Collection
+
 import polars as pl
 
 from runner.config.settings import Settings
@@ -64,3 +67,10 @@ def describe_scope(waiver: Waiver) -> str:
     if waiver.day_to:
         parts.append(f"to {waiver.day_to}")
     return " ".join(parts) or "the whole test"
+
+
+def masked_scope(scope: str, private: Collection[str]) -> str:
+    """What `describe_scope` once gave, without the value of a column that has since been marked as personal."""
+    column, equals, value = scope.partition("=")
+    days = re.search(r"( from \d{4}-\d\d-\d\d)?( to \d{4}-\d\d-\d\d)?$", value)
+    return f"{column}={MASK}{days.group() if days else ''}" if equals and column in private else scope

@@ -11,7 +11,7 @@ from typing import Any
 
 from runner.errors import WarehouseError
 from runner.model.connection import Connection, Relay, TableName
-from runner.model.rows import FailingRows
+from runner.model.rows import FEW_ROWS, FailingRows
 from runner.model.stored_names import short_hash
 from runner.warehouse.dialects import dialect_for
 from runner.warehouse.dialects.base import BaseDialect
@@ -24,8 +24,6 @@ _PREFIX = "run_data_tests_"
 _OWN_NAME = re.compile(rf"{_PREFIX}(\d{{14}})_([0-9a-f]{{12}})(_[0-9a-f]{{12}})?", re.IGNORECASE)
 # Where nothing shows whether a run lives. A table is loaded as soon as it is made, so this is ample.
 _DEAD_AFTER = timedelta(days=2)
-# In rows. DuckDB keeps its tables in our memory, so a large one does not wait for the end of the run.
-_DROPPED_AT_ONCE_PAST = 10_000
 
 
 class Scratch:
@@ -59,7 +57,7 @@ class Scratch:
     def load(self, connection: Connection, table: TableName) -> FailingRows:
         dialect = dialect_for(connection.adapter_type).on(connection)
         rows = read_rows(connection, dialect, Source(connection.render(table), table), self._limits)
-        if rows.values.height > _DROPPED_AT_ONCE_PAST:
+        if rows.values.height > FEW_ROWS:  # DuckDB keeps its tables in our memory, so a large one goes at once
             with suppress(WarehouseError):  # `drop_all` tries again
                 connection.drop_table(table)
         return rows

@@ -10,6 +10,7 @@ from typing import Any
 
 import polars as pl
 
+from runner.commands.runs import finished_runs
 from runner.errors import bad_input
 from runner.model.meaning import Meaning
 from runner.state.history.records import meaning_in
@@ -80,12 +81,7 @@ class Case:
 
 def find_case(history: History, text: str, run_id: str | None) -> Case:
     """The test in the given run, or in the latest that included it."""
-    run_ids = history.run_ids()
-    if not run_ids:
-        raise bad_input("no_history", "This environment has no finished run. Check --env, or run the tests first.")
-    if run_id is not None and run_id not in run_ids:
-        newest = listed(run_ids[:-4:-1])
-        raise bad_input("unknown_run", f"This environment has no finished run '{run_id}'. The newest are {newest}.")
+    run_ids = finished_runs(history, run_id)
     records = _namesakes(history, text, run_ids, run_id)
     named = [record for record in records if text in _names(record)]
     if not named:

@@ -17,11 +17,13 @@ from runner.commands.explain.case import Case, Record, find_case, when
 from runner.commands.explain.rows import MOST_KEYS, Search, in_order, key_kinds, key_trails
 from runner.commands.explain.snapshots import Versions
 from runner.identity.selectors import parse_key
+from runner.model.data_test import NO_SINGLE_TABLE
 from runner.model.meaning import MEASURE, Shape
 from runner.model.request import Location
 from runner.model.rows import KeySource
 from runner.model.statuses import RowStatus
 from runner.model.trace import Trace
+from runner.privacy.samples import masked_scope
 from runner.privacy.secrets import without_arns
 from runner.rules.origins_prose import trace_lines
 from runner.state.history.tables import EXCEPTIONS
@@ -80,7 +82,7 @@ def explain(location: Location, name: str, key: str | None, run_id: str | None, 
         answer.fields |= {"matched": {}, "keys": []}
         sections["Row"] = [_no_match(case)]
     result = case.result
-    on_table = f" on {result['table_name']}" if result["table_name"] != "_singular" else ""
+    on_table = f" on {result['table_name']}" if result["table_name"] != NO_SINGLE_TABLE else ""
     rows: list[tuple[object, ...]] = [
         ("" if number else label, without_arns(line))
         for label, lines in sections.items()
@@ -108,8 +110,7 @@ def _exceptions(case: Case, private: Collection[str]) -> list[Record]:
     rows = case.history.read(EXCEPTIONS, [case.run_id], lambda rows: rows.filter(case.is_the_test(case.run_id)))
     records = rows.drop("run_id", "package", "test_name", "unique_id").to_dicts()
     for record in records:
-        if (column := record["scope"].partition("=")[0]) in private and MASK not in record["scope"]:
-            record["scope"] = f"{column}={MASK}"
+        record["scope"] = masked_scope(record["scope"], private)
     return sorted(records, key=lambda record: -(record["num_covered"] or 0))
 
 
@@ -172,7 +173,7 @@ def _notes(case: Case) -> list[str]:
         if refused := [f"{p['file']}:{p['line']} ({p['code']})" for p in case.problems if p["line"]]:
             notes.append(f"The run refused these lines, so they covered nothing: {listed(refused, 3)}.")
         unresolved = (problem["message"] for problem in case.problems if problem["code"] == "unresolved_topic")
-        notes += [f"The tests of a topic without an ARN go to `fallback`. {message}" for message in unresolved]
+        notes += [f"The tests of a topic without an address go to `fallback`. {message}" for message in unresolved]
     return [without_arns(note) for note in notes]
 
 

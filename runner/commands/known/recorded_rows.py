@@ -12,8 +12,9 @@ from typing import Any
 
 import polars as pl
 
+from runner.commands.runs import check_run
 from runner.config.settings import Settings
-from runner.errors import Fault, bad_input
+from runner.errors import Fault
 from runner.model.data_test import DataTest
 from runner.model.meaning import Meaning, Shape
 from runner.model.progress import Progress
@@ -30,7 +31,6 @@ from runner.state.history.records import meaning_in, slice_in, storable_vars
 from runner.state.history.store import History, newest_first
 from runner.state.history.tables import FAILING_ROWS, RESULTS, RUNS
 from runner.storage.folder import Folder
-from runner.text.phrases import listed
 
 Result = Mapping[str, Any]
 _RUNS_SEARCHED = 200
@@ -50,10 +50,7 @@ def is_outdated(test: DataTest, result: Result) -> bool:
 
 def results_of_run(history: History, run_id: str, tests: Sequence[DataTest]) -> dict[str, Result]:
     """These tests' results in one finished run, by unique id. A test that it lacks is left out."""
-    run_ids = history.run_ids()
-    if run_id not in run_ids:
-        newest = f" The newest are {listed(run_ids[:-4:-1])}." if run_ids else ""
-        raise bad_input("unknown_run", f"This environment has no finished run '{run_id}'. Check --env.{newest}")
+    check_run(history.run_ids(), run_id)
     records = {(r["package"], r["test_name"]): r for r in history.read(RESULTS, [run_id]).iter_rows(named=True)}
     return {test.unique_id: records[key] for test in tests if (key := (test.package, test.name)) in records}
 

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import polars as pl
 
 from runner.commands.report.rows import RowSource
+from runner.privacy.samples import masked_scope
 from runner.reports.backlog import ExceptionUse, Standing
 from runner.state.history.tables import EXCEPTIONS
-from runner.text.rows import MASK
 
 _PLACE = ["exception_file", "exception_line"]
 # Lines move when the file is edited, so between runs an exception is known by what it says.
@@ -37,7 +36,7 @@ def exception_uses(source: RowSource, counted: pl.DataFrame, tests: Mapping[str,
                 ExceptionUse(
                     place=place,
                     tests=tuple(row["test"].name for row in own),
-                    scope=_masked_scope(first["scope"], {name for row in own for name in row["test"].masked_columns}),
+                    scope=masked_scope(first["scope"], {name for row in own for name in row["test"].masked_columns}),
                     reason=first["reason"],
                     owner=first["owner"],
                     ticket=first["ticket"],
@@ -65,12 +64,6 @@ def _with_coverage(rows: pl.DataFrame, source: RowSource, counted: pl.DataFrame)
     joined = rows.join(sums, on=_SAME, how="left", maintain_order="left")
     joined = joined.with_columns(pl.coalesce("num_covered", "earlier"))
     return joined if source.where else joined.with_columns(shown="num_covered")
-
-
-def _masked_scope(scope: str, private: Collection[str]) -> str:
-    column, equals, value = scope.partition("=")
-    days = re.search(r"( from \d{4}-\d\d-\d\d)?( to \d{4}-\d\d-\d\d)?$", value)
-    return f"{column}={MASK}{days.group() if days else ''}" if equals and column in private else scope
 
 
 def _urgency(use: ExceptionUse) -> tuple[bool, bool, bool, float]:

@@ -13,10 +13,9 @@ import polars as pl
 from runner.errors import bad_input
 from runner.identity.keys import key_fields
 from runner.identity.spelling import read_typed
+from runner.model.data_test import NO_SINGLE_TABLE
 from runner.model.rows import ValueKind
 from runner.text.phrases import did_you_mean, listed
-
-NO_TABLE = "_singular"
 
 
 def find_topic(latest: pl.DataFrame, asked: str) -> str:
@@ -45,7 +44,7 @@ class PersonalColumns:
 
         The others count because this test may not have run since, or may have had no rows to mark.
         """
-        owners = [("test", test), *([("table_name", table)] if table and table != NO_TABLE else [])]
+        owners = [("test", test), *([("table_name", table)] if table and table != NO_SINGLE_TABLE else [])]
         return frozenset(name for owner in owners for name, last in self._last_marked[owner].items() if last > run_id)
 
 

@@ -11,9 +11,10 @@ from typing import Any
 import polars as pl
 
 from runner.commands.report.rows import RowSource
-from runner.commands.report.scope import NO_TABLE, PersonalColumns
+from runner.commands.report.scope import PersonalColumns
 from runner.commands.report.timeline import COUNTS
 from runner.config.settings import Settings
+from runner.model.data_test import NO_SINGLE_TABLE
 from runner.model.meaning import Meaning
 from runner.model.rows import KeySource, ValueKind
 from runner.model.statuses import Verdict
@@ -75,7 +76,7 @@ class Standings:
             id=test,
             unique_id=record["unique_id"],
             name=name,
-            table=None if table == NO_TABLE else table,
+            table=None if table == NO_SINGLE_TABLE else table,
             category=record["category"],
             description=record["description"] or "",
             topics=(self.topic,) if self.topic else tuple(record["topics"] or ()),

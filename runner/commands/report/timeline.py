@@ -8,13 +8,12 @@ from typing import Any
 
 import polars as pl
 
-from runner.errors import bad_input
+from runner.commands.runs import finished_runs
 from runner.model.statuses import Verdict
 from runner.reports.backlog import Counts
 from runner.state.history.digest import merged, read_whole
 from runner.state.history.store import History
 from runner.state.history.tables import RESULTS, RUNS
-from runner.text.phrases import did_you_mean, listed
 
 COUNTS = Counts._fields
 _MOST_DAYS = 366
@@ -47,12 +46,7 @@ class Timeline:
 
 def read_timeline(history: History, run_id: str | None, zone: str) -> tuple[Timeline, pl.DataFrame]:
     """The timeline up to a run, by default the newest, and the results that `_briefs` describes."""
-    finished = history.run_ids()
-    if not finished:
-        raise bad_input("no_history", "This environment has no finished run. Check --env, or run the tests first.")
-    if run_id is not None and run_id not in finished:
-        hint = did_you_mean(run_id, finished) or f" The newest are {listed(finished[:-4:-1])}."
-        raise bad_input("unknown_run", f"This environment has no finished run '{run_id}'.{hint}")
+    finished = finished_runs(history, run_id)
     own = run_id or finished[-1]
     run = history.read(RUNS, [own]).row(0, named=True)
     digest = history.digest(finished)

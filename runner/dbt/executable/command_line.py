@@ -12,6 +12,7 @@ from typing import Any
 
 import yaml
 
+from runner.config.dbt_variables import dbt_variable
 from runner.config.settings import Settings
 from runner.dbt.profile import profiles_folder
 from runner.errors import bad_input
@@ -84,7 +85,7 @@ class CommandLine:
         return f"{{{{ env_var('{name}') }}}}"
 
 
-def check_passed_on(request: RunRequest) -> None:
+def check_log_is_kept(request: RunRequest) -> None:
     """Raises Fault for a flag that would keep dbt's log or artifacts from us."""
     if flags := [words[0].partition("=")[0] for words in _flags(request) if words[0].startswith(_OURS)]:
         message = f"{flags[0]} can't be passed on to a dbt executable, whose log and artifacts the run reads."
@@ -122,8 +123,7 @@ def passed_value(request: RunRequest, flag: str) -> str | None:
         name, _, value = words[0].partition("=")
         if name == flag:
             return value or (words[1] if len(words) > 1 else "true")
-    variable = flag.removeprefix("--").upper().replace("-", "_")
-    return os.environ.get(f"DBT_ENGINE_{variable}") or os.environ.get(f"DBT_{variable}")
+    return dbt_variable(flag.removeprefix("--").upper().replace("-", "_"))
 
 
 def is_on(request: RunRequest, flag: str, project_flags: Mapping[str, Any]) -> bool:

@@ -15,6 +15,7 @@ from runner.config.settings import Settings
 from runner.dbt.executable.manifest import Manifest
 from runner.dbt.profile import read_project_file
 from runner.dbt.slices import Inputs
+from runner.dbt.tables import described_in
 
 _ENV_VAR = re.compile(r"""\benv_var\(\s*\\?["'](\w+)""")
 _COMMENT = re.compile(r"\{#.*?#\}", re.DOTALL)
@@ -45,7 +46,7 @@ def _project_texts(root: Path, manifest: Manifest) -> Iterator[str]:
     for node in (*manifest.nodes.values(), *manifest.sources.values(), *manifest.exposures.values(), *disabled):
         yield node.raw_code or ""
         if node.package_name == manifest.project_name:
-            files |= {node.original_file_path, (node.patch_path or "").rpartition("://")[2]}
+            files |= {node.original_file_path, described_in(node)}
     for name in files:
         if name.endswith((".yml", ".yaml")) and not name.endswith("dbt_project.yml"):
             with suppress(OSError):

@@ -12,7 +12,7 @@ from typing import Any
 from runner.config.settings import Settings
 from runner.dbt import artifacts
 from runner.dbt.cache import cache_file
-from runner.dbt.executable.command_line import CommandLine, check_passed_on, selects_every_test
+from runner.dbt.executable.command_line import CommandLine, check_log_is_kept, selects_every_test
 from runner.dbt.executable.hints import Hints
 from runner.dbt.executable.program import Exit, Program
 from runner.dbt.executable.results import Results
@@ -64,7 +64,7 @@ class Launch:
 
     def _list(self, request: RunRequest) -> Listing:
         """Where all tests are to run, there is no need to ask which. That spares v2 a start and a parse."""
-        check_passed_on(request)
+        check_log_is_kept(request)
         settings, user = self.settings, self.user
         writes, tested = artifacts.writes_artifacts(settings, request), None
         if self.hints.is_v2 and selects_every_test(request, settings.project_dir):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -29,7 +28,6 @@ from runner.model.query import Query
 from runner.model.rows import FailingRows
 from runner.model.statuses import DbtStatus
 from runner.privacy.database_errors import masked_error
-from runner.privacy.secrets import without_secrets
 
 # The status of a test that dbt has compiled and not run.
 COMPILED = "compiled"
@@ -52,9 +50,7 @@ class _Reader:
         except WarehouseError as error:
             error.args = (self.without_secrets(str(error)),)
             raise
-        # The reason why a column is unreadable may be a database's error, which quotes a value.
-        said = {name: masked_error(self.test, self.without_secrets(why)) for name, why in rows.unreadable.items()}
-        return replace(rows, unreadable=said)
+        return faults.with_masked_causes(self.test, rows, self.without_secrets)
 
     def _rows(self, sql: str, most_rows: int | None) -> FailingRows:
         guessing = GuessingRelay(self.relay, self.hints)
@@ -96,13 +92,13 @@ class Outcomes:
         if status is DbtStatus.SKIPPED:
             return outcome, None
         if status is DbtStatus.ERROR or test.kind is Kind.UNIT:
-            message = self._without_secrets(node, result.message)
+            message = self.slices.without_secrets(node, result.message)
             return replace(outcome, message=masked_error(test, message) if not outcome.completed else message), None
         if self.settings.may_store(test):
             node = Record(vars(node), compiled_code=self.stored_sql.of(node))
         has_header = node.config.store_failures or self.project_flags.get("require_sql_header_in_test_configs")
         header = (has_header and node.config.sql_header) or ""  # only then has dbt run it
-        reader = _Reader(test, self.store, self.relay, self.hints, header, partial(self._without_secrets, node))
+        reader = _Reader(test, self.store, self.relay, self.hints, header, partial(self.slices.without_secrets, node))
         query = Query(node.compiled_code or "", self.relay.adapter_type, self.slices.relations_of(node))
         outcome = replace(outcome, slice=self.slices.slice_of(node, {}))
         try:
@@ -151,12 +147,6 @@ class Outcomes:
             return reader.read(sql if count else f"select * from (\n{sql}\n) t where 1 = 0")
         except WarehouseError as error:
             return faults.rows_not_read(test, error)
-
-    def _without_secrets(self, node: Any, message: str) -> str:
-        secrets = self.slices.secrets_in(node, os.environ)
-        if secrets:  # a database quotes the SQL around a fault, and may cut a secret in half as it does
-            message = "\n".join(line for line in message.splitlines() if not line.startswith("LINE "))
-        return without_secrets(message, {**self.settings.dbt_vars, **secrets})
 
 
 def _numbers_sql(thresholds: Thresholds, sql: str) -> str:

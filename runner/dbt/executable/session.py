@@ -71,8 +71,7 @@ class Session:
         if manifest.is_v2:
             declared.restore_names()
         project = read_project(manifest, manifest.project_name, settings.project_dir, templates)
-        disabled = (node for nodes in manifest.disabled.values() for node in nodes if node.resource_type == "source")
-        project = with_freshness_checks(project, (*disabled, *manifest.sources.values()))
+        project = with_freshness_checks(project, manifest)
         lost = declared.lost_tests(project) if manifest.is_v2 else ()
         self._project = replace(project, findings=(*self._notices, *project.findings, *lost))
         return self._project

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from runner.dbt.artifacts import RESULTS, STALE_SOURCES, clear_old_results, log_folder, target_folder
+from runner.dbt.artifacts import RESULTS, SCRUBBED, STALE_SOURCES, clear_old_results, log_folder, target_folder
 from runner.dbt.executable.command_line import is_on, passed_value
 from runner.dbt.executable.execution import Execution
 from runner.dbt.verdicts import DbtResult, in_dbt_words
@@ -101,7 +101,7 @@ def _arguments(execution: Execution) -> dict[str, Any]:
         **({"threads": request.threads} if request.threads else {}),
         "which": "build" if request.build else "test",
         "target": user.settings.target,
-        "vars": {name: "*****" if looks_secret(name) else value for name, value in user.settings.dbt_vars.items()},
+        "vars": {name: SCRUBBED if looks_secret(name) else value for name, value in user.settings.dbt_vars.items()},
         STALE_SOURCES: sorted(execution.stoppers().keys() & user.manifest.sources.keys()),
     }
 

@@ -7,7 +7,6 @@ import re
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from runner.config.settings import Settings
 from runner.dbt import faults
@@ -24,7 +23,7 @@ from runner.dbt.executable.command_line import (
 from runner.dbt.executable.manifest import Manifest, Record, read_manifest
 from runner.dbt.executable.program import Event, Exit, Program
 from runner.dbt.executable.results import Result, Results, plain, read_results
-from runner.dbt.profile import read_project_file
+from runner.dbt.profile import project_flags
 from runner.errors import Fault, not_judged
 from runner.model.findings import Finding
 from runner.model.request import RunRequest, Selection
@@ -47,8 +46,7 @@ class UserProject:
         self.output = output
         self.keeps_log = False
         self._is_manifest_current = False
-        flags = read_project_file(settings.project_dir).get("flags")
-        self.flags: dict[str, Any] = flags if isinstance(flags, dict) else {}
+        self.flags = project_flags(settings.project_dir)
 
     def parse(self, request: RunRequest) -> None:
         """Sets `manifest`."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -33,7 +32,6 @@ from runner.model.query import Query
 from runner.model.request import RunRequest
 from runner.model.statuses import DbtStatus, Verdict
 from runner.privacy.database_errors import masked_error
-from runner.privacy.secrets import without_secrets
 
 # After so many in a row, the warehouse is gone, and waiting on it for every test left would take hours.
 _MOST_CONNECTION_FAILURES = 8
@@ -109,7 +107,7 @@ class Execution:
         # Before it runs, since dbt then adds the materialization's macros to those that the test depends on.
         where = self.slices.slice_of(node, job.env_vars, job.rows_sql)
         refresh = self._settle_own_table(job, test)
-        scrub, read = partial(self._without_secrets, node), self.slices.places_read(node)
+        scrub, read = partial(self.slices.without_secrets, node), self.slices.places_read(node)
         passes = Passes(job, test, self.settings, self.store, connection, read, scrub, lambda: self.stopped)
         try:
             result, rows = passes.run(self._expected_rows(job), refresh)
@@ -179,7 +177,7 @@ class Execution:
     def _judge_by_status(self, result: Any, status: DbtStatus) -> None:
         test = self._tests[result.node.unique_id]
         message = "" if status is DbtStatus.SKIPPED else faults.cause_of(result.message or "")
-        message = self._without_secrets(result.node, message)
+        message = self.slices.without_secrets(result.node, message)
         if status is DbtStatus.ERROR:
             message = masked_error(test, message)
         self._judge(Outcome(test, status, result.failures or 0, message, result.execution_time))
@@ -188,7 +186,7 @@ class Execution:
         failed = status in FAILED_STATUSES
         if node.is_ephemeral_model and not failed:
             return
-        said = self._without_secrets(node, faults.cause_of(message)) if message else None
+        said = self.slices.without_secrets(node, faults.cause_of(message)) if message else None
         built = built_node(node, status, said, elapsed, self.project)
         self._built[node.unique_id] = built
         if failed:
@@ -208,12 +206,6 @@ class Execution:
     @cached_property
     def _places_of_tables(self) -> set[tuple[str, ...]]:
         return {_place(node) for node in self.nodes.values() if node.resource_type in BUILT_KINDS}
-
-    def _without_secrets(self, node: Any, message: str) -> str:
-        secrets = self.slices.secrets_in(node, os.environ) if hasattr(node, "compiled_code") else {}
-        if secrets:  # a database quotes the SQL around a fault, and may cut a secret in half as it does
-            message = "\n".join(line for line in message.splitlines() if not line.startswith("LINE "))
-        return without_secrets(message, {**self.settings.dbt_vars, **secrets})
 
 
 def _place(node: Any) -> tuple[str, ...]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -18,7 +18,6 @@ from runner.model.connection import RowStore, TableName
 from runner.model.data_test import DataTest
 from runner.model.findings import Finding
 from runner.model.rows import FEW_ROWS, FailingRows
-from runner.privacy.database_errors import masked_error
 
 _NO_ROWS = FailingRows(pl.DataFrame(), {})
 
@@ -173,9 +172,7 @@ class Passes:
             return self._not_read(error)
 
     def _masked(self, rows: FailingRows) -> FailingRows:
-        """The reason why a column is unreadable may be a database's error, which quotes a value."""
-        said = {name: masked_error(self.test, self.without_secrets(why)) for name, why in rows.unreadable.items()}
-        return replace(rows, unreadable=said)
+        return faults.with_masked_causes(self.test, rows, self.without_secrets)
 
     def _not_read(self, error: WarehouseError) -> Finding:
         return faults.rows_not_read(self.test, type(error)(self.without_secrets(str(error))))

@@ -81,8 +81,7 @@ class Session:
         cache.keep(manifest)
         templates = Templates({**project_vars(settings), **settings.dbt_vars}, config.to_target_dict())
         project = read_project(manifest, config.project_name, settings.project_dir, templates)
-        disabled = (node for nodes in manifest.disabled.values() for node in nodes if node.resource_type == "source")
-        self._project = with_freshness_checks(project, (*disabled, *manifest.sources.values()))
+        self._project = with_freshness_checks(project, manifest)
         return self._project
 
     def select(self, selection: Selection) -> list[DataTest]:
