@@ -12,6 +12,7 @@ from sqlglot.optimizer.normalize_identifiers import normalize_identifiers
 
 from runner.model.rows import ValueKind
 from runner.sql.blocks import Block, Source, Stack, Term, find
+from runner.sql.literals import literal
 from runner.sql.makeup import aggregates_rows, is_clock, makeup_of
 from runner.sql.tree import Unfollowable, own_nodes
 
@@ -21,7 +22,6 @@ PREFIX = "rdt_added_"
 _FROZEN_AT = "2100-01-01"
 # Marks the name of a column whose capitals we do not know.
 _GUESSED = "guessed"
-_PLAIN_TYPES = {ValueKind.DATE: "date", ValueKind.TIMESTAMP: "timestamp", ValueKind.INSTANT: "timestamptz"}
 
 
 class AtGroups(Enum):
@@ -90,12 +90,14 @@ class Rewrite:
     def leave_out(
         self, terms: Sequence[Term], kinds: Sequence[ValueKind], values: Sequence[Sequence[str | None]]
     ) -> None:
-        """Drops the rows in which the terms have any of these values."""
+        """Drops the rows in which the terms have any of these values, but for values that can't be written safely."""
         columns = [self._lift(term, AtGroups.PASS, self._root) for term in terms]
-        matches = [exp.and_(*map(_is_value, columns, kinds, row)) for row in values]
+        parts = (list(map(_is_value, columns, kinds, row)) for row in values)
+        matches = [exp.and_(*each) for each in parts if None not in each]
         while len(matches) > 1:  # a balanced tree, since a parser's depth is limited
             matches = [exp.or_(*matches[at : at + 8], copy=False) for at in range(0, len(matches), 8)]
-        self._root.select.where(exp.Case().when(matches[0], "1").else_("0").eq(0), copy=False)
+        if matches:
+            self._root.select.where(exp.Case().when(matches[0], "1").else_("0").eq(0), copy=False)
 
     def sql_for_columns(self, source: Source) -> str:
         """A select of no rows that has the columns of a table."""
@@ -190,12 +192,8 @@ def _add_to_stack(stack: Stack, block: Block, node: exp.Expr, name: exp.Identifi
         branch.select.append("expressions", exp.alias_(value, name.copy()))
 
 
-def _is_value(column: exp.Expr, kind: ValueKind, value: str | None) -> exp.Expr:
+def _is_value(column: exp.Expr, kind: ValueKind, value: str | None) -> exp.Expr | None:
     if value is None:
         return column.is_(exp.Null())
-    literal = exp.Literal.string(value)
-    if kind in (ValueKind.INTEGER, ValueKind.NUMBER) and value.lstrip("-").replace(".", "", 1).isdigit():
-        return column.eq(exp.Literal.number(value))
-    if kind in _PLAIN_TYPES:
-        return column.eq(exp.cast(literal, _PLAIN_TYPES[kind]))
-    return exp.cast(column, "text").eq(literal)
+    written = literal(value, kind)
+    return written and (exp.cast(column, "text") if kind is ValueKind.TEXT else column).eq(written)

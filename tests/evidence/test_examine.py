@@ -107,6 +107,15 @@ def test_past_the_limit_values_are_known_by_their_count(bench, monkeypatch):
     assert "is not seen" in rows.meaning.blind_spot
 
 
+@pytest.mark.parametrize("value", ["lost\\'", "lo\nst"], ids=["backslash", "line break"])
+def test_an_excepted_value_that_a_session_could_misread_goes_into_no_statement(value):
+    bench = Bench()
+    bench.connection.execute("update orders set status = ? where status = 'lost'", [value])
+    rows = bench.examine(LOST, excepted=pl.col("status") == value)
+    assert (sorted(rows.values.rows()), bench.notices) == ([(value, "3", None), ("paid", "1", "1")], ())
+    assert [sql for sql in bench.asked if value[:-1] in sql] == []
+
+
 def test_excepted_values_do_not_count_towards_the_limit(bench, monkeypatch):
     monkeypatch.setattr(values, "MOST_RECORDS", 1)
     assert bench.examine(LOST, excepted=pl.col("status") == "lost").meaning.key == ("status", "id")
