@@ -72,9 +72,10 @@ class UserProject:
         except Fault:
             return tested, False
         self._is_manifest_current = True
-        # After a fault in the project v2 leaves a manifest all the same, without the tests.
+        # After a fault in the project v2 leaves a manifest and results all the same, but logs no test as finished.
         ended, results = tested
-        ran = {each.status for key, each in results.by_id.items() if self.manifest.node(key)} - {"skipped"}
+        finished = ended.finished.keys() & results.by_id.keys()
+        ran = {results.by_id[key].status for key in finished if self.manifest.node(key)} - {"skipped"}
         return tested, bool(ran - {"pass", "warn"} if ended.code else ran)
 
     def list(self, request: RunRequest) -> tuple[set[str], tuple[Finding, ...]]:

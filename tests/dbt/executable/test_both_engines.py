@@ -142,6 +142,21 @@ def test_a_later_run_stores_no_table_and_reads_the_columns_of_today(shop):
     assert relations(shop.warehouse) == before
 
 
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [
+        pytest.param("models/bad.sql", "select * from {{ ref('nope') }}", id="a model's ref"),
+        pytest.param("tests/bad.sql", "select {{ 1 +", id="a test's Jinja"),
+        pytest.param("models/bad.yml", "models: [", id="YAML"),
+    ],
+)
+def test_a_later_run_says_that_the_project_does_not_parse(shop, file, text):
+    assert shop.run().exit_code == 0
+    shop.write(file, text)
+    result = shop.run()
+    assert (result.exit_code, result.problems) == (3, ["dbt_parse_failed"])
+
+
 def build_chain(shop, *ids):
     """orders feeds mart, whose test has the same failing rows, and mart feeds report."""
     shop.warehouse.sql("drop table if exists orders")
