@@ -1,16 +1,14 @@
 """Times whole processes, and holds a figure beside its baseline."""
 
-import os
 import statistics
 import subprocess
 import sys
-import tempfile
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 DBT = str(Path(sys.executable).with_name("dbt"))
+METER = Path(__file__).with_name("meter.py")
 OURS = str(Path(sys.executable).with_name("run-data-tests"))
 
 
@@ -48,16 +46,12 @@ HEADER = "| Work | Ours | Baseline | Ratio | At most |\n| --- | --- | --- | --- 
 
 def run(folder: Path, *command: str, exit_code: int = 0, says: str = "") -> Usage:
     """A process that did not do the work must not count, so its exit code and output are checked."""
-    with tempfile.TemporaryFile() as log:
-        started = time.perf_counter()
-        process = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds, process.returncode = time.perf_counter() - started, os.waitstatus_to_exitcode(status)
-        log.seek(0)
-        output = log.read().decode(errors="replace")
-    if process.returncode != exit_code or says not in output:
-        raise RuntimeError(f"{command} exited {process.returncode}, and was to say {says!r}:\n{output[-3000:]}")
-    return Usage(seconds, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024))
+    done = subprocess.run([sys.executable, "-I", METER, *command], cwd=folder, capture_output=True)
+    output = done.stderr.decode(errors="replace")
+    code, seconds, megabytes = done.stdout.split() or (done.returncode, 0, 0)
+    if done.returncode or int(code) != exit_code or says not in output:
+        raise RuntimeError(f"{command} exited {int(code)}, and was to say {says!r}:\n{output[-3000:]}")
+    return Usage(float(seconds), float(megabytes))
 
 
 def side_by_side(rounds: int, **contenders: Callable[[], Usage]) -> dict[str, Usage]:
