@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import gc
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -25,6 +26,7 @@ class Turns:
 
 
 def _return_freed_memory() -> None:
-    """glibc keeps what each thread has freed for that thread alone, and the next test may be on another."""
+    gc.collect(1)  # the command collects seldom, and each test leaves cycles behind
+    # glibc keeps what each thread has freed for that thread alone, and the next test may be on another.
     with suppress(OSError, AttributeError, TypeError):  # another C library
         ctypes.CDLL(None).malloc_trim(0)
