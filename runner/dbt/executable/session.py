@@ -44,12 +44,8 @@ class Session:
     def __init__(self, launch: Launch, notices: tuple[Finding, ...]) -> None:
         """The notices become the project's."""
         self._launch, self._notices = launch, notices
-        self._settings, self._target, self._user, self._hints = (
-            launch.settings,
-            launch.target,
-            launch.user,
-            launch.hints,
-        )
+        self._settings, self._target = launch.settings, launch.target
+        self._user, self._hints = launch.user, launch.hints
         profile = profile_name(self._settings.project_dir, self._settings.dbt_vars)
         self._errands = Errands(launch.program, launch.command_line, profile, launch.folder / "errands")
         self._relay = Relay(launch.adapter_type, self._errands.run)
