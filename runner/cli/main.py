@@ -139,5 +139,7 @@ def console() -> NoReturn:
     with suppress(OSError):
         sys.stdout.flush()
         sys.stderr.flush()
+    # If Ctrl-C came inside an `exec`, as when a dataclass is made, Python ends by SIGINT and not with our exit code.
+    exec("")  # makes it forget that
     gc.freeze()  # so that the interpreter's last collections have nothing to walk
     sys.exit(code)

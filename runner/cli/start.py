@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from runner.cli.options import location_of
@@ -32,6 +36,22 @@ def request_of(flags: dict[str, Any], dbt_args: tuple[str, ...]) -> RunRequest:
 def start_run(request: RunRequest, flags: dict[str, Any]) -> int:
     """Gives the exit code."""
     with head_start(request) as started:
-        from runner.cli.run import run_command
+        with _signals_held():
+            from runner.cli.run import run_command
 
         return run_command(request, started, flags)
+
+
+@contextmanager
+def _signals_held() -> Iterator[None]:
+    """Until the block ends. Inside an import, a signal's exception can be lost, or turned into another."""
+    held: list[int] = []
+    stops = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    handlers = {stop: signal.signal(stop, lambda number, _: held.append(number)) for stop in stops}
+    try:
+        yield
+    finally:
+        for stop, handler in handlers.items():
+            signal.signal(stop, handler)
+    if held:
+        signal.raise_signal(held[0])

@@ -31,6 +31,33 @@ def test_dbt_starts_before_polars_is_imported(shop):
     assert done.stdout.splitlines()[0] == "Polars is imported: False"
 
 
+def test_a_signal_that_an_import_would_swallow_still_ends_the_run(shop):
+    swallow = """
+import signal, sys
+from runner.cli.main import console
+class Finder:
+    def find_spec(self, name, *_):
+        if name == "runner.cli.run":
+            try:
+                signal.raise_signal(signal.SIGTERM)
+            except KeyboardInterrupt:
+                pass
+sys.meta_path.insert(0, Finder())
+console()
+"""
+    words = shop.arguments(["--dbt-executable", "false"])
+    assert subprocess.run([sys.executable, "-c", swallow, *words], cwd=shop.root).returncode == 143
+
+
+def test_ctrl_c_inside_an_exec_still_gives_our_exit_code(tmp_path):
+    (tmp_path / "stopped.py").write_text(
+        "from runner.cli import main, start\n"
+        "start.start_run = lambda *_: exec('raise KeyboardInterrupt')\n"
+        "main.console()\n"
+    )
+    assert subprocess.run([sys.executable, "-m", "stopped"], cwd=tmp_path).returncode == 130
+
+
 def test_the_run_goes_on_with_the_dbt_that_was_started(shop, starts):
     result = shop.run("--dbt-executable", "false")
     assert (result.problems, starts) == (["dbt_executable_failed"], ["ls"])
