@@ -61,7 +61,7 @@ DUCKDB = {
     "second of a name": "select * from (select * from {customers} a, {customers} b)",
     "from first": "from {customers}",
 }
-if not duckdb.__version__.startswith("1.2."):  # which can't run these
+if not duckdb.__version__.startswith("1."):  # not every 1.x can run these
     DUCKDB["lambda"] = "select id, list_transform([1], lambda x: email) as a from {customers}"
     DUCKDB["method"] = "select id, email.lower() as a, c.to_json() as b from {customers} c"
 POSTGRES = {
