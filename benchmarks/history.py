@@ -18,8 +18,8 @@ from runner.model.moments import now
 from runner.state.history.store import History
 from runner.state.history.tables import FAILING_ROWS, FORMAT_VERSION, RESULTS, RUNS, SCHEMAS, file_of, new_run_id
 from runner.state.parquet import FOOTER_KEY
-from runner.storage.base import in_parallel
-from runner.storage.folder import Folder
+from runner.state.storage.base import in_parallel
+from runner.state.storage.folder import Folder
 
 HOURS = int(os.environ.get("BENCHMARK_HOURS", 365 * 24))
 TEST, KEY = "not_null_model_0_amount", "id=10"

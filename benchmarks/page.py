@@ -12,7 +12,7 @@ from benchmarks.measuring import OURS, Figure, run, side_by_side
 from runner.model.moments import now
 from runner.state.history.store import History
 from runner.state.history.tables import EXCEPTIONS, FAILING_ROWS, RESULTS, RUNS, SCHEMAS, new_run_id
-from runner.storage.locations import open_storage
+from runner.state.storage.locations import open_storage
 from tests.support.browser import chromium, column
 
 ROWS = int(os.environ.get("BENCHMARK_PAGE_ROWS", 100_000))

@@ -14,7 +14,7 @@ import polars as pl
 
 from runner.state.history.store import History
 from runner.state.history.tables import EXCEPTIONS, FAILING_ROWS, RESULTS, RUNS, SCHEMAS, new_run_id
-from runner.storage.locations import open_storage
+from runner.state.storage.locations import open_storage
 
 TESTS, DAYS, FAILING_EVERY = 500, 365, 20
 _START = datetime(2025, 1, 1, 6, tzinfo=timezone.utc)

@@ -17,7 +17,7 @@ from runner.state.alert_memory import MemoryStore
 from runner.state.history.store import History
 from runner.state.holds import HoldStore
 from runner.state.snapshots.store import SnapshotStore
-from runner.storage.locations import open_storage
+from runner.state.storage.locations import open_storage
 from runner.text.dates import parse_day
 
 

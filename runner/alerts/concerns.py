@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Protocol
 
-from runner.alerts.decision import Decision, Gravity, Memory, Observation
+from runner.alerts.decision import Decision, Memory, Observation, Urgency
 from runner.alerts.descriptions import what_it_checks
 from runner.alerts.items import Item
-from runner.model.judgement import Judgement
-from runner.model.statuses import Verdict
+from runner.model.enums import Verdict
+from runner.model.evaluation import Evaluation
 
 
 class Concern(Protocol):
@@ -18,7 +18,7 @@ class Concern(Protocol):
     def key(self) -> str: ...
 
     @property
-    def gravity(self) -> Gravity: ...
+    def urgency(self) -> Urgency: ...
 
     @property
     def observation(self) -> Observation: ...
@@ -45,18 +45,18 @@ def unchecked_key(test_key: str) -> str:
     return f"unchecked {test_key}"
 
 
-def gravity_of(judgement: Judgement) -> Gravity:
+def urgency_of(evaluation: Evaluation) -> Urgency:
     """A warning counts as clear unless the test has `notify_on_warn`."""
-    if judgement.verdict is Verdict.FAIL:
-        return Gravity.FAILING
-    warned = judgement.verdict is Verdict.WARN and judgement.test.meta.notify_on_warn
-    return Gravity.WARNING if warned else Gravity.CLEAR
+    if evaluation.verdict is Verdict.FAIL:
+        return Urgency.FAILING
+    warned = evaluation.verdict is Verdict.WARN and evaluation.test.meta.notify_on_warn
+    return Urgency.WARNING if warned else Urgency.CLEAR
 
 
-def item_of_test(key: str, decision: Decision, judgement: Judgement) -> Item:
+def item_of_test(key: str, decision: Decision, evaluation: Evaluation) -> Item:
     """What every item about a test starts with."""
     assert decision.kind is not None
-    test, since = judgement.test, decision.if_sent.first_told if decision.if_sent else None
+    test, since = evaluation.test, decision.if_sent.first_told if decision.if_sent else None
     return Item(
-        key, decision.kind, test.name, test.table_label, what_it_checks(test), judgement.verdict.value, since=since
+        key, decision.kind, test.name, test.table_label, what_it_checks(test), evaluation.verdict.value, since=since
     )

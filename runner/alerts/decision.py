@@ -10,13 +10,20 @@ from functools import partial
 
 import polars as pl
 
-from runner.model.messages import AlertKind
+from runner.model.coverage import Coverage
+from runner.model.enums import AlertKind
 from runner.model.meta import Meta
 from runner.model.moments import MOMENT
-from runner.model.slice import Slice
 from runner.model.snapshot import SLICE_COLUMNS
-from runner.rules.gaps import is_wider
-from runner.rules.slices import is_another_place, is_another_slice, is_moved_window, slice_columns, slices_in, stored_in
+from runner.triage.coverage import (
+    is_another_place,
+    is_another_slice,
+    is_moved_window,
+    slice_columns,
+    slices_in,
+    stored_in,
+)
+from runner.triage.gaps import is_wider
 
 SEEN_ROW = pl.Schema({"digest": pl.String(), "copies": pl.Int64(), "gaps": pl.String()})
 # `held_since` is set on a row of another slice: since when the runs have not been able to see it.
@@ -29,7 +36,7 @@ _OTHER_SLICES_KEPT_FOR = timedelta(days=40)
 _LONGEST_WAIT = timedelta(hours=24)
 
 
-class Gravity(Enum):
+class Urgency(Enum):
     """How bad a test or a problem is, as far as alerts go."""
 
     CLEAR = "clear"
@@ -44,8 +51,8 @@ class Memory:
     told: pl.DataFrame
     first_told: datetime
     last_told: datetime
-    gravity: Gravity
-    slice: Slice
+    urgency: Urgency
+    slice: Coverage
     label: str = ""
     key_columns: tuple[str, ...] = ()
     # For a problem, the test, model or topic that a run must include to see whether it is gone.
@@ -60,9 +67,9 @@ class Memory:
 class Observation:
     """What a run saw of one test or problem."""
 
-    gravity: Gravity
+    urgency: Urgency
     rows: pl.DataFrame  # SEEN_ROW; empty when clear
-    slice: Slice = Slice()
+    slice: Coverage = Coverage()
     # Its table is empty or half loaded, so that a clear result is no recovery yet.
     in_doubt: bool = False
     holds_lifted: bool = False
@@ -105,9 +112,9 @@ def decide(seen: Observation, memory: Memory | None, now: datetime, remind_after
     current = seen.rows.select(SEEN_ROW.names()).with_columns(
         **slice_columns(seen.slice), held_since=pl.lit(None, MOMENT)
     )
-    told = Memory(current, now, now, seen.gravity, seen.slice, seen.label, seen.key_columns, seen.seen_by)
-    if memory is None or memory.gravity is Gravity.CLEAR:
-        if seen.gravity is Gravity.CLEAR:
+    told = Memory(current, now, now, seen.urgency, seen.slice, seen.label, seen.key_columns, seen.seen_by)
+    if memory is None or memory.urgency is Urgency.CLEAR:
+        if seen.urgency is Urgency.CLEAR:
             return Decision(None, current["digest"], None, None)
         if seen.waits and not current.height:
             return Decision(None, current["digest"], None, replace(told, waiting=True))
@@ -118,7 +125,7 @@ def decide(seen: Observation, memory: Memory | None, now: datetime, remind_after
     remaining = _ordered(pl.concat([heard, others]))
     # Rows that stopped failing are forgotten even if nothing is sent, so that a relapse is news.
     unsent = memory if remaining.equals(_ordered(memory.told)) else replace(memory, told=remaining)
-    if seen.gravity is Gravity.CLEAR:
+    if seen.urgency is Urgency.CLEAR:
         if not seen.announces_recovery or memory.waiting:
             return Decision(None, untold, None, None)
         if _has_recovered(seen, memory, others):
@@ -127,12 +134,12 @@ def decide(seen: Observation, memory: Memory | None, now: datetime, remind_after
 
     if (seen.slice, seen.key_columns) != (memory.slice, memory.key_columns) or memory.predates_shapes:
         unsent = replace(unsent, slice=seen.slice, key_columns=seen.key_columns, predates_shapes=False)
-    worse = memory.gravity is Gravity.WARNING and seen.gravity is Gravity.FAILING
+    worse = memory.urgency is Urgency.WARNING and seen.urgency is Urgency.FAILING
     wait = remind_after or (_LONGEST_WAIT if memory.waiting else None)
     due = wait is not None and now - memory.last_told >= wait * _REMINDER_SHARE
     if not len(untold) and not worse and not due:
         return Decision(
-            None, untold, None, unsent if seen.gravity is memory.gravity else replace(unsent, gravity=seen.gravity)
+            None, untold, None, unsent if seen.urgency is memory.urgency else replace(unsent, urgency=seen.urgency)
         )
     since = memory.first_told if memory.told.height or seen.waits else now
     kind = AlertKind.FAILURE if len(untold) or worse else AlertKind.REMINDER
@@ -148,7 +155,7 @@ def could_see(seen: Observation, told: pl.DataFrame) -> pl.Expr:
 def _is_same_data(seen: Observation, told: pl.DataFrame) -> pl.Expr:
     """Which told rows of other slices are the same failure as a row of this one that has their key."""
 
-    def same(then: Slice) -> bool:
+    def same(then: Coverage) -> bool:
         # A memory without a window is from a release that took every equal key for the same row.
         alike = seen.names_records or not then.window or is_moved_window(seen.slice, then)
         return alike and not is_another_place(seen.slice, then)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from runner.model.data_test import DataTest, Kind
+from runner.model.project import DataTest, Kind
 from runner.text.phrases import listed
 
 

@@ -11,7 +11,7 @@ from runner.alerts.layout import Line, Role
 from runner.alerts.markup import CODE, TEXT, Style
 from runner.alerts.prose import RunFacts, accept_command, body, headline, links
 from runner.alerts.prose_items import describe_expired
-from runner.model.messages import AlertKind, MessageFormat
+from runner.model.enums import AlertKind, MessageFormat
 from runner.privacy.samples import MOST_SAMPLES
 from runner.text.phrases import one_line
 
@@ -129,7 +129,7 @@ def _document(
             "since": item.since.isoformat() if item.since else None,
             "samples": item.samples[:samples],
             "details": list(item.details),
-            "expired_exceptions": [describe_expired(waiver) for waiver in item.expired],
+            "expired_exceptions": [describe_expired(exception) for exception in item.expired],
         }
 
     return {

@@ -10,13 +10,12 @@ from functools import cached_property
 
 import polars as pl
 
-from runner.alerts.concerns import Concern, error_key, gravity_of, item_of_test, unchecked_key
-from runner.alerts.decision import SEEN_ROW, Decision, Gravity, Memory, Observation, digests
+from runner.alerts.concerns import Concern, error_key, item_of_test, unchecked_key, urgency_of
+from runner.alerts.decision import SEEN_ROW, Decision, Memory, Observation, Urgency, digests
 from runner.alerts.items import Item
+from runner.model.enums import AlertKind, Verdict
+from runner.model.evaluation import Evaluation
 from runner.model.findings import Finding
-from runner.model.judgement import Judgement
-from runner.model.messages import AlertKind
-from runner.model.statuses import Verdict
 from runner.text.phrases import plural
 
 _MOST_DETAILS = 20
@@ -26,29 +25,31 @@ _MOST_DETAILS = 20
 class ErrorOfTest(Concern):
     """A test that dbt could not run."""
 
-    judgement: Judgement
+    evaluation: Evaluation
     own_topic: bool = False  # whether its readers also get the test's failures
 
     @property
     def key(self) -> str:
-        return error_key(self.judgement.test.key)
+        return error_key(self.evaluation.test.key)
 
     @property
-    def gravity(self) -> Gravity:
-        return Gravity.FAILING if self.judgement.verdict is Verdict.ERROR else Gravity.CLEAR
+    def urgency(self) -> Urgency:
+        return Urgency.FAILING if self.evaluation.verdict is Verdict.ERROR else Urgency.CLEAR
 
     @cached_property
     def observation(self) -> Observation:
-        causes = [] if self.gravity is Gravity.CLEAR else [_steady(self.judgement.outcome.message)]
+        causes = [] if self.urgency is Urgency.CLEAR else [_steady(self.evaluation.outcome.message)]
         # "Resolved" must not reach a topic whose last word on the test is that it fails.
-        quiet = self.own_topic and gravity_of(self.judgement) is not Gravity.CLEAR
-        return Observation(self.gravity, _counted(causes), announces_recovery=not quiet, label=self.judgement.test.name)
+        quiet = self.own_topic and urgency_of(self.evaluation) is not Urgency.CLEAR
+        return Observation(
+            self.urgency, _counted(causes), announces_recovery=not quiet, label=self.evaluation.test.name
+        )
 
     def item(self, decision: Decision, memory: Memory | None) -> Item:
         recovered = decision.kind is AlertKind.RECOVERY
-        runs = "The check runs again" + (", and finds bad rows." if self.judgement.verdict is Verdict.FAIL else ".")
-        details = [runs] if recovered else self.judgement.outcome.message.splitlines()
-        item = item_of_test(self.key, decision, self.judgement)
+        runs = "The check runs again" + (", and finds bad rows." if self.evaluation.verdict is Verdict.FAIL else ".")
+        details = [runs] if recovered else self.evaluation.outcome.message.splitlines()
+        item = item_of_test(self.key, decision, self.evaluation)
         return replace(item, kind=_error_kind(decision), details=tuple(details[:_MOST_DETAILS]))
 
 
@@ -60,43 +61,43 @@ class UncheckedTest(Concern):
     the fault has lasted.
     """
 
-    judgement: Judgement
+    evaluation: Evaluation
     # The most rows that can have been forgiven or told. None if that is not known, or if no engineer is told.
     accounted_for: int | None = None
 
     @property
     def key(self) -> str:
-        return unchecked_key(self.judgement.test.key)
+        return unchecked_key(self.evaluation.test.key)
 
     @property
-    def gravity(self) -> Gravity:
-        return gravity_of(self.judgement) if self.judgement.uncompared else Gravity.CLEAR
+    def urgency(self) -> Urgency:
+        return urgency_of(self.evaluation) if self.evaluation.uncompared else Urgency.CLEAR
 
     @cached_property
     def observation(self) -> Observation:
-        surplus = [("surplus", self._surplus, None)] if self._surplus and self.gravity is not Gravity.CLEAR else []
+        surplus = [("surplus", self._surplus, None)] if self._surplus and self.urgency is not Urgency.CLEAR else []
         return Observation(
-            self.gravity,
+            self.urgency,
             pl.DataFrame(surplus, SEEN_ROW, orient="row"),
-            announces_recovery=gravity_of(self.judgement) is Gravity.CLEAR,
+            announces_recovery=urgency_of(self.evaluation) is Urgency.CLEAR,
             waits=self.accounted_for is not None,
-            label=self.judgement.test.name,
+            label=self.evaluation.test.name,
         )
 
     def item(self, decision: Decision, memory: Memory | None) -> Item:
-        item = item_of_test(self.key, decision, self.judgement)
+        item = item_of_test(self.key, decision, self.evaluation)
         if decision.kind is AlertKind.RECOVERY:
             return replace(item, details=("The check works again, and finds nothing new.",))
         found = f"It finds {plural(self._found, 'failure')}, which could not be compared with those already known."
         if self._surplus:
             more = f"That is more than were known, so at least {self._surplus:,} must be new."
             return replace(item, details=(found, more))
-        samples = self.judgement.shown_samples() if self.accounted_for is None else []
+        samples = self.evaluation.shown_samples() if self.accounted_for is None else []
         return replace(item, kind=AlertKind.ERROR, details=(found, "New bad rows may be among them."), samples=samples)
 
     @property
     def _found(self) -> int:
-        return self.judgement.counts.total if self.judgement.counts else self.judgement.outcome.failures
+        return self.evaluation.counts.total if self.evaluation.counts else self.evaluation.outcome.failures
 
     @property
     def _surplus(self) -> int:
@@ -116,13 +117,13 @@ class Problems(Concern):
         return f"problem {self._name}"
 
     @property
-    def gravity(self) -> Gravity:
-        return Gravity.FAILING if self.problems else Gravity.CLEAR
+    def urgency(self) -> Urgency:
+        return Urgency.FAILING if self.problems else Urgency.CLEAR
 
     @cached_property
     def observation(self) -> Observation:
         causes = [f"{problem.file} {_steady(problem.message)}" for problem in self.problems]
-        return Observation(self.gravity, _counted(causes), label=self.code, seen_by=self.seen_by)
+        return Observation(self.urgency, _counted(causes), label=self.code, seen_by=self.seen_by)
 
     def item(self, decision: Decision, memory: Memory | None) -> Item:
         details = [

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from runner.model.judgement import Sample
-from runner.model.messages import AlertKind
+from runner.model.enums import AlertKind
+from runner.model.evaluation import Sample
+from runner.model.exception_rule import ExceptionRule
 from runner.model.result import RowCounts
 from runner.model.trace import Trace
-from runner.model.waiver import Waiver
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Item:
     since: datetime | None = None
     samples: Sequence[Sample] = ()
     details: tuple[str, ...] = ()
-    expired: tuple[Waiver, ...] = ()
+    expired: tuple[ExceptionRule, ...] = ()
     accept_as: str | None = None
     # In records, where one of dbt's rows is a value that many records have. `untold` is then in records too.
     records: RowCounts | None = None

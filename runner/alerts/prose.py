@@ -10,9 +10,9 @@ from runner.alerts.items import Item
 from runner.alerts.layout import GAP, Line, Role
 from runner.alerts.prose_items import describe_group, fit, when
 from runner.config.settings import Settings
-from runner.model.messages import AlertKind
-from runner.rules.origins import Origins
+from runner.model.enums import AlertKind
 from runner.text.phrases import listed, plural
+from runner.triage.origins import Origins
 
 _LONGEST_FOOTER = 2000
 _FORGIVEN, _UNSEEN = "ACCEPTED, NOT FIXED", "NO LONGER SEEN"
@@ -78,11 +78,11 @@ def body(items: Sequence[Item], facts: RunFacts, samples: int | None) -> list[Li
     lines += [Line(Role.SENTENCE, step) for step in _steps(sections)]
     lines += links(facts) + ([] if facts.link else [Line(Role.SENTENCE, f"Run: {facts.run_id}")])
     if accept := accept_command(items, facts):
-        offer = (
+        candidate = (
             "If the rows can't be corrected now, an engineer can accept them as known with the command below.",
             "Put the reason in place of WHY. The rows stay on record, and only further bad rows are reported.",
         )
-        lines += [GAP, *(Line(Role.SENTENCE, each) for each in offer), GAP, Line(Role.COMMAND, accept)]
+        lines += [GAP, *(Line(Role.SENTENCE, each) for each in candidate), GAP, Line(Role.COMMAND, accept)]
     if settings.footer:
         lines += [GAP, Line(Role.FOOTER, settings.footer[:_LONGEST_FOOTER])]
     return lines

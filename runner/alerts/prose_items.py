@@ -7,16 +7,14 @@ from datetime import datetime, tzinfo
 
 from runner.alerts.items import Item
 from runner.alerts.layout import Line, Role
-from runner.model.meaning import MEASURE
-from runner.model.messages import AlertKind
-from runner.model.rows import WEIGHT
-from runner.model.statuses import Verdict
+from runner.model.enums import AlertKind, Verdict
+from runner.model.exception_rule import ExceptionRule
+from runner.model.rows import MEASURE, WEIGHT
 from runner.model.trace import Link
-from runner.model.waiver import Waiver
 from runner.privacy.samples import describe_scope
-from runner.rules.origins_prose import describe_exposures, describe_trait
 from runner.text.phrases import listed, one_line, plural
 from runner.text.rows import describe_row
+from runner.triage.origins_prose import describe_exposures, describe_trait
 
 _LONGEST_LINE = 600
 _MOST_EXPIRED = 5
@@ -62,12 +60,12 @@ def describe_sample(row: Mapping[str, str | None], measure: bool) -> str:
     return f"{values} (found once)" if row[WEIGHT] == "1" else f"{values} (found {row[WEIGHT]} times)"
 
 
-def describe_expired(waiver: Waiver) -> str:
+def describe_expired(exception: ExceptionRule) -> str:
     """Why rows that were excepted are new."""
-    ticket = f", ticket {waiver.ticket}" if waiver.ticket else ""
+    ticket = f", ticket {exception.ticket}" if exception.ticket else ""
     return fit(
-        f"An exception for {describe_scope(waiver)} expired after {waiver.expires_on} "
-        f"(owner {waiver.owner}{ticket}). Its reason was: {waiver.reason}"
+        f"An exception for {describe_scope(exception)} expired after {exception.expires_on} "
+        f"(owner {exception.owner}{ticket}). Its reason was: {exception.reason}"
     )
 
 
@@ -111,7 +109,7 @@ def _cause(item: Item, cause: Link) -> str:
 
 def _notes(item: Item) -> Iterator[Line]:
     yield from (Line(Role.NOTE, fit(detail)) for detail in item.details)
-    yield from (Line(Role.NOTE, describe_expired(waiver)) for waiver in item.expired[:_MOST_EXPIRED])
+    yield from (Line(Role.NOTE, describe_expired(exception)) for exception in item.expired[:_MOST_EXPIRED])
     if len(item.expired) > _MOST_EXPIRED:
         yield Line(Role.NOTE, f"… and {plural(len(item.expired) - _MOST_EXPIRED, 'more expired exception')}.")
 

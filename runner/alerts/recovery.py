@@ -7,25 +7,30 @@ from datetime import date
 import polars as pl
 
 from runner.alerts.decision import Memory, digests
-from runner.model.judgement import Judgement, SortedRows
-from runner.model.statuses import RowStatus, Verdict
-from runner.model.waiver import Waiver
-from runner.rules.known_rows import IS_KNOWN, IS_NEW, acceptances_of
+from runner.model.enums import RowStatus, Verdict
+from runner.model.evaluation import Evaluation, SortedRows
+from runner.model.exception_rule import ExceptionRule
+from runner.triage.known_rows import IS_KNOWN, IS_NEW, acceptances_of
 
-_MOST_WAIVERS = 5
+_MOST_EXCEPTIONS = 5
 
 
-def recovery_of(judgement: Judgement, rows: SortedRows | None, memory: Memory, slides: bool) -> tuple[list[str], bool]:
+def recovery_of(
+    evaluation: Evaluation, rows: SortedRows | None, memory: Memory, slides: bool
+) -> tuple[list[str], bool]:
     """The lines that say it, and whether any of those rows is forgiven and still bad."""
     fixed = "fixed, or too old for the check to see" if slides else "fixed"
-    if judgement.wholesale:
-        return ["The check still finds failures, and an exception now covers it.", _excepted(judgement.wholesale)], True
+    if evaluation.wholesale:
+        return [
+            "The check still finds failures, and an exception now covers it.",
+            _excepted(evaluation.wholesale),
+        ], True
     if rows is None or not rows.marks.height:
-        under = judgement.verdict is Verdict.WARN or judgement.outcome.failures > 0
+        under = evaluation.verdict is Verdict.WARN or evaluation.outcome.failures > 0
         return ["The failures are now under the check's threshold." if under else f"The rows were {fixed}."], False
     marks, told = rows.marks, memory.told
     if not told.height or memory.key_columns != rows.layout.identity.columns:  # the told rows can't be picked out
-        if judgement.counts and judgement.counts.new:
+        if evaluation.counts and evaluation.counts.new:
             return ["The rows that still fail are under the check's threshold."], False
         summary = "No new rows are left: those that still fail are accepted or covered by an exception."
         return [summary, *_who_forgave(rows, marks)], True
@@ -46,17 +51,17 @@ def recovery_of(judgement: Judgement, rows: SortedRows | None, memory: Memory, s
 
 
 def _who_forgave(rows: SortedRows, marks: pl.DataFrame) -> list[str]:
-    waivers = marks["waiver"].drop_nulls().unique().sort().head(_MOST_WAIVERS)
-    lines = [_excepted(rows.waivers[at]) for at in waivers]
+    exceptions = marks["exception"].drop_nulls().unique().sort().head(_MOST_EXCEPTIONS)
+    lines = [_excepted(rows.exceptions[at]) for at in exceptions]
     if rows.known is None:
         return lines
     accepted = acceptances_of(rows.known, marks.filter(IS_KNOWN)["position"], pl.lit(True))
     return [*(f"Accepted by {by}, {_term(until)}: {reason}" for by, reason, until, _ in accepted.iter_rows()), *lines]
 
 
-def _excepted(waiver: Waiver) -> str:
-    ticket = f" (ticket {waiver.ticket})" if waiver.ticket else ""
-    return f"Excepted by {waiver.owner}{ticket}, {_term(waiver.expires_on)}: {waiver.reason}"
+def _excepted(exception: ExceptionRule) -> str:
+    ticket = f" (ticket {exception.ticket})" if exception.ticket else ""
+    return f"Excepted by {exception.owner}{ticket}, {_term(exception.expires_on)}: {exception.reason}"
 
 
 def _term(last_day: date | None) -> str:

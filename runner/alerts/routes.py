@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from runner.config.settings import Rule, Settings
-from runner.model.data_test import DataTest
 from runner.model.meta import TopicRef
-from runner.model.table import Table
+from runner.model.project import DataTest, Table
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from runner.alerts.markup import Style
 from runner.config.settings import Settings
 from runner.errors import DeliveryError
+from runner.model.enums import MessageFormat
 from runner.model.findings import Finding
-from runner.model.messages import MessageFormat
 from runner.model.meta import TopicRef, is_url
 from runner.model.stored_names import short_hash
 from runner.privacy.secrets import without_arns

@@ -11,10 +11,10 @@ from rich import progress as bars
 from rich.console import Console
 
 from runner.cli.output import say
-from runner.model.build import BuiltNode
-from runner.model.data_test import DataTest
+from runner.model.enums import DbtStatus
 from runner.model.progress import Progress
-from runner.model.statuses import DbtStatus
+from runner.model.project import DataTest
+from runner.model.result import BuiltNode
 from runner.text.phrases import plural
 
 _SECONDS_BETWEEN_LINES = 15

@@ -111,4 +111,4 @@ def list_exceptions(expiring: str | None, as_of: str | None, **flags: Any) -> in
     from runner.cli.answers import answer_with
     from runner.commands import exceptions as waiving
 
-    return answer_with(flags, lambda at: waiving.list_waivers(at, expiring, as_of))
+    return answer_with(flags, lambda at: waiving.list_exceptions(at, expiring, as_of))

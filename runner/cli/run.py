@@ -14,14 +14,14 @@ from runner.cli.summary import print_summary
 from runner.commands.topic_report import write_topic_report
 from runner.errors import interrupted
 from runner.model.request import RunRequest
-from runner.pipeline.head_start import HeadStart
+from runner.pipeline.early_launch import EarlyLaunch
 from runner.pipeline.run import Run
 from runner.pipeline.steps import configure, execute
 from runner.reports.github import step_summary, under_github, workflow_annotations
 from runner.reports.junit import junit_xml
 
 
-def run_command(request: RunRequest, started: HeadStart, flags: dict[str, Any]) -> int:
+def run_command(request: RunRequest, started: EarlyLaunch, flags: dict[str, Any]) -> int:
     """Runs, and writes what `--json` and `--junit` ask for."""
     takes_stdout = "-" in (flags["json_file"], flags["junit"])
     console = open_console("-" if takes_stdout else None)
@@ -37,14 +37,14 @@ def run_command(request: RunRequest, started: HeadStart, flags: dict[str, Any]) 
         run = run.noting(interrupted(signal))
 
     if flags["junit"]:
-        run = run.noting(write_output(flags["junit"], junit_xml(run.result(), run.judgements)))
+        run = run.noting(write_output(flags["junit"], junit_xml(run.result(), run.evaluations)))
     if under_github() and (summary := os.environ.get("GITHUB_STEP_SUMMARY")):
-        run = run.noting(write_output(summary, step_summary(run.result(), run.judgements, run.accept_command()), True))
+        run = run.noting(write_output(summary, step_summary(run.result(), run.evaluations, run.accept_command()), True))
     if flags["json_file"]:
         run = run.noting(write_output(flags["json_file"], as_json(run.result().to_dict())))
     result = run.result()
     print_summary(console, run, result)
     if under_github():
         root = run.workspace.settings.project_dir if run.workspace else Path()
-        console.file.write(workflow_annotations([*result.problems, *result.notices], run.judgements, root))
+        console.file.write(workflow_annotations([*result.problems, *result.notices], run.evaluations, root))
     return result.exit_code

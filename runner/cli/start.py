@@ -10,7 +10,7 @@ from typing import Any
 
 from runner.cli.options import location_of
 from runner.model.request import RunRequest, Selection
-from runner.pipeline.head_start import head_start
+from runner.pipeline.early_launch import early_launch
 
 _SWITCHES = (
     "threads",
@@ -35,7 +35,7 @@ def request_of(flags: dict[str, Any], dbt_args: tuple[str, ...]) -> RunRequest:
 
 def start_run(request: RunRequest, flags: dict[str, Any]) -> int:
     """Gives the exit code."""
-    with head_start(request) as started:
+    with early_launch(request) as started:
         with _signals_held():
             from runner.cli.run import run_command
 

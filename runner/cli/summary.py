@@ -13,17 +13,16 @@ from runner.alerts.descriptions import what_it_checks
 from runner.alerts.prose_items import describe_sample
 from runner.cli.output import print_findings, say
 from runner.config.settings import Settings
-from runner.model.data_test import Kind
-from runner.model.messages import DeliveryStatus
+from runner.model.enums import DeliveryStatus, Verdict
 from runner.model.moments import now
+from runner.model.project import Kind
 from runner.model.result import RowCounts, RunResult
-from runner.model.statuses import Verdict
 from runner.model.trace import Trace
-from runner.pipeline.run import Judged, Run
-from runner.rules.origins import table_label
-from runner.rules.origins_prose import records_noun, shown_trace, trace_lines
+from runner.pipeline.run import EvaluatedTest, Run
 from runner.text.phrases import listed, plural
 from runner.text.shell import ENDS_IN_A_WEEK
+from runner.triage.origins import table_label
+from runner.triage.origins_prose import records_noun, shown_trace, trace_lines
 
 _SAMPLES = 5
 _LONGEST_MESSAGE = 25
@@ -48,9 +47,9 @@ _DELIVERY = {
 
 def print_summary(console: Console, run: Run, result: RunResult) -> None:
     """Failures come upstream first."""
-    tests = sorted(run.tests or (), key=lambda test: test.judgement.test.name)
-    by_verdict = {verdict: [t for t in tests if t.judgement.verdict is verdict] for verdict in _STYLES}
-    if run.workspace and run.judgements:
+    tests = sorted(run.tests or (), key=lambda test: test.evaluation.test.name)
+    by_verdict = {verdict: [t for t in tests if t.evaluation.verdict is verdict] for verdict in _STYLES}
+    if run.workspace and run.evaluations:
         for verdict in _NEED_ATTENTION:
             for first, *followers in _folded(by_verdict[verdict]):
                 console.print()
@@ -70,7 +69,7 @@ def print_summary(console: Console, run: Run, result: RunResult) -> None:
             console,
             "Seeds, snapshots and models: " + ", ".join(f"{n:,} {status}" for status, n in sorted(built.items())),
         )
-    tally = Counter(judgement.verdict for judgement in run.judgements)
+    tally = Counter(evaluation.verdict for evaluation in run.evaluations)
     counts = ", ".join(f"{tally[verdict]:,} {verdict}" for verdict in _STYLES if tally[verdict]) or "no test was judged"
     title, style = ("OK", "bold green") if result.exit_code == 0 else (f"Exit {result.exit_code}", "bold red")
     seconds = (now() - run.started_at).total_seconds()
@@ -84,62 +83,62 @@ def print_summary(console: Console, run: Run, result: RunResult) -> None:
     )
 
 
-def _folded(tests: Sequence[Judged]) -> list[list[Judged]]:
+def _folded(tests: Sequence[EvaluatedTest]) -> list[list[EvaluatedTest]]:
     """Each test, with those that fail on nothing but its records."""
-    groups: dict[str, list[Judged]] = {}
+    groups: dict[str, list[EvaluatedTest]] = {}
     for judged in sorted(tests, key=lambda test: (test.trace and test.trace.position) or 0):
         cause = judged.trace.cause if judged.trace and judged.trace.folded else None
-        key = cause.unique_id if cause and cause.unique_id in groups else judged.judgement.test.unique_id
+        key = cause.unique_id if cause and cause.unique_id in groups else judged.evaluation.test.unique_id
         groups.setdefault(key, []).append(judged)
     return list(groups.values())
 
 
-def _print_in_full(console: Console, run: Run, judged: Judged) -> None:
-    judgement = judged.judgement
-    test, counts = judgement.test, judgement.counts_for_people
+def _print_in_full(console: Console, run: Run, judged: EvaluatedTest) -> None:
+    evaluation = judged.evaluation
+    test, counts = evaluation.test, evaluation.counts_for_people
     # A log may be public, so only a person at a terminal sees every column's values.
     at_terminal = console.file.isatty() and not os.environ.get("CI")
-    say(console, _label(judgement.verdict), (test.name, "bold"), (_context(judged), "dim"))
+    say(console, _label(evaluation.verdict), (test.name, "bold"), (_context(judged), "dim"))
     say(console, _INDENT, what_it_checks(test))
     if counts and counts.total:
-        noun = records_noun(judgement)
+        noun = records_noun(evaluation)
         records = f"{counts.total:,} {noun}: " if noun != "rows" and counts.total > 1 else ""
         say(console, _INDENT, records, *_counts(counts), (_snapshot_note(run, judged), "dim"))
-    elif judgement.outcome.completed and test.kind is not Kind.FRESHNESS:
-        say(console, _INDENT, f"dbt counted {plural(judgement.outcome.failures, 'failure')}.")
-    for line in judgement.outcome.message.splitlines()[:_LONGEST_MESSAGE]:
+    elif evaluation.outcome.completed and test.kind is not Kind.FRESHNESS:
+        say(console, _INDENT, f"dbt counted {plural(evaluation.outcome.failures, 'failure')}.")
+    for line in evaluation.outcome.message.splitlines()[:_LONGEST_MESSAGE]:
         say(console, _INDENT, line)
-    trace = (judged.trace or Trace()) if at_terminal else shown_trace(judged.trace, judgement)
+    trace = (judged.trace or Trace()) if at_terminal else shown_trace(judged.trace, evaluation)
     for line in trace_lines(replace(trace, followers=())):
         say(console, _INDENT, (line, "cyan"))
     _print_notes(console, judged, _INDENT)
     if counts and counts.new:
-        samples = judgement.shown_samples(whole_rows=at_terminal and not judgement.is_measure)[:_SAMPLES]
+        samples = evaluation.shown_samples(whole_rows=at_terminal and not evaluation.is_measure)[:_SAMPLES]
         for row in samples:
-            say(console, _INDENT, ("new  ", "red"), describe_sample(row, judgement.is_measure))
+            say(console, _INDENT, ("new  ", "red"), describe_sample(row, evaluation.is_measure))
         if samples and counts.new > len(samples):
             say(console, _INDENT, (f"     {counts.new:,} new in all", "dim"))
 
 
-def _print_followers(console: Console, followers: Sequence[Judged]) -> None:
+def _print_followers(console: Console, followers: Sequence[EvaluatedTest]) -> None:
     if followers:
         say(console, _INDENT, f"The same records fail {plural(len(followers), 'more test')}:")
     for judged in followers:
-        counts = judged.judgement.counts_for_people or RowCounts()
-        name = judged.judgement.test.name
+        counts = judged.evaluation.counts_for_people or RowCounts()
+        name = judged.evaluation.test.name
         say(console, _INDENT, "  ", (name, "bold"), f"  {counts.new:,} new", (_context(judged), "dim"))
         _print_notes(console, judged, _INDENT + "    ")
 
 
-def _print_notes(console: Console, judged: Judged, indent: str) -> None:
-    for remark in judged.judgement.remarks:
+def _print_notes(console: Console, judged: EvaluatedTest, indent: str) -> None:
+    for remark in judged.evaluation.remarks:
         say(console, indent, remark)
     if judged.held_back:
         say(console, indent, ("Held back: ", "yellow"), listed(judged.held_back))
 
 
-def _print_accept_command(console: Console, run: Run, group: Sequence[Judged], settings: Settings) -> None:
-    acceptable = [judged.judgement for judged in group if judged.judgement.acceptable]
+def _print_accept_command(console: Console, run: Run, group: Sequence[EvaluatedTest], settings: Settings) -> None:
+    acceptable = [judged.evaluation for judged in group if judged.evaluation.acceptable]
     # --rerun would not have this run's vars and arguments, and could take other rows than these.
     if acceptable and (run.recorded or not (settings.cli_vars or run.request.dbt_args)):
         source = ("--run", run.run_id) if run.recorded else ("--rerun",)
@@ -152,25 +151,25 @@ def _print_accept_command(console: Console, run: Run, group: Sequence[Judged], s
         )
 
 
-def _context(judged: Judged) -> str:
-    table = table_label(judged.judgement.test)
-    topics = judged.topic_names if judged.judgement.verdict is not Verdict.ERROR else []
+def _context(judged: EvaluatedTest) -> str:
+    table = table_label(judged.evaluation.test)
+    topics = judged.topic_names if judged.evaluation.verdict is not Verdict.ERROR else []
     return f"  on {table}" * bool(table) + f"  for {', '.join(topics)}" * bool(topics)
 
 
-def _print_briefly(console: Console, run: Run, by_verdict: dict[Verdict, list[Judged]]) -> None:
+def _print_briefly(console: Console, run: Run, by_verdict: dict[Verdict, list[EvaluatedTest]]) -> None:
     forgiven = by_verdict[Verdict.FORGIVEN]
-    width = min(max((len(each.judgement.test.name) for each in forgiven), default=0), 60)
+    width = min(max((len(each.evaluation.test.name) for each in forgiven), default=0), 60)
     for judged in forgiven:
-        judgement = judged.judgement
-        counts, whole = judgement.counts_for_people, judgement.wholesale
+        evaluation = judged.evaluation
+        counts, whole = evaluation.counts_for_people, evaluation.wholesale
         why = [(f"whole test excepted by {whole.file}:{whole.line}", "")] if whole else _counts(counts or RowCounts())
-        name = judgement.test.name.ljust(width)
+        name = evaluation.test.name.ljust(width)
         say(console, _label(Verdict.FORGIVEN), f"{name}  ", *why, (_snapshot_note(run, judged), "dim"))
     if skipped := by_verdict[Verdict.SKIPPED]:
         say(console, _label(Verdict.SKIPPED), plural(len(skipped), "test"))
     if passed := by_verdict[Verdict.PASS]:
-        fixed = sum(counts.fixed for each in passed if (counts := each.judgement.counts_for_people))
+        fixed = sum(counts.fixed for each in passed if (counts := each.evaluation.counts_for_people))
         note = f", with {plural(fixed, 'known row')} fixed" if fixed else ""
         say(console, _label(Verdict.PASS), plural(len(passed), "test") + note)
 
@@ -199,8 +198,8 @@ def _counts(counts: RowCounts) -> list[tuple[str, str]]:
     ]
 
 
-def _snapshot_note(run: Run, judged: Judged) -> str:
-    judgement = judged.judgement
+def _snapshot_note(run: Run, judged: EvaluatedTest) -> str:
+    evaluation = judged.evaluation
     if written := judged.written:
-        return f"  (snapshot {judgement.compared} shrank to version {written})"
-    return "  (its snapshot would shrink)" if judgement.shrink and run.request.dry_run else ""
+        return f"  (snapshot {evaluation.compared} shrank to version {written})"
+    return "  (its snapshot would shrink)" if evaluation.shrink and run.request.dry_run else ""

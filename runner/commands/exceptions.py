@@ -11,18 +11,18 @@ import polars as pl
 
 from runner.commands.answer import Answer, Grid
 from runner.errors import StorageError, bad_input
+from runner.exceptions.files import append_exception, exception_files, read_exceptions
+from runner.exceptions.targets import NoSingleTarget, Targets
+from runner.exceptions.validation import FORMULA
+from runner.model.exception_rule import ExceptionRule
 from runner.model.findings import notice
 from runner.model.project import Project
 from runner.model.request import Location
-from runner.model.waiver import Waiver
 from runner.privacy.samples import describe_scope
 from runner.state.history.store import newest_first
 from runner.state.history.tables import EXCEPTIONS
 from runner.text.dates import parse_day, parse_duration, parse_last_day
 from runner.text.phrases import listed
-from runner.waivers.files import append_waiver, exception_files, read_waivers
-from runner.waivers.rows import FORMULA
-from runner.waivers.targets import NoSingleTarget, Targets
 from runner.workspace import Workspace, day_in_force, open_workspace
 
 _DAYS = ("day_from", "day_to", "expires_on")
@@ -53,13 +53,14 @@ def add(location: Location, given: Mapping[str, str | None], file: Path | None, 
                 None, cells["target_key"], cells["target_model"], cells["target_column"]
             ).kind.value
 
-    waiver, findings = append_waiver(project, path, cells, settings.require_scope, dry_run)
-    if waiver.expired(today):
+    exception, findings = append_exception(project, path, cells, settings.require_scope, dry_run)
+    if exception.expired(today):
         findings.append(notice("exception_expired", "The row has already expired, so it covers nothing."))
-    until = f" until {waiver.expires_on}" if waiver.expires_on else ""
+    until = f" until {exception.expires_on}" if exception.expires_on else ""
     verb = "Would add" if dry_run else "Added"
-    line = f"{verb} {waiver.file}:{waiver.line}, which covers {describe_scope(waiver)} of {waiver.test.name}{until}."
-    return Answer(settings.env, [line], {"exception": _fields(waiver), "dry_run": dry_run}, findings)
+    covers = f"{describe_scope(exception)} of {exception.test.name}"
+    line = f"{verb} {exception.file}:{exception.line}, which covers {covers}{until}."
+    return Answer(settings.env, [line], {"exception": _fields(exception), "dry_run": dry_run}, findings)
 
 
 def _file_to_change(workspace: Workspace, project: Project, file: Path | None) -> Path:
@@ -79,7 +80,7 @@ def _file_to_change(workspace: Workspace, project: Project, file: Path | None) -
     return (plain or own)[0]
 
 
-def list_waivers(location: Location, expiring: str | None, as_of: str | None) -> Answer:
+def list_exceptions(location: Location, expiring: str | None, as_of: str | None) -> Answer:
     """`exceptions list`."""
     workspace = open_workspace(location)
     settings = workspace.settings
@@ -88,17 +89,17 @@ def list_waivers(location: Location, expiring: str | None, as_of: str | None) ->
         within = timedelta.max if expiring is None else parse_duration(expiring)
     except ValueError as error:
         raise bad_input("usage", f"--expiring {error}.") from None
-    waivers = read_waivers(workspace.parse(), settings.exception_files, settings.require_scope)
-    chosen = [w for w in waivers.valid if expiring is None or (w.expires_on and w.expires_on - today <= within)]
-    answer = Answer(settings.env, findings=waivers.findings)
+    exceptions = read_exceptions(workspace.parse(), settings.exception_files, settings.require_scope)
+    chosen = [w for w in exceptions.valid if expiring is None or (w.expires_on and w.expires_on - today <= within)]
+    answer = Answer(settings.env, findings=exceptions.findings)
     try:
         covered = _covered(workspace, chosen)
     except StorageError as error:
         answer.findings.append(notice("unreadable_history", f"What each row covered is not known. {error}"))
         covered = [None] * len(chosen)
     answer.fields["exceptions"] = [
-        _fields(waiver) | {"expired": waiver.expired(today), "covered": count}
-        for waiver, count in zip(chosen, covered, strict=True)
+        _fields(exception) | {"expired": exception.expired(today), "covered": count}
+        for exception, count in zip(chosen, covered, strict=True)
     ]
     rows: list[tuple[object, ...]] = [
         (
@@ -116,10 +117,10 @@ def list_waivers(location: Location, expiring: str | None, as_of: str | None) ->
     return answer
 
 
-def _covered(workspace: Workspace, waivers: list[Waiver]) -> list[int | None]:
+def _covered(workspace: Workspace, exceptions: list[ExceptionRule]) -> list[int | None]:
     """From the latest run of each test. Rows are matched by what they say, as lines move when a file is edited."""
     history, names = workspace.history, ("exception_file", "package", "test_name", "scope")
-    wanted = [(w.file, w.test.package, w.test.name, describe_scope(w)) for w in waivers]
+    wanted = [(w.file, w.test.package, w.test.name, describe_scope(w)) for w in exceptions]
     found: dict[tuple[str, ...], list[int]] = {}
     for batch in newest_first(history.run_ids()[-_RUNS_SEARCHED:]):
         if all(key in found for key in wanted):
@@ -130,13 +131,13 @@ def _covered(workspace: Workspace, waivers: list[Waiver]) -> list[int | None]:
     return [found[key].pop(0) if found.get(key) else None for key in wanted]
 
 
-def _fields(waiver: Waiver) -> dict[str, object]:
+def _fields(exception: ExceptionRule) -> dict[str, object]:
     return {
-        "file": waiver.file,
-        "line": waiver.line,
-        "test": waiver.test.name,
-        "unique_id": waiver.test.unique_id,
-        "exception_kind": waiver.exception_kind,
-        "scope": describe_scope(waiver),
-        **{name: getattr(waiver, name) or None for name in ("expires_on", "reason", "owner", "ticket")},
+        "file": exception.file,
+        "line": exception.line,
+        "test": exception.test.name,
+        "unique_id": exception.test.unique_id,
+        "exception_kind": exception.exception_kind,
+        "scope": describe_scope(exception),
+        **{name: getattr(exception, name) or None for name in ("expires_on", "reason", "owner", "ticket")},
     }

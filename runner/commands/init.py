@@ -17,9 +17,9 @@ from runner.commands.answer import Answer
 from runner.config.document import FILE_NAME, find_config, nearest_project
 from runner.dbt.profile import Templates, adapter_types, read_project_file
 from runner.errors import not_judged, not_written
+from runner.exceptions.validation import COLUMNS
 from runner.model.project import EXCEPTIONS_SEED_SUFFIX
 from runner.model.request import Location
-from runner.waivers.rows import COLUMNS
 from runner.workspace import open_workspace
 
 # The warehouses that have no type `text`.

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 
+from runner.alerts.channels.dispatch import Dispatcher
 from runner.alerts.routes import route
 from runner.alerts.topics import Topic, TopicBook
-from runner.channels.switchboard import Switchboard
 from runner.commands.answer import Answer, Grid
 from runner.dbt.profile import project_vars
 from runner.model.request import Location
@@ -51,7 +51,7 @@ def routes(location: Location) -> Answer:
 def topic_book(workspace: Workspace) -> TopicBook:
     """The topics as a run would find them."""
     settings = workspace.settings
-    return TopicBook(settings, os.environ, project_vars(settings), settings.deliver, Switchboard().style)
+    return TopicBook(settings, os.environ, project_vars(settings), settings.deliver, Dispatcher().style)
 
 
 def _address(topic: Topic) -> str:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from runner.alerts.routes import UNROUTED, route
 from runner.commands.answer import Answer
 from runner.commands.routes import topic_book
+from runner.exceptions.files import exception_files, read_exceptions
 from runner.model.findings import notice
 from runner.model.request import Location
 from runner.text.phrases import listed, plural
-from runner.waivers.files import exception_files, read_waivers
 from runner.workspace import open_workspace
 
 
@@ -16,12 +16,14 @@ def validate(location: Location) -> Answer:
     """Checks the config, the exceptions and the routes."""
     workspace = open_workspace(location)
     settings, project = workspace.settings, workspace.parse()
-    waivers, book = read_waivers(project, settings.exception_files, settings.require_scope), topic_book(workspace)
+    exceptions, book = read_exceptions(project, settings.exception_files, settings.require_scope), topic_book(workspace)
     tests = [test for test in project.tests if test.enabled]
     routes = [route(test, settings) for test in tests]
     for topics in (settings.fallback, settings.errors_to, *(each.topics for each in routes)):
         book.destinations(topics)
-    answer = Answer(settings.env, findings=[*settings.findings, *project.findings, *waivers.findings, *book.findings])
+    answer = Answer(
+        settings.env, findings=[*settings.findings, *project.findings, *exceptions.findings, *book.findings]
+    )
     unrouted = [test.name for test, each in zip(tests, routes, strict=True) if each == UNROUTED]
     if unrouted and settings.deliver:
         message = f"No topic would get the alerts of {listed(unrouted, 5)}. Set `fallback` in the config."
@@ -29,7 +31,7 @@ def validate(location: Location) -> Answer:
     files = plural(len(exception_files(project, settings.exception_files)), "file")
     problems = sum(finding.is_problem for finding in answer.findings)
     answer.parts.append(
-        f"{settings.env}: {plural(len(tests), 'test')}, {plural(len(waivers.valid), 'valid exception')} in {files}, "
+        f"{settings.env}: {plural(len(tests), 'test')}, {plural(len(exceptions.valid), 'valid exception')} in {files}, "
         f"{plural(problems, 'problem') if problems else 'no problems'}."
     )
     answer.project_dir = project.root

@@ -19,8 +19,8 @@ from runner.config.schema import ConfigFile, EnvironmentSection, ReportsSection,
 from runner.config.settings import ReportsPlace, Rule, Settings, TopicSetting
 from runner.config.state_vars import STATE_VAR, with_vars
 from runner.errors import Fault, bad_input
+from runner.model.enums import MessageFormat
 from runner.model.findings import Finding, notice
-from runner.model.messages import MessageFormat
 from runner.model.request import Location
 from runner.text.dates import parse_duration
 from runner.text.phrases import did_you_mean, listed, nearest

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
 
-from runner.model.messages import MessageFormat
+from runner.model.enums import MessageFormat
 from runner.model.meta import Meta, Notify, Scope, ShrinkPolicy, TopicRef, is_url
 from runner.text.columns import column_name
 from runner.text.phrases import did_you_mean, nearest
@@ -114,6 +114,7 @@ def _as(field: str, read: Callable[[Any], object]) -> Callable[[object], dict[st
 _READERS: dict[str, Callable[[object], dict[str, Any]]] = {
     "primary_key": _as("primary_key", read_columns),
     "ignore_columns": _as("ignore_columns", read_columns),
+    "watch_columns": _as("watch_columns", read_columns),
     "show_columns": _show_columns,
     "pii_columns": _as("pii_columns", read_columns),
     "exception_scope": _scope,
@@ -143,6 +144,7 @@ def mistyped_meta_key(key: str) -> str | None:
     weighty = (
         "primary_key",
         "ignore_columns",
+        "watch_columns",
         "pii_columns",
         "exception_scope",
         "known_failures",

@@ -8,10 +8,10 @@ from datetime import timedelta
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
-from runner.model.data_test import DataTest
+from runner.model.enums import MessageFormat
 from runner.model.findings import Finding
-from runner.model.messages import MessageFormat
 from runner.model.meta import Notify
+from runner.model.project import DataTest
 from runner.text.shell import REASON_PLACEHOLDER, command
 
 

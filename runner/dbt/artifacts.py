@@ -13,9 +13,8 @@ from runner.config.dbt_variables import dbt_variable
 from runner.config.settings import Settings
 from runner.dbt.profile import Templates, project_flags, read_project_file
 from runner.errors import bad_input
-from runner.model.data_test import Kind
 from runner.model.findings import ExitCode, Finding
-from runner.model.project import Project
+from runner.model.project import Kind, Project
 from runner.model.request import RunRequest
 
 RESULTS = "run_results.json"

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from runner.model.build import BuiltNode
-from runner.model.data_test import DataTest, Kind
-from runner.model.project import Project
+from runner.model.project import DataTest, Kind, Project
+from runner.model.result import BuiltNode
 from runner.privacy.database_errors import masked_error
 
 BUILT_KINDS = ("seed", "snapshot", "model", "function")

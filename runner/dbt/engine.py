@@ -7,54 +7,51 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from runner.model.build import BuiltNode
-from runner.model.connection import Connection, RowStore
-from runner.model.data_test import DataTest
+from runner.model.connection import Connection, Query, Reader, RowStore
+from runner.model.enums import Verdict
 from runner.model.findings import Finding
 from runner.model.outcome import Outcome
-from runner.model.project import Project
-from runner.model.query import Query, Reader
+from runner.model.project import DataTest, Project
 from runner.model.request import RunRequest, Selection
-from runner.model.result import RowCounts
+from runner.model.result import BuiltNode, RowCounts
 from runner.model.rows import FailingRows
-from runner.model.statuses import Verdict
 
 
 @dataclass(frozen=True)
 class Plan:
-    """What the referee knows of the tests before they run."""
+    """What the evaluator knows of the tests before they run."""
 
     # How many rows are known, by unique id, of each that is likely to have some or whose columns are needed anyway.
     expected_rows: Mapping[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
-class Access:
-    """The way to a completed data test's rows. It is good only until the referee has judged the test."""
+class ResultHandle:
+    """The way to a completed data test's rows. It is good only until the evaluator has judged the test."""
 
     query: Query
     reader: Reader
     # How many rows the warehouse says that the test has.
     row_count: int
-    # The rows, or why there are none to be had. The referee calls it when it has room for them.
+    # The rows, or why there are none to be had. The evaluator calls it when it has room for them.
     load: Callable[[], FailingRows | Finding]
 
 
 @dataclass(frozen=True)
-class Ruling:
-    """The referee's answer, for an engine that gates models or writes dbt's artifacts."""
+class GateDecision:
+    """The evaluator's answer, for an engine that gates models or writes dbt's artifacts."""
 
     verdict: Verdict
     counts: RowCounts | None = None
 
 
-class Referee(Protocol):
+class Evaluator(Protocol):
     """Judges the tests while dbt runs. Any thread may call `judge` and `built`, and neither raises."""
 
     def selected(self, tests: list[DataTest]) -> Plan:
         """Called once, before any test runs."""
 
-    def judge(self, outcome: Outcome, access: Access | None = None) -> Ruling:
+    def judge(self, outcome: Outcome, handle: ResultHandle | None = None) -> GateDecision:
         """Called once for each selected test, as soon as its outcome is known. A skipped test has one too."""
 
     def built(self, node: BuiltNode) -> None:
@@ -78,7 +75,7 @@ class Engine(Protocol):
     def select(self, selection: Selection) -> list[DataTest]:
         """The tests that a run would choose, without a warehouse."""
 
-    def run(self, request: RunRequest, store: RowStore, referee: Referee) -> Ending: ...
+    def run(self, request: RunRequest, store: RowStore, evaluator: Evaluator) -> Ending: ...
 
     def connection(self) -> AbstractContextManager[Connection | None]:
         """None if the warehouse was never reached."""

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from runner.config.settings import Settings
 from runner.dbt.engine import Engine
-from runner.dbt.in_process.fit import misfit, open_in_process
+from runner.dbt.in_process.compatibility import incompatibility, open_in_process
 from runner.model.findings import Finding, notice
 from runner.model.request import RunRequest
 
@@ -24,7 +24,7 @@ def open_engine(
     """The executable that the settings name, else dbt in this process, else the executable of the installed dbt."""
     if settings.dbt_executable:
         return _open_executable(launch or _launch(settings.dbt_executable, settings, verbose))
-    reason = misfit()
+    reason = incompatibility()
     if reason is None:
         return open_in_process(settings, verbose)
     program = shutil.which("dbt", path=sysconfig.get_path("scripts")) or shutil.which("dbt")

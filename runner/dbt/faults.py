@@ -11,10 +11,9 @@ from pathlib import Path
 
 from runner.config.settings import Settings
 from runner.errors import Fault, TooManyRows, UnusableColumns, WarehouseError, bad_input, not_judged
-from runner.model.build import BuiltNode
-from runner.model.data_test import DataTest
 from runner.model.findings import ExitCode, Finding, notice
-from runner.model.project import names_exceptions_seed
+from runner.model.project import DataTest, names_exceptions_seed
+from runner.model.result import BuiltNode
 from runner.model.rows import FailingRows
 from runner.privacy.database_errors import masked_error
 from runner.text.phrases import listed, plural

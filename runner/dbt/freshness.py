@@ -8,11 +8,10 @@ from datetime import datetime, timezone
 from typing import Any
 
 from runner.dbt.tables import file_of, tags_of
-from runner.model.data_test import DataTest, Kind
+from runner.model.enums import DbtStatus
 from runner.model.findings import Finding, notice
 from runner.model.outcome import Outcome
-from runner.model.project import Project
-from runner.model.statuses import DbtStatus
+from runner.model.project import DataTest, Kind, Project
 from runner.text.phrases import plural
 
 # dbt calls a source that is past `error_after` an error, and a check that could not run a runtime error.

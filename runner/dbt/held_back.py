@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 
-from runner.model.build import BuiltNode
+from runner.model.result import BuiltNode
 
 
 def held_back(

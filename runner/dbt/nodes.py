@@ -13,10 +13,18 @@ from typing import Any
 from runner.config.meta import mistyped_meta_key, read_meta
 from runner.dbt.profile import Templates
 from runner.dbt.tables import Tables, file_of, group_of, invalid_meta, meta_of, parents_of, tags_of
-from runner.model.connection import TableName
-from runner.model.data_test import NO_SINGLE_TABLE, DataTest, Kind, Thresholds
 from runner.model.findings import Finding, notice
-from runner.model.project import Exposure, Project, Seed, names_exceptions_seed
+from runner.model.project import (
+    NO_SINGLE_TABLE,
+    DataTest,
+    Exposure,
+    Kind,
+    Project,
+    Seed,
+    TableName,
+    Thresholds,
+    names_exceptions_seed,
+)
 from runner.model.stored_names import short_hash
 from runner.text.columns import column_name
 

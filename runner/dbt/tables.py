@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from runner.config.meta import read_columns, read_notify
 from runner.dbt.profile import Templates
 from runner.model.findings import Finding
-from runner.model.table import Column, Table
+from runner.model.project import Column, Table
 from runner.text.columns import column_name
 
 Value = TypeVar("Value")

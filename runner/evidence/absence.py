@@ -8,9 +8,8 @@ import polars as pl
 
 from runner.errors import WarehouseError
 from runner.evidence.absence_columns import own_columns
-from runner.model.data_test import DataTest
-from runner.model.project import names_exceptions_seed
-from runner.model.query import Query, Reader
+from runner.model.connection import Query, Reader
+from runner.model.project import DataTest, names_exceptions_seed
 from runner.model.rows import ValueKind
 
 _SAMPLE = 100

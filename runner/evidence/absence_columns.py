@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from runner.model.data_test import DataTest
-from runner.model.meaning import Meaning
-from runner.model.query import Query
+from runner.model.connection import Query
+from runner.model.project import DataTest
+from runner.model.rows import Meaning
 
 
 @dataclass(frozen=True)

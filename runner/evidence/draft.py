@@ -9,12 +9,11 @@ import polars as pl
 
 from runner.errors import TooManyRows, WarehouseError
 from runner.evidence.inquiry import Inquiry
-from runner.model.meaning import Meaning
-from runner.model.query import Reader
-from runner.model.rows import FailingRows, ValueKind
+from runner.model.connection import Reader
+from runner.model.rows import FailingRows, Meaning, ValueKind
 from runner.model.stored_names import short_hash
 from runner.sql.blocks import Source, Term
-from runner.sql.makeup import makeup_of
+from runner.sql.expression_info import info_of
 from runner.sql.outline import Outline
 from runner.sql.rewrite import PREFIX, AtGroups
 
@@ -81,11 +80,11 @@ class Draft:
 
     def is_private(self, *terms: Term) -> bool:
         """Whether a personal value can show in these terms."""
-        return self._any_personal(makeup_of(*terms).revealed)
+        return self._any_personal(info_of(*terms).revealed)
 
     def quotes_a_person(self, *terms: Term) -> bool:
         """Whether one of these terms can be one person's own value, as `max(salary)` is."""
-        return self._any_personal(makeup_of(*terms).quoted)
+        return self._any_personal(info_of(*terms).quoted)
 
     def _any_personal(self, columns: set[tuple[Source | None, str]]) -> bool:
         return any(

@@ -8,10 +8,9 @@ from importlib import import_module
 from runner.errors import WarehouseError
 from runner.evidence.inquiry import Inquiry
 from runner.identity.built_in import built_in_identity
+from runner.model.connection import Query
 from runner.model.findings import Finding, notice
-from runner.model.meaning import Meaning, Shape
-from runner.model.query import Query
-from runner.model.rows import FailingRows, ValueKind
+from runner.model.rows import FailingRows, Meaning, Shape, ValueKind
 from runner.privacy.database_errors import masked_error
 from runner.text.phrases import one_line
 

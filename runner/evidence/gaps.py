@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from runner.model.meaning import HASHED_GAP
-from runner.model.rows import ValueKind
+from runner.model.rows import HASHED_GAP, ValueKind
 from runner.model.stored_names import short_hash
 from runner.sql.comparisons import OPERATORS
 

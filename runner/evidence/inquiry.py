@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from runner.model.data_test import DataTest
-from runner.model.query import Query, Reader
+from runner.model.connection import Query, Reader
+from runner.model.project import DataTest
 from runner.model.rows import FailingRows
 
 

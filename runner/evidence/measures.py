@@ -12,13 +12,12 @@ from runner.evidence.draft import Draft
 from runner.evidence.gaps import Side
 from runner.evidence.records import add_wanted, identify
 from runner.evidence.words import expected, said
-from runner.model.meaning import MEASURE, Meaning, Shape
-from runner.model.rows import FailingRows, ValueKind
+from runner.model.rows import MEASURE, FailingRows, Meaning, Shape, ValueKind
 from runner.sql.blocks import Term
 from runner.sql.comparisons import CHANGED, IS_NULL, Comparison, mean_of_peers, number_of
+from runner.sql.expression_info import info_of
 from runner.sql.fail_calc import Share, Worse
-from runner.sql.makeup import makeup_of
-from runner.sql.nouns import words_around
+from runner.sql.measure_labels import words_around
 from runner.sql.outline import branch_of, number_of_branch
 
 _UNSEEN = "Its rows do not hold the number that it judges, so a group that gets worse is not seen."
@@ -47,7 +46,7 @@ def measure(draft: Draft, comparisons: Sequence[Comparison], shares: Sequence[Sh
     meaning = identify(draft, outline.grain)
     by_clock = any(comparison.is_by_clock for comparison in comparisons)
     # A label that grades the number changes as it gets better, and the gaps show when it gets worse.
-    grades = [name for name in outline.labels if comparisons and outline.makeups[name].aggregates]
+    grades = [name for name in outline.labels if comparisons and outline.infos[name].aggregates]
     key = tuple(name for name in meaning.key or () if name not in grades and not outline.is_written_number)
     meaning = replace(
         meaning, shape=Shape.MEASURE, key=key, by_clock=by_clock, table=meaning.table or outline.table_name
@@ -57,7 +56,7 @@ def measure(draft: Draft, comparisons: Sequence[Comparison], shares: Sequence[Sh
     gauges = [*(_of_comparison(draft, each) for each in comparisons), *(_of_share(draft, share) for share in shares)]
     gauges = [_within_branch(draft, gauge) for gauge in gauges]
     columns = {term: draft.working_column(term) for gauge in gauges for term in gauge.terms if number_of(term) is None}
-    needs_sql = any(makeup.clock and makeup.reads_data for makeup in map(makeup_of, columns))
+    needs_sql = any(info.clock and info.reads_data for info in map(info_of, columns))
     if not all(columns.values()) or (needs_sql and not draft.can_add):
         return by_numbers(draft, meaning, instead_of_gaps=True)
     if meaning.names_records:
@@ -159,9 +158,9 @@ def _widths(draft: Draft, comparison: Comparison, right: Term) -> tuple[list[Ter
         return [own, mean], from_peers
     if not comparison.is_by_clock:
         return [], lambda side: gaps.between(side(left), sign, side(right))
-    ways = [(term, way) for term, way in ((left, 1), (right, -1)) if makeup_of(term).reads_data]
+    ways = [(term, way) for term, way in ((left, 1), (right, -1)) if info_of(term).reads_data]
     if draft.can_add:
-        ways = [(draft.outline.rewrite.with_clock_stopped(t) if makeup_of(t).clock else t, way) for t, way in ways]
+        ways = [(draft.outline.rewrite.with_clock_stopped(t) if info_of(t).clock else t, way) for t, way in ways]
 
     def from_data(side: Sides) -> list[pl.Expr]:
         over = pl.sum_horizontal((side(term).number * way for term, way in ways), ignore_nulls=False)

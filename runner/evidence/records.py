@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from runner.evidence.draft import Draft
-from runner.model.meaning import Meaning, Shape
-from runner.model.rows import WEIGHT, FailingRows
+from runner.model.rows import WEIGHT, FailingRows, Meaning, Shape
 from runner.sql.blocks import Source, Term
+from runner.sql.expression_info import info_of
 from runner.sql.grain import Family, Grain, lies_in
-from runner.sql.makeup import makeup_of
 from runner.sql.outline import column_of, number_of_branch
 from runner.sql.rewrite import AtGroups
 from runner.text.phrases import listed
@@ -85,9 +84,9 @@ def group_columns(draft: Draft, terms: Sequence[Term]) -> list[list[str]]:
     """For each term, the columns that hold it. None do if it comes from the clock, or can't be had."""
     found = []
     for term in terms:
-        makeup = makeup_of(term)
-        name = min((name for _, name in makeup.columns), default="value")
-        found.append([] if makeup.is_unsteady else draft.key_columns([term], name, "group", AtGroups.PASS))
+        info = info_of(term)
+        name = min((name for _, name in info.columns), default="value")
+        found.append([] if info.is_unsteady else draft.key_columns([term], name, "group", AtGroups.PASS))
     return found
 
 
@@ -123,9 +122,9 @@ def _without_key(draft: Draft, family: Family, grain: Grain, keyed: Sequence[Sou
     outline, source = draft.outline, family[0]
     steady = [
         name
-        for name, makeup in outline.makeups.items()
+        for name, info in outline.infos.items()
         if name not in outline.unsteady and not outline.depends_on_other_rows(name)
-        if not (keyed and makeup.columns and all(table in keyed for table, _ in makeup.columns))
+        if not (keyed and info.columns and all(table in keyed for table, _ in info.columns))
     ]
     values = [name for name in steady if outline.holds_a_value(name)]
     if all(map(outline.selects_whole, family)):

@@ -9,11 +9,10 @@ from runner.evidence.measures import by_numbers, measure
 from runner.evidence.records import identify, records
 from runner.evidence.values import duplicates, values
 from runner.model.findings import Finding
-from runner.model.meaning import Meaning, Shape
-from runner.model.rows import FailingRows
+from runner.model.rows import FailingRows, Meaning, Shape
 from runner.sql.comparisons import always_holds, counts_copies, has_rows
+from runner.sql.expression_info import aggregates_rows, info_of
 from runner.sql.fail_calc import shares_of
-from runner.sql.makeup import aggregates_rows, makeup_of
 
 
 def interpret(draft: Draft) -> tuple[FailingRows, tuple[Finding, ...]]:
@@ -32,7 +31,7 @@ def interpret(draft: Draft) -> tuple[FailingRows, tuple[Finding, ...]]:
         if counts and (found := duplicates(draft, only, comparisons[0])):
             return found, ()
     # The groupings that make each row of many records, and are judged by what they group by.
-    judged = {each.block for comparison in comparisons for each in makeup_of(*comparison.sides).aggregates}
+    judged = {each.block for comparison in comparisons for each in info_of(*comparison.sides).aggregates}
     by_value = [
         each
         for each in groupings

@@ -13,11 +13,10 @@ from runner.config.settings import Settings
 from runner.errors import WarehouseError
 from runner.evidence.absence_columns import own_columns
 from runner.evidence.traits_shares import FEWEST_ROWS, TIME_KINDS, Comparison, best_trait, contrast
-from runner.identity.spelling import DOCUMENT_KINDS
-from runner.model.data_test import DataTest
-from runner.model.meaning import Shape
-from runner.model.query import Query, Reader
-from runner.model.rows import WEIGHT, FailingRows, ValueKind
+from runner.identity.canonical_text import DOCUMENT_KINDS
+from runner.model.connection import Query, Reader
+from runner.model.project import DataTest
+from runner.model.rows import WEIGHT, FailingRows, Shape, ValueKind
 from runner.model.trace import Trait
 
 if TYPE_CHECKING:

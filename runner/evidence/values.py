@@ -10,8 +10,7 @@ from runner.errors import TooManyRows
 from runner.evidence.draft import Disagreement, Draft
 from runner.evidence.records import add_wanted, group_columns, identify, record_key, without_key_advice
 from runner.model.findings import Finding, notice
-from runner.model.meaning import MOST_RECORDS, Meaning, Shape
-from runner.model.rows import WEIGHT, FailingRows, ValueKind
+from runner.model.rows import MOST_RECORDS, WEIGHT, FailingRows, Meaning, Shape, ValueKind
 from runner.sql.comparisons import Comparison
 from runner.sql.grain import Grouping
 from runner.text.phrases import listed

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import replace
 
-from runner.model.data_test import DataTest
+from runner.model.project import DataTest
 from runner.model.rows import WEIGHT, FailingRows, KeySource, RowIdentity
 
 _COLUMNS = {

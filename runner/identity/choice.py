@@ -6,10 +6,9 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from runner.identity.built_in import built_in_identity
-from runner.identity.spelling import to_microseconds
-from runner.model.data_test import DataTest
-from runner.model.meaning import MEASURE, Meaning, Shape
-from runner.model.rows import FailingRows, KeySource, RowIdentity
+from runner.identity.canonical_text import to_microseconds
+from runner.model.project import DataTest
+from runner.model.rows import MEASURE, FailingRows, KeySource, Meaning, RowIdentity, Shape
 
 
 def choose_identity(

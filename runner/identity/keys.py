@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import polars as pl
 
-from runner.identity.spelling import spell_documents, to_microseconds
+from runner.identity.canonical_text import spell_documents, to_microseconds
 from runner.model.rows import WEIGHT, FailingRows, RowIdentity, ValueKind
 
 

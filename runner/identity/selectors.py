@@ -13,8 +13,8 @@ from pathlib import Path
 import polars as pl
 
 from runner.errors import UnreadableFile, bad_input
+from runner.identity.canonical_text import read_typed
 from runner.identity.keys import make_keys, narrowed_keys
-from runner.identity.spelling import read_typed
 from runner.model.findings import Finding
 from runner.model.rows import ValueKind
 from runner.text.phrases import did_you_mean, listed, nearest, plural

@@ -3,20 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
+from runner.model.project import Table, TableName
 from runner.model.rows import FailingRows
 
 if TYPE_CHECKING:
     import polars as pl
-
-
-@dataclass(frozen=True)
-class TableName:
-    database: str | None
-    schema: str
-    name: str = ""
 
 
 class Connection(Protocol):
@@ -55,7 +49,7 @@ class Connection(Protocol):
         """A second driver connection with the profile's role, which the caller closes."""
 
 
-class Relay(Protocol):
+class QueryRunner(Protocol):
     """A way to the warehouse without a driver: a dbt program runs each select. A failure raises WarehouseError."""
 
     @property
@@ -113,7 +107,28 @@ class RowStore(Protocol):
     def read(self, connection: Connection, sql: str, header: str = "", most_rows: int | None = None) -> FailingRows:
         """The rows of a select, run after the test's `sql_header`. Raises TooManyRows past any limit."""
 
-    def read_relayed(self, relay: Relay, sql: str, header: str = "", most_rows: int | None = None) -> FailingRows:
+    def read_through(
+        self, query_runner: QueryRunner, sql: str, header: str = "", most_rows: int | None = None
+    ) -> FailingRows:
         """As `read`, without a driver."""
 
     def drop_all(self, connection: Connection) -> None: ...
+
+
+@dataclass(frozen=True)
+class Query:
+    """A test's compiled SQL."""
+
+    sql: str
+    adapter: str  # dbt's name for the warehouse, such as `postgres`
+    # Every model, source and seed that it reads, by the relation's name as dbt wrote it into the SQL.
+    tables: Mapping[str, Table] = field(default_factory=dict)
+    # The values of the run's vars and variables, as text.
+    var_values: frozenset[str] = frozenset()
+
+
+class Reader(Protocol):
+    """Runs a select of ours as the test's own ran: same role, same `sql_header`. Good only while the test is judged."""
+
+    def read(self, sql: str, most_rows: int | None = None) -> FailingRows:
+        """Raises TooManyRows past `most_rows` or the run's limits, and WarehouseError for any other fault."""

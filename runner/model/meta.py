@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from runner.model.messages import MessageFormat
-from runner.model.word import Word
+from runner.model.enums import MessageFormat, StrEnum
 
 
-class ShrinkPolicy(Word):
+class ShrinkPolicy(StrEnum):
     """`known_failures.shrink`: whether absent rows leave the snapshot."""
 
     AUTO = "auto"
@@ -54,6 +53,8 @@ class Meta:
 
     primary_key: tuple[str, ...] = ()
     ignore_columns: tuple[str, ...] = ()
+    # None: the columns that the rule reads. Empty: a record is known by its key alone.
+    watch_columns: tuple[str, ...] | None = None
     show_columns: tuple[str, ...] = ()
     show_all: bool = False
     pii_columns: tuple[str, ...] = ()

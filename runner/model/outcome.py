@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from runner.model.data_test import DataTest
-from runner.model.slice import Slice
-from runner.model.statuses import DbtStatus
+from runner.model.coverage import Coverage
+from runner.model.enums import DbtStatus
+from runner.model.project import DataTest
 
 
 @dataclass(frozen=True)
@@ -18,8 +18,10 @@ class Outcome:
     failures: int = 0
     message: str = ""
     elapsed: float = 0.0
-    slice: Slice = Slice()
+    slice: Coverage = Coverage()
     warn_error: bool = False
+    # The run had `--empty` or `--sample`, so its tables hold only a part of their rows.
+    sampled: bool = False
 
     @property
     def completed(self) -> bool:

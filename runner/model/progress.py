@@ -1,8 +1,8 @@
 """How a run says that it is getting on."""
 
-from runner.model.build import BuiltNode
-from runner.model.data_test import DataTest
-from runner.model.statuses import DbtStatus
+from runner.model.enums import DbtStatus
+from runner.model.project import DataTest
+from runner.model.result import BuiltNode
 
 
 class Progress:

@@ -1,4 +1,4 @@
-"""A parsed dbt project, reduced to what the runner needs."""
+"""A parsed dbt project with its tables and tests, reduced to what the runner needs."""
 
 from __future__ import annotations
 
@@ -6,10 +6,142 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from runner.model.connection import TableName
-from runner.model.data_test import DataTest
+from runner.model.enums import StrEnum
 from runner.model.findings import Finding
-from runner.model.table import Table
+from runner.model.meta import Meta, Notify
+
+
+@dataclass(frozen=True)
+class TableName:
+    database: str | None
+    schema: str
+    name: str = ""
+
+
+@dataclass(frozen=True)
+class Column:
+    """What a described column says about who is told."""
+
+    notify: Notify = None
+    tags: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class Table:
+    """A model, source, seed or dbt snapshot that a test reads."""
+
+    name: str
+    package: str = ""
+    path: str = ""
+    tags: frozenset[str] = frozenset()
+    group: str | None = None
+    notify: Notify = None
+    primary_key: tuple[str, ...] = ()
+    key_is_declared: bool = False
+    columns: Mapping[str, Column] = field(default_factory=dict)
+    unique_id: str = ""
+    source_name: str | None = None
+    pii_columns: frozenset[str] = frozenset()
+
+
+NO_SINGLE_TABLE = "_singular"
+DEFAULT_FAIL_CALC = "count(*)"
+DEFAULT_CONDITION = "!= 0"
+
+
+class Kind(StrEnum):
+    """What sort of check dbt runs."""
+
+    SINGULAR = "singular"
+    GENERIC = "generic"
+    UNIT = "unit"
+    FRESHNESS = "freshness"
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    """The test's config that turns its rows into dbt's status."""
+
+    severity_is_error: bool = True
+    fail_calc: str = DEFAULT_FAIL_CALC
+    warn_if: str = DEFAULT_CONDITION
+    error_if: str = DEFAULT_CONDITION
+
+    @property
+    def counts_rows(self) -> bool:
+        return "".join(self.fail_calc.lower().split()) == DEFAULT_FAIL_CALC
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the test passes with no rows, and does not pass with any."""
+        conditions = {"".join(each.split()) for each in (self.warn_if, self.error_if, DEFAULT_CONDITION)}
+        return self.counts_rows and len(conditions) == 1
+
+
+@dataclass(frozen=True)
+class DataTest:
+    """What the runner needs of a test, whichever dbt parsed it."""
+
+    unique_id: str
+    package: str
+    name: str
+    kind: Kind
+    in_root: bool = True
+    enabled: bool = True
+    file: str = ""
+    description: str = ""
+    generic: str | None = None  # with its namespace, as in `dbt_utils.recency`
+    arguments: Mapping[str, object] = field(default_factory=dict)
+    arguments_hash: str | None = None
+    name_is_generated: bool = False
+    name_is_shared: bool = False  # with another test of the same package
+    name_is_ambiguous: bool = False  # with any other test
+    table_name: str = NO_SINGLE_TABLE
+    source_name: str | None = None
+    table_version: str | None = None
+    column: str | None = None
+    # The tested table, or every table that a singular test reads.
+    tables: tuple[Table, ...] = ()
+    pii_columns: frozenset[str] = frozenset()
+    tags: frozenset[str] = frozenset()
+    group: str | None = None
+    thresholds: Thresholds = Thresholds()
+    refuses_storage: bool = False
+    reads_exceptions_seed: bool = False
+    meta: Meta = field(default_factory=Meta)
+
+    @property
+    def handle(self) -> str:
+        """The shortest text that names this test, and no other, in a command."""
+        if self.name_is_shared or self.kind is Kind.UNIT:
+            return self.unique_id
+        bare = self.in_root and not self.name_is_ambiguous and not self.name.startswith("-")
+        return self.name if bare else f"{self.package}.{self.name}"
+
+    @property
+    def key(self) -> str:
+        """What the alert memory knows this test by."""
+        if self.name_is_shared or self.kind is Kind.UNIT:
+            return self.unique_id
+        return f"{self.package}.{self.name}"
+
+    @property
+    def can_have_snapshot(self) -> bool:
+        return self.kind in (Kind.SINGULAR, Kind.GENERIC) and not self.name_is_shared
+
+    @property
+    def table(self) -> Table | None:
+        return self.tables[0] if len(self.tables) == 1 else None
+
+    @property
+    def table_label(self) -> str:
+        """The table or tables, as a reader should see them."""
+        if self.meta.table_name:
+            return self.meta.table_name
+        if self.table_name != NO_SINGLE_TABLE:
+            return self.table_name
+        return ", ".join(table.name for table in self.tables)
+
 
 EXCEPTIONS_SEED_SUFFIX = "test_exceptions"
 

@@ -4,8 +4,20 @@ from __future__ import annotations
 
 from dataclasses import asdict, dataclass, field
 
-from runner.model.build import BuiltNode
 from runner.model.findings import Finding
+
+
+@dataclass(frozen=True)
+class BuiltNode:
+    """A seed, snapshot or model. Its fields are those of `models` in `--json`."""
+
+    name: str
+    unique_id: str
+    kind: str  # seed, snapshot or model
+    status: str  # dbt's own: success, error, skipped
+    message: str | None = None
+    elapsed: float = 0.0
+
 
 SCHEMA_VERSION = 1
 
@@ -30,7 +42,7 @@ class SnapshotVersions:
 
 
 @dataclass(frozen=True)
-class JudgedTest:
+class DataTestResult:
     """One of `tests` in `--json`."""
 
     name: str
@@ -67,7 +79,7 @@ class RunResult:
     run_id: str
     env: str | None
     exit_code: int
-    tests: list[JudgedTest]
+    tests: list[DataTestResult]
     problems: list[Finding]
     notices: list[Finding]
     notifications: list[Notification]

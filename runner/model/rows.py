@@ -6,8 +6,67 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from runner.model.meaning import Meaning
-from runner.model.word import Word
+from runner.model.enums import StrEnum
+
+# The column that says a measure in words, such as "999 rows; at least 1,000 expected". It is in no key.
+MEASURE = "measure"
+# Past this many records, bad values are known by their counts instead.
+MOST_RECORDS = 100_000
+# A stored gap of this size or more is a hash in place of a number, so no tolerance applies to it.
+HASHED_GAP = 1e200
+
+
+class Shape(StrEnum):
+    """What one failure is."""
+
+    RECORDS = "records"  # a record of a table
+    VALUES = "values"  # a bad value, with each record that has it where those are known
+    MEASURE = "measure"  # a group, or the whole table, whose number is out of bounds
+    CONSTANT = "constant"  # nothing: the rows would be the same whichever records failed
+    ROWS = "rows"  # the whole row, since the SQL shows nothing better
+
+
+class Guarantee(StrEnum):
+    """What is sure to be reported once a test's rows are accepted, from the strongest to the weakest."""
+
+    EXACT = "exact"  # any other record that fails
+    COUNTED = "counted"  # more records or a worse measure, but not a swap that leaves the numbers equal
+    NONE = "none"
+
+
+@dataclass(frozen=True)
+class Meaning:
+    """How one test's failures are told apart. Columns are in lower case.
+
+    It is stored in the history as JSON, so a field is never renamed.
+    """
+
+    shape: Shape = Shape.ROWS
+    # The columns that tell one failure from another. None for the whole row; empty if there is only one failure.
+    key: tuple[str, ...] | None = None
+    # Whether `key` holds the key of the table's records, so that it means the same record in every run.
+    names_records: bool = False
+    # For each column of that table's key, the column of these rows that holds it, as (table's name, rows' name).
+    record_key: tuple[tuple[str, str], ...] = ()
+    # The name of the table that the records are in.
+    table: str | None = None
+    # One row stands for `n_records` copies.
+    weighted: bool = False
+    # Set where each of dbt's rows became one row for each record: the columns that make one of dbt's rows.
+    value_columns: tuple[str, ...] = ()
+    # The columns that dbt's own rows lack.
+    added: tuple[str, ...] = ()
+    # Added columns that hold personal data. Those in the key hold a hash of it.
+    private: tuple[str, ...] = ()
+    # Columns that come from the clock or from chance, and in a keyless row those that other rows can change.
+    unsteady: tuple[str, ...] = ()
+    # A measure that is compared with the clock, as in `recency`.
+    by_clock: bool = False
+    # What the key can miss, as a sentence for whoever accepts the rows.
+    blind_spot: str | None = None
+    # None in a run that an older release recorded.
+    guarantee: Guarantee | None = None
+
 
 if TYPE_CHECKING:
     import polars as pl
@@ -19,7 +78,7 @@ WEIGHT = "n_records"
 FEW_ROWS = 10_000
 
 
-class ValueKind(Word):
+class ValueKind(StrEnum):
     """The families of column types that have a spelling of their own."""
 
     TEXT = "text"
@@ -34,7 +93,7 @@ class ValueKind(Word):
     TIMESTAMP_ARRAY = "timestamp_array"
 
 
-class KeySource(Word):
+class KeySource(StrEnum):
     """Where a key's columns came from."""
 
     DECLARED = "declared"
@@ -43,6 +102,30 @@ class KeySource(Word):
     WHOLE_ROW = "whole_row"
     SHAPE = "shape"  # what the test's SQL shows a failure to be
     COUNT = "count"  # no key: the rows are all alike, and only their number is compared
+
+
+@dataclass(frozen=True)
+class Condition:
+    """One condition of a test's rule, such as `amount < 0`, with a value for each failing row."""
+
+    # A hash of its columns, its operator and the side that fails, without its literals. It is stored.
+    name: str
+    columns: tuple[str, ...]  # of `Watched.values`
+    # Float64. Null where the row does not break it. Otherwise the distance between two numbers or times (in seconds),
+    # or 0 for a condition that has no distance.
+    gap: pl.Series
+
+
+@dataclass(frozen=True)
+class Watched:
+    """What a test's rule reads of each failing record, in the order of the rows."""
+
+    # Canonical text, with personal values still plain. The names are stored.
+    values: pl.DataFrame
+    conditions: tuple[Condition, ...] = ()
+    # The columns that are read only by comparisons with a distance, or by those and null tests.
+    compared: frozenset[str] = frozenset()
+    private: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -56,6 +139,14 @@ class FailingRows:
     gaps: pl.Series | None = None
     # Columns whose values could not be read or spelled without loss, each with why. They hold nulls.
     unreadable: Mapping[str, str] = field(default_factory=dict)
+    # For each of a row's gaps, whether it is a plain distance to a fixed bound, which is 0 when the condition passes.
+    distances: tuple[bool, ...] = ()
+    # None where the rows are not records, or where the extra SQL that fetches the values failed.
+    watched: Watched | None = None
+    # Each record's values in the columns that the test's windows of time look at, as one text. None without a window.
+    times: pl.Series | None = None
+    # Set where these rows are the records beneath a `limit` or a count: the number of rows that dbt had.
+    dbt_rows: int | None = None
 
 
 @dataclass(frozen=True)

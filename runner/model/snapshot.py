@@ -8,9 +8,9 @@ from datetime import datetime
 
 import polars as pl
 
+from runner.model.coverage import Coverage
 from runner.model.moments import MOMENT
 from runner.model.rows import RowIdentity, ValueKind
-from runner.model.slice import Slice
 
 SLICE_COLUMNS = ("sql_hash", "inputs_hash", "places", "slice_window")  # in the order of Slice's fields
 KNOWN_ROW = pl.Schema(
@@ -74,7 +74,7 @@ class Snapshot:
     # Lazy, so that a large snapshot stays compressed and only the columns in use are unpacked.
     rows: pl.LazyFrame
     # Those in which its rows were accepted.
-    slices: tuple[Slice, ...] = ()
+    slices: tuple[Coverage, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -86,4 +86,4 @@ class Shrink:
     # row_key, accepted_at, had (its copies in that version), keep (the copies that still fail)
     lowered: pl.LazyFrame
     # Under `--shrink`, the slice that the remaining rows move to.
-    restamp: Slice | None = None
+    restamp: Coverage | None = None

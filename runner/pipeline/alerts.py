@@ -6,53 +6,52 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from runner.alerts.concerns import gravity_of
-from runner.alerts.decision import Gravity, Memory
+from runner.alerts.concerns import urgency_of
+from runner.alerts.decision import Memory, Urgency
 from runner.alerts.faults import ErrorOfTest, Problems, group_problems
 from runner.alerts.items import Item
 from runner.alerts.prose import Report
 from runner.alerts.routes import UNROUTED, Route, route
 from runner.alerts.topics import Topic, name_of
 from runner.config.settings import Settings
+from runner.model.enums import DeliveryStatus, Verdict
 from runner.model.findings import Finding, notice
-from runner.model.messages import DeliveryStatus
 from runner.model.project import Project
-from runner.model.statuses import Verdict
-from runner.pipeline.courier import Courier, Letter
-from runner.pipeline.post import Post
 from runner.pipeline.publish import PUBLISHING, Reporter, publish_reports
-from runner.pipeline.run import Judged, Run
-from runner.rules.origins import table_label
-from runner.rules.origins_prose import records_noun, shown_trace
+from runner.pipeline.router import AlertRouter
+from runner.pipeline.run import EvaluatedTest, Run
+from runner.pipeline.sender import AlertSender, PendingAlert
 from runner.state.alert_memory import concern_id, topic_id
-from runner.storage.base import in_parallel
+from runner.state.storage.base import in_parallel
 from runner.text.phrases import listed
+from runner.triage.origins import table_label
+from runner.triage.origins_prose import records_noun, shown_trace
 
 
-def send_alerts(run: Run, post: Post, reporter: Reporter | None = None) -> Run:
+def send_alerts(run: Run, router: AlertRouter, reporter: Reporter | None = None) -> Run:
     """Without a `reporter`, no report is published."""
-    courier = post.courier_for(run)
-    settings, engineers = courier.facts.settings, [topic_id(topic) for topic in post.engineers]
-    run = run.noting(*post.findings, *_unheard(run, settings, post.engineers))
-    topics = {topic_id(t): t for t in (*(t for test in run.tests or () for t in test.topics), *post.engineers)}
-    letters: dict[str, list[Letter]] = defaultdict(list)
-    for letter in _letters_of_tests(run, post):
-        letters[letter.slot.topic].append(letter)
-    run, reports = _published(run, courier, reporter)
+    sender = router.sender_for(run)
+    settings, engineers = sender.facts.settings, [topic_id(topic) for topic in router.engineers]
+    run = run.noting(*router.findings, *_unheard(run, settings, router.engineers))
+    topics = {topic_id(t): t for t in (*(t for test in run.tests or () for t in test.topics), *router.engineers)}
+    alerts: dict[str, list[PendingAlert]] = defaultdict(list)
+    for alert in _alerts_of_tests(run, router):
+        alerts[alert.slot.topic].append(alert)
+    run, reports = _published(run, sender, reporter)
     published = bool(reports)
 
     def deliver(run: Run, places: Sequence[str]) -> Run:
-        for sent, findings in in_parallel(lambda to: courier.deliver(topics[to], letters[to], reports[to]), places):
+        for sent, findings in in_parallel(lambda to: sender.deliver(topics[to], alerts[to], reports[to]), places):
             run = replace(run, sent=(*run.sent, *sent)).noting(*findings)
         return run
 
     # The engineers come last, so that their digest can say which other topics could not be told.
-    run = deliver(run, [place for place in letters if place in topics and place not in engineers])
+    run = deliver(run, [place for place in alerts if place in topics and place not in engineers])
     for place in engineers:
-        letters[place] += [courier.letter(place, problems) for problems in _problems(run, courier, place, published)]
+        alerts[place] += [sender.alert(place, problems) for problems in _problems(run, sender, place, published)]
     run = deliver(run, engineers)
-    unreached = (letter for place, group in letters.items() if place not in topics for letter in group)
-    run = run.noting(*courier.store((letter.slot, letter.if_not_sent) for letter in unreached).values())
+    unreached = (alert for place, group in alerts.items() if place not in topics for alert in group)
+    run = run.noting(*sender.store((alert.slot, alert.if_not_sent) for alert in unreached).values())
     if settings.state_is_default and any(each.notification.status == DeliveryStatus.SENT for each in run.sent):
         message = (
             f"What was sent is remembered in {settings.state}, which a CI worker loses, and it would then send "
@@ -62,37 +61,37 @@ def send_alerts(run: Run, post: Post, reporter: Reporter | None = None) -> Run:
     return run
 
 
-def _letters_of_tests(run: Run, post: Post) -> Iterator[Letter]:
+def _alerts_of_tests(run: Run, router: AlertRouter) -> Iterator[PendingAlert]:
     for test in run.tests or ():
-        letters = list(test.letters)
-        if test.judgement.verdict is not Verdict.SKIPPED:
-            own_topic = any(topic in test.topics for topic in post.engineers)
-            letters += post.letters(ErrorOfTest(test.judgement, own_topic), post.engineers)
-        for letter in letters:
-            yield replace(letter, item=_completed(letter.item, test, letter.is_failing)) if letter.item else letter
+        alerts = list(test.alerts)
+        if test.evaluation.verdict is not Verdict.SKIPPED:
+            own_topic = any(topic in test.topics for topic in router.engineers)
+            alerts += router.alerts(ErrorOfTest(test.evaluation, own_topic), router.engineers)
+        for alert in alerts:
+            yield replace(alert, item=_completed(alert.item, test, alert.is_failing)) if alert.item else alert
 
 
-def _completed(item: Item, judged: Judged, is_failing: bool) -> Item:
+def _completed(item: Item, judged: EvaluatedTest, is_failing: bool) -> Item:
     """With what is known only now that every test is judged."""
-    judgement = judged.judgement
-    item = replace(item, table=table_label(judgement.test), unique_id=judgement.test.unique_id)
+    evaluation = judged.evaluation
+    item = replace(item, table=table_label(evaluation.test), unique_id=evaluation.test.unique_id)
     if not is_failing:
         return item
-    trace = shown_trace(judged.trace, judgement)
-    return replace(item, held_back=judged.held_back, trace=trace, noun=records_noun(judgement))
+    trace = shown_trace(judged.trace, evaluation)
+    return replace(item, held_back=judged.held_back, trace=trace, noun=records_noun(evaluation))
 
 
-def _published(run: Run, courier: Courier, reporter: Reporter | None) -> tuple[Run, dict[str, list[Report]]]:
+def _published(run: Run, sender: AlertSender, reporter: Reporter | None) -> tuple[Run, dict[str, list[Report]]]:
     """The reports that each topic's digest links to, by the topic's id. Two names can mean one topic."""
     linked: dict[str, list[Report]] = defaultdict(list)
-    place = courier.facts.settings.publish_reports
-    if place is None or reporter is None or run.workspace is None or not run.recorded or courier.withheld is not None:
+    place = sender.facts.settings.publish_reports
+    if place is None or reporter is None or run.workspace is None or not run.recorded or sender.withheld is not None:
         return run, linked
     alerted = {
         topic.name: topic_id(topic)
         for test in run.tests or ()
         for topic in test.topics
-        if topic.address and any(e.item and e.is_failing and e.slot.topic == topic_id(topic) for e in test.letters)
+        if topic.address and any(e.item and e.is_failing and e.slot.topic == topic_id(topic) for e in test.alerts)
     }
     reports, findings = publish_reports(run, run.workspace, place, alerted, reporter)
     for name, report in reports.items():
@@ -102,9 +101,9 @@ def _published(run: Run, courier: Courier, reporter: Reporter | None) -> tuple[R
 
 def _unheard(run: Run, settings: Settings, engineers: Sequence[Topic]) -> Iterator[Finding]:
     """Notices of failures that reach nobody, where that may not be meant."""
-    failing = [test for test in run.tests or () if gravity_of(test.judgement) is not Gravity.CLEAR]
-    errored = [judgement.test for judgement in run.judgements if judgement.verdict is Verdict.ERROR]
-    unrouted = [test.judgement.test for test in failing if test.route == UNROUTED]
+    failing = [test for test in run.tests or () if urgency_of(test.evaluation) is not Urgency.CLEAR]
+    errored = [evaluation.test for evaluation in run.evaluations if evaluation.verdict is Verdict.ERROR]
+    unrouted = [test.evaluation.test for test in failing if test.route == UNROUTED]
     if unheard := unrouted + (errored if settings.errors_to is None and not engineers else []):
         step = "Set `fallback` in the config" + ("." if errored else ", or meta.notify on each.")
         yield notice("unrouted", f"No topic gets the alerts of {listed(test.name for test in unheard)}. {step}")
@@ -117,24 +116,24 @@ def _unheard(run: Run, settings: Settings, engineers: Sequence[Topic]) -> Iterat
         yield notice("delivery_off", message)
 
 
-def _problems(run: Run, courier: Courier, place: str, published: bool) -> list[Problems]:
+def _problems(run: Run, sender: AlertSender, place: str, published: bool) -> list[Problems]:
     """This run's, and those that the topic was told of and that this run shows to be gone."""
     problems = group_problems(run.problems)
     if run.tests is None or run.project is None:  # it did not get far enough to see that a problem is gone
         return problems
     current = {concern_id(each.key) for each in problems}
-    slots = [slot for slot in courier.slots if slot.topic == place and slot.is_problem and slot.concern not in current]
-    unseen = _not_looked_at(run, run.project, courier) if slots else set()
-    if courier.facts.settings.publish_reports and not published:
+    slots = [slot for slot in sender.slots if slot.topic == place and slot.is_problem and slot.concern not in current]
+    unseen = _not_looked_at(run, run.project, sender) if slots else set()
+    if sender.facts.settings.publish_reports and not published:
         unseen.add(PUBLISHING)
-    memories = (courier.recall(slot) for slot in sorted(slots, key=lambda slot: slot.concern))
+    memories = (sender.recall(slot) for slot in sorted(slots, key=lambda slot: slot.concern))
     gone = [each for each in memories if isinstance(each, Memory) and each.label and each.seen_by not in unseen]
     return problems + [Problems(memory.label, memory.seen_by) for memory in gone]
 
 
-def _not_looked_at(run: Run, project: Project, courier: Courier) -> set[str]:
+def _not_looked_at(run: Run, project: Project, sender: AlertSender) -> set[str]:
     """The tests, models and topics that are still in the project, and whose problems this run could not have shown."""
-    settings = courier.facts.settings
+    settings = sender.facts.settings
 
     def topics(routes: Iterable[Route]) -> set[str]:
         refs = (
@@ -144,8 +143,8 @@ def _not_looked_at(run: Run, project: Project, courier: Courier) -> set[str]:
         )
         return {f"topic {name_of(ref)}" for ref in refs}
 
-    used = set() if courier.withheld is DeliveryStatus.DISABLED else topics(test.route for test in run.tests or ())
-    completed = {judgement.test.key for judgement in run.judgements if judgement.outcome.completed}
+    used = set() if sender.withheld is DeliveryStatus.DISABLED else topics(test.route for test in run.tests or ())
+    completed = {evaluation.test.key for evaluation in run.evaluations if evaluation.outcome.completed}
     built = {node.unique_id for node in run.built if node.status != "skipped"}
     enabled = [test for test in project.tests if test.enabled]
     everything = {test.key for test in enabled} | project.tables.keys() | topics(route(t, settings) for t in enabled)

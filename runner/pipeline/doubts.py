@@ -8,20 +8,20 @@ from functools import cached_property
 
 import polars as pl
 
-from runner.dbt.engine import Access
+from runner.dbt.engine import ResultHandle
 from runner.evidence.absence import empty_tables, records_remain
 from runner.identity.keys import key_fields
+from runner.model.evaluation import Evaluation
 from runner.model.findings import Finding, notice
 from runner.model.hold import Hold
-from runner.model.judgement import Judgement
 from runner.model.outcome import Outcome
 from runner.model.rows import FailingRows, KeySource
 from runner.model.snapshot import Snapshot
-from runner.pipeline.earlier import empty_when_failing, rows_when_known
-from runner.rules.holds import SUSPICIOUS_ABSENCE, may_hold, next_hold, returned_keys
-from runner.rules.shrink import Absence, held_notice, left_window_notice
-from runner.rules.unsteady import unsteady_columns
+from runner.pipeline.history_lookups import empty_when_failing, rows_when_known
 from runner.text.phrases import listed, plural
+from runner.triage.holds import SUSPICIOUS_ABSENCE, may_hold, next_hold, returned_keys
+from runner.triage.shrink import Absence, held_notice, left_window_notice
+from runner.triage.unsteady import unsteady_columns
 from runner.workspace import Workspace
 
 _SAMPLE = 1000
@@ -33,7 +33,7 @@ class Doubts:
 
     workspace: Workspace
     outcome: Outcome
-    access: Access | None
+    handle: ResultHandle | None
     rows: FailingRows | None
     snapshot: Snapshot | None
     hold: Hold | None
@@ -47,7 +47,7 @@ class Doubts:
 
         if held := self._reason_to_keep(absence):
             return held
-        return left_window_notice(self.outcome) if self.access and slides(self.access.query) else None
+        return left_window_notice(self.outcome) if self.handle and slides(self.handle.query) else None
 
     def _reason_to_keep(self, absence: Absence) -> Finding | None:
         if self._empty_tables:
@@ -70,24 +70,24 @@ class Doubts:
 
     def tables_empty_anyway(self) -> tuple[str, ...] | None:
         """Those that are empty while the test fails as usual, such as an unused lookup. None if that is not known."""
-        if self.access is None or not self.access.row_count or self.looks_unloaded or not self._needs_several_tables:
+        if self.handle is None or not self.handle.row_count or self.looks_unloaded or not self._needs_several_tables:
             return None
-        return empty_tables(self.access.query, self.access.reader)
+        return empty_tables(self.handle.query, self.handle.reader)
 
-    def hold_after(self, judgement: Judgement) -> tuple[Hold | None, Finding | None]:
+    def hold_after(self, evaluation: Evaluation) -> tuple[Hold | None, Finding | None]:
         """The test's hold from now on, and a notice if held rows have come back."""
-        counts, hold = judgement.counts_for_people, self.hold
+        counts, hold = evaluation.counts_for_people, self.hold
         if counts is None:
             return hold, None
-        dropped = counts.fixed + judgement.unseen
+        dropped = counts.fixed + evaluation.unseen
         if self.snapshot and self.snapshot.size and not counts.known + dropped and not self.looks_unloaded:
             return hold, None  # a run of another slice, which says nothing of the held rows
-        back = returned_keys(hold, judgement.held + dropped, counts.known)
-        after = next_hold(hold, self.looks_unloaded, judgement.held, self.now)
+        back = returned_keys(hold, evaluation.held + dropped, counts.known)
+        after = next_hold(hold, self.looks_unloaded, evaluation.held, self.now)
         if not back or hold is None:
             return after, None
         message = (
-            f"{judgement.test.name}: {plural(back, 'known row')} back, after being held since {hold.since:%Y-%m-%d} "
+            f"{evaluation.test.name}: {plural(back, 'known row')} back, after being held since {hold.since:%Y-%m-%d} "
             "while the table looked empty or half loaded. If they had been fixed, this is a relapse: revoke them."
         )
         return after, notice("returned_from_hold", message)
@@ -101,27 +101,27 @@ class Doubts:
 
     @cached_property
     def _empty_tables(self) -> tuple[str, ...]:
-        if self.access is None:
+        if self.handle is None:
             return ()
         usual = empty_when_failing(self.workspace.history, self.outcome.test) if self._needs_several_tables else ()
-        return empty_tables(self.access.query, self.access.reader, usual)
+        return empty_tables(self.handle.query, self.handle.reader, usual)
 
     @cached_property
     def _needs_several_tables(self) -> bool:
         from runner.sql.emptiness import needed_relations  # sqlglot is slow to import
 
-        return self.access is not None and len(needed_relations(self.access.query)) > 1
+        return self.handle is not None and len(needed_relations(self.handle.query)) > 1
 
     def _records_remain(self, absence: Absence) -> bool | None:
         if not (
-            self.access
+            self.handle
             and self.snapshot
             and absence.identity.columns
             and self.workspace.settings.allows_extra_sql(self.outcome.test)
         ):
             return None
         keys, kinds = _fields(absence.keys, absence.identity.columns), self.snapshot.header.key_kinds
-        return records_remain(self.outcome.test, self.access.query, self.access.reader, keys, kinds)
+        return records_remain(self.outcome.test, self.handle.query, self.handle.reader, keys, kinds)
 
     def _unsteady(self, absence: Absence) -> Finding | None:
         rows, test, identity = self.rows, self.outcome.test, absence.identity

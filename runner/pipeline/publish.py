@@ -22,8 +22,8 @@ from runner.pipeline.record import record_end
 from runner.pipeline.run import Run
 from runner.state.history.store import History
 from runner.state.history.tables import RUNS
-from runner.storage.base import Entry, Storage
-from runner.storage.locations import open_storage
+from runner.state.storage.base import Entry, Storage
+from runner.state.storage.locations import open_storage
 from runner.workspace import Workspace
 
 # Writes one topic's page and workbook, as of one run, to these two paths.

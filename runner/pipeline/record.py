@@ -25,10 +25,10 @@ from runner.workspace import Workspace
 
 def record_results(run: Run, history: History, log: RowLog) -> Run:
     """Writes the run's failing rows, results and exceptions. A fault becomes a problem of the run."""
-    records = run.origins.records_by_topic({t.judgement.test.unique_id: t.topic_names for t in run.tests or ()})
+    records = run.origins.records_by_topic({t.evaluation.test.unique_id: t.topic_names for t in run.tests or ()})
     judged = [
         (
-            test.judgement,
+            test.evaluation,
             ResultExtras(
                 test.topic_names,
                 test.route.rule,
@@ -44,7 +44,7 @@ def record_results(run: Run, history: History, log: RowLog) -> Run:
     try:
         log.store(history)
         history.write(RESULTS, run.run_id, result_rows(run.run_id, judged))
-        history.write(EXCEPTIONS, run.run_id, exception_rows(run.run_id, run.waivers, run.judgements, run.as_of))
+        history.write(EXCEPTIONS, run.run_id, exception_rows(run.run_id, run.exceptions, run.evaluations, run.as_of))
     except StorageError as error:
         return _not_recorded(run, error)
     return replace(run, recorded=True)

@@ -8,38 +8,37 @@ from datetime import date, datetime
 
 from runner.alerts.routes import Route
 from runner.alerts.topics import Topic
-from runner.model.build import BuiltNode
+from runner.model.enums import Verdict
+from runner.model.evaluation import Evaluation
+from runner.model.exception_rule import ExceptionRule
 from runner.model.findings import ExitCode, Finding, worst_exit_code
 from runner.model.hold import Hold
-from runner.model.judgement import Judgement
 from runner.model.moments import now
 from runner.model.project import Project
 from runner.model.request import RunRequest
-from runner.model.result import JudgedTest, RunResult, SnapshotVersions
+from runner.model.result import BuiltNode, DataTestResult, RunResult, SnapshotVersions
 from runner.model.snapshot import Snapshot
-from runner.model.statuses import Verdict
 from runner.model.trace import Trace
-from runner.model.waiver import Waiver
-from runner.pipeline.courier import Letter, Sent
-from runner.pipeline.head_start import HeadStart
-from runner.rules.origins import Failure, Origins
+from runner.pipeline.early_launch import EarlyLaunch
+from runner.pipeline.sender import PendingAlert, Sent
 from runner.state.history.tables import new_run_id
 from runner.state.snapshots.store import Series
+from runner.triage.origins import Failure, Origins
 from runner.workspace import Workspace
 
 
 @dataclass(frozen=True)
-class Judged:
+class EvaluatedTest:
     """What is left of a test once its rows are let go."""
 
-    judgement: Judgement
+    evaluation: Evaluation
     route: Route
     topics: tuple[Topic, ...]
     series: Series
     # The version that was in force before the tests started.
     snapshot: Snapshot | None = None
     # What each topic is to hear and remember of it.
-    letters: tuple[Letter, ...] = ()
+    alerts: tuple[PendingAlert, ...] = ()
     # Its hold before this run and after it.
     holds: tuple[Hold | None, Hold | None] = (None, None)
     empty_tables: tuple[str, ...] | None = None
@@ -65,13 +64,13 @@ class Run:
     request: RunRequest
     run_id: str
     started_at: datetime
-    head_start: HeadStart | None = None
+    early_launch: EarlyLaunch | None = None
     workspace: Workspace | None = None
     as_of: date = date.min
     project: Project | None = None
-    waivers: tuple[Waiver, ...] = ()
+    exceptions: tuple[ExceptionRule, ...] = ()
     # None until dbt has run the selection.
-    tests: tuple[Judged, ...] | None = None
+    tests: tuple[EvaluatedTest, ...] | None = None
     built: tuple[BuiltNode, ...] = ()
     origins: Origins = field(default_factory=lambda: Origins({}, ()))
     recorded: bool = False
@@ -79,16 +78,16 @@ class Run:
     findings: tuple[Finding, ...] = ()
 
     @classmethod
-    def of(cls, request: RunRequest, head_start: HeadStart | None = None) -> Run:
+    def of(cls, request: RunRequest, early_launch: EarlyLaunch | None = None) -> Run:
         started_at = now()
-        return cls(request, new_run_id(started_at), started_at, head_start)
+        return cls(request, new_run_id(started_at), started_at, early_launch)
 
     def noting(self, *findings: Finding | None) -> Run:
         return replace(self, findings=tuple(dict.fromkeys((*self.findings, *filter(None, findings)))))
 
     @property
-    def judgements(self) -> list[Judgement]:
-        return [test.judgement for test in self.tests or ()]
+    def evaluations(self) -> list[Evaluation]:
+        return [test.evaluation for test in self.tests or ()]
 
     @property
     def problems(self) -> list[Finding]:
@@ -96,7 +95,7 @@ class Run:
 
     @property
     def exit_code(self) -> ExitCode:
-        verdicts = {judgement.verdict for judgement in self.judgements}
+        verdicts = {evaluation.verdict for evaluation in self.evaluations}
         return max(
             worst_exit_code(self.findings),
             ExitCode.NOT_JUDGED if Verdict.ERROR in verdicts else ExitCode.OK,
@@ -106,7 +105,7 @@ class Run:
     def accept_command(self) -> str | None:
         """The command that accepts the new rows of every failing test."""
         tests = [
-            j.test.handle for j in self.judgements if j.acceptable and not j.needs_end and j.verdict is Verdict.FAIL
+            j.test.handle for j in self.evaluations if j.acceptable and not j.needs_end and j.verdict is Verdict.FAIL
         ]
         if not tests or not self.recorded or self.workspace is None:
             return None
@@ -125,20 +124,20 @@ class Run:
         )
 
 
-def _as_result(judged: Judged) -> JudgedTest:
-    judgement, test = judged.judgement, judged.judgement.test
-    return JudgedTest(
+def _as_result(judged: EvaluatedTest) -> DataTestResult:
+    evaluation, test = judged.evaluation, judged.evaluation.test
+    return DataTestResult(
         name=test.name,
         unique_id=test.unique_id,
         package=test.package,
         table=test.table_name,
-        dbt_status=judgement.outcome.status.value,
-        verdict=judgement.verdict.value,
-        rows=judgement.counts,
-        snapshot=SnapshotVersions(judgement.compared, judged.written),
+        dbt_status=evaluation.outcome.status.value,
+        verdict=evaluation.verdict.value,
+        rows=evaluation.counts,
+        snapshot=SnapshotVersions(evaluation.compared, judged.written),
         topics=judged.topic_names,
-        message=judgement.outcome.message or " ".join(judgement.remarks) or None,
-        records=judgement.records,
+        message=evaluation.outcome.message or " ".join(evaluation.remarks) or None,
+        records=evaluation.records,
         held_back=list(judged.held_back),
         trace=judged.trace.to_dict() if judged.trace else None,
     )

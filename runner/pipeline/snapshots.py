@@ -8,21 +8,20 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from runner.errors import StorageError
-from runner.model.data_test import DataTest
 from runner.model.findings import ExitCode, Finding, notice
 from runner.model.moments import now
-from runner.model.project import Project
+from runner.model.project import DataTest, Project
 from runner.model.snapshot import Change, Snapshot
 from runner.model.stored_names import slug
 from runner.pipeline import provenance
-from runner.pipeline.run import Judged, Run
-from runner.rules.shrink import apply_shrink
-from runner.rules.versions import pin_of, version_in_force
+from runner.pipeline.run import EvaluatedTest, Run
 from runner.state.history.tables import RESULTS, RUNS, start_of
 from runner.state.snapshots.store import Series, name_of, partition_of, series_of
-from runner.storage.base import in_parallel
+from runner.state.storage.base import in_parallel
 from runner.text.phrases import nearest, plural
 from runner.text.shell import REASON_PLACEHOLDER
+from runner.triage.shrink import apply_shrink
+from runner.triage.versions import pin_of, version_in_force
 from runner.workspace import Workspace
 
 
@@ -130,13 +129,13 @@ def _tests_at(workspace: Workspace, moment: datetime) -> set[str]:
 
 def shrink_snapshots(run: Run, workspace: Workspace) -> Run:
     """Takes the fixed rows out of the snapshots, and notes which holds began or ended."""
-    due = [test for test in run.tests or () if test.judgement.shrink or test.holds[0] != test.holds[1]]
+    due = [test for test in run.tests or () if test.evaluation.shrink or test.holds[0] != test.holds[1]]
     if run.request.dry_run or not due:
         return run
     change = Change("shrink", provenance.actor(workspace.settings.project_dir), now(), f"Fixed in run {run.run_id}")
 
-    def shrink(judged: Judged) -> int | Finding | None:
-        test, planned, compared = judged.judgement.test, judged.judgement.shrink, judged.snapshot
+    def shrink(judged: EvaluatedTest) -> int | Finding | None:
+        test, planned, compared = judged.evaluation.test, judged.evaluation.shrink, judged.snapshot
         try:
             if judged.holds[0] != judged.holds[1]:
                 workspace.holds.write(test, judged.holds[1])
@@ -147,7 +146,7 @@ def shrink_snapshots(run: Run, workspace: Workspace) -> Run:
             message = f"The known rows of {test.name} are not up to date; the next run tries again. {error}"
             return Finding("state_write_failed", message, exit_code=ExitCode.NOT_WRITTEN)
 
-    done = dict(zip((test.judgement.test.unique_id for test in due), in_parallel(shrink, due), strict=True))
+    done = dict(zip((test.evaluation.test.unique_id for test in due), in_parallel(shrink, due), strict=True))
     written = {unique_id: each for unique_id, each in done.items() if isinstance(each, int)}
-    tests = tuple(replace(test, written=written.get(test.judgement.test.unique_id)) for test in run.tests or ())
+    tests = tuple(replace(test, written=written.get(test.evaluation.test.unique_id)) for test in run.tests or ())
     return replace(run, tests=tests).noting(*(each for each in done.values() if isinstance(each, Finding)))

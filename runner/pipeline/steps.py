@@ -1,7 +1,7 @@
 """The order of a run's steps.
 
 prepare:    config → parse → exceptions → snapshots
-each test:  run → load rows → identify → except → match known → verdict → write rows   (referee.py)
+each test:  run → load rows → identify → except → match known → verdict → write rows   (evaluator.py)
 conclude:   shrink → record → send → heartbeat
 """
 
@@ -26,26 +26,26 @@ from runner.dbt.profile import check_target
 from runner.errors import Fault, bad_input, unexpected
 from runner.evidence.examine import import_sql_readers
 from runner.evidence.traits import TraitFinder
+from runner.exceptions.files import ExceptionRules, read_exceptions
+from runner.model.enums import Verdict
 from runner.model.findings import ExitCode, Finding
 from runner.model.progress import Progress
-from runner.model.statuses import Verdict
 from runner.model.stored_names import slug
 from runner.pipeline.alerts import send_alerts
-from runner.pipeline.head_start import read_settings
+from runner.pipeline.early_launch import read_settings
+from runner.pipeline.evaluator import RunEvaluator
 from runner.pipeline.heartbeat import call_heartbeat
-from runner.pipeline.post import Post
 from runner.pipeline.publish import Reporter
 from runner.pipeline.record import publish_mirror, record_end, record_results
-from runner.pipeline.referee import RunReferee
+from runner.pipeline.router import AlertRouter
 from runner.pipeline.run import Run
-from runner.pipeline.shelf import Shelf
 from runner.pipeline.snapshots import orphan_notices, shrink_snapshots
-from runner.rules.origins import trace_origins
-from runner.rules.verdict import Rules
+from runner.pipeline.spill import Spill
 from runner.state.history.row_log import RowLog
 from runner.state.history.store import History
 from runner.text.phrases import plural
-from runner.waivers.files import Waivers, read_waivers
+from runner.triage.origins import trace_origins
+from runner.triage.verdict import Rules
 from runner.warehouse.scratch import Scratch
 from runner.workspace import Workspace, day_in_force
 
@@ -72,11 +72,11 @@ def execute(
             workspace = run.workspace or _last_resort(run, folder)
             if workspace is None:
                 return run
-            shelf, log = Shelf(folder), stack.enter_context(closing(RowLog(run.run_id)))
+            spill, log = Spill(folder), stack.enter_context(closing(RowLog(run.run_id)))
             history = trial_history or (None if run.request.dry_run else workspace.history)
-            return _Steps(workspace, history, Post(run, workspace, shelf), log, shelf, progress, stack, reporter).take(
-                run
-            )
+            return _Steps(
+                workspace, history, AlertRouter(run, workspace, spill), log, spill, progress, stack, reporter
+            ).take(run)
 
         return _attempt(run, progress, whole)
 
@@ -87,9 +87,9 @@ class _Steps:
 
     workspace: Workspace
     history: History | None  # None if the run is not recorded
-    post: Post
+    router: AlertRouter
     log: RowLog
-    shelf: Shelf
+    spill: Spill
     progress: Progress
     stack: ExitStack
     reporter: Reporter | None
@@ -104,41 +104,43 @@ class _Steps:
     def _parse(self, run: Run) -> Run:
         if run.problems:
             return run
-        settings, launch = self.workspace.settings, run.head_start.launch if run.head_start else None
+        settings, launch = self.workspace.settings, run.early_launch.launch if run.early_launch else None
         check_target(settings)
         self.progress.step("Waiting for dbt" if settings.dbt_executable else "Reading the dbt project")
         self.engine = self.stack.enter_context(open_engine(settings, run.request.verbose, launch))
         if launch:  # this process has nothing else to do until dbt answers
             import_sql_readers(launch.adapter_type)
         project = self.engine.parse(run.request)
-        waivers = read_waivers(project, settings.exception_files, settings.require_scope)
-        return replace(run, project=project, waivers=tuple(waivers.valid)).noting(*project.findings, *waivers.findings)
+        exceptions = read_exceptions(project, settings.exception_files, settings.require_scope)
+        return replace(run, project=project, exceptions=tuple(exceptions.valid)).noting(
+            *project.findings, *exceptions.findings
+        )
 
     def _test(self, run: Run) -> Run:
         if self.engine is None or run.project is None:
             return run
         request, project, settings = run.request, run.project, self.workspace.settings
         rules = Rules(settings, run.as_of, request.shrink, None if request.dry_run else run.run_id)
-        waivers = Waivers(list(run.waivers)).by_test()
+        exceptions = ExceptionRules(list(run.exceptions)).by_test()
         log = self.log if self.history else None
         traits = TraitFinder(settings) if request.selection.only is None else None
-        referee = RunReferee(
-            self.workspace, rules, waivers, self.post, log, self.shelf, self.progress, traits, request.afresh
+        evaluator = RunEvaluator(
+            self.workspace, rules, exceptions, self.router, log, self.spill, self.progress, traits, request.afresh
         )
-        ending = self.engine.run(request, Scratch(settings.max_rows, settings.max_bytes), referee)
-        run = replace(run, built=tuple(referee.nodes)).noting(*referee.known.findings, *ending.findings)
-        if not referee.judged and not run.built and not request.allow_empty:
+        ending = self.engine.run(request, Scratch(settings.max_rows, settings.max_bytes), evaluator)
+        run = replace(run, built=tuple(evaluator.nodes)).noting(*evaluator.known.findings, *ending.findings)
+        if not evaluator.judged and not run.built and not request.allow_empty:
             message = "No test was selected. Check the selection with `dbt ls`, or pass --allow-empty."
             return run.noting(*bad_input("no_tests_selected", message).findings)
-        judged = {test.judgement.test.unique_id: test for test in referee.judged}
+        judged = {test.evaluation.test.unique_id: test for test in evaluator.judged}
         origins = trace_origins(project, (test.failure() for test in judged.values() if test.failure))
         tests = tuple(
             replace(test, held_back=ending.held_back.get(unique_id, ()), trace=origins.traces.get(unique_id))
             for unique_id, test in sorted(judged.items())
         )
-        findings = (finding for test in tests for finding in test.judgement.findings)
+        findings = (finding for test in tests for finding in test.evaluation.findings)
         run = replace(run, tests=tests, origins=origins).noting(*findings)
-        return run.noting(_skipped_unexplained(run), *orphan_notices(self.workspace, project, referee.known.catalog))
+        return run.noting(_skipped_unexplained(run), *orphan_notices(self.workspace, project, evaluator.known.catalog))
 
     def _shrink(self, run: Run) -> Run:
         self.progress.step("Recording the run")
@@ -160,7 +162,7 @@ class _Steps:
 
     def _alert(self, run: Run) -> Run:
         self.progress.step("Sending alerts")
-        return send_alerts(run, self.post, self.reporter)
+        return send_alerts(run, self.router, self.reporter)
 
     def _finish(self, run: Run) -> Run:
         if run.recorded and self.history:
@@ -175,7 +177,7 @@ class _Steps:
 
 
 def _configure(run: Run) -> Run:
-    settings = run.head_start.settings if run.head_start else read_settings(run.request)
+    settings = run.early_launch.settings if run.early_launch else read_settings(run.request)
     if isinstance(settings, Exception):
         raise settings
     as_of = day_in_force(run.request.as_of, settings)
@@ -192,7 +194,7 @@ def _last_resort(run: Run, folder: Path) -> Workspace | None:
 
 def _skipped_unexplained(run: Run) -> Finding | None:
     """A run must not look green because dbt skipped the tests that would have failed."""
-    verdicts = [judgement.verdict for judgement in run.judgements]
+    verdicts = [evaluation.verdict for evaluation in run.evaluations]
     explained = (
         Verdict.FAIL in verdicts or Verdict.ERROR in verdicts or any(f.code == "model_failed" for f in run.findings)
     )

@@ -6,8 +6,8 @@ import json
 import re
 from collections.abc import Collection, Sequence
 
-from runner.model.data_test import DataTest
-from runner.model.query import Query
+from runner.model.connection import Query
+from runner.model.project import DataTest
 from runner.model.rows import WEIGHT, KeySource, RowIdentity
 from runner.text.rows import MASK
 

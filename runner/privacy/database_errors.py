@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from runner.model.data_test import DataTest
+from runner.model.project import DataTest
 from runner.text.rows import MASK
 
 # The labels that dbt and the drivers put before a database's own words.

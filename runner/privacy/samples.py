@@ -8,12 +8,11 @@ from collections.abc import Collection
 import polars as pl
 
 from runner.config.settings import Settings
-from runner.model.data_test import DataTest
-from runner.model.judgement import Layout, Sample, SortedRows
-from runner.model.meaning import MEASURE
-from runner.model.rows import FailingRows, RowIdentity
-from runner.model.statuses import RowStatus
-from runner.model.waiver import Waiver
+from runner.model.enums import RowStatus
+from runner.model.evaluation import Layout, Sample, SortedRows
+from runner.model.exception_rule import ExceptionRule
+from runner.model.project import DataTest
+from runner.model.rows import MEASURE, FailingRows, RowIdentity
 from runner.privacy.columns import private_columns, shown_columns
 from runner.text.rows import MASK, describe_row
 
@@ -54,18 +53,18 @@ def sample_rows(rows: SortedRows, first: pl.Series | None = None) -> list[Sample
     return list(masked.unique(shown or None, keep="first", maintain_order=True).head(MOST_SAMPLES).to_dicts())
 
 
-def describe_scope(waiver: Waiver) -> str:
-    """What a waiver covers, in words."""
+def describe_scope(exception: ExceptionRule) -> str:
+    """What an exception covers, in words."""
     parts = []
-    if waiver.keys_from:
-        parts.append(f"{waiver.entity_column} in {waiver.keys_from}")
-    elif waiver.entity_column:
-        private = private_columns(waiver.test, [waiver.entity_column])
-        parts.append(describe_row({waiver.entity_column: MASK if private else waiver.entity_keys[0]}))
-    if waiver.day_from:
-        parts.append(f"from {waiver.day_from}")
-    if waiver.day_to:
-        parts.append(f"to {waiver.day_to}")
+    if exception.keys_from:
+        parts.append(f"{exception.entity_column} in {exception.keys_from}")
+    elif exception.entity_column:
+        private = private_columns(exception.test, [exception.entity_column])
+        parts.append(describe_row({exception.entity_column: MASK if private else exception.entity_keys[0]}))
+    if exception.day_from:
+        parts.append(f"from {exception.day_from}")
+    if exception.day_to:
+        parts.append(f"to {exception.day_to}")
     return " ".join(parts) or "the whole test"
 
 

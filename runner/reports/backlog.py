@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from datetime import date, datetime
 from typing import NamedTuple
 
-from runner.model.meaning import MEASURE, Meaning, Shape
-from runner.model.rows import ValueKind
-from runner.model.statuses import Verdict
+from runner.model.enums import Verdict
+from runner.model.rows import MEASURE, Meaning, Shape, ValueKind
 from runner.model.trace import Trace
 
 SOON_DAYS = 14

@@ -7,13 +7,13 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from runner.model.enums import Verdict
+from runner.model.evaluation import Evaluation
 from runner.model.findings import Finding
-from runner.model.judgement import Judgement
 from runner.model.result import RunResult
-from runner.model.statuses import Verdict
 from runner.reports.lines import counts_line, detail_lines, traces_of
-from runner.rules.origins import table_label
 from runner.text.phrases import listed, one_line, plural
+from runner.triage.origins import table_label
 
 _LARGEST_SUMMARY = 1_000_000  # GitHub drops one of over 1 MiB
 _MOST_OF_A_LEVEL = 10  # GitHub drops a step's further annotations without a word
@@ -28,10 +28,10 @@ def under_github() -> bool:
     return os.environ.get("GITHUB_ACTIONS") == "true"
 
 
-def workflow_annotations(findings: Sequence[Finding], judgements: Sequence[Judgement], project_dir: Path) -> str:
+def workflow_annotations(findings: Sequence[Finding], evaluations: Sequence[Evaluation], project_dir: Path) -> str:
     """Commands that mark files and lines. Where a level has more than GitHub shows, the last one names the rest."""
 
-    def annotation(level: str, subject: Finding | Judgement) -> str:
+    def annotation(level: str, subject: Finding | Evaluation) -> str:
         if isinstance(subject, Finding):
             message, file, line = subject.message, subject.file, subject.line
         else:
@@ -41,10 +41,10 @@ def workflow_annotations(findings: Sequence[Finding], judgements: Sequence[Judge
             level, message, file=file and _in_repository(file, project_dir), line=line, title=_title(subject)
         )
 
-    by_level: dict[str, list[Finding | Judgement]] = {"error": [f for f in findings if f.is_problem], "warning": []}
-    for judgement in _gravest_first(judgements):
-        if judgement.verdict in _LEVELS:
-            by_level[_LEVELS[judgement.verdict]].append(judgement)
+    by_level: dict[str, list[Finding | Evaluation]] = {"error": [f for f in findings if f.is_problem], "warning": []}
+    for evaluation in _gravest_first(evaluations):
+        if evaluation.verdict in _LEVELS:
+            by_level[_LEVELS[evaluation.verdict]].append(evaluation)
     by_level["warning"] += [f for f in findings if f.line and not f.is_problem]
     lines = []
     for level, subjects in by_level.items():
@@ -56,19 +56,21 @@ def workflow_annotations(findings: Sequence[Finding], judgements: Sequence[Judge
     return "".join(lines)
 
 
-def step_summary(result: RunResult, judgements: Sequence[Judgement], accept_command: str | None) -> str:
+def step_summary(result: RunResult, evaluations: Sequence[Evaluation], accept_command: str | None) -> str:
     """The run in Markdown, for the job's page."""
     outcome = "OK" if result.exit_code == 0 else f"exit {result.exit_code}"
-    passed = sum(judgement.verdict is Verdict.PASS for judgement in judgements)
+    passed = sum(evaluation.verdict is Verdict.PASS for evaluation in evaluations)
     lines = [f"## Data tests in {_plain(result.env or 'no environment')}: {outcome}", ""]
-    lines += [f"{plural(passed, 'test')} of {len(judgements):,} passed outright.", ""]
+    lines += [f"{plural(passed, 'test')} of {len(evaluations):,} passed outright.", ""]
     lines += [f"- **Problem** {_plain(f'{p.place} {p.message}')}" for p in result.problems]
-    if notable := _gravest_first(judgements):
+    if notable := _gravest_first(evaluations):
         lines += ["", "| Verdict | Test | Table | Rows | Details |", "| --- | --- | --- | --- | --- |"]
     traces = traces_of(result)
-    for judgement in notable:
-        details = detail_lines(judgement, traces.get(judgement.test.unique_id)) if judgement.verdict in _LEVELS else []
-        cells = (judgement.verdict.value, judgement.test.name, table_label(judgement.test), counts_line(judgement))
+    for evaluation in notable:
+        details = (
+            detail_lines(evaluation, traces.get(evaluation.test.unique_id)) if evaluation.verdict in _LEVELS else []
+        )
+        cells = (evaluation.verdict.value, evaluation.test.name, table_label(evaluation.test), counts_line(evaluation))
         lines.append(f"| {' | '.join(map(_plain, cells))} | {'<br>'.join(map(_plain, details))} |")
     lines += ["", *(f"- Notice: {_plain(f'{n.place} {n.message}')}" for n in result.notices)]
     if accept_command:
@@ -82,11 +84,11 @@ def step_summary(result: RunResult, judgements: Sequence[Judgement], accept_comm
     return "\n".join(lines) + "\n"
 
 
-def _gravest_first(judgements: Sequence[Judgement]) -> list[Judgement]:
-    return [judgement for verdict in _ORDER for judgement in judgements if judgement.verdict is verdict]
+def _gravest_first(evaluations: Sequence[Evaluation]) -> list[Evaluation]:
+    return [evaluation for verdict in _ORDER for evaluation in evaluations if evaluation.verdict is verdict]
 
 
-def _title(subject: Finding | Judgement) -> str:
+def _title(subject: Finding | Evaluation) -> str:
     return subject.code if isinstance(subject, Finding) else subject.test.name
 
 

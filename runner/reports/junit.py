@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from runner.model.judgement import Judgement
+from runner.model.enums import Verdict
+from runner.model.evaluation import Evaluation
 from runner.model.result import RunResult
-from runner.model.statuses import Verdict
 from runner.reports.lines import counts_line, detail_lines, traces_of
 from runner.text.phrases import one_line
 from runner.text.shell import PROGRAM
@@ -15,26 +15,26 @@ from runner.text.shell import PROGRAM
 _ELEMENTS = {Verdict.FAIL: "failure", Verdict.ERROR: "error", Verdict.SKIPPED: "skipped"}
 
 
-def junit_xml(result: RunResult, judgements: Sequence[Judgement]) -> str:
+def junit_xml(result: RunResult, evaluations: Sequence[Evaluation]) -> str:
     """One case for each test, and one for each problem."""
     root, traces = Element("testsuites"), traces_of(result)
     suite = SubElement(root, "testsuite", name=_text(f"{PROGRAM} {result.env or ''}".strip()))
-    for judgement in judgements:
-        test, verdict = judgement.test, judgement.verdict
+    for evaluation in evaluations:
+        test, verdict = evaluation.test, evaluation.verdict
         case = SubElement(
             suite,
             "testcase",
             classname=_text(f"{test.package}.{test.table_name}"),
             name=_text(test.unique_id if test.name_is_shared else test.name),
             file=_text(test.file),
-            time=f"{judgement.outcome.elapsed:.3f}",
+            time=f"{evaluation.outcome.elapsed:.3f}",
         )
         if verdict is not Verdict.PASS:
-            headline = f"{verdict}: {counts_line(judgement)}"
+            headline = f"{verdict}: {counts_line(evaluation)}"
             attributes = {"message": _text(headline)} if verdict in _ELEMENTS else {}
             note = SubElement(case, _ELEMENTS.get(verdict, "system-out"), attributes)
             note.text = "\n".join(
-                _text(line) for line in (headline, *detail_lines(judgement, traces.get(test.unique_id)))
+                _text(line) for line in (headline, *detail_lines(evaluation, traces.get(test.unique_id)))
             )
     # A run that could not judge everything must not look green.
     for problem in result.problems:

@@ -6,11 +6,11 @@ import json
 
 from runner.alerts.descriptions import what_it_checks
 from runner.alerts.prose_items import describe_expired, describe_sample
-from runner.model.judgement import Judgement
+from runner.model.evaluation import Evaluation
 from runner.model.result import RunResult
 from runner.model.trace import Trace
-from runner.rules.origins_prose import shown_trace, trace_lines
 from runner.text.phrases import plural
+from runner.triage.origins_prose import shown_trace, trace_lines
 
 _MOST_LINES = 10
 
@@ -20,26 +20,26 @@ def traces_of(result: RunResult) -> dict[str, Trace]:
     return {test.unique_id: Trace.from_json(json.dumps(test.trace)) for test in result.tests if test.trace}
 
 
-def counts_line(judgement: Judgement) -> str:
+def counts_line(evaluation: Evaluation) -> str:
     """How many rows have each status."""
-    counts, whole = judgement.counts_for_people, judgement.wholesale
-    if not judgement.outcome.completed:
+    counts, whole = evaluation.counts_for_people, evaluation.wholesale
+    if not evaluation.outcome.completed:
         return "did not run"
     if whole:
         return f"whole test excepted by {whole.file}:{whole.line}"
     if counts is None or not counts.total + counts.fixed:
-        return f"dbt counted {plural(judgement.outcome.failures, 'failure')}"
+        return f"dbt counted {plural(evaluation.outcome.failures, 'failure')}"
     return f"{counts.new:,} new, {counts.known:,} known, {counts.excepted:,} excepted, {counts.fixed:,} fixed"
 
 
-def detail_lines(judgement: Judgement, trace: Trace | None = None) -> list[str]:
+def detail_lines(evaluation: Evaluation, trace: Trace | None = None) -> list[str]:
     """A test that is folded under its cause leaves the rows to that one."""
-    samples = [] if trace and trace.folded else judgement.shown_samples()
+    samples = [] if trace and trace.folded else evaluation.shown_samples()
     return [
-        what_it_checks(judgement.test),
-        *judgement.outcome.message.splitlines()[:_MOST_LINES],
-        *judgement.remarks,
-        *trace_lines(shown_trace(trace, judgement)),
-        *(describe_expired(waiver) for waiver in judgement.expired[:_MOST_LINES]),
-        *(f"new: {describe_sample(row, judgement.is_measure)}" for row in samples),
+        what_it_checks(evaluation.test),
+        *evaluation.outcome.message.splitlines()[:_MOST_LINES],
+        *evaluation.remarks,
+        *trace_lines(shown_trace(trace, evaluation)),
+        *(describe_expired(exception) for exception in evaluation.expired[:_MOST_LINES]),
+        *(f"new: {describe_sample(row, evaluation.is_measure)}" for row in samples),
     ]

@@ -9,8 +9,8 @@ from datetime import date
 
 import polars as pl
 
+from runner.model.enums import RowStatus
 from runner.model.rows import ValueKind
-from runner.model.statuses import RowStatus
 from runner.reports.backlog import Standing
 from runner.reports.row_sheets import sheet_header
 from runner.text.phrases import one_line

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from datetime import date
 
-from runner.model.statuses import Verdict
+from runner.model.enums import Verdict
 from runner.reports.backlog import TOLERATED, Backlog, Standing, added_up
 from runner.text.phrases import plural
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 from datetime import date
 
-from runner.model.statuses import Verdict
+from runner.model.enums import Verdict
 from runner.reports.backlog import Standing
-from runner.rules.origins_prose import trace_lines
 from runner.text.phrases import plural
+from runner.triage.origins_prose import trace_lines
 
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 

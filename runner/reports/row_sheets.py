@@ -9,8 +9,8 @@ from typing import Any
 
 import polars as pl
 
+from runner.model.enums import RowStatus
 from runner.model.rows import ValueKind
-from runner.model.statuses import RowStatus
 from runner.reports.backlog import Standing
 from runner.reports.cells import Cells, SheetNames
 

@@ -12,14 +12,14 @@ import polars as pl
 import xlsxwriter
 from xlsxwriter.exceptions import FileCreateError
 
-from runner.model.statuses import Verdict
+from runner.model.enums import Verdict
 from runner.reports.backlog import Backlog, Standing
 from runner.reports.cells import LONGEST_CELL, Cells, SheetNames
 from runner.reports.remarks import remarks_on
 from runner.reports.row_sheets import RowSheets
-from runner.rules.origins_prose import trace_lines
 from runner.text.phrases import listed, plural
 from runner.text.rows import MASK
+from runner.triage.origins_prose import trace_lines
 
 _SUMMARY_COLUMNS = {
     "Test": 46, "Table": 22, "Topics": 16, "Verdict": 11, "New": 10, "Known": 10, "Under threshold": 18,

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from sqlglot import exp
 
-from runner.model.table import Table
+from runner.model.project import Table
 from runner.sql.tree import Unfollowable, own_nodes, reads_a_table
 
 TableFinder = Callable[[exp.Table], Table | None]

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import sqlglot
 from sqlglot import exp
 
-from runner.model.query import Query
+from runner.model.connection import Query
 from runner.model.stored_names import short_hash
 from runner.sql.bounds_reach import MOMENT, NUMBER, Direction, written
 from runner.sql.lineage_uses import Use, filter_sign, paths_from

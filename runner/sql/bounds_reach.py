@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 from decimal import Decimal
 from functools import lru_cache
 
-from runner.model.word import Word
+from runner.model.enums import StrEnum
 
 NUMBER = re.compile(r"-?\d+(\.\d+)?", re.ASCII)
 MOMENT = re.compile(
@@ -18,7 +18,7 @@ MOMENT = re.compile(
 )
 
 
-class Reach(Word):
+class Reach(StrEnum):
     """How what a run looks at compares with what an earlier run looked at."""
 
     COVERS = "covers"  # the same SQL, and every bound is the same or wider
@@ -26,7 +26,7 @@ class Reach(Word):
     UNKNOWN = "unknown"  # other SQL, or SQL that could not be read
 
 
-class Direction(Word):
+class Direction(StrEnum):
     """Which way a bound must go to let more rows through."""
 
     UP = "<"

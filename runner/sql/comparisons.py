@@ -10,17 +10,17 @@ from typing import Any
 from sqlglot import exp
 
 from runner.sql.blocks import Block, Stack, Term
-from runner.sql.grain import is_anti_joined
-from runner.sql.makeup import (
+from runner.sql.expression_info import (
     aggregates_rows,
     choices,
+    info_of,
     is_label,
     is_literal,
     is_row_count,
     is_stamp,
     is_yes_or_no,
-    makeup_of,
 )
+from runner.sql.grain import is_anti_joined
 from runner.sql.tree import conjuncts, uncast
 
 _SIGNS: dict[type, str] = {
@@ -63,15 +63,15 @@ class Comparison:
     @property
     def is_yes_or_no(self) -> bool:
         """Whether it only asks if any record is bad, as `bool_and` does."""
-        return all(is_yes_or_no(each.node) for each in makeup_of(*self.sides).aggregates or self.sides)
+        return all(is_yes_or_no(each.node) for each in info_of(*self.sides).aggregates or self.sides)
 
     @property
     def is_by_clock(self) -> bool:
         """A newest moment held against a written one counts too, as Jinja may have read the clock to write it."""
         is_written = self.right is not None and any(is_stamp(root.node) for root in self.right.roots())
-        makeup = makeup_of(*self.sides)
-        return makeup.clock or (
-            is_written and "<" in self.sign and any(isinstance(each.node, exp.Max) for each in makeup.aggregates)
+        info = info_of(*self.sides)
+        return info.clock or (
+            is_written and "<" in self.sign and any(isinstance(each.node, exp.Max) for each in info.aggregates)
         )
 
 
@@ -126,9 +126,9 @@ def has_rows(block: Block) -> Comparison:
 
 def mean_of_peers(comparison: Comparison) -> tuple[Term, Term] | None:
     """For a score that sets a group against the mean of the others: the group's own number, and that mean."""
-    makeup = makeup_of(*comparison.sides)
-    means = [window for window in makeup.windows if isinstance(window.node.this, exp.Avg)]
-    return (means[0].part(means[0].node.this.this), means[0]) if means and makeup.has_own_number else None
+    info = info_of(*comparison.sides)
+    means = [window for window in info.windows if isinstance(window.node.this, exp.Avg)]
+    return (means[0].part(means[0].node.this.this), means[0]) if means and info.has_own_number else None
 
 
 def _split(term: Term, negated: bool, is_measure: Callable[[Term], bool]) -> Iterator[Comparison]:
@@ -160,7 +160,7 @@ def _split(term: Term, negated: bool, is_measure: Callable[[Term], bool]) -> Ite
     elif isinstance(node, exp.Case | exp.If) and is_label(node):
         parts = list(_behind_label(term.part(node), "!=" if negated else "=", term.part(exp.true())))
     elif not (parts := [(each, negated) for each in term.part(node).definitions()]):
-        yield from (Comparison(aggregate, CHANGED) for aggregate in makeup_of(term).aggregates)
+        yield from (Comparison(aggregate, CHANGED) for aggregate in info_of(term).aggregates)
     for part, flipped in parts:
         yield from _split(part, flipped, is_measure)
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 
 from sqlglot import exp
 
-from runner.model.query import Query
+from runner.model.connection import Query
 from runner.sql.lineage_uses import Step, Use, filters_of, paths_from
 from runner.sql.parse import parse, table_at
 

@@ -9,9 +9,9 @@ from enum import Enum, auto
 import sqlglot
 from sqlglot import exp
 
-from runner.model.data_test import Thresholds
+from runner.model.project import Thresholds
 from runner.sql.blocks import Term
-from runner.sql.makeup import is_row_count
+from runner.sql.expression_info import is_row_count
 from runner.sql.outline import Outline
 from runner.sql.tree import uncast
 

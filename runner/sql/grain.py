@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from sqlglot import exp
 
 from runner.sql.blocks import Block, Source, Stack, Term
-from runner.sql.makeup import aggregates_rows, makeup_of
+from runner.sql.expression_info import aggregates_rows, info_of
 from runner.sql.tree import conjuncts, uncast
 
 # One table as each branch of a union reads it. Without a union it has one member.
@@ -220,7 +220,7 @@ def _grouped(block: Block, below: Grain) -> Grain:
         return Grain(tables=tuple(tuple(term.source for term in star.terms if term.source) for star in stars))
     else:
         terms = [Term(block, item.unalias()) for item in block.select.expressions]
-    terms = [term for term in terms if makeup_of(term).reads_data or len(term.roots()) > 1]
+    terms = [term for term in terms if info_of(term).reads_data or len(term.roots()) > 1]
     return _as_records(terms) + Grain(groupings=(Grouping(block, tuple(terms), below),))
 
 
@@ -232,10 +232,10 @@ def _as_records(terms: Sequence[Term]) -> Grain:
     ]
     grain = Grain(tables=tuple((source,) for source in keyed))
     for term in terms:
-        makeup = makeup_of(term)
+        info = info_of(term)
         if family := _numbered_records(term):
             grain += Grain(tables=(family,), numberings=term.roots())
-        elif makeup.windows or not makeup.columns or not all(source in keyed for source, _ in makeup.columns):
+        elif info.windows or not info.columns or not all(source in keyed for source, _ in info.columns):
             grain += Grain(terms=(term,))
     return grain
 

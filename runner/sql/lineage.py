@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from sqlglot import exp
 
-from runner.model.query import Query
+from runner.model.connection import Query
 from runner.sql.lineage_columns import Columns, Field, Rest, by_name, by_position
 from runner.sql.parse import parse, table_at
 

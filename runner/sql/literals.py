@@ -6,7 +6,7 @@ import re
 
 from sqlglot import Dialect, exp
 
-from runner.model.query import Query
+from runner.model.connection import Query
 from runner.model.rows import ValueKind
 from runner.sql.parse import dialect_of, parse
 

@@ -7,13 +7,20 @@ from functools import cached_property
 
 from sqlglot import exp
 
-from runner.model.data_test import DataTest
-from runner.model.query import Query
-from runner.model.table import Table
+from runner.model.connection import Query
+from runner.model.project import DataTest, Table
 from runner.sql.blocks import Block, Output, Source, Stack, Term, blocks_in, find
 from runner.sql.comparisons import Comparison, comparisons_in
+from runner.sql.expression_info import (
+    ExpressionInfo,
+    info_of,
+    is_label,
+    is_literal,
+    is_row_count,
+    is_stamp,
+    is_yes_or_no,
+)
 from runner.sql.grain import Grouping, grain_of, key_of
-from runner.sql.makeup import Makeup, is_label, is_literal, is_row_count, is_stamp, is_yes_or_no, makeup_of
 from runner.sql.parse import dialect_of, parse, table_at
 from runner.sql.rewrite import Rewrite
 from runner.sql.tree import EPHEMERAL, Unfollowable, conjuncts, flatten, own_nodes, reads_a_table, uncast
@@ -34,7 +41,7 @@ class Outline:
         self.columns = _aligned(self.root.outputs, names)
         self.rewrite = Rewrite(self.root, self.dialect)
         self._roots = {name: [root for term in terms for root in term.roots()] for name, terms in self.columns.items()}
-        self.makeups: dict[str, Makeup] = {name: makeup_of(*terms) for name, terms in self.columns.items()}
+        self.infos: dict[str, ExpressionInfo] = {name: info_of(*terms) for name, terms in self.columns.items()}
 
     @cached_property
     def comparisons(self) -> list[Comparison]:
@@ -44,7 +51,7 @@ class Outline:
         def is_measure(term: Term) -> bool:
             if self.is_written_number:
                 return term.node.find(exp.Column) is not None
-            return any(each.block in own or not each.block.sources for each in makeup_of(term).aggregates)
+            return any(each.block in own or not each.block.sources for each in info_of(term).aggregates)
 
         return comparisons_in(self.root, is_measure)
 
@@ -73,7 +80,7 @@ class Outline:
             written = {root.node.sql() if is_stamp(root.node) else None for root in self._roots[name]}
             return self.reads_a_table and len(written) == 1 and None not in written
 
-        return [name for name, makeup in self.makeups.items() if makeup.is_unsteady or is_stamped(name)]
+        return [name for name, info in self.infos.items() if info.is_unsteady or is_stamped(name)]
 
     @cached_property
     def labels(self) -> list[str]:
@@ -88,17 +95,17 @@ class Outline:
     @cached_property
     def numbers(self) -> list[str]:
         """The columns that hold an aggregate, or something worked out from one."""
-        return [name for name, makeup in self.makeups.items() if makeup.aggregates and self.holds_a_value(name)]
+        return [name for name, info in self.infos.items() if info.aggregates and self.holds_a_value(name)]
 
     def depends_on_other_rows(self, name: str) -> bool:
         """Whether a load can change this column in a row that it does not touch. A neighbour's value seldom changes."""
-        makeup = self.makeups[name]
-        return bool(makeup.aggregates) or any(not window.node.find(exp.Lag, exp.Lead) for window in makeup.windows)
+        info = self.infos[name]
+        return bool(info.aggregates) or any(not window.node.find(exp.Lag, exp.Lead) for window in info.windows)
 
     def holds_a_value(self, name: str) -> bool:
         """False for a column that would be the same whichever record failed."""
         return not self._roots[name] or any(
-            makeup_of(root).reads_data and not is_yes_or_no(root.node) and root.identity not in self._fixed
+            info_of(root).reads_data and not is_yes_or_no(root.node) and root.identity not in self._fixed
             for root in self._roots[name]
         )
 

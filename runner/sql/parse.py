@@ -8,8 +8,8 @@ from functools import lru_cache
 import sqlglot
 from sqlglot import exp
 
-from runner.model.query import Query
-from runner.model.table import Table
+from runner.model.connection import Query
+from runner.model.project import Table
 
 # sqlglot warns of every statement that it can't read, and we say so ourselves where it matters.
 logging.getLogger("sqlglot").addHandler(logging.NullHandler())

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from sqlglot import exp
 
-from runner.model.query import Query
+from runner.model.connection import Query
 from runner.model.rows import ValueKind
 from runner.sql.lineage_uses import filters_of
 from runner.sql.literals import column_named, literal, relation_named

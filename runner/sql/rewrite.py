@@ -12,8 +12,8 @@ from sqlglot.optimizer.normalize_identifiers import normalize_identifiers
 
 from runner.model.rows import ValueKind
 from runner.sql.blocks import Block, Source, Stack, Term, find
+from runner.sql.expression_info import aggregates_rows, info_of, is_clock
 from runner.sql.literals import literal
-from runner.sql.makeup import aggregates_rows, is_clock, makeup_of
 from runner.sql.tree import Unfollowable, own_nodes
 
 # The start of the name of every column that we add.
@@ -68,7 +68,7 @@ class Rewrite:
                     node.set("expressions", [moment, *node.expressions])
                 else:
                     node.replace(moment)
-            elif isinstance(node, exp.Column) and makeup_of(term.part(node)).clock:
+            elif isinstance(node, exp.Column) and info_of(term.part(node)).clock:
                 below, *others = term.part(node).definitions()
                 if others:
                     raise Unfollowable("it compares a union with the clock")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from sqlglot import exp
 
-from runner.model.query import Query
+from runner.model.connection import Query
 from runner.model.rows import ValueKind
 from runner.sql.literals import relation_named
 from runner.sql.parse import dialect_of, parse, table_at

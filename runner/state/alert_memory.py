@@ -7,15 +7,15 @@ from datetime import datetime
 
 import polars as pl
 
-from runner.alerts.decision import TOLD_ROW, Gravity, Memory
+from runner.alerts.decision import TOLD_ROW, Memory, Urgency
 from runner.alerts.topics import Topic
 from runner.errors import StorageError
+from runner.model.coverage import Coverage
 from runner.model.moments import now
-from runner.model.slice import Slice
 from runner.model.stored_names import short_hash
 from runner.state import holds
 from runner.state.parquet import damage_as_error, decode, encode, with_later_columns
-from runner.storage.base import Storage
+from runner.state.storage.base import Storage
 
 FORMAT_VERSION = 2
 _ADDED_IN_2 = ("gaps", "places", "slice_window")
@@ -73,8 +73,8 @@ class MemoryStore:
                 told=with_later_columns(rows, TOLD_ROW, _ADDED_IN_2 if first_format else ()).collect(),
                 first_told=datetime.fromisoformat(footer["first_told"]),
                 last_told=datetime.fromisoformat(footer["last_told"]),
-                gravity=Gravity(footer["gravity"]),
-                slice=Slice(
+                urgency=Urgency(footer["gravity"]),
+                slice=Coverage(
                     footer["sql_hash"], footer["inputs_hash"], footer.get("places", ""), footer.get("window", "")
                 ),
                 label=label,
@@ -95,7 +95,7 @@ class MemoryStore:
             label=memory.label,
             first_told=memory.first_told.isoformat(),
             last_told=memory.last_told.isoformat(),
-            gravity=memory.gravity.value,
+            gravity=memory.urgency.value,
             **asdict(memory.slice),
             seen_by=memory.seen_by,
             waiting=memory.waiting,
@@ -109,7 +109,7 @@ class MemoryStore:
         try:
             self._storage.delete(_key(slot))
         except StorageError:  # a memory that is clear means the same as none, and a later run deletes it
-            self.write(slot, Memory(pl.DataFrame(schema=TOLD_ROW), now(), now(), Gravity.CLEAR, Slice()))
+            self.write(slot, Memory(pl.DataFrame(schema=TOLD_ROW), now(), now(), Urgency.CLEAR, Coverage()))
             raise
 
 

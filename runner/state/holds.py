@@ -6,11 +6,11 @@ from datetime import datetime
 
 import polars as pl
 
-from runner.model.data_test import DataTest
 from runner.model.hold import Hold
+from runner.model.project import DataTest
 from runner.model.stored_names import short_hash
 from runner.state.parquet import damage_as_error, decode, encode
-from runner.storage.base import Storage
+from runner.state.storage.base import Storage
 
 FORMAT_VERSION = 2
 # Under the alert memory's prefix, which is the one that a run has the right to delete from.

@@ -10,7 +10,7 @@ from functools import partial
 import polars as pl
 
 from runner.errors import TooManyRows, WarehouseError
-from runner.model.connection import Connection, Relay
+from runner.model.connection import Connection, QueryRunner
 from runner.model.rows import FailingRows, ValueKind
 from runner.warehouse.batches import size_of
 from runner.warehouse.dialects.base import LOSSY, BaseDialect
@@ -43,15 +43,17 @@ def read_rows(connection: Connection, dialect: BaseDialect, source: Source, limi
     return reader.read(connection.quote)
 
 
-def read_relayed_rows(relay: Relay, dialect: BaseDialect, source: Source, limits: Limits) -> FailingRows:
+def read_relayed_rows(query_runner: QueryRunner, dialect: BaseDialect, source: Source, limits: Limits) -> FailingRows:
     """As `read_rows`. Nothing is measured first, since each statement costs a start of dbt."""
 
     def fetch(selection: Selection, limits: Limits) -> Iterator[pl.DataFrame]:
-        frame = relay.select(dialect.relayed(selection), source.header, selection.schema)
+        frame = query_runner.select(dialect.relayed(selection), source.header, selection.schema)
         limits.check(frame.height, size_of(frame))
         yield frame
 
-    return _Reader(dialect, source, limits, relay.describe(source.sql, source.header), fetch).read(relay.quote)
+    return _Reader(dialect, source, limits, query_runner.describe(source.sql, source.header), fetch).read(
+        query_runner.quote
+    )
 
 
 @dataclass(frozen=True)

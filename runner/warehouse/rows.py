@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import polars as pl
 
 from runner.errors import UnusableColumns
-from runner.identity.spelling import spell
+from runner.identity.canonical_text import spell
 from runner.model.rows import FailingRows, ValueKind
 
 

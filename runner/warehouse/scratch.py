@@ -10,7 +10,8 @@ from datetime import datetime, timedelta, timezone
 from typing import Any
 
 from runner.errors import WarehouseError
-from runner.model.connection import Connection, Relay, TableName
+from runner.model.connection import Connection, QueryRunner
+from runner.model.project import TableName
 from runner.model.rows import FEW_ROWS, FailingRows
 from runner.model.stored_names import short_hash
 from runner.warehouse.dialects import dialect_for
@@ -66,9 +67,11 @@ class Scratch:
         dialect, limits = dialect_for(connection.adapter_type).on(connection), self._limits.at_most(most_rows)
         return read_rows(connection, dialect, _select(dialect, sql, header, limits), limits)
 
-    def read_relayed(self, relay: Relay, sql: str, header: str = "", most_rows: int | None = None) -> FailingRows:
-        dialect, limits = dialect_for(relay.adapter_type).on(relay), self._limits.at_most(most_rows)
-        return read_relayed_rows(relay, dialect, _select(dialect, sql, header, limits), limits)
+    def read_through(
+        self, query_runner: QueryRunner, sql: str, header: str = "", most_rows: int | None = None
+    ) -> FailingRows:
+        dialect, limits = dialect_for(query_runner.adapter_type).on(query_runner), self._limits.at_most(most_rows)
+        return read_relayed_rows(query_runner, dialect, _select(dialect, sql, header, limits), limits)
 
     def drop_all(self, connection: Connection) -> None:
         dialect = dialect_for(connection.adapter_type)

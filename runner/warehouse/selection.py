@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from runner.model.connection import TableName
+from runner.model.project import TableName
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,8 @@ from contextlib import suppress
 from typing import Any
 
 from runner.errors import WarehouseError
-from runner.model.connection import Connection, TableName
+from runner.model.connection import Connection
+from runner.model.project import TableName
 from runner.model.rows import FailingRows
 from runner.warehouse.faults import driver_faults
 from runner.warehouse.scratch import Scratch

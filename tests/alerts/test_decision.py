@@ -7,29 +7,29 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from runner.alerts.bad_rows import RowsOfTest
-from runner.alerts.decision import Gravity, Observation, decide, digests
+from runner.alerts.decision import Observation, Urgency, decide, digests
 from runner.alerts.prose import RunFacts
 from runner.alerts.topics import Topic
 from runner.config.settings import Settings
 from runner.errors import DeliveryError
-from runner.model.slice import Slice
-from runner.pipeline.courier import Courier
-from runner.pipeline.shelf import Shelf
+from runner.model.coverage import Coverage
+from runner.pipeline.sender import AlertSender
+from runner.pipeline.spill import Spill
 from runner.state.alert_memory import MemoryStore, topic_id
-from runner.storage.folder import Folder
-from tests.support.values import NOON, SLICE, a_snapshot, a_waiver, rows, tried
+from runner.state.storage.folder import Folder
+from tests.support.values import NOON, SLICE, a_exception, a_snapshot, rows, tried
 
 DAY = timedelta(hours=24)
-OTHER = {"slice": Slice("other sql", "other inputs")}
+OTHER = {"slice": Coverage("other sql", "other inputs")}
 
 
-def seen(keys, gravity=None, **fields):
+def seen(keys, urgency=None, **fields):
     """Each letter is one copy of a key."""
     copies = Counter(keys)
     frame = pl.DataFrame(
         [list(copies), list(copies.values())], {"digest": pl.String, "copies": pl.Int64}, orient="col"
     ).with_columns(gaps=pl.lit(None, pl.String))
-    return Observation(gravity or (Gravity.FAILING if keys else Gravity.CLEAR), frame, **{"slice": SLICE, **fields})
+    return Observation(urgency or (Urgency.FAILING if keys else Urgency.CLEAR), frame, **{"slice": SLICE, **fields})
 
 
 # Each step is the hour, what the run saw, what it should decide, and optionally that it was not sent.
@@ -53,7 +53,7 @@ STORIES = {
         (1, seen(""), "recovery", False),
         (2, seen("a"), "failure"),
     ],
-    "a warning becomes a failure": [(0, seen("a", Gravity.WARNING), "failure"), (1, seen("a"), "failure")],
+    "a warning becomes a failure": [(0, seen("a", Urgency.WARNING), "failure"), (1, seen("a"), "failure")],
     "another slice": [(0, seen("a"), "failure"), (1, seen("", **OTHER), None), (2, seen("a"), None)],
     "a relapse in another slice": [
         (0, seen("a"), "failure"),
@@ -104,7 +104,7 @@ def test_digests_never_change():
         (tried(None, status="pass", failures=2), "under the check's threshold."),
         (tried(rows(id=[9]), snapshot=a_snapshot(id=[9])), "2 fixed."),
         (tried(rows(id=[1]), snapshot=a_snapshot(id=[1])), "1 fixed; 1 accepted as known."),
-        (tried(rows(id=[1, 2]), waivers=[a_waiver(key="1"), a_waiver(key="2")]), "2 covered by an exception."),
+        (tried(rows(id=[1, 2]), exceptions=[a_exception(key="1"), a_exception(key="2")]), "2 covered by an exception."),
         (tried(rows(id=[1]), status="warn"), "1 fixed; 1 still failing, under the check's threshold."),
     ],
 )
@@ -125,7 +125,7 @@ STEP = st.tuples(
 @given(st.lists(STEP, min_size=4, max_size=10))
 def test_every_new_row_is_told_and_nothing_is_told_twice_too_soon(tmp_path_factory, steps):
     memories = MemoryStore(Folder(tmp_path_factory.mktemp("state")))
-    topic, shelf = Topic("finance", "arn"), Shelf(tmp_path_factory.mktemp("shelf"))
+    topic, spill = Topic("finance", "arn"), Spill(tmp_path_factory.mktemp("shelf"))
     now, last_sent, failing, known, heard = NOON, None, Counter(), Counter(), Counter()
     for changed, hours, action in steps:
         now += timedelta(hours=hours)
@@ -142,8 +142,8 @@ def test_every_new_row_is_told_and_nothing_is_told_twice_too_soon(tmp_path_facto
 
         snapshot = a_snapshot(id=known, copies=list(known.values())) if known else None
         concern = RowsOfTest(*tried(rows(id=failing.elements()), snapshot=snapshot))
-        courier = Courier(memories, memories.slots(), RunFacts(Settings("prod"), "run", now), shelf, publish)
-        courier.deliver(topic, [courier.letter(topic_id(topic), concern)])
+        sender = AlertSender(memories, memories.slots(), RunFacts(Settings("prod"), "run", now), spill, publish)
+        sender.deliver(topic, [sender.alert(topic_id(topic), concern)])
 
         news = new - heard
         if news and action != "publish fails":

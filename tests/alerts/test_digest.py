@@ -8,19 +8,19 @@ from pathlib import Path
 import pytest
 
 from runner.alerts.bad_rows import RowsOfTest
+from runner.alerts.channels.sns import publish_request
 from runner.alerts.decision import decide
 from runner.alerts.digest import compose
 from runner.alerts.faults import ErrorOfTest, group_problems
 from runner.alerts.prose import RunFacts
-from runner.channels.sns import publish_request
 from runner.config.settings import Settings
 from runner.errors import DeliveryError
+from runner.model.enums import MessageFormat
 from runner.model.findings import Finding
-from runner.model.messages import MessageFormat
+from runner.model.project import Table
 from runner.model.result import RowCounts
-from runner.model.table import Table
-from runner.rules.origins_prose import records_noun
-from tests.support.values import NOON, a_snapshot, a_test, a_waiver, judged, rows, tried
+from runner.triage.origins_prose import records_noun
+from tests.support.values import NOON, a_exception, a_snapshot, a_test, judged, rows, tried
 
 DAY = timedelta(days=1)
 ARN = "arn:aws:sns:us-east-1:111122223333:finance"
@@ -39,7 +39,7 @@ def item(subject, before=None):
 
 def a_bit_of_everything():
     amount = a_test("not_null_orders_amount", generic="not_null", column="amount", meta={"show_columns": ("region",)})
-    lapsed = a_waiver(amount, key="12", expires_on=date(2026, 6, 14), ticket="FIN-88")
+    lapsed = a_exception(amount, key="12", expires_on=date(2026, 6, 14), ticket="FIN-88")
     failing = rows(id=[2, 3, 9, 10, 12], region=["north", "north", "south", None, "east"], amount=[None] * 5)
     unique = a_test("unique_items_sku", generic="unique", column="sku", table_name="items")
     duplicates = RowsOfTest(*tried(rows(unique_field=["A-1"], n_records=[3]), unique))
@@ -115,7 +115,7 @@ def test_a_message_past_the_limits_of_sns_is_not_sent(change):
 )
 def test_personal_data_is_in_no_format(message_format, test, failing):
     test = a_test(pii_columns=frozenset({"email"}), **test)
-    lapsed = a_waiver(test, key="secret", entity_column="email", expires_on=date(2026, 1, 1))
+    lapsed = a_exception(test, key="secret", entity_column="email", expires_on=date(2026, 1, 1))
     (message,) = compose([item(RowsOfTest(*tried(failing, test, [lapsed])))], message_format, FACTS)
     assert "***" in message.text
     assert "secret" not in message.text

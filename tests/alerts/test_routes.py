@@ -2,13 +2,13 @@ import json
 
 import pytest
 
+from runner.alerts.channels.dispatch import Dispatcher
 from runner.alerts.routes import route
 from runner.alerts.topics import TopicBook
-from runner.channels.switchboard import Switchboard
 from runner.config.meta import read_notify as to
 from runner.config.settings import Rule, Settings, TopicSetting
 from runner.model.meta import TopicRef
-from runner.model.table import Column, Table
+from runner.model.project import Column, Table
 from tests.support.values import a_test
 
 RULES = (
@@ -17,7 +17,7 @@ RULES = (
     Rule(to(["ops", "data"]), path=("models/ops",)),
     Rule(to("by_package"), package=("vendor",)),
 )
-STYLE_OF = Switchboard().style
+STYLE_OF = Dispatcher().style
 SETTINGS = Settings("prod", routes=RULES, fallback=to("fallback"))
 OWNED = Table("orders", notify=to("model"), columns={"amount": Column(to("column"))}, tags=frozenset({"finance"}))
 SILENT = Table("scratch", notify=to(False))

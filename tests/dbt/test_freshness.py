@@ -5,7 +5,7 @@ from datetime import datetime, timezone
 import pytest
 
 from runner.dbt.freshness import freshness_outcome
-from runner.model.data_test import DataTest, Kind
+from runner.model.project import DataTest, Kind
 
 CHECK = DataTest("source.s", "shop", "s", Kind.FRESHNESS, arguments={"warn_after": "6 hours", "error_after": "1 day"})
 AT = datetime(2026, 3, 1, 8, 30, tzinfo=timezone.utc)

@@ -3,7 +3,7 @@
 import pytest
 
 from runner.dbt.held_back import held_back
-from runner.model.build import BuiltNode
+from runner.model.result import BuiltNode
 
 PARENTS = {"a": ("source",), "b": (), "from_a": ("a",), "joined": ("from_a", "b"), "built": ("a",)}
 NODES = [BuiltNode(name, name, "model", "success" if name in ("b", "built") else "skipped") for name in PARENTS]

@@ -10,18 +10,18 @@ import pytest
 from dbt.parser.manifest import ManifestLoader
 from dbt_common.clients import agate_helper, jinja
 
-from runner.dbt.in_process import fit, job, namespaces, speedups
+from runner.dbt.in_process import compatibility, job, namespaces, speedups
 from runner.warehouse.scratch import Scratch
 
 TARGETS = [name for speedup in speedups.SPEEDUPS for name in speedup.targets]
 
 
 def as_found():
-    return [pkgutil.resolve_name(name) for name in (*TARGETS, *fit.TO_TEST, "dbt.task.test:TestTask")]
+    return [pkgutil.resolve_name(name) for name in (*TARGETS, *compatibility.TO_TEST, "dbt.task.test:TestTask")]
 
 
 def test_every_hook_fits_the_installed_dbt():
-    assert fit.misfit() is None
+    assert compatibility.incompatibility() is None
 
 
 def test_every_speedup_fits_the_installed_dbt():
@@ -64,8 +64,9 @@ def test_a_missing_hook_is_a_problem_with_the_versions_and_stops_only_runs(shop,
     monkeypatch.setattr("shutil.which", lambda *_, **__: None)  # else the run falls back on the dbt program
     result = shop.run()
     assert (result.exit_code, result.problems) == (3, ["unsupported_dbt"])
-    assert f"dbt-core {fit.installed_version()} has no dbt.task.test.TestRunner.execute_data_test" in result.message(
-        "unsupported_dbt"
+    assert (
+        f"dbt-core {compatibility.installed_version()} has no dbt.task.test.TestRunner.execute_data_test"
+        in result.message("unsupported_dbt")
     )
     assert shop.run("known", "list").exit_code == 0
 
@@ -94,7 +95,7 @@ def test_the_speedups_are_taken(shop, monkeypatch):
     shop.run("--threads", 1)
     assert (calls.count("reserve"), calls.count("write_manifest_for_partial_parse")) == (1, 0)
     # dbt alone builds two namespaces for each of the seven tests, but from 1.12 on they cost little.
-    assert fit.installed_version().startswith(("1.10.", "1.11.")) <= calls.count("__init__") < 7
+    assert compatibility.installed_version().startswith(("1.10.", "1.11.")) <= calls.count("__init__") < 7
 
 
 def test_each_test_runs_the_sql_that_dbt_would_run(shop, monkeypatch):

@@ -4,9 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from runner.dbt.slices import Inputs, Slices
-from runner.model.connection import TableName
-from runner.model.table import Table
+from runner.dbt.coverage import CoverageReader, Inputs
+from runner.model.project import Table, TableName
 
 
 def places(kind, inputs):
@@ -15,7 +14,7 @@ def places(kind, inputs):
     )
     test = SimpleNamespace(depends_on=SimpleNamespace(nodes=["t"]), compiled_code=f"from {table.relation_name}")
     tables = {"t": Table("t", unique_id="t", source_name="raw" if kind == "source" else None)}
-    return Slices({"t": table}, tables, TableName("db", "main"), inputs).slice_of(test, {}).places
+    return CoverageReader({"t": table}, tables, TableName("db", "main"), inputs).coverage_of(test, {}).places
 
 
 CASES = {

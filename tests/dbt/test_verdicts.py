@@ -2,10 +2,10 @@
 
 import pytest
 
-from runner.dbt.engine import Ruling
+from runner.dbt.engine import GateDecision
 from runner.dbt.verdicts import DbtResult, in_dbt_words
+from runner.model.enums import DbtStatus, Verdict
 from runner.model.result import RowCounts
-from runner.model.statuses import DbtStatus, Verdict
 
 OWN = DbtResult(DbtStatus.FAIL, 5, "Got 5 results, configured to fail if != 0")
 CASES = {
@@ -31,4 +31,4 @@ CASES = {
 
 @pytest.mark.parametrize(("verdict", "counts", "said"), CASES.values(), ids=CASES)
 def test_a_verdict_on_a_test_that_dbt_failed(verdict, counts, said):
-    assert in_dbt_words(Ruling(verdict, counts), OWN) == said
+    assert in_dbt_words(GateDecision(verdict, counts), OWN) == said

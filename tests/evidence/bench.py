@@ -8,12 +8,10 @@ import polars as pl
 from runner.errors import TooManyRows, WarehouseError
 from runner.evidence.examine import examine
 from runner.evidence.inquiry import Inquiry
-from runner.identity.spelling import spell
-from runner.model.data_test import DataTest, Kind, Thresholds
-from runner.model.meaning import Shape
-from runner.model.query import Query
-from runner.model.rows import WEIGHT, FailingRows
-from runner.model.table import Table
+from runner.identity.canonical_text import spell
+from runner.model.connection import Query
+from runner.model.project import DataTest, Kind, Table, Thresholds
+from runner.model.rows import WEIGHT, FailingRows, Shape
 from runner.warehouse.dialects.duckdb import DuckDb
 from tests.evidence.shop_data import BASE, KEYS, PERSONAL, load
 

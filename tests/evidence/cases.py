@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from runner.model.meaning import Shape
+from runner.model.rows import Shape
 
 
 @dataclass(frozen=True)

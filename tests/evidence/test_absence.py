@@ -6,10 +6,9 @@ import pytest
 
 from runner.errors import WarehouseError
 from runner.evidence.absence import empty_tables, records_remain
-from runner.model.data_test import DataTest, Kind
-from runner.model.query import Query
+from runner.model.connection import Query
+from runner.model.project import DataTest, Kind, Table
 from runner.model.rows import ValueKind
-from runner.model.table import Table
 from runner.warehouse.dialects import dialect_for
 from runner.warehouse.rows import failing_rows
 from tests.support.warehouses import Postgres

@@ -7,8 +7,8 @@ import pytest
 
 from runner.errors import WarehouseError
 from runner.evidence import values
-from runner.model.meaning import Shape
 from runner.model.meta import Meta
+from runner.model.rows import Shape
 from tests.evidence.bench import TABLES, Bench, is_told
 from tests.evidence.cases import CASES
 from tests.evidence.shop_data import BASE, State

@@ -5,12 +5,11 @@ import pytest
 
 from runner.config.settings import Settings
 from runner.evidence.traits import TraitFinder
-from runner.model.data_test import DataTest, Kind
-from runner.model.meaning import Meaning, Shape
 from runner.model.meta import Meta
-from runner.model.table import Table
+from runner.model.project import DataTest, Kind, Table
+from runner.model.rows import Meaning, Shape
 from runner.model.trace import Trace, Trait
-from runner.rules.origins_prose import trace_lines
+from runner.triage.origins_prose import trace_lines
 from tests.evidence.test_absence import connection, database  # noqa: F401
 
 SETTINGS = Settings("prod")

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runner.errors import Fault
+from runner.identity.canonical_text import read_typed, spell, spell_documents, to_microseconds
 from runner.identity.selectors import match_keys, parse_key, read_keys_file
-from runner.identity.spelling import read_typed, spell, spell_documents, to_microseconds
 from runner.model.rows import ValueKind
 from runner.model.stored_names import slug
 from runner.text.dates import parse_day

@@ -8,9 +8,9 @@ import pytest
 
 from runner.dbt.engine import Ending
 from runner.errors import Fault
+from runner.model.enums import DbtStatus
 from runner.model.meta import Meta
 from runner.model.outcome import Outcome
-from runner.model.statuses import DbtStatus
 
 TOO_FEW = "select count(*) >= 1000 as expression from {orders} having not (count(*) >= 1000)"
 BAD_STATUS = "select status, count(*) as n_records from {orders} group by status having status <> 'open'"
@@ -248,9 +248,9 @@ def test_replace_with_a_key_is_refused(open_desk):
     ids=["--all passes over it", "naming it is a problem"],
 )
 def test_a_test_that_a_build_skipped_has_nothing_to_accept(open_desk, monkeypatch, tests, finding):
-    def skip(_engine, _request, _store, referee):
-        referee.selected([desk.test])
-        referee.judge(Outcome(desk.test, DbtStatus.SKIPPED))
+    def skip(_engine, _request, _store, evaluator):
+        evaluator.selected([desk.test])
+        evaluator.judge(Outcome(desk.test, DbtStatus.SKIPPED))
         return Ending()
 
     desk = open_desk()

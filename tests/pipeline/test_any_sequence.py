@@ -9,7 +9,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 
-from runner.rules.holds import SUSPICIOUS_ABSENCE as SIZE
+from runner.triage.holds import SUSPICIOUS_ABSENCE as SIZE
 from tests.support.desk import Desk
 
 # Orders come in blocks that are large enough to be missed. Each job looks at its own blocks.

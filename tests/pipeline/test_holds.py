@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from runner.model.table import Table
+from runner.model.project import Table
 
 UP_TO = "select * from {orders} where amount is null and day <= '{ds}'"
 BETWEEN = "select * from {orders} where amount is null and day >= '{start}' and day < '{end}'"

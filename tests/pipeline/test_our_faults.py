@@ -101,7 +101,7 @@ def test_a_config_that_is_broken_in_one_place_tells_errors_to(desk, fault):
 def test_a_config_that_cannot_be_read_tells_the_topic_in_the_variable(desk, aws, monkeypatch):
     sent = []
     monkeypatch.setattr(
-        "runner.channels.sns.Sns.publish", lambda _, arn, message, *rest: sent.append((arn, message.text))
+        "runner.alerts.channels.sns.Sns.publish", lambda _, arn, message, *rest: sent.append((arn, message.text))
     )
     desk.config.write_text("fallback: [")
     monkeypatch.setenv("RUN_DATA_TESTS_ERRORS_TO", arn := "arn:aws:sns:us-east-1:111122223333:on-call")

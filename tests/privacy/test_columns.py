@@ -1,9 +1,8 @@
 import duckdb
 import pytest
 
-from runner.model.data_test import DataTest, Kind
-from runner.model.query import Query
-from runner.model.table import Table
+from runner.model.connection import Query
+from runner.model.project import DataTest, Kind, Table
 from runner.privacy.columns import personal_columns
 from tests.evidence.test_absence import connection, database  # noqa: F401
 

@@ -1,6 +1,6 @@
 import pytest
 
-from runner.model.data_test import DataTest, Kind
+from runner.model.project import DataTest, Kind
 from runner.privacy.database_errors import masked_error
 
 TEST = DataTest("test.shop.t", "shop", "t", Kind.SINGULAR, pii_columns=frozenset({"email"}))

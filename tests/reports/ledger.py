@@ -15,7 +15,7 @@ from runner.commands.report.scope import Where
 from runner.model.request import Location
 from runner.state.history.store import History
 from runner.state.history.tables import EXCEPTIONS, FAILING_ROWS, RESULTS, RUNS, SCHEMAS, new_run_id
-from runner.storage.locations import open_storage
+from runner.state.storage.locations import open_storage
 from runner.workspace import open_workspace
 from tests.support.shop import Result
 

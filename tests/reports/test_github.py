@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from runner.model.findings import Finding, notice
-from runner.model.result import JudgedTest, RunResult, SnapshotVersions
+from runner.model.result import DataTestResult, RunResult, SnapshotVersions
 from runner.model.trace import Link, Trace
 from runner.reports.github import step_summary, workflow_annotations
 from tests.support.values import a_test, judged
@@ -11,8 +11,8 @@ from tests.support.values import a_test, judged
 
 def annotations(findings=(), fail=0, warn=0):
     statuses = ["fail"] * fail + ["warn"] * warn
-    judgements = [judged(None, a_test(f"t{n}"), status=status, failures=1) for n, status in enumerate(statuses)]
-    return workflow_annotations(findings, judgements, Path()).splitlines()
+    evaluations = [judged(None, a_test(f"t{n}"), status=status, failures=1) for n, status in enumerate(statuses)]
+    return workflow_annotations(findings, evaluations, Path()).splitlines()
 
 
 def test_ten_errors_are_each_shown():
@@ -33,8 +33,10 @@ def test_errors_leave_the_warnings_their_own_room():
 
 
 def test_the_summary_says_where_a_failure_began():
-    judgement = judged(None, status="fail", failures=1)
+    evaluation = judged(None, status="fail", failures=1)
     trace = Trace(3, Link("test.shop.upstream", "upstream", "raw", "ingest", 3)).to_dict()
-    test = JudgedTest("", judgement.test.unique_id, "", "", "fail", "fail", None, SnapshotVersions(), [], trace=trace)
-    summary = step_summary(RunResult("run", "prod", 1, [test], [], [], []), [judgement], None)
+    test = DataTestResult(
+        "", evaluation.test.unique_id, "", "", "fail", "fail", None, SnapshotVersions(), [], trace=trace
+    )
+    summary = step_summary(RunResult("run", "prod", 1, [test], [], [], []), [evaluation], None)
     assert "The same 3 records fail upstream on raw (ingest)." in summary

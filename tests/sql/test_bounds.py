@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runner.model.query import Query
+from runner.model.connection import Query
 from runner.sql.bounds import slides, window_of
 from runner.sql.bounds_reach import Reach, compare
 

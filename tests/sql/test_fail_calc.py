@@ -1,7 +1,7 @@
 import pytest
 
-from runner.model.data_test import DataTest, Kind, Thresholds
-from runner.model.query import Query
+from runner.model.connection import Query
+from runner.model.project import DataTest, Kind, Thresholds
 from runner.sql.fail_calc import Worse, shares_of
 from runner.sql.outline import Outline
 

@@ -2,9 +2,8 @@
 
 import pytest
 
-from runner.model.data_test import DataTest, Kind
-from runner.model.query import Query
-from runner.model.table import Table
+from runner.model.connection import Query
+from runner.model.project import DataTest, Kind, Table
 from runner.sql.grain import key_of
 from runner.sql.outline import Outline
 

@@ -17,7 +17,7 @@ from runner.model.request import Location
 from runner.state.history import checkpoint, index, store
 from runner.state.history.store import History
 from runner.state.history.tables import FAILING_ROWS, RESULTS, RUNS, SCHEMAS, file_of, start_of
-from runner.storage.folder import Folder
+from runner.state.storage.folder import Folder
 from tests.reports.ledger import START, Ledger, result, unloaded
 
 RUNS_MADE, STEP = 32, timedelta(hours=6)

@@ -12,8 +12,8 @@ from runner.errors import StorageError
 from runner.model.snapshot import Change, Draft
 from runner.state.snapshots.format import encode_snapshot
 from runner.state.snapshots.store import Series, SnapshotStore
-from runner.storage.base import in_parallel
-from runner.storage.locations import open_storage
+from runner.state.storage.base import in_parallel
+from runner.state.storage.locations import open_storage
 from tests.support.proxy import Trouble
 from tests.support.values import NOON, a_draft, adding, copies_in
 

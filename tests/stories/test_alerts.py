@@ -3,7 +3,7 @@ from datetime import timedelta
 
 import pytest
 
-from runner.pipeline import post
+from runner.pipeline import router as post
 from tests.support.shop import AMOUNT
 
 

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 import runner
-from runner.channels import chat
+from runner.alerts.channels import chat
 from tests.support.desk import ARN, Desk
 from tests.support.inboxes import mail_inbox, web_inbox
 

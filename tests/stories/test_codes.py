@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from runner.storage.folder import Folder
+from runner.state.storage.folder import Folder
 from tests.support.postgres import free_port
 from tests.support.shop import AMOUNT
 

@@ -17,7 +17,7 @@ import pytest
 import runner
 from runner.cli.main import main
 from runner.model.rows import FailingRows
-from runner.pipeline import referee
+from runner.pipeline import evaluator as evaluator
 from tests.support.shop import AMOUNT, COMMAND
 
 
@@ -120,14 +120,14 @@ def test_a_usage_error_exits_2(words, capsys):
 
 
 def test_a_bug_in_one_tests_judging_exits_3_and_the_others_are_judged(shop, monkeypatch):
-    judge = referee.judge
+    judge = evaluator.judge
 
     def faulty(outcome, rows, *rest):
         if outcome.test.name == AMOUNT and isinstance(rows, FailingRows):
             raise KeyError("a bug")
         return judge(outcome, rows, *rest)
 
-    monkeypatch.setattr(referee, "judge", faulty)
+    monkeypatch.setattr(evaluator, "judge", faulty)
     shop.failing(1)
     shop.singular("other", "select 1 as id")
     result = runner.run("prod")

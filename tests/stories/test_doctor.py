@@ -24,10 +24,10 @@ def detail(result, name):
 
 
 @pytest.fixture
-def few_twins(monkeypatch):
+def few_probes(monkeypatch):
     """Each pair is a dbt test, and most stories need only one."""
     for dialect in (DIALECTS["postgres"], DIALECTS["duckdb"]):
-        monkeypatch.setattr(dialect, "twins", {"double": dialect.twins["double"]})
+        monkeypatch.setattr(dialect, "precision_probes", {"double": dialect.precision_probes["double"]})
 
 
 def test_all_passes_and_nothing_is_left_or_sent(shop, aws, tmp_path):
@@ -41,14 +41,14 @@ def test_all_passes_and_nothing_is_left_or_sent(shop, aws, tmp_path):
     assert (relations(shop.warehouse), set(shop.root.rglob("*")), inbox.read()) == (tables, files, [])
 
 
-def test_values_that_share_a_key_fail(shop, few_twins, monkeypatch):
+def test_values_that_share_a_key_fail(shop, few_probes, monkeypatch):
     monkeypatch.setattr(DIALECTS["duckdb"], "as_text", lambda column, _: f"round({column}, 9)::varchar")
     result = shop.run("doctor")
     assert (result.exit_code, result.problems) == (3, ["check_failed"])
     assert not_passed(result) == {"values: double": "fail", "topics": "note"}
 
 
-def test_a_test_message_goes_to_each_topic_in_its_format(shop, aws, few_twins):
+def test_a_test_message_goes_to_each_topic_in_its_format(shop, aws, few_probes):
     inbox = aws.inbox()
     topics = {"data": {"arn": inbox.arn, "format": "chatbot"}, "gone": f"{inbox.arn}-gone"}
     shop.config(fallback=["data", "gone", "unset"], prod={"topics": topics})
@@ -57,7 +57,7 @@ def test_a_test_message_goes_to_each_topic_in_its_format(shop, aws, few_twins):
     assert "Nothing is wrong" in json.loads(inbox.text())["content"]["description"]
 
 
-def test_a_warehouse_that_is_down_does_not_stop_the_other_checks(pg_shop, few_twins):
+def test_a_warehouse_that_is_down_does_not_stop_the_other_checks(pg_shop, few_probes):
     pg_shop.profile(port=free_port(), retries=0)
     result = pg_shop.run("doctor")
     assert (result.exit_code, not_passed(result)) == (3, {"warehouse: connect": "fail", "topics": "note"})
@@ -66,7 +66,7 @@ def test_a_warehouse_that_is_down_does_not_stop_the_other_checks(pg_shop, few_tw
 
 
 @pytest.mark.parametrize("may_create", [True, False], ids=["in its audit schema", "nowhere"])
-def test_a_role_with_the_least_rights(pg_shop, few_twins, may_create):
+def test_a_role_with_the_least_rights(pg_shop, few_probes, may_create):
     role = f"role_{uuid.uuid4().hex[:12]}"
     pg_shop.warehouse.sql(f"create role {role}; create schema main_checks")
     if may_create:

@@ -12,11 +12,11 @@ from contextlib import closing, contextmanager
 import pytest
 
 import runner
-from runner.channels import sns
+from runner.alerts.channels import sns
 from runner.commands.known.names import Named
 from runner.commands.known.writer import Intent, Writer
 from runner.pipeline import steps as pipeline
-from runner.storage.folder import Folder
+from runner.state.storage.folder import Folder
 from tests.support.postgres import NoPostgres, local_server
 from tests.support.programs import unavailable
 from tests.support.proxy import Trouble

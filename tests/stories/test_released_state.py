@@ -4,7 +4,7 @@ import shutil
 from datetime import timedelta
 from pathlib import Path
 
-from runner.pipeline import post
+from runner.pipeline import router as post
 from runner.state.history.tables import start_of
 from tests.stories.released_projects import ACCEPTED, TOLD, with_shapes
 from tests.support.shop import AMOUNT

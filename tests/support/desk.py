@@ -13,22 +13,20 @@ import yaml
 import runner
 from runner.commands.known import accept
 from runner.commands.known.writer import Intent
-from runner.dbt.engine import Access, Ending
+from runner.dbt.engine import Ending, ResultHandle
 from runner.errors import DeliveryError, StorageError
 from runner.model import moments
-from runner.model.data_test import DataTest, Kind
+from runner.model.connection import Query
+from runner.model.coverage import Coverage, places_of
+from runner.model.enums import DbtStatus
 from runner.model.meta import Meta
 from runner.model.outcome import Outcome
 from runner.model.progress import Progress
-from runner.model.project import Project
-from runner.model.query import Query
+from runner.model.project import DataTest, Kind, Project, Table
 from runner.model.request import Location
-from runner.model.slice import Slice, places_of
-from runner.model.statuses import DbtStatus
 from runner.model.stored_names import short_hash
-from runner.model.table import Table
-from runner.pipeline import post, steps
-from runner.storage.folder import Folder
+from runner.pipeline import router, steps
+from runner.state.storage.folder import Folder
 from tests.evidence.bench import Bench
 
 ARN = "arn:aws:sns:us-east-1:111122223333:"
@@ -60,8 +58,8 @@ class Desk:
         for module in (steps, accept):
             monkeypatch.setattr(module, "check_target", lambda _: None)
             monkeypatch.setattr(module, "open_engine", lambda settings, *_: nullcontext(_Engine(self, settings)))
-        monkeypatch.setattr(post, "now", lambda: moments.now() + self.later)
-        monkeypatch.setattr("runner.channels.sns.Sns.publish", lambda _, *sent: self._receive(*sent))
+        monkeypatch.setattr(router, "now", lambda: moments.now() + self.later)
+        monkeypatch.setattr("runner.alerts.channels.sns.Sns.publish", lambda _, *sent: self._receive(*sent))
         monkeypatch.setattr("runner.pipeline.provenance._git", lambda *_: None)
         monkeypatch.setattr(Progress, "crashed", _raise)
         for verb in ("open", "create", "replace", "delete"):
@@ -131,15 +129,15 @@ class _Engine:
     def select(self, selection):
         return [self.desk.test]
 
-    def run(self, request, store, referee):
+    def run(self, request, store, evaluator):
         desk, relation = self.desk, f"{self.vars.get('tenant', 'main')}.orders"
         query = Query(desk.text.format(orders=relation, **self.vars), "duckdb", {relation: desk.table, **desk.lookups})
         same_everywhere = query.sql.replace(relation, "orders")
-        where = Slice(short_hash(same_everywhere), short_hash(json.dumps(self.vars)), places_of(query.tables))
+        where = Coverage(short_hash(same_everywhere), short_hash(json.dumps(self.vars)), places_of(query.tables))
         rows = desk.warehouse.read(query.sql)
         count = rows.values.height
         outcome = Outcome(desk.test, DbtStatus.FAIL if count else DbtStatus.PASS, count, slice=where)
-        referee.selected([desk.test])
+        evaluator.selected([desk.test])
         load = (lambda: desk.in_place_of_rows(rows)) if desk.in_place_of_rows else lambda: replace(rows)
-        referee.judge(outcome, Access(query, desk.warehouse, count, load))
+        evaluator.judge(outcome, ResultHandle(query, desk.warehouse, count, load))
         return Ending()

@@ -58,7 +58,7 @@ class Proxy(ThreadingHTTPServer):
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
 
-    def _relay(self):
+    def _query_runner(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         trouble = self.server.trouble_for(self.command, self.path)
         cut = trouble is not None and trouble.status == CUT_SHORT
@@ -90,7 +90,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(data[: len(data) // 2] if cut else data)
         self.close_connection |= cut
 
-    do_GET = do_PUT = do_POST = do_DELETE = _relay
+    do_GET = do_PUT = do_POST = do_DELETE = _query_runner
 
     def log_message(self, *_):
         pass

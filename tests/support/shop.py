@@ -12,7 +12,7 @@ import polars as pl
 import yaml
 
 from runner.cli.main import main
-from runner.waivers.rows import COLUMNS
+from runner.exceptions.validation import COLUMNS
 from tests.dbt.executable.switch import EXECUTABLE
 
 COMMAND = str(Path(sys.executable).with_name("run-data-tests"))

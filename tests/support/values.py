@@ -7,22 +7,20 @@ import polars as pl
 from runner.config.settings import Settings
 from runner.identity.built_in import name_built_in_columns
 from runner.identity.keys import make_keys
-from runner.model.data_test import DataTest, Kind
-from runner.model.meaning import Meaning, Shape
+from runner.model.coverage import Coverage
+from runner.model.enums import DbtStatus
+from runner.model.exception_rule import ExceptionRule
 from runner.model.meta import Meta
 from runner.model.outcome import Outcome
-from runner.model.rows import FailingRows, KeySource, RowIdentity, ValueKind
-from runner.model.slice import Slice
+from runner.model.project import DataTest, Kind, Table
+from runner.model.rows import FailingRows, KeySource, Meaning, RowIdentity, Shape, ValueKind
 from runner.model.snapshot import KNOWN_ROW, Change, Draft, Header, Snapshot
-from runner.model.statuses import DbtStatus
-from runner.model.table import Table
-from runner.model.waiver import Waiver
-from runner.rules.slices import slice_columns, slices_in
-from runner.rules.verdict import Pardons, Rules, judge
+from runner.triage.coverage import slice_columns, slices_in
+from runner.triage.verdict import Rules, Suppressions, judge
 
 TODAY = date(2026, 6, 15)
 NOON = datetime(2026, 6, 15, 12, tzinfo=timezone.utc)
-SLICE = Slice("sql", "inputs")
+SLICE = Coverage("sql", "inputs")
 
 
 def a_test(name="amount_is_set", meta=None, **fields):
@@ -95,15 +93,15 @@ def a_snapshot(**fields):
     return as_snapshot(a_draft(**fields))
 
 
-def a_waiver(test=None, line=2, key=None, **fields):
+def a_exception(test=None, line=2, key=None, **fields):
     keys = {"entity_keys": (key,), "entity_column": "id"} if key is not None else {}
-    return Waiver("exceptions.csv", line, test or a_test(), "By design", "finance", **{**keys, **fields})
+    return ExceptionRule("exceptions.csv", line, test or a_test(), "By design", "finance", **{**keys, **fields})
 
 
 def tried(
     failing,
     test=None,
-    waivers=(),
+    exceptions=(),
     snapshot=None,
     status=None,
     settings=None,
@@ -112,13 +110,17 @@ def tried(
     as_of=TODAY,
     **outcome,
 ):
-    """The judgement, and the sorted rows. `doubt` is a notice that holds any absent rows."""
+    """The evaluation, and the sorted rows. `doubt` is a notice that holds any absent rows."""
     test, count = test or a_test(), failing.values.height if failing is not None else 0
     status = status or (DbtStatus.FAIL if count else DbtStatus.PASS)
     ran = Outcome(test, DbtStatus(status), **{"failures": count, "slice": SLICE, **outcome})
     rules = Rules(Settings("prod", **(settings or {})), as_of, shrink)
     return judge(
-        ran, failing and name_built_in_columns(test, failing), Pardons(waivers, snapshot), rules, lambda _: doubt
+        ran,
+        failing and name_built_in_columns(test, failing),
+        Suppressions(exceptions, snapshot),
+        rules,
+        lambda _: doubt,
     )
 
 

@@ -118,7 +118,7 @@ def test_a_value_that_a_cast_kept_whole_has_its_released_key(adapter, type_name,
 
 @pytest.mark.parametrize("adapter", DIALECTS)
 def test_doctors_samples_are_sql_of_their_warehouse(adapter):
-    for first, second in DIALECTS[adapter].twins.values():
+    for first, second in DIALECTS[adapter].precision_probes.values():
         assert first != second
         sqlglot.parse_one(f"select {first} union all select {second}", read=adapter)
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import psycopg2
 import pytest
 
-from runner.model.connection import TableName
+from runner.model.project import TableName
 from runner.warehouse.scratch import Scratch
 from tests.support.postgres import Server, free_port
 from tests.support.programs import install_with_apt, one_installer_at_a_time, unavailable

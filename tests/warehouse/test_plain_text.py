@@ -5,7 +5,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from runner.identity.spelling import spell_documents
+from runner.identity.canonical_text import spell_documents
 from runner.model.rows import ValueKind
 from runner.warehouse.dialects.plain_text import from_hex, without_quotes
 

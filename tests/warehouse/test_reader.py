@@ -4,7 +4,7 @@ import pytest
 
 from runner.errors import TooManyRows, UnusableColumns, WarehouseError
 from runner.identity.keys import make_keys
-from runner.model.connection import TableName
+from runner.model.project import TableName
 from runner.warehouse import batches, rows
 from runner.warehouse.dialects import DIALECTS, dialect_for
 from runner.warehouse.dialects.redshift import Redshift
@@ -47,7 +47,7 @@ def numbers(count, selected="n"):
 
 @each_way
 def test_near_twins_have_two_keys(connection, read):
-    for name, (first, second) in dialect_for(connection.adapter_type).twins.items():
+    for name, (first, second) in dialect_for(connection.adapter_type).precision_probes.items():
         found = read(connection, f"select {first} as twin union all select {second}")
         assert make_keys(found.values, found.kinds, ["twin"]).n_unique() == 2, name
 

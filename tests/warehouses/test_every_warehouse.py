@@ -48,22 +48,24 @@ def test_a_run_leaves_no_table(cloud_shop):
 
 def test_a_near_twin_of_a_known_row_is_new(cloud_shop):
     shop, kind = cloud_shop, cloud_shop.warehouse.kind
-    twins = {
-        name: pair for name, pair in dialect_for(kind).twins.items() if name not in BEYOND_THE_EMULATOR.get(kind, ())
+    precision_probes = {
+        name: pair
+        for name, pair in dialect_for(kind).precision_probes.items()
+        if name not in BEYOND_THE_EMULATOR.get(kind, ())
     }
     shop.columns()
 
     def failing_on(which):
         """In the first row, the first of each pair. In the second, this one."""
-        for name, pair in twins.items():
+        for name, pair in precision_probes.items():
             shop.singular(f"twin_{name}", f"select 1 as n, {pair[0]} as twin union all select 2, {pair[which]}")
 
     failing_on(0)
     shop.accept()
     failing_on(1)
     result = shop.run(STORED)  # they were accepted as they came from the test's own SQL
-    found = {name: result.rows(f"twin_{name}") for name in twins}
-    assert found == {name: {"known": 1, "new": 1, "fixed": 1} for name in twins}
+    found = {name: result.rows(f"twin_{name}") for name in precision_probes}
+    assert found == {name: {"known": 1, "new": 1, "fixed": 1} for name in precision_probes}
 
 
 def test_a_value_that_a_cast_kept_whole_has_its_released_key(cloud_shop):

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from runner.model.enums import StrEnum
 from runner.model.findings import ExitCode
-from runner.model.word import Word
 
 
-class Result(Word):
+class Result(StrEnum):
     PASS = "pass"
     NOTE = "note"  # runs will work, with a limit that hides no failure
     FAIL = "fail"

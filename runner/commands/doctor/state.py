@@ -13,8 +13,8 @@ from runner.commands.doctor.check import Check, failed, passed
 from runner.config.settings import Settings
 from runner.errors import Fault, StorageError
 from runner.model.findings import ExitCode
-from runner.storage.base import Storage, same_bytes
-from runner.storage.locations import open_storage
+from runner.state.storage.base import Storage, same_bytes
+from runner.state.storage.locations import open_storage
 
 # The one place where a run's role may delete. The alert memory passes over a file that is not Parquet.
 _PREFIX = "alert_memory/"

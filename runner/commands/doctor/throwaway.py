@@ -14,8 +14,7 @@ import yaml
 
 from runner.config.settings import Settings
 from runner.dbt.profile import profiles_folder, read_project_file
-from runner.model.connection import TableName
-from runner.model.project import Project
+from runner.model.project import Project, TableName
 
 _OWN = "run_data_tests_doctor"
 _KINDS_OF_FILE = ("model", "seed", "test", "analysis", "macro", "snapshot", "docs")

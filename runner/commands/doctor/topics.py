@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import secrets
 
+from runner.alerts.channels.dispatch import Dispatcher
 from runner.alerts.digest import trial_message
 from runner.alerts.routes import route
 from runner.alerts.topics import Topic
-from runner.channels.switchboard import Switchboard
 from runner.commands.doctor.check import Check, failed, noted, passed
 from runner.commands.routes import topic_book
 from runner.config.settings import Settings
@@ -37,7 +37,7 @@ def _check(topic: Topic, settings: Settings, send_test: bool) -> Check:
         return passed(name, f"From {topic.source}. --send-test would send it a message.")
     message = trial_message(topic.format, topic.style, settings.env)
     try:
-        Switchboard().publish(topic.address, message, settings.env, secrets.token_hex(8))
+        Dispatcher().publish(topic.address, message, settings.env, secrets.token_hex(8))
     except DeliveryError as error:
         return failed(name, str(error), ExitCode.NOT_WRITTEN)
     return passed(name, "It took a test message. See that it arrives.")

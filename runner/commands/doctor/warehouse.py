@@ -8,19 +8,18 @@ from __future__ import annotations
 from runner.commands.doctor.check import Check, failed, noted, passed
 from runner.commands.doctor.throwaway import throwaway_project
 from runner.config.settings import Settings
-from runner.dbt.engine import Access, Plan, Ruling
+from runner.dbt.engine import GateDecision, Plan, ResultHandle
 from runner.dbt.engines import open_engine
 from runner.dbt.faults import brief
 from runner.dbt.profile import adapter_type
 from runner.errors import Fault
 from runner.identity.keys import make_keys
-from runner.model.build import BuiltNode
-from runner.model.data_test import DataTest
+from runner.model.enums import Verdict
 from runner.model.findings import ExitCode, Finding
 from runner.model.outcome import Outcome
-from runner.model.project import Project
+from runner.model.project import DataTest, Project
 from runner.model.request import RunRequest
-from runner.model.statuses import Verdict
+from runner.model.result import BuiltNode
 from runner.warehouse.dialects import dialect_for
 from runner.warehouse.trial import Trial
 
@@ -32,7 +31,10 @@ def check_warehouse(settings: Settings, project: Project, verbose: bool) -> list
     """Connects, then stores, reads back and drops a pair of values of each type."""
     adapter = adapter_type(settings)
     dialect, store, examiner = dialect_for(adapter), Trial(settings.max_rows, settings.max_bytes), _Examiner()
-    tests = {name: f"select {one} as twin union all select {other}" for name, (one, other) in dialect.twins.items()}
+    tests = {
+        name: f"select {one} as twin union all select {other}"
+        for name, (one, other) in dialect.precision_probes.items()
+    }
     try:
         with throwaway_project(settings, project, tests) as own, open_engine(own, verbose) as engine:
             engine.parse()
@@ -48,7 +50,7 @@ def check_warehouse(settings: Settings, project: Project, verbose: bool) -> list
     elif dialect.stores_rows and not settings.dbt_executable:
         step = "Let the role create tables to spare that."
         checks.append(noted(_STORE, f"The role can't, so a failing test's SQL runs again for its rows. {step}"))
-    checks += [examiner.checks[name] for name in dialect.twins]
+    checks += [examiner.checks[name] for name in dialect.precision_probes]
     if left := [finding.message for finding in ending.findings if finding.code == "tables_left_behind"]:
         checks.append(failed("warehouse: drop tables", f"{left[0]} Let the role drop them.", ExitCode.NOT_JUDGED))
     elif store.stored:
@@ -57,7 +59,7 @@ def check_warehouse(settings: Settings, project: Project, verbose: bool) -> list
 
 
 class _Examiner:
-    """A Referee that asks one thing of each test: that its two rows have two keys."""
+    """A Evaluator that asks one thing of each test: that its two rows have two keys."""
 
     def __init__(self) -> None:
         self.checks: dict[str, Check] = {}
@@ -70,7 +72,7 @@ class _Examiner:
     def built(self, node: BuiltNode) -> None:
         """The project has no models."""
 
-    def judge(self, outcome: Outcome, access: Access | None = None) -> Ruling:
+    def judge(self, outcome: Outcome, access: ResultHandle | None = None) -> GateDecision:
         twin = outcome.test.name
         name = f"values: {twin.replace('_', ' ')}"
         if access is None:
@@ -79,10 +81,10 @@ class _Examiner:
         else:
             self.any_ran = True
             self.checks[twin] = _compare(name, access)
-        return Ruling(Verdict.FAIL)
+        return GateDecision(Verdict.FAIL)
 
 
-def _compare(name: str, access: Access) -> Check:
+def _compare(name: str, access: ResultHandle) -> Check:
     rows = access.load()
     if isinstance(rows, Finding):
         return failed(name, rows.message, ExitCode.NOT_JUDGED)

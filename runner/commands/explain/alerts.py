@@ -14,8 +14,7 @@ import polars as pl
 from runner.alerts.concerns import error_key, rows_key, unchecked_key
 from runner.alerts.routes import UNROUTED
 from runner.commands.explain.case import Case, Record, when
-from runner.model.messages import AlertKind, DeliveryStatus
-from runner.model.statuses import RowStatus, Verdict
+from runner.model.enums import AlertKind, DeliveryStatus, RowStatus, Verdict
 from runner.privacy.secrets import without_arns
 
 # Without an index, a test that nobody was ever told of would otherwise cost a read of every run.

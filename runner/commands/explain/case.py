@@ -12,7 +12,7 @@ import polars as pl
 
 from runner.commands.runs import finished_runs
 from runner.errors import bad_input
-from runner.model.meaning import Meaning
+from runner.model.rows import Meaning
 from runner.state.history.records import meaning_in
 from runner.state.history.store import RECENT_RUNS, History
 from runner.state.history.tables import FAILING_ROWS, RESULTS, RUNS

@@ -17,18 +17,17 @@ from runner.commands.explain.case import Case, Record, find_case, when
 from runner.commands.explain.rows import MOST_KEYS, Search, in_order, key_kinds, key_trails
 from runner.commands.explain.snapshots import Versions
 from runner.identity.selectors import parse_key
-from runner.model.data_test import NO_SINGLE_TABLE
-from runner.model.meaning import MEASURE, Shape
+from runner.model.enums import RowStatus
+from runner.model.project import NO_SINGLE_TABLE
 from runner.model.request import Location
-from runner.model.rows import KeySource
-from runner.model.statuses import RowStatus
+from runner.model.rows import MEASURE, KeySource, Shape
 from runner.model.trace import Trace
 from runner.privacy.samples import masked_scope
 from runner.privacy.secrets import without_arns
-from runner.rules.origins_prose import trace_lines
 from runner.state.history.tables import EXCEPTIONS
 from runner.text.phrases import listed, plural
 from runner.text.rows import MASK
+from runner.triage.origins_prose import trace_lines
 from runner.workspace import open_workspace
 
 _MOST_EXCEPTIONS = 5

@@ -9,9 +9,8 @@ from runner.commands.explain.alerts import Telling
 from runner.commands.explain.case import Case, Record, when
 from runner.commands.explain.rows import Trail
 from runner.commands.explain.snapshots import Versions, accepted, made, quoted
-from runner.model.meaning import HASHED_GAP, Shape
-from runner.model.messages import DeliveryStatus
-from runner.model.statuses import RowStatus, Verdict
+from runner.model.enums import DeliveryStatus, RowStatus, Verdict
+from runner.model.rows import HASHED_GAP, Shape
 from runner.text.phrases import plural
 
 _WHOLESALE = "An exception covers the whole test."

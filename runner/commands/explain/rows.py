@@ -14,11 +14,11 @@ from runner.commands.explain.case import Case, Record
 from runner.commands.explain.snapshots import Versions
 from runner.errors import bad_input
 from runner.identity.selectors import KeySelector, match_keys
+from runner.model.enums import RowStatus
 from runner.model.rows import ValueKind
-from runner.model.statuses import RowStatus
-from runner.rules.known_rows import about_other_data
-from runner.state.history.records import slice_in
+from runner.state.history.records import coverage_in
 from runner.text.phrases import listed
+from runner.triage.known_rows import about_other_data
 
 MOST_KEYS = 3  # so that the answer fits a screen
 _STATUS = pl.col("row_status").cast(pl.Enum([status.value for status in RowStatus]))
@@ -70,7 +70,7 @@ class Search:
         """Whether an entry was accepted for the data that the run looked at."""
         snapshot = self.versions.get(version)
         assert snapshot is not None
-        return not about_other_data(snapshot.header.identity, slice_in(self.case.result))(slice_in(entry))
+        return not about_other_data(snapshot.header.identity, coverage_in(self.case.result))(coverage_in(entry))
 
     def last_failure(self) -> tuple[str | None, list[str]]:
         """The latest of the recent runs before this one in which such keys failed."""

@@ -12,9 +12,9 @@ from runner.commands.explain.case import Record, when
 from runner.errors import StorageError
 from runner.model.findings import Finding, notice
 from runner.model.snapshot import Snapshot
-from runner.rules.known_rows import rows_under
 from runner.state.snapshots.store import Series, SnapshotStore
 from runner.text.phrases import plural
+from runner.triage.known_rows import rows_under
 
 # A snapshot that shrinks daily has many versions, and each is read whole.
 _VERSIONS_SEARCHED = 60

@@ -16,7 +16,7 @@ from runner.commands.known.recorded_rows import (
     fixed_since,
     fresh_run,
     latest_results,
-    load_offers,
+    load_candidates,
     results_of_run,
     runs_with_vars,
 )
@@ -26,20 +26,19 @@ from runner.config.settings import Settings
 from runner.dbt.engines import open_engine
 from runner.dbt.profile import check_target
 from runner.errors import bad_input
+from runner.exceptions.files import read_exceptions
 from runner.identity.selectors import parse_key
-from runner.model.data_test import DataTest
+from runner.model.enums import DbtStatus
 from runner.model.findings import ExitCode, Finding, notice
 from runner.model.progress import Progress
-from runner.model.project import Project
+from runner.model.project import DataTest, Project
 from runner.model.request import Location, RunRequest, Selection
-from runner.model.statuses import DbtStatus
-from runner.rules.accept import Terms, adding, replacing
-from runner.rules.known_rows import IS_NEW
-from runner.rules.offer import Offer, with_exceptions, with_own_key
 from runner.state.snapshots.store import series_of
 from runner.text.dates import parse_last_day
 from runner.text.phrases import listed
-from runner.waivers.files import read_waivers
+from runner.triage.accept import Terms, adding, replacing
+from runner.triage.accept_candidate import AcceptCandidate, with_exceptions, with_own_key
+from runner.triage.known_rows import IS_NEW
 from runner.workspace import Workspace, day_in_force, open_workspace
 
 # A feed that has died looks the same every day, so a measure against the clock is not accepted for good by default.
@@ -75,12 +74,14 @@ def accept(location: Location, asked: Acceptance, intent: Intent, progress: Prog
     findings, until = writer.answer.findings, _last_day(asked.until, settings)
     wanted, unwanted = [parse_key(key) for key in asked.keys], [parse_key(key) for key in asked.exclude_keys]
     project, tests = _tests(workspace, asked)
-    waivers = read_waivers(project, settings.exception_files, settings.require_scope)
-    tests, waivers_of = with_sound_exceptions(tests, waivers, findings), waivers.by_test()
+    exceptions = read_exceptions(project, settings.exception_files, settings.require_scope)
+    tests, exceptions_of = with_sound_exceptions(tests, exceptions, findings), exceptions.by_test()
     request = RunRequest(location, dry_run=intent.dry_run, afresh=asked.replace and not asked.run_id)
     # A row's other columns are large, and needed only to except it, to name it or to key it anew.
-    in_full = {t.unique_id for t in tests if asked.replace or asked.names_keys or unwanted or t.unique_id in waivers_of}
-    results, offers = _recorded(workspace, request, tests, in_full, asked, progress) if tests else ({}, [])
+    in_full = {
+        t.unique_id for t in tests if asked.replace or asked.names_keys or unwanted or t.unique_id in exceptions_of
+    }
+    results, candidates = _recorded(workspace, request, tests, in_full, asked, progress) if tests else ({}, [])
     catalog, usable = workspace.snapshots.catalog(), []
 
     def refuse(refusal: Finding) -> None:
@@ -89,19 +90,25 @@ def accept(location: Location, asked: Acceptance, intent: Intent, progress: Prog
         findings.append(replace(refusal, exit_code=ExitCode.OK) if expected else refusal)
 
     # A build skips the tests behind the one that stopped it, and `accept --all && retry` must still work.
-    skipped = [o for o in offers if results[o.test.unique_id]["dbt_status"] == DbtStatus.SKIPPED and not asked.tests]
+    skipped = [
+        o for o in candidates if results[o.test.unique_id]["dbt_status"] == DbtStatus.SKIPPED and not asked.tests
+    ]
     if skipped:
-        names = listed((offer.test.name for offer in skipped), 3)
+        names = listed((candidate.test.name for candidate in skipped), 3)
         findings.append(notice("not_accepted", f"These tests were skipped, and have no rows to accept yet: {names}."))
-        offers = [offer for offer in offers if results[offer.test.unique_id]["dbt_status"] != DbtStatus.SKIPPED]
-    for offer, fixed in zip(offers, fixed_since(workspace.history, offers), strict=True):
-        result = results[offer.test.unique_id]
-        if refusal := refusal_of(offer.test, result, settings):
+        candidates = [
+            candidate
+            for candidate in candidates
+            if results[candidate.test.unique_id]["dbt_status"] != DbtStatus.SKIPPED
+        ]
+    for candidate, fixed in zip(candidates, fixed_since(workspace.history, candidates), strict=True):
+        result = results[candidate.test.unique_id]
+        if refusal := refusal_of(candidate.test, result, settings):
             refuse(refusal)
         elif result["key_columns"] is not None:
-            offer = replace(offer, rows=offer.rows.with_columns(fixed_since=fixed))
-            offer = with_exceptions(offer, waivers_of.get(offer.test.unique_id, ()), settings)
-            keyed = _with_key_to_store(offer, asked, settings)
+            candidate = replace(candidate, rows=candidate.rows.with_columns(fixed_since=fixed))
+            candidate = with_exceptions(candidate, exceptions_of.get(candidate.test.unique_id, ()), settings)
+            keyed = _with_key_to_store(candidate, asked, settings)
             if isinstance(keyed, Finding):
                 refuse(keyed)
             elif refusal := needs_an_end(keyed, until):
@@ -114,15 +121,17 @@ def accept(location: Location, asked: Acceptance, intent: Intent, progress: Prog
 
     edits: list[tuple[Named, Edit]] = []
     details: dict[str, list[str]] = {}
-    for offer in (acceptable_rows(offer, findings) for offer in usable):
-        series, terms = series_of(offer.test, catalog), _terms(offer, writer, asked, until, settings)
-        takes_rows = offer.rows.height if asked.replace or terms.renews else offer.rows.select(IS_NEW.any()).item()
+    for candidate in (acceptable_rows(candidate, findings) for candidate in usable):
+        series, terms = series_of(candidate.test, catalog), _terms(candidate, writer, asked, until, settings)
+        takes_rows = (
+            candidate.rows.height if asked.replace or terms.renews else candidate.rows.select(IS_NEW.any()).item()
+        )
         if takes_rows or (asked.replace and series.latest):
-            edit = partial(replacing if asked.replace else adding, offer, terms, settings)
-            edits.append((Named(offer.test.handle, series, offer.test), edit))
-            details[offer.test.handle] = key_and_sample(offer, terms)
+            edit = partial(replacing if asked.replace else adding, candidate, terms, settings)
+            edits.append((Named(candidate.test.handle, series, candidate.test), edit))
+            details[candidate.test.handle] = key_and_sample(candidate, terms)
     writer.write(edits, over_damage=asked.replace, details=details)
-    run_ids = writer.answer.fields["run_ids"] = sorted({offer.run_id for offer in offers})
+    run_ids = writer.answer.fields["run_ids"] = sorted({candidate.run_id for candidate in candidates})
     return writer.finish(
         f"Nothing to accept from run {listed(run_ids, 3)}: each failing row was excepted, left out, or known "
         "then or now. To take the rows that fail today, use --rerun."
@@ -154,7 +163,7 @@ def _recorded(
     in_full: set[str],
     asked: Acceptance,
     progress: Progress,
-) -> tuple[dict[str, Result], list[Offer]]:
+) -> tuple[dict[str, Result], list[AcceptCandidate]]:
     history, settings = workspace.history, workspace.settings
     if asked.run_id:
         results = results_of_run(history, asked.run_id, tests)
@@ -163,35 +172,42 @@ def _recorded(
             raise bad_input("not_in_run", f"Run {asked.run_id} did not run {listed(absent)}. Leave out --run.")
         if settings.cli_vars and not runs_with_vars(history, [asked.run_id], settings):
             raise bad_input("usage", f"Run {asked.run_id} had other vars than --vars gives. Leave out one of the two.")
-        return results, load_offers(history, tests, results, in_full)
+        return results, load_candidates(history, tests, results, in_full)
     results = {} if asked.rerun else latest_results(history, tests, settings)
-    offers = load_offers(history, tests, results, in_full)
+    candidates = load_candidates(history, tests, results, in_full)
     if asked.replace:  # a run that lacks today's key can't start a snapshot again
-        offers = [offer for offer in offers if offer.meaning and with_own_key(offer, settings)]
-        results = {offer.test.unique_id: results[offer.test.unique_id] for offer in offers}
+        candidates = [candidate for candidate in candidates if candidate.meaning and with_own_key(candidate, settings)]
+        results = {candidate.test.unique_id: results[candidate.test.unique_id] for candidate in candidates}
     if unrun := [test for test in tests if test.unique_id not in results]:
         if disabled := [test.name for test in unrun if not test.enabled]:
             raise bad_input("not_in_run", f"{listed(disabled)} is disabled here, so it has no rows to accept.")
         with fresh_run(request, unrun, history, progress) as (source, run_id):
             fresh = results_of_run(source, run_id, unrun)
-            results, offers = results | fresh, offers + load_offers(source, unrun, fresh, in_full)
-    return results, offers
+            results, candidates = results | fresh, candidates + load_candidates(source, unrun, fresh, in_full)
+    return results, candidates
 
 
-def _with_key_to_store(offer: Offer, asked: Acceptance, settings: Settings) -> Offer | Finding:
+def _with_key_to_store(candidate: AcceptCandidate, asked: Acceptance, settings: Settings) -> AcceptCandidate | Finding:
     """The test's own key, unless the run used a snapshot's and the rows are added to that."""
-    natural = offer.natural_identity(settings)
-    if not asked.replace and (natural.columns, natural.weighted) != (offer.identity.columns, offer.identity.weighted):
-        return offer
-    message = f"No row of {offer.test.name} is accepted: run {offer.run_id} has its new key masked. Use --rerun."
-    return with_own_key(offer, settings) or Finding("snapshot_mismatch", message, offer.test.file)
+    natural = candidate.natural_identity(settings)
+    if not asked.replace and (natural.columns, natural.weighted) != (
+        candidate.identity.columns,
+        candidate.identity.weighted,
+    ):
+        return candidate
+    message = (
+        f"No row of {candidate.test.name} is accepted: run {candidate.run_id} has its new key masked. Use --rerun."
+    )
+    return with_own_key(candidate, settings) or Finding("snapshot_mismatch", message, candidate.test.file)
 
 
-def _terms(offer: Offer, writer: Writer, asked: Acceptance, until: date | None, settings: Settings) -> Terms:
-    if until is None and offer.meaning and offer.meaning.by_clock:
+def _terms(
+    candidate: AcceptCandidate, writer: Writer, asked: Acceptance, until: date | None, settings: Settings
+) -> Terms:
+    if until is None and candidate.meaning and candidate.meaning.by_clock:
         return Terms(writer.change, day_in_force(None, settings) + _AGAINST_THE_CLOCK)
     # Someone who names rows that are known already, and gives `--until`, wants to change their end.
     renews = until is not None and (
-        asked.names_keys or (bool(asked.tests) and not offer.rows.select(IS_NEW.any()).item())
+        asked.names_keys or (bool(asked.tests) and not candidate.rows.select(IS_NEW.any()).item())
     )
     return Terms(writer.change, until, renews)

@@ -14,8 +14,8 @@ from runner.errors import bad_input
 from runner.model.findings import notice
 from runner.model.request import Location
 from runner.model.snapshot import Draft, Snapshot
-from runner.rules.versions import emptied, same_content, version_in_force
 from runner.state.snapshots.store import Series
+from runner.triage.versions import emptied, same_content, version_in_force
 from runner.workspace import open_workspace
 
 

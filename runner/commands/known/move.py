@@ -12,12 +12,12 @@ from runner.commands.known.names import Named, find_series, find_test, read_vers
 from runner.commands.known.writer import Intent, Writer
 from runner.errors import bad_input
 from runner.identity.keys import key_fields
-from runner.model.data_test import DataTest
+from runner.model.project import DataTest
 from runner.model.request import Location
 from runner.model.rows import KeySource
 from runner.model.snapshot import Draft, Header, Snapshot
-from runner.rules.versions import emptied, same_content
 from runner.state.snapshots.store import series_of
+from runner.triage.versions import emptied, same_content
 from runner.workspace import open_workspace
 
 

@@ -6,14 +6,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from runner.errors import bad_input
-from runner.model.data_test import DataTest
-from runner.model.project import Project
+from runner.model.project import DataTest, Project
 from runner.model.snapshot import Snapshot
 from runner.model.stored_names import slug
 from runner.privacy.columns import private_columns
-from runner.rules.versions import pin_of, version_in_force
 from runner.state.snapshots.store import Series, series_of
 from runner.text.phrases import did_you_mean, listed
+from runner.triage.versions import pin_of, version_in_force
 from runner.workspace import Workspace
 
 

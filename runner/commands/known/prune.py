@@ -10,7 +10,7 @@ from runner.commands.known.names import every_series
 from runner.errors import DamagedFile, StorageError, not_judged, not_written
 from runner.model.moments import now
 from runner.model.request import Location
-from runner.storage.base import in_parallel
+from runner.state.storage.base import in_parallel
 from runner.text.phrases import listed, plural
 from runner.workspace import open_workspace
 

@@ -15,22 +15,21 @@ import polars as pl
 from runner.commands.runs import check_run
 from runner.config.settings import Settings
 from runner.errors import Fault
-from runner.model.data_test import DataTest
-from runner.model.meaning import Meaning, Shape
+from runner.model.enums import DbtStatus
 from runner.model.progress import Progress
+from runner.model.project import DataTest
 from runner.model.request import RunRequest, Selection
-from runner.model.rows import KeySource, RowIdentity, ValueKind
-from runner.model.statuses import DbtStatus
+from runner.model.rows import KeySource, Meaning, RowIdentity, Shape, ValueKind
 from runner.pipeline.run import Run
 from runner.pipeline.steps import execute
-from runner.rules.fit import outlives_arguments
-from runner.rules.known_rows import IS_NEW, ROW_STATUS
-from runner.rules.offer import Offer, fixed_by
-from runner.rules.slices import is_another_slice
-from runner.state.history.records import meaning_in, slice_in, storable_vars
+from runner.state.history.records import coverage_in, meaning_in, storable_vars
 from runner.state.history.store import History, newest_first
 from runner.state.history.tables import FAILING_ROWS, RESULTS, RUNS
-from runner.storage.folder import Folder
+from runner.state.storage.folder import Folder
+from runner.triage.accept_candidate import AcceptCandidate, fixed_by
+from runner.triage.coverage import is_another_slice
+from runner.triage.fit import outlives_arguments
+from runner.triage.known_rows import IS_NEW, ROW_STATUS
 
 Result = Mapping[str, Any]
 _RUNS_SEARCHED = 200
@@ -92,11 +91,11 @@ def fresh_run(
         yield trial or history, run.run_id
 
 
-def load_offers(
+def load_candidates(
     history: History, tests: Sequence[DataTest], results: Mapping[str, Result], in_full: Collection[str]
-) -> list[Offer]:
+) -> list[AcceptCandidate]:
     """Each run's file is read once, however many tests it serves. Tests `in_full` get their `row` too."""
-    offers = []
+    candidates = []
     for run_id in sorted({result["run_id"] for result in results.values()}):
         of_run = [test for test in tests if test.unique_id in results and results[test.unique_id]["run_id"] == run_id]
         ids_then = [results[test.unique_id]["unique_id"] for test in of_run]
@@ -106,12 +105,12 @@ def load_offers(
         as_of = history.read(RUNS, [run_id])["as_of"][0]
         for test, then in zip(of_run, ids_then, strict=True):
             result = results[test.unique_id]
-            offers.append(
-                Offer(
+            candidates.append(
+                AcceptCandidate(
                     test,
                     run_id,
                     as_of,
-                    slice_in(result),
+                    coverage_in(result),
                     result["dbt_status"] == DbtStatus.PASS,
                     _identity_in(result),
                     meaning_in(result),
@@ -121,21 +120,25 @@ def load_offers(
                     parts.get((then,), rows.clear()).drop("unique_id"),
                 )
             )
-    return offers
+    return candidates
 
 
-def fixed_since(history: History, offers: Sequence[Offer]) -> list[pl.Series]:
+def fixed_since(history: History, candidates: Sequence[AcceptCandidate]) -> list[pl.Series]:
     """For each offer, which of its new rows a later run looked for and did not find."""
-    fixed = [pl.repeat(False, offer.rows.height, eager=True) for offer in offers]
-    due = {(o.test.package, o.test.name): at for at, o in enumerate(offers) if o.rows.select(IS_NEW.any()).item()}
-    earliest = min((offers[at].run_id for at in due.values()), default=None)
+    fixed = [pl.repeat(False, candidate.rows.height, eager=True) for candidate in candidates]
+    due = {(o.test.package, o.test.name): at for at, o in enumerate(candidates) if o.rows.select(IS_NEW.any()).item()}
+    earliest = min((candidates[at].run_id for at in due.values()), default=None)
     later = [run_id for run_id in history.run_ids() if run_id > earliest][-_RUNS_SEARCHED:] if earliest else []
     loaded = pl.col("num_new").is_not_null() & pl.col("test_name").is_in([name for _, name in due])
     for result in history.read(RESULTS, later, lambda rows: rows.filter(loaded), lenient=True).iter_rows(named=True):
         at = due.get((result["package"], result["test_name"]))
-        if at is None or result["run_id"] <= offers[at].run_id or is_another_slice(slice_in(result), offers[at].slice):
+        if (
+            at is None
+            or result["run_id"] <= candidates[at].run_id
+            or is_another_slice(coverage_in(result), candidates[at].slice)
+        ):
             continue
-        fixed[at] |= fixed_by(offers[at], tuple(result["key_columns"] or ()), _keys_of(history, result))
+        fixed[at] |= fixed_by(candidates[at], tuple(result["key_columns"] or ()), _keys_of(history, result))
     return fixed
 
 

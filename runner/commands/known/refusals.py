@@ -13,28 +13,28 @@ from runner.commands.known.recorded_rows import (
 )
 from runner.config.settings import Settings
 from runner.errors import bad_input
-from runner.model.data_test import DataTest
+from runner.exceptions.files import ExceptionRules
+from runner.model.enums import DbtStatus
 from runner.model.findings import ExitCode, Finding, notice
+from runner.model.project import DataTest
 from runner.model.rows import KeySource
-from runner.model.statuses import DbtStatus
-from runner.rules.known_rows import IS_EXCEPTED, IS_NEW, is_nameless
-from runner.rules.offer import Offer
 from runner.text.phrases import listed, plural
-from runner.waivers.files import Waivers
+from runner.triage.accept_candidate import AcceptCandidate
+from runner.triage.known_rows import IS_EXCEPTED, IS_NEW, is_nameless
 
 
-def with_sound_exceptions(tests: list[DataTest], waivers: Waivers, findings: list[Finding]) -> list[DataTest]:
+def with_sound_exceptions(tests: list[DataTest], exceptions: ExceptionRules, findings: list[Finding]) -> list[DataTest]:
     """Leaves out the tests that have a faulty exception.
 
     Such an exception covers nothing, so the rows that it was meant for would be accepted for good.
     """
-    doubtful = [test for test in tests if test.unique_id in waivers.doubtful]
+    doubtful = [test for test in tests if test.unique_id in exceptions.doubtful]
     exit_code = ExitCode.BAD_INPUT if doubtful else ExitCode.OK
-    findings += [replace(finding, exit_code=exit_code) for finding in waivers.findings if finding.is_problem]
+    findings += [replace(finding, exit_code=exit_code) for finding in exceptions.findings if finding.is_problem]
     if doubtful:
         names = listed(test.name for test in doubtful)
         findings.append(notice("not_accepted", f"No row of {names} is accepted until its exceptions are corrected."))
-    return [test for test in tests if test.unique_id not in waivers.doubtful]
+    return [test for test in tests if test.unique_id not in exceptions.doubtful]
 
 
 def refusal_of(test: DataTest, result: Result, settings: Settings) -> Finding | None:
@@ -59,28 +59,28 @@ def refusal_of(test: DataTest, result: Result, settings: Settings) -> Finding | 
     return Finding(code, f"No row of {test.name} is accepted: {cause}", test.file)
 
 
-def needs_an_end(offer: Offer, until: date | None) -> Finding | None:
+def needs_an_end(candidate: AcceptCandidate, until: date | None) -> Finding | None:
     """Refuses rows that identify nothing, unless their acceptance ends."""
-    if until and until < offer.as_of:
+    if until and until < candidate.as_of:
         raise bad_input("usage", f"--until {until} has passed, so nothing would be accepted. Give a later day.")
     if (
         until
-        or offer.identity.source is not KeySource.COUNT
-        or offer.passed
-        or not offer.rows.select(IS_NEW.any()).item()
+        or candidate.identity.source is not KeySource.COUNT
+        or candidate.passed
+        or not candidate.rows.select(IS_NEW.any()).item()
     ):
         return None
     message = (
-        f"No row of {offer.test.name} is accepted: its rows are the same whichever records fail, so they identify "
+        f"No row of {candidate.test.name} is accepted: its rows are the same whichever records fail, so they identify "
         "nothing. Select a key in the test, or accept their number for a time with --until."
     )
-    return Finding("no_row_identity", message, offer.test.file)
+    return Finding("no_row_identity", message, candidate.test.file)
 
 
-def acceptable_rows(offer: Offer, findings: list[Finding]) -> Offer:
+def acceptable_rows(candidate: AcceptCandidate, findings: list[Finding]) -> AcceptCandidate:
     """Less those that are excepted, have no key, or have been fixed since."""
-    test, rows = offer.test, offer.rows.clear() if offer.passed else offer.rows.filter(~IS_EXCEPTED)
-    nameless, fixed = is_nameless(offer.identity), pl.col("fixed_since")
+    test, rows = candidate.test, candidate.rows.clear() if candidate.passed else candidate.rows.filter(~IS_EXCEPTED)
+    nameless, fixed = is_nameless(candidate.identity), pl.col("fixed_since")
     if count := rows.select(nameless.sum()).item():
         message = (
             f"{test.name}: {plural(count, 'row')} can't be accepted, having no value in the key, or a column in it "
@@ -90,8 +90,8 @@ def acceptable_rows(offer: Offer, findings: list[Finding]) -> Offer:
         findings.append(notice("no_row_identity", message, test.file))
     if count := rows.select(fixed.sum()).item():
         message = (
-            f"{test.name}: {plural(count, 'row')} of run {offer.run_id} left out, as a later run saw "
+            f"{test.name}: {plural(count, 'row')} of run {candidate.run_id} left out, as a later run saw "
             "them fixed. If they fail again and should be known, accept them from a newer run."
         )
         findings.append(notice("not_accepted", message))
-    return replace(offer, rows=rows.filter(~nameless & ~fixed))
+    return replace(candidate, rows=rows.filter(~nameless & ~fixed))

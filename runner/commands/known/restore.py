@@ -7,7 +7,7 @@ from runner.commands.known.names import find_series, read_version
 from runner.commands.known.writer import Intent, Writer
 from runner.model.request import Location
 from runner.model.snapshot import Draft
-from runner.rules.versions import same_content
+from runner.triage.versions import same_content
 from runner.workspace import open_workspace
 
 

@@ -12,7 +12,7 @@ from runner.errors import Fault
 from runner.identity.selectors import match_keys, not_found, parse_key, read_keys_file
 from runner.model.request import Location
 from runner.model.snapshot import Draft, Snapshot
-from runner.rules.versions import emptied
+from runner.triage.versions import emptied
 from runner.workspace import open_workspace
 
 

@@ -14,11 +14,11 @@ from runner.model.findings import ExitCode, Finding
 from runner.model.request import Location
 from runner.model.snapshot import SLICE_COLUMNS, Snapshot
 from runner.privacy.columns import masked_key
-from runner.rules.known_rows import rows_under
 from runner.state.snapshots.store import name_of
-from runner.storage.base import in_parallel
+from runner.state.storage.base import in_parallel
 from runner.text.phrases import listed, plural
 from runner.text.rows import describe_row
+from runner.triage.known_rows import rows_under
 from runner.workspace import Workspace, open_workspace
 
 _MOST_ROWS_SHOWN = 50

@@ -12,10 +12,10 @@ from runner.model.findings import ExitCode, Finding, notice
 from runner.model.moments import now
 from runner.model.snapshot import Change, Draft, Snapshot
 from runner.pipeline import provenance
-from runner.rules.versions import difference
-from runner.storage.base import in_parallel
+from runner.state.storage.base import in_parallel
 from runner.text.phrases import plural
 from runner.text.shell import REASON_PLACEHOLDER
+from runner.triage.versions import difference
 from runner.workspace import Workspace
 
 Edit = Callable[[Snapshot | None], Draft | None]

@@ -22,8 +22,8 @@ from runner.commands.report.timeline import (
     totals,
 )
 from runner.config.settings import Settings
+from runner.model.enums import Verdict
 from runner.model.findings import Finding
-from runner.model.statuses import Verdict
 from runner.privacy.secrets import without_arns
 from runner.reports.backlog import NO_TOPIC, Backlog, Standing
 from runner.state.history.store import History

@@ -10,11 +10,11 @@ import polars as pl
 
 from runner.commands.report.scope import Where
 from runner.commands.report.timeline import COUNTS, Timeline
-from runner.model.statuses import RowStatus, Verdict
+from runner.model.enums import RowStatus, Verdict
 from runner.reports.backlog import EXCEPTED_SHARE, TOLERATED, Standing
 from runner.state.history.store import History, Narrow
 from runner.state.history.tables import FAILING_ROWS
-from runner.storage.base import in_parallel
+from runner.state.storage.base import in_parallel
 from runner.text.rows import MASK
 
 _ORDER = (RowStatus.NEW.value, RowStatus.KNOWN.value, RowStatus.EXCEPTED.value)

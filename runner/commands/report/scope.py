@@ -11,9 +11,9 @@ from datetime import tzinfo
 import polars as pl
 
 from runner.errors import bad_input
+from runner.identity.canonical_text import read_typed
 from runner.identity.keys import key_fields
-from runner.identity.spelling import read_typed
-from runner.model.data_test import NO_SINGLE_TABLE
+from runner.model.project import NO_SINGLE_TABLE
 from runner.model.rows import ValueKind
 from runner.text.phrases import did_you_mean, listed
 

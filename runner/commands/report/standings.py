@@ -14,10 +14,9 @@ from runner.commands.report.rows import RowSource
 from runner.commands.report.scope import PersonalColumns
 from runner.commands.report.timeline import COUNTS
 from runner.config.settings import Settings
-from runner.model.data_test import NO_SINGLE_TABLE
-from runner.model.meaning import Meaning
-from runner.model.rows import KeySource, ValueKind
-from runner.model.statuses import Verdict
+from runner.model.enums import Verdict
+from runner.model.project import NO_SINGLE_TABLE
+from runner.model.rows import KeySource, Meaning, ValueKind
 from runner.model.trace import Trace
 from runner.privacy.secrets import without_arns
 from runner.reports.backlog import Counts, Standing

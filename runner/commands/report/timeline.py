@@ -9,7 +9,7 @@ from typing import Any
 import polars as pl
 
 from runner.commands.runs import finished_runs
-from runner.model.statuses import Verdict
+from runner.model.enums import Verdict
 from runner.reports.backlog import Counts
 from runner.state.history.digest import merged, read_whole
 from runner.state.history.store import History

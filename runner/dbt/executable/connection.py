@@ -6,10 +6,10 @@ import importlib
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
-from runner.dbt.executable.errands import Errand
-from runner.dbt.executable.relay import Relay
+from runner.dbt.executable.query_project import QueryJob
+from runner.dbt.executable.query_runner import QueryRunner
 from runner.errors import WarehouseError
-from runner.model.connection import TableName
+from runner.model.project import TableName
 
 _POSTGRES_SETTINGS = ("host", "port", "user", "password", "sslmode", "sslcert", "sslkey", "sslrootcert")
 
@@ -17,29 +17,29 @@ _POSTGRES_SETTINGS = ("host", "port", "user", "password", "sslmode", "sslcert", 
 class RelayedConnection:
     """Each statement is a start of dbt, and a session of its own. `target` is the profile's, rendered."""
 
-    def __init__(self, relay: Relay, target: Mapping[str, Any]) -> None:
-        self._relay = relay
+    def __init__(self, query_runner: QueryRunner, target: Mapping[str, Any]) -> None:
+        self._query_runner = query_runner
         self._target = target
-        self.adapter_type = relay.adapter_type
+        self.adapter_type = query_runner.adapter_type
 
     def query(self, sql: str) -> list[tuple[Any, ...]]:
-        return list(zip(*self._relay.ask(Errand("select", sql)).columns, strict=True))
+        return list(zip(*self._query_runner.ask(QueryJob("select", sql)).columns, strict=True))
 
     def commit(self, sql: str | None = None) -> None:
         if sql is not None:
-            self._relay.ask(Errand("commit", sql))
+            self._query_runner.ask(QueryJob("commit", sql))
 
     def render(self, table: TableName) -> str:
         return ".".join(self.quote(part) for part in (table.database, table.schema, table.name) if part)
 
     def quote(self, identifier: str) -> str:
-        return self._relay.quote(identifier)
+        return self._query_runner.quote(identifier)
 
     def text_type(self) -> str:
-        return self._relay.text_type()
+        return self._query_runner.text_type()
 
     def columns(self, table: TableName) -> list[tuple[str, str]]:
-        return self._relay.describe(self.render(table), "")
+        return self._query_runner.describe(self.render(table), "")
 
     def open_driver(self) -> Any:
         """Postgres's driver is installed with us, and its profile is simple enough to follow."""

@@ -12,9 +12,8 @@ import yaml
 
 from runner.dbt.executable.manifest import Manifest
 from runner.dbt.nodes import generated_name_suffix
-from runner.model.data_test import Kind
 from runner.model.findings import ExitCode, Finding
-from runner.model.project import Project
+from runner.model.project import Kind, Project
 from runner.text.phrases import plural
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)

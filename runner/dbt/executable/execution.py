@@ -9,7 +9,7 @@ from runner.dbt import faults
 from runner.dbt.arguments import selection_arguments
 from runner.dbt.artifacts import refreshes_stored_failures
 from runner.dbt.built import FAILED_STATUSES, built_node
-from runner.dbt.engine import Ending, Referee, Ruling
+from runner.dbt.engine import Ending, Evaluator, GateDecision
 from runner.dbt.executable.command_line import NARROWING_VARIABLES, exactly, is_on, running_flags
 from runner.dbt.executable.manifest import Manifest, Record
 from runner.dbt.executable.outcomes import COMPILED, Outcomes
@@ -21,13 +21,12 @@ from runner.dbt.executable.user_project import UserProject
 from runner.dbt.held_back import held_back
 from runner.dbt.tables import file_of, parents_of
 from runner.errors import Fault
-from runner.model.build import BuiltNode
-from runner.model.data_test import Kind
+from runner.model.enums import DbtStatus, Verdict
 from runner.model.findings import Finding
 from runner.model.outcome import Outcome
-from runner.model.project import Project
+from runner.model.project import Kind, Project
 from runner.model.request import RunRequest
-from runner.model.statuses import DbtStatus, Verdict
+from runner.model.result import BuiltNode
 from runner.text.phrases import listed
 
 
@@ -38,14 +37,14 @@ class Execution:
     user: UserProject
     request: RunRequest
     project: Project
-    referee: Referee
+    evaluator: Evaluator
     outcomes: Callable[[Manifest], Outcomes]
     # How the first stage ended, if dbt ran it before the tests were listed.
     tested: tuple[Exit, Results] | Fault | None = None
     left: set[str] = field(default_factory=set)  # the unique ids of what has no result yet
     stages: list[Results] = field(default_factory=list)
-    # For each test, dbt's outcome without its rows, and the referee's answer.
-    judged: dict[str, tuple[Outcome, Ruling]] = field(default_factory=dict)
+    # For each test, dbt's outcome without its rows, and the evaluator's answer.
+    judged: dict[str, tuple[Outcome, GateDecision]] = field(default_factory=dict)
     built: dict[str, BuiltNode] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -74,8 +73,8 @@ class Execution:
         """The tests and sources whose verdict stops a build, each with what it reads."""
         return {
             unique_id: parents_of(self._manifest.node(unique_id)) or [unique_id]
-            for unique_id, (_, ruling) in self.judged.copy().items()
-            if ruling.verdict in (Verdict.FAIL, Verdict.ERROR)
+            for unique_id, (_, gate_decision) in self.judged.copy().items()
+            if gate_decision.verdict in (Verdict.FAIL, Verdict.ERROR)
         }
 
     def _run_stages(self) -> None:
@@ -135,17 +134,17 @@ class Execution:
             # As it was parsed, since running a test adds its materialization's macros to those that it depends on.
             compiled = manifest.node(unique_id)
             node = Record(vars(self._manifest.node(unique_id)), compiled_code=compiled and compiled.compiled_code)
-            outcome, access = outcomes.of(self._tests[unique_id], node, results[unique_id])
-            self.judged[unique_id] = outcome, self.referee.judge(outcome, access)
+            outcome, handle = outcomes.of(self._tests[unique_id], node, results[unique_id])
+            self.judged[unique_id] = outcome, self.evaluator.judge(outcome, handle)
 
         quiet = {key for key in results if outcomes.needs_no_sql(self._tests[key], manifest.node(key), results[key])}
-        with outcomes.relay.working(sorted(results.keys() - quiet), judge):
+        with outcomes.query_runner.working(sorted(results.keys() - quiet), judge):
             for unique_id in sorted(quiet):
                 judge(unique_id)
         self.left -= results.keys()
 
     def _judge(self, outcome: Outcome) -> None:
-        self.judged[outcome.test.unique_id] = outcome, self.referee.judge(outcome)
+        self.judged[outcome.test.unique_id] = outcome, self.evaluator.judge(outcome)
         self.left.discard(outcome.test.unique_id)
 
     def _hear(self, event: Event) -> None:
@@ -161,7 +160,7 @@ class Execution:
         self.left.discard(unique_id)
         if result.status in FAILED_STATUSES:
             self._findings.append(faults.model_failed(built, file_of(node)))
-        self.referee.built(built)
+        self.evaluator.built(built)
 
     def _other_faults(self, ended: Exit, results: Results) -> list[Finding]:
         """Failed hooks, and a failure of dbt's that no result accounts for."""

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from runner.dbt.cache import write_whole
-from runner.dbt.executable.errands import Answer, Errand
+from runner.dbt.executable.query_project import Answer, QueryJob
 from runner.errors import WarehouseError
 from runner.model.stored_names import short_hash
 from runner.text.columns import quoted_like
@@ -18,7 +18,7 @@ from runner.text.columns import quoted_like
 if TYPE_CHECKING:
     import polars as pl
 
-    from runner.dbt.executable.relay import Relay
+    from runner.dbt.executable.query_runner import QueryRunner
 
 _MOST_SELECTS = 2_000
 
@@ -46,21 +46,21 @@ class Hints:
 class GuessingRelay:
     """The Relay for one read. It takes the columns from a hint, and has them checked as the rows are selected."""
 
-    def __init__(self, relay: Relay, hints: Hints) -> None:
-        self._relay, self._described = relay, hints.described
-        self.adapter_type, self.text_type = relay.adapter_type, relay.text_type
-        self._unchecked: Errand | None = None
+    def __init__(self, query_runner: QueryRunner, hints: Hints) -> None:
+        self._query_runner, self._described = query_runner, hints.described
+        self.adapter_type, self.text_type = query_runner.adapter_type, query_runner.text_type
+        self._unchecked: QueryJob | None = None
         # If so, the hint is forgotten, every select fails, and the rows must be read again without it.
         self.guessed_wrong = False
 
     def describe(self, source: str, header: str) -> list[tuple[str, str]]:
         """The names and types of the columns of a select in brackets."""
-        errand = Errand("describe", source, header)
+        job = QueryJob("describe", source, header)
         self._key = short_hash(f"{header}\n{source}", 32)
         if guess := self._described.pop(self._key, None):
-            self._answer, self._unchecked = guess, errand
+            self._answer, self._unchecked = guess, job
         else:
-            self._answer = self._described[self._key] = self._relay.ask(errand)
+            self._answer = self._described[self._key] = self._query_runner.ask(job)
         return list(zip(*self._answer.columns, strict=True))
 
     def quote(self, identifier: str) -> str:
@@ -69,11 +69,11 @@ class GuessingRelay:
 
     def select(self, sql: str, header: str, schema: Mapping[str, type[pl.DataType]]) -> pl.DataFrame:
         """Raises WarehouseError, whatever the select gave, if the columns are not those of the hint."""
-        errand, self._unchecked = self._unchecked, None
-        check = errand and self._relay.post(errand)
+        job, self._unchecked = self._unchecked, None
+        check = job and self._query_runner.post(job)
         try:
             if not self.guessed_wrong:
-                rows = self._relay.select(sql, header, schema)
+                rows = self._query_runner.select(sql, header, schema)
         finally:
             if check:
                 self.guessed_wrong = check.exception() is not None or check.result() != self._answer

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from runner.config.settings import Settings
+from runner.dbt.coverage import Inputs
 from runner.dbt.executable.manifest import Manifest
 from runner.dbt.profile import read_project_file
-from runner.dbt.slices import Inputs
 from runner.dbt.tables import described_in
 
 _ENV_VAR = re.compile(r"""\benv_var\(\s*\\?["'](\w+)""")

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from runner.model.data_test import DEFAULT_CONDITION, DEFAULT_FAIL_CALC
+from runner.model.project import DEFAULT_CONDITION, DEFAULT_FAIL_CALC
 
 # v2 leaves out a field that is empty or has its default.
 _CONFIG = {

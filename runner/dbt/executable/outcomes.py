@@ -1,4 +1,4 @@
-"""Hands a test that dbt has finished to the referee, with a way to its rows."""
+"""Hands a test that dbt has finished to the evaluator, with a way to its rows."""
 
 from __future__ import annotations
 
@@ -11,22 +11,21 @@ import polars as pl
 
 from runner.config.settings import Settings
 from runner.dbt import faults
-from runner.dbt.engine import Access, Plan
+from runner.dbt.coverage import CoverageReader
+from runner.dbt.engine import Plan, ResultHandle
 from runner.dbt.executable.hints import GuessingRelay, Hints
 from runner.dbt.executable.manifest import Record
-from runner.dbt.executable.relay import Relay
+from runner.dbt.executable.query_runner import QueryRunner
 from runner.dbt.executable.results import Result
 from runner.dbt.executable.stored_sql import StoredSql
-from runner.dbt.slices import Slices
 from runner.dbt.verdicts import status_of
 from runner.errors import WarehouseError
-from runner.model.connection import RowStore
-from runner.model.data_test import DataTest, Kind, Thresholds
+from runner.model.connection import Query, RowStore
+from runner.model.enums import DbtStatus
 from runner.model.findings import Finding
 from runner.model.outcome import Outcome
-from runner.model.query import Query
+from runner.model.project import DataTest, Kind, Thresholds
 from runner.model.rows import FailingRows
-from runner.model.statuses import DbtStatus
 from runner.privacy.database_errors import masked_error
 
 # The status of a test that dbt has compiled and not run.
@@ -39,7 +38,7 @@ _NUMBERS = dict.fromkeys(("found", "failures", "should_warn", "should_error"), p
 class _Reader:
     test: DataTest
     store: RowStore
-    relay: Relay
+    query_runner: QueryRunner
     hints: Hints
     header: str
     without_secrets: Callable[[str], str]
@@ -53,13 +52,13 @@ class _Reader:
         return faults.with_masked_causes(self.test, rows, self.without_secrets)
 
     def _rows(self, sql: str, most_rows: int | None) -> FailingRows:
-        guessing = GuessingRelay(self.relay, self.hints)
+        guessing = GuessingRelay(self.query_runner, self.hints)
         try:
-            return self.store.read_relayed(guessing, sql, self.header, most_rows)
+            return self.store.read_through(guessing, sql, self.header, most_rows)
         except WarehouseError:
             if not guessing.guessed_wrong:
                 raise
-        return self.store.read_relayed(self.relay, sql, self.header, most_rows)
+        return self.store.read_through(self.query_runner, sql, self.header, most_rows)
 
 
 @dataclass(frozen=True)
@@ -67,10 +66,10 @@ class Outcomes:
     """dbt stores nothing for us: a test's rows are read afterwards, from its compiled SQL."""
 
     settings: Settings
-    slices: Slices
+    slices: CoverageReader
     stored_sql: StoredSql
     store: RowStore
-    relay: Relay
+    query_runner: QueryRunner
     hints: Hints
     plan: Plan
     # The `flags` of dbt_project.yml.
@@ -82,7 +81,7 @@ class Outcomes:
         is_plain = node is not None and node.config.limit is None and test.thresholds.is_plain
         return result.status == "pass" and is_plain and test.unique_id not in self.plan.expected_rows
 
-    def of(self, test: DataTest, node: Any, result: Result) -> tuple[Outcome, Access | None]:
+    def of(self, test: DataTest, node: Any, result: Result) -> tuple[Outcome, ResultHandle | None]:
         """`node` is the test's, with the SQL that dbt compiled for it."""
         has_run = result.status != COMPILED
         status = status_of(result.status) if has_run else DbtStatus.PASS
@@ -98,9 +97,11 @@ class Outcomes:
             node = Record(vars(node), compiled_code=self.stored_sql.of(node))
         has_header = node.config.store_failures or self.project_flags.get("require_sql_header_in_test_configs")
         header = (has_header and node.config.sql_header) or ""  # only then has dbt run it
-        reader = _Reader(test, self.store, self.relay, self.hints, header, partial(self.slices.without_secrets, node))
-        query = Query(node.compiled_code or "", self.relay.adapter_type, self.slices.relations_of(node))
-        outcome = replace(outcome, slice=self.slices.slice_of(node, {}))
+        reader = _Reader(
+            test, self.store, self.query_runner, self.hints, header, partial(self.slices.without_secrets, node)
+        )
+        query = Query(node.compiled_code or "", self.query_runner.adapter_type, self.slices.relations_of(node))
+        outcome = replace(outcome, slice=self.slices.coverage_of(node, {}))
         try:
             outcome, count = self._counted(outcome, node, reader, has_run)
         except WarehouseError as error:
@@ -109,8 +110,8 @@ class Outcomes:
                 return replace(outcome, status=DbtStatus.ERROR, message=masked_error(test, cause)), None
             count = faults.rows_not_read(test, WarehouseError(cause))
         if isinstance(count, Finding):
-            return outcome, Access(query, reader, 0, lambda: count)
-        return outcome, Access(query, reader, count, lambda: self._load(test, query.sql, count, reader))
+            return outcome, ResultHandle(query, reader, 0, lambda: count)
+        return outcome, ResultHandle(query, reader, count, lambda: self._load(test, query.sql, count, reader))
 
     def _counted(self, outcome: Outcome, node: Any, reader: _Reader, has_run: bool) -> tuple[Outcome, int | Finding]:
         """The outcome that the test has without its `limit`, and its number of rows or why they can't be had."""
@@ -123,7 +124,7 @@ class Outcomes:
         needs_status = not has_run or (limit is not None and (outcome.failing or may_hide_rows or not limit))
         may_read = self.settings.may_store(test)
         if needs_status or (may_read and (may_hide_rows or not test.thresholds.counts_rows)):
-            found = self.relay.select(_numbers_sql(test.thresholds, node.compiled_code), reader.header, _NUMBERS)
+            found = self.query_runner.select(_numbers_sql(test.thresholds, node.compiled_code), reader.header, _NUMBERS)
             if None in (numbers := found.row(0)):
                 raise WarehouseError("its fail_calc is null")
             count, failures, should_warn, should_error = map(int, numbers)

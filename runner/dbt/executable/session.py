@@ -11,27 +11,26 @@ from runner.dbt import artifacts
 from runner.dbt.arguments import check_request
 from runner.dbt.built import BUILT_KINDS
 from runner.dbt.clock import ClockReaders
-from runner.dbt.engine import Ending, Plan, Referee
+from runner.dbt.coverage import CoverageReader
+from runner.dbt.engine import Ending, Evaluator, Plan
 from runner.dbt.executable.command_line import warns_as_errors
 from runner.dbt.executable.connection import RelayedConnection
 from runner.dbt.executable.declared import Declared
-from runner.dbt.executable.errands import Errands
 from runner.dbt.executable.execution import Execution
 from runner.dbt.executable.inputs import read_inputs
 from runner.dbt.executable.launch import Launch
 from runner.dbt.executable.manifest import Manifest
 from runner.dbt.executable.outcomes import Outcomes
-from runner.dbt.executable.relay import Relay
+from runner.dbt.executable.query_project import QueryProject
+from runner.dbt.executable.query_runner import QueryRunner
 from runner.dbt.executable.stored_sql import StoredSql
 from runner.dbt.executable.target import write_artifacts
 from runner.dbt.freshness import no_source_selected, with_freshness_checks
 from runner.dbt.nodes import read_project
 from runner.dbt.profile import Templates, profile_name, project_vars, target_as_written
-from runner.dbt.slices import Slices
-from runner.model.connection import Connection, RowStore, TableName
-from runner.model.data_test import DataTest, Kind
+from runner.model.connection import Connection, RowStore
 from runner.model.findings import Finding
-from runner.model.project import Project
+from runner.model.project import DataTest, Kind, Project, TableName
 from runner.model.request import RunRequest, Selection
 from runner.privacy.secrets import looks_secret
 
@@ -47,8 +46,8 @@ class Session:
         self._settings, self._target = launch.settings, launch.target
         self._user, self._hints = launch.user, launch.hints
         profile = profile_name(self._settings.project_dir, self._settings.dbt_vars)
-        self._errands = Errands(launch.program, launch.command_line, profile, launch.folder / "errands")
-        self._relay = Relay(launch.adapter_type, self._errands.run)
+        self._query_project = QueryProject(launch.program, launch.command_line, profile, launch.folder / "errands")
+        self._query_runner = QueryRunner(launch.adapter_type, self._query_project.run)
         self._reached_warehouse = False
 
     def parse(self, request: RunRequest | None = None) -> Project:
@@ -59,7 +58,7 @@ class Session:
             self._launch.listing(request).result()
         manifest = self._user.manifest
         self._hints.is_v2 = manifest.is_v2
-        self._relay.adapter_type = manifest.adapter_type
+        self._query_runner.adapter_type = manifest.adapter_type
         public = {key: value for key, value in self._target.items() if not looks_secret(str(key))}
         target = {**public, "name": settings.target, "target_name": settings.target}
         templates = Templates({**project_vars(settings), **settings.dbt_vars}, target)
@@ -76,7 +75,7 @@ class Session:
         listed, _ = self._user.list(RunRequest(selection=selection))
         return [test for test in self._among(listed) if test.kind in (Kind.SINGULAR, Kind.GENERIC)]
 
-    def run(self, request: RunRequest, store: RowStore, referee: Referee) -> Ending:
+    def run(self, request: RunRequest, store: RowStore, evaluator: Evaluator) -> Ending:
         check_request(request)
         settings, user = self._settings, self._user
         listing = self._launch.listing(request).result()
@@ -96,10 +95,10 @@ class Session:
         if writes and (problem := artifacts.unwritable(settings)):
             findings.append(problem)
             writes = False
-        user.keeps_log, self._errands.threads = writes, request.threads
-        plan = referee.selected(tests)
+        user.keeps_log, self._query_project.threads = writes, request.threads
+        plan = evaluator.selected(tests)
         outcomes = partial(self._outcomes, request, store, plan)
-        execution = Execution(user, request, self._project, referee, outcomes, listing.tested)
+        execution = Execution(user, request, self._project, evaluator, outcomes, listing.tested)
         try:
             ending = execution.run([*(test.unique_id for test in tests), *to_build])
         except KeyboardInterrupt:
@@ -113,12 +112,12 @@ class Session:
     @contextmanager
     def connection(self) -> Iterator[Connection | None]:
         """None if the warehouse was never reached."""
-        yield RelayedConnection(self._relay, self._target) if self._reached_warehouse else None
+        yield RelayedConnection(self._query_runner, self._target) if self._reached_warehouse else None
 
     def close(self) -> None:
         """Ends dbt, if it still runs."""
         self._launch.program.stop()
-        self._relay.close()
+        self._query_runner.close()
         self._launch.close()
         if self._reached_warehouse:
             self._hints.save()
@@ -130,7 +129,7 @@ class Session:
     def _outcomes(self, request: RunRequest, store: RowStore, plan: Plan, manifest: Manifest) -> Outcomes:
         self._reached_warehouse = True
         settings, flags = self._settings, self._user.flags
-        slices = Slices(
+        slices = CoverageReader(
             {**manifest.nodes, **manifest.sources},
             self._project.tables,
             TableName(self._target["database"], self._target["schema"] or ""),
@@ -139,4 +138,4 @@ class Session:
         )
         warn_error = warns_as_errors(request, flags)
         stored_sql = StoredSql(manifest.macros)
-        return Outcomes(settings, slices, stored_sql, store, self._relay, self._hints, plan, flags, warn_error)
+        return Outcomes(settings, slices, stored_sql, store, self._query_runner, self._hints, plan, flags, warn_error)

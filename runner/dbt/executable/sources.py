@@ -13,10 +13,10 @@ from runner.dbt.executable.program import Exit
 from runner.dbt.executable.results import plain
 from runner.dbt.executable.user_project import UserProject
 from runner.dbt.freshness import freshness_outcome
-from runner.model.data_test import DataTest
+from runner.model.enums import DbtStatus
 from runner.model.outcome import Outcome
+from runner.model.project import DataTest
 from runner.model.request import RunRequest
-from runner.model.statuses import DbtStatus
 from runner.text.dates import parse_moment
 
 

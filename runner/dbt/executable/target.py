@@ -76,11 +76,11 @@ def _results(execution: Execution) -> Iterator[dict[str, Any]]:
         changes[unique_id] = {"status": "skipped"}
     for unique_id, node in execution.built.items():
         changes[unique_id] = {"status": node.status, **({"message": node.message} if node.message else {})}
-    for unique_id, (outcome, ruling) in execution.judged.copy().items():
+    for unique_id, (outcome, gate_decision) in execution.judged.copy().items():
         if unique_id not in execution.user.manifest.sources:
             said = own.get(unique_id, _BLANK)
             message = said.get("message") if said.get("status") == outcome.status else outcome.message or None
-            changes[unique_id] = vars(in_dbt_words(ruling, DbtResult(outcome.status, outcome.failures, message)))
+            changes[unique_id] = vars(in_dbt_words(gate_decision, DbtResult(outcome.status, outcome.failures, message)))
     for unique_id, changed in changes.items():
         yield {**_BLANK, **own.get(unique_id, {}), "unique_id": unique_id, **changed}
 

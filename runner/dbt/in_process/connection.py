@@ -9,7 +9,7 @@ from typing import Any
 from runner.dbt.faults import brief, cause_of
 from runner.dbt.in_process.adapters import open_driver
 from runner.errors import WarehouseError
-from runner.model.connection import TableName
+from runner.model.project import TableName
 from runner.text.columns import quoted_like
 
 

@@ -1,4 +1,4 @@
-"""One `dbt test` or `dbt build` as it goes: hands each result to the referee, and each verdict back to dbt."""
+"""One `dbt test` or `dbt build` as it goes: hands each result to the evaluator, and each verdict back to dbt."""
 
 from __future__ import annotations
 
@@ -12,25 +12,23 @@ from runner.config.settings import Settings
 from runner.dbt import faults
 from runner.dbt.artifacts import refreshes_stored_failures
 from runner.dbt.built import BUILT_KINDS, FAILED_STATUSES, built_node
-from runner.dbt.engine import Access, Ending, Plan, Referee, Ruling
+from runner.dbt.coverage import CoverageReader
+from runner.dbt.engine import Ending, Evaluator, GateDecision, Plan, ResultHandle
 from runner.dbt.freshness import freshness_outcome, no_source_selected
 from runner.dbt.held_back import held_back
 from runner.dbt.in_process.connection import DbtConnection
 from runner.dbt.in_process.job import Job, has_own_table
 from runner.dbt.in_process.passes import Passes
-from runner.dbt.slices import Slices
 from runner.dbt.tables import file_of, parents_of
 from runner.dbt.verdicts import DbtResult, in_dbt_words, status_of
 from runner.errors import WarehouseError
-from runner.model.build import BuiltNode
-from runner.model.connection import RowStore, TableName
-from runner.model.data_test import DataTest, Kind
+from runner.model.connection import Query, RowStore
+from runner.model.enums import DbtStatus, Verdict
 from runner.model.findings import Finding
 from runner.model.outcome import Outcome
-from runner.model.project import Project
-from runner.model.query import Query
+from runner.model.project import DataTest, Kind, Project, TableName
 from runner.model.request import RunRequest
-from runner.model.statuses import DbtStatus, Verdict
+from runner.model.result import BuiltNode
 from runner.privacy.database_errors import masked_error
 
 # After so many in a row, the warehouse is gone, and waiting on it for every test left would take hours.
@@ -45,9 +43,9 @@ class Execution:
     request: RunRequest
     project: Project
     nodes: Mapping[str, Any]  # dbt's own, by unique id
-    slices: Slices
+    slices: CoverageReader
     store: RowStore
-    referee: Referee
+    evaluator: Evaluator
     writes_artifacts: bool
 
     def __post_init__(self) -> None:
@@ -61,7 +59,7 @@ class Execution:
         self._findings: list[Finding] = []
         self._plan = Plan()
         self._warn_error = False
-        self._executed: dict[str, tuple[Outcome, Access]] = {}
+        self._executed: dict[str, tuple[Outcome, ResultHandle]] = {}
         self._not_refreshed: list[DataTest] = []
         self._connection_failures: list[Exception] = []
 
@@ -76,7 +74,7 @@ class Execution:
         tests = [self._tests[unique_id] for unique_id in unique_ids if unique_id in self._tests]
         if self.request.freshness and not any(test.kind is Kind.FRESHNESS for test in tests):
             self._findings.append(no_source_selected())
-        self._plan = self.referee.selected(tests)
+        self._plan = self.evaluator.selected(tests)
 
     def connected(self, adapter: Any) -> None:
         """dbt has reached the warehouse."""
@@ -105,7 +103,7 @@ class Execution:
         if len(self._connection_failures) >= _MOST_CONNECTION_FAILURES:
             raise WarehouseError(f"Not run, as the warehouse is gone. {self._connection_failures[-1]}")
         # Before it runs, since dbt then adds the materialization's macros to those that the test depends on.
-        where = self.slices.slice_of(node, job.env_vars, job.rows_sql)
+        where = self.slices.coverage_of(node, job.env_vars, job.rows_sql)
         refresh = self._settle_own_table(job, test)
         scrub, read = partial(self.slices.without_secrets, node), self.slices.places_read(node)
         passes = Passes(job, test, self.settings, self.store, connection, read, scrub, lambda: self.stopped)
@@ -118,14 +116,14 @@ class Execution:
         self._connection_failures.clear()
         outcome = Outcome(test, DbtStatus.PASS, result.failures, slice=where, warn_error=self._warn_error)
         query = Query(rows.sql, connection.adapter_type, self.slices.relations_of(node))
-        self._executed[test.unique_id] = outcome, Access(query, passes, rows.count, rows.load)
+        self._executed[test.unique_id] = outcome, ResultHandle(query, passes, rows.count, rows.load)
         return result
 
     def completed(self, result: Any, elapsed: float) -> None:
         """Puts our verdict in dbt's result for a data test, while its thread still has the connection."""
-        outcome, access = self._executed.pop(result.node.unique_id)
+        outcome, handle = self._executed.pop(result.node.unique_id)
         own = DbtResult(status_of(result.status), result.failures, result.message)
-        ours = in_dbt_words(self._judge(replace(outcome, status=own.status, elapsed=elapsed), access), own)
+        ours = in_dbt_words(self._judge(replace(outcome, status=own.status, elapsed=elapsed), handle), own)
         result.status, result.failures = type(result.status)(ours.status.value), ours.failures
         result.message = ours.message
 
@@ -169,10 +167,10 @@ class Execution:
     def _stoppers(self) -> list[str]:
         return [name for name, verdict in self._verdicts.copy().items() if verdict in (Verdict.FAIL, Verdict.ERROR)]
 
-    def _judge(self, outcome: Outcome, access: Access | None = None) -> Ruling:
-        ruling = self.referee.judge(outcome, access)
-        self._verdicts[outcome.test.unique_id] = ruling.verdict
-        return ruling
+    def _judge(self, outcome: Outcome, handle: ResultHandle | None = None) -> GateDecision:
+        gate_decision = self.evaluator.judge(outcome, handle)
+        self._verdicts[outcome.test.unique_id] = gate_decision.verdict
+        return gate_decision
 
     def _judge_by_status(self, result: Any, status: DbtStatus) -> None:
         test = self._tests[result.node.unique_id]
@@ -191,7 +189,7 @@ class Execution:
         self._built[node.unique_id] = built
         if failed:
             self._findings.append(faults.model_failed(built, file_of(node)))
-        self.referee.built(built)
+        self.evaluator.built(built)
 
     def _settle_own_table(self, job: Job, test: DataTest) -> bool:
         """Whether to write the test's own table."""

@@ -1,4 +1,4 @@
-"""Makes `dbt test` and `dbt build` hand each test to us. `fit.py` lists what this relies on.
+"""Makes `dbt test` and `dbt build` hand each test to us. `compatibility.py` lists what this relies on.
 
 Our verdict replaces the status in dbt's own result. So dbt itself skips a failing test's children, stops under
 `--fail-fast`, writes the artifacts and runs the hooks, all by our verdicts.
@@ -23,10 +23,10 @@ from dbt_common.exceptions import DbtRuntimeError
 from dbt_common.invocation import get_invocation_id
 
 from runner.dbt import artifacts
-from runner.dbt.batch.task import BatchedTask
 from runner.dbt.faults import bad_selection, cause_of
 from runner.dbt.in_process import sources, speedups
 from runner.dbt.in_process.adapters import anchor_duckdb_path
+from runner.dbt.in_process.batch.task import BatchedTask
 from runner.dbt.in_process.execution import Execution
 from runner.dbt.in_process.job import Job
 from runner.dbt.in_process.materializations import Materializations

@@ -10,10 +10,10 @@ from typing import Any
 from dbt.flags import get_flags
 from dbt.task.test import TestResultData, TestRunner
 
-from runner.dbt.batch.proof import Proof
+from runner.dbt.in_process.batch.proof import Proof
 from runner.dbt.in_process.materializations import Materializations
 from runner.dbt.in_process.patches import replaced
-from runner.model.connection import TableName
+from runner.model.project import TableName
 
 _STORES_NOTHING = {"store_failures": False, "store_failures_as": "ephemeral"}
 _STORES_A_TABLE = {"store_failures": True, "store_failures_as": "table"}

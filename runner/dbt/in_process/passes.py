@@ -14,9 +14,9 @@ from runner.dbt import faults
 from runner.dbt.in_process.connection import DbtConnection
 from runner.dbt.in_process.job import Job
 from runner.errors import TooManyRows, WarehouseError
-from runner.model.connection import RowStore, TableName
-from runner.model.data_test import DataTest
+from runner.model.connection import RowStore
 from runner.model.findings import Finding
+from runner.model.project import DataTest, TableName
 from runner.model.rows import FEW_ROWS, FailingRows
 
 _NO_ROWS = FailingRows(pl.DataFrame(), {})

@@ -18,19 +18,18 @@ from dbt.cli.main import dbtRunner
 from runner.config.settings import Settings
 from runner.dbt import arguments, artifacts, faults
 from runner.dbt.clock import ClockReaders
-from runner.dbt.engine import Ending, Referee
+from runner.dbt.coverage import CoverageReader, Inputs
+from runner.dbt.engine import Ending, Evaluator
 from runner.dbt.freshness import with_freshness_checks
-from runner.dbt.in_process import adapters, fit, speedups
+from runner.dbt.in_process import adapters, compatibility, speedups
 from runner.dbt.in_process.connection import DbtConnection
 from runner.dbt.in_process.parse_cache import ParseCache
 from runner.dbt.nodes import read_project
 from runner.dbt.profile import Templates, project_vars
-from runner.dbt.slices import Inputs, Slices
 from runner.errors import Fault, WarehouseError
-from runner.model.connection import Connection, RowStore, TableName
-from runner.model.data_test import DataTest
+from runner.model.connection import Connection, RowStore
 from runner.model.findings import Finding, notice
-from runner.model.project import Project
+from runner.model.project import DataTest, Project, TableName
 from runner.model.request import RunRequest, Selection
 from runner.privacy.secrets import without_secrets
 
@@ -92,10 +91,10 @@ class Session:
         tests = {test.unique_id: test for test in self._project.tests if test.enabled}
         return [tests[json.loads(line)["unique_id"]] for line in invocation.result]
 
-    def run(self, request: RunRequest, store: RowStore, referee: Referee) -> Ending:
+    def run(self, request: RunRequest, store: RowStore, evaluator: Evaluator) -> Ending:
         arguments.check_request(request)
-        if reason := fit.misfit():
-            raise fit.unsupported(reason)
+        if reason := compatibility.incompatibility():
+            raise compatibility.unsupported(reason)
         # Not at the top: a command that only parses must work with a dbt that lacks what these import.
         from runner.dbt.in_process.execution import Execution
         from runner.dbt.in_process.hooks import hooked
@@ -108,7 +107,7 @@ class Session:
         if writes and (problem := artifacts.unwritable(settings)):
             self._findings.append(problem)
             writes = False
-        execution = Execution(settings, request, self._project, nodes, self._slices(nodes), store, referee, writes)
+        execution = Execution(settings, request, self._project, nodes, self._slices(nodes), store, evaluator, writes)
         try:
             with hooked(execution):
                 invocation = self._invoke(
@@ -173,13 +172,13 @@ class Session:
             if finding not in self._findings:  # --freshness applies the selection a second time
                 self._findings.append(finding)
 
-    def _slices(self, nodes: dict[str, Any]) -> Slices:
+    def _slices(self, nodes: dict[str, Any]) -> CoverageReader:
         manifest, config = self._manifest, self._config
         env_vars = {**config.project_env_vars, **manifest.env_vars}
         inputs = Inputs(config.cli_vars, config.vars.to_dict(), env_vars, config.profile_env_vars)
         target = TableName(config.credentials.database, config.credentials.schema)
         clock = ClockReaders(self._settings.project_dir, manifest.macros)
-        return Slices(nodes, self._project.tables, target, inputs, clock)
+        return CoverageReader(nodes, self._project.tables, target, inputs, clock)
 
     def _parse_fault(self, error: Exception) -> Fault:
         if isinstance(error, UnicodeError) and (files := faults.files_not_utf8(self._settings.project_dir)):

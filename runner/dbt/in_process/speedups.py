@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from runner.dbt.in_process.fit import SUPPORTED, installed_version
+from runner.dbt.in_process.compatibility import SUPPORTED, installed_version
 from runner.dbt.in_process.namespaces import Namespaces
 from runner.dbt.in_process.patches import replaced
 

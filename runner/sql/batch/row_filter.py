@@ -14,7 +14,7 @@ from sqlglot import TokenType, exp
 from sqlglot.errors import SqlglotError
 
 from runner.sql.batch.tokens import Span
-from runner.sql.makeup import is_aggregate
+from runner.sql.expression_info import is_aggregate
 from runner.sql.tree import Unfollowable
 
 _NAMES = (TokenType.VAR, TokenType.IDENTIFIER)

@@ -13,7 +13,7 @@ from runner.state.history.files import RunFiles
 from runner.state.history.streaks import Streaks, read_loads
 from runner.state.history.summary import DATES, KEY, SavedDates
 from runner.state.history.tables import FAILING_ROWS
-from runner.storage.base import Storage
+from runner.state.storage.base import Storage
 
 _FILE = f"{derived.INDEX}first_seen.parquet"
 # `or_earlier`: the key may have failed before `first_seen`, while its test had too many rows to be listed.

@@ -9,7 +9,7 @@ import polars as pl
 
 from runner.state.history.files import Narrow, opened
 from runner.state.parquet import damage_as_error, decode, encode
-from runner.storage.base import Storage
+from runner.state.storage.base import Storage
 
 # The index can be deleted at any time. The summary holds what no other file does any more.
 INDEX = "history_index/"

@@ -15,7 +15,7 @@ import polars as pl
 from runner.state.history import derived
 from runner.state.history.files import Narrow, RunFiles
 from runner.state.history.tables import RESULTS, RUNS, SCHEMAS
-from runner.storage.base import Storage
+from runner.state.storage.base import Storage
 
 _OF_A_RUN = ("run_id", "started_at", "run_date", "as_of", "root_package", "project_tests", "notifications")
 _OF_A_RESULT = (

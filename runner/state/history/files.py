@@ -11,7 +11,7 @@ from runner.errors import DamagedFile, StorageError
 from runner.model.findings import Finding, notice
 from runner.state.history.tables import ADDED_IN_2, FORMAT_VERSION, RUN_ID, RUNS, SCHEMAS, file_of
 from runner.state.parquet import damage_as_error, decode, encode, with_later_columns
-from runner.storage.base import Storage, in_parallel
+from runner.state.storage.base import Storage, in_parallel
 
 Narrow = Callable[[pl.LazyFrame], pl.LazyFrame]
 

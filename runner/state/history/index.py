@@ -20,7 +20,7 @@ from runner.state.history.checkpoint import load_checkpoint
 from runner.state.history.digest import UTC_DAY, Digest, by_month, load_digest, merged, read_thinned
 from runner.state.history.files import Narrow, RunFiles
 from runner.state.history.summary import SavedDates
-from runner.storage.base import Storage, in_parallel
+from runner.state.storage.base import Storage, in_parallel
 
 # Younger runs are left out, since a run that started before them may still be going.
 _SETTLED_AFTER = timedelta(hours=12)

@@ -18,7 +18,7 @@ from runner.state.history.files import RunFiles
 from runner.state.history.streaks import TEST, Streaks, read_loads
 from runner.state.history.summary import KEY, SavedDates, add_pruned
 from runner.state.history.tables import FAILING_ROWS, RUNS, SCHEMAS, file_of, start_of
-from runner.storage.base import in_parallel
+from runner.state.storage.base import in_parallel
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from datetime import timedelta
 
 from runner.errors import StorageError
 from runner.state.history.derived import SUMMARY
-from runner.storage.base import Storage
+from runner.state.storage.base import Storage
 
 _MARKS = f"{SUMMARY}pruning/"
 # A prune takes minutes, so a mark this old was left by one that was killed.

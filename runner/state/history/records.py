@@ -1,4 +1,4 @@
-"""Turns a run's judgements into the rows of the history's datasets."""
+"""Turns a run's evaluations into the rows of the history's datasets."""
 
 from __future__ import annotations
 
@@ -11,14 +11,14 @@ from typing import Any
 import polars as pl
 
 from runner.alerts.descriptions import what_it_checks
-from runner.model.data_test import DataTest, Kind, Thresholds
-from runner.model.judgement import Judgement, SortedRows
-from runner.model.meaning import Meaning, Shape
-from runner.model.slice import Slice
+from runner.model.coverage import Coverage
+from runner.model.enums import Verdict
+from runner.model.evaluation import Evaluation, SortedRows
+from runner.model.exception_rule import ExceptionRule
+from runner.model.project import DataTest, Kind, Thresholds
+from runner.model.rows import Meaning, Shape
 from runner.model.snapshot import SLICE_COLUMNS
-from runner.model.statuses import Verdict
 from runner.model.trace import Trace
-from runner.model.waiver import Waiver
 from runner.privacy.samples import describe_scope
 from runner.privacy.secrets import looks_secret, without_secrets
 from runner.state.history.tables import EXCEPTIONS, FAILING_ROWS, RESULTS, SCHEMAS
@@ -38,14 +38,14 @@ class ResultExtras:
     empty_tables: Sequence[str] | None = None
 
 
-def result_rows(run_id: str, judged: Sequence[tuple[Judgement, ResultExtras]]) -> pl.LazyFrame:
+def result_rows(run_id: str, judged: Sequence[tuple[Evaluation, ResultExtras]]) -> pl.LazyFrame:
     """A run's rows of `test_run_result`."""
-    rows = [{"run_id": run_id, **_result(judgement, extras)} for judgement, extras in judged]
+    rows = [{"run_id": run_id, **_result(evaluation, extras)} for evaluation, extras in judged]
     return pl.from_dicts(rows, schema=SCHEMAS[RESULTS]).lazy()
 
 
-def _result(judgement: Judgement, extras: ResultExtras) -> dict[str, object]:
-    test, outcome, counts, rows = judgement.test, judgement.outcome, judgement.counts, judgement.layout
+def _result(evaluation: Evaluation, extras: ResultExtras) -> dict[str, object]:
+    test, outcome, counts, rows = evaluation.test, evaluation.outcome, evaluation.counts, evaluation.layout
     record: dict[str, object] = {
         **_names(test),
         "table_name": _table_name(test),
@@ -53,7 +53,7 @@ def _result(judgement: Judgement, extras: ResultExtras) -> dict[str, object]:
         "category": test.meta.category,
         "description": what_it_checks(test),
         "dbt_status": outcome.status.value,
-        "status": judgement.verdict.value,
+        "status": evaluation.verdict.value,
         "elapsed_time": outcome.elapsed,
         "num_failing_rows": counts.total if counts else outcome.failures if outcome.completed else None,
         "sql_hash": outcome.slice.sql_hash or None,
@@ -64,20 +64,20 @@ def _result(judgement: Judgement, extras: ResultExtras) -> dict[str, object]:
         "trace": extras.trace.to_json() if extras.trace else None,
         "empty_tables": None if extras.empty_tables is None else list(extras.empty_tables),
         "arguments_hash": test.arguments_hash,
-        "snapshot_version": judgement.compared,
+        "snapshot_version": evaluation.compared,
         "snapshot_written": extras.snapshot_written,
         "snapshot_test_name": extras.snapshot_partition,
-        "oldest_known_at": judgement.oldest_known,
+        "oldest_known_at": evaluation.oldest_known,
         "thresholds": _thresholds(test.thresholds),
         # Also those that these rows lack, so that a report can mask them in the rows of earlier runs.
         "pii_columns": sorted({*test.pii_columns, *(rows.pii_columns if rows else ())}),
         "topics": extras.topics,
         "routed_by": extras.routed_by,
-        "notes": _notes(judgement),
+        "notes": _notes(evaluation),
     }
     if counts:
         record |= {f"num_{name}": getattr(counts, name) for name in ("excepted", "known", "new", "fixed")}
-    if records := judgement.records:
+    if records := evaluation.records:
         record |= {f"num_{name}_records": getattr(records, name) for name in ("excepted", "known", "new", "fixed")}
     if rows:
         record |= {
@@ -98,21 +98,21 @@ def _thresholds(thresholds: Thresholds) -> str | None:
     return f"{thresholds.fail_calc} warns if {thresholds.warn_if} and {errors}"
 
 
-def _notes(judgement: Judgement) -> list[str]:
+def _notes(evaluation: Evaluation) -> list[str]:
     notes = (
-        [judgement.outcome.message]
-        if judgement.verdict is Verdict.ERROR or judgement.test.kind is Kind.FRESHNESS
+        [evaluation.outcome.message]
+        if evaluation.verdict is Verdict.ERROR or evaluation.test.kind is Kind.FRESHNESS
         else []
     )
-    if whole := judgement.wholesale:
+    if whole := evaluation.wholesale:
         notes.append(f"The exception at {whole.file}:{whole.line} covers the whole test.")
-    found = (f"{f.place}: {f.message}" if f.line else f.message for f in judgement.findings[:20])
-    return [*notes, *judgement.remarks, *found]
+    found = (f"{f.place}: {f.message}" if f.line else f.message for f in evaluation.findings[:20])
+    return [*notes, *evaluation.remarks, *found]
 
 
 def failing_rows(run_id: str, test: DataTest, rows: SortedRows) -> pl.LazyFrame:
     """Lazy, so that the rows' JSON is streamed to the file and never held whole."""
-    values, waiver = rows.rows.values, pl.col("waiver")
+    values, exception = rows.rows.values, pl.col("exception")
     cells = [
         pl.lit(MASK).alias(name) if name in rows.layout.pii_columns else pl.col(f"#{number}").alias(name)
         for number, name in enumerate(values.columns)
@@ -125,8 +125,8 @@ def failing_rows(run_id: str, test: DataTest, rows: SortedRows) -> pl.LazyFrame:
         .lazy()
         .with_columns(
             **{name: pl.lit(value) for name, value in constants.items()},
-            exception_file=_lookup(waiver, [w.file for w in rows.waivers], pl.String()),
-            exception_line=_lookup(waiver, [w.line for w in rows.waivers], pl.Int64()),
+            exception_file=_lookup(exception, [w.file for w in rows.exceptions], pl.String()),
+            exception_line=_lookup(exception, [w.line for w in rows.exceptions], pl.Int64()),
             row=pl.struct(cells).struct.json_encode(),
         )
         .select(pl.col(name).cast(dtype) for name, dtype in SCHEMAS[FAILING_ROWS].items())
@@ -146,9 +146,9 @@ def meaning_in(result: Mapping[str, Any]) -> Meaning | None:
     return Meaning(**values | {"shape": Shape(stored["shape"])})
 
 
-def slice_in(result: Mapping[str, Any]) -> Slice:
+def coverage_in(result: Mapping[str, Any]) -> Coverage:
     """The part of the data that a recorded result looked at."""
-    return Slice(*(result[name] or "" for name in SLICE_COLUMNS))
+    return Coverage(*(result[name] or "" for name in SLICE_COLUMNS))
 
 
 def _lookup(position: pl.Expr, values: Sequence[object], dtype: pl.DataType) -> pl.Expr:
@@ -158,35 +158,35 @@ def _lookup(position: pl.Expr, values: Sequence[object], dtype: pl.DataType) -> 
 
 
 def exception_rows(
-    run_id: str, waivers: Sequence[Waiver], judgements: Sequence[Judgement], as_of: date
+    run_id: str, exceptions: Sequence[ExceptionRule], evaluations: Sequence[Evaluation], as_of: date
 ) -> pl.LazyFrame:
     """A run's rows of `test_run_exception`."""
-    judged = {j.test.unique_id: j for j in judgements if j.outcome.completed}
+    judged = {j.test.unique_id: j for j in evaluations if j.outcome.completed}
     rows = [
         {
             "run_id": run_id,
-            "exception_file": waiver.file,
-            "exception_line": waiver.line,
-            **_names(waiver.test),
-            "exception_kind": waiver.exception_kind,
-            "scope": describe_scope(waiver),
-            "expires_on": waiver.expires_on,
-            "expired": waiver.expired(as_of),
-            "reason": waiver.reason,
-            "owner": waiver.owner,
-            "ticket": waiver.ticket or None,
-            "num_covered": _covered(waiver, judged.get(waiver.test.unique_id)),
+            "exception_file": exception.file,
+            "exception_line": exception.line,
+            **_names(exception.test),
+            "exception_kind": exception.exception_kind,
+            "scope": describe_scope(exception),
+            "expires_on": exception.expires_on,
+            "expired": exception.expired(as_of),
+            "reason": exception.reason,
+            "owner": exception.owner,
+            "ticket": exception.ticket or None,
+            "num_covered": _covered(exception, judged.get(exception.test.unique_id)),
         }
-        for waiver in waivers
+        for exception in exceptions
     ]
     return pl.from_dicts(rows, schema=SCHEMAS[EXCEPTIONS]).lazy()
 
 
-def _covered(waiver: Waiver, judgement: Judgement | None) -> int | None:
-    if judgement is None or (judgement.counts is None and not waiver.wholesale):
+def _covered(exception: ExceptionRule, evaluation: Evaluation | None) -> int | None:
+    if evaluation is None or (evaluation.counts is None and not exception.wholesale):
         return None
     # A test that fails without rows is one failure.
-    return judgement.covered.get((waiver.file, waiver.line)) or int(judgement.wholesale is waiver)
+    return evaluation.covered.get((exception.file, exception.line)) or int(evaluation.wholesale is exception)
 
 
 def storable_vars(values: Mapping[str, object]) -> str:

@@ -10,8 +10,8 @@ import polars as pl
 from polars.io.plugins import register_io_source
 
 from runner.errors import StorageError
-from runner.model.data_test import DataTest
-from runner.model.judgement import SortedRows
+from runner.model.evaluation import SortedRows
+from runner.model.project import DataTest
 from runner.state.history.records import failing_rows
 from runner.state.history.store import History
 from runner.state.history.tables import FAILING_ROWS, FORMAT_VERSION, SCHEMAS

@@ -11,7 +11,7 @@ from runner.model.moments import MOMENT
 from runner.state.history.files import RunFiles, newest_first
 from runner.state.history.summary import SavedDates
 from runner.state.history.tables import FAILING_ROWS, RESULTS, start_of
-from runner.storage.base import in_parallel
+from runner.state.storage.base import in_parallel
 
 # Hashes stand for tests and keys, since 10 million keys take gigabytes as text. They are never stored.
 TEST = (pl.col("package").hash(1) ^ pl.col("test_name").hash(2)).alias("test")

@@ -16,7 +16,7 @@ from runner.model.moments import MOMENT
 from runner.state.history import derived
 from runner.state.history.digest import Digest, load_digest, merged
 from runner.state.history.files import Narrow, RunFiles
-from runner.storage.base import Storage, in_parallel
+from runner.state.storage.base import Storage, in_parallel
 
 _DIGESTS = f"{derived.SUMMARY}runs/"
 _DATES = f"{derived.SUMMARY}first_seen/"

@@ -10,8 +10,8 @@ import polars as pl
 
 from runner.model.rows import KeySource, RowIdentity, ValueKind
 from runner.model.snapshot import KNOWN_ROW, SLICE_COLUMNS, Change, Draft, Header, Snapshot
-from runner.rules.slices import slices_in
 from runner.state.parquet import damage_as_error, decode, encode, with_later_columns
+from runner.triage.coverage import slices_in
 
 FORMAT_VERSION = 2
 _ADDED_IN_2 = ("places", "slice_window", "until", "gaps")

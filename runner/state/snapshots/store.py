@@ -11,12 +11,12 @@ from datetime import datetime
 import polars as pl
 
 from runner.errors import DamagedFile, StorageError
-from runner.model.data_test import DataTest
+from runner.model.project import DataTest
 from runner.model.snapshot import Change, Draft, Header, Snapshot
 from runner.model.stored_names import slug
 from runner.state.parquet import damage_as_error
 from runner.state.snapshots.format import FILE_SCHEMA, decode_snapshot, encode_snapshot, file_rows
-from runner.storage.base import Entry, Storage, in_parallel
+from runner.state.storage.base import Entry, Storage, in_parallel
 
 DATASET = "test_known_failure"
 DATASET_SCHEMA = pl.Schema(

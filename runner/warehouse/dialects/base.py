@@ -10,7 +10,8 @@ from typing import Any
 
 import polars as pl
 
-from runner.model.connection import Connection, Relay, TableName
+from runner.model.connection import Connection, QueryRunner
+from runner.model.project import TableName
 from runner.model.rows import ValueKind
 from runner.warehouse.batches import frame_of
 from runner.warehouse.limits import Limits
@@ -51,7 +52,7 @@ class BaseDialect(ABC):
     # A pattern for the messages of a lost connection.
     lost = ""
     # For `doctor`: pairs of values that a careless cast makes equal, or can't read at all.
-    twins: Mapping[str, tuple[str, str]] = MappingProxyType({})
+    precision_probes: Mapping[str, tuple[str, str]] = MappingProxyType({})
 
     def kind_of(self, type_name: str) -> ValueKind:
         """Which spelling the values of a type get."""
@@ -93,7 +94,7 @@ class BaseDialect(ABC):
             return True
         return error.__cause__ is not None and self.is_lost(error.__cause__)
 
-    def on(self, connection: Connection | Relay) -> BaseDialect:
+    def on(self, connection: Connection | QueryRunner) -> BaseDialect:
         """The dialect, with whatever only the adapter can tell it."""
         return self
 

@@ -8,13 +8,21 @@ from typing import Any
 
 import polars as pl
 
-from runner.identity.spelling import DOCUMENT_KINDS
+from runner.identity.canonical_text import DOCUMENT_KINDS
 from runner.model.connection import Connection
 from runner.model.rows import ValueKind
 from runner.warehouse.batches import within
 from runner.warehouse.dialects.base import BaseDialect, if_exact
 from runner.warehouse.dialects.plain_text import from_hex
-from runner.warehouse.dialects.twins import CLOCK_CHANGE, DAYS, DECIMALS, DOUBLES, MICROSECONDS, twins, typed
+from runner.warehouse.dialects.precision_probes import (
+    CLOCK_CHANGE,
+    DAYS,
+    DECIMALS,
+    DOUBLES,
+    MICROSECONDS,
+    precision_probes,
+    typed,
+)
 from runner.warehouse.limits import Limits
 from runner.warehouse.selection import Selection, Source
 
@@ -23,7 +31,7 @@ class BigQuery(BaseDialect):
     table_config = MappingProxyType({"hours_to_expiration": 48})  # in case the run dies
     text_type = "string"
     lost = "Max retries exceeded|Connection aborted|Unable to generate access token"
-    twins = twins(
+    precision_probes = precision_probes(
         text_type="string",
         boolean=("true", "false"),
         decimal=typed("numeric", *DECIMALS),

@@ -6,12 +6,21 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from runner.identity.spelling import DOCUMENT_KINDS
-from runner.model.connection import Connection, TableName
+from runner.identity.canonical_text import DOCUMENT_KINDS
+from runner.model.connection import Connection
+from runner.model.project import TableName
 from runner.model.rows import ValueKind
 from runner.warehouse.dialects.base import BaseDialect
 from runner.warehouse.dialects.nested_types import fields_of
-from runner.warehouse.dialects.twins import CLOCK_CHANGE, DAYS, DECIMALS, DOUBLES, NANOSECONDS, twins, typed
+from runner.warehouse.dialects.precision_probes import (
+    CLOCK_CHANGE,
+    DAYS,
+    DECIMALS,
+    DOUBLES,
+    NANOSECONDS,
+    precision_probes,
+    typed,
+)
 from runner.warehouse.limits import Limits
 from runner.warehouse.selection import Selection, Source
 
@@ -20,7 +29,7 @@ class DuckDb(BaseDialect):
     most_statement_bytes = 1_000_000_000
     has_own_schema = True
     measures_first = True
-    twins = twins(
+    precision_probes = precision_probes(
         text_type="varchar",
         boolean=("true", "false"),
         decimal=typed("decimal(38, 9)", *DECIMALS),

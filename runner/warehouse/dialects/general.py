@@ -7,12 +7,12 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from runner.identity.spelling import DOCUMENT_KINDS
-from runner.model.connection import Connection, Relay
+from runner.identity.canonical_text import DOCUMENT_KINDS
+from runner.model.connection import Connection, QueryRunner
 from runner.model.rows import ValueKind
 from runner.warehouse.batches import frame_of
 from runner.warehouse.dialects.base import BaseDialect, if_exact
-from runner.warehouse.dialects.twins import DAYS, DECIMALS, twins, typed
+from runner.warehouse.dialects.precision_probes import DAYS, DECIMALS, precision_probes, typed
 from runner.warehouse.limits import Limits
 from runner.warehouse.selection import Selection, Source
 
@@ -32,14 +32,14 @@ class General(BaseDialect):
         # ClickHouse refuses to cast a null to a type that is not nullable.
         self._type = "Nullable({})" if adapter_type == "clickhouse" else "{}"
         self.text_type = self._type.format(text_type)
-        self.twins = twins(
+        self.precision_probes = precision_probes(
             text_type=self.text_type,
             decimal=typed("decimal(38, 9)", *DECIMALS),
             float=typed("float", "0.1234567", "0.1234568"),
             date=typed("date", *DAYS),
         )
 
-    def on(self, connection: Connection | Relay) -> BaseDialect:
+    def on(self, connection: Connection | QueryRunner) -> BaseDialect:
         return General(self._adapter_type, connection.text_type())
 
     def as_text(self, column: str, type_name: str) -> str:

@@ -11,11 +11,20 @@ from typing import IO, Any
 
 import polars as pl
 
-from runner.identity.spelling import DOCUMENT_KINDS
-from runner.model.connection import Connection, TableName
+from runner.identity.canonical_text import DOCUMENT_KINDS
+from runner.model.connection import Connection
+from runner.model.project import TableName
 from runner.warehouse.batches import csv_batches
 from runner.warehouse.dialects.base import BaseDialect
-from runner.warehouse.dialects.twins import CLOCK_CHANGE, DAYS, DECIMALS, DOUBLES, MICROSECONDS, twins, typed
+from runner.warehouse.dialects.precision_probes import (
+    CLOCK_CHANGE,
+    DAYS,
+    DECIMALS,
+    DOUBLES,
+    MICROSECONDS,
+    precision_probes,
+    typed,
+)
 from runner.warehouse.faults import driver_faults
 from runner.warehouse.limits import Limits
 from runner.warehouse.selection import Selection, Source
@@ -47,7 +56,7 @@ class Postgres(BaseDialect):
     has_own_schema = True
     text_type = "text"
     lost = "server closed the connection|connection already closed|terminating connection|SSL SYSCALL error"
-    twins = twins(
+    precision_probes = precision_probes(
         text_type="text",
         boolean=("true", "false"),
         decimal=typed("numeric", *DECIMALS),

@@ -8,7 +8,15 @@ import polars as pl
 
 from runner.warehouse.dialects.base import BaseDialect
 from runner.warehouse.dialects.plain_text import from_hex, without_quotes
-from runner.warehouse.dialects.twins import CLOCK_CHANGE, DAYS, DECIMALS, DOUBLES, MICROSECONDS, twins, typed
+from runner.warehouse.dialects.precision_probes import (
+    CLOCK_CHANGE,
+    DAYS,
+    DECIMALS,
+    DOUBLES,
+    MICROSECONDS,
+    precision_probes,
+    typed,
+)
 from runner.warehouse.faults import Unspellable
 
 # Their text has only 15 and 6 digits.
@@ -31,7 +39,7 @@ class Redshift(BaseDialect):
     measures_first = True
     text_type = "varchar(65535)"  # dbt's `text` has 256 bytes, and a cast cuts to that in silence
     lost = "BrokenPipe|connection is closed|communication error|connection time out"
-    twins = twins(
+    precision_probes = precision_probes(
         text_type="varchar",
         boolean=("true", "false"),
         decimal=typed("decimal(38, 9)", *DECIMALS),

@@ -9,20 +9,20 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from runner.identity.spelling import DOCUMENT_KINDS
+from runner.identity.canonical_text import DOCUMENT_KINDS
 from runner.model.connection import Connection
 from runner.model.rows import ValueKind
 from runner.warehouse.batches import cursor_batches, within
 from runner.warehouse.dialects.base import BaseDialect, if_exact
 from runner.warehouse.dialects.plain_text import without_quotes
-from runner.warehouse.dialects.twins import (
+from runner.warehouse.dialects.precision_probes import (
     CLOCK_CHANGE,
     DAYS,
     DECIMALS,
     DOUBLES,
     MICROSECONDS,
     NANOSECONDS,
-    twins,
+    precision_probes,
     typed,
 )
 from runner.warehouse.faults import Unspellable
@@ -47,7 +47,7 @@ _INTERVALS = {"INTERVAL_YEAR_MONTH": "interval year to month", "INTERVAL_DAY_TIM
 
 class Snowflake(BaseDialect):
     lost = r"\b(250001|250002|250003|390111|390112|390114) \(|250003: "
-    twins = twins(
+    precision_probes = precision_probes(
         text_type="varchar",
         boolean=("true", "false"),
         decimal=typed("number(38, 9)", *DECIMALS),

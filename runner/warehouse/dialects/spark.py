@@ -8,12 +8,20 @@ from types import MappingProxyType
 
 import polars as pl
 
-from runner.identity.spelling import DOCUMENT_KINDS
+from runner.identity.canonical_text import DOCUMENT_KINDS
 from runner.model.connection import Connection
 from runner.model.rows import ValueKind
 from runner.warehouse.dialects.base import BaseDialect
 from runner.warehouse.dialects.plain_text import from_hex
-from runner.warehouse.dialects.twins import CLOCK_CHANGE, DAYS, DECIMALS, DOUBLES, MICROSECONDS, twins, typed
+from runner.warehouse.dialects.precision_probes import (
+    CLOCK_CHANGE,
+    DAYS,
+    DECIMALS,
+    DOUBLES,
+    MICROSECONDS,
+    precision_probes,
+    typed,
+)
 from runner.warehouse.faults import Unspellable
 from runner.warehouse.selection import Source
 
@@ -27,7 +35,7 @@ class Spark(BaseDialect):
     measures_first = True
     text_type = "string"
     lost = "TSocket read 0 bytes|Could not connect to|Invalid SessionHandle|Error during request to server"
-    twins = twins(
+    precision_probes = precision_probes(
         text_type="string",
         boolean=("true", "false"),
         decimal=typed("decimal(38, 9)", *DECIMALS),

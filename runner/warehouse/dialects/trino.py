@@ -9,13 +9,13 @@ from typing import Any
 
 import polars as pl
 
-from runner.identity.spelling import DOCUMENT_KINDS
+from runner.identity.canonical_text import DOCUMENT_KINDS
 from runner.model.connection import Connection
 from runner.warehouse.batches import cursor_batches, within
 from runner.warehouse.dialects.base import BaseDialect
 from runner.warehouse.dialects.nested_types import fields_of, parts_of
 from runner.warehouse.dialects.plain_text import without_quotes
-from runner.warehouse.dialects.twins import DAYS, DECIMALS, DOUBLES, NANOSECONDS, twins, typed
+from runner.warehouse.dialects.precision_probes import DAYS, DECIMALS, DOUBLES, NANOSECONDS, precision_probes, typed
 from runner.warehouse.limits import Limits
 from runner.warehouse.selection import Selection, Source
 
@@ -29,7 +29,7 @@ class Trino(BaseDialect):
     stores_rows = False
     columns_by_position = True
     lost = "Failed to establish a new connection|Connection aborted|SERVER_STARTING_UP|SERVER_SHUTTING_DOWN"
-    twins = twins(
+    precision_probes = precision_probes(
         text_type="varchar",
         boolean=("true", "false"),
         decimal=typed("decimal(38, 9)", *DECIMALS),

@@ -8,11 +8,11 @@ from dataclasses import replace
 import pytest
 
 from runner.config.load import load_settings
-from runner.dbt.engine import Plan, Ruling
+from runner.dbt.engine import GateDecision, Plan
 from runner.dbt.engines import open_engine
 from runner.dbt.profile import default_target
+from runner.model.enums import Verdict
 from runner.model.request import Location, RunRequest
-from runner.model.statuses import Verdict
 from runner.warehouse.scratch import Scratch
 from tests.dbt.executable.switch import EXECUTABLE, is_v2
 from tests.stories.test_faults import runs_held_in_a_test, wait_until
@@ -69,13 +69,13 @@ class Recorder:
         return Plan()
 
     def judge(self, outcome, access=None):
-        if access is None:  # a referee must not raise
+        if access is None:  # a evaluator must not raise
             self.seen[outcome.test.key] = outcome.message
-            return Ruling(Verdict.ERROR)
+            return GateDecision(Verdict.ERROR)
         rows = access.load()
         values = sorted(rows.values.rows(), key=str), rows.kinds, rows.unreadable
         self.seen[outcome.test.key] = (outcome.status, outcome.slice, access.query.tables, access.row_count, values)
-        return Ruling(Verdict.PASS)
+        return GateDecision(Verdict.PASS)
 
 
 def as_seen_by(executable):

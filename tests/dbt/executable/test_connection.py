@@ -4,14 +4,14 @@ import pytest
 
 from runner.config.settings import Settings
 from runner.dbt.executable.connection import RelayedConnection
-from runner.dbt.executable.relay import Relay
+from runner.dbt.executable.query_runner import QueryRunner
 from runner.dbt.profile import target_settings
 from runner.errors import WarehouseError
 
 
 def open_driver(shop):
     target = target_settings(Settings("prod", "prod", project_dir=shop.root))
-    return RelayedConnection(Relay("postgres", list), target).open_driver()
+    return RelayedConnection(QueryRunner("postgres", list), target).open_driver()
 
 
 def test_the_mirrors_driver_follows_the_profile(pg_shop, monkeypatch):

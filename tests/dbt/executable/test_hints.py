@@ -1,9 +1,9 @@
 import polars as pl
 import pytest
 
-from runner.dbt.executable.errands import Answer
 from runner.dbt.executable.hints import GuessingRelay, Hints
-from runner.dbt.executable.relay import Relay
+from runner.dbt.executable.query_project import Answer
+from runner.dbt.executable.query_runner import QueryRunner
 from runner.errors import WarehouseError
 
 
@@ -11,17 +11,17 @@ class Dbt:
     def __init__(self, path):
         self.path, self.column, self.selected, self.starts = path, "id", Answer([["1"]], '"x"', "text"), []
 
-    def start(self, errands):
-        self.starts.append([each.job for each in errands])
+    def start(self, jobs):
+        self.starts.append([each.job for each in jobs])
         described = Answer([[self.column], ["integer"]], '"x"', "text")
-        return [described if each.job == "describe" else self.selected for each in errands]
+        return [described if each.job == "describe" else self.selected for each in jobs]
 
     def read(self):
         self.starts, hints = [], Hints(self.path)
-        relay = self.relay = GuessingRelay(Relay("duckdb", self.start), hints)
+        query_runner = self.query_runner = GuessingRelay(QueryRunner("duckdb", self.start), hints)
         try:
-            ((name, _),) = relay.describe("(select 1)", "")
-            return relay.select(f"select {relay.quote(name)}", "", {"c0": pl.String}).item()
+            ((name, _),) = query_runner.describe("(select 1)", "")
+            return query_runner.select(f"select {query_runner.quote(name)}", "", {"c0": pl.String}).item()
         finally:
             hints.save()
 
@@ -42,7 +42,7 @@ def test_what_was_selected_by_other_columns_is_not_used_and_the_hint_is_forgotte
     dbt.column, dbt.selected = "renamed", selected
     with pytest.raises(WarehouseError):
         dbt.read()
-    assert (dbt.relay.guessed_wrong, Hints(dbt.path).described) == (True, {})
+    assert (dbt.query_runner.guessed_wrong, Hints(dbt.path).described) == (True, {})
 
 
 @pytest.mark.parametrize("damage", ["", "[]", '{"described": {"a": 1}, "is_v2": true}', "\x00"])

@@ -9,7 +9,7 @@ import time
 import pytest
 
 from runner.dbt import engines
-from runner.dbt.in_process import fit
+from runner.dbt.in_process import compatibility
 from tests.support.shop import COMMAND
 
 LOG_LINE = json.dumps({"info": {"name": "MainReportVersion", "level": "info", "msg": "Running"}})
@@ -74,7 +74,7 @@ def unfit_hooks(shop, monkeypatch, tmp_path):
     """The installed dbt lacks a hook, and the programs beside it are those in `bin`."""
     shop.executable = None
     shop.config()
-    monkeypatch.setitem(fit.TO_TEST, "dbt.task.test:NoSuchHook", None)
+    monkeypatch.setitem(compatibility.TO_TEST, "dbt.task.test:NoSuchHook", None)
     monkeypatch.setattr(engines.sysconfig, "get_path", lambda _: str(tmp_path / "bin"))
 
 

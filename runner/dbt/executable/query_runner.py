@@ -1,0 +1,124 @@
+"""The way to the warehouse for many threads at once, with as few starts of dbt as can be."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import TypeVar
+
+import polars as pl
+
+from runner.dbt.executable.query_project import Answer, QueryJob
+from runner.errors import Fault, WarehouseError
+from runner.text.columns import quoted_like
+
+Item = TypeVar("Item")
+
+# Each mostly waits for dbt.
+_MOST_THREADS = 256
+_SHORTEST_PAUSE = 0.25
+
+
+class QueryRunner:
+    """Gathers the errands that threads ask for, and has `run` do them together."""
+
+    def __init__(
+        self, adapter_type: str, run: Callable[[Sequence[QueryJob]], Sequence[Answer | WarehouseError]]
+    ) -> None:
+        self.adapter_type = adapter_type
+        self._run = run
+        self._runner = ThreadPoolExecutor(1, "relay")
+        self._changed = threading.Condition()
+        self._asked: dict[QueryJob, Future[Answer]] = {}
+        self._waiting = 0
+        self._unfinished = 0
+        self._pause = _SHORTEST_PAUSE
+        self._about: Answer | None = None
+
+    @contextmanager
+    def working(self, items: Sequence[Item], work: Callable[[Item], None]) -> Iterator[None]:
+        """Does the work side by side, so that its errands can share a start of dbt. The block ends when it is done."""
+
+        def counted(item: Item) -> None:
+            try:
+                work(item)
+            finally:
+                with self._changed:
+                    self._unfinished -= 1
+                    self._changed.notify()
+
+        self._unfinished = len(items)
+        pool = ThreadPoolExecutor(_MOST_THREADS, "judge")
+        try:
+            done = pool.map(counted, items)
+            yield
+            list(done)
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)  # after a signal, the threads end when dbt is stopped
+
+    def post(self, job: QueryJob) -> Future[Answer]:
+        """It is done no later than the errand that this thread asks for next."""
+        with self._changed:
+            return self._asked.setdefault(job, Future())
+
+    def ask(self, job: QueryJob) -> Answer:
+        """Raises WarehouseError."""
+        with self._changed:
+            future = self.post(job)
+            self._waiting += 1
+            self._changed.notify()
+        self._runner.submit(self._serve)
+        return future.result()
+
+    def describe(self, source: str, header: str) -> list[tuple[str, str]]:
+        """The names and types of the columns of a select in brackets."""
+        return list(zip(*self.ask(QueryJob("describe", source, header)).columns, strict=True))
+
+    def select(self, sql: str, header: str, schema: Mapping[str, type[pl.DataType]]) -> pl.DataFrame:
+        """The rows of a select whose columns are text, or floats where `schema` says so."""
+        floats = tuple(position for position, dtype in enumerate(schema.values()) if dtype is not pl.String)
+        columns = self.ask(QueryJob("select", sql, header, floats)).columns or [[] for _ in schema]
+        try:
+            return pl.DataFrame(dict(zip(schema, columns, strict=True)), dict.fromkeys(schema, pl.String)).cast(
+                pl.Schema(schema)
+            )
+        except (TypeError, ValueError, pl.exceptions.PolarsError):
+            raise WarehouseError("dbt gave values that are not the text that was selected") from None
+
+    def quote(self, identifier: str) -> str:
+        """A name, quoted as the adapter does it."""
+        return quoted_like((self._about or self.ask(QueryJob("greet"))).quote, identifier)
+
+    def text_type(self) -> str:
+        """The adapter's type for text."""
+        return (self._about or self.ask(QueryJob("greet"))).text_type
+
+    def close(self) -> None:
+        """Waits for the start of dbt that is under way, if any."""
+        self._runner.shutdown()
+
+    def _serve(self) -> None:
+        with self._changed:
+            # A thread that is neither waiting nor done is about to ask, unless it stays silent for a while.
+            while self._asked and self._waiting < min(self._unfinished, _MOST_THREADS):
+                if not self._changed.wait(self._pause):
+                    break
+            asked, self._asked, self._waiting = self._asked, {}, 0
+        if not asked:
+            return
+        started = time.monotonic()
+        answers: Sequence[Answer | Exception]
+        try:
+            answers = self._run(list(asked))
+        except Exception as error:  # whatever it is, the threads that wait must hear of it
+            answers = [WarehouseError(str(error)) if isinstance(error, Fault | OSError) else error for _ in asked]
+        self._pause = max(_SHORTEST_PAUSE, (time.monotonic() - started) / 4)
+        for future, answer in zip(asked.values(), answers, strict=True):
+            if isinstance(answer, Exception):
+                future.set_exception(answer)
+            else:
+                self._about = Answer([], answer.quote, answer.text_type)
+                future.set_result(answer)

@@ -1,0 +1,52 @@
+"""Which version of a snapshot runs use, and how one version differs from the next."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from runner.model.project import DataTest
+from runner.model.snapshot import KNOWN_ROW, Draft, Snapshot
+from runner.triage.known_rows import rows_under
+
+
+def pin_of(test: DataTest | None, env: str) -> int | None:
+    """The version that the test is pinned to in this environment, if any."""
+    return test.meta.pins.get(env) if test else None
+
+
+def version_in_force(test: DataTest | None, env: str, latest: int | None) -> int:
+    """The pinned version, else the latest. 0, which no version is, if there is neither."""
+    return pin_of(test, env) or latest or 0
+
+
+def same_content(latest: Snapshot | None, draft: Draft, columns: Sequence[str] = tuple(KNOWN_ROW)) -> bool:
+    """Whether writing the draft would change nothing."""
+    rows = draft.rows.select(columns).sort("row_key").collect()
+    if latest is None or not latest.size:
+        return not rows.height
+    return latest.header == draft.header and rows.equals(latest.rows.select(columns).sort("row_key").collect())
+
+
+def difference(latest: Snapshot | None, draft: Draft) -> tuple[int, int, int]:
+    """Keys that are added or gain copies, keys that are removed, and keys in all."""
+    if latest is None or not latest.size:
+        size = draft.rows.select(pl.len()).collect().item()
+        return size, 0, size
+    # By hash, for memory: a clash could only miscount by one.
+    after, columns = draft.rows.select(pl.col("row_key").hash(), "copies").collect(), draft.header.identity.columns
+    comparable = set(columns) <= set(latest.header.identity.columns)
+    before = (
+        (rows_under(latest, columns) if comparable else latest.rows)
+        .select(pl.col("row_key").hash(), had="copies")
+        .collect()
+    )
+    kept = after.join(before.group_by("row_key").max(), on="row_key")
+    unchanged = kept.filter(pl.col("copies") <= pl.col("had")).height
+    return after.height - unchanged, before.join(after, on="row_key", how="anti").height, after.height
+
+
+def emptied(latest: Snapshot | None) -> Draft | None:
+    """A version without rows. None if the latest has none already."""
+    return Draft(latest.header, latest.rows.clear()) if latest and latest.size else None
