@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from runner.alerts.channels.dispatch import Dispatcher
 from runner.alerts.concerns import Concern, rows_key
+from runner.alerts.decision import Memory
 from runner.alerts.prose import RunFacts
 from runner.alerts.routes import Route, route
 from runner.alerts.topics import Topic, TopicBook
@@ -59,6 +60,11 @@ class AlertRouter:
     def has_told(self, test: DataTest) -> bool:
         """Whether any topic remembers rows of this test."""
         return bool(self._slots_of) and concern_id(rows_key(test.key)) in self._slots_of
+
+    def memories_of(self, test: DataTest) -> list[Memory]:
+        """What the topics that were told of this test's rows remember. One that can't be read is left out."""
+        found = map(self.sender.recall, self._slots_of.get(concern_id(rows_key(test.key)), ()))
+        return [memory for memory in found if isinstance(memory, Memory)]
 
     def alerts(self, concern: Concern, topics: Sequence[Topic]) -> list[PendingAlert]:
         """Also for the topics that remember it and no longer get it. They hear nothing, and forget."""
