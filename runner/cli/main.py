@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 import click
 from click.core import ParameterSource
 
-from runner.cli import build, doctor, history, known, options, project, report
+from runner.cli import build, doctor, history, known, known_import, options, project, report
 from runner.errors import Terminated, interrupted, unexpected
 from runner.model.findings import ExitCode
 from runner.text.shell import PROGRAM
@@ -80,6 +80,7 @@ for _command in (
     project.exceptions,
 ):
     cli.add_command(_command)
+known.known.add_command(known_import.known_import)
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -89,7 +90,7 @@ def main(arguments: Sequence[str]) -> int:
         at = words.index("--")
         words, dbt_args = words[:at], tuple(words[at + 1 :])
     try:
-        with cli.make_context(PROGRAM, _one_value_each(words), obj=dbt_args) as context:
+        with cli.make_context(PROGRAM, _repeat_flags(words), obj=dbt_args) as context:
             return int(cli.invoke(context))
     except click.exceptions.Exit as done:
         return done.exit_code
@@ -110,7 +111,7 @@ def main(arguments: Sequence[str]) -> int:
         return ExitCode.NOT_JUDGED
 
 
-def _one_value_each(words: list[str]) -> list[str]:
+def _repeat_flags(words: list[str]) -> list[str]:
     """`--select a b`, as dbt takes it, becomes `--select a --select b`."""
     spread: list[str] = []
     flag = None
@@ -128,7 +129,7 @@ def _terminate(*_: object) -> NoReturn:
 
 
 def console() -> NoReturn:
-    """The process is ours here, so its settings are too. `runner.run` changes none of them."""
+    """The executable's entry point. It changes process-wide settings, which `runner.run` must not."""
     signal.signal(signal.SIGTERM, _terminate)
     # dbt makes millions of objects that live to the end, and the collector would keep walking them.
     gc.set_threshold(200_000, 30, 100)
@@ -140,6 +141,6 @@ def console() -> NoReturn:
         sys.stdout.flush()
         sys.stderr.flush()
     # If Ctrl-C came inside an `exec`, as when a dataclass is made, Python ends by SIGINT and not with our exit code.
-    exec("")  # makes it forget that
+    exec("")  # a clean `exec` resets that flag
     gc.freeze()  # so that the interpreter's last collections have nothing to walk
     sys.exit(code)

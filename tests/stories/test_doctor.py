@@ -11,7 +11,7 @@ from runner.warehouse.dialects import DIALECTS
 from tests.support.gcs import gcs_emulator
 from tests.support.postgres import free_port
 from tests.support.proxy import Trouble
-from tests.support.shop import PROJECT
+from tests.support.shop import AMOUNT, PROJECT
 from tests.support.warehouses import relations
 
 
@@ -100,3 +100,24 @@ def test_a_store_that_takes_a_second_create_fails(monkeypatch):
         monkeypatch.setenv("STORAGE_EMULATOR_HOST", gcs.endpoint)
         monkeypatch.setattr(type(gcs), "refuses_second_create", False)
         assert list(failures(f"gs://{gcs.bucket()}")) == ["state: create only once"]
+
+
+def test_a_backlog_left_in_the_default_folder_is_found_and_imported(shop, aws, few_probes):
+    shop.config(prod={"state": None})
+    for ids in ((1,), (1, 2)):
+        shop.failing(*ids)
+        shop.accept()
+    assert shop.run("known", "import").problems == ["usage"]
+    shop.config(prod={"state": f"s3://{aws.bucket()}/qc"})
+    shop.amount_test(meta={"known_failures": {"pin": {"prod": 1}}})
+
+    doctor = shop.run("doctor")
+    assert (doctor.exit_code, not_passed(doctor)["state: known rows"]) == (2, "fail")
+    assert "run-data-tests known import --env prod" in detail(doctor, "state: known rows")
+    assert shop.run("known", "import", "--dry-run").json["imported"] == [AMOUNT]
+    assert shop.run("known", "import").json["imported"] == [AMOUNT]
+    assert shop.run("known", "import").json["left"] == [AMOUNT]
+
+    run = shop.run("--no-notify")
+    assert run.rows() == {"known": 1, "new": 1}, "the pin still means version 1"
+    assert "stranded_backlog" not in run.notices

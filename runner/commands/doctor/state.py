@@ -1,4 +1,4 @@
-"""Whether the state can be listed and written, and refuses to create a file twice."""
+"""Checks that the state can be listed and written, refuses to create a file twice, and has the accepted backlog."""
 
 from __future__ import annotations
 
@@ -13,10 +13,12 @@ from runner.commands.doctor.check import Check, failed, passed
 from runner.config.settings import Settings
 from runner.errors import Fault, StorageError
 from runner.model.findings import ExitCode
+from runner.pipeline.stranded import stranded_notice
+from runner.state.snapshots.store import SnapshotStore
 from runner.state.storage.base import Storage, same_bytes
 from runner.state.storage.locations import open_storage
 
-# The one place where a run's role may delete. The alert memory passes over a file that is not Parquet.
+# A run's role may delete only here. Runs ignore a file here that is not Parquet.
 _PREFIX = "alert_memory/"
 
 
@@ -36,6 +38,9 @@ def check_state(settings: Settings) -> list[Check]:
         else:
             with suppress(StorageError):  # it may have been written, and only not read back
                 storage.delete(key)
+    with suppress(StorageError):  # `state: list` has reported it
+        if stranded := stranded_notice(settings, SnapshotStore(storage).catalog()):
+            checks.append(failed("state: known rows", stranded.message, ExitCode.BAD_INPUT))
     return checks
 
 
