@@ -80,7 +80,7 @@ class Story:
             known.append(_shrunk(run, known[-1]))
         check(not self.inboxes.read(), "nobody was alerted")
         self.stage.say(
-            f"Planes with no year go from {' to '.join(map(str, known))}. A fixed row leaves the snapshot by itself, "
+            f"Planes with no year go from {' to '.join(map(str, known))}. A fixed row stops being known, "
             "so it would be new if it broke again. Their share is a measure, which would be new if it got worse. "
             f"The mart {MART} is built each day, and still nobody is alerted."
         )
@@ -108,8 +108,8 @@ class Story:
         planes = _test(last, PLANES)
         self.stage.say(
             f"{_rows(last, 'known'):,} known and {_rows(last, 'excepted'):,} excepted rows failed too, and woke "
-            f"nobody. The planes' snapshot has shrunk from {_test(first, PLANES)['rows']['new']} rows to "
-            f"{planes['rows']['known']}, in version {planes['snapshot']['written']}."
+            f"nobody. The known planes have gone from {_test(first, PLANES)['rows']['new']} to "
+            f"{planes['rows']['known']}."
         )
 
     def why(self, last: Result) -> None:
@@ -168,5 +168,5 @@ def _shrunk(run: Result, before: int) -> int:
     planes = _test(run, PLANES)
     rows = planes["rows"]
     check(rows["fixed"] and rows["known"] == before - rows["fixed"], "some planes were fixed and the rest are known")
-    check(planes["snapshot"]["written"], "the planes' snapshot shrank")
+    check(planes["snapshot"]["written"], "the fixed planes left the known rows")
     return int(rows["known"])

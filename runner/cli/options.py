@@ -14,7 +14,7 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 PATH = click.Path(path_type=Path)
 
 
-def _stacked(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+def _combine(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
     def apply(command: Command) -> Command:
         for option in reversed(options):
             option(command)
@@ -23,7 +23,7 @@ def _stacked(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
     return apply
 
 
-common = _stacked(
+common = _combine(
     click.option("--env", metavar="NAME", help="Environment. Default: the name of the profile's default target."),
     click.option(
         "--config", type=PATH, metavar="FILE", help="Default: run-data-tests.yml in ., ./config or the project."
@@ -37,31 +37,31 @@ common = _stacked(
 )
 dry_run = click.option("--dry-run", is_flag=True, help="Show what would change, and write nothing.")
 as_of = click.option("--as-of", metavar="DATE", help="The day that expires_on is compared with. Default: today.")
-run = _stacked(
+run = _combine(
     click.option("--select", "-s", multiple=True, help="As in dbt."),
     click.option("--exclude", multiple=True, help="As in dbt."),
     click.option("--selector", help="As in dbt."),
     click.option("--threads", type=click.IntRange(min=1), metavar="N", help="As in dbt."),
     click.option("--warn-error", is_flag=True, help="As in dbt."),
-    click.option("--allow-empty", is_flag=True, help="A selection without a test is fine."),
+    click.option("--allow-empty", is_flag=True, help="Do not fail if no test is selected."),
     click.option("--dry-run", is_flag=True, help="Run and judge the tests, but write no state and send nothing."),
     click.option("--no-notify", is_flag=True, help="Write state, but send nothing."),
     as_of,
-    click.option("--shrink", is_flag=True, help="Drop absent known rows even after an empty table or other vars."),
+    click.option("--shrink", is_flag=True, help="Count every absent known row as fixed, even a held one."),
     click.option("--freshness", is_flag=True, help="Check the freshness of the selected sources first."),
     click.option("--write-artifacts", is_flag=True, help="Write run_results.json and the rest, as dbt does."),
     click.option("--no-batch", is_flag=True, help="Run each test in a query of its own."),
     click.option("--junit", metavar="FILE", help="Write the result as JUnit XML."),
 )
-keys = _stacked(
+keys = _combine(
     click.option("--key", "keys", multiple=True, metavar="K", help="col=value[,col=value], or a JSON object."),
     click.option("--keys-file", type=PATH, metavar="CSV", help="A key in each row, under its columns' names."),
 )
 
 
 def intent(reason_required: bool) -> Callable[[Command], Command]:
-    """The flags of every command that changes a snapshot."""
-    return _stacked(
+    """The flags of every command that changes known rows."""
+    return _combine(
         click.option("--reason", required=reason_required, help="Why. It is stored with the version."),
         click.option("--by", metavar="WHO", help="Default: the CI actor, then git's user, then the login."),
         dry_run,

@@ -18,7 +18,7 @@ from runner.model.findings import ExitCode, Finding
 from runner.reports.github import under_github, workflow_annotations
 from runner.text.phrases import one_line
 
-_MOST_OF_ONE_CODE = 50
+_MAX_NOTICES_PER_CODE = 50
 
 
 def open_console(json_file: str | None) -> Console:
@@ -32,7 +32,7 @@ def say(console: Console, *parts: str | tuple[str, str]) -> None:
     line = Text()
     for text, style in ((part, "") if isinstance(part, str) else part for part in parts):
         line.append(one_line(text), style)
-    if under_github():  # its runner obeys `::` at the start of a line, and `##[` anywhere
+    if under_github():  # GitHub reads `::` at the start of a line, and `##[` anywhere, as a command
         line = Text(("." if line.plain.lstrip().startswith("::") else "") + line.plain.replace("##[", "## ["))
     console.print(line)
 
@@ -44,15 +44,15 @@ def print_findings(console: Console, findings: Sequence[Finding]) -> None:
         shown: dict[str, int] = {}
         for finding in group:
             shown[finding.code] = shown.get(finding.code, 0) + 1
-            if is_problem or shown[finding.code] <= _MOST_OF_ONE_CODE:
+            if is_problem or shown[finding.code] <= _MAX_NOTICES_PER_CODE:
                 first, *rest = finding.message.splitlines()
                 place = f"{finding.place}: " if finding.file else ""
                 say(console, (f"{title} ", style), (f"[{finding.code}] ", "dim"), (place, "bold"), first)
                 for line in rest:
                     say(console, f"    {line}")
         for code, count in shown.items():
-            if count > _MOST_OF_ONE_CODE and not is_problem:
-                say(console, f"… and {count - _MOST_OF_ONE_CODE:,} more of {code}, which --json lists.")
+            if count > _MAX_NOTICES_PER_CODE and not is_problem:
+                say(console, f"… and {count - _MAX_NOTICES_PER_CODE:,} more of {code}, which --json lists.")
 
 
 def print_answer(console: Console, answer: Answer) -> None:

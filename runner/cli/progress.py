@@ -18,7 +18,7 @@ from runner.model.result import BuiltNode
 from runner.text.phrases import plural
 
 _SECONDS_BETWEEN_LINES = 15
-_BUILT_WORDS = {"success": ("built", "green"), "skipped": ("skipped", "yellow")}
+_NODE_LABELS = {"success": ("built", "green"), "skipped": ("skipped", "yellow")}
 
 
 @contextmanager
@@ -51,7 +51,7 @@ class _Lines(Progress):
             say(self._console, f"{self._done:,} of {self._total:,} done")
 
     def built(self, node: BuiltNode) -> None:
-        if not self._verbose:  # dbt's own log has it
+        if not self._verbose:  # under --verbose, dbt's own log shows it
             _say_built(self._console, node)
 
     def crashed(self, error: BaseException) -> None:
@@ -81,6 +81,6 @@ class _Bar(Progress):
 
 
 def _say_built(console: Console, node: BuiltNode) -> None:
-    word, style = _BUILT_WORDS.get(node.status, (node.status, "bold red"))
+    word, style = _NODE_LABELS.get(node.status, (node.status, "bold red"))
     took = "" if node.status == "skipped" else f", {node.elapsed:.1f} s"
     say(console, (f"{word:<9} ", style), node.name, (f"  {node.kind}{took}", "dim"))

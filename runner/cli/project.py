@@ -90,16 +90,16 @@ def add(test: str | None, target_key: str | None, structural: bool, **flags: Any
     """Append a checked row. Without an entity or days, it covers the whole test."""
     options.exactly_one(TEST=test, target_key=target_key)
     from runner.cli.answers import answer_with
-    from runner.commands import exceptions as waiving
+    from runner.commands.exceptions import add
 
     cells = {name: flags[name] for name in _ROW_FLAGS} | {"target_key": test or target_key}
-    # As from an unset shell variable: the row would cover more than was meant.
+    # An empty value usually comes from an unset shell variable, and would make the row cover more than was meant.
     if empty := [name for name, value in cells.items() if value is not None and not value.strip()]:
         raise click.UsageError(f"--{empty[0].replace('_', '-')} is empty. Give it a value, or leave it out.")
     if structural:
         options.exactly_one(structural=True, exception_kind=flags["exception_kind"])
         cells["exception_kind"] = "structural"
-    return answer_with(flags, lambda at: waiving.add(at, cells, flags["file"], flags["dry_run"]))
+    return answer_with(flags, lambda at: add(at, cells, flags["file"], flags["dry_run"]))
 
 
 @exceptions.command("list")
@@ -109,6 +109,6 @@ def add(test: str | None, target_key: str | None, structural: bool, **flags: Any
 def list_exceptions(expiring: str | None, as_of: str | None, **flags: Any) -> int:
     """List the exceptions, with what each covered in its test's latest run."""
     from runner.cli.answers import answer_with
-    from runner.commands import exceptions as waiving
+    from runner.commands.exceptions import list_exceptions
 
-    return answer_with(flags, lambda at: waiving.list_exceptions(at, expiring, as_of))
+    return answer_with(flags, lambda at: list_exceptions(at, expiring, as_of))

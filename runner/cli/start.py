@@ -1,4 +1,4 @@
-"""From the flags of a run or a build to its start. The rest is imported only once dbt is on its way."""
+"""Starts a run or a build. dbt is launched first, so that it starts up while our slow imports load."""
 
 from __future__ import annotations
 
@@ -34,17 +34,17 @@ def request_of(flags: dict[str, Any], dbt_args: tuple[str, ...]) -> RunRequest:
 
 
 def start_run(request: RunRequest, flags: dict[str, Any]) -> int:
-    """Gives the exit code."""
+    """Returns the exit code."""
     with early_launch(request) as started:
-        with _signals_held():
+        with _signals_deferred():
             from runner.cli.run import run_command
 
         return run_command(request, started, flags)
 
 
 @contextmanager
-def _signals_held() -> Iterator[None]:
-    """Until the block ends. Inside an import, a signal's exception can be lost, or turned into another."""
+def _signals_deferred() -> Iterator[None]:
+    """Delays Ctrl-C and SIGTERM until the block ends, since an import can swallow or replace their exception."""
     held: list[int] = []
     stops = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
     handlers = {stop: signal.signal(stop, lambda number, _: held.append(number)) for stop in stops}

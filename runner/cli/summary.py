@@ -1,4 +1,4 @@
-"""The end of a run, for a person: what needs attention first, and what to type next."""
+"""Prints the end of a run: the tests that need attention, each with the command to type next, and then the rest."""
 
 from __future__ import annotations
 
@@ -24,8 +24,8 @@ from runner.text.shell import ENDS_IN_A_WEEK
 from runner.triage.origins import table_label
 from runner.triage.origins_prose import records_noun, shown_trace, trace_lines
 
-_SAMPLES = 5
-_LONGEST_MESSAGE = 25
+_MAX_SAMPLES = 5
+_MAX_MESSAGE_LINES = 25
 _INDENT = " " * 10
 _STYLES = {
     Verdict.ERROR: "bold magenta",
@@ -51,7 +51,7 @@ def print_summary(console: Console, run: Run, result: RunResult) -> None:
     by_verdict = {verdict: [t for t in tests if t.evaluation.verdict is verdict] for verdict in _STYLES}
     if run.workspace and run.evaluations:
         for verdict in _NEED_ATTENTION:
-            for first, *followers in _folded(by_verdict[verdict]):
+            for first, *followers in _grouped_by_cause(by_verdict[verdict]):
                 console.print()
                 _print_in_full(console, run, first)
                 _print_followers(console, followers)
@@ -83,62 +83,61 @@ def print_summary(console: Console, run: Run, result: RunResult) -> None:
     )
 
 
-def _folded(tests: Sequence[EvaluatedTest]) -> list[list[EvaluatedTest]]:
-    """Each test, with those that fail on nothing but its records."""
+def _grouped_by_cause(tests: Sequence[EvaluatedTest]) -> list[list[EvaluatedTest]]:
+    """Groups each test with the downstream tests that fail only on its records."""
     groups: dict[str, list[EvaluatedTest]] = {}
-    for judged in sorted(tests, key=lambda test: (test.trace and test.trace.position) or 0):
-        cause = judged.trace.cause if judged.trace and judged.trace.folded else None
-        key = cause.unique_id if cause and cause.unique_id in groups else judged.evaluation.test.unique_id
-        groups.setdefault(key, []).append(judged)
+    for tested in sorted(tests, key=lambda test: (test.trace and test.trace.position) or 0):
+        cause = tested.trace.cause if tested.trace and tested.trace.folded else None
+        key = cause.unique_id if cause and cause.unique_id in groups else tested.evaluation.test.unique_id
+        groups.setdefault(key, []).append(tested)
     return list(groups.values())
 
 
-def _print_in_full(console: Console, run: Run, judged: EvaluatedTest) -> None:
-    evaluation = judged.evaluation
+def _print_in_full(console: Console, run: Run, tested: EvaluatedTest) -> None:
+    evaluation = tested.evaluation
     test, counts = evaluation.test, evaluation.counts_for_people
     # A log may be public, so only a person at a terminal sees every column's values.
     at_terminal = console.file.isatty() and not os.environ.get("CI")
-    say(console, _label(evaluation.verdict), (test.name, "bold"), (_context(judged), "dim"))
+    say(console, _label(evaluation.verdict), (test.name, "bold"), (_context(tested), "dim"))
     say(console, _INDENT, what_it_checks(test))
     if counts and counts.total:
-        noun = records_noun(evaluation)
-        records = f"{counts.total:,} {noun}: " if noun != "rows" and counts.total > 1 else ""
-        say(console, _INDENT, records, *_counts(counts), (_snapshot_note(run, judged), "dim"))
+        unit = records_noun(evaluation).capitalize()
+        say(console, _INDENT, f"{unit}: ", *_counts(counts), (_shrink_note(run, tested), "dim"))
     elif evaluation.outcome.completed and test.kind is not Kind.FRESHNESS:
         say(console, _INDENT, f"dbt counted {plural(evaluation.outcome.failures, 'failure')}.")
-    for line in evaluation.outcome.message.splitlines()[:_LONGEST_MESSAGE]:
+    for line in evaluation.outcome.message.splitlines()[:_MAX_MESSAGE_LINES]:
         say(console, _INDENT, line)
-    trace = (judged.trace or Trace()) if at_terminal else shown_trace(judged.trace, evaluation)
+    trace = (tested.trace or Trace()) if at_terminal else shown_trace(tested.trace, evaluation)
     for line in trace_lines(replace(trace, followers=())):
         say(console, _INDENT, (line, "cyan"))
-    _print_notes(console, judged, _INDENT)
+    _print_notes(console, tested, _INDENT)
     if counts and counts.new:
-        samples = evaluation.shown_samples(whole_rows=at_terminal and not evaluation.is_measure)[:_SAMPLES]
+        samples = evaluation.shown_samples(whole_rows=at_terminal and not evaluation.is_measure)[:_MAX_SAMPLES]
         for row in samples:
             say(console, _INDENT, ("new  ", "red"), describe_sample(row, evaluation.is_measure))
         if samples and counts.new > len(samples):
-            say(console, _INDENT, (f"     {counts.new:,} new in all", "dim"))
+            say(console, _INDENT, ("     and more, which `report` lists", "dim"))
 
 
 def _print_followers(console: Console, followers: Sequence[EvaluatedTest]) -> None:
     if followers:
         say(console, _INDENT, f"The same records fail {plural(len(followers), 'more test')}:")
-    for judged in followers:
-        counts = judged.evaluation.counts_for_people or RowCounts()
-        name = judged.evaluation.test.name
-        say(console, _INDENT, "  ", (name, "bold"), f"  {counts.new:,} new", (_context(judged), "dim"))
-        _print_notes(console, judged, _INDENT + "    ")
+    for tested in followers:
+        counts = tested.evaluation.counts_for_people or RowCounts()
+        name = tested.evaluation.test.name
+        say(console, _INDENT, "  ", (name, "bold"), f"  {counts.new:,} new", (_context(tested), "dim"))
+        _print_notes(console, tested, _INDENT + "    ")
 
 
-def _print_notes(console: Console, judged: EvaluatedTest, indent: str) -> None:
-    for remark in judged.evaluation.remarks:
+def _print_notes(console: Console, tested: EvaluatedTest, indent: str) -> None:
+    for remark in tested.evaluation.remarks:
         say(console, indent, remark)
-    if judged.held_back:
-        say(console, indent, ("Held back: ", "yellow"), listed(judged.held_back))
+    if tested.held_back:
+        say(console, indent, ("Held back: ", "yellow"), listed(tested.held_back))
 
 
 def _print_accept_command(console: Console, run: Run, group: Sequence[EvaluatedTest], settings: Settings) -> None:
-    acceptable = [judged.evaluation for judged in group if judged.evaluation.acceptable]
+    acceptable = [tested.evaluation for tested in group if tested.evaluation.acceptable]
     # --rerun would not have this run's vars and arguments, and could take other rows than these.
     if acceptable and (run.recorded or not (settings.cli_vars or run.request.dbt_args)):
         source = ("--run", run.run_id) if run.recorded else ("--rerun",)
@@ -151,21 +150,21 @@ def _print_accept_command(console: Console, run: Run, group: Sequence[EvaluatedT
         )
 
 
-def _context(judged: EvaluatedTest) -> str:
-    table = table_label(judged.evaluation.test)
-    topics = judged.topic_names if judged.evaluation.verdict is not Verdict.ERROR else []
+def _context(tested: EvaluatedTest) -> str:
+    table = table_label(tested.evaluation.test)
+    topics = tested.topic_names if tested.evaluation.verdict is not Verdict.ERROR else []
     return f"  on {table}" * bool(table) + f"  for {', '.join(topics)}" * bool(topics)
 
 
 def _print_briefly(console: Console, run: Run, by_verdict: dict[Verdict, list[EvaluatedTest]]) -> None:
     forgiven = by_verdict[Verdict.FORGIVEN]
     width = min(max((len(each.evaluation.test.name) for each in forgiven), default=0), 60)
-    for judged in forgiven:
-        evaluation = judged.evaluation
+    for tested in forgiven:
+        evaluation = tested.evaluation
         counts, whole = evaluation.counts_for_people, evaluation.wholesale
         why = [(f"whole test excepted by {whole.file}:{whole.line}", "")] if whole else _counts(counts or RowCounts())
         name = evaluation.test.name.ljust(width)
-        say(console, _label(Verdict.FORGIVEN), f"{name}  ", *why, (_snapshot_note(run, judged), "dim"))
+        say(console, _label(Verdict.FORGIVEN), f"{name}  ", *why, (_shrink_note(run, tested), "dim"))
     if skipped := by_verdict[Verdict.SKIPPED]:
         say(console, _label(Verdict.SKIPPED), plural(len(skipped), "test"))
     if passed := by_verdict[Verdict.PASS]:
@@ -198,8 +197,5 @@ def _counts(counts: RowCounts) -> list[tuple[str, str]]:
     ]
 
 
-def _snapshot_note(run: Run, judged: EvaluatedTest) -> str:
-    evaluation = judged.evaluation
-    if written := judged.written:
-        return f"  (snapshot {evaluation.compared} shrank to version {written})"
-    return "  (its snapshot would shrink)" if evaluation.shrink and run.request.dry_run else ""
+def _shrink_note(run: Run, tested: EvaluatedTest) -> str:
+    return "  (its known rows would shrink)" if tested.evaluation.shrink and run.request.dry_run else ""

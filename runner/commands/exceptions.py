@@ -36,10 +36,10 @@ def add(location: Location, given: Mapping[str, str | None], file: Path | None, 
     today = day_in_force(None, settings)
     cells = {name: value or "" for name, value in given.items()} | {"created_on": today.isoformat()}
     for name in ("reason", "owner", "ticket"):
-        if FORMULA.match(cells[name]):  # a key can't be guarded so, as that would change it
+        if FORMULA.match(cells[name]):  # keys get no such quote, since it would change their value
             cells[name] = "'" + cells[name]
     for name in _DAYS:
-        with suppress(ValueError):  # the row's own check says what is wrong with it
+        with suppress(ValueError):  # append_exception reports a bad date
             cells[name] = (
                 parse_last_day(cells[name], today) if name == "expires_on" else parse_day(cells[name])
             ).isoformat()
@@ -90,7 +90,9 @@ def list_exceptions(location: Location, expiring: str | None, as_of: str | None)
     except ValueError as error:
         raise bad_input("usage", f"--expiring {error}.") from None
     exceptions = read_exceptions(workspace.parse(), settings.exception_files, settings.require_scope)
-    chosen = [w for w in exceptions.valid if expiring is None or (w.expires_on and w.expires_on - today <= within)]
+    chosen = [
+        rule for rule in exceptions.valid if expiring is None or (rule.expires_on and rule.expires_on - today <= within)
+    ]
     answer = Answer(settings.env, findings=exceptions.findings)
     try:
         covered = _covered(workspace, chosen)
@@ -103,14 +105,14 @@ def list_exceptions(location: Location, expiring: str | None, as_of: str | None)
     ]
     rows: list[tuple[object, ...]] = [
         (
-            f"{w.file}:{w.line}",
-            w.test.handle,
-            describe_scope(w),
-            "never" if w.expires_on is None else f"{w.expires_on}{' (expired)' * w.expired(today)}",
-            w.owner,
+            f"{rule.file}:{rule.line}",
+            rule.test.handle,
+            describe_scope(rule),
+            "never" if rule.expires_on is None else f"{rule.expires_on}{' (expired)' * rule.expired(today)}",
+            rule.owner,
             "not run" if count is None else count,
         )
-        for w, count in zip(chosen, covered, strict=True)
+        for rule, count in zip(chosen, covered, strict=True)
     ]
     nothing = "There are no exceptions." if expiring is None else f"No exception expires within {expiring}."
     answer.parts.append(Grid(("Row", "Test", "Covers", "Expires", "Owner", "Rows covered"), rows) if rows else nothing)
@@ -120,7 +122,7 @@ def list_exceptions(location: Location, expiring: str | None, as_of: str | None)
 def _covered(workspace: Workspace, exceptions: list[ExceptionRule]) -> list[int | None]:
     """From the latest run of each test. Rows are matched by what they say, as lines move when a file is edited."""
     history, names = workspace.history, ("exception_file", "package", "test_name", "scope")
-    wanted = [(w.file, w.test.package, w.test.name, describe_scope(w)) for w in exceptions]
+    wanted = [(rule.file, rule.test.package, rule.test.name, describe_scope(rule)) for rule in exceptions]
     found: dict[tuple[str, ...], list[int]] = {}
     for batch in newest_first(history.run_ids()[-_RUNS_SEARCHED:]):
         if all(key in found for key in wanted):

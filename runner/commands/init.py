@@ -60,7 +60,11 @@ def init(location: Location) -> Answer:
     shown = {path: _relative(path, Path.cwd()) for path in wanted}
     lines = [f"Wrote {shown[path]}" if path in created else f"Kept {shown[path]}, which exists" for path in wanted]
     fields = {"created": [shown[p] for p in created], "kept": [shown[p] for p in wanted if p not in created]}
-    return Answer(env, [*lines, "", "Next: run-data-tests --dry-run"], dict(fields))
+    return Answer(
+        env,
+        [*lines, "", f"Next: set `state` in {shown[config]} before you accept any rows, then run `doctor`."],
+        dict(fields),
+    )
 
 
 def _starter(name: str, **values: str) -> str:

@@ -21,9 +21,9 @@ _VALUES = ("state", "defer_state", "event_time_start", "event_time_end")
 
 
 def retry_request(request: RunRequest) -> RunRequest | Answer:
-    """The last build's flags and vars, under those of `request`, for what failed or was skipped in it.
+    """A build of what failed or was skipped in the last one, with its flags and vars unless `request` overrides them.
 
-    If nothing did, the answer says so.
+    Returns an Answer if there is nothing to retry.
     """
     settings = load_settings(request.location, default_target)
     build = last_build(settings)
@@ -48,7 +48,7 @@ def retry_request(request: RunRequest) -> RunRequest | Answer:
 
 
 def _vars(before: Mapping[str, object], settings: Settings) -> dict[str, object]:
-    """dbt records the config's vars too. Those that the config still gives need no flag."""
+    """The last build's `--vars`. dbt records them mixed with the config's vars, which are left out here."""
     given = {name: value for name, value in before.items() if not _same(value, settings.config_vars.get(name))}
     for name in [name for name, value in given.items() if SCRUBBED in str(value)]:
         del given[name]

@@ -123,7 +123,7 @@ def test_the_terminal_shows_the_origin_in_full_and_one_command_for_all(bad_load)
     (failure,) = [line for line in output.splitlines() if line.startswith("FAIL ")]
     (command,) = [line for line in output.splitlines() if "known accept" in line]
     assert failure.split()[1:4] == [ORIGIN, "on", "shop.raw_orders"]
-    assert "3,000 orders: 3,000 new" in output
+    assert "Orders: 3,000 new" in output
     assert set(bad_load.result_of_load.verdicts) <= set(command.split())
 
 

@@ -14,7 +14,7 @@ from runner.workspace import open_workspace
 
 
 def doctor(location: Location, send_test: bool = False, verbose: bool = False) -> Answer:
-    """One part's failure does not stop the others from being tried."""
+    """Every check is made, even after one fails."""
     workspace = open_workspace(location)
     settings, project = workspace.settings, workspace.parse()
     checks = [

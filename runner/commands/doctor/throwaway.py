@@ -30,7 +30,7 @@ def throwaway_project(settings: Settings, project: Project, tests: Mapping[str, 
         for name, sql in tests.items():
             (root / _OWN / f"tests/{name}.sql").write_text(f"{{% raw %}}{sql}{{% endraw %}}\n")
         if project.audit_schemas:
-            (root / _OWN / "macros/place.sql").write_text(_place_macros(min(project.audit_schemas, key=str)))
+            (root / _OWN / "macros/place.sql").write_text(_schema_macros(min(project.audit_schemas, key=str)))
         theirs = read_project_file(settings.project_dir)
         own = {key: theirs[key] for key in ("profile", "quoting", "query-comment") if key in theirs}
         own |= {f"{kind}-paths": [f"{_OWN}/{kind}s"] for kind in _KINDS_OF_FILE}
@@ -43,8 +43,8 @@ def throwaway_project(settings: Settings, project: Project, tests: Mapping[str, 
         yield replace(settings, project_dir=root, profiles_dir=profiles, batch_tests=False, write_artifacts=False)
 
 
-def _place_macros(audit_schema: TableName) -> str:
-    """So that the rows are stored where the user's own tests store theirs, which is where the role has its rights."""
+def _schema_macros(audit_schema: TableName) -> str:
+    """Macros that store rows in the schema that the user's tests use, since the role has its rights there."""
     return "".join(
         f"{{% macro generate_{part}_name(custom, node) %}}{{{{ return({json.dumps(name)}) }}}}{{% endmacro %}}\n"
         for part, name in (("schema", audit_schema.schema), ("database", audit_schema.database))

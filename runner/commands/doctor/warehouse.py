@@ -1,4 +1,4 @@
-"""Whether the warehouse keeps near-twin values apart, all the way from a test's SQL to a row's key.
+"""Checks that two nearly equal values get two keys, all the way from a test's SQL.
 
 Each pair is a singular test of a throwaway dbt project, so it is stored and read as a large test of the user's is.
 """
@@ -30,19 +30,19 @@ _STILL_FAILS = "A test with such a column in its key is not forgiven; give it a 
 def check_warehouse(settings: Settings, project: Project, verbose: bool) -> list[Check]:
     """Connects, then stores, reads back and drops a pair of values of each type."""
     adapter = adapter_type(settings)
-    dialect, store, examiner = dialect_for(adapter), Trial(settings.max_rows, settings.max_bytes), _Examiner()
+    dialect, store, probes = dialect_for(adapter), Trial(settings.max_rows, settings.max_bytes), _ProbeEvaluator()
     tests = {
-        name: f"select {one} as twin union all select {other}"
+        name: f"select {one} as probe union all select {other}"
         for name, (one, other) in dialect.precision_probes.items()
     }
     try:
         with throwaway_project(settings, project, tests) as own, open_engine(own, verbose) as engine:
             engine.parse()
-            ending = engine.run(RunRequest(), store, examiner)
+            ending = engine.run(RunRequest(), store, probes)
     except Fault as fault:
         return [failed(_CONNECT, str(fault), ExitCode.NOT_JUDGED)]
-    if not examiner.any_ran:
-        cause = next(iter(examiner.errors.values()), "No query ran.")
+    if not probes.any_ran:
+        cause = next(iter(probes.errors.values()), "No query ran.")
         return [failed(_CONNECT, f"{cause} Check the profile with `dbt debug`.", ExitCode.NOT_JUDGED)]
     checks = [passed(_CONNECT, f"{adapter}, as the target {settings.target}")]
     if store.stored:
@@ -50,7 +50,7 @@ def check_warehouse(settings: Settings, project: Project, verbose: bool) -> list
     elif dialect.stores_rows and not settings.dbt_executable:
         step = "Let the role create tables to spare that."
         checks.append(noted(_STORE, f"The role can't, so a failing test's SQL runs again for its rows. {step}"))
-    checks += [examiner.checks[name] for name in dialect.precision_probes]
+    checks += [probes.checks[name] for name in dialect.precision_probes]
     if left := [finding.message for finding in ending.findings if finding.code == "tables_left_behind"]:
         checks.append(failed("warehouse: drop tables", f"{left[0]} Let the role drop them.", ExitCode.NOT_JUDGED))
     elif store.stored:
@@ -58,8 +58,8 @@ def check_warehouse(settings: Settings, project: Project, verbose: bool) -> list
     return checks
 
 
-class _Examiner:
-    """A Evaluator that asks one thing of each test: that its two rows have two keys."""
+class _ProbeEvaluator:
+    """An Evaluator that checks only that each test's two rows have two keys."""
 
     def __init__(self) -> None:
         self.checks: dict[str, Check] = {}
@@ -72,25 +72,25 @@ class _Examiner:
     def built(self, node: BuiltNode) -> None:
         """The project has no models."""
 
-    def judge(self, outcome: Outcome, access: ResultHandle | None = None) -> GateDecision:
-        twin = outcome.test.name
-        name = f"values: {twin.replace('_', ' ')}"
-        if access is None:
-            self.errors[twin] = brief(outcome.message)
-            self.checks[twin] = noted(name, f"Not tried, as the warehouse refused the sample: {self.errors[twin]}")
+    def judge(self, outcome: Outcome, result: ResultHandle | None = None) -> GateDecision:
+        probe = outcome.test.name
+        name = f"values: {probe.replace('_', ' ')}"
+        if result is None:
+            self.errors[probe] = brief(outcome.message)
+            self.checks[probe] = noted(name, f"Not tried, as the warehouse refused the sample: {self.errors[probe]}")
         else:
             self.any_ran = True
-            self.checks[twin] = _compare(name, access)
+            self.checks[probe] = _compare(name, result)
         return GateDecision(Verdict.FAIL)
 
 
-def _compare(name: str, access: ResultHandle) -> Check:
-    rows = access.load()
+def _compare(name: str, result: ResultHandle) -> Check:
+    rows = result.load()
     if isinstance(rows, Finding):
         return failed(name, rows.message, ExitCode.NOT_JUDGED)
-    if why := rows.unreadable.get("twin"):
+    if why := rows.unreadable.get("probe"):
         return noted(name, f"Unreadable, as {why}. {_STILL_FAILS}")
-    keys = make_keys(rows.values, rows.kinds, ["twin"])
+    keys = make_keys(rows.values, rows.kinds, ["probe"])
     if keys.len() == keys.n_unique() == 2:
         return passed(name)
     step = "A new failure could pass for a known one. Keep this type out of keys, and report it as a bug."

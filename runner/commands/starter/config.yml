@@ -24,7 +24,7 @@ refresh_stored_failures: true
 environments:
   prod:
     # target: prod
-    # state: s3://my-bucket/data-tests   # default: .data-tests in the dbt project, which CI workers lose
+    # state: s3://my-bucket/data-tests   # set it before you accept rows; CI workers lose the default, .data-tests
     # deliver: true                      # default: only in prod and production
     # publish_schema: qc                 # Postgres: mirror the state into tables
     # topics:
