@@ -48,7 +48,7 @@ def test_every_key_and_code_is_documented():
     assert codes <= set(re.findall(r"`(\w+)`", page("docs/codes.md") + page("docs/exceptions.md")))
 
 
-@pytest.mark.parametrize("path", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda p: p.name)
+@pytest.mark.parametrize("path", [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))], ids=lambda p: p.name)
 def test_links_lead_somewhere(path):
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", path.read_text(encoding="utf-8")):
         target = path.parent / (file or path.name)
