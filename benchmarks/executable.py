@@ -38,7 +38,7 @@ def executable(folder: Path, new_warehouse, rounds: int, tests: int = 500, rows:
 
     project, _ = many_rows(folder / "rows", warehouse("rows"), rows)
     ours = partial(run, project, OURS, exit_code=1, says=f"10 new, {rows - 10:,} known")
-    took = side_by_side(rounds, relayed=partial(ours, "--dbt-executable", v2), in_process=ours)
+    took = side_by_side(rounds, sql_without_driver=partial(ours, "--dbt-executable", v2), in_process=ours)
     work = f"dbt v2: {rows:,} failing rows"
-    yield Figure(work, took["relayed"].seconds, "s", "ours in process", took["in_process"].seconds)
-    yield Figure(f"{work}, memory", took["relayed"].megabytes, "MB")
+    yield Figure(work, took["sql_without_driver"].seconds, "s", "ours in process", took["in_process"].seconds)
+    yield Figure(f"{work}, memory", took["sql_without_driver"].megabytes, "MB")

@@ -133,5 +133,5 @@ def _exceptions(results: pl.DataFrame, started_at: datetime) -> pl.DataFrame:
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        print(json.dumps(measure(Path(scratch))))
+    with tempfile.TemporaryDirectory() as temp_dir:
+        print(json.dumps(measure(Path(temp_dir))))

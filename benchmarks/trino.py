@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks.measuring import HEADER, Figure, Usage, side_by_side
-from runner.warehouse.scratch import Scratch
+from runner.warehouse.temp_tables import TempTableStore
 from tests.warehouse.connections import connected
 from tests.warehouses.clouds import Trino
 from tests.warehouses.stand_ins.trino_server import trino_server
@@ -35,7 +35,7 @@ def main() -> int:
         return Usage(time.perf_counter() - started, 0)
 
     with trino_server() as port, tempfile.TemporaryDirectory() as folder:
-        warehouse, store = Trino(port), Scratch(rows, 1_000_000_000)
+        warehouse, store = Trino(port), TempTableStore(rows, 1_000_000_000)
         warehouse.fill("orders", ORDERS.format(thousands=options.thousands))
         sql = f"select * from {warehouse.place}.orders"
         with connected(Path(folder), warehouse) as connection:

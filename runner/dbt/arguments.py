@@ -59,17 +59,17 @@ def parse_arguments(request: RunRequest) -> list[str]:
     return ["--no-partial-parse"] * afresh + ["--warn-error"] * request.warn_error
 
 
-def common_arguments(settings: Settings, scratch: Path | None, verbose: bool) -> list[str]:
-    """With `scratch`, dbt writes only there, and as little as it can. Without, it writes its usual artifacts."""
+def common_arguments(settings: Settings, temp_dir: Path | None, verbose: bool) -> list[str]:
+    """With `temp_dir`, dbt writes only there, and as little as it can. Without, it writes its usual artifacts."""
     return [
         f"--project-dir={settings.project_dir}",
         f"--profiles-dir={profiles_folder(settings.project_dir, settings.profiles_dir)}",
         f"--target={settings.target}",
         f"--vars={yaml.safe_dump(settings.dbt_vars)}",
-        f"--target-path={scratch or target_folder(settings)}",
-        f"--log-path={scratch or log_folder(settings)}",
+        f"--target-path={temp_dir or target_folder(settings)}",
+        f"--log-path={temp_dir or log_folder(settings)}",
         f"--log-level={'info' if verbose else 'none'}",
-        *(("--log-level-file=none", "--no-write-json") if scratch else (f"--log-level-file={log_level(settings)}",)),
+        *(("--log-level-file=none", "--no-write-json") if temp_dir else (f"--log-level-file={log_level(settings)}",)),
         "--no-send-anonymous-usage-stats",  # which also stops dbt writing .user.yml beside the profile
     ]
 

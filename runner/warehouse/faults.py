@@ -12,7 +12,7 @@ from runner.errors import WarehouseError
 _HEADING = re.compile(r"(Runtime|Database) Error")
 
 
-class Unspellable(WarehouseError):
+class NoExactText(WarehouseError):
     """A type has no text that is sure to keep its values apart."""
 
     def __init__(self, type_name: str) -> None:

@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 import polars as pl
 
-from runner.errors import TooManyRows, WarehouseError
+from runner.errors import TooManyRows, UnusableColumns, WarehouseError
+from runner.identity.canonical_text import spell
 from runner.model.connection import Connection, QueryRunner
 from runner.model.rows import FailingRows, ValueKind
-from runner.warehouse.batches import size_of
+from runner.warehouse.chunks import size_of
 from runner.warehouse.dialects.base import LOSSY, BaseDialect
-from runner.warehouse.faults import Unspellable, driver_faults
-from runner.warehouse.limits import Limits
-from runner.warehouse.rows import column_names, failing_rows
-from runner.warehouse.selection import Selection, Source
+from runner.warehouse.faults import NoExactText, driver_faults
+from runner.warehouse.selection import Limits, Selection, Source
 
 # Faults that no column is to blame for. Looking for one would only repeat a slow or costly query.
 _NOT_A_COLUMN = re.compile(r"(?i)time.?out|timed out|cancel|interrupt|exceed(ed|s) .*(limit|quota|memory)|no space")
@@ -43,11 +42,13 @@ def read_rows(connection: Connection, dialect: BaseDialect, source: Source, limi
     return reader.read(connection.quote)
 
 
-def read_relayed_rows(query_runner: QueryRunner, dialect: BaseDialect, source: Source, limits: Limits) -> FailingRows:
+def read_rows_without_driver(
+    query_runner: QueryRunner, dialect: BaseDialect, source: Source, limits: Limits
+) -> FailingRows:
     """As `read_rows`. Nothing is measured first, since each statement costs a start of dbt."""
 
     def fetch(selection: Selection, limits: Limits) -> Iterator[pl.DataFrame]:
-        frame = query_runner.select(dialect.relayed(selection), source.header, selection.schema)
+        frame = query_runner.select(dialect.sql_without_driver(selection), source.header, selection.schema)
         limits.check(frame.height, size_of(frame))
         yield frame
 
@@ -80,7 +81,7 @@ class _Reader:
         for column in columns:
             try:
                 readable.append(replace(column, text=self.dialect.as_text(column.quoted, column.type_name)))
-            except Unspellable as why:
+            except NoExactText as why:
                 unreadable[column.name] = str(why)
         try:
             values = self._values(readable)
@@ -91,7 +92,7 @@ class _Reader:
             values = self._values([column for column in readable if column.name not in faulty])
         for column in readable:
             if LOSSY in column.text and column.name not in unreadable and (values[column.name] == LOSSY).any():
-                unreadable[column.name] = str(Unspellable(column.type_name))
+                unreadable[column.name] = str(NoExactText(column.type_name))
         nulls = [pl.repeat(None, values.height, dtype=pl.String, eager=True).alias(name) for name in unreadable]
         kinds = {column.name: column.kind for column in columns}
         return FailingRows(values.with_columns(nulls).select(list(kinds)), kinds, unreadable=unreadable)
@@ -105,13 +106,13 @@ class _Reader:
         selection = Selection(self.source, tuple(column.text for column in columns), dtypes, self.aliases)
         with driver_faults():
             # Not a for loop, whose variable would keep each frame alive while its columns are respelled.
-            batches = map(partial(self._texts, columns), self.fetch(selection, self.limits))
-            values = failing_rows(batches, {column.name: column.kind for column in columns}).values
+            chunks = map(partial(self._texts, columns), self.fetch(selection, self.limits))
+            values = failing_rows(chunks, {column.name: column.kind for column in columns}).values
         self.limits.check(values.height)
         return values
 
-    def _texts(self, columns: Sequence[_Column], batch: pl.DataFrame) -> list[pl.Series]:
-        return [self.dialect.finished(texts, c.type_name) for c, texts in zip(columns, batch, strict=True)]
+    def _texts(self, columns: Sequence[_Column], chunk: pl.DataFrame) -> list[pl.Series]:
+        return [self.dialect.finished(texts, c.type_name) for c, texts in zip(columns, chunk, strict=True)]
 
     def _measure(self, columns: Sequence[_Column]) -> None:
         sizes = [
@@ -151,3 +152,25 @@ class _Reader:
 
     def _may_be_a_column(self, error: WarehouseError) -> bool:
         return not (isinstance(error, TooManyRows) or self.dialect.is_lost(error) or _NOT_A_COLUMN.search(str(error)))
+
+
+def column_names(names: Sequence[str]) -> list[str]:
+    """The names in lower case. Raises UnusableColumns if a frame could not have them."""
+    lower = [name.lower() for name in names]
+    for name in lower:
+        # Polars reads `*` and `^…$` as patterns.
+        if lower.count(name) > 1 or re.fullmatch(r"\*|\^.*\$|", name):
+            raise UnusableColumns(f"its column '{name}' can't be told from the others. Rename it.")
+    if not lower:
+        raise UnusableColumns("its rows have no columns. Select at least one.")
+    return lower
+
+
+def failing_rows(chunks: Iterable[list[pl.Series]], kinds: Mapping[str, ValueKind]) -> FailingRows:
+    """Each chunk has a column for each of `kinds`. It is emptied, so that no column is held in both spellings."""
+    # One chunk for each chunk: columns that are cut in different places would all be copied at their next use.
+    frames = [
+        pl.DataFrame([spell(texts.pop(0).cast(pl.String).alias(name), kind).rechunk() for name, kind in kinds.items()])
+        for texts in chunks
+    ]
+    return FailingRows(pl.concat(frames) if frames else pl.DataFrame(schema=dict.fromkeys(kinds, pl.String)), kinds)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from runner.errors import TooManyRows
 from runner.model.project import TableName
 
 
@@ -39,3 +40,23 @@ class Selection:
     def schema(self) -> dict[str, type[pl.DataType]]:
         # Not a name that the source may have, since some warehouses would take the alias for it.
         return {f"text_{number}_": dtype for number, dtype in enumerate(self.dtypes)}
+
+
+@dataclass(frozen=True)
+class Limits:
+    """`max_bytes` is the size of the values as text, with a byte between each two, as in a CSV file."""
+
+    max_rows: int
+    max_bytes: int
+
+    def at_most(self, rows: int | None) -> Limits:
+        """The same limits, with fewer rows if that is asked for."""
+        return self if rows is None else Limits(min(rows, self.max_rows), self.max_bytes)
+
+    def check(self, rows: int = 0, size: int = 0) -> None:
+        """Raises TooManyRows if either is past its limit."""
+        if rows > self.max_rows:
+            raise TooManyRows(f"it has more than {self.max_rows:,} rows. Narrow it, or raise max_rows.")
+        if size > self.max_bytes:
+            step = "Narrow it, select fewer columns, or raise max_bytes."
+            raise TooManyRows(f"its rows take more than {self.max_bytes:,} bytes. {step}")

@@ -10,8 +10,8 @@ import pytest
 from dbt.parser.manifest import ManifestLoader
 from dbt_common.clients import agate_helper, jinja
 
-from runner.dbt.in_process import compatibility, job, namespaces, speedups
-from runner.warehouse.scratch import Scratch
+from runner.dbt.in_process import compatibility, compiled_test, macro_namespaces, speedups
+from runner.warehouse.temp_tables import TempTableStore
 
 TARGETS = [name for speedup in speedups.SPEEDUPS for name in speedup.targets]
 
@@ -89,8 +89,8 @@ def test_the_speedups_are_taken(shop, monkeypatch):
     for number in range(6):
         shop.singular(f"passes_{number}", "select 1 as id where false")
     shop.run()
-    counted(Scratch, "reserve")
-    counted(namespaces._Namespace, "__init__")
+    counted(TempTableStore, "reserve")
+    counted(macro_namespaces._Namespace, "__init__")
     counted(ManifestLoader, "write_manifest_for_partial_parse")
     shop.run("--threads", 1)
     assert (calls.count("reserve"), calls.count("write_manifest_for_partial_parse")) == (1, 0)
@@ -115,8 +115,8 @@ def test_each_test_runs_the_sql_that_dbt_would_run(shop, monkeypatch):
     shop.columns(
         id=["unique"], region=[{"accepted_values": {"arguments": {"values": ["north"]}, "config": {"where": "id > 0"}}}]
     )
-    compiled, run_plain = set(), job.Job.run_plain
-    monkeypatch.setattr(job.Job, "run_plain", lambda each: compiled.add(each.sql) or run_plain(each))
+    compiled, run_plain = set(), compiled_test.CompiledTest.run_plain
+    monkeypatch.setattr(compiled_test.CompiledTest, "run_plain", lambda each: compiled.add(each.sql) or run_plain(each))
 
     shop.run("--threads", 1, "--no-batch")
 

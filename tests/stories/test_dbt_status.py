@@ -3,7 +3,7 @@
 import pytest
 
 from runner.dbt.in_process.execution import Execution
-from runner.warehouse.scratch import Scratch
+from runner.warehouse.temp_tables import TempTableStore
 from tests.support.shop import AMOUNT
 
 FAILING = "select * from {{ ref('orders') }} where amount is null"
@@ -59,14 +59,14 @@ def test_no_more_than_one_row_past_the_limit_is_stored_and_the_status_is_of_them
     shop.singular("over", FAILING, fail_calc="count(id)", warn_if=">10", error_if=">10")
     shop.exceptions({"entity_column": "id", "entity_key": 1})  # so that it too is stored at once
     shop.config(max_rows=3)
-    stored, drop_all = [], Scratch.drop_all
+    stored, drop_all = [], TempTableStore.drop_all
 
-    def count_and_drop(scratch, connection):
+    def count_and_drop(temp_dir, connection):
         ours = "select schema_name, table_name from duckdb_tables() where schema_name like 'run_data_tests%'"
         stored.extend(connection.query(f"select count(*) from {s}.{t}")[0][0] for s, t in connection.query(ours))
-        drop_all(scratch, connection)
+        drop_all(temp_dir, connection)
 
-    monkeypatch.setattr(Scratch, "drop_all", count_and_drop)
+    monkeypatch.setattr(TempTableStore, "drop_all", count_and_drop)
     result = shop.run()
     assert (stored, result.verdicts) == ([4, 4], {AMOUNT: "fail", "over": "fail"})
     assert "it has 20 rows" in result.message("too_many_rows")

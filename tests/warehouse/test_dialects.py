@@ -11,7 +11,7 @@ from runner.identity.keys import make_keys
 from runner.warehouse.dialects import DIALECTS, dialect_for
 from runner.warehouse.dialects.base import LOSSY
 from runner.warehouse.faults import driver_faults
-from runner.warehouse.rows import failing_rows
+from runner.warehouse.reader import failing_rows
 
 VARIANT = "cast(c as variant)"
 TEXTS = [

@@ -12,7 +12,7 @@ import psycopg2
 import pytest
 
 from runner.model.project import TableName
-from runner.warehouse.scratch import Scratch
+from runner.warehouse.temp_tables import TempTableStore
 from tests.support.postgres import Server, free_port
 from tests.support.programs import install_with_apt, one_installer_at_a_time, unavailable
 from tests.support.warehouses import relations
@@ -27,7 +27,7 @@ def test_a_dead_runs_schema_of_3000_tables_is_swept(postgres, tmp_path):
     for start in range(0, 3000, 300):  # a text column brings a second table and an index, each with a lock
         postgres.sql("; ".join(f"create table {DEAD}.t{n} (a text)" for n in range(start, start + 300)))
     with connected(tmp_path, postgres) as connection:
-        Scratch(1, 1).sweep(connection, {TableName(postgres.database, "audit")})
+        TempTableStore(1, 1).sweep(connection, {TableName(postgres.database, "audit")})
     assert relations(postgres) == {"public", "main", "main.orders"}
 
 
@@ -78,12 +78,12 @@ def wait_until(condition):
 
 
 def test_behind_pgbouncer_the_lock_lasts_just_as_long_as_the_run(postgres, tmp_path):
-    audit, run = TableName(postgres.database, "audit"), Scratch(1, 1)
+    audit, run = TableName(postgres.database, "audit"), TempTableStore(1, 1)
     postgres.sql(f"alter database {postgres.database} set idle_in_transaction_session_timeout = '1s'")
     with pgbouncer(postgres.server) as port, connected(tmp_path, postgres, host="127.0.0.1", port=port) as connection:
         table = run.reserve(connection, "a_test", audit)
         time.sleep(1.2)
-        Scratch(1, 1).sweep(connection, {audit})
+        TempTableStore(1, 1).sweep(connection, {audit})
         assert table.schema in relations(postgres)
         run.drop_all(connection)
         wait_until(lambda: postgres.sql(f"{LOCKS} and datname = current_database()") == [(0,)])

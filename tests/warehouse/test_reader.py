@@ -5,14 +5,14 @@ import pytest
 from runner.errors import TooManyRows, UnusableColumns, WarehouseError
 from runner.identity.keys import make_keys
 from runner.model.project import TableName
-from runner.warehouse import batches, rows
+from runner.warehouse import chunks, reader
 from runner.warehouse.dialects import DIALECTS, dialect_for
 from runner.warehouse.dialects.redshift import Redshift
-from runner.warehouse.scratch import Scratch
+from runner.warehouse.temp_tables import TempTableStore
 from tests.support.warehouses import DuckDb, Postgres
 from tests.warehouse.connections import connected
 
-AMPLE = Scratch(1_000_000, 1_000_000_000)
+AMPLE = TempTableStore(1_000_000, 1_000_000_000)
 
 
 @pytest.fixture(scope="module", params=["duckdb", "postgres"])
@@ -64,16 +64,16 @@ def test_the_members_of_a_union_never_share_a_text(connection):
 
 @each_way
 def test_rows_up_to_the_limit_are_read_and_one_more_is_refused(connection, read):
-    assert read(connection, numbers(5), Scratch(5, 1000)).values.height == 5
+    assert read(connection, numbers(5), TempTableStore(5, 1000)).values.height == 5
     with pytest.raises(TooManyRows, match=r"more than 5 rows.*raise max_rows"):
-        read(connection, numbers(6), Scratch(5, 1000))
+        read(connection, numbers(6), TempTableStore(5, 1000))
 
 
 @each_way
 def test_too_many_bytes_are_refused_before_any_row_is_held(connection, read, monkeypatch):
-    monkeypatch.setattr(rows, "spell", lambda *_: pytest.fail("Rows were held."))
+    monkeypatch.setattr(reader, "spell", lambda *_: pytest.fail("Rows were held."))
     with pytest.raises(TooManyRows, match=r"more than 2,000,000 bytes.*raise max_bytes"):
-        read(connection, numbers(300, "repeat('x', 100000) || n as wide"), Scratch(1000, 2_000_000))
+        read(connection, numbers(300, "repeat('x', 100000) || n as wide"), TempTableStore(1000, 2_000_000))
     assert connection.query("select 'still usable'") == [("still usable",)]
 
 
@@ -99,8 +99,8 @@ def test_no_rows_still_have_their_columns(connection, read):
     assert (found.values.shape, found.kinds) == ((0, 2), {"id": "integer", "amount": "number"})
 
 
-def test_text_is_whole_however_the_batches_fall(connection, monkeypatch):
-    monkeypatch.setattr(batches, "_BATCH_BYTES", 3)
+def test_text_is_whole_however_the_chunks_fall(connection, monkeypatch):
+    monkeypatch.setattr(chunks, "_CHUNK_BYTES", 3)
     texts = [None, "\ufeffmark", 'a"\n"\n\nb', None, None, "", "\\.", "%s 100%", "\r", None]
     values = ", ".join(f"({n}, {'null' if text is None else f'$${text}$$'})" for n, text in enumerate(texts))
     found = direct(connection, f"select word from (values {values}) t (n, word) order by n")

@@ -14,7 +14,7 @@ from runner.model.project import TableName
 _POSTGRES_SETTINGS = ("host", "port", "user", "password", "sslmode", "sslcert", "sslkey", "sslrootcert")
 
 
-class RelayedConnection:
+class ExecutableConnection:
     """Each statement is a start of dbt, and a session of its own. `target` is the profile's, rendered."""
 
     def __init__(self, query_runner: QueryRunner, target: Mapping[str, Any]) -> None:

@@ -8,17 +8,16 @@ from dataclasses import dataclass, field
 from runner.dbt import faults
 from runner.dbt.arguments import selection_arguments
 from runner.dbt.artifacts import refreshes_stored_failures
-from runner.dbt.built import FAILED_STATUSES, built_node
 from runner.dbt.engine import Ending, Evaluator, GateDecision
 from runner.dbt.executable.command_line import NARROWING_VARIABLES, exactly, is_on, running_flags
 from runner.dbt.executable.manifest import Manifest, Record
 from runner.dbt.executable.outcomes import COMPILED, Outcomes
 from runner.dbt.executable.program import Event, Exit
 from runner.dbt.executable.results import Result, Results
-from runner.dbt.executable.sources import check_sources
-from runner.dbt.executable.stages import stopped
+from runner.dbt.executable.source_freshness import check_sources
 from runner.dbt.executable.user_project import UserProject
-from runner.dbt.held_back import held_back
+from runner.dbt.gate import blocked, held_back
+from runner.dbt.results import FAILED_STATUSES, built_node
 from runner.dbt.tables import file_of, parents_of
 from runner.errors import Fault
 from runner.model.enums import DbtStatus, Verdict
@@ -60,16 +59,16 @@ class Execution:
         except Fault as fault:
             if not self.judged and not self.built:
                 raise
-            self._findings += fault.findings  # the tests that did finish must still be heard of
+            self._findings += fault.findings  # the tests that did finish must still be reported
         for unique_id in sorted(self.left):
             if unique_id in self._tests:
                 self._judge(Outcome(self._tests[unique_id], DbtStatus.SKIPPED))
             else:
                 self._note_built(unique_id, Result("skipped"))
-        held = held_back(self.stoppers(), self.built.values(), self.project.parents)
+        held = held_back(self.blockers(), self.built.values(), self.project.parents)
         return Ending(tuple(dict.fromkeys(self._findings)), held)
 
-    def stoppers(self) -> dict[str, list[str]]:
+    def blockers(self) -> dict[str, list[str]]:
         """The tests and sources whose verdict stops a build, each with what it reads."""
         return {
             unique_id: parents_of(self._manifest.node(unique_id)) or [unique_id]
@@ -105,7 +104,7 @@ class Execution:
         tested, self.tested = self.tested, None
         if isinstance(tested, Fault):
             raise tested
-        ended, results = tested or self.user.execute(words, self._hear, "" if is_whole else NARROWING_VARIABLES)
+        ended, results = tested or self.user.execute(words, self._on_event, "" if is_whole else NARROWING_VARIABLES)
         self.stages.append(results)
         done = {key: each for key, each in results.by_id.items() if key in self.left and each.status != "skipped"}
         for unique_id in sorted(done.keys() - self._tests.keys()):
@@ -147,8 +146,8 @@ class Execution:
         self.judged[outcome.test.unique_id] = outcome, self.evaluator.judge(outcome)
         self.left.discard(outcome.test.unique_id)
 
-    def _hear(self, event: Event) -> None:
-        """Tells of a model as soon as it is built. Why one failed is known only at the end of the stage."""
+    def _on_event(self, event: Event) -> None:
+        """Reports a model as soon as it is built. Why one failed is known only at the end of the stage."""
         is_model = event.unique_id in self.left and event.unique_id not in self._tests
         if is_model and event.is_result and event.status == "success":
             self._note_built(event.unique_id, Result(event.status, elapsed=event.elapsed))
@@ -173,15 +172,15 @@ class Execution:
 
     def _runnable(self) -> set[str]:
         """What has not run, and no verdict holds back."""
-        stoppers = self.stoppers()
+        blockers = self.blockers()
         broken = {unique_id for unique_id, node in self.built.items() if node.status in FAILED_STATUSES}
-        if (stoppers or broken) and is_on(self.request, "--fail-fast", self.user.flags):
+        if (blockers or broken) and is_on(self.request, "--fail-fast", self.user.flags):
             return set()
         if not self.request.build:  # v2 skips the tests of an ephemeral model when a test upstream of it fails
             return set(self.left)
-        broken |= {stoppers.pop(key)[0] for key in list(stoppers) if self._tests[key].kind is Kind.UNIT}
+        broken |= {blockers.pop(key)[0] for key in list(blockers) if self._tests[key].kind is Kind.UNIT}
         parents = {key: parents_of(node) for key, node in self._manifest.nodes.items() if key not in self._tests}
-        held = stopped(parents, broken, stoppers.values())
+        held = blocked(parents, broken, blockers.values())
         return {
             unique_id
             for unique_id in self.left - held

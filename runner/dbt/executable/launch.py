@@ -12,8 +12,8 @@ from typing import Any
 from runner.config.settings import Settings
 from runner.dbt import artifacts
 from runner.dbt.cache import cache_file
+from runner.dbt.executable.column_cache import ColumnCache
 from runner.dbt.executable.command_line import CommandLine, check_log_is_kept, selects_every_test
-from runner.dbt.executable.hints import Hints
 from runner.dbt.executable.program import Exit, Program
 from runner.dbt.executable.results import Results
 from runner.dbt.executable.user_project import UserProject
@@ -43,9 +43,9 @@ class Launch:
         self.adapter_type = str(self.target.get("type"))
         self.program = Program(name, _working_folder(settings.project_dir, self.target), self._clean, verbose)
         self.command_line = CommandLine(settings)
-        self.hints = Hints(cache_file(settings, name, ".json"))
-        self._scratch = tempfile.TemporaryDirectory(prefix="run-data-tests-")
-        self.folder = Path(self._scratch.name)
+        self.column_cache = ColumnCache(cache_file(settings, name, ".json"))
+        self._temp_dir = tempfile.TemporaryDirectory(prefix="run-data-tests-")
+        self.folder = Path(self._temp_dir.name)
         self.user = UserProject(self.program, self.command_line, settings, self.folder / "target")
         self._worker = ThreadPoolExecutor(1, "listing")
         self._begun: tuple[RunRequest, Future[Listing]] | None = None
@@ -60,14 +60,14 @@ class Launch:
         """Ends dbt, if it still runs."""
         self.program.stop()
         self._worker.shutdown()
-        self._scratch.cleanup()
+        self._temp_dir.cleanup()
 
     def _list(self, request: RunRequest) -> Listing:
         """Where all tests are to run, there is no need to ask which. That spares v2 a start and a parse."""
         check_log_is_kept(request)
         settings, user = self.settings, self.user
         writes, tested = artifacts.writes_artifacts(settings, request), None
-        if self.hints.is_v2 and selects_every_test(request, settings.project_dir):
+        if self.column_cache.is_v2 and selects_every_test(request, settings.project_dir):
             if writes:
                 artifacts.clear_old_results(settings, request)
                 user.keeps_log = True

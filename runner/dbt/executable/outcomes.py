@@ -13,12 +13,12 @@ from runner.config.settings import Settings
 from runner.dbt import faults
 from runner.dbt.coverage import CoverageReader
 from runner.dbt.engine import Plan, ResultHandle
-from runner.dbt.executable.hints import GuessingRelay, Hints
+from runner.dbt.executable.column_cache import CachedColumnsRunner, ColumnCache
 from runner.dbt.executable.manifest import Record
 from runner.dbt.executable.query_runner import QueryRunner
 from runner.dbt.executable.results import Result
 from runner.dbt.executable.stored_sql import StoredSql
-from runner.dbt.verdicts import status_of
+from runner.dbt.results import NO_ROWS, status_of
 from runner.errors import WarehouseError
 from runner.model.connection import Query, RowStore
 from runner.model.enums import DbtStatus
@@ -30,7 +30,6 @@ from runner.privacy.database_errors import masked_error
 
 # The status of a test that dbt has compiled and not run.
 COMPILED = "compiled"
-_NO_ROWS = FailingRows(pl.DataFrame(), {})
 _NUMBERS = dict.fromkeys(("found", "failures", "should_warn", "should_error"), pl.Float64)
 
 
@@ -39,7 +38,7 @@ class _Reader:
     test: DataTest
     store: RowStore
     query_runner: QueryRunner
-    hints: Hints
+    column_cache: ColumnCache
     header: str
     without_secrets: Callable[[str], str]
 
@@ -52,11 +51,11 @@ class _Reader:
         return faults.with_masked_causes(self.test, rows, self.without_secrets)
 
     def _rows(self, sql: str, most_rows: int | None) -> FailingRows:
-        guessing = GuessingRelay(self.query_runner, self.hints)
+        cached = CachedColumnsRunner(self.query_runner, self.column_cache)
         try:
-            return self.store.read_through(guessing, sql, self.header, most_rows)
+            return self.store.read_through(cached, sql, self.header, most_rows)
         except WarehouseError:
-            if not guessing.guessed_wrong:
+            if not cached.was_stale:
                 raise
         return self.store.read_through(self.query_runner, sql, self.header, most_rows)
 
@@ -66,11 +65,11 @@ class Outcomes:
     """dbt stores nothing for us: a test's rows are read afterwards, from its compiled SQL."""
 
     settings: Settings
-    slices: CoverageReader
+    coverage: CoverageReader
     stored_sql: StoredSql
     store: RowStore
     query_runner: QueryRunner
-    hints: Hints
+    column_cache: ColumnCache
     plan: Plan
     # The `flags` of dbt_project.yml.
     project_flags: Mapping[str, Any]
@@ -91,17 +90,17 @@ class Outcomes:
         if status is DbtStatus.SKIPPED:
             return outcome, None
         if status is DbtStatus.ERROR or test.kind is Kind.UNIT:
-            message = self.slices.without_secrets(node, result.message)
+            message = self.coverage.without_secrets(node, result.message)
             return replace(outcome, message=masked_error(test, message) if not outcome.completed else message), None
         if self.settings.may_store(test):
             node = Record(vars(node), compiled_code=self.stored_sql.of(node))
         has_header = node.config.store_failures or self.project_flags.get("require_sql_header_in_test_configs")
         header = (has_header and node.config.sql_header) or ""  # only then has dbt run it
         reader = _Reader(
-            test, self.store, self.query_runner, self.hints, header, partial(self.slices.without_secrets, node)
+            test, self.store, self.query_runner, self.column_cache, header, partial(self.coverage.without_secrets, node)
         )
-        query = Query(node.compiled_code or "", self.query_runner.adapter_type, self.slices.relations_of(node))
-        outcome = replace(outcome, slice=self.slices.coverage_of(node, {}))
+        query = Query(node.compiled_code or "", self.query_runner.adapter_type, self.coverage.relations_of(node))
+        outcome = replace(outcome, slice=self.coverage.coverage_of(node, {}))
         try:
             outcome, count = self._counted(outcome, node, reader, has_run)
         except WarehouseError as error:
@@ -143,7 +142,7 @@ class Outcomes:
 
     def _load(self, test: DataTest, sql: str, count: int, reader: _Reader) -> FailingRows | Finding:
         if count == 0 and test.unique_id not in self.plan.expected_rows:
-            return _NO_ROWS
+            return NO_ROWS
         try:
             return reader.read(sql if count else f"select * from (\n{sql}\n) t where 1 = 0")
         except WarehouseError as error:

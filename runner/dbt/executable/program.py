@@ -49,13 +49,13 @@ class Exit:
     """How one start of dbt ended."""
 
     code: int
-    complaints: tuple[Event, ...]  # its warnings and errors
+    problems: tuple[Event, ...]  # its warnings and errors
     # The line that gave the result of each test, model or hook, by unique id.
     finished: Mapping[str, Event]
 
     @property
     def errors(self) -> list[Event]:
-        return [event for event in self.complaints if event.level == "error"]
+        return [event for event in self.problems if event.level == "error"]
 
     @property
     def cause(self) -> str:
@@ -82,25 +82,25 @@ class Program:
         self._child: subprocess.Popen[bytes] | None = None
         self._stopped = False
 
-    def run(self, arguments: Sequence[str], environment: Mapping[str, str], hear: Callable[[Event], None]) -> Exit:
+    def run(self, arguments: Sequence[str], environment: Mapping[str, str], on_event: Callable[[Event], None]) -> Exit:
         """Runs dbt to its end. Raises Fault if it can't be started, or if it dies or is not dbt."""
-        child, complaints, finished, spoke = self._start(arguments, environment), [], {}, False
+        child, problems, finished, spoke = self._start(arguments, environment), [], {}, False
         with child:
             try:
                 for line in child.stdout or ():
                     event = _event(line)
                     spoke = spoke or bool(event.name)
                     if event.level in ("warn", "error") and event.message:
-                        complaints.append(event)
+                        problems.append(event)
                     if event.is_result:
                         finished[event.unique_id] = event
                     if self._verbose and event.level != "debug" and event.name != "PrintEvent":
                         print(self._clean(event.message), flush=True)
-                    hear(event)
+                    on_event(event)
             except BaseException:
                 self.stop()
                 raise
-        ended = Exit(child.returncode, tuple(complaints), finished)
+        ended = Exit(child.returncode, tuple(problems), finished)
         # dbt exits with 0, 1 or 2, and only refuses its arguments before it has begun to log.
         if ended.code not in (0, 1, 2) or not (spoke or "--help" in ended.cause or "dbt " in ended.cause):
             raise self._crash(ended)

@@ -8,7 +8,7 @@ import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import yaml
 
@@ -21,15 +21,15 @@ from runner.errors import WarehouseError
 
 _PROJECT = "run_data_tests"
 # dbt's variables, less their prefix, that are about the user's project.
-_NOT_FOR_ERRANDS = rf"{NARROWING_VARIABLES}|FAIL_FAST|WARN_ERROR\w*|\w*(DEFER|STATE)\w*|PACKAGES_INSTALL_PATH"
-_ANSWER = re.compile(r"errand (\d+) ")
+_PROJECT_VARIABLES = rf"{NARROWING_VARIABLES}|FAIL_FAST|WARN_ERROR\w*|\w*(DEFER|STATE)\w*|PACKAGES_INSTALL_PATH"
+_ANSWER = re.compile(r"answer (\d+) ")
 
 
 @dataclass(frozen=True)
 class QueryJob:
-    """`job` is one of those in relay.sql."""
+    """One statement to run. query_macros.sql says what each kind does."""
 
-    job: str
+    kind: Literal["describe", "select", "commit", "adapter_info"]
     sql: str = ""
     header: str = ""
     floats: tuple[int, ...] = ()  # the positions of the selected columns that are not text
@@ -37,10 +37,10 @@ class QueryJob:
 
 @dataclass(frozen=True)
 class Answer:
-    """An errand's values, column by column, and what the adapter says of itself."""
+    """A query's values, column by column, and what the adapter says of itself."""
 
     columns: list[list[Any]]
-    quote: str  # the name x, quoted
+    quoted_x: str  # how the adapter quotes the name x
     text_type: str
 
 
@@ -56,24 +56,24 @@ class QueryProject:
 
     def run(self, jobs: Sequence[QueryJob]) -> list[Answer | WarehouseError]:
         """All in one start of dbt. Raises Fault if the program crashes."""
-        environment = self._command_line.environment(_NOT_FOR_ERRANDS)
+        environment = self._command_line.environment(_PROJECT_VARIABLES)
         # dbt masks these variables' values in all that it prints, which would change the rows that hold one.
         spaced = any(name.startswith("DBT_ENV_SECRET") for name in environment)
         output = self._write(jobs, spaced)
         answers: dict[int, Answer] = {}
 
-        def hear(event: Event) -> None:
+        def on_event(event: Event) -> None:
             if event.name == "PrintEvent" and (found := _ANSWER.match(event.message)):
                 answers[int(found[1])] = Answer(**json.loads(event.message[found.end() :: 2 if spaced else 1]))
 
         flags = [f"--threads={self.threads}"] if self.threads else []
         ended = self._program.run(
-            ["test", *self._command_line.arguments(self._folder, output), *flags], environment, hear
+            ["test", *self._command_line.arguments(self._folder, output), *flags], environment, on_event
         )
         results = None if len(answers) == len(jobs) else read_results(output, ended)
 
         def fault(number: int) -> WarehouseError:
-            result = results and results.by_id.get(f"test.{_PROJECT}.errand_{number}")
+            result = results and results.by_id.get(f"test.{_PROJECT}.query_{number}")
             return WarehouseError(brief(result.message if result and result.status == "error" else ended.cause))
 
         return [answers.get(number) or fault(number) for number in range(len(jobs))]
@@ -82,14 +82,14 @@ class QueryProject:
         folder = self._folder
         if not folder.exists():
             (folder / "macros").mkdir(parents=True)
-            shutil.copyfile(Path(__file__).with_name("relay.sql"), folder / "macros/relay.sql")
+            shutil.copyfile(Path(__file__).with_name("query_macros.sql"), folder / "macros/query_macros.sql")
             (folder / "dbt_project.yml").write_text(yaml.safe_dump({"name": _PROJECT, "profile": self._profile}))
         shutil.rmtree(folder / "tests", ignore_errors=True)
         (folder / "tests").mkdir()
         for number, job in enumerate(jobs):
-            texts = ", ".join(map(_literal, (job.job, job.sql, job.header)))
-            call = f"{{{{ errand({number}, {texts}, {list(job.floats)}, {json.dumps(spaced)}) }}}}"
-            (folder / f"tests/errand_{number}.sql").write_text(call, encoding="utf-8")
+            texts = ", ".join(map(_literal, (job.kind, job.sql, job.header)))
+            call = f"{{{{ answer_query({number}, {texts}, {list(job.floats)}, {json.dumps(spaced)}) }}}}"
+            (folder / f"tests/query_{number}.sql").write_text(call, encoding="utf-8")
         (folder / "target" / RESULTS).unlink(missing_ok=True)
         return folder / "target"
 

@@ -1,4 +1,4 @@
-"""The way to the warehouse for many threads at once, with as few starts of dbt as can be."""
+"""Lets many threads query the warehouse through a dbt program, with as few starts of dbt as possible."""
 
 from __future__ import annotations
 
@@ -23,24 +23,24 @@ _SHORTEST_PAUSE = 0.25
 
 
 class QueryRunner:
-    """Gathers the errands that threads ask for, and has `run` do them together."""
+    """Collects the queries that threads ask for, and passes them to `run` together."""
 
     def __init__(
         self, adapter_type: str, run: Callable[[Sequence[QueryJob]], Sequence[Answer | WarehouseError]]
     ) -> None:
         self.adapter_type = adapter_type
         self._run = run
-        self._runner = ThreadPoolExecutor(1, "relay")
+        self._runner = ThreadPoolExecutor(1, "queries")
         self._changed = threading.Condition()
         self._asked: dict[QueryJob, Future[Answer]] = {}
         self._waiting = 0
         self._unfinished = 0
         self._pause = _SHORTEST_PAUSE
-        self._about: Answer | None = None
+        self._adapter_info: Answer | None = None
 
     @contextmanager
     def working(self, items: Sequence[Item], work: Callable[[Item], None]) -> Iterator[None]:
-        """Does the work side by side, so that its errands can share a start of dbt. The block ends when it is done."""
+        """Does the work side by side, so that its queries can share a start of dbt. The block ends when it is done."""
 
         def counted(item: Item) -> None:
             try:
@@ -59,15 +59,15 @@ class QueryRunner:
         finally:
             pool.shutdown(wait=False, cancel_futures=True)  # after a signal, the threads end when dbt is stopped
 
-    def post(self, job: QueryJob) -> Future[Answer]:
-        """It is done no later than the errand that this thread asks for next."""
+    def enqueue(self, job: QueryJob) -> Future[Answer]:
+        """It runs no later than the query that this thread asks for next."""
         with self._changed:
             return self._asked.setdefault(job, Future())
 
     def ask(self, job: QueryJob) -> Answer:
         """Raises WarehouseError."""
         with self._changed:
-            future = self.post(job)
+            future = self.enqueue(job)
             self._waiting += 1
             self._changed.notify()
         self._runner.submit(self._serve)
@@ -90,11 +90,11 @@ class QueryRunner:
 
     def quote(self, identifier: str) -> str:
         """A name, quoted as the adapter does it."""
-        return quoted_like((self._about or self.ask(QueryJob("greet"))).quote, identifier)
+        return quoted_like((self._adapter_info or self.ask(QueryJob("adapter_info"))).quoted_x, identifier)
 
     def text_type(self) -> str:
         """The adapter's type for text."""
-        return (self._about or self.ask(QueryJob("greet"))).text_type
+        return (self._adapter_info or self.ask(QueryJob("adapter_info"))).text_type
 
     def close(self) -> None:
         """Waits for the start of dbt that is under way, if any."""
@@ -113,12 +113,12 @@ class QueryRunner:
         answers: Sequence[Answer | Exception]
         try:
             answers = self._run(list(asked))
-        except Exception as error:  # whatever it is, the threads that wait must hear of it
+        except Exception as error:  # whatever it is, the threads that wait must get it
             answers = [WarehouseError(str(error)) if isinstance(error, Fault | OSError) else error for _ in asked]
         self._pause = max(_SHORTEST_PAUSE, (time.monotonic() - started) / 4)
         for future, answer in zip(asked.values(), answers, strict=True):
             if isinstance(answer, Exception):
                 future.set_exception(answer)
             else:
-                self._about = Answer([], answer.quote, answer.text_type)
+                self._adapter_info = Answer([], answer.quoted_x, answer.text_type)
                 future.set_result(answer)

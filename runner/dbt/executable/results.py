@@ -17,7 +17,7 @@ from runner.dbt.faults import cause_of
 # What v2 puts around the database's own words: labels, and places in files that will be gone.
 _V2_FRAME = re.compile(
     r"^\[error\](?: \[[^\]]*\])?: |Error materializing (?:unit )?test \S+?(?::\s| \([^\n]*\)\n)"
-    r"|\s*\(in \S+:\d+:\d+\)|\. Treating as failing test\.|\s*--> (?:\.\./|<|macros/relay\.sql)\S*$",
+    r"|\s*\(in \S+:\d+:\d+\)|\. Treating as failing test\.|\s*--> (?:\.\./|<|macros/query_macros\.sql)\S*$",
     re.MULTILINE,
 )
 

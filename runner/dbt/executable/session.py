@@ -9,13 +9,11 @@ from functools import partial
 
 from runner.dbt import artifacts
 from runner.dbt.arguments import check_request
-from runner.dbt.built import BUILT_KINDS
 from runner.dbt.clock import ClockReaders
 from runner.dbt.coverage import CoverageReader
 from runner.dbt.engine import Ending, Evaluator, Plan
 from runner.dbt.executable.command_line import warns_as_errors
-from runner.dbt.executable.connection import RelayedConnection
-from runner.dbt.executable.declared import Declared
+from runner.dbt.executable.connection import ExecutableConnection
 from runner.dbt.executable.execution import Execution
 from runner.dbt.executable.inputs import read_inputs
 from runner.dbt.executable.launch import Launch
@@ -24,10 +22,12 @@ from runner.dbt.executable.outcomes import Outcomes
 from runner.dbt.executable.query_project import QueryProject
 from runner.dbt.executable.query_runner import QueryRunner
 from runner.dbt.executable.stored_sql import StoredSql
-from runner.dbt.executable.target import write_artifacts
+from runner.dbt.executable.write_artifacts import write_artifacts
+from runner.dbt.executable.yaml_tests import YamlTests
 from runner.dbt.freshness import no_source_selected, with_freshness_checks
 from runner.dbt.nodes import read_project
 from runner.dbt.profile import Templates, profile_name, project_vars, target_as_written
+from runner.dbt.results import BUILT_KINDS
 from runner.model.connection import Connection, RowStore
 from runner.model.findings import Finding
 from runner.model.project import DataTest, Kind, Project, TableName
@@ -44,9 +44,9 @@ class Session:
         """The notices become the project's."""
         self._launch, self._notices = launch, notices
         self._settings, self._target = launch.settings, launch.target
-        self._user, self._hints = launch.user, launch.hints
+        self._user, self._column_cache = launch.user, launch.column_cache
         profile = profile_name(self._settings.project_dir, self._settings.dbt_vars)
-        self._query_project = QueryProject(launch.program, launch.command_line, profile, launch.folder / "errands")
+        self._query_project = QueryProject(launch.program, launch.command_line, profile, launch.folder / "queries")
         self._query_runner = QueryRunner(launch.adapter_type, self._query_project.run)
         self._reached_warehouse = False
 
@@ -57,12 +57,12 @@ class Session:
         else:
             self._launch.listing(request).result()
         manifest = self._user.manifest
-        self._hints.is_v2 = manifest.is_v2
+        self._column_cache.is_v2 = manifest.is_v2
         self._query_runner.adapter_type = manifest.adapter_type
         public = {key: value for key, value in self._target.items() if not looks_secret(str(key))}
         target = {**public, "name": settings.target, "target_name": settings.target}
         templates = Templates({**project_vars(settings), **settings.dbt_vars}, target)
-        declared = Declared(manifest, settings.project_dir)
+        declared = YamlTests(manifest, settings.project_dir)
         if manifest.is_v2:
             declared.restore_names()
         project = read_project(manifest, manifest.project_name, settings.project_dir, templates)
@@ -112,7 +112,7 @@ class Session:
     @contextmanager
     def connection(self) -> Iterator[Connection | None]:
         """None if the warehouse was never reached."""
-        yield RelayedConnection(self._query_runner, self._target) if self._reached_warehouse else None
+        yield ExecutableConnection(self._query_runner, self._target) if self._reached_warehouse else None
 
     def close(self) -> None:
         """Ends dbt, if it still runs."""
@@ -120,7 +120,7 @@ class Session:
         self._query_runner.close()
         self._launch.close()
         if self._reached_warehouse:
-            self._hints.save()
+            self._column_cache.save()
 
     def _among(self, unique_ids: set[str]) -> list[DataTest]:
         tests = (test for test in self._project.tests if test.enabled and test.unique_id in unique_ids)
@@ -129,7 +129,7 @@ class Session:
     def _outcomes(self, request: RunRequest, store: RowStore, plan: Plan, manifest: Manifest) -> Outcomes:
         self._reached_warehouse = True
         settings, flags = self._settings, self._user.flags
-        slices = CoverageReader(
+        coverage = CoverageReader(
             {**manifest.nodes, **manifest.sources},
             self._project.tables,
             TableName(self._target["database"], self._target["schema"] or ""),
@@ -138,4 +138,6 @@ class Session:
         )
         warn_error = warns_as_errors(request, flags)
         stored_sql = StoredSql(manifest.macros)
-        return Outcomes(settings, slices, stored_sql, store, self._query_runner, self._hints, plan, flags, warn_error)
+        return Outcomes(
+            settings, coverage, stored_sql, store, self._query_runner, self._column_cache, plan, flags, warn_error
+        )

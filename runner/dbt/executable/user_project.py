@@ -88,23 +88,23 @@ class UserProject:
                 raise (faults.bad_arguments if re.search("--(defer|state)", cause) else faults.bad_selection)(cause)
         else:
             self.manifest = self._read_manifest()
-        found = (_SELECTS_NOTHING.search(event.message) for event in ended.complaints)
+        found = (_SELECTS_NOTHING.search(event.message) for event in ended.problems)
         unmatched = [each[1] for each in found if each] or self._unmatched_on_v2(request)
         return listed, tuple(dict.fromkeys(map(faults.selects_nothing, unmatched)))
 
-    def execute(self, words: Sequence[str], hear: Callable[[Event], None], without: str) -> tuple[Exit, Results]:
+    def execute(self, words: Sequence[str], on_event: Callable[[Event], None], without: str) -> tuple[Exit, Results]:
         """Runs a command that has results. Raises Fault if it leaves none."""
         (self.output / RESULTS).unlink(missing_ok=True)
         named: set[str] = set()
 
         def note(event: Event) -> None:
             named.add(event.unique_id if event.name else "")
-            hear(event)
+            on_event(event)
 
         ended = self.run(words, note, without)
         if results := read_results(self.output, ended):
             return ended, results
-        if "--help" in ended.cause and not any(event.name for event in ended.complaints):
+        if "--help" in ended.cause and not any(event.name for event in ended.problems):
             raise faults.bad_arguments(self.cause(ended))
         raise faults.run_failed(self.settings, self.cause(ended), started=any(named))
 
@@ -137,21 +137,21 @@ class UserProject:
         """A message of dbt's, fit to be shown."""
         return without_secrets(message, self.settings.dbt_vars)
 
-    def run(self, words: Sequence[str], hear: Callable[[Event], None] = lambda _: None, without: str = "") -> Exit:
+    def run(self, words: Sequence[str], on_event: Callable[[Event], None] = lambda _: None, without: str = "") -> Exit:
         """Runs a command, without those of dbt's variables that match `without`."""
         self._is_manifest_current = False
         arguments = self._command_line.arguments(self.settings.project_dir, self.output, self.keeps_log)
-        return self._program.run([*words, *arguments], self._command_line.environment(without), hear)
+        return self._program.run([*words, *arguments], self._command_line.environment(without), on_event)
 
     def _ls(self, selection: Selection, request: RunRequest) -> tuple[set[str], Exit]:
         listed = set()
 
-        def hear(event: Event) -> None:
+        def on_event(event: Event) -> None:
             with suppress(ValueError, LookupError, TypeError):  # a macro may print anything
                 listed.add(json.loads(event.message)["unique_id"])
 
         words = ["ls", "--output=json", "--output-keys=unique_id", *selection_arguments(selection)]
-        return listed, self.run([*words, *listing_flags(request)], hear)
+        return listed, self.run([*words, *listing_flags(request)], on_event)
 
     def _unmatched_on_v2(self, request: RunRequest) -> Sequence[str]:
         """v2 says nothing of a mistyped word as long as another selects something, so each is tried alone."""
@@ -159,8 +159,8 @@ class UserProject:
         if not self.manifest.is_v2 or len(words) < 2:
             return []
         names = {node.name for node in self.manifest.nodes.values()}
-        doubtful = [word for word in words if not ((name := _ONE_NAME.fullmatch(word)) and name[1] in names)]
-        return [word for word in doubtful if not self._ls(Selection(select=(word,)), request)[0]]
+        unknown = [word for word in words if not ((name := _ONE_NAME.fullmatch(word)) and name[1] in names)]
+        return [word for word in unknown if not self._ls(Selection(select=(word,)), request)[0]]
 
     def _read_manifest(self) -> Manifest:
         try:

@@ -1,1 +1,1 @@
-"""Drives the installed dbt-core inside this process. Only `fit` can be imported without importing dbt."""
+"""Drives the installed dbt-core inside this process. Only `compatibility` can be imported without importing dbt."""

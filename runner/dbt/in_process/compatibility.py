@@ -1,4 +1,4 @@
-"""Whether the installed dbt has the hooks that this engine needs. Importing this file does not import dbt."""
+"""Whether the installed dbt has the internals that this engine needs. Importing this file does not import dbt."""
 
 from __future__ import annotations
 
@@ -53,6 +53,7 @@ TO_TEST: Needs = {
     "dbt.contracts.graph.nodes:GenericTestNode.write_node": 4,
     "dbt.contracts.graph.nodes:GenericTestNode.get_target_write_path": 3,
     "dbt_common.events.contextvars:log_contextvars": 0,
+    "dbt.adapters.base.connections:BaseConnectionManager.get_thread_connection": 1,
     "dbt.adapters.factory:get_adapter_package_names": 1,
     "dbt.adapters.factory:get_adapter_type_names": 1,
     "dbt_common.events.event_manager_client:get_event_manager": 0,
@@ -74,13 +75,13 @@ def incompatibility(needs: Needs = TO_TEST) -> str | None:
 
 
 def unsupported(reason: str) -> Fault:
-    """The problem to report for what `misfit` said."""
+    """The problem to report for what `incompatibility` said."""
     step = f"Install one with `pip install 'dbt-core~={SUPPORTED[1]}.0'`, or pass --dbt-executable."
     return not_judged("unsupported_dbt", f"{reason} {step}")
 
 
 def open_in_process(settings: Settings, verbose: bool = False) -> AbstractContextManager[Engine]:
-    """A command that only parses needs few hooks, so the others are checked when tests are about to run."""
+    """A command that only parses needs few of dbt's internals, so the rest are checked before tests run."""
     if reason := incompatibility(TO_PARSE):
         raise unsupported(reason)
     from runner.dbt.in_process.session import open_session

@@ -1,16 +1,22 @@
-"""The Connection protocol, over dbt's adapter."""
+"""dbt's adapter and its connections, and the Connection protocol over them."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
+from pathlib import Path
 from typing import Any
 
+from dbt.adapters.contracts.connection import Connection as AdapterConnection
+from dbt.adapters.factory import FACTORY
+
 from runner.dbt.faults import brief, cause_of
-from runner.dbt.in_process.adapters import open_driver
 from runner.errors import WarehouseError
 from runner.model.project import TableName
 from runner.text.columns import quoted_like
+
+_listeners: ContextVar[tuple[Callable[[], None], ...]] = ContextVar("listeners", default=())
 
 
 @contextmanager
@@ -100,3 +106,55 @@ class DbtConnection:
             type="table",
             quote_policy=self._adapter.config.quoting,
         )
+
+
+def runtime_config() -> Any:
+    """The project and profile of the invocation that just ended."""
+    return next(iter(FACTORY.adapters.values())).config
+
+
+def open_driver(adapter: Any) -> Any:
+    """A connection that dbt does not track, so that it neither cancels nor closes it."""
+    connection = AdapterConnection(
+        type=adapter.type(), name="run_data_tests", credentials=adapter.config.credentials, handle=None
+    )
+    return adapter.connections.open(connection).handle
+
+
+def watch_connections(adapter: Any) -> None:
+    """Makes `on_connection_use` work. dbt makes a new adapter for each command, so this needs no undoing."""
+    get = adapter.connections.get_thread_connection  # every statement goes through it
+
+    def watched() -> Any:
+        for listener in _listeners.get():
+            listener()
+        return get()
+
+    adapter.connections.get_thread_connection = watched
+
+
+@contextmanager
+def on_connection_use(listener: Callable[[], None]) -> Iterator[None]:
+    """Calls `listener` before each statement that this thread sends within the block."""
+    token = _listeners.set((*_listeners.get(), listener))
+    try:
+        yield
+    finally:
+        _listeners.reset(token)
+
+
+def anchor_duckdb_path(config: Any) -> None:
+    """DuckDB reads a relative path from the working directory, and makes an empty database if none is there."""
+    credentials = config.credentials
+    if credentials.type == "duckdb" and not Path(credentials.path).exists():
+        in_project = Path(config.project_root) / credentials.path
+        if in_project.is_file():
+            credentials.path = str(in_project)
+            credentials.settings = {"file_search_path": config.project_root, **(credentials.settings or {})}
+
+
+def close_connections() -> None:
+    for adapter in list(FACTORY.adapters.values()):
+        adapter.cleanup_connections()
+        # DuckDB's file stays locked until this is called.
+        getattr(adapter.connections, "close_all_connections", lambda: None)()

@@ -11,16 +11,15 @@ from typing import Any
 from runner.config.settings import Settings
 from runner.dbt import faults
 from runner.dbt.artifacts import refreshes_stored_failures
-from runner.dbt.built import BUILT_KINDS, FAILED_STATUSES, built_node
 from runner.dbt.coverage import CoverageReader
 from runner.dbt.engine import Ending, Evaluator, GateDecision, Plan, ResultHandle
 from runner.dbt.freshness import freshness_outcome, no_source_selected
-from runner.dbt.held_back import held_back
+from runner.dbt.gate import held_back
+from runner.dbt.in_process.compiled_test import CompiledTest, has_own_table
 from runner.dbt.in_process.connection import DbtConnection
-from runner.dbt.in_process.job import Job, has_own_table
-from runner.dbt.in_process.passes import Passes
+from runner.dbt.in_process.row_fetcher import RowFetcher
+from runner.dbt.results import BUILT_KINDS, FAILED_STATUSES, DbtResult, built_node, status_of, to_dbt_result
 from runner.dbt.tables import file_of, parents_of
-from runner.dbt.verdicts import DbtResult, in_dbt_words, status_of
 from runner.errors import WarehouseError
 from runner.model.connection import Query, RowStore
 from runner.model.enums import DbtStatus, Verdict
@@ -43,7 +42,7 @@ class Execution:
     request: RunRequest
     project: Project
     nodes: Mapping[str, Any]  # dbt's own, by unique id
-    slices: CoverageReader
+    coverage: CoverageReader
     store: RowStore
     evaluator: Evaluator
     writes_artifacts: bool
@@ -96,34 +95,34 @@ class Execution:
         expects_rows = node.unique_id in self._plan.expected_rows and self.wants_rows(node)
         return expects_rows or (self.refreshes and has_own_table(node))
 
-    def execute(self, job: Job) -> Any:
+    def execute(self, compiled: CompiledTest) -> Any:
         """Runs a data test, and gives what dbt's materialization gave."""
-        node, connection = job.node, DbtConnection(self.adapter)
+        node, connection = compiled.node, DbtConnection(self.adapter)
         test = self._tests[node.unique_id]
         if len(self._connection_failures) >= _MOST_CONNECTION_FAILURES:
             raise WarehouseError(f"Not run, as the warehouse is gone. {self._connection_failures[-1]}")
         # Before it runs, since dbt then adds the materialization's macros to those that the test depends on.
-        where = self.slices.coverage_of(node, job.env_vars, job.rows_sql)
-        refresh = self._settle_own_table(job, test)
-        scrub, read = partial(self.slices.without_secrets, node), self.slices.places_read(node)
-        passes = Passes(job, test, self.settings, self.store, connection, read, scrub, lambda: self.stopped)
+        where = self.coverage.coverage_of(node, compiled.env_vars, compiled.rows_sql)
+        refresh = self._settle_own_table(compiled, test)
+        scrub, read = partial(self.coverage.without_secrets, node), self.coverage.places_read(node)
+        fetcher = RowFetcher(compiled, test, self.settings, self.store, connection, read, scrub, lambda: self.stopped)
         try:
-            result, rows = passes.run(self._expected_rows(job), refresh)
+            result, rows = fetcher.run(self._expected_rows(compiled), refresh)
         except Exception as error:
             if self.store.dialect(connection.adapter_type).is_lost(error):
                 self._connection_failures.append(error)
             raise
         self._connection_failures.clear()
         outcome = Outcome(test, DbtStatus.PASS, result.failures, slice=where, warn_error=self._warn_error)
-        query = Query(rows.sql, connection.adapter_type, self.slices.relations_of(node))
-        self._executed[test.unique_id] = outcome, ResultHandle(query, passes, rows.count, rows.load)
+        query = Query(rows.sql, connection.adapter_type, self.coverage.relations_of(node))
+        self._executed[test.unique_id] = outcome, ResultHandle(query, fetcher, rows.count, rows.load)
         return result
 
     def completed(self, result: Any, elapsed: float) -> None:
         """Puts our verdict in dbt's result for a data test, while its thread still has the connection."""
         outcome, handle = self._executed.pop(result.node.unique_id)
         own = DbtResult(status_of(result.status), result.failures, result.message)
-        ours = in_dbt_words(self._judge(replace(outcome, status=own.status, elapsed=elapsed), handle), own)
+        ours = to_dbt_result(self._judge(replace(outcome, status=own.status, elapsed=elapsed), handle), own)
         result.status, result.failures = type(result.status)(ours.status.value), ours.failures
         result.message = ours.message
 
@@ -145,7 +144,7 @@ class Execution:
 
     def stale_sources(self) -> list[str]:
         """The unique ids of those whose check failed, or could not be run."""
-        return [unique_id for unique_id in self._stoppers() if self._tests[unique_id].kind is Kind.FRESHNESS]
+        return [unique_id for unique_id in self._blockers() if self._tests[unique_id].kind is Kind.FRESHNESS]
 
     def end(self) -> Ending:
         """What dbt gave no result for was skipped."""
@@ -156,15 +155,15 @@ class Execution:
                 self._note_built(self.nodes[unique_id], "skipped", None, 0.0)
         if self._not_refreshed and not self.settings.refresh_stored_failures:
             self._findings.append(faults.tables_not_refreshed(self._not_refreshed))
-        stoppers = {unique_id: parents_of(self.nodes[unique_id]) or [unique_id] for unique_id in self._stoppers()}
-        return Ending(tuple(self._findings), held_back(stoppers, self._built.values(), self.project.parents))
+        blockers = {unique_id: parents_of(self.nodes[unique_id]) or [unique_id] for unique_id in self._blockers()}
+        return Ending(tuple(self._findings), held_back(blockers, self._built.values(), self.project.parents))
 
-    def _expected_rows(self, job: Job) -> int | None:
-        if job.proof and job.proof.most_rows:
-            return job.proof.most_rows
-        return self._plan.expected_rows.get(job.node.unique_id)
+    def _expected_rows(self, compiled: CompiledTest) -> int | None:
+        if compiled.batch and compiled.batch.most_rows:
+            return compiled.batch.most_rows
+        return self._plan.expected_rows.get(compiled.node.unique_id)
 
-    def _stoppers(self) -> list[str]:
+    def _blockers(self) -> list[str]:
         return [name for name, verdict in self._verdicts.copy().items() if verdict in (Verdict.FAIL, Verdict.ERROR)]
 
     def _judge(self, outcome: Outcome, handle: ResultHandle | None = None) -> GateDecision:
@@ -175,7 +174,7 @@ class Execution:
     def _judge_by_status(self, result: Any, status: DbtStatus) -> None:
         test = self._tests[result.node.unique_id]
         message = "" if status is DbtStatus.SKIPPED else faults.cause_of(result.message or "")
-        message = self.slices.without_secrets(result.node, message)
+        message = self.coverage.without_secrets(result.node, message)
         if status is DbtStatus.ERROR:
             message = masked_error(test, message)
         self._judge(Outcome(test, status, result.failures or 0, message, result.execution_time))
@@ -184,22 +183,24 @@ class Execution:
         failed = status in FAILED_STATUSES
         if node.is_ephemeral_model and not failed:
             return
-        said = self.slices.without_secrets(node, faults.cause_of(message)) if message else None
+        said = self.coverage.without_secrets(node, faults.cause_of(message)) if message else None
         built = built_node(node, status, said, elapsed, self.project)
         self._built[node.unique_id] = built
         if failed:
             self._findings.append(faults.model_failed(built, file_of(node)))
         self.evaluator.built(built)
 
-    def _settle_own_table(self, job: Job, test: DataTest) -> bool:
+    def _settle_own_table(self, compiled: CompiledTest, test: DataTest) -> bool:
         """Whether to write the test's own table."""
-        if job.has_own_table and not self.refreshes:
+        if compiled.has_own_table and not self.refreshes:
             self._not_refreshed.append(test)
-            job.disown_table()
-        elif job.has_own_table and _place(job.node) in self._places_of_tables:
+            compiled.disown_table()
+        elif compiled.has_own_table and _place(compiled.node) in self._places_of_tables:
             # dbt checks this as it parses, but it does not yet know of DBT_STORE_FAILURES then.
-            raise WarehouseError(f"Its stored table would replace {job.node.relation_name}. Give it another alias.")
-        return job.has_own_table and self.refreshes
+            raise WarehouseError(
+                f"Its stored table would replace {compiled.node.relation_name}. Give it another alias."
+            )
+        return compiled.has_own_table and self.refreshes
 
     @cached_property
     def _places_of_tables(self) -> set[tuple[str, ...]]:

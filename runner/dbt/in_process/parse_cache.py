@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from runner.config.settings import Settings
 from runner.dbt.cache import cache_file, write_whole
 from runner.dbt.clock import reads_clock
 from runner.dbt.in_process import speedups
-from runner.dbt.in_process.patches import replaced
 from runner.privacy.secrets import looks_secret
 
 _TARGETS = {
@@ -26,13 +26,13 @@ _TARGETS = {
 class ParseCache:
     """A speed-up like the others: where it does not fit, every run parses afresh."""
 
-    def __init__(self, settings: Settings, scratch: Path, full_refresh: bool) -> None:
+    def __init__(self, settings: Settings, temp_dir: Path, full_refresh: bool) -> None:
         self._settings = settings
-        self._working = scratch / "partial_parse.msgpack"
+        self._working = temp_dir / "partial_parse.msgpack"
         self._kept = cache_file(settings, full_refresh, ".msgpack")
 
     @contextmanager
-    def offered(self) -> Iterator[None]:
+    def in_use(self) -> Iterator[None]:
         """dbt uses the saved parse only if nothing changed: a partial one can lose a singular test's YAML config."""
         if not speedups.fits(_TARGETS):
             yield
@@ -51,7 +51,7 @@ class ParseCache:
         with suppress(OSError):
             shutil.copyfile(self._kept, self._working)
             os.utime(self._working, (0, 0))
-        with replaced(ManifestLoader, "safe_update_project_parser_files_partially", all_or_nothing):
+        with patch.object(ManifestLoader, "safe_update_project_parser_files_partially", all_or_nothing):
             yield
 
     def keep(self, manifest: Any) -> None:

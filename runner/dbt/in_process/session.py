@@ -21,8 +21,8 @@ from runner.dbt.clock import ClockReaders
 from runner.dbt.coverage import CoverageReader, Inputs
 from runner.dbt.engine import Ending, Evaluator
 from runner.dbt.freshness import with_freshness_checks
-from runner.dbt.in_process import adapters, compatibility, speedups
-from runner.dbt.in_process.connection import DbtConnection
+from runner.dbt.in_process import compatibility, speedups
+from runner.dbt.in_process.connection import DbtConnection, close_connections, runtime_config
 from runner.dbt.in_process.parse_cache import ParseCache
 from runner.dbt.nodes import read_project
 from runner.dbt.profile import Templates, project_vars
@@ -40,8 +40,8 @@ _ONE_AT_A_TIME = threading.Lock()
 @contextmanager
 def open_session(settings: Settings, verbose: bool = False) -> Iterator[Session]:
     """Waits for any other session of this process to end."""
-    with _ONE_AT_A_TIME, tempfile.TemporaryDirectory(prefix="run-data-tests-") as scratch:
-        session = Session(settings, Path(scratch), verbose)
+    with _ONE_AT_A_TIME, tempfile.TemporaryDirectory(prefix="run-data-tests-") as temp_dir:
+        session = Session(settings, Path(temp_dir), verbose)
         try:
             with speedups.applied():
                 yield session
@@ -54,9 +54,9 @@ class Session:
 
     _project: Project
 
-    def __init__(self, settings: Settings, scratch: Path, verbose: bool) -> None:
+    def __init__(self, settings: Settings, temp_dir: Path, verbose: bool) -> None:
         self._settings = settings
-        self._scratch = scratch
+        self._temp_dir = temp_dir
         self._verbose = verbose
         self._manifest: Any = None
         self._config: Any = None
@@ -65,18 +65,18 @@ class Session:
 
     def parse(self, request: RunRequest | None = None) -> Project:
         settings, request = self._settings, request or RunRequest()
-        cache = ParseCache(settings, self._scratch, request.full_refresh)
+        cache = ParseCache(settings, self._temp_dir, request.full_refresh)
         # dbt counts them for the life of the process, and --warn-error would fail one project for another's.
         dbt.deprecations.reset_deprecations()
         # `dbt parse` has no such flag, but a model's config may ask for it.
         flags = {"full_refresh": True} if request.full_refresh else {}
-        with cache.offered():
+        with cache.in_use():
             invocation = self._invoke("parse", arguments.parse_arguments(request), **flags)
         if invocation.exception is not None:
             if artifacts.writes_artifacts(settings, request):
                 artifacts.clear_old_results(settings, request)
             raise self._parse_fault(invocation.exception)
-        manifest, config = self._manifest, self._config = invocation.result, adapters.runtime_config()
+        manifest, config = self._manifest, self._config = invocation.result, runtime_config()
         cache.keep(manifest)
         templates = Templates({**project_vars(settings), **settings.dbt_vars}, config.to_target_dict())
         project = read_project(manifest, config.project_name, settings.project_dir, templates)
@@ -97,7 +97,7 @@ class Session:
             raise compatibility.unsupported(reason)
         # Not at the top: a command that only parses must work with a dbt that lacks what these import.
         from runner.dbt.in_process.execution import Execution
-        from runner.dbt.in_process.hooks import hooked
+        from runner.dbt.in_process.tasks import reporting_to
 
         settings, manifest = self._settings, self._manifest
         if artifacts.is_retry(request):
@@ -107,9 +107,9 @@ class Session:
         if writes and (problem := artifacts.unwritable(settings)):
             self._findings.append(problem)
             writes = False
-        execution = Execution(settings, request, self._project, nodes, self._slices(nodes), store, evaluator, writes)
+        execution = Execution(settings, request, self._project, nodes, self._coverage(nodes), store, evaluator, writes)
         try:
-            with hooked(execution):
+            with reporting_to(execution):
                 invocation = self._invoke(
                     "build" if request.build else "test", arguments.run_arguments(request), writes
                 )
@@ -117,13 +117,13 @@ class Session:
             execution.stopped = True
             self._adapter = execution.adapter
             self._drop_tables(store)
-            adapters.release()  # DuckDB keeps what it read in memory until it is closed
+            close_connections()  # DuckDB keeps what it read in memory until it is closed
         # Under --warn-error, dbt raises for an empty selection. That is for the caller to judge.
         if execution.chosen is None or (invocation.exception is not None and execution.chosen):
             fault = self._run_fault(invocation.exception, started=execution.adapter is not None)
             if not execution.has_results:
                 raise Fault(*self._findings, *fault.findings)
-            self._findings += fault.findings  # the tests that did finish must still be heard of
+            self._findings += fault.findings  # the tests that did finish must still be reported
         self._findings += [
             faults.hook_failed(self._cause(result.message))
             for result in getattr(invocation.result, "results", ())
@@ -143,7 +143,7 @@ class Session:
     def close(self) -> None:
         """Lets go of the warehouse."""
         if self._config is not None:
-            adapters.release()
+            close_connections()
 
     def _drop_tables(self, store: RowStore) -> None:
         try:
@@ -155,9 +155,9 @@ class Session:
             self._findings.append(notice("tables_left_behind", message))
 
     def _invoke(self, command: str, words: Sequence[str], writes_artifacts: bool = False, **flags: object) -> Any:
-        scratch = None if writes_artifacts else self._scratch
+        temp_dir = None if writes_artifacts else self._temp_dir
         runner = dbtRunner(manifest=self._manifest, callbacks=[self._note_event])
-        common = arguments.common_arguments(self._settings, scratch, self._verbose)
+        common = arguments.common_arguments(self._settings, temp_dir, self._verbose)
         invocation = runner.invoke([command, *common, *words], **flags)
         if invocation.exception is not None and not isinstance(invocation.exception, Exception):
             raise invocation.exception  # Ctrl-C, or a scheduler's signal, which dbt hands back as a value
@@ -172,7 +172,7 @@ class Session:
             if finding not in self._findings:  # --freshness applies the selection a second time
                 self._findings.append(finding)
 
-    def _slices(self, nodes: dict[str, Any]) -> CoverageReader:
+    def _coverage(self, nodes: dict[str, Any]) -> CoverageReader:
         manifest, config = self._manifest, self._config
         env_vars = {**config.project_env_vars, **manifest.env_vars}
         inputs = Inputs(config.cli_vars, config.vars.to_dict(), env_vars, config.profile_env_vars)

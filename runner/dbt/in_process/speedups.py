@@ -15,10 +15,10 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
+from unittest.mock import patch
 
 from runner.dbt.in_process.compatibility import SUPPORTED, installed_version
-from runner.dbt.in_process.namespaces import Namespaces
-from runner.dbt.in_process.patches import replaced
+from runner.dbt.in_process.macro_namespaces import Namespaces
 
 SWITCH = "RUN_DATA_TESTS_NO_SPEEDUPS"
 _UNREAD_LEVELS = ("debug", "info", "test")
@@ -227,4 +227,4 @@ def _but_for_models(target: str, slow: Any, quick: Any) -> Any:
     path, _, name = target.replace(":", ".").rpartition(".")
     owner = pkgutil.resolve_name(path if "." in target.partition(":")[2] else f"{path}:")
     is_static = isinstance(inspect.getattr_static(owner, name), staticmethod)
-    return replaced(owner, name, staticmethod(either) if is_static else either)
+    return patch.object(owner, name, staticmethod(either) if is_static else either)

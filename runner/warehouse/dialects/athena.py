@@ -10,11 +10,10 @@ from typing import Any
 import polars as pl
 
 from runner.model.connection import Connection
-from runner.warehouse.batches import csv_batches, cursor_batches, frame_of, within
+from runner.warehouse.chunks import csv_chunks, cursor_chunks, frame_of, within
 from runner.warehouse.dialects.base import BaseDialect
 from runner.warehouse.dialects.trino import Trino
-from runner.warehouse.limits import Limits
-from runner.warehouse.selection import Selection, Source
+from runner.warehouse.selection import Limits, Selection, Source
 
 _FIRST_PAGE = 999  # a call gives 1,000 rows, and the first is the header
 
@@ -35,12 +34,12 @@ class Athena(Trino):
         return list(zip((name for name, _ in described), self.cursor(connection, asked).fetchone(), strict=True))
 
     def fetch(self, connection: Connection, selection: Selection, limits: Limits) -> Iterator[pl.DataFrame]:
-        return within(limits, self._batches(connection, selection, limits))
+        return within(limits, self._chunks(connection, selection, limits))
 
     def cursor(self, connection: Connection, sql: str) -> Any:
         return BaseDialect.cursor(self, connection, sql)
 
-    def _batches(self, connection: Connection, selection: Selection, limits: Limits) -> Iterator[pl.DataFrame]:
+    def _chunks(self, connection: Connection, selection: Selection, limits: Limits) -> Iterator[pl.DataFrame]:
         cursor = self.cursor(connection, selection.sql)
         first = cursor.fetchmany(_FIRST_PAGE)
         if len(first) == _FIRST_PAGE and (result := _result_file(connection.driver(), cursor)):
@@ -49,10 +48,10 @@ class Athena(Trino):
                 shutil.copyfileobj(body, spool)
                 spool.seek(0)
                 spool.readline()
-                yield from csv_batches(spool, selection.schema)
+                yield from csv_chunks(spool, selection.schema)
         else:
             yield frame_of(first, selection.schema)
-            yield from cursor_batches(cursor, selection.schema)
+            yield from cursor_chunks(cursor, selection.schema)
 
 
 def _result_file(driver: Any, cursor: Any) -> Any:

@@ -13,9 +13,8 @@ import polars as pl
 from runner.model.connection import Connection, QueryRunner
 from runner.model.project import TableName
 from runner.model.rows import ValueKind
-from runner.warehouse.batches import frame_of
-from runner.warehouse.limits import Limits
-from runner.warehouse.selection import Selection, Source
+from runner.warehouse.chunks import frame_of
+from runner.warehouse.selection import Limits, Selection, Source
 
 # Stands in for a value whose text does not read back as the same value. Its column is then unreadable.
 LOSSY = "run-data-tests: no exact text"
@@ -60,7 +59,7 @@ class BaseDialect(ABC):
 
     @abstractmethod
     def as_text(self, column: str, type_name: str) -> str:
-        """SQL that gives different values different text. Raises Unspellable if there is none."""
+        """SQL that gives different values different text. Raises NoExactText if there is none."""
 
     def dtype_of(self, type_name: str) -> type[pl.DataType]:
         """What `as_text` gives. A float is left a float where the warehouse's own text would round it."""
@@ -82,7 +81,7 @@ class BaseDialect(ABC):
         """A select of the same rows, but at most one more than `max_rows`."""
         return f"select * from (\n{sql}\n) limited limit {max_rows + 1}"
 
-    def relayed(self, selection: Selection) -> str:
+    def sql_without_driver(self, selection: Selection) -> str:
         """One statement that gives the selection's values, for a reader that has no driver."""
         return selection.sql
 
@@ -109,18 +108,18 @@ class BaseDialect(ABC):
         return [(column[0], _type_name(connection, column[1])) for column in cursor.description]
 
     def fetch(self, connection: Connection, selection: Selection, limits: Limits) -> Iterator[pl.DataFrame]:
-        """The rows in batches. Unless the dialect `measures_first`, it checks the limits before it gives any."""
+        """The rows in chunks. Unless the dialect `measures_first`, it checks the limits before it gives any."""
         yield frame_of(self.cursor(connection, selection.sql).fetchall(), selection.schema)
 
     def cursor(self, connection: Connection, sql: str) -> Any:
         """The driver's cursor after a select, run through dbt for its query comment, retries and log."""
         return connection.adapter().connections.add_select_query(sql)[1]
 
-    def hold_sign_of_life(self, connection: Connection, token: str) -> Any:
+    def hold_liveness_lock(self, connection: Connection, token: str) -> Any:
         """Something that shows other runs that this one lives, until it is closed or the process dies."""
         return None
 
-    def lives(self, connection: Connection, token: str) -> bool | None:
+    def is_run_alive(self, connection: Connection, token: str) -> bool | None:
         """Whether the run with this token lives, or None if nothing shows it."""
         return None
 

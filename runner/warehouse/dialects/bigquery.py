@@ -11,7 +11,7 @@ import polars as pl
 from runner.identity.canonical_text import DOCUMENT_KINDS
 from runner.model.connection import Connection
 from runner.model.rows import ValueKind
-from runner.warehouse.batches import within
+from runner.warehouse.chunks import within
 from runner.warehouse.dialects.base import BaseDialect, if_exact
 from runner.warehouse.dialects.plain_text import from_hex
 from runner.warehouse.dialects.precision_probes import (
@@ -23,8 +23,7 @@ from runner.warehouse.dialects.precision_probes import (
     precision_probes,
     typed,
 )
-from runner.warehouse.limits import Limits
-from runner.warehouse.selection import Selection, Source
+from runner.warehouse.selection import Limits, Selection, Source
 
 
 class BigQuery(BaseDialect):

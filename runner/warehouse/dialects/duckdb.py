@@ -21,8 +21,7 @@ from runner.warehouse.dialects.precision_probes import (
     precision_probes,
     typed,
 )
-from runner.warehouse.limits import Limits
-from runner.warehouse.selection import Selection, Source
+from runner.warehouse.selection import Limits, Selection, Source
 
 
 class DuckDb(BaseDialect):
@@ -70,7 +69,7 @@ class DuckDb(BaseDialect):
     def fetch(self, connection: Connection, selection: Selection, limits: Limits) -> Iterator[pl.DataFrame]:
         yield pl.DataFrame(connection.driver().cursor().sql(selection.sql))
 
-    def lives(self, connection: Connection, token: str) -> bool | None:
+    def is_run_alive(self, connection: Connection, token: str) -> bool | None:
         """Only one process at a time can write to a local file, so no other run can be using it."""
         local = "database_name = current_database() and type = 'duckdb'"
         return False if connection.query(f"select 1 from duckdb_databases() where {local}") else None

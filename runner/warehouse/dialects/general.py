@@ -10,11 +10,10 @@ import polars as pl
 from runner.identity.canonical_text import DOCUMENT_KINDS
 from runner.model.connection import Connection, QueryRunner
 from runner.model.rows import ValueKind
-from runner.warehouse.batches import frame_of
+from runner.warehouse.chunks import frame_of
 from runner.warehouse.dialects.base import BaseDialect, if_exact
 from runner.warehouse.dialects.precision_probes import DAYS, DECIMALS, precision_probes, typed
-from runner.warehouse.limits import Limits
-from runner.warehouse.selection import Selection, Source
+from runner.warehouse.selection import Limits, Selection, Source
 
 _TEXT = re.compile(r"(?i)(n?varchar2?|nchar|character varying|(long|medium|tiny|n)?text|string)(\(.*\))?")
 _PADDED_TEXT = re.compile(r"(?i)(char|character|fixedstring)(\(.*\))?")

@@ -14,7 +14,7 @@ import polars as pl
 from runner.identity.canonical_text import DOCUMENT_KINDS
 from runner.model.connection import Connection
 from runner.model.project import TableName
-from runner.warehouse.batches import csv_batches
+from runner.warehouse.chunks import csv_chunks
 from runner.warehouse.dialects.base import BaseDialect
 from runner.warehouse.dialects.precision_probes import (
     CLOCK_CHANGE,
@@ -26,8 +26,7 @@ from runner.warehouse.dialects.precision_probes import (
     typed,
 )
 from runner.warehouse.faults import driver_faults
-from runner.warehouse.limits import Limits
-from runner.warehouse.selection import Selection, Source
+from runner.warehouse.selection import Limits, Selection, Source
 
 # Every typed reader breaks on some Postgres type, so values come as text, written with these settings.
 _PINNED = {
@@ -80,7 +79,7 @@ class Postgres(BaseDialect):
     def length_of(self, text: str) -> str:
         return f"octet_length({self.cast(text)})"
 
-    def relayed(self, selection: Selection) -> str:
+    def sql_without_driver(self, selection: Selection) -> str:
         """`concat` writes what COPY would. A cast does not: it adds /32 to an inet."""
         texts = tuple(f"case when num_nulls({each}) = 0 then concat({each}) end" for each in selection.expressions)
         return replace(selection, source=_pinned_after(selection.source), expressions=texts).sql
@@ -108,9 +107,9 @@ class Postgres(BaseDialect):
                 else:
                     _copy(cursor, replace(selection, source=_pinned_after(source)).sql, spool, limits)
             spool.seek(0)
-            yield from csv_batches(spool, selection.schema)
+            yield from csv_chunks(spool, selection.schema)
 
-    def hold_sign_of_life(self, connection: Connection, token: str) -> Any:
+    def hold_liveness_lock(self, connection: Connection, token: str) -> Any:
         """A lock in a transaction that stays open. A session's lock would outlive the run behind a pooler."""
         driver = connection.open_driver()
         with driver_faults():
@@ -124,7 +123,7 @@ class Postgres(BaseDialect):
             )
         return driver
 
-    def lives(self, connection: Connection, token: str) -> bool | None:
+    def is_run_alive(self, connection: Connection, token: str) -> bool | None:
         key = int(token, 16)
         held = f"locktype = 'advisory' and classid = {key >> 32} and objid = {key & 0xFFFFFFFF}"
         return bool(connection.query(f"select 1 from pg_locks where {held}"))

@@ -17,7 +17,7 @@ from runner.warehouse.dialects.precision_probes import (
     precision_probes,
     typed,
 )
-from runner.warehouse.faults import Unspellable
+from runner.warehouse.faults import NoExactText
 
 # Their text has only 15 and 6 digits.
 _FLOATS: dict[str, type[pl.DataType]] = {"FLOAT": pl.Float64, "REAL": pl.Float32}
@@ -59,7 +59,7 @@ class Redshift(BaseDialect):
             return _TEXTS[name].format(column)
         if _CAST.fullmatch(name):
             return self.cast(column)
-        raise Unspellable(type_name)
+        raise NoExactText(type_name)
 
     def dtype_of(self, type_name: str) -> type[pl.DataType]:
         return _FLOATS.get(type_name.upper(), pl.String)

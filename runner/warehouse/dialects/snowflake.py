@@ -12,7 +12,7 @@ import polars as pl
 from runner.identity.canonical_text import DOCUMENT_KINDS
 from runner.model.connection import Connection
 from runner.model.rows import ValueKind
-from runner.warehouse.batches import cursor_batches, within
+from runner.warehouse.chunks import cursor_chunks, within
 from runner.warehouse.dialects.base import BaseDialect, if_exact
 from runner.warehouse.dialects.plain_text import without_quotes
 from runner.warehouse.dialects.precision_probes import (
@@ -25,9 +25,8 @@ from runner.warehouse.dialects.precision_probes import (
     precision_probes,
     typed,
 )
-from runner.warehouse.faults import Unspellable
-from runner.warehouse.limits import Limits
-from runner.warehouse.selection import Selection
+from runner.warehouse.faults import NoExactText
+from runner.warehouse.selection import Limits, Selection
 
 _FLOATS = ("REAL", "FLOAT", "DOUBLE")
 _MOMENT = "'YYYY-MM-DD HH24:MI:SS.FF9'"
@@ -81,7 +80,7 @@ class Snowflake(BaseDialect):
         if name in _INTERVALS:
             return if_exact(column, self.cast(column), f"cast({self.cast(column)} as {_INTERVALS[name]})")
         if kind is ValueKind.TEXT:
-            raise Unspellable(type_name)
+            raise NoExactText(type_name)
         return self.cast(column)
 
     def dtype_of(self, type_name: str) -> type[pl.DataType]:
@@ -95,4 +94,4 @@ class Snowflake(BaseDialect):
     def fetch(self, connection: Connection, selection: Selection, limits: Limits) -> Iterator[pl.DataFrame]:
         cursor = self.cursor(connection, selection.sql)
         limits.check(rows=cursor.rowcount or 0)
-        return within(limits, cursor_batches(cursor, selection.schema))
+        return within(limits, cursor_chunks(cursor, selection.schema))

@@ -22,7 +22,7 @@ from runner.warehouse.dialects.precision_probes import (
     precision_probes,
     typed,
 )
-from runner.warehouse.faults import Unspellable
+from runner.warehouse.faults import NoExactText
 from runner.warehouse.selection import Source
 
 _FILLER = ", ".join("0" * 30)  # more fields than the name of a type shows
@@ -83,7 +83,7 @@ class Databricks(Spark):
 
 def _as_json(column: str, type_name: str) -> str:
     if re.search(r"(?i)map<(array|map|struct|binary)", type_name):  # JSON's keys are text
-        raise Unspellable(type_name)
+        raise NoExactText(type_name)
     if not re.search(r"(?i)timestamp|more fields", type_name):  # the name of a wide struct is cut short
         return _to_json(column)
     # Spark writes milliseconds, and stored keys have that form. It is kept wherever it loses nothing.

@@ -11,13 +11,12 @@ import polars as pl
 
 from runner.identity.canonical_text import DOCUMENT_KINDS
 from runner.model.connection import Connection
-from runner.warehouse.batches import cursor_batches, within
+from runner.warehouse.chunks import cursor_chunks, within
 from runner.warehouse.dialects.base import BaseDialect
 from runner.warehouse.dialects.nested_types import fields_of, parts_of
 from runner.warehouse.dialects.plain_text import without_quotes
 from runner.warehouse.dialects.precision_probes import DAYS, DECIMALS, DOUBLES, NANOSECONDS, precision_probes, typed
-from runner.warehouse.limits import Limits
-from runner.warehouse.selection import Selection, Source
+from runner.warehouse.selection import Limits, Selection, Source
 
 # What a cast to JSON takes as it is.
 _JSON_SCALAR = re.compile(r"boolean|(tiny|small|big)int|integer|real|double|(decimal|varchar)(\(.*\))?|unknown")
@@ -72,7 +71,7 @@ class Trino(BaseDialect):
 
     def fetch(self, connection: Connection, selection: Selection, limits: Limits) -> Iterator[pl.DataFrame]:
         with closing(self.cursor(connection, selection.sql)) as cursor:
-            yield from within(limits, cursor_batches(cursor, selection.schema))
+            yield from within(limits, cursor_chunks(cursor, selection.schema))
 
     def cursor(self, connection: Connection, sql: str) -> Any:
         """Not dbt's cursor, which holds every row as soon as it has run."""

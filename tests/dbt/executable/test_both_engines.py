@@ -13,7 +13,7 @@ from runner.dbt.engines import open_engine
 from runner.dbt.profile import default_target
 from runner.model.enums import Verdict
 from runner.model.request import Location, RunRequest
-from runner.warehouse.scratch import Scratch
+from runner.warehouse.temp_tables import TempTableStore
 from tests.dbt.executable.switch import EXECUTABLE, is_v2
 from tests.stories.test_faults import runs_held_in_a_test, wait_until
 from tests.support.shop import AMOUNT, PROJECT
@@ -82,7 +82,7 @@ def as_seen_by(executable):
     settings = replace(load_settings(Location("prod", vars={"team": "x"}), default_target), dbt_executable=executable)
     with open_engine(settings) as engine:
         project, recorder = engine.parse(RunRequest()), Recorder()
-        engine.run(RunRequest(), Scratch(settings.max_rows, settings.max_bytes), recorder)
+        engine.run(RunRequest(), TempTableStore(settings.max_rows, settings.max_bytes), recorder)
     return project, recorder.seen
 
 
@@ -127,7 +127,7 @@ def test_a_test_that_shares_its_generated_name_is_run_or_missed_aloud(shop):
 
 
 def test_a_later_run_stores_no_table_and_reads_the_columns_of_today(shop):
-    """Only a later run has hints: v2 is not asked to list, and the rows are selected by the columns of last time."""
+    """Only a later run has a cache: v2 is not asked to list, and the rows are selected by the columns of last time."""
     shop.failing(1)
     shop.singular("stored", "select id from {{ ref('orders') }}", store_failures=True)
     shop.singular("whole", "select * from {{ ref('orders') }} where id = 1", meta={"primary_key": ["id", "flag"]})

@@ -3,7 +3,7 @@ from contextlib import closing
 import pytest
 
 from runner.config.settings import Settings
-from runner.dbt.executable.connection import RelayedConnection
+from runner.dbt.executable.connection import ExecutableConnection
 from runner.dbt.executable.query_runner import QueryRunner
 from runner.dbt.profile import target_settings
 from runner.errors import WarehouseError
@@ -11,7 +11,7 @@ from runner.errors import WarehouseError
 
 def open_driver(shop):
     target = target_settings(Settings("prod", "prod", project_dir=shop.root))
-    return RelayedConnection(QueryRunner("postgres", list), target).open_driver()
+    return ExecutableConnection(QueryRunner("postgres", list), target).open_driver()
 
 
 def test_the_mirrors_driver_follows_the_profile(pg_shop, monkeypatch):

@@ -33,6 +33,6 @@ def test_the_log_corrects_a_result(tmp_path, recorded, logged, error, expected):
     result = {"unique_id": TEST, **dict(zip(("status", "failures", "message"), recorded, strict=True))}
     document = {"metadata": {"dbt_version": "2.0.0-alpha.4"}, "results": [result]}
     (tmp_path / "run_results.json").write_text(json.dumps(document))
-    complaints = (Event("Generic", "error", error, TEST),) if error else ()
-    ended = Exit(1, complaints, {TEST: Event("LogTestResult", "info", "", TEST, *logged)})
+    problems = (Event("Generic", "error", error, TEST),) if error else ()
+    ended = Exit(1, problems, {TEST: Event("LogTestResult", "info", "", TEST, *logged)})
     assert read_results(tmp_path, ended).by_id == {TEST: expected}

@@ -1,4 +1,4 @@
-"""What earlier runs learned of a dbt program and its warehouse. A hint spares a start of dbt, and decides nothing."""
+"""What earlier runs learned of a dbt program and its selects. It saves starts of dbt, and decides nothing."""
 
 from __future__ import annotations
 
@@ -23,8 +23,8 @@ if TYPE_CHECKING:
 _MOST_SELECTS = 2_000
 
 
-class Hints:
-    """They are kept in `path`. One that is missing or damaged holds none."""
+class ColumnCache:
+    """It is kept in `path`. A file that is missing or damaged counts as empty."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -43,41 +43,41 @@ class Hints:
             write_whole(self._path, json.dumps({"is_v2": self.is_v2, "described": latest}).encode())
 
 
-class GuessingRelay:
-    """The Relay for one read. It takes the columns from a hint, and has them checked as the rows are selected."""
+class CachedColumnsRunner:
+    """A QueryRunner for one read. It takes the columns from the cache, and checks them as it selects the rows."""
 
-    def __init__(self, query_runner: QueryRunner, hints: Hints) -> None:
-        self._query_runner, self._described = query_runner, hints.described
+    def __init__(self, query_runner: QueryRunner, column_cache: ColumnCache) -> None:
+        self._query_runner, self._described = query_runner, column_cache.described
         self.adapter_type, self.text_type = query_runner.adapter_type, query_runner.text_type
         self._unchecked: QueryJob | None = None
-        # If so, the hint is forgotten, every select fails, and the rows must be read again without it.
-        self.guessed_wrong = False
+        # If so, the cache entry is dropped, every select fails, and the rows must be read again without it.
+        self.was_stale = False
 
     def describe(self, source: str, header: str) -> list[tuple[str, str]]:
         """The names and types of the columns of a select in brackets."""
         job = QueryJob("describe", source, header)
         self._key = short_hash(f"{header}\n{source}", 32)
-        if guess := self._described.pop(self._key, None):
-            self._answer, self._unchecked = guess, job
+        if cached := self._described.pop(self._key, None):
+            self._answer, self._unchecked = cached, job
         else:
             self._answer = self._described[self._key] = self._query_runner.ask(job)
         return list(zip(*self._answer.columns, strict=True))
 
     def quote(self, identifier: str) -> str:
         """A name, quoted as the adapter does it."""
-        return quoted_like(self._answer.quote, identifier)
+        return quoted_like(self._answer.quoted_x, identifier)
 
     def select(self, sql: str, header: str, schema: Mapping[str, type[pl.DataType]]) -> pl.DataFrame:
-        """Raises WarehouseError, whatever the select gave, if the columns are not those of the hint."""
+        """Raises WarehouseError, whatever the select gave, if the columns are not the cached ones."""
         job, self._unchecked = self._unchecked, None
-        check = job and self._query_runner.post(job)
+        check = job and self._query_runner.enqueue(job)
         try:
-            if not self.guessed_wrong:
+            if not self.was_stale:
                 rows = self._query_runner.select(sql, header, schema)
         finally:
             if check:
-                self.guessed_wrong = check.exception() is not None or check.result() != self._answer
-        if self.guessed_wrong:
+                self.was_stale = check.exception() is not None or check.result() != self._answer
+        if self.was_stale:
             raise WarehouseError("its columns have changed")
         self._described[self._key] = self._answer
         return rows

@@ -19,7 +19,7 @@ from runner.text.phrases import plural
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
-class Declared:
+class YamlTests:
     """`root` is the project's folder."""
 
     def __init__(self, manifest: Manifest, root: Path) -> None:

@@ -1,7 +1,7 @@
 import polars as pl
 import pytest
 
-from runner.dbt.executable.hints import GuessingRelay, Hints
+from runner.dbt.executable.column_cache import CachedColumnsRunner, ColumnCache
 from runner.dbt.executable.query_project import Answer
 from runner.dbt.executable.query_runner import QueryRunner
 from runner.errors import WarehouseError
@@ -12,23 +12,23 @@ class Dbt:
         self.path, self.column, self.selected, self.starts = path, "id", Answer([["1"]], '"x"', "text"), []
 
     def start(self, jobs):
-        self.starts.append([each.job for each in jobs])
+        self.starts.append([each.kind for each in jobs])
         described = Answer([[self.column], ["integer"]], '"x"', "text")
-        return [described if each.job == "describe" else self.selected for each in jobs]
+        return [described if each.kind == "describe" else self.selected for each in jobs]
 
     def read(self):
-        self.starts, hints = [], Hints(self.path)
-        query_runner = self.query_runner = GuessingRelay(QueryRunner("duckdb", self.start), hints)
+        self.starts, column_cache = [], ColumnCache(self.path)
+        query_runner = self.query_runner = CachedColumnsRunner(QueryRunner("duckdb", self.start), column_cache)
         try:
             ((name, _),) = query_runner.describe("(select 1)", "")
             return query_runner.select(f"select {query_runner.quote(name)}", "", {"c0": pl.String}).item()
         finally:
-            hints.save()
+            column_cache.save()
 
 
 @pytest.fixture
 def dbt(tmp_path):
-    once_run = Dbt(tmp_path / "hints.json")
+    once_run = Dbt(tmp_path / "column_cache.json")
     assert (once_run.read(), once_run.starts) == ("1", [["describe"], ["select"]])
     return once_run
 
@@ -38,14 +38,14 @@ def test_a_second_run_has_the_columns_checked_in_the_start_that_selects(dbt):
 
 
 @pytest.mark.parametrize("selected", [Answer([["1"]], '"x"', "text"), WarehouseError("no id")], ids=["rows", "error"])
-def test_what_was_selected_by_other_columns_is_not_used_and_the_hint_is_forgotten(dbt, selected):
+def test_what_was_selected_by_other_columns_is_not_used_and_the_entry_is_dropped(dbt, selected):
     dbt.column, dbt.selected = "renamed", selected
     with pytest.raises(WarehouseError):
         dbt.read()
-    assert (dbt.query_runner.guessed_wrong, Hints(dbt.path).described) == (True, {})
+    assert (dbt.query_runner.was_stale, ColumnCache(dbt.path).described) == (True, {})
 
 
 @pytest.mark.parametrize("damage", ["", "[]", '{"described": {"a": 1}, "is_v2": true}', "\x00"])
-def test_damaged_hints_are_none(dbt, damage):
+def test_a_damaged_cache_is_empty(dbt, damage):
     dbt.path.write_text(damage)
     assert (dbt.read(), dbt.starts) == ("1", [["describe"], ["select"]])

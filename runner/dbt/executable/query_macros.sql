@@ -1,14 +1,14 @@
-{# Runs one errand of run-data-tests, and prints the answer. dbt calls it for a test of its own, so that errands run
+{# Runs one query of run-data-tests, and prints the answer. dbt calls it for a test of its own, so that queries run
    side by side and one that fails stops no other. #}
-{% macro errand(number, job, sql, header, floats, spaced) %}
+{% macro answer_query(number, kind, sql, header, floats, spaced) %}
   {% if execute %}
-    {% set answer = {'quote': adapter.quote('x'), 'text_type': dbt.type_string() | trim, 'columns': []} %}
-    {% if job == 'describe' %}
+    {% set answer = {'quoted_x': adapter.quote('x'), 'text_type': dbt.type_string() | trim, 'columns': []} %}
+    {% if kind == 'describe' %}
       {% do answer['columns'].extend(described(sql, header)) %}
-    {% elif job == 'commit' %}
+    {% elif kind == 'commit' %}
       {% do adapter.execute(sql, auto_begin=true) %}
       {% do adapter.commit() %}
-    {% elif job == 'select' %}
+    {% elif kind == 'select' %}
       {% for column in fetched(header, sql).columns %}
         {% if loop.index0 in floats %}
           {% set texts = [] %}
@@ -19,7 +19,7 @@
         {% endif %}
       {% endfor %}
     {% endif %}
-    {% do print('errand ' ~ number ~ ' ' ~ (tojson(answer) | list | join(' ') if spaced else tojson(answer))) %}
+    {% do print('answer ' ~ number ~ ' ' ~ (tojson(answer) | list | join(' ') if spaced else tojson(answer))) %}
   {% endif %}
   select n from (select 1 as n) t where n = 0
 {% endmacro %}

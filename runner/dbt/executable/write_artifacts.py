@@ -12,7 +12,7 @@ from typing import Any
 from runner.dbt.artifacts import RESULTS, SCRUBBED, STALE_SOURCES, clear_old_results, log_folder, target_folder
 from runner.dbt.executable.command_line import is_on, passed_value
 from runner.dbt.executable.execution import Execution
-from runner.dbt.verdicts import DbtResult, in_dbt_words
+from runner.dbt.results import DbtResult, to_dbt_result
 from runner.model.findings import ExitCode, Finding
 from runner.privacy.secrets import looks_secret
 
@@ -80,7 +80,9 @@ def _results(execution: Execution) -> Iterator[dict[str, Any]]:
         if unique_id not in execution.user.manifest.sources:
             said = own.get(unique_id, _BLANK)
             message = said.get("message") if said.get("status") == outcome.status else outcome.message or None
-            changes[unique_id] = vars(in_dbt_words(gate_decision, DbtResult(outcome.status, outcome.failures, message)))
+            changes[unique_id] = vars(
+                to_dbt_result(gate_decision, DbtResult(outcome.status, outcome.failures, message))
+            )
     for unique_id, changed in changes.items():
         yield {**_BLANK, **own.get(unique_id, {}), "unique_id": unique_id, **changed}
 
@@ -102,7 +104,7 @@ def _arguments(execution: Execution) -> dict[str, Any]:
         "which": "build" if request.build else "test",
         "target": user.settings.target,
         "vars": {name: SCRUBBED if looks_secret(name) else value for name, value in user.settings.dbt_vars.items()},
-        STALE_SOURCES: sorted(execution.stoppers().keys() & user.manifest.sources.keys()),
+        STALE_SOURCES: sorted(execution.blockers().keys() & user.manifest.sources.keys()),
     }
 
 

@@ -11,7 +11,7 @@ def echo(jobs):
     return [WarehouseError(each.sql) if each.sql == "bad" else Answer([[each.sql]], '"x"', "text") for each in jobs]
 
 
-def test_the_errands_of_many_threads_share_a_start_and_each_gets_its_own_answer(monkeypatch):
+def test_the_queries_of_many_threads_share_a_start_and_each_gets_its_own_answer(monkeypatch):
     monkeypatch.setattr("runner.dbt.executable.query_runner._SHORTEST_PAUSE", 60)
     starts, heard = [], {}
     query_runner = QueryRunner("duckdb", lambda jobs: starts.append(len(jobs)) or echo(jobs))
@@ -28,7 +28,7 @@ def test_the_errands_of_many_threads_share_a_start_and_each_gets_its_own_answer(
     assert heard == {"bad": "bad", **{str(n): [str(n)] * 2 for n in range(40)}}
 
 
-def test_a_thread_that_waits_for_another_does_not_keep_its_errand_from_running():
+def test_a_thread_that_waits_for_another_does_not_keep_its_query_from_running():
     query_runner, turn, heard = QueryRunner("duckdb", echo), threading.Lock(), []
 
     def work(sql):

@@ -1,4 +1,10 @@
-"""The passes that one data test takes: as few as give dbt's status and, where there may be any, its rows."""
+"""Gets one data test's status and its rows, in as few statements as it can.
+
+likely to pass         dbt's count; if that is 0, nothing more
+a few rows expected    one select, whose number of rows is the status
+more                   stored in a temporary table by dbt, then loaded
+storing is refused     dbt's count, then a select
+"""
 
 from __future__ import annotations
 
@@ -7,23 +13,20 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import polars as pl
-
 from runner.config.settings import Settings
 from runner.dbt import faults
+from runner.dbt.in_process.compiled_test import CompiledTest
 from runner.dbt.in_process.connection import DbtConnection
-from runner.dbt.in_process.job import Job
+from runner.dbt.results import NO_ROWS
 from runner.errors import TooManyRows, WarehouseError
 from runner.model.connection import RowStore
 from runner.model.findings import Finding
 from runner.model.project import DataTest, TableName
 from runner.model.rows import FEW_ROWS, FailingRows
 
-_NO_ROWS = FailingRows(pl.DataFrame(), {})
-
 
 @dataclass(frozen=True)
-class Rows:
+class PendingRows:
     """A test's rows before they are loaded."""
 
     sql: str
@@ -32,10 +35,10 @@ class Rows:
 
 
 @dataclass
-class Passes:
-    """It is also the test's Reader."""
+class RowFetcher:
+    """It is also the Reader that runs our extra SQL for the test."""
 
-    job: Job
+    compiled: CompiledTest
     test: DataTest
     settings: Settings
     store: RowStore
@@ -49,18 +52,18 @@ class Passes:
         self._dialect = self.store.dialect(self.connection.adapter_type)
         self._result: Any = None
 
-    def run(self, expected_rows: int | None, refresh: bool) -> tuple[Any, Rows]:
+    def run(self, expected_rows: int | None, refresh: bool) -> tuple[Any, PendingRows]:
         """dbt's result and the rows. `refresh` writes the test's own table. Rows that are expected are got at once."""
-        job, test = self.job, self.test
+        compiled, test = self.compiled, self.test
         if refresh:
-            result = job.run_as_dbt()
-            self._result = result if job.node.config.limit is None else None
+            result = compiled.run_as_dbt()
+            self._result = result if compiled.node.config.limit is None else None
         if not self.settings.may_store(test):
-            return self._status(), Rows(job.sql, 0, partial(faults.storage_refused, test))
+            return self._status(), PendingRows(compiled.sql, 0, partial(faults.storage_refused, test))
         # A test with a header is stored at once, since dbt too sends header and test as one script.
-        expects_rows = expected_rows is not None or bool(job.header) or not test.thresholds.counts_rows
+        expects_rows = expected_rows is not None or bool(compiled.header) or not test.thresholds.counts_rows
         if not expects_rows and self._status().failures == 0:
-            return self._result, Rows(job.rows_sql, 0, lambda: _NO_ROWS)
+            return self._result, PendingRows(compiled.rows_sql, 0, lambda: NO_ROWS)
         if not self._rows_give_status():
             self._status()
         rows = self._few_rows(self._known_count() or expected_rows or 0) or self._rows()
@@ -68,63 +71,70 @@ class Passes:
 
     def read(self, sql: str, most_rows: int | None = None) -> FailingRows:
         """The rows of a select of ours, under the test's header."""
-        self.job.renew_session()
-        return self._masked(self.store.read(self.connection, sql, self.job.header, most_rows))
+        self.compiled.renew_session()
+        return self._masked(self.store.read(self.connection, sql, self.compiled.header, most_rows))
 
     def _status(self) -> Any:
         if self._result is None:
-            self._result = self.job.run_plain()
+            self._result = self.compiled.run_plain()
         return self._result
 
     def _rows_give_status(self) -> bool:
-        same_rows = self.job.rows_sql == self.job.sql or self.test.generic == "not_null"
-        return same_rows and not self.job.has_custom_materialization
+        same_rows = self.compiled.rows_sql == self.compiled.sql or self.test.generic == "not_null"
+        return same_rows and not self.compiled.needs_own_run
 
     def _known_count(self) -> int | None:
         is_known = self._result is not None and self.test.thresholds.counts_rows
         return int(self._result.failures) if is_known else None
 
-    def _few_rows(self, expected: int) -> Rows | None:
+    def _few_rows(self, expected: int) -> PendingRows | None:
         """The rows straight from the test's SQL, if that is the shorter way and it works."""
-        job, most = self.job, min(FEW_ROWS, self.settings.max_rows)
-        if not job.fails_by_any_row or expected > most or self._dialect.measures_first or self.is_stopped():
+        compiled, most = self.compiled, min(FEW_ROWS, self.settings.max_rows)
+        if (
+            not compiled.may_skip_materialization
+            or expected > most
+            or self._dialect.measures_first
+            or self.is_stopped()
+        ):
             return None
         try:
-            rows = self.read(job.rows_sql, most)
+            rows = self.read(compiled.rows_sql, most)
         except TooManyRows:
             return None
         except WarehouseError as error:
             if self._result is not None and self._dialect.is_lost(error):  # dbt's result stands
-                return Rows(job.rows_sql, 0, partial(self._not_read, error))
-            self._raise_if_over(error)
+                return PendingRows(compiled.rows_sql, 0, partial(self._not_read, error))
+            self._raise_if_fatal(error)
             self._status()  # raises if the fault is the test's own
             return None
         if self._rows_give_status():
-            self._result = job.result_for(rows.values.height)
-        return Rows(job.rows_sql, rows.values.height, lambda: rows)
+            self._result = compiled.result_for(rows.values.height)
+        return PendingRows(compiled.rows_sql, rows.values.height, lambda: rows)
 
-    def _rows(self) -> Rows:
-        sql = self.job.rows_sql
+    def _rows(self) -> PendingRows:
+        sql = self.compiled.rows_sql
         if (self._known_count() or 0) > self.settings.max_rows:
             return self._too_many(sql)
         try:
             return self._stored(sql)
         except Exception as error:
-            self._raise_if_over(error)
+            self._raise_if_fatal(error)
         self._status()  # raises if the fault is the test's own
         if (narrower := self._with_readable_columns(sql)) != sql:
             try:
                 return self._stored(sql := narrower)
             except Exception as error:
-                self._raise_if_over(error)
+                self._raise_if_fatal(error)
         return self._unstored(sql)
 
-    def _stored(self, sql: str) -> Rows:
-        job, most = self.job, self.settings.max_rows
+    def _stored(self, sql: str) -> PendingRows:
+        compiled, most = self.compiled, self.settings.max_rows
         if self.is_stopped():
             raise WarehouseError("the run was stopped")
-        table = self.store.reserve(self.connection, self.test.unique_id, TableName(job.node.database, job.node.schema))
-        stored = job.run_stored(self._dialect.limited(sql, most), table, self._dialect.table_config)
+        table = self.store.reserve(
+            self.connection, self.test.unique_id, TableName(compiled.node.database, compiled.node.schema)
+        )
+        stored = compiled.run_stored(self._dialect.limited(sql, most), table, self._dialect.table_config)
         count = stored.failures
         if not self.test.thresholds.counts_rows:
             count = int(self.connection.query(f"select count(*) as found from {self.connection.render(table)}")[0][0])
@@ -132,27 +142,33 @@ class Passes:
             return self._too_many(sql)
         if self._rows_give_status():
             self._result = stored
-        return Rows(sql, count, partial(self._loaded, lambda: self._masked(self.store.load(self.connection, table))))
+        return PendingRows(
+            sql, count, partial(self._loaded, lambda: self._masked(self.store.load(self.connection, table)))
+        )
 
-    def _unstored(self, sql: str) -> Rows:
+    def _unstored(self, sql: str) -> PendingRows:
         """For a read-only role, a replica, or a warehouse whose tables can't hold every value."""
         count = self._known_count()
         if count is None:
             try:
-                count = self.job.run_counted(self._dialect.limited(sql, self.settings.max_rows))
+                count = self.compiled.run_counted(self._dialect.limited(sql, self.settings.max_rows))
             except Exception as error:
-                self._raise_if_over(error)
-                return Rows(sql, 0, partial(self._not_read, WarehouseError(faults.brief(faults.cause_of(error)))))
+                self._raise_if_fatal(error)
+                return PendingRows(
+                    sql, 0, partial(self._not_read, WarehouseError(faults.brief(faults.cause_of(error))))
+                )
         if count > self.settings.max_rows:
             return self._too_many(sql)
-        return Rows(sql, count, partial(self._loaded, partial(self.read, sql)))
+        return PendingRows(sql, count, partial(self._loaded, partial(self.read, sql)))
 
     def _with_readable_columns(self, sql: str) -> str:
         """`not_null` selects `*` for us, and a role may have been granted only some columns.
 
         The information schema lists only those that the role has a right to.
         """
-        at = next((at for at, pair in enumerate(zip(sql, self.job.sql, strict=False)) if pair[0] != pair[1]), len(sql))
+        at = next(
+            (at for at, pair in enumerate(zip(sql, self.compiled.sql, strict=False)) if pair[0] != pair[1]), len(sql)
+        )
         if self.test.generic != "not_null" or sql[at : at + 1] != "*" or len(self.tables_read) != 1:
             return sql
         try:
@@ -161,9 +177,11 @@ class Passes:
             return sql
         return sql[:at] + ", ".join(names) + sql[at + 1 :] if names else sql
 
-    def _too_many(self, sql: str) -> Rows:
+    def _too_many(self, sql: str) -> PendingRows:
         self._status()
-        return Rows(sql, 0, partial(faults.too_many_rows, self.test, self._known_count(), self.settings.max_rows))
+        return PendingRows(
+            sql, 0, partial(faults.too_many_rows, self.test, self._known_count(), self.settings.max_rows)
+        )
 
     def _loaded(self, load: Callable[[], FailingRows]) -> FailingRows | Finding:
         try:
@@ -177,6 +195,6 @@ class Passes:
     def _not_read(self, error: WarehouseError) -> Finding:
         return faults.rows_not_read(self.test, type(error)(self.without_secrets(str(error))))
 
-    def _raise_if_over(self, error: Exception) -> None:
+    def _raise_if_fatal(self, error: Exception) -> None:
         if self.is_stopped() or self._dialect.is_lost(error):
             raise error

@@ -11,6 +11,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+from unittest.mock import patch
 
 import dbt.task.build
 import dbt.task.test
@@ -24,23 +25,21 @@ from dbt_common.invocation import get_invocation_id
 
 from runner.dbt import artifacts
 from runner.dbt.faults import bad_selection, cause_of
-from runner.dbt.in_process import sources, speedups
-from runner.dbt.in_process.adapters import anchor_duckdb_path
-from runner.dbt.in_process.batch.task import BatchedTask
+from runner.dbt.in_process import source_freshness, speedups
+from runner.dbt.in_process.batching import BatchingTask
+from runner.dbt.in_process.compiled_test import CompiledTest, Materializations
+from runner.dbt.in_process.connection import anchor_duckdb_path, watch_connections
 from runner.dbt.in_process.execution import Execution
-from runner.dbt.in_process.job import Job
-from runner.dbt.in_process.materializations import Materializations
-from runner.dbt.in_process.patches import replaced
 
-_SCRATCH_NAME = re.compile(r"run_data_tests_\d{14}_", re.IGNORECASE)
+_TEMP_TABLE = re.compile(r"run_data_tests_\d{14}_", re.IGNORECASE)
 
 
 @contextmanager
-def hooked(execution: Execution) -> Iterator[None]:
+def reporting_to(execution: Execution) -> Iterator[None]:
     """For as long as the block lasts, the command that the request asks for reports to `execution`."""
     module, name = (dbt.task.build, "BuildTask") if execution.request.build else (dbt.task.test, "TestTask")
-    ours = (BatchedTask, _Task) if execution.settings.batch_tests and not execution.request.no_batch else (_Task,)
-    with replaced(module, name, type(name, (*ours, getattr(module, name)), {"execution": execution})):
+    ours = (BatchingTask, _Task) if execution.settings.batch_tests and not execution.request.no_batch else (_Task,)
+    with patch.object(module, name, type(name, (*ours, getattr(module, name)), {"execution": execution})):
         yield
 
 
@@ -49,27 +48,27 @@ class _Runner(dbt.task.test.TestRunner):  # type: ignore[misc]
 
     execution: Execution
     materializations: Materializations
-    job: Job
-    fails_by_any_row = False  # as far as batching has found out
+    compiled: CompiledTest
+    may_skip_materialization = False  # batching sets it, once it has checked the test's config
 
     def compile(self, manifest: Any) -> Any:
-        if not hasattr(self, "job"):  # a test that waited for a batch is compiled already
-            self.job = Job(self, manifest, self.materializations, self.execution.wants_rows(self.node))
+        if not hasattr(self, "compiled"):  # a test that waited for a batch is compiled already
+            self.compiled = CompiledTest(self, manifest, self.materializations, self.execution.wants_rows(self.node))
         return self.node
 
     def execute_data_test(self, data_test: Any, manifest: Any) -> Any:
-        return self.execution.execute(self.job)
+        return self.execution.execute(self.compiled)
 
     def execute(self, test: Any, manifest: Any) -> Any:
         started = time.monotonic()
         result = super().execute(test, manifest)
-        in_batch = self.job.proof.seconds if self.job.proof else 0.0
+        in_batch = self.compiled.batch.seconds if self.compiled.batch else 0.0
         self.execution.completed(result, time.monotonic() - started + in_batch)
         return result
 
 
 class _Task:
-    """What goes in front of dbt's TestTask or BuildTask."""
+    """A mixin for dbt's TestTask or BuildTask."""
 
     execution: Execution
 
@@ -80,12 +79,13 @@ class _Task:
         self._materializations = Materializations(self.manifest, self.config)
         self.manifest.metadata.invocation_id = get_invocation_id()  # tools pair the artifacts by it
         anchor_duckdb_path(self.config)
-        _keep_scratch_names_out_of_the_log()
+        watch_connections(get_adapter(self.config))
+        _keep_temp_tables_out_of_the_log()
         if artifacts.is_retry(self.execution.request):
             _resume_microbatches(self, artifacts.last_build(self.execution.settings))
 
     def get_node_selector(self, *args: Any, **kwargs: Any) -> Any:
-        selector = _dbt(self).get_node_selector(*args, **kwargs)
+        selector = _super(self).get_node_selector(*args, **kwargs)
         if (only := self.execution.request.selection.only) is not None:
             is_match = selector.node_is_match
             selector.node_is_match = lambda node: node.unique_id in only and is_match(node)
@@ -94,8 +94,8 @@ class _Task:
     def get_graph_queue(self: Any) -> Any:
         request = self.execution.request
         try:
-            queue = _dbt(self).get_graph_queue()
-            self._sources = sources.selected_sources(self, request.selection.only) if request.freshness else []
+            queue = _super(self).get_graph_queue()
+            self._sources = source_freshness.selected_sources(self, request.selection.only) if request.freshness else []
         except DbtRuntimeError as error:
             raise bad_selection(cause_of(error.msg)) from error
         self._selected = nodes = set(queue.get_selected_nodes())
@@ -111,40 +111,40 @@ class _Task:
         return queue
 
     def get_model_schemas(self, adapter: Any, selected_uids: Any) -> Any:
-        return _dbt(self).get_model_schemas(adapter, selected_uids) if self.execution.refreshes else set()
+        return _super(self).get_model_schemas(adapter, selected_uids) if self.execution.refreshes else set()
 
     def before_run(self, adapter: Any, selected_uids: Any) -> Any:
-        status = _dbt(self).before_run(adapter, selected_uids)
+        status = _super(self).before_run(adapter, selected_uids)
         self._start(adapter)
         return status
 
     def get_runner_type(self, node: Any) -> Any:
-        return _Runner if node.resource_type == "test" else _dbt(self).get_runner_type(node)
+        return _Runner if node.resource_type == "test" else _super(self).get_runner_type(node)
 
     def get_runner(self: Any, node: Any) -> Any:
-        runner = _dbt(self).get_runner(node)
+        runner = _super(self).get_runner(node)
         if isinstance(runner, _Runner):
             runner.execution, runner.materializations = self.execution, self._materializations
         return runner
 
     def call_runner(self, runner: Any) -> Any:
         with speedups.for_node(runner.node):
-            return _dbt(self).call_runner(runner)
+            return _super(self).call_runner(runner)
 
     def _handle_result(self, result: Any) -> None:
-        _dbt(self)._handle_result(result)
+        _super(self)._handle_result(result)
         self.execution.finished(result)
 
     def _cancel_connections(self, pool: Any) -> None:
         self.execution.stopped = True
-        _dbt(self)._cancel_connections(pool)
+        _super(self)._cancel_connections(pool)
 
     def get_result(self: Any, results: list[Any], **kwargs: Any) -> Any:
         """After Ctrl-C dbt records only the nodes that it reached, and a retry would miss the others."""
         unreached = sorted(self._selected - {result.node.unique_id for result in results})
         nodes = [node for node in map(self.manifest.expect, unreached) if not node.is_ephemeral_model]
         skipped = [RunResult.from_node(node, RunStatus.Skipped, None) for node in nodes]
-        result = _dbt(self).get_result(results=[*results, *skipped], **kwargs)
+        result = _super(self).get_result(results=[*results, *skipped], **kwargs)
         if stale := self.execution.stale_sources():
             result.args[artifacts.STALE_SOURCES] = stale
         return result
@@ -152,17 +152,17 @@ class _Task:
     def _start(self: Any, adapter: Any) -> None:
         with adapter.connection_named("run_data_tests"):
             self.execution.connected(adapter)
-        for result in sources.check_sources(self, adapter, self._sources) if self._sources else ():
+        for result in source_freshness.check_sources(self, adapter, self._sources) if self._sources else ():
             self.execution.checked(result)
         for source in self.execution.stale_sources():
             if get_flags().FAIL_FAST:
                 self._skipped_children.update(dict.fromkeys(self._selected))
             elif self.execution.request.build:
-                self._skipped_children.update(dict.fromkeys(sources.built_from(self, source)))
+                self._skipped_children.update(dict.fromkeys(source_freshness.built_from(self, source)))
 
 
-def _dbt(task: _Task) -> Any:
-    """The task as dbt's own class behind ours sees it."""
+def _super(task: _Task) -> Any:
+    """`super()`, typed as Any because the mixin's base is chosen at run time."""
     return super(_Task, task)
 
 
@@ -174,9 +174,9 @@ def _resume_microbatches(task: Any, build: artifacts.LastBuild) -> None:
     task.original_invocation_started_at = before.metadata.invocation_started_at or before.metadata.generated_at
 
 
-def _keep_scratch_names_out_of_the_log() -> None:
+def _keep_temp_tables_out_of_the_log() -> None:
     """dbt sets its loggers up anew for each command, so this needs no undoing."""
     for logger in get_event_manager().loggers:
         if logger.name == "file_log":
             write = logger.write_line
-            logger.write_line = lambda event, write=write: _SCRATCH_NAME.search(event.info.msg) or write(event)
+            logger.write_line = lambda event, write=write: _TEMP_TABLE.search(event.info.msg) or write(event)

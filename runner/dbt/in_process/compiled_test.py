@@ -5,14 +5,15 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
+from unittest.mock import patch
 
+from dbt.adapters.factory import get_adapter_package_names, get_adapter_type_names
 from dbt.flags import get_flags
 from dbt.task.test import TestResultData, TestRunner
 
-from runner.dbt.in_process.batch.proof import Proof
-from runner.dbt.in_process.materializations import Materializations
-from runner.dbt.in_process.patches import replaced
+from runner.dbt.in_process.connection import on_connection_use
 from runner.model.project import TableName
 
 _STORES_NOTHING = {"store_failures": False, "store_failures_as": "ephemeral"}
@@ -25,8 +26,17 @@ def has_own_table(node: Any) -> bool:
     return bool(get_flags().STORE_FAILURES if stores is None else stores)
 
 
-class Job:
-    """Each `run_` method is one pass of a test materialization, and leaves the node as dbt had it."""
+@dataclass(frozen=True)
+class BatchResult:
+    """What a batch found out about one test. Only 0 rows settles it: otherwise it runs again, for its own rows."""
+
+    most_rows: int  # it may have fewer, as when it groups the rows that were counted
+    seconds: float  # the test's share of the batch's time
+    adapter_response: Mapping[str, object]
+
+
+class CompiledTest:
+    """Each `run_` method runs a test materialization once, and leaves the node as dbt had it."""
 
     def __init__(self, runner: Any, manifest: Any, materializations: Materializations, wants_rows: bool) -> None:
         self.node = node = runner.node
@@ -38,28 +48,31 @@ class Job:
         self.header = str(node.config.get("sql_header") or "") if in_force else ""
         # The environment variables that it read while it was compiled. dbt records only those read while parsing.
         self.env_vars: dict[str, str] = {}
+        # Whether its Jinja sent a statement, which may have prepared the session for it.
+        self.used_session = False
+        self._has_run = False
         # What plain dbt would run, and what it would if it stored the rows. `not_null` selects every column only then.
         self.sql, self.rows_sql = self._compile(wants_rows)
-        self.proof: Proof | None = None
+        self.batch: BatchResult | None = None
 
     @property
-    def has_custom_materialization(self) -> bool:
-        """Whether the project or a package, such as Elementary, has replaced dbt's."""
-        return self._materializations.is_custom
+    def may_skip_materialization(self) -> bool:
+        """Whether the test's number of rows is all that dbt would ask of the warehouse."""
+        return self._runner.may_skip_materialization and not self.used_session
 
     @property
-    def fails_by_any_row(self) -> bool:
-        """Whether its number of rows is known to be all that dbt would ask of the warehouse."""
-        return bool(self._runner.fails_by_any_row)
+    def needs_own_run(self) -> bool:
+        """Whether only dbt's own way of running it gives its status, since storing its rows may give another."""
+        return self.used_session or self._materializations.is_custom
 
     def run_as_dbt(self) -> Any:
-        """Exactly dbt's pass, which writes the test's own table if it has one."""
+        """Exactly as dbt runs it, which writes the test's own table if it has one."""
         self.renew_session()
         return self._materialize(self._manifest)
 
     def run_plain(self) -> Any:
         """Stores nothing. A `limit` is left out here and below, as a cut list would make rows look fixed."""
-        if self.proof and not self.proof.most_rows:
+        if self.batch and not self.batch.most_rows:
             return self.result_for(0)
         self._start_with_header()
         with self._changed({"limit": None, **(_STORES_NOTHING if self.has_own_table else {}), "sql_header": None}):
@@ -86,10 +99,14 @@ class Job:
             return self._materialize(self._materializations.built_in)
 
     def renew_session(self) -> None:
-        """A header such as `create temp function` can run only once on a connection."""
-        if self.header:
+        """Call it before each run. A header such as `create temp function` can run only once on a connection."""
+        if self.header and self._has_run:
             self._runner.adapter.release_connection()
             self._runner.adapter.acquire_connection(self.node.unique_id)
+            if self.used_session:  # rendering the Jinja again prepares the new session
+                with self._changed({}, extra_ctes_injected=False, compiled_code=self.sql):
+                    self._runner.compiler.compile_node(self.node, self._manifest, {}, write=False)
+        self._has_run = True
 
     def disown_table(self) -> None:
         """Keeps `on-run-end` hooks and the artifacts from pointing at a table that this run did not write."""
@@ -99,7 +116,7 @@ class Job:
     def result_for(self, rows: int) -> Any:
         """What the materialization would have given, and left under `target/run`, for a test that any row fails."""
         node, config = self.node, self._runner.config
-        response = self.proof.adapter_response if self.proof else {}
+        response = dict(self.batch.adapter_response) if self.batch else {}
         node.build_path = node.get_target_write_path(config.target_path, "run")
         if self._runner.execution.writes_artifacts:
             node.write_node(config.project_root, node.build_path, self.sql)
@@ -122,7 +139,10 @@ class Job:
                 contexts[of.unique_id] = self._watched(create(of, *args, **kwargs), asked)
             return contexts[of.unique_id]
 
-        with replaced(compiler, "_create_node_context", create_once):
+        def note_statement() -> None:
+            self.used_session = True
+
+        with patch.object(compiler, "_create_node_context", create_once), on_connection_use(note_statement):
             compiler.compile_node(node, self._manifest, {}, write=self._runner.execution.writes_artifacts)
             sql = node.compiled_code
             if not wants_rows or self.has_own_table or "store_failures" not in asked:
@@ -164,7 +184,7 @@ class Job:
 
     @contextmanager
     def _unrecorded(self, table: TableName | None = None) -> Iterator[None]:
-        """dbt saves each pass's SQL under `target/run`. That file must hold the test's own SQL, and no name of ours."""
+        """dbt saves the SQL that it runs under `target/run`. It must be the test's own, with no name of ours."""
         write, is_saved = self.node.write_node, self.node.build_path is not None
 
         def write_own(root: str, path: str, sql: str) -> None:
@@ -172,5 +192,35 @@ class Job:
                 sql = re.sub(rf"select \*\s+from .*{table.name}.*", lambda _: self.sql, sql, flags=re.IGNORECASE)
                 write(root, path, self.sql if table.name in sql.lower() else sql)
 
-        with replaced(self.node, "write_node", write_own):
+        with patch.object(self.node, "write_node", write_own):
             yield
+
+
+class Materializations:
+    """Finds dbt's built-in test materialization, which the project or a package such as Elementary may have replaced.
+
+    A replacement may record what it is given. So it gets each test once, and our extra runs use the built-in one.
+    """
+
+    def __init__(self, manifest: Any, config: Any) -> None:
+        adapter = config.credentials.type
+        names = (
+            f"macro.{package}.materialization_test_{kind}"
+            for kind in (*get_adapter_type_names(adapter), "default")
+            for package in get_adapter_package_names(adapter)
+        )
+        own = next(manifest.macros[name] for name in names if name in manifest.macros)
+        self.is_custom = manifest.find_materialization_macro_by_name(config.project_name, "test", adapter) is not own
+        # The manifest to run a test with, so that dbt finds its own materialization.
+        self.built_in = _WithMaterialization(manifest, own) if self.is_custom else manifest
+
+
+class _WithMaterialization:
+    def __init__(self, manifest: Any, macro: Any) -> None:
+        self._manifest, self._macro = manifest, macro
+
+    def find_materialization_macro_by_name(self, *_: object, **__: object) -> Any:
+        return self._macro
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._manifest, name)

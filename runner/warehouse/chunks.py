@@ -9,10 +9,10 @@ from typing import IO, Any
 
 import polars as pl
 
-from runner.warehouse.limits import Limits
+from runner.warehouse.selection import Limits
 
-_BATCH_BYTES = 1 << 23
-_FIRST_BATCH_ROWS = 16  # a row may be megabytes long
+_CHUNK_BYTES = 1 << 23
+_FIRST_CHUNK_ROWS = 16  # a row may be megabytes long
 
 Schema = Mapping[str, type[pl.DataType]]
 
@@ -25,45 +25,45 @@ def frame_of(rows: Sequence[Sequence[Any]], schema: Schema) -> pl.DataFrame:
     )
 
 
-def size_of(batch: pl.DataFrame) -> int:
-    """What a batch counts toward `max_bytes`."""
-    lengths = batch.select(pl.all().cast(pl.String).str.len_bytes().cast(pl.Int64).sum())
-    return int(sum(lengths.row(0))) + batch.height * batch.width
+def size_of(chunk: pl.DataFrame) -> int:
+    """What a chunk counts toward `max_bytes`."""
+    lengths = chunk.select(pl.all().cast(pl.String).str.len_bytes().cast(pl.Int64).sum())
+    return int(sum(lengths.row(0))) + chunk.height * chunk.width
 
 
-def cursor_batches(cursor: Any, schema: Schema) -> Iterator[pl.DataFrame]:
+def cursor_chunks(cursor: Any, schema: Schema) -> Iterator[pl.DataFrame]:
     """The rows of a cursor that has `fetchmany`."""
-    count = _FIRST_BATCH_ROWS
+    count = _FIRST_CHUNK_ROWS
     while rows := cursor.fetchmany(count):
-        batch = frame_of(rows, schema)
-        yield batch
-        count = max(1, min(count * 8, 20_000, _BATCH_BYTES * batch.height // size_of(batch)))
+        chunk = frame_of(rows, schema)
+        yield chunk
+        count = max(1, min(count * 8, 20_000, _CHUNK_BYTES * chunk.height // size_of(chunk)))
 
 
-def csv_batches(stream: IO[bytes], schema: Schema) -> Iterator[pl.DataFrame]:
+def csv_chunks(stream: IO[bytes], schema: Schema) -> Iterator[pl.DataFrame]:
     """The rows of CSV without a header, in which null is an empty field and the empty string is quoted."""
-    while lines := stream.read(_BATCH_BYTES):
+    while lines := stream.read(_CHUNK_BYTES):
         parts = [lines, stream.readline()]
         quotes = sum(part.count(b'"') for part in parts if b'"' in part)  # looking is far quicker than counting
         while quotes % 2 and (line := stream.readline()):  # the line ended inside a value
             parts.append(line)
             quotes += line.count(b'"')
-        # Polars drops a byte order mark or an empty line at the very start, so the batch starts with a header.
+        # Polars drops a byte order mark or an empty line at the very start, so the chunk starts with a header.
         text = b"".join([",".join(schema).encode(), b"\n", *parts])
         del lines, parts
         yield pl.read_csv(text, schema=schema)
 
 
-def within(limits: Limits, batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-    """The same batches, once all are known to be within the limits. Until then, many wait on disk."""
+def within(limits: Limits, chunks: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """The same chunks, once all are known to be within the limits. Until then, many wait on disk."""
     rows = size = 0
     with tempfile.TemporaryDirectory(prefix="run-data-tests-") as folder:
         waiting: list[pl.DataFrame | Path] = []
-        for batch in batches:
-            rows, size = rows + batch.height, size + size_of(batch)
+        for chunk in chunks:
+            rows, size = rows + chunk.height, size + size_of(chunk)
             limits.check(rows, size)
-            if size > _BATCH_BYTES:
-                batch.write_ipc(path := Path(folder, str(len(waiting))))
-            waiting.append(path if size > _BATCH_BYTES else batch)
+            if size > _CHUNK_BYTES:
+                chunk.write_ipc(path := Path(folder, str(len(waiting))))
+            waiting.append(path if size > _CHUNK_BYTES else chunk)
         for each in waiting:
             yield pl.read_ipc(each.read_bytes()) if isinstance(each, Path) else each

@@ -3,7 +3,7 @@
 import pytest
 
 from runner.dbt.engine import GateDecision
-from runner.dbt.verdicts import DbtResult, in_dbt_words
+from runner.dbt.results import DbtResult, to_dbt_result
 from runner.model.enums import DbtStatus, Verdict
 from runner.model.result import RowCounts
 
@@ -31,4 +31,4 @@ CASES = {
 
 @pytest.mark.parametrize(("verdict", "counts", "said"), CASES.values(), ids=CASES)
 def test_a_verdict_on_a_test_that_dbt_failed(verdict, counts, said):
-    assert in_dbt_words(GateDecision(verdict, counts), OWN) == said
+    assert to_dbt_result(GateDecision(verdict, counts), OWN) == said

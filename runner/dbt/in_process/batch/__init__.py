@@ -1,1 +1,0 @@
-"""Proves in bulk that tests have no rows, and leaves the rest to dbt."""
