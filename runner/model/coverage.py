@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 from runner.model.project import Table
 from runner.model.stored_names import short_hash
@@ -42,6 +43,9 @@ class Filters:
     end: str | None = None
     # False if it has a window whose ends could not be worked out.
     is_resolved: bool = True
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self), separators=(",", ":"))
 
 
 def places_of(relations: Mapping[str, Table]) -> str:

@@ -66,6 +66,7 @@ class Meta:
     # How much wider than was accepted a measure's gap may be: in the measure's own unit, or as a share of the gap.
     tolerance: float = 0.0
     tolerance_share: float = 0.0
+    has_tolerance: bool = False  # `tolerance: 0` is not the same as none
     extra_sql: bool | None = None
     batch: bool = True
     notify: Notify = None
