@@ -6,11 +6,9 @@ import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 
-from runner.alerts.items import Item
-from runner.alerts.layout import Line, Role
-from runner.alerts.markup import CODE, TEXT, Style
-from runner.alerts.prose import RunFacts, accept_command, body, headline, links
-from runner.alerts.prose_items import describe_expired
+from runner.alerts.concerns import Item
+from runner.alerts.markup import CODE, TEXT, Line, Role, Style
+from runner.alerts.wording import RunFacts, accept_command, body, describe_expired, headline, links
 from runner.model.enums import AlertKind, MessageFormat
 from runner.privacy.samples import MOST_SAMPLES
 from runner.text.phrases import one_line

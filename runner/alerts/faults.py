@@ -10,9 +10,8 @@ from functools import cached_property
 
 import polars as pl
 
-from runner.alerts.concerns import Concern, error_key, item_of_test, unchecked_key, urgency_of
+from runner.alerts.concerns import Concern, Item, error_key, item_of_test, unchecked_key, urgency_of
 from runner.alerts.decision import SEEN_ROW, Decision, Memory, Observation, Urgency, digests
-from runner.alerts.items import Item
 from runner.model.enums import AlertKind, Verdict
 from runner.model.evaluation import Evaluation
 from runner.model.findings import Finding

@@ -1,4 +1,9 @@
-"""Each channel's markup, in which a value from the data can't mention anybody, make a link or change the type."""
+"""Renders a digest's lines in each channel's markup.
+
+    Line(Role.FIELD, "orders", label="Table")  →  Slack: *Table:* orders    email: <div><b>Table:</b> orders</div>
+
+Values from the data are escaped, so that they can't mention anybody, make a link or change the formatting.
+"""
 
 from __future__ import annotations
 
@@ -6,9 +11,35 @@ import html
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from enum import Enum, auto
 from urllib.parse import quote
 
-from runner.alerts.layout import Line, Role
+
+class Role(Enum):
+    """What a line is for."""
+
+    GAP = auto()
+    SUMMARY = auto()  # says what the subject does, uncut
+    HEADING = auto()
+    SENTENCE = auto()
+    FIELD = auto()  # has a label
+    NOTE = auto()  # belongs to the fields above it
+    BULLET = auto()
+    LINK = auto()  # has a label, and its text is an address that the config or the CI system gave
+    COMMAND = auto()
+    FOOTER = auto()  # from the config, so the addresses in it stay links
+
+
+@dataclass(frozen=True)
+class Line:
+    """One line of a digest. Its text is never markup."""
+
+    role: Role
+    text: str = ""
+    label: str = ""
+
+
+GAP = Line(Role.GAP)
 
 _BREAK = "\u200b"  # has no width, and keeps a client from seeing an address or a mention
 _STARTS_LINK = re.compile(r":(?=//)|\](?=[(\[:])|@(?=[\w\"])|(?<=\w)\.(?=[^\W\d_]{2,}\b|xn--|\d+\.\d+\.\d)")

@@ -6,13 +6,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from runner.alerts.concerns import urgency_of
+from runner.alerts.concerns import Item, urgency_of
 from runner.alerts.decision import Memory, Urgency
 from runner.alerts.faults import ErrorOfTest, Problems, group_problems
-from runner.alerts.items import Item
-from runner.alerts.prose import Report
 from runner.alerts.routes import UNROUTED, Route, route
 from runner.alerts.topics import Topic, name_of
+from runner.alerts.wording import Report
 from runner.config.settings import Settings
 from runner.model.enums import DeliveryStatus, Verdict
 from runner.model.findings import Finding, notice

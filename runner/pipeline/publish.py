@@ -12,7 +12,7 @@ from urllib.parse import quote
 
 import polars as pl
 
-from runner.alerts.prose import Report
+from runner.alerts.wording import Report
 from runner.config.settings import ReportsPlace, Settings
 from runner.errors import Fault, StorageError, unexpected
 from runner.model.findings import ExitCode, Finding

@@ -10,9 +10,9 @@ from dataclasses import replace
 from runner.alerts.channels.dispatch import Dispatcher
 from runner.alerts.concerns import Concern, rows_key
 from runner.alerts.decision import Memory
-from runner.alerts.prose import RunFacts
 from runner.alerts.routes import Route, route
 from runner.alerts.topics import Topic, TopicBook
+from runner.alerts.wording import RunFacts
 from runner.dbt.profile import project_vars
 from runner.errors import StorageError
 from runner.model.enums import DeliveryStatus

@@ -7,12 +7,11 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from runner.alerts.concerns import Concern
+from runner.alerts.concerns import Concern, Item
 from runner.alerts.decision import Memory, Urgency, decide
 from runner.alerts.digest import Message, compose
-from runner.alerts.items import Item
-from runner.alerts.prose import Report, RunFacts
 from runner.alerts.topics import Topic
+from runner.alerts.wording import Report, RunFacts
 from runner.errors import DeliveryError, StorageError
 from runner.model.enums import AlertKind, DeliveryStatus
 from runner.model.findings import ExitCode, Finding, notice

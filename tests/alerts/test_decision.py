@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from runner.alerts.bad_rows import RowsOfTest
 from runner.alerts.decision import Observation, Urgency, decide, digests
-from runner.alerts.prose import RunFacts
 from runner.alerts.topics import Topic
+from runner.alerts.wording import RunFacts
 from runner.config.settings import Settings
 from runner.errors import DeliveryError
 from runner.model.coverage import Coverage

@@ -12,7 +12,7 @@ from runner.alerts.channels.sns import publish_request
 from runner.alerts.decision import decide
 from runner.alerts.digest import compose
 from runner.alerts.faults import ErrorOfTest, group_problems
-from runner.alerts.prose import RunFacts
+from runner.alerts.wording import RunFacts
 from runner.config.settings import Settings
 from runner.errors import DeliveryError
 from runner.model.enums import MessageFormat

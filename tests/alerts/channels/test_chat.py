@@ -14,7 +14,7 @@ from runner.alerts.bad_rows import RowsOfTest
 from runner.alerts.channels import chat
 from runner.alerts.channels.dispatch import Dispatcher
 from runner.alerts.digest import compose
-from runner.alerts.prose import Report
+from runner.alerts.wording import Report
 from runner.errors import DeliveryError
 from runner.model.enums import MessageFormat
 from tests.alerts.test_digest import FACTS, a_bit_of_everything, item

@@ -1,19 +1,26 @@
-"""The words of a digest, for a reader who has never heard of dbt."""
+"""The text of a digest, for a reader who has never heard of dbt: a headline, then the tests, then what to do."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, tzinfo
 
-from runner.alerts.items import Item
-from runner.alerts.layout import GAP, Line, Role
-from runner.alerts.prose_items import describe_group, fit, when
+from runner.alerts.concerns import Item
+from runner.alerts.markup import GAP, Line, Role
 from runner.config.settings import Settings
-from runner.model.enums import AlertKind
-from runner.text.phrases import listed, plural
+from runner.model.enums import AlertKind, Verdict
+from runner.model.exception_rule import ExceptionRule
+from runner.model.rows import MEASURE, WEIGHT
+from runner.model.trace import Link
+from runner.privacy.samples import describe_scope
+from runner.text.phrases import listed, one_line, plural
+from runner.text.rows import describe_row
 from runner.triage.origins import Origins
+from runner.triage.origins_prose import describe_exposures, describe_trait
 
+_LONGEST_LINE = 600
+_MOST_EXPIRED = 5
 _LONGEST_FOOTER = 2000
 _FORGIVEN, _UNSEEN = "ACCEPTED, NOT FIXED", "NO LONGER SEEN"
 _NEW, _STILL, _BROKEN, _RESOLVED = "NEW FAILURES", "STILL FAILING", "COULD NOT BE CHECKED", "RESOLVED"
@@ -59,30 +66,30 @@ def headline(items: Sequence[Item], facts: RunFacts) -> str:
         parts.append(f"{plural(len(unseen), 'earlier alert')} no longer seen")
     if resolved := groups.get(_RESOLVED):
         parts.append(f"{plural(len(resolved), 'earlier alert')} resolved")
-    return fit(", ".join(parts))
+    return _shortened(", ".join(parts))
 
 
 def body(items: Sequence[Item], facts: RunFacts, samples: int | None) -> list[Line]:
     """With `samples` None, tests appear by name alone."""
     settings, sections = facts.settings, _sections(items)
-    summary = f"Data checks in {settings.env}, {when(facts.now, settings.timezone)}: {headline(items, facts)}."
+    summary = f"Data checks in {settings.env}, {_timestamp(facts.now, settings.timezone)}: {headline(items, facts)}."
     lines = [Line(Role.SUMMARY, summary)]
     for title, section in sections.items():
         lines += [GAP, Line(Role.HEADING, title)]
         if samples is None:
-            lines += [Line(Role.BULLET, fit(item.name)) for item in section]
+            lines += [Line(Role.BULLET, _shortened(item.name)) for item in section]
             continue
         for group in _folded(section):
-            lines += [GAP, *describe_group(group, samples, facts.now, settings.timezone)]
+            lines += [GAP, *_describe_group(group, samples, facts.now, settings.timezone)]
     lines += [GAP, Line(Role.HEADING, "WHAT TO DO"), GAP]
     lines += [Line(Role.SENTENCE, step) for step in _steps(sections)]
     lines += links(facts) + ([] if facts.link else [Line(Role.SENTENCE, f"Run: {facts.run_id}")])
     if accept := accept_command(items, facts):
-        candidate = (
+        advice = (
             "If the rows can't be corrected now, an engineer can accept them as known with the command below.",
             "Put the reason in place of WHY. The rows stay on record, and only further bad rows are reported.",
         )
-        lines += [GAP, *(Line(Role.SENTENCE, each) for each in candidate), GAP, Line(Role.COMMAND, accept)]
+        lines += [GAP, *(Line(Role.SENTENCE, each) for each in advice), GAP, Line(Role.COMMAND, accept)]
     if settings.footer:
         lines += [GAP, Line(Role.FOOTER, settings.footer[:_LONGEST_FOOTER])]
     return lines
@@ -94,7 +101,7 @@ def links(facts: RunFacts) -> list[Line]:
     for report in facts.reports:
         rows = f"All the rows of {report.topic}" if len(facts.reports) > 1 else "All the rows"
         lines += [Line(Role.LINK, report.page, rows), Line(Role.LINK, report.workbook, "As a spreadsheet")]
-    return lines + ([Line(Role.LINK, fit(facts.link), "Full log")] if facts.link else [])
+    return lines + ([Line(Role.LINK, _shortened(facts.link), "Full log")] if facts.link else [])
 
 
 def accept_command(items: Sequence[Item], facts: RunFacts) -> str | None:
@@ -155,3 +162,111 @@ def _steps(titles: Collection[str]) -> Iterator[str]:
         yield "Rows that are no longer seen may still be bad, and no reminder will come. See that they were corrected."
     if list(titles) == [_RESOLVED]:
         yield "Nothing. This is for your information."
+
+
+def _describe_group(group: Sequence[Item], samples: int, now: datetime, zone: tzinfo) -> Iterator[Line]:
+    """The first in full, and each of the rest in a line."""
+    item, rest = group[0], group[1:]
+    yield from _identity(item)
+    if item.bad_rows and item.bad_rows.total and item.kind is not AlertKind.RECOVERY:
+        yield _field("Rows", _counts(item))
+    if item.since:
+        yield _field("Since", _timestamp(item.since, zone) if item.since < now else "this run")
+    if item.trace.cause:
+        yield _field("Cause", _cause(item, item.trace.cause))
+    yield from (_field("Clue", describe_trait(trait)) for trait in item.trace.traits)
+    if exposures := dict.fromkeys(exposure for each in group for exposure in each.trace.exposures):
+        yield Line(Role.NOTE, _shortened(f"This affects {describe_exposures(exposures)}."))
+    if held_back := dict.fromkeys(model for each in group for model in each.held_back):
+        yield Line(Role.NOTE, _shortened(f"Not refreshed because of this: {listed(held_back)}."))
+    yield from _notes(item)
+    if shown := item.samples[:samples]:
+        total = counts.new if (counts := item.records or item.counts) else 0
+        title = "What it found" if item.is_measure else f"{item.noun.capitalize()} to look at"
+        yield Line(Role.SENTENCE, title + (f" ({len(shown)} of {total:,}):" if len(shown) < total else ":"))
+        yield from (Line(Role.BULLET, _shortened(describe_sample(row, item.is_measure))) for row in shown)
+    if rest:
+        which = "Records from the same cause" if item.trace.folded else f"The same {item.noun}"
+        yield Line(Role.SENTENCE, f"{which} also fail {plural(len(rest), 'more check')}:")
+    for each in rest:
+        yield Line(Role.BULLET, _shortened(f"{each.table}, {_amount(each)}: {_check(each)} ({each.name})"))
+        yield from _notes(each)
+
+
+def describe_sample(row: Mapping[str, str | None], measure: bool) -> str:
+    """A failing row in a line."""
+    if measure and (words := row.get(MEASURE)):
+        group = describe_row({name: value for name, value in row.items() if name != MEASURE})
+        return f"{group}: {words}" if group else words
+    if row.get(WEIGHT) is None or len(row) == 1:
+        return describe_row(row)
+    values = describe_row({name: value for name, value in row.items() if name != WEIGHT})
+    return f"{values} (found once)" if row[WEIGHT] == "1" else f"{values} (found {row[WEIGHT]} times)"
+
+
+def describe_expired(exception: ExceptionRule) -> str:
+    """Why rows that were excepted are new."""
+    ticket = f", ticket {exception.ticket}" if exception.ticket else ""
+    return _shortened(
+        f"An exception for {describe_scope(exception)} expired after {exception.expires_on} "
+        f"(owner {exception.owner}{ticket}). Its reason was: {exception.reason}"
+    )
+
+
+def _timestamp(moment: datetime, zone: tzinfo) -> str:
+    return f"{moment.astimezone(zone):%Y-%m-%d %H:%M %Z}"
+
+
+def _shortened(text: str) -> str:
+    return one_line(text, _LONGEST_LINE)
+
+
+def _field(label: str, text: str) -> Line:
+    return Line(Role.FIELD, _shortened(text), label)
+
+
+def _identity(item: Item) -> list[Line]:
+    if item.verdict is None:
+        return [_field("Problem", item.name)]
+    table = [_field("Table", item.table)] if item.table else []
+    return [*table, _field("Check", _check(item)), _field("Name", item.name)]
+
+
+def _check(item: Item) -> str:
+    warning = item.verdict == Verdict.WARN and item.kind is not AlertKind.RECOVERY
+    return one_line(item.checks, _LONGEST_LINE - 30) + (" (This is only a warning.)" if warning else "")
+
+
+def _cause(item: Item, cause: Link) -> str:
+    if not item.trace.folded:
+        which = f"{cause.shared:,} of these {item.noun} are"
+    else:
+        which = "This row is" if cause.shared == 1 else f"These {item.noun} are"
+    if cause.table == item.table:
+        where = "bad in another way too"
+    else:
+        where = f"already bad in {cause.table}, which this table is built from"
+    return f"{which} {where} (check {cause.name}" + (f", team {cause.team})." if cause.team else ").")
+
+
+def _notes(item: Item) -> Iterator[Line]:
+    yield from (Line(Role.NOTE, _shortened(detail)) for detail in item.details)
+    yield from (Line(Role.NOTE, describe_expired(exception)) for exception in item.expired[:_MOST_EXPIRED])
+    if len(item.expired) > _MOST_EXPIRED:
+        yield Line(Role.NOTE, f"… and {plural(len(item.expired) - _MOST_EXPIRED, 'more expired exception')}.")
+
+
+def _amount(item: Item) -> str:
+    return plural(item.bad_rows.new if item.bad_rows else 0, "row", item.noun)
+
+
+def _counts(item: Item) -> str:
+    counts = item.bad_rows
+    assert counts is not None
+    new = f"{counts.new:,} new"
+    if item.untold is not None and item.untold < counts.new:
+        new += f" ({item.untold:,} since the last message)" if item.untold else " (reported before, and not yet fixed)"
+    elif item.noun != "rows" and counts.new > 1:
+        new += f" bad {item.noun}"
+    parts = [new, f"{counts.known:,} already known", f"{counts.fixed:,} fixed"]
+    return ", ".join(parts + ([f"{counts.excepted:,} covered by an exception"] if counts.excepted else []))
