@@ -1,7 +1,9 @@
+import cProfile
+
 import duckdb
 import pytest
 
-from runner.sql.batch.plan import MOST_TESTS, plan_batches
+from runner.sql.batch.plan import MOST_CHARACTERS, MOST_TESTS, plan_batches
 from runner.sql.batch.row_filter import Duplicates, RowFilter, row_filter
 from runner.sql.batch.tokens import Span
 
@@ -29,19 +31,18 @@ FILTERS = {
         "a is null",
     ),
     "accepted_values": (
-        "with v as (select a as f, count(*) as n from @ group by a) select * from v where f not in ('f', 'b')",
+        "with v as (select a as value_field, count(*) as n from @ group by a) "
+        "select * from v where value_field not in ('value_field', 'b')",
         (),
-        "(a) not in ('f', 'b')",
+        "(a) not in ('value_field', 'b')",
     ),
     "a condition as a column": (
-        "with g as (select a > 0 and b > 0 as e from @ where d = 1), v as (select * from g where not(e = true)) "
-        "select * from v",
+        "with g as (select a > 0 and b > 0 as expression from @ where d = 1), "
+        "v as (select * from g where not(expression = true)) select * from v",
         ("d = 1",),
         "not((a > 0 and b > 0) = true)",
     ),
-    "columns that swap names": ("select * from (select b as x, a as y from @) s where x > y", (), "(b) > (a)"),
-    "a column under its own name": ("select * from (select trim(a) as a from @) s where a = ''", (), "(trim(a)) = ''"),
-    "an alias of the table": ('select o.a from @ as o where o."B" < 0', (), '"B" < 0'),
+    "columns that are passed on": ("select * from (select b, a from @) s where a > b", (), "(a) > (b)"),
     "the text as it was written": (
         "select 1 from @ where a::int -- why\n is not null -- end",
         (),
@@ -74,6 +75,16 @@ NOT_FILTERS = {
     ),
     "a field of a struct": "select * from @ where s.a is null",
     "an and, which may prune": "select * from @ where d = 1 and a is null",
+    "an alias that may be a keyword": "select * from (select a as user from @) s where user is null",
+    "a name in other quotes": 'select * from (select "user" from @) s where user is null',
+    "a qualifier of a subquery": "select * from (select * from @) s where s.user is null",
+    "the whole row of a subquery": "select * from (select * from @) s where s is null",
+    "the whole row of a cte": "with s as (select * from @) select * from s where s is null",
+    "a literal as a column": "select * from (select a, 'eur' as value_field from @) s where a <> value_field",
+    "a collation": 'select * from (select a collate "C" as value_field from @) s where value_field > b',
+    "a name in a function": "select * from (select day, a from @) s where date_part(day, a) > 1",
+    "a position": "select * from (select b, a from @) s where $1 is null",
+    "selects nested too deep": "select * from (" * 20 + "select * from @" + ") s" * 20 + " where a is null",
     "no condition": "select * from @",
     "no table": "select 1 where false",
 }
@@ -87,6 +98,36 @@ def test_a_row_filter_is_read_in_terms_of_its_table(sql, scope, condition):
 @pytest.mark.parametrize("sql", NOT_FILTERS.values(), ids=NOT_FILTERS)
 def test_anything_more_is_no_row_filter(sql):
     assert filter_of(sql) is None
+
+
+def test_the_table_keeps_its_alias():
+    assert filter_of("select o.a from @ as o where o.user is null") == RowFilter(f"{T} as o", (), "o.user is null")
+
+
+def test_sql_past_the_limit_is_not_read(monkeypatch):
+    monkeypatch.setattr(Span, "of", lambda *_: pytest.fail("It was read."))
+    assert planned("select 1".ljust(MOST_CHARACTERS + 1)).alone == {"0": "its SQL is too long to share a statement"}
+
+
+LONG = {
+    "columns": lambda n: f"select {', '.join(f'c{n}_{i}' for i in range(n))} from @ where a is null",
+    "terms": lambda n: f"select * from (select a from @) s where {' or '.join(f'a = {i}' for i in range(n))}",
+    "ctes": lambda n: (
+        f"with c0 as (select * from @), {', '.join(f'c{i + 1} as (select * from c{i})' for i in range(n))} "
+        f"select * from c{n} where a is null"
+    ),
+    "unions": lambda n: " union all ".join(f"select * from @ where a = {i}" for i in range(n)),
+}
+
+
+@pytest.mark.parametrize("sql_of", LONG.values(), ids=LONG)
+def test_ten_times_the_sql_takes_about_ten_times_the_calls(sql_of):
+    def calls(count):
+        with cProfile.Profile() as profile:
+            planned(sql_of(count), "select 1")
+        return sum(entry.callcount for entry in profile.getstats())
+
+    assert calls(1000) < 12 * calls(100)
 
 
 def test_a_search_for_duplicates_is_read_in_terms_of_its_table():
@@ -121,8 +162,9 @@ def test_a_scan_is_shared_only_by_tests_with_the_same_table_and_where():
 
 
 ALONE = {
-    "random": ("select * from @ where RANDOM () < 0.1", "its SQL reads chance"),
-    "a sample": ("select * from @ tablesample system (1)", "its SQL reads chance"),
+    "random": ("select * from @ where RANDOM () < 0.1", "its SQL is random or has side effects"),
+    "a sample": ("select * from @ tablesample system (1)", "its SQL is random or has side effects"),
+    "a setting": ("select set_config('timezone', 'UTC', true)", "its SQL is random or has side effects"),
     "two statements": ("select 1; select 2", "its SQL is not one select"),
     "a bracket that closes ours": ("select 1) a, (select 2", "its SQL is not one select"),
     "a string that never ends": ("select 'a", "its SQL could not be read"),

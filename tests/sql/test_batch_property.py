@@ -87,6 +87,48 @@ def generated_test(chance, table, faults):
     return f"{'with ' * bool(ctes)}{', '.join(ctes)} select {selected} from {rows} where {condition()}"
 
 
+# Names that are also functions, keywords or aliases, with types whose comparisons depend on the other side's type.
+AWKWARD = {
+    '"user"': ("text", ["null", "'ann'"]),
+    '"current_date"': ("date", ["null", "'2026-01-01'"]),
+    "code": ("citext", ["'eur'", "'EUR'", "'usd'"]),
+    '"Code"': ("char(4)", ["'eur'", "'EUR'"]),
+    "o": ("real", ["null", "0.1", "1"]),
+    "value_field": ("integer", ["null", "1", "2"]),
+    "part_number": ("boolean", ["null", "true"]),
+}
+_LITERALS = ("'eur'", "'EUR'", "'eur '", "'0.1'", "0.1", "'01'", "1", "null", "('eur')", "'2026-1-1'", "true")
+_ALIASES = ("value_field", "expression", "user", "code", '"Code"', "o", "x")
+_AWKWARD_TESTS = (
+    "select * from {table} o where o.{bare} is null",
+    "select * from {table} as x where x.{name} {compared} {literal}",
+    "select * from {table} where {bare} is null",
+    "select * from {table} x where x is null",
+    "select * from (select * from {table}) x where x.{bare} is null",
+    "select * from (select * from {table}) x where x is not null",
+    "select * from (select {name} from {table}) x where {bare} is null",
+    "select * from (select {name} as {alias} from {table}) x where {alias} is null",
+    "select * from (select o.{bare} as {alias} from {table} o) x where {alias} {compared} {literal}",
+    "select * from (select {name} {compared} {literal} as {alias} from {table}) x where not({alias} = true)",
+    "with x as (select {name}, {literal} as {alias} from {table}) select * from x where {name} {compared} {alias}",
+    "with x as (select code, {literal} as {alias} from {table}) select * from x where code {compared} {alias}",
+    "with x as (select {name} as {alias} from {table} group by {name}) select * from x where {alias} in ({literal})",
+    "select o.{bare} as {alias} from {table} o group by o.{bare} having count(*) > 1",
+)
+
+
+def awkward_test(chance, table):
+    name = chance.choice(list(AWKWARD))
+    return chance.choice(_AWKWARD_TESTS).format(
+        table=table,
+        name=name,
+        bare=name.strip('"'),
+        alias=chance.choice(_ALIASES + _ALIASES[:2] * 2),
+        literal=chance.choice(_LITERALS),
+        compared=chance.choice(["=", "<>"]),
+    )
+
+
 @pytest.fixture(params=["duckdb", "postgres"])
 def database(request):
     if request.param == "duckdb":
@@ -98,24 +140,25 @@ def database(request):
             yield request.param, connection.cursor()
 
 
+def answer(cursor, sql):
+    try:
+        cursor.execute(sql)
+        return cursor.fetchall()
+    except (duckdb.Error, psycopg2.Error):
+        return None
+
+
 def test_a_batch_that_answers_agrees_with_each_of_its_tests_alone(database):
     (adapter, cursor), seen = database, Counter()
     chance = random.Random(int(os.environ.get("BATCH_SEED", "0")))
-
-    def answer(sql):
-        try:
-            cursor.execute(sql)
-            return cursor.fetchall()
-        except (duckdb.Error, psycopg2.Error):
-            return None
 
     cursor.execute(f"create table main.t {TABLE}")
     for _ in range(40):
         cursor.execute(f"delete from main.t; insert into main.t values {generated_rows(chance)}")
         tests = {str(number): generated_test(chance, "main.t", faults=0.02) for number in range(16)}
-        alone = {name: answer(f"select count(*) from (\n{sql}\n) t") for name, sql in tests.items()}
+        alone = {name: answer(cursor, f"select count(*) from (\n{sql}\n) t") for name, sql in tests.items()}
         for batch in plan_batches(tests, adapter, threads=2, most_bytes=10**6).batches:
-            rows = answer(batch.sql)
+            rows = answer(cursor, batch.sql)
             assert (rows is None) == any(alone[name] is None for name in batch.names), batch.sql
             if rows is not None:
                 found = batch.tests_with_rows(rows)
@@ -129,3 +172,22 @@ def test_a_batch_that_answers_agrees_with_each_of_its_tests_alone(database):
     assert (seen.pop("by hashes") >= 5) == (adapter == "postgres")
     assert len(seen) == 4
     assert min(seen.values()) >= 5, seen
+
+
+def test_a_shared_scan_keeps_the_meaning_of_awkward_names_types_and_literals(database):
+    """Each test is batched with a copy of itself, so it shares a scan if it can, and no other test's error hides it."""
+    (adapter, cursor), seen = database, Counter()
+    chance = random.Random(int(os.environ.get("BATCH_SEED", "0")))
+    columns = {name: column for name, column in AWKWARD.items() if adapter == "postgres" or name != '"Code"'}
+    cursor.execute("create extension citext" if adapter == "postgres" else "create type citext as text")
+    cursor.execute(f"create table main.t ({', '.join(f'{name} {kind}' for name, (kind, _) in columns.items())})")
+    for _ in range(20):
+        rows = (", ".join(chance.choice(values) for _, values in columns.values()) for _ in range(chance.randint(1, 2)))
+        cursor.execute(f"delete from main.t; insert into main.t values ({'), ('.join(rows)})")
+        for sql in (awkward_test(chance, "main.t") for _ in range(30)):
+            (batch,) = plan_batches({"test": sql, "copy": sql}, adapter, threads=1, most_bytes=10**6).batches
+            if (counts := answer(cursor, batch.sql)) is not None:
+                has_rows = answer(cursor, f"select count(*) from ({sql}) t") != [(0,)]
+                assert ("test" in batch.tests_with_rows(counts)) == has_rows, sql
+                seen[len(batch.parts), has_rows] += 1
+    assert min(seen[parts, has_rows] for parts in (1, 2) for has_rows in (True, False)) >= 20, seen

@@ -11,7 +11,7 @@ from benchmarks.measuring import DBT
 from benchmarks.slow_proxy import slow_proxy
 from tests.dbt.executable.switch import EXECUTABLE
 from tests.sql.test_batch_property import TABLE, generated_rows, generated_test
-from tests.support.shop import PROJECT
+from tests.support.shop import AMOUNT, PROJECT
 
 pytestmark = pytest.mark.skipif(bool(EXECUTABLE), reason="Only the in-process engine batches.")
 SEED = int(os.environ.get("BATCH_SEED", "0"))
@@ -47,6 +47,34 @@ def test_generated_tests_get_the_status_and_count_that_plain_dbt_gives(each_shop
     assert {status for status, _ in plain.values()} >= {"pass", "fail", "error"}
     assert lines_with("A batch of", output)
     assert lines_with("tests errored", output)
+
+
+def test_a_build_stops_for_tests_that_a_careless_batch_would_pass(pg_shop):
+    shop, orders = pg_shop, "{{ ref('orders') }}"
+    shop.profile(threads=1)
+    shop.warehouse.sql("create extension citext schema public; create table sent (n integer)")
+    row = """1 as id, 1 as amount, null::text as "user", 'EUR'::citext as code, timestamptz '2026-01-01 20:00Z' as at"""
+    shop.write("models/orders.sql", "{{ config(materialized='table') }} select " + row)
+    shop.write("models/mart.sql", f"select * from {orders}")
+    in_tokyo = f"select * from {orders} where at::date > '2026-01-01'"
+    failing = {
+        "keyword": f"select * from {orders} o where o.user is null",
+        "literal": f"with x as (select code, 'eur' as expected from {orders}) select * from x where code <> expected",
+        "session": """{% do run_query("set timezone = 'Asia/Tokyo'") %}""" + in_tokyo,
+        "local": """{% do adapter.execute("select set_config('timezone', 'Asia/Tokyo', true)") %}""" + in_tokyo,
+    }
+    for name, sql in failing.items():
+        shop.singular(name, sql)
+    shop.singular("header", failing["session"], sql_header="set work_mem = '8MB';", store_failures=True, limit=5)
+    shop.singular("counts", "{% do run_query('insert into main.sent values (1); commit') %}" + NO_AMOUNT)
+    result = shop.run("build", "--verbose")
+    assert result.verdicts == {AMOUNT: "pass", "counts": "pass", **dict.fromkeys([*failing, "header"], "fail")}
+    assert (result.exit_code, results_of(shop)["mart"]["status"]) == (1, "skipped")
+    assert len(lines_with("runs alone: its Jinja sends a statement", result.output)) == 3
+    assert shop.warehouse.sql("select count(*) from sent") == [(1,)]
+    # A test with known rows is not counted first, but stored at once.
+    shop.accept("session", "--rerun")
+    assert shop.run("--select", "session").rows("session") == {"known": 1}
 
 
 def test_each_test_that_runs_alone_is_told_why(shop):

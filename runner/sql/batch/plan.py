@@ -1,4 +1,8 @@
-"""Decides which tests go together."""
+"""Decides which tests go together in a batch, and which share a scan within it.
+
+not_null(orders.id), not_null(orders.amount), a join, a test that calls random()
+->  one batch of two parts, [both not_null] and [the join]; the last test runs alone
+"""
 
 from __future__ import annotations
 
@@ -18,17 +22,21 @@ from runner.sql.parse import dialect_of
 
 # Bounds the time that a query takes to plan, its memory, and the tests that run alone if it errors.
 MOST_TESTS = 64
+# A longer test runs alone, and its SQL is not read at all.
+MOST_CHARACTERS = 100_000
+_TOO_LONG = "its SQL is too long to share a statement"
 # Trino and Athena refuse a query of more than 150 stages, and a test with a join takes about five.
 _MOST_PARTS = {"trino": 16, "athena": 16}
 # Postgres compiles a query to machine code once its parts together look costly, which can add a second.
 _PREAMBLES = {"postgres": "select set_config(name, 'off', true) from pg_settings where name = 'jit';\n"}
 _SPARE_BYTES = 4_000  # for a preamble, and the comment that dbt puts on each statement
-_WRAPPING_BYTES = 200 + MOST_TESTS * len(", 0 as rows_00")
+_WRAPPING_BYTES = 200 + MOST_TESTS * len(", 0 as rdt_00_")
 _BYTES_AROUND_TEXT = 40
-_CHANCE = {
+# Functions that give another value each time, or change the session for the other tests.
+_VOLATILE = {
     *("rand", "random", "randn", "randstr", "rand64", "randcanonical", "uniform", "normal", "setseed", "shuffle"),
     *("uuid", "uuidv4", "uuidv7", "uuid_string", "gen_random_uuid", "generate_uuid", "uuid_generate_v4", "newid"),
-    *("nextval", "random_normal"),
+    *("nextval", "setval", "set_config", "random_normal"),
 }
 
 
@@ -50,18 +58,20 @@ def plan_batches(tests: Mapping[str, str], adapter: str, threads: int, most_byte
         if isinstance(member, str):
             alone[name] = member
         elif _size(member) > room:
-            alone[name] = "its SQL is too long to share a statement"
+            alone[name] = _TOO_LONG
         else:
             alike[(member.filter.table, member.filter.scope) if member.filter else name].append(member)
     parts = [part for members in alike.values() for part in _parts(members, room)]
-    hands = _dealt(parts, threads, room, _MOST_PARTS.get(adapter, MOST_TESTS))
-    batches = [Batch(hand.parts, _PREAMBLES.get(adapter, "")) for hand in hands]
+    bins = _distribute(parts, threads, room, _MOST_PARTS.get(adapter, MOST_TESTS))
+    batches = [Batch(each.parts, _PREAMBLES.get(adapter, "")) for each in bins]
     alone |= {batch.names[0]: "no other test was there to share with" for batch in batches if len(batch.names) == 1}
     return Batches(tuple(batch for batch in batches if len(batch.names) > 1), alone)
 
 
 def _member(name: str, sql: str, dialect: str, adapter: str) -> Member | str:
     """The test as a member of a batch, or why it can't be one."""
+    if len(sql) > MOST_CHARACTERS:
+        return _TOO_LONG
     try:
         span = Span.of(sql, dialect)
     except SqlglotError:
@@ -70,8 +80,8 @@ def _member(name: str, sql: str, dialect: str, adapter: str) -> Member | str:
     if not kinds or TokenType.SEMICOLON in kinds or not span.is_balanced:
         return "its SQL is not one select"
     calls = {one.text.lower() for one, after in pairwise(span.tokens) if after.token_type is TokenType.L_PAREN}
-    if calls & _CHANCE or TokenType.TABLE_SAMPLE in kinds or "USING SAMPLE" in " ".join(sql.upper().split()):
-        return "its SQL reads chance"
+    if calls & _VOLATILE or TokenType.TABLE_SAMPLE in kinds or "USING SAMPLE" in " ".join(sql.upper().split()):
+        return "its SQL is random or has side effects"
     if isinstance(found := row_filter(span, dialect), Duplicates):
         return Member(name, sql, duplicates=found if adapter == "postgres" else None)
     return Member(name, sql, found)
@@ -90,36 +100,34 @@ def _size(member: Member) -> int:
 def _parts(members: list[Member], room: int) -> Iterator[Part]:
     """Tests that could share a scan, in as few parts as fit in a query each."""
     part: list[Member] = []
+    size = 0
     for member in members:
-        if len(part) == MOST_TESTS or sum(map(_size, (*part, member))) > room:
+        if len(part) == MOST_TESTS or size + _size(member) > room:
             yield tuple(part)
-            part = []
+            part, size = [], 0
         part.append(member)
+        size += _size(member)
     yield tuple(part)
 
 
-def _dealt(parts: list[Part], threads: int, room: int, most_parts: int) -> list[_Hand]:
-    """Deals the parts out like cards, so that each batch gets its share of the scans, the joins and the rest."""
-    tests = sum(map(len, parts))
-    rounds = ceil(max(tests / MOST_TESTS, len(parts) / most_parts) / threads)
-    hands = [_Hand() for _ in range(min(rounds * threads, len(parts)))]
-    for part in sorted(parts, key=len, reverse=True):
-        size = sum(map(_size, part))
-        fit = (
-            hand
-            for hand in hands
-            if len(hand.parts) < most_parts and hand.tests + len(part) <= MOST_TESTS and hand.size + size <= room
-        )
-        if (hand := min(fit, key=lambda each: len(each.parts), default=None)) is None:
-            hands.append(hand := _Hand())
-        hand.parts, hand.tests, hand.size = (*hand.parts, part), hand.tests + len(part), hand.size + size
-    return hands
-
-
 @dataclass
-class _Hand:
-    """A batch as it is dealt."""
+class _Bin:
+    """A batch that is being filled."""
 
     parts: tuple[Part, ...] = ()
     tests: int = 0
     size: int = 0
+
+
+def _distribute(parts: list[Part], threads: int, room: int, most_parts: int) -> list[_Bin]:
+    """Puts each part, largest first, in the bin with the fewest parts that has room, so that batches cost alike."""
+    tests = sum(map(len, parts))
+    rounds = ceil(max(tests / MOST_TESTS, len(parts) / most_parts) / threads)
+    bins = [_Bin() for _ in range(min(rounds * threads, len(parts)))]
+    for part in sorted(parts, key=len, reverse=True):
+        count, size = len(part), sum(map(_size, part))
+        fit = (b for b in bins if len(b.parts) < most_parts and b.tests + count <= MOST_TESTS and b.size + size <= room)
+        if (chosen := min(fit, key=lambda each: len(each.parts), default=None)) is None:
+            bins.append(chosen := _Bin())
+        chosen.parts, chosen.tests, chosen.size = (*chosen.parts, part), chosen.tests + count, chosen.size + size
+    return bins

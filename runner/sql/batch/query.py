@@ -1,4 +1,8 @@
-"""One query that counts the rows of many tests."""
+"""Writes one query that counts the rows of many tests.
+
+select 0, count(case when a is null then 1 end), count(case when b < 0 then 1 end) from t where a is null or b < 0
+union all select 1, count(*), 0 from (<any other test's SQL>) dbt_internal_test
+"""
 
 from __future__ import annotations
 
@@ -19,7 +23,7 @@ class Member:
     duplicates: Duplicates | None = None  # only on Postgres
 
 
-# Tests that are counted in one pass: several row filters with the same table and scope, or any one test.
+# Tests that are counted in one scan: several row filters with the same table and scope, or any one test.
 Part = tuple[Member, ...]
 
 
@@ -32,7 +36,6 @@ class Batch:
 
     @property
     def names(self) -> list[str]:
-        """Those of its tests."""
         return [member.name for part in self.parts for member in part]
 
     @property
@@ -43,7 +46,7 @@ class Batch:
         return self.preamble + "\nunion all\n".join(selects)
 
     def tests_with_rows(self, answer: Sequence[Sequence[Any]]) -> dict[str, int]:
-        """Each with the most that it can have. Raises LookupError or TypeError unless every test has its count."""
+        """Each with an upper bound on its rows. Raises LookupError or TypeError if a count is missing."""
         counts = {int(number): found for number, *found in answer}
         return {
             member.name: count
@@ -55,15 +58,16 @@ class Batch:
 
 def _selects(number: int, part: Part, width: int) -> list[str]:
     def select(label: int, counts: list[str], source: str) -> str:
-        columns = (f"{count} as rows_{at}" for at, count in enumerate(counts + ["0"] * (width - len(counts))))
-        return f"select {label} as part_number, {', '.join(columns)}\nfrom {source}"
+        columns = (f"{count} as rdt_{at}_" for at, count in enumerate(counts + ["0"] * (width - len(counts))))
+        # Odd names, since in some warehouses an alias hides a column of the same name.
+        return f"select {label} as rdt_part_, {', '.join(columns)}\nfrom {source}"
 
     subqueries = [f"(\n{member.sql}\n) dbt_internal_test" for member in part]
     # The warehouse checks each test's own SQL without running it. One that selects a dropped column must still error.
     checks = [select(-1, ["count(*)"], f"{subquery} where 1 = 0") for subquery in subqueries]
     if duplicates := part[0].duplicates:
         scope = " and ".join(f"({each})" for each in duplicates.scope or ["true"])
-        return [select(number, [_copies(duplicates.keys)], f"{duplicates.table}\nwhere {scope}"), *checks]
+        return [select(number, [_duplicate_count(duplicates.keys)], f"{duplicates.table}\nwhere {scope}"), *checks]
     if len(part) == 1:
         return [select(number, ["count(*)"], subqueries[0])]
     filters = [member.filter for member in part if member.filter]
@@ -73,7 +77,7 @@ def _selects(number: int, part: Part, width: int) -> list[str]:
     return [select(number, counts, f"{filters[0].table}\nwhere {where}"), *checks]
 
 
-def _copies(keys: Sequence[str]) -> str:
+def _duplicate_count(keys: Sequence[str]) -> str:
     """Postgres sorts numbers in a third of the time that it takes to group, so the keys' hashes are counted.
 
     Keys that `group by` finds equal have one hash. If others share one, the test is only run again for nothing.

@@ -1,6 +1,13 @@
-"""Reads a test that only filters one table, or looks for duplicates in it, in terms of that table's own columns.
+"""Recognises a test that only filters one table, or looks for duplicates in it, so that it can share a scan.
 
-The conditions are cut from the test's text. SQL that sqlglot has written anew may mean something else.
+    with v as (select status as value_field from db.orders group by status) select * from v where value_field <> 'paid'
+    ->  RowFilter(table="db.orders", scope=(), condition="(status) <> 'paid'")
+
+Moving a condition must not change what a name means or what type a value has. So:
+
+- All SQL is cut from the test's own text, and the table keeps its alias: `o.user` is a column, `user` a function.
+- A condition moves through a select only if it reads that select's columns by their bare names.
+- A column is replaced by its SQL only if that is a column or a condition, whose type is fixed. A literal's is not.
 """
 
 from __future__ import annotations
@@ -15,22 +22,26 @@ from sqlglot.errors import SqlglotError
 
 from runner.sql.batch.tokens import Span
 from runner.sql.expression_info import is_aggregate
-from runner.sql.tree import Unfollowable
 
 _NAMES = (TokenType.VAR, TokenType.IDENTIFIER)
 _BEYOND_ONE_ROW = (exp.Query, exp.Window, exp.Star, exp.Columns, exp.PositionalColumn, exp.Explode, exp.Unnest)
+_CONDITIONS = (exp.Predicate, exp.And, exp.Or, exp.Not)
+# All that a condition on a select list may consist of. In a function's arguments, a name need not be a column.
+_PLAIN_SYNTAX = (*_CONDITIONS, exp.Column, exp.Identifier, exp.Literal, exp.Null, exp.Boolean, exp.Paren, exp.Neg)
+# The aliases that dbt's and the packages' generics filter on. Any other might be a keyword in some warehouse.
+_SAFE_ALIASES = ("value_field", "expression")
 _ROW_COUNT = "count(*)"
-# Each select that uses a computed column twice doubles the condition.
-_MOST_CHARACTERS = 100_000
+# These keep the work linear: each select is read once for each select around it, and may repeat the SQL below it.
+_MOST_DEPTH = 8
+_MOST_CONDITION_LENGTH = 50_000
 
 
 @dataclass(frozen=True)
 class RowFilter:
     """The test has no rows if no row of `table` meets all of `scope` and also `condition`."""
 
-    table: str
-    # What narrows the table before the test looks at it, as a `where` config does.
-    scope: tuple[str, ...]
+    table: str  # with its alias
+    scope: tuple[str, ...]  # what narrows the table before the test looks at it, as a `where` config does
     condition: str
 
 
@@ -49,7 +60,7 @@ class _Rows:
 
     table: str
     conditions: tuple[str, ...] = ()
-    # The SQL behind each column, by its name in lower case. None while they are the table's own.
+    # The SQL behind each column that may be replaced by it, by its exact name. None while they are the table's own.
     columns: Mapping[str, str] | None = None
     # The SQL of every column so far that is more than a name or a constant.
     computed: tuple[str, ...] = ()
@@ -59,30 +70,27 @@ class _Rows:
 
 
 @dataclass(frozen=True)
-class _Cte:
-    name: str
-    body: Span
-    earlier: Mapping[str, _Cte]
-
-
-@dataclass(frozen=True)
 class _Expression:
     """An expression of one row."""
 
-    # For each column that it reads: where it starts and ends, its qualifier, and its name in lower case.
-    columns: tuple[tuple[int, int, str, str], ...]
-    other_words: frozenset[str]
-    is_conjunction: bool
+    columns: tuple[tuple[int, int, str, str], ...]  # each one's start, end, qualifier and name; both in lower case
+    kind: type[exp.Expr]
+    is_plain: bool  # whether it has only _PLAIN_SYNTAX
+
+
+class _NoFilter(Exception):
+    """The test does more than filter one table, or may."""
 
 
 def row_filter(test: Span, dialect: str) -> RowFilter | Duplicates | None:
     """None for a test that does more, or may. It does not check that the SQL is valid."""
     try:
-        rows = _select(test, {}, dialect)
+        head, select = test.cut(TokenType.SELECT)
+        rows = _select(select, _ctes(head), dialect, _MOST_DEPTH)
         # Part of an `and` may prune partitions, which a scan that is shared would read after all.
-        if not rows.repeated and (not rows.conditions or _expression(rows.conditions[-1], dialect).is_conjunction):
+        if not rows.repeated and (not rows.conditions or _expression(rows.conditions[-1], dialect).kind is exp.And):
             return None
-    except (Unfollowable, SqlglotError, RecursionError):
+    except (_NoFilter, SqlglotError, RecursionError):
         return None
     # A column that no condition uses could be an aggregate that we don't know, or fail on some row.
     if not all(any(sql in used for used in (*rows.conditions, *rows.repeated)) for sql in rows.computed):
@@ -92,67 +100,81 @@ def row_filter(test: Span, dialect: str) -> RowFilter | Duplicates | None:
     return RowFilter(rows.table, rows.conditions[:-1], rows.conditions[-1])
 
 
-def _select(query: Span, ctes: Mapping[str, _Cte], dialect: str) -> _Rows:
-    head, body = query.cut(TokenType.SELECT)
+def _ctes(head: Span) -> dict[str, Span]:
+    """The bodies of a `with` clause, by their exact names, in order."""
     _require(not head or head.kinds[0] is TokenType.WITH)
-    for cte in head[1:].items():
-        name = cte[:1].text
+    ctes = head[1:].items()
+    _require(len({cte[:1].text.lower().strip('"`') for cte in ctes}) == len(ctes))
+    for cte in ctes:
         _require(cte[1:3].kinds == [TokenType.ALIAS, TokenType.L_PAREN] and not cte[2:].cut(TokenType.R_PAREN)[1])
-        _require(cte.tokens[0].text.lower() not in ctes)
-        ctes = {**ctes, cte.tokens[0].text.lower(): _Cte(name, cte[3:-1], ctes)}
+    return {cte[:1].text: cte[3:-1] for cte in ctes}
+
+
+def _select(body: Span, ctes: Mapping[str, Span], dialect: str, depth: int) -> _Rows:
+    """`body` is what follows the word `select`."""
     selected, body = body.cut(TokenType.FROM)
     body, having = body.cut(TokenType.HAVING)
-    body, keys = body.cut(TokenType.GROUP_BY)
+    body, grouping = body.cut(TokenType.GROUP_BY)
     source, where = body.cut(TokenType.WHERE)
-    below, alias = _source(source, ctes, dialect)
-    outputs = [] if selected.text == "*" else [_output(item) for item in selected.items()]
+    below, names, is_table = _source(source, ctes, dialect, depth)
+    outputs = {} if selected.text == "*" else _outputs(selected)
+    keys = {key.text for key in grouping.items()}
     _require(not below.repeated or not (where or keys or outputs))
     _require(not having or (bool(keys and outputs) and "".join(having.text.lower().split()) == f"{_ROW_COUNT}>1"))
-    # Each group has a row, and that row meets any condition on the keys that the group meets.
-    _require(all(key.text.isdigit() or key.text in (sql.text for _, sql in outputs) for key in keys.items()))
-    _require(len({name for name, _ in outputs}) == len(outputs))
+    # A condition on a group's keys holds for one of its rows too, so grouping by selected columns can be ignored.
+    _require(all(key.isdigit() for key in keys - {sql.text for sql in outputs.values()}))
     # Warehouses differ on whether a select's own aliases hide the columns that it reads.
-    aliases = {name for name, sql in outputs if len(sql) > 1 or sql.tokens[0].text.lower() != name}
+    aliases = {name.lower().strip('"`'): name for name, sql in outputs.items() if sql.text != name}
 
-    def resolved(sql: Span, but: str = "") -> str:
-        return _in_terms_of(below, alias, aliases - {but}, sql.text, dialect)
+    def moved(sql: Span, own_name: str = "") -> str:
+        for _, _, qualifier, name in _expression(sql.text, dialect).columns:
+            if qualifier:
+                _require(is_table and qualifier in names)
+            else:  # a subquery's bare name is its whole row
+                _require(aliases.get(name, own_name) == own_name and (is_table or name not in names))
+        return sql.text if below.columns is None else _substituted(sql.text, below.columns, dialect)
 
-    rows = replace(below, conditions=(*below.conditions, resolved(where))) if where else below
-    rows = replace(rows, is_grouped=below.is_grouped or bool(keys))
+    conditions = (*below.conditions, moved(where)) if where else below.conditions
+    rows = replace(below, conditions=conditions, is_grouped=below.is_grouped or bool(keys))
     if not outputs:
         return rows
-    counts = {name for name, sql in outputs if keys and sql.text.lower() == _ROW_COUNT}
-    columns = {name: resolved(sql, name) for name, sql in outputs if name not in counts}
-    computed = (columns[name] for name, sql in outputs if name in columns and len(sql) > 1 and not _is_path(sql))
+    values = {name: moved(sql, name) for name, sql in outputs.items() if not keys or sql.text.lower() != _ROW_COUNT}
+    computed = (sql for name, sql in values.items() if len(outputs[name]) > 1 and not _is_path(outputs[name]))
+    columns = {name: sql for name, sql in values.items() if _may_substitute(name, outputs[name].text, dialect)}
     rows = replace(rows, columns=columns, computed=(*rows.computed, *computed))
     if not having:
         return rows
-    grouped = {key.text for key in keys.items()}
-    by = [name for at, (name, sql) in enumerate(outputs, 1) if not grouped.isdisjoint((str(at), sql.text))]
-    _require(bool(by) and not below.is_grouped and by == list(columns))
-    return replace(rows, repeated=tuple(columns.values()))
+    by = [name for at, (name, sql) in enumerate(outputs.items(), 1) if str(at) in keys or sql.text in keys]
+    _require(bool(by) and not below.is_grouped and by == list(values))
+    return replace(rows, repeated=tuple(values.values()))
 
 
-def _source(source: Span, ctes: Mapping[str, _Cte], dialect: str) -> tuple[_Rows, str]:
-    """What a `from` reads, and the alias that it gives it."""
-    alias = ""
+def _source(source: Span, ctes: Mapping[str, Span], dialect: str, depth: int) -> tuple[_Rows, set[str], bool]:
+    """What a `from` reads, the names that it goes by in lower case, and whether it is the table itself."""
+    read, names = source, {token.text.lower() for token in source[-1:].tokens}
     if len(source) > 1 and source.kinds[-1] in _NAMES and source.kinds[-2] is not TokenType.DOT:
-        alias = source.tokens[-1].text.lower()
-        source = source[: -2 if source.kinds[-2] is TokenType.ALIAS else -1]
-    if source[:1].kinds == [TokenType.L_PAREN]:
-        _require(not source.cut(TokenType.R_PAREN)[1])
-        return _select(source[1:-1], ctes, dialect), alias
-    if len(source) == 1 and (cte := ctes.get(source.tokens[0].text.lower())) and cte.name == source.text:
-        return _select(cte.body, cte.earlier, dialect), alias
-    _require(_is_path(source))
-    return _Rows(source.text), alias
+        read = source[: -2 if source.kinds[-2] is TokenType.ALIAS else -1]
+    if _is_path(read):
+        return _Rows(source.text), names, True
+    if read.text in ctes:
+        inner = ctes[read.text]
+        ctes = dict(list(ctes.items())[: list(ctes).index(read.text)])  # a CTE sees only those before it
+    else:
+        _require(read[:1].kinds == [TokenType.L_PAREN] and not read.cut(TokenType.R_PAREN)[1])
+        inner = read[1:-1]
+    _require(depth > 0 and inner[:1].kinds == [TokenType.SELECT])
+    return _select(inner[1:], ctes, dialect, depth - 1), names, False
 
 
-def _output(item: Span) -> tuple[str, Span]:
-    """A selected column's name in lower case, and its SQL. One without a name goes by its SQL."""
-    if item[-2:-1].kinds == [TokenType.ALIAS] and len(item) > 2:
-        return item.tokens[-1].text.lower(), item[:-2]
-    return (item.tokens[-1].text if len(item) == 1 or _is_path(item) else item.text).lower(), item
+def _outputs(selected: Span) -> dict[str, Span]:
+    """Each selected column's SQL, by its exact name. One without an alias goes by its SQL."""
+    items = selected.items()
+    outputs = dict(
+        (item[-1:].text, item[:-2]) if len(item) > 2 and item.kinds[-2] is TokenType.ALIAS else (item.text, item)
+        for item in items
+    )
+    _require(0 < len(items) == len({name.rpartition(".")[2].lower().strip('"`') for name in outputs}))
+    return outputs
 
 
 def _is_path(span: Span) -> bool:
@@ -160,40 +182,37 @@ def _is_path(span: Span) -> bool:
     return len(span) % 2 == 1 and set(span.kinds[1::2]) == {TokenType.DOT}
 
 
-def _in_terms_of(rows: _Rows, alias: str, unclear: set[str], sql: str, dialect: str) -> str:
-    """The expression, with each column of `rows` replaced by the SQL behind it."""
-    expression = _expression(sql, dialect)
-    _require(expression.other_words.isdisjoint(rows.columns or ()))
-    for start, end, qualifier, name in reversed(expression.columns):
-        _require(qualifier in ("", alias) and (bool(qualifier) or name not in unclear))
-        if rows.columns is not None:
-            _require(name in rows.columns)
-            sql = f"{sql[:start]}({rows.columns[name]}){sql[end:]}"
-        elif qualifier:
-            sql = sql[:start] + Span.of(sql[start:end], dialect)[-1:].text + sql[end:]
-        _require(len(sql) <= _MOST_CHARACTERS)
-    return sql
+def _may_substitute(name: str, sql: str, dialect: str) -> bool:
+    """Whether `sql` is sure to mean what the column `name` does, wherever it stands."""
+    kind = _expression(sql, dialect).kind
+    return (name == sql or name in _SAFE_ALIASES) and issubclass(kind, (exp.Column, *_CONDITIONS))
+
+
+def _substituted(sql: str, columns: Mapping[str, str], dialect: str) -> str:
+    """The expression, with each column replaced by the SQL behind it."""
+    expression, parts, done = _expression(sql, dialect), [], 0
+    _require(expression.is_plain and all(sql[start:end] in columns for start, end, _, _ in expression.columns))
+    _require(sum(len(columns[sql[start:end]]) for start, end, _, _ in expression.columns) <= _MOST_CONDITION_LENGTH)
+    for start, end, _, _ in expression.columns:
+        parts += [sql[done:start], f"({columns[sql[start:end]]})"]
+        done = end
+    return "".join(parts) + sql[done:]
 
 
 @lru_cache(maxsize=1024)  # `id is null` is asked of many tables
 def _expression(sql: str, dialect: str) -> _Expression:
     tree = sqlglot.parse_one(sql, dialect, into=exp.Condition)
-    _require(not any(isinstance(node, _BEYOND_ONE_ROW) or is_aggregate(node) for node in tree.walk()))
-    columns = []
+    nodes = list(tree.walk())
+    _require(not any(isinstance(node, _BEYOND_ONE_ROW) or is_aggregate(node) for node in nodes))
+    columns = set()
     for column in tree.find_all(exp.Column):
         first, last = column.parts[0].meta, column.parts[-1].meta
         _require(len(column.parts) <= 2 and "start" in first and "end" in last)
-        columns.append((first["start"], last["end"] + 1, column.table.lower(), column.name.lower()))
-    other_words = frozenset(
-        token.text.lower()
-        for token in Span.of(sql, dialect).tokens
-        if token.token_type is not TokenType.STRING
-        and token.token_type is not TokenType.NUMBER
-        and not any(start <= token.start < end for start, end, _, _ in columns)
-    )
-    return _Expression(tuple(sorted(set(columns))), other_words, isinstance(tree.unnest(), exp.And))
+        columns.add((first["start"], last["end"] + 1, column.table.lower(), column.name.lower()))
+    is_plain = all(isinstance(node, _PLAIN_SYNTAX) for node in nodes)
+    return _Expression(tuple(sorted(columns)), type(tree.unnest()), is_plain)
 
 
 def _require(holds: bool) -> None:
     if not holds:
-        raise Unfollowable("it is no plain filter of one table")
+        raise _NoFilter

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import sqlglot
 from sqlglot import Token, TokenType
@@ -47,16 +48,16 @@ class Span:
 
     def cut(self, kind: TokenType) -> tuple[Span, Span]:
         """What stands before the first such token outside brackets, and what after it. Without one, all and nothing."""
-        outside = (at for at, depth in self._depths() if depth == 0 and self.tokens[at].token_type is kind)
-        at = next(outside, len(self))
+        at = next(self._outside_brackets(kind), len(self))
         return self[:at], self[at + 1 :]
 
-    def items(self) -> Iterator[Span]:
-        """The parts between its commas."""
-        rest = self
-        while rest:
-            item, rest = rest.cut(TokenType.COMMA)
-            yield item
+    def items(self) -> list[Span]:
+        """The parts between the commas that are outside brackets."""
+        ends = [-1, *self._outside_brackets(TokenType.COMMA), len(self)]
+        return [self[before + 1 : end] for before, end in pairwise(ends)] if self else []
+
+    def _outside_brackets(self, kind: TokenType) -> Iterator[int]:
+        return (at for at, depth in self._depths() if depth == 0 and self.tokens[at].token_type is kind)
 
     def _depths(self) -> Iterator[tuple[int, int]]:
         """Each token's place, and the number of brackets that are open after it."""
