@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping, Sequence
 
 from sqlglot import Dialect, exp
 
@@ -46,3 +47,18 @@ def column_named(name: str, query: Query) -> exp.Column:
 def relation_named(relation: str) -> exp.Table:
     """A table exactly as dbt wrote it, which is already SQL."""
     return exp.Table(this=exp.Var(this=relation))
+
+
+def key_condition(
+    query: Query, kinds: Mapping[str, ValueKind], keys: Sequence[Sequence[str]]
+) -> tuple[exp.Expr, int] | None:
+    """True of a row that has one of these keys, with the number of them that could be written. None if none could."""
+    typed = [[literal(text, kind) for text, kind in zip(key, kinds.values(), strict=True)] for key in keys]
+    asked = [key for key in typed if all(value is not None for value in key)]
+    if not asked:
+        return None
+    columns = [column_named(name, query) for name in kinds]
+    if len(columns) == 1:
+        return exp.In(this=columns[0], expressions=[key[0] for key in asked]), len(asked)
+    matches = [exp.and_(*(c.eq(value) for c, value in zip(columns, key, strict=True))) for key in asked]
+    return exp.or_(*matches, copy=False), len(asked)

@@ -9,7 +9,7 @@ from sqlglot import exp
 from runner.model.connection import Query
 from runner.model.rows import ValueKind
 from runner.sql.lineage_uses import filters_of
-from runner.sql.literals import column_named, literal, relation_named
+from runner.sql.literals import column_named, key_condition, relation_named
 from runner.sql.parse import dialect_of, parse
 
 
@@ -35,21 +35,6 @@ def records_sql(
     columns = [column_named(name, query) for name in kinds]
     present = exp.select(*columns).distinct().from_(relation_named(relation)).where(condition)
     return exp.select("count(*) as found").from_(present.subquery("t")).sql(dialect_of(query.adapter)), asked
-
-
-def key_condition(
-    query: Query, kinds: Mapping[str, ValueKind], keys: Sequence[Sequence[str]]
-) -> tuple[exp.Expr, int] | None:
-    """True of a row that has one of these keys, with the number of them that could be written. None if none could."""
-    typed = [[literal(text, kind) for text, kind in zip(key, kinds.values(), strict=True)] for key in keys]
-    asked = [key for key in typed if all(value is not None for value in key)]
-    if not asked:
-        return None
-    columns = [column_named(name, query) for name in kinds]
-    if len(columns) == 1:
-        return exp.In(this=columns[0], expressions=[key[0] for key in asked]), len(asked)
-    matches = [exp.and_(*(c.eq(value) for c, value in zip(columns, key, strict=True))) for key in asked]
-    return exp.or_(*matches, copy=False), len(asked)
 
 
 def judged_columns(query: Query) -> set[str]:

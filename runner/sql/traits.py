@@ -9,9 +9,8 @@ from sqlglot import exp
 
 from runner.model.connection import Query
 from runner.model.rows import ValueKind
-from runner.sql.literals import relation_named
+from runner.sql.literals import key_condition, relation_named
 from runner.sql.parse import dialect_of, parse, table_at
-from runner.sql.presence import key_condition
 
 # In the sample: 1 for a row that was asked for by its key, and 0 for one that was drawn at random.
 ASKED_FOR = "run_data_tests_asked_for"

@@ -1,16 +1,18 @@
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from datetime import timedelta
 
 import duckdb
 import polars as pl
 import pytest
 
 from runner.errors import WarehouseError
-from runner.evidence.absence import empty_tables, records_remain
+from runner.evidence.absence import TableCounter, resolve_window
 from runner.model.connection import Query
-from runner.model.project import DataTest, Kind, Table
-from runner.model.rows import ValueKind
+from runner.model.project import Table
+from runner.sql.filters import filters_of
 from runner.warehouse.dialects import dialect_for
-from runner.warehouse.rows import failing_rows
+from runner.warehouse.reader import failing_rows
 from tests.support.warehouses import Postgres
 
 
@@ -74,7 +76,8 @@ def database(connection):
         opened.run(f'drop table "{name}" cascade')
 
 
-ORDERS, LOOKUP, ABSENT = Table("orders", primary_key=("id",)), Table("lookup"), Table("absent")
+ORDERS = Table("orders", unique_id="orders", primary_key=("id",))
+LOOKUP, ABSENT = Table("lookup", unique_id="lookup"), Table("absent", unique_id="absent")
 BAD = "select id from {orders} o where amount < 0"
 LEFT = "select o.id from {orders} o left join {lookup} l on l.id = o.id"
 
@@ -109,11 +112,12 @@ def named(cases):
         "grouped": "select id from {lookup} group by id having count(*) > 1",
         "total": "select sum(flag) as wrong from {lookup}",
         "through a cte": "with a as (select * from {lookup}) select id from a where flag < 0",
+        "full join": "select o.id from {orders} o full join {lookup} l on l.id = o.id where o.id is null",
         "unreadable": "select id from {lookup} where (",
     }
 )
-def test_an_empty_table_that_the_rows_depend_on_is_named(shop, sql):
-    assert empty_tables(shop.query(sql, ORDERS, LOOKUP), shop) == ("lookup",)
+def test_a_table_that_the_rule_needs_is_counted(shop, sql):
+    assert TableCounter().counts(shop.query(sql, ORDERS, LOOKUP), shop)["lookup"] == 0
 
 
 @named(
@@ -121,6 +125,7 @@ def test_an_empty_table_that_the_rows_depend_on_is_named(shop, sql):
         "audit model": "select id from {lookup}",
         "audit model through a cte": "with a as (select * from {lookup}) select distinct id from a",
         "audit model with details": "select l.id, o.amount from {lookup} l left join {orders} o on o.id = l.id",
+        "audit model under a where config": "select * from (select * from {lookup} where flag = 1) dbt_subquery",
         "audit model in a union": BAD + " union all select id from {lookup}",
         "left join": LEFT + " where o.amount < 0",
         "anti join": LEFT + " where l.id is null and o.amount < 0",
@@ -135,104 +140,71 @@ def test_an_empty_table_that_the_rows_depend_on_is_named(shop, sql):
         "only in a comment": "-- depends_on: {lookup}\n" + BAD,
     }
 )
-def test_an_empty_table_that_explains_nothing_is_not(shop, sql):
-    assert empty_tables(shop.query(sql, ORDERS, LOOKUP), shop) == ()
+def test_a_table_whose_lost_rows_explain_nothing_is_not(shop, sql):
+    assert "lookup" not in TableCounter().counts(shop.query(sql, ORDERS, LOOKUP), shop)
 
 
-def test_a_table_that_was_empty_while_the_rows_failed_explains_nothing(shop):
-    query = shop.query(BAD + " union all select id from {lookup} where flag < 0", ORDERS, LOOKUP)
-    assert empty_tables(query, shop, known_empty=["lookup"]) == ()
+def test_a_table_that_refuses_is_left_out_and_hides_no_other(shop):
+    assert TableCounter().counts(shop.query("select 1 from {absent}, {orders}", ABSENT, ORDERS), shop) == {"orders": 2}
 
 
-def test_one_statement_looks_at_every_table(shop):
-    empty_tables(shop.query("select 1 from {orders}, {lookup}", ORDERS, LOOKUP), shop)
+def test_an_exceptions_seed_is_not_counted(shop):
+    shop.run("create table orderstest_exceptions (id int)")
+    seed = Table("orderstest_exceptions", unique_id="seed")
+    query = shop.query("select 1 from {orderstest_exceptions}, {orders}", seed, ORDERS)
+    assert TableCounter().counts(query, shop) == {"orders": 2}
+
+
+def test_each_table_is_counted_once_however_many_threads_ask(shop):
+    counter, query = TableCounter(), shop.query(BAD, ORDERS)
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(lambda _: counter.counts(query, shop), range(8))) == [{"orders": 2}] * 8
     assert len(shop.asked) == 1
 
 
-def test_a_table_that_refuses_is_not_empty_and_hides_no_other(shop):
-    assert empty_tables(shop.query("select 1 from {absent}, {lookup}", ABSENT, LOOKUP), shop) == ("lookup",)
-
-
-def remain(database, sql, keys, table=ORDERS, kinds=None, **test):
-    frame = pl.DataFrame({name: [None if v is None else str(v) for v in values] for name, values in keys.items()})
-    test = DataTest("test.shop.t", "shop", "t", Kind.SINGULAR, tables=(table,), **test)
-    kinds = kinds or dict.fromkeys(keys, ValueKind.INTEGER)
-    return records_remain(test, database.query(sql, table, LOOKUP), database, frame, kinds)
-
-
-@pytest.fixture
-def loaded(database):
-    database.run("create table orders as select n as id, 5 as amount, n % 2 as shop from generate_series(1, 500) s(n)")
-    return database
-
-
-UNIQUE = "select id as unique_field, count(*) as n_records from {orders} where id is not null group by id"
+def window(database, sql):
+    database.run("create table orders as select 1 as id, -1 as amount, date '2026-01-09' as day")
+    query = database.query(sql, ORDERS)
+    return resolve_window(query, database, filters_of(query))
 
 
 @pytest.mark.parametrize(
-    ("sql", "column", "options"),
+    ("sql", "start", "end"),
     [
-        pytest.param(BAD, "id", {}, id="primary key"),
-        pytest.param("select o.id as order_id from {orders} o join {lookup} l on true", "order_id", {}, id="renamed"),
-        pytest.param("select amount < 0 as expression from {orders}", "id", {}, id="key that the runner added"),
-        pytest.param(UNIQUE, "id", {"table": Table("orders"), "column": "id"}, id="unique with no primary key"),
-    ],
-)
-@pytest.mark.parametrize(
-    ("ids", "expected"),
-    [(range(1, 401), True), (range(501, 901), False), (range(301, 701), False)],
-    ids=["all there", "none there", "half there"],
-)
-def test_vanished_keys_are_looked_for_in_their_table(loaded, sql, column, options, ids, expected):
-    assert remain(loaded, sql, {column: ids}, **options) is expected
-
-
-def test_a_whole_row_is_looked_for_without_the_column_that_a_fix_changes(loaded):
-    keys = {"id": range(1, 201), "amount": [-1] * 200}
-    assert remain(loaded, "select * from {orders} where amount < 0", keys, Table("orders")) is True
-
-
-@pytest.mark.parametrize(
-    ("sql", "keys", "options"),
-    [
-        pytest.param("select amount from {orders} where amount < 0", {"amount": [-1, -2]}, {}, id="only bad values"),
-        pytest.param("select id + 1 as id from {orders}", {"id": [1, 2]}, {}, id="computed"),
-        pytest.param(
-            "select shop, amount from {orders} where amount < 0",
-            {"shop": [1, 1, 1], "amount": [-1, -2, -3]},
-            {},
-            id="shared by many records",
+        (BAD + " and day = (select max(day) from {orders})", "2026-01-09T00:00:00", "2026-01-09T23:59:59"),
+        (BAD + " and day >= date '2026-02-09' - interval '1 month'", "2026-01-09T00:00:00", None),
+        (BAD + " and day < date_trunc('month', timestamptz '2026-02-09 01:00:00+00')", None, "2026-01-31T23:59:59"),
+        (
+            "with l as (select max(day) as last from {orders}) select id from {orders}, l "
+            "where amount < 0 and day > l.last - 2 and day <= '2026-01-20'",
+            "2026-01-08T00:00:00",
+            "2026-01-20T23:59:59",
         ),
-        pytest.param("select gone from {orders}", {"gone": [1]}, {}, id="refused"),
-        pytest.param(BAD, {"id": [1]}, {"pii_columns": frozenset({"id"})}, id="personal"),
-        pytest.param(BAD, {"id": ["1) or (true"]}, {}, id="not a number"),
+        (
+            "with o as (select * from {orders}) select id from o where amount < 0 and day >= (select max(day) from o)",
+            "2026-01-09T00:00:00",
+            None,
+        ),
     ],
 )
-def test_keys_that_name_no_record_tell_nothing(loaded, sql, keys, options):
-    assert remain(loaded, sql, keys, **options) is None
+def test_the_warehouse_gives_the_ends_that_the_text_does_not(database, sql, start, end):
+    found = window(database, sql)
+    assert (found.start, found.end, found.is_resolved, len(database.asked)) == (start, end, True, 1)
+
+
+def test_a_window_on_the_clock_starts_by_the_warehouses_day(database):
+    database.run("select current_date")
+    before = database.cursor.fetchone()[0]
+    found = window(database, BAD + " and current_date - day <= 7")
+    assert found.start in {f"{before - timedelta(days=days)}T00:00:00" for days in (7, 6)}  # 6 if midnight came between
 
 
 @pytest.mark.parametrize(
-    ("stored", "kind", "text"),
-    [
-        ("'a'' or ''%s {{ x }} é'", ValueKind.TEXT, "a' or '%s {{ x }} é"),
-        ("date '2026-01-02'", ValueKind.DATE, "2026-01-02"),
-        ("timestamp '2026-01-02 03:04:05.5'", ValueKind.TIMESTAMP, "2026-01-02T03:04:05.500000"),
-        ("timestamptz '2026-01-02 03:00:00+01'", ValueKind.INSTANT, "2026-01-02T02:00:00Z"),
-        ("-1.50", ValueKind.NUMBER, "-1.5"),
-        ("true", ValueKind.BOOLEAN, "true"),
-        (f"'{'a' * 32}'::uuid", ValueKind.UUID, "aaaaaaaa-aaaa-aaaa-aaaa-aaaaaaaaaaaa"),
-    ],
-    ids=["text", "date", "timestamp", "instant", "number", "boolean", "uuid"],
+    "bound", ["day >= (select max(day) from absent)", "day >= (select max(day) from {orders} where id = 0)"]
 )
-def test_each_kind_of_key_finds_its_record(database, stored, kind, text):
-    database.run(f'create table orders as select 1 as id, {stored} as "order"')
-    table, kinds = Table("orders", primary_key=("id", "order")), {"id": ValueKind.INTEGER, "order": kind}
-    assert remain(database, "select * from {orders}", {"id": [1], "order": [text]}, table, kinds) is True
+def test_a_window_stays_unresolved_without_an_answer(database, bound):
+    assert not window(database, f"{BAD} and {bound}").is_resolved
 
 
-def test_a_value_cannot_widen_the_search(database):
-    database.run("create table orders as select 'a' as id")
-    assert (
-        remain(database, "select id from {orders}", {"id": ["x') or ('1'='1"]}, kinds={"id": ValueKind.TEXT}) is False
-    )
+def test_written_ends_need_no_query(database):
+    assert (window(database, BAD + " and day >= '2026-01-09'").is_resolved, database.asked) == (True, [])
