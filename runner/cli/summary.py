@@ -10,7 +10,7 @@ from dataclasses import replace
 from rich.console import Console
 
 from runner.alerts.descriptions import what_it_checks
-from runner.alerts.prose_items import describe_sample
+from runner.alerts.wording import describe_sample
 from runner.cli.output import print_findings, say
 from runner.config.settings import Settings
 from runner.model.enums import DeliveryStatus, Verdict

@@ -21,7 +21,7 @@ from runner.model.project import DataTest, Project
 from runner.model.request import RunRequest
 from runner.model.result import BuiltNode
 from runner.warehouse.dialects import dialect_for
-from runner.warehouse.trial import Trial
+from runner.warehouse.temp_tables import DoctorStore
 
 _CONNECT, _STORE = "warehouse: connect", "warehouse: store rows"
 _STILL_FAILS = "A test with such a column in its key is not forgiven; give it a `primary_key` without the column."
@@ -30,7 +30,7 @@ _STILL_FAILS = "A test with such a column in its key is not forgiven; give it a 
 def check_warehouse(settings: Settings, project: Project, verbose: bool) -> list[Check]:
     """Connects, then stores, reads back and drops a pair of values of each type."""
     adapter = adapter_type(settings)
-    dialect, store, probes = dialect_for(adapter), Trial(settings.max_rows, settings.max_bytes), _ProbeEvaluator()
+    dialect, store, probes = dialect_for(adapter), DoctorStore(settings.max_rows, settings.max_bytes), _ProbeEvaluator()
     tests = {
         name: f"select {one} as probe union all select {other}"
         for name, (one, other) in dialect.precision_probes.items()
