@@ -54,7 +54,7 @@ def routes(**flags: Any) -> int:
 def explain(test: str, key: str | None, run_id: str | None, **flags: Any) -> int:
     """Say why a test, or one of its rows, got its verdict, and who was told."""
     from runner.cli.answers import answer_with
-    from runner.commands.explain.command import explain
+    from runner.commands.explain import explain
 
     stream = sys.stderr if flags["json_file"] == "-" else sys.stdout
     at_terminal = stream.isatty() and not os.environ.get("CI")

@@ -26,6 +26,6 @@ def report(
     if html and xlsx and html.resolve() == xlsx.resolve():
         raise click.UsageError("--html and --xlsx name the same file. Give each its own.")
     from runner.cli.answers import answer_with
-    from runner.commands.report.command import write_reports
+    from runner.commands.report import write_reports
 
     return answer_with(flags, lambda at: write_reports(at, html, xlsx, topic, run_id, where))

@@ -12,11 +12,10 @@ def write_topic_report(
     history: History, settings: Settings, run_id: str, topic: str, page: Path, workbook: Path
 ) -> None:
     """As `report --topic` writes them. Most runs publish nothing, so the report's code is imported here."""
-    from runner.commands.report.backlog import gather
-    from runner.reports.backlog import MOST_BYTES
+    from runner.reports.backlog import read_backlog
     from runner.reports.page import write_page
     from runner.reports.workbook import write_workbook
 
-    gathered = gather(history, settings, run_id, topic, None)
-    write_page(gathered.backlog, gathered.rows(MOST_BYTES), page, settings.ticket_url)
-    write_workbook(gathered.backlog, gathered.rows(), workbook)
+    backlog = read_backlog(history, settings, run_id, topic)
+    write_page(backlog, page, settings.ticket_url)
+    write_workbook(backlog, workbook)

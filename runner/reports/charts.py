@@ -9,8 +9,8 @@ from datetime import date, datetime
 from itertools import groupby
 from operator import sub
 
-from runner.reports.backlog import Counts
-from runner.reports.remarks import day_in_words
+from runner.reports.backlog import day_in_words
+from runner.reports.timeline import Counts
 
 HEIGHT = 1000
 _MOST_BARS = 45

@@ -11,7 +11,7 @@ from runner.model.enums import Verdict
 from runner.model.evaluation import Evaluation
 from runner.model.findings import Finding
 from runner.model.result import RunResult
-from runner.reports.lines import counts_line, detail_lines, traces_of
+from runner.reports.ci_text import counts_line, detail_lines, traces_of
 from runner.text.phrases import listed, one_line, plural
 from runner.triage.origins import table_label
 

@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from runner.model.enums import Verdict
 from runner.model.evaluation import Evaluation
 from runner.model.result import RunResult
-from runner.reports.lines import counts_line, detail_lines, traces_of
+from runner.reports.ci_text import counts_line, detail_lines, traces_of
 from runner.text.phrases import one_line
 from runner.text.shell import PROGRAM
 

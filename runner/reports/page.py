@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import base64
 import hashlib
+import json
 import re
+import shlex
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import date
 from functools import partial
 from importlib.resources import files
 from itertools import pairwise
@@ -17,22 +21,37 @@ import jinja2
 import polars as pl
 from markupsafe import Markup
 
+from runner.model.enums import RowStatus, Verdict
+from runner.model.rows import ValueKind
 from runner.reports import charts
-from runner.reports.backlog import EXCEPTED_SHARE, MOST_BYTES, NO_TOPIC, SOON_DAYS, Backlog
-from runner.reports.page_rows import left_out, new_rows, rows_as_json
-from runner.reports.page_words import GLOSSARY, cards, different_records, headline, known_change, rows_by_status
-from runner.reports.remarks import day_in_words, findings_of, remarks_on
-from runner.text.phrases import plural
+from runner.reports.backlog import NO_TOPIC, SOON_DAYS, Backlog, BacklogTest, day_in_words
+from runner.reports.failing_rows import EXCEPTED_SHARE, MOST_BYTES, TOLERATED, sheet_header
+from runner.text.phrases import one_line, plural
+from runner.text.shell import REASON_PLACEHOLDER
+from runner.triage.origins_prose import trace_lines
 
 _MOST_EXCEPTIONS = 1_000
 _SHORT_NAME = 16
 _LINE_MAY_END = re.compile(r"[_/]+|[^\s_/]{24}(?=[^\s_/]{8})")
 _STYLES = ("page.css", "rows.css")
 _SCRIPTS = ("address.js", "chart.js", "rows.js", "accept.js", "viewer.js", "lists.js", "page.js")
+_SAMPLE_ROWS = 3
+_SAMPLE_COLUMNS = 10
+_LONGEST_SAMPLE = 60
+_NUMBERS = (ValueKind.INTEGER, ValueKind.NUMBER)
+GLOSSARY = {
+    "new": "A row that fails, and that nobody has accepted or excepted.",
+    "known": "A row that someone accepted as backlog. It is new again if it is fixed and breaks once more.",
+    "excepted": "A row that an exception in the dbt project covers.",
+    TOLERATED: "A new row of a test that allows a few, and still passes.",
+    "forgiven": "A test that dbt fails, but that passes once its known and excepted rows are set aside.",
+    "structural": "An exception with no end date, for data that is this way by design.",
+}
 
 
-def write_page(backlog: Backlog, rows: Mapping[str, pl.DataFrame], path: Path, ticket_url: str | None) -> list[str]:
+def write_page(backlog: Backlog, path: Path, ticket_url: str | None) -> list[str]:
     """Returns what the page had no room for. The page says it too."""
+    rows = backlog.rows(MOST_BYTES)
     missing = {test: left_out(of_test) for test, of_test in rows.items()}
     limits = _limits(sum(map(Counter, missing.values()), Counter()))
     style, script = ("".join(map(_source, names)) for names in (_STYLES, _SCRIPTS))
@@ -50,7 +69,7 @@ def write_page(backlog: Backlog, rows: Mapping[str, pl.DataFrame], path: Path, t
             missing=missing,
             rows=rows,
             cards=cards(backlog),
-            names={test.unique_id: test.name for test in backlog.tests},
+            names={test.latest["unique_id"]: test.name for test in backlog.tests},
             link_to=partial(_ticket_address, ticket_url),
             topics=topics if len(backlog.by_topic) > 1 else [],
             topic_names=sorted({topic for test in backlog.tests for topic in test.topics or (NO_TOPIC,)}),
@@ -65,6 +84,157 @@ def write_page(backlog: Backlog, rows: Mapping[str, pl.DataFrame], path: Path, t
     with path.open("w", encoding="utf-8", errors="replace", newline="") as page:
         page.writelines(parts)
     return limits
+
+
+# The top of the page
+
+
+def headline(backlog: Backlog) -> tuple[str, str]:
+    """The verdict on the whole, and a sentence for it."""
+    by_verdict = {v: [t for t in backlog.tests if t.needs_attention and t.verdict is v] for v in Verdict}
+    failing, errors, warnings = by_verdict[Verdict.FAIL], by_verdict[Verdict.ERROR], by_verdict[Verdict.WARN]
+    unrun = f"{plural(len(errors), 'test')} could not run"
+    if failing:
+        return "fail", _failures(failing, warnings, backlog.topic) + (f"; {unrun}" if errors else "")
+    if errors:
+        return "error", unrun
+    if backlog.problems:
+        return "error", "The run had problems"
+    if warnings:
+        return "warn", f"No test fails, and {plural(len(warnings), 'test warns', 'tests warn')}"
+    if not any(test.in_this_run and test.verdict is not Verdict.SKIPPED for test in backlog.tests):
+        return "skipped", "No test ran"
+    return "pass", "Nothing new"
+
+
+def _failures(failing: Sequence[BacklogTest], warnings: Sequence[BacklogTest], topic: str | None) -> str:
+    if any(test.status_only or not (test.counts and test.counts.new) for test in failing):
+        return f"{plural(len(failing), 'test is', 'tests are')} failing"
+    tests = [test for test in (*failing, *warnings) if test.counts and test.counts.new]
+    records = different_records(tests, topic)
+    rows = sum(test.counts.new for test in tests if test.counts and not test.loaded.is_measure)
+    measures = sum(test.counts.new for test in tests if test.counts and test.loaded.is_measure)
+    found = [plural(records or rows, "new failing record" if records else "new failing row")] if rows else []
+    found += [f"{plural(measures, 'measure')} out of bounds"] if measures else []
+    return f"{' and '.join(found)} in {plural(len(tests), 'test')}"
+
+
+def different_records(tests: Sequence[BacklogTest], topic: str | None) -> int | None:
+    """Their new rows, with each record counted once, as in the run's digest. None if no record fails twice."""
+    traces = [test.trace for test in tests if test.in_this_run and test.trace.records]
+    apart = sum(trace.records or 0 for trace in traces)
+    twice = apart - max((trace.records_by_topic.get(topic or "", apart) for trace in traces), default=0)
+    every = sum(test.trace.records or test.counts.new for test in tests if test.counts and not test.loaded.is_measure)
+    return every - twice if twice > 0 else None
+
+
+def cards(backlog: Backlog) -> list[tuple[BacklogTest, list[BacklogTest]]]:
+    """The tests that need attention, each with those that only repeat its records. A warning hides no failure."""
+    tests = {test.latest["unique_id"]: test for test in backlog.tests if test.needs_attention}
+    followers: dict[str, list[BacklogTest]] = {unique_id: [] for unique_id in tests}
+    for test in tests.values():
+        cause = tests.get(test.trace.cause.unique_id) if test.trace.cause and test.trace.folded else None
+        if cause and cause.in_this_run and test.in_this_run and cause.verdict in (Verdict.FAIL, test.verdict):
+            followers[cause.latest["unique_id"]].append(test)
+            del followers[test.latest["unique_id"]]
+    return [(tests[unique_id], others) for unique_id, others in followers.items()]
+
+
+def known_change(backlog: Backlog) -> tuple[int, date]:
+    """How much the known rows have grown since the chart's first step that had any, and that step."""
+    start = next((at for at, counts in enumerate(backlog.overall) if counts.known), 0)
+    return backlog.overall[-1].known - backlog.overall[start].known, backlog.steps[start]
+
+
+def rows_by_status(counts: Mapping[str, int]) -> str:
+    """Such as "2 known rows and 1 excepted row"."""
+    return " and ".join(plural(count, f"{status.replace(' ', '-')} row") for status, count in counts.items())
+
+
+# Each test's rows, as a list for each column, which the page's scripts search and show
+
+
+@dataclass(frozen=True)
+class NewRows:
+    """What the top of the page says of a test's new rows."""
+
+    first_day: date
+    or_earlier: bool
+    last_day: date
+    columns: list[str]
+    sample: list[list[str | None]]
+
+
+def new_rows(test: BacklogTest, rows: pl.DataFrame) -> NewRows | None:
+    """The days on which they were first seen, and the start of a few."""
+    new = rows.filter(status=RowStatus.NEW.value)
+    if not new.height:
+        return None
+    columns = test.columns[:_SAMPLE_COLUMNS]
+    documents = map(json.loads, new["row"].head(_SAMPLE_ROWS))
+    sample = [[row[name] and one_line(row[name], _LONGEST_SAMPLE) for name in columns] for row in documents]
+    days = new["first_seen"].sort()
+    return NewRows(days[0], new["or_earlier"].any(), days[-1], columns, sample)
+
+
+def left_out(rows: pl.DataFrame) -> dict[str, int]:
+    """How many rows of each status the page has no room for."""
+    counts = rows.group_by("status", maintain_order=True).agg(pl.col("recorded").first() - pl.len())
+    return {status: count for status, count in counts.iter_rows() if count}
+
+
+def rows_as_json(test: BacklogTest, rows: pl.DataFrame, filtered: bool) -> str:
+    """Safe inside a script element. `filtered` says that `--where` chose the rows."""
+    columns = test.columns
+    values = rows["row"].str.json_decode(pl.Struct(dict.fromkeys(columns, pl.String))).struct.unnest()
+    about = {
+        "columns": columns,
+        "numeric": [test.loaded.columns[name] in _NUMBERS for name in columns],
+        "keyColumns": sorted(test.loaded.key_columns),
+        "header": sheet_header(columns),
+        "accept": _around_reason(test.accept_command) if test.accept_command and not test.key_is_masked else None,
+        "needsEnd": test.needs_end,
+        "blindSpot": test.loaded.meaning.blind_spot,
+        "holdsEveryNewRow": not filtered and RowStatus.NEW.value not in left_out(rows),
+    }
+    day = pl.col("first_seen").cast(pl.String)
+    lists = {
+        "values": f"[{','.join(_list(values[name]) for name in columns)}]",
+        "keys": "null" if _keys_follow_from(values, rows["row_key"], test) else _list(rows["row_key"]),
+        "status": _stretches(rows["status"]),
+        "firstSeen": _stretches(rows.select(pl.when("or_earlier").then(day + " or earlier").otherwise(day))[:, 0]),
+        "copies": _stretches(rows["copies"]),
+        "exception": _stretches(rows["exception"]),
+    }
+    members = {name: json.dumps(value, ensure_ascii=False) for name, value in about.items()} | lists
+    return ("{" + ",".join(f'"{name}":{text}' for name, text in members.items()) + "}").replace("<", "\\u003c")
+
+
+def _keys_follow_from(values: pl.DataFrame, keys: pl.Series, test: BacklogTest) -> bool:
+    """Nearly always a key is just its columns' values, and the page need not hold them twice."""
+    if not test.loaded.key_columns or not set(test.loaded.key_columns) <= set(values.columns):
+        return False
+    return (values[sorted(test.loaded.key_columns)].to_struct().struct.json_encode() == keys).all()
+
+
+def _around_reason(command: str) -> tuple[str, str]:
+    """The command up to its reason, and from there on. It is split by words, since a name may hold anything."""
+    words = shlex.split(command)
+    at = next(at for at in range(len(words)) if words[at : at + 2] == ["--reason", REASON_PLACEHOLDER])
+    return shlex.join(words[:at]), shlex.join(words[at + 2 :])
+
+
+def _list(values: pl.Series) -> str:
+    return values.implode().to_frame("list").write_ndjson().strip().removeprefix('{"list":').removesuffix("}")
+
+
+def _stretches(values: pl.Series) -> str:
+    """[[lengths], [values]] of the stretches of equal values."""
+    stretches = values.rle().struct.unnest()
+    return f"[{_list(stretches['len'])},{_list(stretches['value'])}]"
+
+
+# Rendering
 
 
 def _limits(missing: Mapping[str, int]) -> list[str]:
@@ -97,9 +267,8 @@ def _environment() -> jinja2.Environment:
         charts=charts,
         headline=headline,
         different_records=different_records,
-        findings_of=findings_of,
+        clues=lambda test: trace_lines(replace(test.trace, followers=(), exposures=())),
         known_change=known_change,
-        remarks_on=remarks_on,
         new_rows=new_rows,
         rows_as_json=rows_as_json,
         address=lambda **state: urlencode(state),

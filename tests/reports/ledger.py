@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 from collections import Counter
 from contextlib import redirect_stderr, redirect_stdout
 from datetime import date, datetime, timedelta, timezone
@@ -10,11 +11,12 @@ import openpyxl
 import polars as pl
 
 from runner.cli.main import main
-from runner.commands.report.backlog import gather
-from runner.commands.report.scope import Where
 from runner.model.request import Location
+from runner.reports.backlog import read_backlog
+from runner.reports.failing_rows import Where
+from runner.state.history.order import save_order, with_run_placed
 from runner.state.history.store import History
-from runner.state.history.tables import EXCEPTIONS, FAILING_ROWS, RESULTS, RUNS, SCHEMAS, new_run_id
+from runner.state.history.tables import EXCEPTIONS, FAILING_ROWS, RESULTS, RUNS, SCHEMAS, file_of, new_run_id
 from runner.state.storage.locations import open_storage
 from runner.workspace import open_workspace
 from tests.support.shop import Result
@@ -81,12 +83,18 @@ class Ledger:
         self.history = History(open_storage(str(root / "state"), "prod"))
         self._project, self._started_at = set(), START - timedelta(days=1)
 
-    def run(self, *results, exceptions=(), gone=(), after=timedelta(days=1), finished=True, **fields):
-        """A run a day after the last. The project keeps every test that it has had, but for `gone`."""
+    def run(
+        self, *results, exceptions=(), gone=(), after=timedelta(days=1), finished=True, clock=timedelta(), **fields
+    ):
+        """A run a day after the last. The project keeps every test that it has had, but for `gone`.
+
+        `clock` is how fast the worker's clock is. As in an older release, only a slow one's run is put in order.
+        """
         self._started_at += after
         self._project = (self._project | {r["test_name"] for r in results}) - set(gone)
-        run_id, day = new_run_id(self._started_at), self._started_at.date()
-        run = {"started_at": self._started_at, "run_date": day, "as_of": day, "root_package": "shop"}
+        claimed = self._started_at + clock
+        run_id, day = new_run_id(claimed), claimed.date()
+        run = {"started_at": claimed, "run_date": day, "as_of": day, "root_package": "shop"}
         run["project_tests"] = [f"shop.{name}" for name in self._project]
         rows = [self._row(record, status, cells) for record in results for status, cells in record["rows"]]
         datasets = {FAILING_ROWS: rows, RESULTS: results, EXCEPTIONS: exceptions}
@@ -94,6 +102,11 @@ class Ledger:
             records = [{column: record.get(column) for column in SCHEMAS[name]} for record in records]
             frame = pl.from_dicts(records, schema=SCHEMAS[name]).with_columns(run_id=pl.lit(run_id))
             self.history.write(name, run_id, frame.lazy())
+            os.utime(self.state / file_of(name, run_id), (0, self._started_at.timestamp()))
+        if clock < timedelta():
+            self.history.run_ids()
+            placed = with_run_placed(self.history.order, self.history.stored_at(), run_id, timedelta())
+            save_order(self.history.storage, placed)
         return run_id
 
     def _row(self, record, status, cells):
@@ -112,7 +125,7 @@ class Ledger:
     def backlog(self, run_id=None, topic=None, where=()):
         workspace = open_workspace(Location("prod", self.config))
         conditions = Where.parse(where, workspace.settings.timezone) if where else None
-        return gather(workspace.history, workspace.settings, run_id, topic, conditions).backlog
+        return read_backlog(workspace.history, workspace.settings, run_id, topic, conditions)
 
     def command(self, *words):
         output, document = io.StringIO(), self.root / "result.json"

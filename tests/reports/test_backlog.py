@@ -5,7 +5,7 @@ from datetime import date, timedelta
 
 import pytest
 
-from runner.reports.backlog import Counts
+from runner.reports.timeline import Counts
 from tests.reports.ledger import exception, march, result, unloaded
 
 MINUTE = timedelta(minutes=1)

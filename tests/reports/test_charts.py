@@ -3,7 +3,7 @@ from datetime import date, timedelta
 import pytest
 
 from runner.reports import charts
-from runner.reports.backlog import Counts
+from runner.reports.timeline import Counts
 
 
 @pytest.mark.parametrize("count", [1, 2, 4, 7, 12, 45, 366])

@@ -7,8 +7,8 @@ import subprocess
 
 import pytest
 
-from runner.commands.report import command
 from runner.identity.selectors import parse_key, read_keys_file
+from runner.reports import page as page_module
 from runner.state.history.tables import FAILING_ROWS
 from tests.reports.ledger import Ledger, result
 from tests.support.browser import column, words
@@ -83,7 +83,7 @@ def test_each_row_has_its_own_first_day(visit, report):
 
 
 def test_a_first_day_is_sought_only_so_far_back(visit, ledger, monkeypatch):
-    monkeypatch.setattr("runner.commands.report.rows._RUNS_SEARCHED", 2)
+    monkeypatch.setattr("runner.reports.failing_rows._RUNS_SEARCHED", 2)
     for new in ([1], [1], [1], [1, 2]):
         ledger.run(result("a", new=new))
     ledger.report()
@@ -173,7 +173,7 @@ def test_rows_with_a_personal_key_cannot_be_ticked(visit, report):
 
 def test_past_its_size_the_page_cuts_the_largest_tests_and_says_so(visit, ledger, monkeypatch):
     size = len(json.dumps({"id": "100"}))
-    monkeypatch.setattr(command, "MOST_BYTES", 40 * size)
+    monkeypatch.setattr(page_module, "MOST_BYTES", 40 * size)
     ledger.run(result("small", known=range(100, 103)))
     ledger.run(result("large", new=range(100, 110), known=range(200, 300), excepted=range(300, 310)))
     done = ledger.report()
@@ -186,7 +186,7 @@ def test_past_its_size_the_page_cuts_the_largest_tests_and_says_so(visit, ledger
 
 
 def test_rows_that_were_left_out_are_not_accepted_unseen(visit, ledger, monkeypatch, tmp_path):
-    monkeypatch.setattr(command, "MOST_BYTES", 1)
+    monkeypatch.setattr(page_module, "MOST_BYTES", 1)
     ledger.run(result("a", new=[1, 2]))
     ledger.report()
     page = visit(ledger.html, "#test=a")

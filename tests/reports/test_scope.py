@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from runner.reports.backlog import Counts
+from runner.reports.timeline import Counts
 from tests.reports.ledger import exception, result, table, unloaded
 
 KINDS = {"amount": "number", "day": "date"}

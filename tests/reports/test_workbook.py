@@ -8,7 +8,7 @@ import openpyxl
 import pytest
 
 from runner.identity.selectors import read_keys_file
-from runner.reports import row_sheets
+from runner.reports import workbook
 from tests.reports.ledger import result, table
 
 
@@ -88,8 +88,8 @@ def test_sheet_names_are_valid_and_distinct(ledger):
 
 
 def test_what_exceeds_excels_limits_is_split_or_counted(ledger, monkeypatch):
-    monkeypatch.setattr(row_sheets, "MOST_ROWS", 3)
-    monkeypatch.setattr(row_sheets, "MOST_COLUMNS", 8)
+    monkeypatch.setattr(workbook, "MOST_ROWS", 3)
+    monkeypatch.setattr(workbook, "MOST_COLUMNS", 8)
     ledger.run(result("a", new=[{"id": str(n), "text": "😀" * 20_000 * (n == 0), "last": "x"} for n in range(5)]))
     done = ledger.report()
     sheets = ledger.book().worksheets[1:]

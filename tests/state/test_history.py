@@ -14,7 +14,8 @@ import pytest
 from runner.commands import history as commands
 from runner.errors import Fault, StorageError
 from runner.model.request import Location
-from runner.state.history import checkpoint, index, store
+from runner.state.history import first_seen, index, prune, store
+from runner.state.history.order import RunOrder
 from runner.state.history.store import History
 from runner.state.history.tables import FAILING_ROWS, RESULTS, RUNS, SCHEMAS, file_of, start_of
 from runner.state.storage.folder import Folder
@@ -27,7 +28,7 @@ NOW = START + STEP * (RUNS_MADE + 1)
 class Past:
     """Eight days of runs that skip tests, error, fix rows and break them again. It knows each row's true date."""
 
-    def __init__(self, root, seed):
+    def __init__(self, root, seed, clocks=None):
         self.ledger, self.dates = Ledger(root), {}
         chance, failing = random.Random(seed), {name: {} for name in ("often", "seldom", "early", "twin")}
         for number in range(RUNS_MADE):
@@ -49,6 +50,7 @@ class Past:
             told = [{"topic": "finance", "status": "sent", "told": {"rows shop.often": "failure"}}]
             fields = {"notifications": json.dumps(told if number % 7 == 0 else [])}
             fields |= {} if results else {"project_tests": None}
+            fields |= {"clock": (clocks or {}).get(number, timedelta())}
             self.dates[self.ledger.run(*results, after=STEP if number else timedelta(days=1), **fields)] = dates
 
     def copy(self, root):
@@ -112,6 +114,12 @@ def original(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
+def skewed(tmp_path_factory):
+    hours = {2: 9000, 9: 60, 10: -30, 17: -9000, 22: 9000, 27: 13, 31: -50}
+    return Past(tmp_path_factory.mktemp("skewed"), 1, {run: timedelta(hours=off) for run, off in hours.items()})
+
+
+@pytest.fixture(scope="module")
 def report(original):
     return original.ledger.backlog()
 
@@ -124,11 +132,12 @@ def past(original, tmp_path, monkeypatch):
     return original.copy(tmp_path)
 
 
-def same(backlog, expected):
+def same(backlog, expected, but=()):
     """The commands name each copy's own config file."""
 
     def plain(one):
-        return vars(one) | {"tests": [vars(test) | {"accept_command": None} for test in one.tests]}
+        tests = [vars(test) | dict.fromkeys(("accept_command", *but)) for test in one.tests]
+        return vars(one) | {"tests": tests} | dict.fromkeys(("_reader", "_counted", *but))
 
     assert plain(backlog) == plain(expected)
 
@@ -138,7 +147,10 @@ def some(past):
 
 
 def finish(storage, run_id):
-    History(storage).finish(run_id, History(storage).read(RUNS, [run_id]).lazy())
+    """Finishes the run again, at its own time."""
+    history = History(storage)
+    history.write = lambda *_: None
+    history.finish(run_id, history.read(RUNS, [run_id]).lazy())
 
 
 class TestIndex:
@@ -171,7 +183,7 @@ class TestIndex:
         history, run_ids = History(storage), past.history.run_ids()
         last = next(each for each in reversed(run_ids) if past.dates[each])
         {
-            "report": lambda: history.digest(run_ids),
+            "report": lambda: history.summary(run_ids),
             "first_seen": lambda: history.first_seen(last, keys_of(past.dates[last])),
             "latest_results": lambda: history.latest_results([("shop", "early"), ("shop", "never_ran")]),
             "messages": lambda: list(history.messages(run_ids, ["rows shop.often"])),
@@ -236,9 +248,9 @@ class TestIndex:
 
     @pytest.mark.parametrize("most_keys", [0, 5])
     def test_tests_with_too_many_rows_are_dated_from_the_runs(self, past, monkeypatch, most_keys):
-        monkeypatch.setattr(checkpoint, "MOST_KEYS", most_keys)
+        monkeypatch.setattr(first_seen, "MOST_KEYS", most_keys)
         past.index(NOW - timedelta(days=4))
-        monkeypatch.setattr(checkpoint, "MOST_KEYS", 9)
+        monkeypatch.setattr(first_seen, "MOST_KEYS", 9)
         past.index()
         past.assert_dates_are_true(past.history.run_ids()[-2:])
 
@@ -254,8 +266,44 @@ class TestIndex:
         assert reads[-1] == 1
 
     def test_a_run_that_may_not_write_it_still_finishes(self, past):
-        finish(Watched(past.ledger.state, changes=1), list(past.dates)[-1])
+        finish(Watched(past.ledger.state, changes=0), list(past.dates)[-1])
         assert not (past.ledger.state / "history_index").exists()
+
+
+class TestWrongClocks:
+    """The same history, but some of its runs came from workers whose clocks were wrong."""
+
+    @pytest.fixture
+    def past(self, past, skewed, tmp_path_factory):
+        self.right = past
+        return skewed.copy(tmp_path_factory.mktemp("copy"))
+
+    def assert_true(self, past, report):
+        assert past.history.run_ids() == [each for each in past.dates if each in past.history.stored_at()]
+        same(past.ledger.backlog(), report, but=("run_id", "latest", "loaded"))
+        past.assert_dates_are_true(past.history.run_ids()[::-4])
+
+    def test_the_report_and_the_dates_are_those_of_right_clocks(self, past, report):
+        self.assert_true(past, report)
+        assert past.index() > 15
+        self.assert_true(past, report)
+
+    def test_an_index_that_went_by_the_ids_is_not_believed(self, past, report, monkeypatch):
+        with monkeypatch.context() as patch:
+            patch.setattr("runner.state.history.files.read_order", lambda *_: RunOrder())
+            assert past.index(NOW + timedelta(days=400)) == RUNS_MADE
+        self.assert_true(past, report)
+
+    def test_a_prune_goes_by_the_true_order_which_then_outlives_the_files_times(self, past, report):
+        def deleted(history):
+            return [list(history.dates).index(run_id) for run_id in history.prune("2d").fields["deleted"]]
+
+        assert {9, 10, 17} < set(numbers := deleted(past))
+        assert numbers == deleted(self.right)
+        for path in past.files():
+            os.utime(path)
+        shutil.rmtree(past.ledger.state / "history_index")
+        self.assert_true(past, report)
 
 
 class TestPrune:
@@ -280,7 +328,7 @@ class TestPrune:
     def test_every_file_of_a_run_goes_and_recent_runs_stay(self, past):
         deleted = past.prune("2d").fields["deleted"]
         assert max(map(start_of, deleted)) < NOW - timedelta(days=2)
-        assert all(past.history.run_ids(name) == sorted(past.dates.keys() - deleted) for name in SCHEMAS)
+        assert all(past.history.stored_at(name).keys() == past.dates.keys() - deleted for name in SCHEMAS)
 
     @pytest.mark.parametrize("changes", [2, 9, 26])
     def test_one_that_is_cut_short_loses_nothing_and_can_be_repeated(self, past, report, monkeypatch, changes):
@@ -293,7 +341,7 @@ class TestPrune:
         (mark,) = past.ledger.state.glob("history_summary/pruning/*")
         os.utime(mark, (0, time.time() - 13 * 3600))
         past.prune("2d", "6d")
-        assert past.history.run_ids(FAILING_ROWS) == past.history.run_ids()
+        assert sorted(past.history.stored_at(FAILING_ROWS)) == past.history.run_ids()
         assert not list(mark.parent.iterdir())
 
     def test_a_second_one_gives_way_while_the_first_is_at_work(self, past, monkeypatch):
@@ -304,7 +352,7 @@ class TestPrune:
             unchanged.append(past.files() == before)
 
         unchanged = []
-        monkeypatch.setattr(commands, "save_what_is_needed", meanwhile)
+        monkeypatch.setattr(prune, "_save_what_is_needed", meanwhile)
         past.prune("7d")
         assert unchanged == [True]
 
@@ -317,7 +365,9 @@ class TestPrune:
     def test_a_column_that_only_pruned_runs_marked_stays_masked(self, past):
         past.prune("2d")
         assert past.history.read(RESULTS, past.history.run_ids())["pii_columns"].list.len().sum() == 0
-        assert [test.masked_columns for test in past.ledger.backlog().tests if test.name == "early"] == [{"email"}]
+        assert [test.loaded.masked_columns for test in past.ledger.backlog().tests if test.name == "early"] == [
+            {"email"}
+        ]
 
     def test_where_charts_the_days_whose_rows_are_kept(self, past):
         whole = past.ledger.backlog(where=["side=a"])

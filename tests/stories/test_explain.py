@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import sys
 
-from runner.commands.explain.command import explain
+from runner.commands.explain import explain
 from runner.model.request import Location
 from tests.support.shop import AMOUNT
 

@@ -7,15 +7,14 @@ from pathlib import Path
 import pytest
 
 from runner.commands import history as commands
-from runner.model.moments import now
 from tests.support.shop import AMOUNT
 
 RELEASED = Path(__file__).with_name("released_state") / "format_1"
 
 
 @pytest.fixture(autouse=True)
-def years_later(monkeypatch):
-    monkeypatch.setattr(commands, "now", lambda: now() + timedelta(days=3650))
+def every_run_is_old(monkeypatch):
+    monkeypatch.setattr(commands, "_period", lambda *_: timedelta(days=-3650))
 
 
 def test_a_row_keeps_its_first_day_in_a_bucket_whose_runs_were_pruned(shop, aws):

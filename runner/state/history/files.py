@@ -1,33 +1,46 @@
-"""The files of the history's four datasets. A run counts only once its `test_run` file exists."""
+"""Reads and writes the history's files: the four datasets, and the files that are derived from them.
+
+A run counts as finished only once its `test_run` file exists.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import IO
+import secrets
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import datetime
+from typing import IO, Any
 
 import polars as pl
 
 from runner.errors import DamagedFile, StorageError
 from runner.model.findings import Finding, notice
+from runner.state.history.order import RunOrder, read_order
 from runner.state.history.tables import ADDED_IN_2, FORMAT_VERSION, RUN_ID, RUNS, SCHEMAS, file_of
 from runner.state.parquet import damage_as_error, decode, encode, with_later_columns
 from runner.state.storage.base import Storage, in_parallel
 
 Narrow = Callable[[pl.LazyFrame], pl.LazyFrame]
 
+# The index can be deleted at any time. The summary holds what no other file does any more.
+INDEX = "history_index/"
+SUMMARY = "history_summary/"
+_DERIVED_FORMAT = 1
+
 
 class RunFiles:
-    """`tolerated` is the kind of fault that a lenient read passes over.
+    """The four datasets. `tolerated` is the kind of fault that a lenient read skips.
 
-    Whatever stores what it has read passes `DamagedFile`, so that a network fault is not stored as a fact.
+    Code that stores what it has read passes `DamagedFile`, so that a network fault is not stored as a missing run.
     """
 
     def __init__(self, storage: Storage, tolerated: type[StorageError] = StorageError) -> None:
         self.storage = storage
         self._tolerated = tolerated
         self.skipped: list[Finding] = []
-        # The runs of which a lenient read passed over a file.
+        # The runs of which a lenient read skipped a file.
         self.unreadable: set[str] = set()
+        # The finished runs as they were last listed, and their order.
+        self._listed: tuple[Mapping[str, datetime], RunOrder] | None = None
 
     def write(self, dataset: str, run_id: str, rows: pl.LazyFrame) -> None:
         """Stores one dataset's file of a run."""
@@ -38,10 +51,26 @@ class RunFiles:
         """Stores a file that is already encoded."""
         self.storage.replace(file_of(dataset, run_id), data)
 
-    def run_ids(self, dataset: str = RUNS) -> list[str]:
-        """The runs that have a file in the dataset, oldest first. By default those are the finished runs."""
-        names = (entry.key.rpartition("/")[2] for entry in self.storage.entries(f"{dataset}/"))
-        return sorted(stem for name in names if RUN_ID.fullmatch(stem := name.removesuffix(".parquet")))
+    def stored_at(self, dataset: str = RUNS) -> dict[str, datetime]:
+        """The runs that have a file in the dataset, each with the storage's time of that file."""
+        stems = ((entry.key.rpartition("/")[2], entry.modified) for entry in self.storage.entries(f"{dataset}/"))
+        return {stem: at for name, at in stems if RUN_ID.fullmatch(stem := name.removesuffix(".parquet"))}
+
+    def run_ids(self) -> list[str]:
+        """The finished runs, oldest first by their true order, which is not always that of the ids."""
+        stored_at, order = self._list()
+        return order.sorted(stored_at)
+
+    @property
+    def order(self) -> RunOrder:
+        """The true order, as of the last listing of the runs."""
+        return (self._listed or self._list())[1]
+
+    def _list(self) -> tuple[Mapping[str, datetime], RunOrder]:
+        stored_at, listed = self.stored_at(), self._listed
+        if listed is None or listed[0] != stored_at:
+            self._listed = listed = stored_at, read_order(self.storage, stored_at)
+        return listed
 
     def read(
         self, dataset: str, run_ids: Sequence[str], narrow: Narrow = lambda rows: rows, *, lenient: bool = False
@@ -59,7 +88,7 @@ class RunFiles:
             except StorageError as error:
                 if not lenient:
                     raise
-                self.pass_over(run_id, error)
+                self.skip(run_id, error)
                 return nothing
 
         return pl.concat([nothing, *in_parallel(read_one, run_ids)])
@@ -67,10 +96,10 @@ class RunFiles:
     def scan(self, dataset: str, run_id: str) -> pl.LazyFrame:
         """One file's rows, with the columns of the newest format."""
         key = file_of(dataset, run_id)
-        rows, footer = decode(opened(self.storage, key), FORMAT_VERSION, self.storage.address(key))
+        rows, footer = decode(_open(self.storage, key), FORMAT_VERSION, self.storage.address(key))
         return with_later_columns(rows, SCHEMAS[dataset], ADDED_IN_2[dataset] if footer["format_version"] < 2 else ())
 
-    def pass_over(self, run_id: str, error: StorageError) -> None:
+    def skip(self, run_id: str, error: StorageError) -> None:
         """Notes that a file of this run could not be read, or raises the error if it is not tolerated."""
         if not isinstance(error, self._tolerated):
             raise error
@@ -78,8 +107,35 @@ class RunFiles:
         self.skipped.append(notice("unreadable_history", f"Run {run_id} is left out. {error}"))
 
 
-def opened(storage: Storage, key: str) -> IO[bytes]:
-    """A file that ought to exist."""
+def load_derived(
+    storage: Storage, key: str, schema: pl.Schema, narrow: Narrow = lambda rows: rows
+) -> tuple[pl.DataFrame, Mapping[str, Any]]:
+    """The rows and the footer of a file of the index or the summary. A missing file raises `DamagedFile`."""
+    rows, footer = decode(_open(storage, key), _DERIVED_FORMAT, storage.address(key))
+    with damage_as_error(storage.address(key)):
+        return narrow(rows.select(schema.names()).cast(schema)).collect(), footer
+
+
+def save_derived(storage: Storage, key: str, schema: pl.Schema, rows: pl.DataFrame, **footer: Any) -> None:
+    with encode(rows.lazy(), schema, _DERIVED_FORMAT, **footer) as data:
+        storage.replace(key, data)
+
+
+def summary_files(storage: Storage, prefix: str) -> dict[str, list[str]]:
+    """The keys of the files `<name>.<random>.parquet` under a prefix, by name."""
+    found: dict[str, list[str]] = {}
+    for entry in storage.entries(prefix):
+        if entry.key.endswith(".parquet"):
+            found.setdefault(entry.key.removeprefix(prefix).partition(".")[0], []).append(entry.key)
+    return found
+
+
+def new_summary_key(prefix: str, name: str) -> str:
+    """A file of the summary is never overwritten, so one prune can't undo what another has written."""
+    return f"{prefix}{name}.{secrets.token_hex(4)}.parquet"
+
+
+def _open(storage: Storage, key: str) -> IO[bytes]:
     data = storage.open(key)
     if data is None:
         raise DamagedFile(f"{storage.address(key)} is missing.")

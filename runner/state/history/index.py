@@ -1,4 +1,4 @@
-"""The index that keeps a long history quick: a digest for each month, and a checkpoint of first-seen dates.
+"""The index that keeps a long history quick: a summary for each month, and a checkpoint of first-seen dates.
 
 Every file says which runs it was made from. A reader uses the part that still fits, and reads the other runs' own
 files. So no lock is needed, and a file that is missing, damaged or behind costs only time.
@@ -15,11 +15,10 @@ from itertools import zip_longest
 import polars as pl
 
 from runner.errors import DamagedFile, StorageError
-from runner.state.history import derived
-from runner.state.history.checkpoint import load_checkpoint
-from runner.state.history.digest import UTC_DAY, Digest, by_month, load_digest, merged, read_thinned
-from runner.state.history.files import Narrow, RunFiles
-from runner.state.history.summary import SavedDates
+from runner.state.history.files import INDEX, Narrow, RunFiles, load_derived, save_derived
+from runner.state.history.first_seen import SavedDates, load_checkpoint
+from runner.state.history.order import RunOrder
+from runner.state.history.summary import Summary, by_month, load_summary, merged, read_thinned
 from runner.state.storage.base import Storage, in_parallel
 
 # Younger runs are left out, since a run that started before them may still be going.
@@ -27,35 +26,35 @@ _SETTLED_AFTER = timedelta(hours=12)
 # A shorter history is quick enough without an index.
 FEWEST_RUNS = 48
 RUNS_IN_A_STEP = 120
-_PROGRESS = f"{derived.INDEX}progress.parquet"
+_PROGRESS = f"{INDEX}progress.parquet"
 _PROGRESS_SCHEMA = pl.Schema({"before": pl.String()})
 
 
-def read_index(storage: Storage, finished: Sequence[str], narrow: Narrow = lambda rows: rows) -> Digest:
-    """The digest of those of the finished runs that the index covers."""
-    months = by_month(finished) if len(finished) >= FEWEST_RUNS else {}
-    return merged(in_parallel(lambda month: _month(storage, month, months[month], narrow)[0], months))
+def read_index(files: RunFiles, finished: Sequence[str], narrow: Narrow = lambda rows: rows) -> Summary:
+    """The summary of those of the finished runs that the index covers."""
+    months = by_month(files.order, finished) if len(finished) >= FEWEST_RUNS else {}
+    return merged(files.order, in_parallel(lambda month: _month(files, month, months[month], narrow)[0], months))
 
 
 def update_index(storage: Storage, moment: datetime, seconds: float) -> int:
     """Takes steps until the index is up to date or the time is up. Returns the number of runs that it now covers."""
     files = RunFiles(storage, tolerated=DamagedFile)
     finished, before = files.run_ids(), _first_day_left_out(moment)
-    settled = [run_id for run_id in finished if run_id < before]
+    settled = [run_id for run_id in finished if files.order.position(run_id) < before]
     if len(finished) < FEWEST_RUNS or not settled:
         return 0
     deadline = time.monotonic() + seconds
-    for _ in zip_longest(_digest_steps(files, settled), _checkpoint_steps(files, finished, settled)):
+    for _ in zip_longest(_summary_steps(files, settled), _checkpoint_steps(files, finished, settled)):
         if time.monotonic() > deadline:
             return 0
-    derived.save(storage, _PROGRESS, _PROGRESS_SCHEMA, pl.DataFrame({"before": [before]}))
+    save_derived(storage, _PROGRESS, _PROGRESS_SCHEMA, pl.DataFrame({"before": [before]}))
     return len(settled)
 
 
 def is_up_to_date(storage: Storage, moment: datetime) -> bool:
     """Whether the day's update has been made. It takes one request."""
     with suppress(DamagedFile):
-        progress, _ = derived.load(storage, _PROGRESS, _PROGRESS_SCHEMA)
+        progress, _ = load_derived(storage, _PROGRESS, _PROGRESS_SCHEMA)
         return progress["before"].to_list() == [_first_day_left_out(moment)]
     return False
 
@@ -65,42 +64,48 @@ def _first_day_left_out(moment: datetime) -> str:
 
 
 def _key(month: str) -> str:
-    return f"{derived.INDEX}runs/{month}.parquet"
+    return f"{INDEX}runs/{month}.parquet"
 
 
 def _month(
-    storage: Storage, month: str, finished: Sequence[str], narrow: Narrow = lambda rows: rows
-) -> tuple[Digest, Sequence[str]]:
+    files: RunFiles, month: str, finished: Sequence[str], narrow: Narrow = lambda rows: rows
+) -> tuple[Summary, Sequence[str]]:
+    """The part of a month's summary that still fits, and the runs that were unreadable when it was made."""
     try:
-        digest, unreadable = load_digest(storage, _key(month), narrow)
+        summary, footer = load_summary(files.storage, _key(month), narrow)
     except StorageError:
-        return merged([]), ()
-    # A deleted run may have stood for the day's earlier ones, so its whole day is read again.
-    stale = {run_id[:8] for run_id in set(digest.run_ids) - set(finished)}
-    return digest.where(~UTC_DAY.is_in(list(stale))) if stale else digest, unreadable
+        return merged(files.order, []), ()
+    then, kept = RunOrder(footer.get("moved", {})), set(finished)
+    # A run that was deleted or moved since may have stood for its day's earlier ones, so that day is read again.
+    changed = (
+        each for each in summary.run_ids if each not in kept or then.position(each) != files.order.position(each)
+    )
+    stale = list({then.position(run_id)[:8] for run_id in changed})
+    return summary.where(~then.positions.str.head(8).is_in(stale)) if stale else summary, footer.get("unreadable", ())
 
 
-def _digest_steps(files: RunFiles, settled: Sequence[str]) -> Iterator[None]:
-    for month, run_ids in reversed(by_month(settled).items()):
-        digest, unreadable = _month(files.storage, month, run_ids)
-        missing = sorted({*run_ids} - {*digest.run_ids, *unreadable})
+def _summary_steps(files: RunFiles, settled: Sequence[str]) -> Iterator[None]:
+    order = files.order
+    for month, run_ids in reversed(by_month(order, settled).items()):
+        summary, unreadable = _month(files, month, run_ids)
+        missing = order.sorted({*run_ids} - {*summary.run_ids, *unreadable})
         for start in range(0, len(missing), RUNS_IN_A_STEP):
             batch = missing[start : start + RUNS_IN_A_STEP]
             added = read_thinned(files, batch)
             # Readers try these themselves, and say that they can't be read.
             damaged = [run_id for run_id in batch if run_id in files.unreadable]
-            digest = merged([digest, added.where(~pl.col("run_id").is_in(damaged))]).thinned()
+            summary = merged(order, [summary, added.where(~pl.col("run_id").is_in(damaged))]).thinned(order)
             unreadable = [*unreadable, *damaged]
-            digest.save(files.storage, _key(month), unreadable=unreadable)
+            summary.save(files.storage, _key(month), unreadable=unreadable, moved=order.among(summary.run_ids))
             yield
 
 
 def _checkpoint_steps(files: RunFiles, finished: Sequence[str], settled: Sequence[str]) -> Iterator[None]:
-    checkpoint, saved = load_checkpoint(files.storage, finished), SavedDates(files)
+    checkpoint, saved = load_checkpoint(files, finished), SavedDates(files)
     while (start := len(checkpoint.run_ids)) < len(settled):
         checkpoint = checkpoint.advanced(files, saved, settled[start : start + RUNS_IN_A_STEP])
         # A file that is missing because its run is being pruned must not be stored as a break in a streak.
-        if files.unreadable.intersection(checkpoint.run_ids[start:]) and {*settled} - {*files.run_ids()}:
+        if files.unreadable.intersection(checkpoint.run_ids[start:]) and {*settled} - files.stored_at().keys():
             raise StorageError("Runs were deleted while the index was being updated. Run it again.")
-        checkpoint.save(files.storage)
+        checkpoint.save(files)
         yield

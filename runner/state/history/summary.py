@@ -1,89 +1,144 @@
-"""What stands in for pruned runs: their digest, and the first-seen dates that only they could show.
+"""Many runs in brief: a row for each run, and the few of their results that a report needs.
 
-Each file has a name of its own and is never overwritten, so one prune can't undo what another has written.
+The index stores one summary for each month, and a prune stores one of the runs that it deletes. A summary only leaves
+rows out and never adds them up, so two that cover the same runs can be merged without counting anything twice.
 """
 
 from __future__ import annotations
 
-import secrets
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
 
 import polars as pl
 
-from runner.errors import DamagedFile, StorageError
-from runner.model.moments import MOMENT
-from runner.state.history import derived
-from runner.state.history.digest import Digest, load_digest, merged
-from runner.state.history.files import Narrow, RunFiles
+from runner.errors import DamagedFile
+from runner.state.history.files import (
+    SUMMARY,
+    Narrow,
+    RunFiles,
+    load_derived,
+    new_summary_key,
+    save_derived,
+    summary_files,
+)
+from runner.state.history.order import RunOrder
+from runner.state.history.tables import RESULTS, RUNS, SCHEMAS
 from runner.state.storage.base import Storage, in_parallel
 
-_DIGESTS = f"{derived.SUMMARY}runs/"
-_DATES = f"{derived.SUMMARY}first_seen/"
-KEY = ["package", "test_name", "row_key"]
-DATES = pl.Schema({**dict.fromkeys(KEY, pl.String()), "first_seen": MOMENT})
+_PRUNED = f"{SUMMARY}runs/"
+_OF_A_RUN = ("run_id", "started_at", "run_date", "as_of", "root_package", "project_tests", "notifications")
+_OF_A_RESULT = (
+    *("run_id", "package", "test_name", "unique_id", "table_name", "status", "topics", "pii_columns", "column_kinds"),
+    *("num_failing_rows", "num_excepted", "num_known", "num_new", "num_fixed"),
+    *("num_excepted_records", "num_known_records", "num_new_records", "num_fixed_records"),
+)
+# `complete`: the run covered every test of the project.
+# `twin` (a stored name): another test in the run has the same name.
+_RUNS = pl.Schema({**{name: SCHEMAS[RUNS][name] for name in _OF_A_RUN}, "complete": pl.Boolean()})
+_RESULTS = pl.Schema({**{name: SCHEMAS[RESULTS][name] for name in _OF_A_RESULT}, "twin": pl.Boolean()})
+# One file holds both tables, so that they are written together. Only a run's row has `started_at`.
+_FILE = pl.Schema({**_RUNS, **_RESULTS})
+IS_RUN = pl.col("started_at").is_not_null()
 
 
-def read_pruned(storage: Storage, narrow: Narrow = lambda rows: rows) -> Digest:
-    """The digest of every pruned run. It holds marks of personal data, so no file of it may be passed over."""
-    keys = [key for month in _files(storage, _DIGESTS).values() for key in month]
+@dataclass(frozen=True)
+class Summary:
+    """Both tables are oldest first, once they have been through `merged`."""
+
+    runs: pl.DataFrame
+    results: pl.DataFrame
+
+    @property
+    def run_ids(self) -> list[str]:
+        return self.runs["run_id"].to_list()
+
+    def where(self, wanted: pl.Expr) -> Summary:
+        """`wanted` is a condition on `run_id`."""
+        return Summary(self.runs.filter(wanted), self.results.filter(wanted))
+
+    def thinned(self, order: RunOrder) -> Summary:
+        """Keeps each day's last result of a test, and the last that had its rows loaded.
+
+        It also keeps every result that fixed rows, and the last with each set of columns and marks of personal data.
+        A day's last list of the project's tests stands for the day's others.
+        """
+        day = [order.positions.str.head(8).alias("utc_day"), "run_date", "as_of"]
+        marks = pl.col("pii_columns").list.join("\n")
+        same = pl.struct(*day, "unique_id", "table_name", "twin", "column_kinds", marks, pl.col("num_new").is_null())
+        fixed = pl.sum_horizontal("num_fixed", "num_fixed_records") > 0
+        days = self.runs.select("run_id", "run_date", "as_of")
+        dated = self.results.join(days, on="run_id", maintain_order="left")
+        listing = pl.struct(*day, pl.col("project_tests").is_null()).is_last_distinct()
+        return Summary(
+            self.runs.with_columns(pl.when(listing).then("project_tests")),
+            dated.filter(same.is_last_distinct() | fixed).select(_RESULTS.names()),
+        )
+
+    def save(self, storage: Storage, key: str, **footer: object) -> None:
+        save_derived(storage, key, _FILE, pl.concat([self.runs, self.results], how="diagonal"), **footer)
+
+
+def load_summary(storage: Storage, key: str, narrow: Narrow = lambda rows: rows) -> tuple[Summary, Mapping[str, Any]]:
+    """A saved summary and its footer. `narrow` must keep the runs' rows."""
+    rows, footer = load_derived(storage, key, _FILE, narrow)
+    return Summary(rows.filter(IS_RUN).select(_RUNS.names()), rows.filter(~IS_RUN).select(_RESULTS.names())), footer
+
+
+def merged(order: RunOrder, summaries: Iterable[Summary]) -> Summary:
+    """One summary of all their runs, in the true order and with the true start of each."""
+    parts = [Summary(pl.DataFrame(schema=_RUNS), pl.DataFrame(schema=_RESULTS)), *summaries]
+    runs, results = pl.concat(part.runs for part in parts), pl.concat(part.results for part in parts)
+    if repeated := runs.filter(pl.col("run_id").is_duplicated())["run_id"].to_list():
+        runs = runs.sort(pl.col("project_tests").is_null()).unique("run_id", keep="first")
+        again = pl.col("run_id").is_in(repeated)
+        results = pl.concat([results.filter(~again), results.filter(again).unique(["run_id", "unique_id"])])
+    runs = runs.with_columns(order.started_at).sort(order.positions)
+    return Summary(runs, results.sort(order.positions, maintain_order=True))
+
+
+def read_whole(files: RunFiles, run_ids: Sequence[str]) -> Summary:
+    """Every result of these runs, from their own files. A file that can't be read is skipped."""
+    runs = files.read(RUNS, run_ids, lambda rows: rows.select(_OF_A_RUN), lenient=True)
+    results = files.read(RESULTS, runs["run_id"].to_list(), lambda rows: rows.select(_OF_A_RESULT), lenient=True)
+    name = pl.struct("run_id", "package", "test_name")
+    ran = results.filter(name.is_first_distinct()).group_by("run_id").len("ran")
+    # Messages that were not sent matter only in their own run, and there may be many.
+    sent = pl.when(pl.col("notifications").str.contains('"sent"', literal=True)).then("notifications")
+    runs = runs.join(ran, on="run_id", how="left", maintain_order="left").with_columns(
+        sent, complete=(pl.col("ran") >= pl.col("project_tests").list.len()).fill_null(False)
+    )
+    return Summary(runs.select(_RUNS.names()), results.with_columns(twin=name.is_duplicated()))
+
+
+def read_thinned(files: RunFiles, run_ids: Iterable[str]) -> Summary:
+    """Reads a day at a time, so that memory does not grow with the number of runs."""
+    order = files.order
+    days = groupby(order.sorted(run_ids), lambda run_id: order.position(run_id)[:8])
+    return merged(order, (read_whole(files, list(day)).thinned(order) for _, day in days))
+
+
+def by_month(order: RunOrder, run_ids: Iterable[str]) -> dict[str, list[str]]:
+    """The runs in order, under their UTC months, such as `202603`."""
+    return {month: list(its) for month, its in groupby(order.sorted(run_ids), lambda each: order.position(each)[:6])}
+
+
+def read_pruned(files: RunFiles, narrow: Narrow = lambda rows: rows) -> Summary:
+    """The summary of every pruned run. It says which columns are personal data, so no file of it may be skipped."""
+    keys = [key for month in summary_files(files.storage, _PRUNED).values() for key in month]
     try:
-        return merged(in_parallel(lambda key: load_digest(storage, key, narrow)[0], keys))
+        return merged(files.order, in_parallel(lambda key: load_summary(files.storage, key, narrow)[0], keys))
     except DamagedFile as error:
         step = "If `history prune` is running, try again. Otherwise restore the file, or delete it and lose its runs."
         raise DamagedFile(f"{error} {step}") from error
 
 
-def add_pruned(storage: Storage, month: str, digest: Digest) -> None:
-    """Joins the digest to the month's earlier files, which it replaces."""
-    earlier = _files(storage, _DIGESTS).get(month, [])
-    whole = merged([digest, *(load_digest(storage, key)[0] for key in earlier)]).thinned()
-    whole.save(storage, _new_key(_DIGESTS, month))
-    in_parallel(storage.delete, earlier)
-
-
-class SavedDates:
-    """For a run that follows pruned ones: the first-seen date of each of its keys that began to fail among them."""
-
-    def __init__(self, files: RunFiles) -> None:
-        self._files, self._storage = files, files.storage
-        self._keys = _files(files.storage, _DATES)
-
-    def of(self, run_id: str) -> list[pl.DataFrame]:
-        """The dates that were saved for a run. Most runs have none."""
-        found = []
-        for key in self._keys.get(run_id, ()):
-            try:
-                found.append(derived.load(self._storage, key, DATES)[0])
-            except StorageError as error:
-                self._files.pass_over(run_id, error)
-        return found
-
-    def add(self, run_id: str, dates: pl.DataFrame) -> None:
-        """Joins the dates to the run's earlier files, which it replaces."""
-        earlier = self._keys.get(run_id, [])
-        key = _new_key(_DATES, run_id)
-        derived.save(self._storage, key, DATES, pl.concat([dates, *self.of(run_id)]).unique(KEY))
-        self._keys[run_id] = [key]
-        in_parallel(self._storage.delete, earlier)
-
-    def keys_of(self, run_ids: Sequence[str]) -> list[str]:
-        """Where these runs' dates are stored."""
-        return [key for run_id in run_ids for key in self._keys.get(run_id, ())]
-
-    @property
-    def run_ids(self) -> list[str]:
-        """The runs that have saved dates."""
-        return sorted(self._keys)
-
-
-def _new_key(prefix: str, name: str) -> str:
-    return f"{prefix}{name}.{secrets.token_hex(4)}.parquet"
-
-
-def _files(storage: Storage, prefix: str) -> dict[str, list[str]]:
-    found = defaultdict(list)
-    for entry in storage.entries(prefix):
-        if entry.key.endswith(".parquet"):
-            found[entry.key.removeprefix(prefix).partition(".")[0]].append(entry.key)
-    return dict(found)
+def add_pruned(files: RunFiles, run_ids: Iterable[str]) -> None:
+    """Adds runs that are about to be deleted to the summaries of their months."""
+    storage, order = files.storage, files.order
+    for month, of_month in by_month(order, run_ids).items():
+        earlier = summary_files(storage, _PRUNED).get(month, [])
+        whole = merged(order, [read_thinned(files, of_month), *(load_summary(storage, key)[0] for key in earlier)])
+        whole.thinned(order).save(storage, new_summary_key(_PRUNED, month))
+        in_parallel(storage.delete, earlier)

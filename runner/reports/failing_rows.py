@@ -1,22 +1,37 @@
-"""Reads the failing rows that a report shows, filtered and masked."""
+"""Reads the failing rows that a report shows, filtered by `--where` and masked."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import json
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, tzinfo
 
 import polars as pl
 
-from runner.commands.report.scope import Where
-from runner.commands.report.timeline import COUNTS, Timeline
+from runner.errors import bad_input
+from runner.identity.canonical_text import read_typed
+from runner.identity.keys import key_fields
 from runner.model.enums import RowStatus, Verdict
-from runner.reports.backlog import EXCEPTED_SHARE, TOLERATED, Standing
+from runner.model.rows import ValueKind
+from runner.reports.reader import PersonalColumns, RecordedResult
+from runner.reports.timeline import COUNTS, Timeline
 from runner.state.history.store import History, Narrow
 from runner.state.history.tables import FAILING_ROWS
 from runner.state.storage.base import in_parallel
+from runner.text.phrases import did_you_mean, listed
 from runner.text.rows import MASK
 
+# The status of a new row of a test that passed. It is no alarm, so the reports keep it apart.
+TOLERATED = "under threshold"
+# The bytes of rows that a page holds, as the history's JSON. Excepted rows get a share of that on top.
+MOST_BYTES = 100_000_000
+EXCEPTED_SHARE = 0.05
+# The report's own columns around a test's, in the workbook and in the page's CSV.
+BEFORE_COLUMNS = ("Test", "Row status", "First seen")
+AFTER_COLUMNS = ("Copies", "Exception")
 _ORDER = (RowStatus.NEW.value, RowStatus.KNOWN.value, RowStatus.EXCEPTED.value)
 _STATUS = pl.col("row_status")
 _RANK = _STATUS.replace_strict(_ORDER, range(len(_ORDER)), default=len(_ORDER))
@@ -27,7 +42,74 @@ _RUNS_SEARCHED = 100
 
 
 @dataclass(frozen=True)
-class RowSource:
+class Where:
+    """A row must match every column, with any of that column's values."""
+
+    values: Mapping[str, Sequence[str]]
+    zone: tzinfo
+
+    @classmethod
+    def parse(cls, conditions: Sequence[str], zone: tzinfo) -> Where:
+        """From `--where COLUMN=VALUE` flags."""
+        values: dict[str, list[str]] = defaultdict(list)
+        for condition in conditions:
+            name, equals, value = condition.partition("=")
+            if not equals or not name.strip():
+                raise bad_input("usage", f"--where '{condition}' is not COLUMN=VALUE. Write it as in region=north.")
+            values[name.strip().lower()].append(value)
+        return cls(dict(values), zone)
+
+    def __str__(self) -> str:
+        return ", ".join(f"{name} = {' or '.join(v or '(empty)' for v in vs)}" for name, vs in self.values.items())
+
+    def with_filterable(self, results: pl.DataFrame, personal: PersonalColumns) -> pl.DataFrame:
+        """Adds `filterable`, which says that a result's rows can be filtered.
+
+        They must have every column, and none may be personal: a count of matches would show that a value exists.
+        """
+        shape = ["test", "table_name", "column_kinds", "pii_columns"]
+        shapes = results.drop_nulls("column_kinds").unique(shape, keep="last")
+        present: set[str] = set()
+        usable: set[str] = set()
+        fits = []
+        for run_id, test, table, kinds, marked in shapes.select("run_id", *shape).iter_rows():
+            columns = set(json.loads(kinds))
+            unmasked = columns - set(marked or ()) - personal.marked_after(run_id, test, table)
+            present |= columns
+            usable |= unmasked
+            fits.append(set(self.values) <= unmasked)
+        for name in self.values:
+            if name not in present:
+                hint = did_you_mean(name, present) or (f" They have {listed(sorted(present))}." if present else "")
+                raise bad_input("unknown_column", f"No test's failing rows have the column '{name}'.{hint}")
+            if name not in usable:
+                raise bad_input("masked_column", f"'{name}' holds personal data. Give --where another column.")
+        fitting = shapes.select(shape).with_columns(filterable=pl.Series(fits, dtype=pl.Boolean))
+        joined = results.join(fitting, on=shape, how="left", nulls_equal=True, maintain_order="left")
+        return joined.with_columns(pl.col("filterable").fill_null(False))
+
+    def keep(self, rows: pl.LazyFrame, tests: pl.DataFrame) -> pl.LazyFrame:
+        """The matching rows of one run. `tests` has that run's `unique_id` and `column_kinds`."""
+        by_kinds: dict[tuple[str, ...], list[str]] = defaultdict(list)
+        for unique_id, text in tests.select("unique_id", "column_kinds").iter_rows():
+            kinds = json.loads(text)
+            by_kinds[tuple(kinds[name] for name in self.values)].append(unique_id)
+        matches = [pl.lit(False)]
+        for kinds, unique_ids in by_kinds.items():
+            each = (self._matches(at, ValueKind(kind)) for at, kind in enumerate(kinds))
+            matches.append(pl.all_horizontal(pl.col("unique_id").is_in(unique_ids), *each))
+        cells = key_fields(pl.col("row"), list(self.values))
+        return rows.with_columns(cells=cells).filter(pl.any_horizontal(matches)).drop("cells")
+
+    def _matches(self, at: int, kind: ValueKind) -> pl.Expr:
+        name, typed = list(self.values.items())[at]
+        wanted = read_typed(pl.Series("value", typed, pl.String), kind, self.zone).to_list()
+        cell = pl.col("cells").struct[sorted(self.values).index(name)]
+        return cell.fill_null("").is_in([*wanted, *([""] if "" in typed else [])])
+
+
+@dataclass(frozen=True)
+class FailingRowReader:
     """The history's failing rows, as far as `--where` lets them through."""
 
     history: History
@@ -66,7 +148,9 @@ class RowSource:
         found = self.per_test(counted.filter(pl.col("known") > 0), oldest).join(counted, on="unique_id")
         return dict(found.select("test", self._day(pl.col("first_seen"))).iter_rows())
 
-    def rows(self, counted: pl.DataFrame, tests: Sequence[Standing], most: int | None) -> dict[str, pl.DataFrame]:
+    def rows(
+        self, counted: pl.DataFrame, results: Mapping[str, RecordedResult], most: int | None
+    ) -> dict[str, pl.DataFrame]:
         """Each test's rows, new ones first, with the columns of `_shown`.
 
         `most` is for the page: it limits the rows' bytes, and how far back a row's first day is sought.
@@ -92,9 +176,8 @@ class RowSource:
             rows = rows.filter(_fitting(rows.select("unique_id", _STATUS, _SIZE), most))
         order = (_RANK, pl.col("row_key").str.len_bytes(), pl.col("row_key"))  # 9 comes before 10
         parts = rows.sort(order).partition_by("run_id", "unique_id", as_dict=True)
-        standings = {test.id: test for test in tests}
         return {
-            test: self._shown(parts[run_id, unique_id], standings[test], tolerated > 0)
+            test: self._shown(parts[run_id, unique_id], results[test], tolerated > 0)
             for test, run_id, unique_id, tolerated in counted.select("test", "run_id", "unique_id", "tolerated").rows()
             if (run_id, unique_id) in parts
         }
@@ -125,7 +208,7 @@ class RowSource:
         of_run = moment.dt.epoch("ms").replace_strict(starts, runs["day"], default=None, return_dtype=pl.Date)
         return pl.coalesce(of_run, local).alias("first_seen")
 
-    def _shown(self, rows: pl.DataFrame, test: Standing, tolerated: bool) -> pl.DataFrame:
+    def _shown(self, rows: pl.DataFrame, result: RecordedResult, tolerated: bool) -> pl.DataFrame:
         return rows.select(
             _STATUS.replace(RowStatus.NEW.value, TOLERATED if tolerated else RowStatus.NEW.value).alias("status"),
             self._day(pl.col("first_seen")),
@@ -133,8 +216,8 @@ class RowSource:
             "recorded",  # how many rows of this status the test has, with those that were left out
             "copies",
             pl.concat_str("exception_file", "exception_line", separator=":").alias("exception"),
-            _masked("row_key", sorted(test.key_columns), test.masked_columns),
-            _masked("row", list(test.columns), test.masked_columns),
+            _masked("row_key", sorted(result.key_columns), result.masked_columns),
+            _masked("row", list(result.columns), result.masked_columns),
         )
 
 
@@ -154,3 +237,19 @@ def _masked(document: str, columns: list[str], private: frozenset[str]) -> pl.Ex
     fields = pl.col(document).str.json_decode(pl.Struct(dict.fromkeys(columns, pl.String)))
     masks = [pl.lit(MASK).alias(name) for name in columns if name in private]
     return fields.struct.with_fields(masks).struct.json_encode().alias(document)
+
+
+def sheet_header(columns: Collection[str]) -> list[str]:
+    """A test's columns amid the report's. A keys file finds the test's by name, so ours give way, but for `row_key`."""
+    taken = {_as_read(name) for name in columns}
+
+    def free(title: str, suffix: str) -> str:
+        return free(f"{title} {suffix}", suffix) if _as_read(title) in taken else title
+
+    theirs = [free(name, "(data)") if name == "row_key" else name for name in columns]
+    before, after = ([free(title, "(report)") for title in ours] for ours in (BEFORE_COLUMNS, AFTER_COLUMNS))
+    return [*before, *theirs, *after, "row_key"]
+
+
+def _as_read(title: str) -> str:
+    return re.sub(r"[\s-]+", "_", title.strip().lower())

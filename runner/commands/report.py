@@ -6,19 +6,15 @@ import errno
 import uuid
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
 from runner.commands.answer import Answer
-from runner.commands.report.backlog import Gathered, gather
-from runner.commands.report.scope import Where
 from runner.model.findings import ExitCode, Finding, notice
 from runner.model.request import Location
-from runner.reports.backlog import MOST_BYTES, TOLERATED
+from runner.reports.backlog import read_backlog
+from runner.reports.failing_rows import TOLERATED, Where
 from runner.text.phrases import plural
 from runner.workspace import open_workspace
-
-Writer = Callable[[Gathered, Path], list[Finding]]
 
 
 def write_reports(
@@ -33,21 +29,31 @@ def write_reports(
     workspace = open_workspace(location)
     settings = workspace.settings
     conditions = Where.parse(where, settings.timezone) if where else None
-    gathered = gather(workspace.history, settings, run_id, topic, conditions)
-    backlog, answer = gathered.backlog, Answer(settings.env)
+    backlog, answer = read_backlog(workspace.history, settings, run_id, topic, conditions), Answer(settings.env)
     counts = backlog.overall[-1]
     tolerated = f", {counts.tolerated:,} {TOLERATED}" if counts.tolerated else ""
     answer.parts.append(
         f"{plural(len(backlog.tests), 'test')} as of run {backlog.run_id}: "
         f"{counts.new:,} new, {counts.known:,} known, {counts.excepted:,} excepted{tolerated}."
     )
+
+    # Each imports its own library, which takes time.
+    def page(path: Path) -> list[Finding]:
+        from runner.reports.page import write_page
+
+        return [notice("partial_report", limit) for limit in write_page(backlog, path, settings.ticket_url)]
+
+    def workbook(path: Path) -> list[Finding]:
+        from runner.reports.workbook import write_workbook
+
+        return [notice("workbook_limit", limit) for limit in write_workbook(backlog, path)]
+
     files: dict[str, str] = {}
-    writers: dict[str, Writer] = {"html": partial(_page, settings.ticket_url), "xlsx": _workbook}
-    for kind, target in (("html", html), ("xlsx", xlsx)):
+    for kind, target, write in (("html", html, page), ("xlsx", xlsx, workbook)):
         if target is None:
             continue
         try:
-            answer.findings += _written_whole(target, gathered, writers[kind])
+            answer.findings += _written_whole(target, write)
         except OSError as error:
             message = f"Could not write {target}: {error.strerror or error}. Close it, or choose another path."
             answer.findings.append(Finding("output_not_written", message, exit_code=ExitCode.NOT_WRITTEN))
@@ -59,20 +65,7 @@ def write_reports(
     return answer
 
 
-def _page(ticket_url: str | None, gathered: Gathered, path: Path) -> list[Finding]:
-    from runner.reports.page import write_page
-
-    remarks = write_page(gathered.backlog, gathered.rows(MOST_BYTES), path, ticket_url)
-    return [notice("partial_report", remark) for remark in remarks]
-
-
-def _workbook(gathered: Gathered, path: Path) -> list[Finding]:
-    from runner.reports.workbook import write_workbook
-
-    return [notice("workbook_limit", remark) for remark in write_workbook(gathered.backlog, gathered.rows(), path)]
-
-
-def _written_whole(target: Path, gathered: Gathered, write: Writer) -> list[Finding]:
+def _written_whole(target: Path, write: Callable[[Path], list[Finding]]) -> list[Finding]:
     if target.exists() and not target.is_file():  # a rename would put a file in a device's place
         raise OSError(errno.EINVAL, "It is not a regular file")
     target = target.resolve()
@@ -82,7 +75,7 @@ def _written_whole(target: Path, gathered: Gathered, write: Writer) -> list[Find
         staged.touch()
         if target.exists():
             staged.chmod(target.stat().st_mode | 0o200)
-        findings = write(gathered, staged)
+        findings = write(staged)
         staged.replace(target)
         return findings
     finally:

@@ -3,21 +3,34 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from datetime import date
-from typing import Any
+from typing import NamedTuple
 
 import polars as pl
 
-from runner.commands.runs import finished_runs
 from runner.model.enums import Verdict
-from runner.reports.backlog import Counts
-from runner.state.history.digest import merged, read_whole
+from runner.reports.reader import RecordedRun, finished_runs, read_run
 from runner.state.history.store import History
+from runner.state.history.summary import merged, read_whole
 from runner.state.history.tables import RESULTS, RUNS
 
-COUNTS = Counts._fields
 _MOST_DAYS = 366
 _MOST_RUNS_OF_ONE_DAY = 48
+
+
+class Counts(NamedTuple):
+    """Failing rows by status. `tolerated` are the new rows of a test that passed under its threshold."""
+
+    new: int = 0
+    known: int = 0
+    tolerated: int = 0
+    excepted: int = 0
+
+    @property
+    def total(self) -> int:
+        return sum(self)
+
+
+COUNTS = Counts._fields
 
 
 @dataclass(frozen=True)
@@ -28,15 +41,10 @@ class Timeline:
     runs: pl.DataFrame
     # The runs that the chart shows, numbered by `step`.
     steps: pl.DataFrame
-    # The report's own run, in full.
-    run: dict[str, Any]
+    # The report's own run.
+    run: RecordedRun
     # Whether pruning has thinned the results of the run's day, up to this run.
     thinned: bool
-
-    @property
-    def labels(self) -> list[date]:
-        """What the chart calls each step."""
-        return self.steps["label"].to_list()
 
     def after(self, step: int) -> Timeline:
         """With only the later steps, and always the last."""
@@ -45,40 +53,46 @@ class Timeline:
 
 
 def read_timeline(history: History, run_id: str | None, zone: str) -> tuple[Timeline, pl.DataFrame]:
-    """The timeline up to a run, by default the newest, and the results that `_briefs` describes."""
+    """The timeline up to a run, by default the newest, and the results that `_with_counts` describes."""
     finished = finished_runs(history, run_id)
-    own = run_id or finished[-1]
-    run = history.read(RUNS, [own]).row(0, named=True)
-    digest = history.digest(finished)
-    pruned, same_day = ~pl.col("run_id").is_in(finished), pl.col("run_date") == run["run_date"]
-    runs = digest.runs.filter(pl.col("run_id") <= pl.lit(own))
-    # `--as-of` may replay past days in order. Once it jumps back, only the calendar orders the runs.
-    day = "as_of" if runs["as_of"].is_sorted() else "run_date"
-    run_by_run = runs[day].n_unique() == 1 and runs.height > 1
-    # A digest has each day's last results. A chart of single runs, or a run in mid-day, needs the others too.
-    if run_by_run or own != finished[-1]:
-        in_full = runs.filter(~pruned & (same_day | run_by_run))["run_id"].to_list()
-        digest = merged([digest, read_whole(history, in_full)])
+    run, order, summary = read_run(history, run_id or finished[-1]), history.order, history.summary(finished)
+    is_later = order.positions > pl.lit(order.position(run.run_id))
+    # A run with a wrong clock recorded a wrong day, and `--as-of` defaults to that day.
+    moved, true_day = (
+        pl.col("run_id").is_in(list(order.moved)),
+        pl.col("started_at").dt.convert_time_zone(zone).dt.date(),
+    )
+    every = summary.runs.with_columns(
+        run_date=pl.when(moved).then(true_day).otherwise("run_date"),
+        as_of=pl.when(moved & (pl.col("as_of") == pl.col("run_date"))).then(true_day).otherwise("as_of"),
+        pruned=~pl.col("run_id").is_in(finished),
+    )
+    runs, pruned = every.filter(~is_later).with_row_index("n"), pl.col("pruned")
     # An unread later run might be the one that marks a column as personal data, so these must be readable.
-    needed = sorted({own, *(each for each in history.unreadable if each > own)})
+    needed = [run.run_id, *(each for each in history.unreadable if order.position(each) > order.position(run.run_id))]
     history.read(RESULTS, needed, lambda rows: rows.select("pii_columns"))
     history.read(RUNS, needed[1:], lambda rows: rows.select("run_id"))
 
-    runs = digest.runs.filter(pl.col("run_id") <= pl.lit(own)).with_row_index("n").with_columns(day=day, pruned=pruned)
+    # `--as-of` may replay past days in order. Once it jumps back, only the calendar orders the runs.
+    runs = runs.with_columns(day="as_of" if runs["as_of"].is_sorted() else "run_date")
+    run_by_run, same_day = runs["day"].n_unique() == 1 and runs.height > 1, pl.col("run_date") == runs["run_date"][-1]
+    # A summary has each day's last results. A chart of single runs, or a run in mid-day, needs the others too.
+    if run_by_run or run.run_id != finished[-1]:
+        whole = read_whole(history, runs.filter(~pruned & (same_day | run_by_run))["run_id"].to_list())
+        summary = merged(order, [summary, whole])
+        runs = runs.update(summary.runs.select("run_id", "project_tests"), on="run_id")
     if run_by_run:
-        steps = runs.filter(~pl.col("pruned").cum_max(reverse=True)).tail(_MOST_RUNS_OF_ONE_DAY)
+        steps = runs.filter(~pruned.cum_max(reverse=True)).tail(_MOST_RUNS_OF_ONE_DAY)
         steps = steps.with_columns(label=pl.col("started_at").dt.convert_time_zone(zone))
     else:
         steps = runs.filter(pl.col("day").is_last_distinct()).tail(_MOST_DAYS).with_columns(label="day")
-    thinned = not digest.runs.filter(pruned & same_day & (pl.col("run_id") > pl.lit(own))).is_empty()
-    timeline = Timeline(
-        runs, steps.select("n", "day", "label").with_row_index("step"), run | {"day": run[day]}, thinned
-    )
-    return timeline, _briefs(digest.results, runs)
+    thinned = not every.filter(pruned & same_day & is_later).is_empty()
+    timeline = Timeline(runs, steps.select("n", "day", "label").with_row_index("step"), run, thinned)
+    return timeline, _with_counts(summary.results, runs)
 
 
-def _briefs(results: pl.DataFrame, runs: pl.DataFrame) -> pl.DataFrame:
-    """Results in brief, oldest first. `test` is the same for a test in every run.
+def _with_counts(results: pl.DataFrame, runs: pl.DataFrame) -> pl.DataFrame:
+    """Results, oldest first. `test` is the same for a test in every run: its name, or its id if the name is shared.
 
     `n` is null for the runs after the report's, and the counts are null where rows were not loaded.
     Where one of dbt's rows stands for many records, the counts are of the records, as the report's rows are.
@@ -92,16 +106,16 @@ def _briefs(results: pl.DataFrame, runs: pl.DataFrame) -> pl.DataFrame:
     return (
         results.join(runs.select("run_id", "n", "pruned"), on="run_id", how="left", maintain_order="left")
         .with_columns(name=pl.concat_str("package", "test_name", separator="."))
-        .with_columns(twin=name.is_in(name.filter("twin").unique().implode()))
+        .with_columns(name_is_shared=name.is_in(name.filter("twin").unique().implode()))
         .with_columns(
-            test=pl.when("twin").then("unique_id").otherwise(name),
+            test=pl.when("name_is_shared").then("unique_id").otherwise(name),
             new=count("new") * ~passed,
             known=count("known"),
             tolerated=count("new") * passed,
             excepted=count("excepted"),
             fixed=count("fixed"),
         )
-        .drop("^num_.*_records$")
+        .drop("^num_.*_records$", "twin")
     )
 
 
@@ -111,7 +125,7 @@ def last_of_each_step(results: pl.DataFrame, timeline: Timeline) -> pl.DataFrame
     return stepped.unique(["test", "step"], keep="last", maintain_order=True)
 
 
-def living_tests(results: pl.DataFrame, timeline: Timeline) -> pl.DataFrame:
+def tests_in_project(results: pl.DataFrame, timeline: Timeline) -> pl.DataFrame:
     """(step, test), for the tests that had run by then and were still in the project."""
     n, project = pl.col("n"), pl.col("project_tests")
     runs = timeline.runs
@@ -130,7 +144,7 @@ def living_tests(results: pl.DataFrame, timeline: Timeline) -> pl.DataFrame:
     )
     seen = last_of_each_step(results, timeline).select("step", "test", seen="n")
     grid = (
-        steps.join(results.select("test", "name", "twin").unique(), how="cross")
+        steps.join(results.select("test", "name", "name_is_shared").unique(), how="cross")
         .join(seen, on=["step", "test"], how="left")
         .join(present, on=["parsed", "name"], how="left")
         .sort("step")
@@ -139,14 +153,14 @@ def living_tests(results: pl.DataFrame, timeline: Timeline) -> pl.DataFrame:
     since = pl.col("seen")
     in_project = pl.col("present").is_not_null() | (since >= pl.col("parsed").fill_null(0))
     # `project_tests` holds names only. If two tests share one, it takes a run of all tests to show that one is gone.
-    replaced = pl.col("twin") & (since < pl.col("complete").fill_null(0))
+    replaced = pl.col("name_is_shared") & (since < pl.col("complete").fill_null(0))
     return grid.filter(since.is_not_null() & in_project & ~replaced).select("step", "test")
 
 
-def carried_forward(counted: pl.DataFrame, living: pl.DataFrame) -> pl.DataFrame:
-    """The counts of each living test at each step: the last that were loaded, or zeros."""
+def carried_forward(counted: pl.DataFrame, tests: pl.DataFrame) -> pl.DataFrame:
+    """The counts of each test at each step: the last that were loaded, or zeros."""
     counts = counted.select("step", "test", *COUNTS).sort("step")
-    joined = living.sort("step").join_asof(counts, on="step", by="test", check_sortedness=False)
+    joined = tests.sort("step").join_asof(counts, on="step", by="test", check_sortedness=False)
     return joined.with_columns(pl.col(COUNTS).fill_null(0))
 
 

@@ -1,50 +1,45 @@
-"""What the versions of a test's snapshot say of the test, and of a row."""
+"""The versions of a test's known rows: which one a run compared, who made it, and what each holds."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import asdict
+from datetime import datetime
 
 import polars as pl
 
-from runner.commands.explain.case import Record, when
 from runner.errors import StorageError
 from runner.model.findings import Finding, notice
 from runner.model.snapshot import Snapshot
+from runner.reports.reader import Record, RecordedResult
 from runner.state.snapshots.store import Series, SnapshotStore
 from runner.text.phrases import plural
 from runner.triage.known_rows import rows_under
 
-# A snapshot that shrinks daily has many versions, and each is read whole.
+# Known rows that shrink daily have many versions, and each is read whole.
 _VERSIONS_SEARCHED = 60
 
 
-@dataclass
-class Versions:
-    """A test's snapshot. Any version may have been pruned since the run."""
+class KnownVersions:
+    """Those of the test of one result. Any version may have been pruned since the run."""
 
-    store: SnapshotStore
-    series: Series
-    compared: int | None
-    written: int | None
-    findings: list[Finding] = field(default_factory=list)
-    _read: dict[int, Snapshot | None] = field(default_factory=dict)
-
-    @classmethod
-    def of(cls, store: SnapshotStore, result: Record) -> Versions:
-        """The versions of the snapshot that a result names."""
-        partition = result["snapshot_test_name"]
-        series = store.catalog().get(partition) or Series("", partition)
-        return cls(store, series, result["snapshot_version"], result["snapshot_written"])
+    def __init__(self, store: SnapshotStore, result: RecordedResult) -> None:
+        self.series = store.catalog().get(result["snapshot_test_name"]) or Series("", result["snapshot_test_name"])
+        self.compared: int | None = result["snapshot_version"]
+        self.written: int | None = result["snapshot_written"]
+        self.findings: list[Finding] = []
+        self._store = store
+        self._read: dict[int, Snapshot | None] = {}
 
     @property
-    def searched(self) -> list[int]:
-        """Newest first: the latest version, and those up to the one that the run left."""
-        last = self.written or self.compared or self.series.latest or 0
-        until_then = sorted((number for number in self.series.versions if number <= last), reverse=True)
-        since = sorted((number for number in self.series.versions if number > last), reverse=True)
-        return [*since[:1], *until_then[:_VERSIONS_SEARCHED]]
+    def in_force(self) -> Snapshot | None:
+        """The version that the run compared, or else the latest."""
+        return self.get(self.compared) or self.get(self.series.latest)
+
+    @property
+    def personal_columns(self) -> set[str]:
+        versions = filter(None, map(self.get, (self.compared, self.series.latest)))
+        return {name for version in versions for name in version.header.pii_columns}
 
     def get(self, version: int | None) -> Snapshot | None:
         """None if there is no such version, or it can't be read."""
@@ -52,18 +47,19 @@ class Versions:
             return None
         if version not in self._read:
             try:
-                self._read[version] = self.store.read(self.series, version)
+                self._read[version] = self._store.read(self.series, version)
             except StorageError as error:
                 self.findings.append(notice("unreadable_snapshot", f"Version {version} is left out. {error}"))
                 self._read[version] = None
         return self._read[version]
 
-    def rows(self, version: int, columns: tuple[str, ...]) -> pl.LazyFrame | None:
-        """None if the version can't be read, or its keys can't be compared with these."""
-        snapshot = self.get(version)
-        if snapshot is None or not set(columns) <= set(snapshot.header.identity.columns):
-            return None
-        return rows_under(snapshot, columns)
+    def rows(self, columns: tuple[str, ...]) -> Iterator[tuple[int, pl.LazyFrame]]:
+        """The latest version and those up to the run's, newest first, if their keys can be compared with these."""
+        last = self.written or self.compared or self.series.latest or 0
+        numbers = sorted(self.series.versions, reverse=True)
+        for number in [n for n in numbers[:1] if n > last] + [n for n in numbers if n <= last][:_VERSIONS_SEARCHED]:
+            if (snapshot := self.get(number)) and set(columns) <= set(snapshot.header.identity.columns):
+                yield number, rows_under(snapshot, columns)
 
     def summary(self) -> tuple[list[str], dict[str, object]]:
         """The lines for people, and the fields for `--json`."""
@@ -89,7 +85,7 @@ def made(snapshot: Snapshot) -> str:
     return f"{change.operation} by {change.by}, {when(change.at)}{quoted(change.reason)}"
 
 
-def accepted(entry: Mapping[str, Any]) -> str:
+def accepted(entry: Record) -> str:
     """Who accepted a key, when, until when and why."""
     until = f", until {entry['until']}" if entry["until"] else ""
     return f"by {entry['accepted_by']}, {when(entry['accepted_at'])}{until}{quoted(entry['reason'])}"
@@ -98,3 +94,7 @@ def accepted(entry: Mapping[str, Any]) -> str:
 def quoted(reason: str | None) -> str:
     """A reason as the end of a sentence."""
     return f', "{reason}"' if reason else ""
+
+
+def when(moment: datetime) -> str:
+    return f"{moment:%Y-%m-%d %H:%M} UTC"

@@ -1,1 +1,0 @@
-"""`explain`: why a test or a row got its verdict."""

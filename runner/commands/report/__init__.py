@@ -1,1 +1,0 @@
-"""`report`: gathers the backlog from the history."""

@@ -1,0 +1,329 @@
+"""`explain --key`: finds the rows that a key names, and says why each has its status.
+
+--key id=2  ->  Known: snapshot version 1 holds it.
+                  Accepted by dana, 2026-03-01 06:00 UTC, "Old backlog"
+                Failing since 2026-02-27 06:00 UTC.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, tzinfo
+from functools import cached_property
+
+import polars as pl
+
+from runner.alerts.prose_items import describe_sample
+from runner.errors import bad_input
+from runner.identity.selectors import KeySelector, match_keys
+from runner.model.enums import RowStatus
+from runner.model.rows import HASHED_GAP, MEASURE, KeySource, ValueKind
+from runner.reports.explain.known_rows import KnownVersions, accepted, made, quoted, when
+from runner.reports.explain.notifications import KeyMessages, TopicStatus, key_messages, told_lines
+from runner.reports.reader import Record, ResultHistory
+from runner.state.history.records import coverage_in
+from runner.text.phrases import listed, plural
+from runner.text.rows import MASK
+from runner.triage.known_rows import about_other_data
+
+_MOST_KEYS = 3  # so that the answer fits a screen
+_STATUS = pl.col("row_status").cast(pl.Enum([status.value for status in RowStatus]))
+Values = Mapping[str, str | None]
+
+
+@dataclass
+class _Key:
+    """What the state holds on one key."""
+
+    row_key: str
+    # Its rows in the run, summed by status and exception, gravest first. Empty if it does not fail.
+    failing: list[Record]
+    # Its entry in each version of the known rows, newest first. None where a version lacks it.
+    entries: dict[int, Record | None] = field(default_factory=dict)
+    # Whether the compared version holds it only for other data, such as another tenant's table.
+    accepted_elsewhere: bool = False
+    last_failed_in: str | None = None
+    since: datetime | None = None
+    messages: Sequence[KeyMessages] = ()
+
+    def copies(self, status: RowStatus) -> int:
+        return sum(part["copies"] for part in self.failing if part["row_status"] == status)
+
+
+@dataclass(frozen=True)
+class KeyExplainer:
+    """Explains the rows of one test in one run."""
+
+    test: ResultHistory
+    versions: KnownVersions
+    exceptions: Sequence[Record]
+    told: Sequence[TopicStatus]
+    zone: tzinfo
+    whole_rows: bool
+
+    @cached_property
+    def shown_columns(self) -> Sequence[str]:
+        """Those that a log may show."""
+        known = self.versions.in_force
+        key = known.header.identity.columns if known and known.header.identity.source is not KeySource.WHOLE_ROW else ()
+        return next(filter(None, (each["shown_columns"] for each in self.test.results)), key)
+
+    @cached_property
+    def _key_columns(self) -> Mapping[str, ValueKind] | None:
+        """Empty for a test that can fail in only one way, and None if the state does not show them.
+
+        A run that found no rows records no key, so the known rows or another run supply one.
+        """
+        result = self.test.result
+        if result["num_failing_rows"] and result["key_columns"] is not None:
+            return result.key_columns
+        if known := self.versions.in_force:
+            return {name: known.header.key_kinds.get(name, ValueKind.TEXT) for name in known.header.identity.columns}
+        return next(filter(None, (each.key_columns for each in self.test.results)), None)
+
+    def explain(self, selector: KeySelector | None) -> tuple[dict[str, list[str]], dict[str, object]]:
+        """The sections and the fields. Without a selector, a few new rows; or the only one, if the test has no key."""
+        columns = self._key_columns
+        if selector is None and columns != {}:
+            return {"New rows": self._new_rows()}, {}
+        keys, matched = ([], {}) if columns is None else self._find(selector, columns)
+        # What was typed is not repeated, since the state may not know that it is personal data.
+        sections: dict[str, list[str]] = {}
+        if selector and not keys:
+            unloaded = "This run loaded no rows, so it does not show whether a row with that key fails."
+            absent = "No row with that key fails in this run, and none is known."
+            sections["Row"] = [absent if self.test.result.rows_loaded else unloaded]
+        if len(keys) > 1 and matched:
+            counts = ", ".join(f"{matched[each]:,} {each}" for each in RowStatus if each in matched)
+            total, noun = sum(matched.values()), "record" if self.test.with_rows.meaning.value_columns else "row"
+            cut = " The first few keys follow." if len(keys) == _MOST_KEYS < total else ""
+            sections["Matches"] = [f"{plural(total, f'failing {noun}')}: {counts}.{cut}"]
+        values, entries = self.test.values_of([key.row_key for key in keys]), []
+        for number, key in enumerate(keys, 1):
+            status, reasons = self._why_failing(key) if key.failing else self._why_absent(key)
+            row, entry = values.get(key.row_key) or json.loads(key.row_key), self._acceptance(key)
+            sections[f"Row {number}" if len(keys) > 1 else "Row"] = [self._describe(row), *reasons]
+            told = (each for each in key.messages if each.first and each.last)
+            entries.append(
+                {
+                    "row": self._masked(row, self.shown_columns),
+                    "status": status,
+                    "why": [reason.strip() for reason in reasons],
+                    "copies": {each.value: key.copies(each) for each in RowStatus},
+                    "exceptions": [exception_place(part) for part in key.failing if part["exception_file"]],
+                    "accepted": entry and {n: entry[n] for n in ("accepted_by", "accepted_at", "reason", "until")},
+                    "failing_since": key.since,
+                    "told": [{"topic": each.topic, "first": each.first, "last": each.last} for each in told],
+                }
+            )
+        return sections, {"matched": matched, "keys": entries}
+
+    def _new_rows(self) -> list[str]:
+        test = self.test
+        if not test.result["num_new"] or not (self.shown_columns or self.whole_rows):
+            return []
+        keys = _first_keys(test.failing_rows(test.run.run_id, pl.col("row_status") == RowStatus.NEW.value))
+        values, new = test.values_of(keys), test.result.counts["new"]
+        lines = list(dict.fromkeys(self._describe(values[key]) for key in keys))
+        return [*lines, f"{new:,} in all. --key explains any one."] if new > len(lines) else lines
+
+    def _masked(self, row: Values, columns: Sequence[str]) -> dict[str, str | None]:
+        return {name: MASK if name in self.test.result.masked_columns else row[name] for name in columns if name in row}
+
+    def _describe(self, row: Values) -> str:
+        is_measure = self.test.with_rows.is_measure
+        # A measure's own words say more than the columns that they were made from.
+        rest = row if self.whole_rows and not (is_measure and MEASURE in row) else ()
+        shown = self._masked(row, [*self.shown_columns, *rest])
+        return describe_sample(shown, is_measure) or "(none of its columns is shown here)"
+
+    # Finding the keys
+
+    def _find(
+        self, selector: KeySelector | None, columns: Mapping[str, ValueKind]
+    ) -> tuple[list[_Key], dict[str, int]]:
+        """The first few keys, new ones first, and how many failing rows match in each status."""
+        test, versions = self.test, self.versions
+        if selector:
+            self._check_columns(set(selector.values), columns)
+
+        def matching(rows: pl.DataFrame) -> pl.DataFrame:
+            return rows.filter(match_keys(rows["row_key"], columns, [selector], self.zone)[0]) if selector else rows
+
+        failing = matching(test.failing_rows(test.run.run_id))
+        known = {number: matching(rows.collect()) for number, rows in versions.rows(tuple(sorted(columns)))}
+        found = _first_keys(failing)
+        if versions.compared in known:
+            found += _first_keys(known[versions.compared].join(failing, on="row_key", how="anti"))
+        alike = (
+            each["run_id"] for each in test.earlier if each["key_columns"] == sorted(columns) and failing.is_empty()
+        )
+        failures = ((run_id, _first_keys(matching(test.failing_rows(run_id)))) for run_id in alike)
+        last_run, last_keys = next((failure for failure in failures if failure[1]), (None, []))
+        found = found or last_keys or next(filter(None, map(_first_keys, known.values())), [])
+
+        keys = []
+        for row_key in found[:_MOST_KEYS]:
+            its, part = pl.col("row_key") == row_key, ("row_status", "exception_file", "exception_line")
+            sums = (
+                failing.filter(its)
+                .group_by(_STATUS, *part[1:])
+                .agg(pl.sum("copies"), pl.min("first_seen"), pl.first("gaps"))
+            )
+            key = _Key(
+                row_key, [*sums.sort(part).to_dicts()], last_failed_in=last_run if row_key in last_keys else None
+            )
+            for number, rows in known.items():
+                held = rows.filter(its).sort("accepted_at", descending=True).to_dicts()
+                key.entries[number] = next((entry for entry in held if self._applies(number, entry)), None)
+                key.accepted_elsewhere |= number == versions.compared and bool(held) and not key.entries[number]
+            keys.append(key)
+        self._add_dates([key for key in keys if key.failing])
+        return keys, dict(failing["row_status"].value_counts().iter_rows())
+
+    def _applies(self, version: int, entry: Record) -> bool:
+        """Whether an entry was accepted for the data that the run looked at."""
+        snapshot = self.versions.get(version)
+        assert snapshot is not None
+        return not about_other_data(snapshot.header.identity, coverage_in(self.test.result.record))(coverage_in(entry))
+
+    def _check_columns(self, named: set[str], columns: Mapping[str, ValueKind]) -> None:
+        if not columns:
+            raise bad_input("invalid_key", "This test has no key, since it can fail in only one way. Leave --key out.")
+        if self.test.result.masked_columns and not named <= columns.keys():
+            # A comma in a personal value makes its rest look like a column's name, so the name is not repeated.
+            raise bad_input("invalid_key", f"--key may name only the key's columns: {listed(columns)}.")
+        if hashed := sorted(named.intersection(self.test.with_rows.meaning.private)):
+            message = f"Only a hash of {listed(hashed)} is stored, as it is personal data. Leave it out of --key."
+            raise bad_input("invalid_key", message)
+
+    def _add_dates(self, keys: list[_Key]) -> None:
+        """Sets since when each key has failed, and who has been told of it since."""
+        test = self.test
+        for key in keys:
+            key.since = min(filter(None, (part["first_seen"] for part in key.failing)), default=None)
+        if undated := [key for key in keys if key.since is None]:
+            names = {name: pl.lit(test.result[name]) for name in ("package", "test_name")}
+            sought = pl.DataFrame({"row_key": [key.row_key for key in undated]}).with_columns(**names)
+            for key, since in zip(undated, test.history.first_seen(test.run.run_id, sought)["first_seen"], strict=True):
+                key.since = since
+        for key in keys:
+            key.messages = key_messages(test, key.row_key, key.since) if key.since and key.copies(RowStatus.NEW) else ()
+
+    # Wording the reasons
+
+    def _acceptance(self, key: _Key) -> Record | None:
+        """The key's entry in the compared version. If that was pruned, another version that holds the key serves."""
+        return key.entries.get(self.versions.compared or 0) or next(filter(None, key.entries.values()), None)
+
+    def _has_run_out(self, entry: Record) -> bool:
+        return bool(entry["until"] and entry["until"] < self.test.run.as_of)
+
+    def _why_failing(self, key: _Key) -> tuple[str, list[str]]:
+        entry, lines = self._acceptance(key), []
+        for part in key.failing:
+            several = len(key.failing) > 1 or part["copies"] > 1
+            label = part["row_status"].capitalize() + (f" ({plural(part['copies'], 'copy', 'copies')})" * several)
+            if part["row_status"] == RowStatus.EXCEPTED:
+                place = exception_place(part)
+                first, rest = (
+                    f"{place} covers it.",
+                    [f"  {exception_terms(e)}" for e in self.exceptions if exception_place(e) == place],
+                )
+            elif part["row_status"] == RowStatus.KNOWN:
+                first = f"snapshot version {self.versions.compared} holds it."
+                rest = [f"  Accepted {accepted(entry)}" if entry else "  No version that is left says who accepted it."]
+            else:
+                first, *rest = self._why_new(key)
+            lines += [f"{label}: {first}", *rest]
+        lines += [f"Failing since {when(key.since)}."] if key.since else []
+        lines += told_lines(key.messages, self.told) if key.copies(RowStatus.NEW) else ["Only new rows raise an alert."]
+        return key.failing[0]["row_status"], lines
+
+    def _why_new(self, key: _Key) -> list[str]:
+        compared, latest = self.versions.compared, self.versions.series.latest
+        if entry := key.entries.get(compared or 0):
+            return [self._why_no_longer_known(key, entry), f"  Accepted {accepted(entry)}"]
+        if key.accepted_elsewhere:
+            return [f"snapshot version {compared} holds its key only for other data, which other vars chose."]
+        known = f"snapshot version {compared} lacks it" if compared else "no snapshot was compared"
+        lines = [f"no exception covers it, and {known}.", *self._how_it_was_dropped(key)]
+        if entry := key.entries.get(latest or 0):
+            lines.append(f"  Version {latest} holds it, accepted {accepted(entry)}")
+        return lines
+
+    def _why_no_longer_known(self, key: _Key, entry: Record) -> str:
+        if self._has_run_out(entry):
+            return f"its acceptance ran out after {entry['until']}."
+        if (gaps := key.failing[0]["gaps"]) and entry["gaps"]:
+            if any(gap != "null" and float(gap) >= HASHED_GAP for gap in gaps.split(",")):
+                return "its number has changed."
+            # A gap is in the data's own units, so it could give a personal value away.
+            withheld = self.test.result.masked_columns or self.test.with_rows.meaning.by_clock
+            return f"it is further from passing than was accepted{'' if withheld else _widening(entry['gaps'], gaps)}."
+        failing = key.copies(RowStatus.NEW) + key.copies(RowStatus.KNOWN)
+        return f"{failing:,} copies fail, and snapshot version {self.versions.compared} holds {entry['copies']:,}."
+
+    def _why_absent(self, key: _Key) -> tuple[str, list[str]]:
+        result, compared, written = self.test.result, self.versions.compared, self.versions.written
+        entry = self._acceptance(key)
+        known = [f"  Accepted {accepted(entry)}"] if entry else []
+        if not result.rows_loaded:
+            return "unknown", ["This run loaded no rows, so it does not show whether the row fails.", *known]
+        if not entry or not key.entries.get(compared or 0):
+            last = [f"It last failed in run {key.last_failed_in}."] if key.last_failed_in else []
+            return "not_failing", ["Not failing in this run.", *self._how_it_was_dropped(key), *known, *last]
+        # The version that the run wrote, or the nearest after it if that was pruned.
+        left = min((number for number in key.entries if written and number >= written), default=None)
+        if left and not key.entries[left]:
+            fate = (
+                "Fixed"
+                if result["num_fixed"] or result["num_fixed_records"]
+                else "Fixed, or too old for the test to see"
+            )
+            return "fixed", [f"{fate}: it was known, and this run dropped it in snapshot version {written}.", *known]
+        causes = "A hold or a run with other vars (see Notes), a pin or `shrink: never` kept it there"
+        relapse = "" if self._has_run_out(entry) else ", so it would not count as new if it failed again"
+        return "held", [
+            f"Not failing, but held in snapshot version {written or compared}.",
+            f"  {causes}{relapse}.",
+            *known,
+        ]
+
+    def _how_it_was_dropped(self, key: _Key) -> list[str]:
+        compared = self.versions.compared or 0
+        held = next((number for number, entry in key.entries.items() if entry and number <= compared), None)
+        if held is None:
+            return []
+        dropped = self.versions.get(held + 1)
+        if dropped is None:
+            return [f"  It was known in version {held}."]
+        fate = "It was known and then fixed" if dropped.change.operation == "shrink" else "It was known"
+        return [f"  {fate}; version {held + 1} dropped it: {made(dropped)}"]
+
+
+def exception_place(record: Record) -> str:
+    return f"{record['exception_file']}:{record['exception_line']}"
+
+
+def exception_terms(exception: Record) -> str:
+    term = f"Until {exception['expires_on']}" if exception["expires_on"] else "Structural"
+    ticket = f", ticket {exception['ticket']}" if exception["ticket"] else ""
+    return f"{term}, owner {exception['owner']}{ticket}{quoted(exception['reason'])}"
+
+
+def _first_keys(rows: pl.DataFrame) -> list[str]:
+    """New ones first, if the rows have a status. Shorter keys come first, so that 9 is before 10."""
+    rank = _STATUS.min() if "row_status" in rows.columns else pl.lit(0)
+    keys = rows.group_by("row_key").agg(rank=rank).sort("rank", pl.col("row_key").str.len_bytes(), "row_key")
+    return keys["row_key"].head(_MOST_KEYS).to_list()
+
+
+def _widening(accepted_gaps: str, gaps: str) -> str:
+    then, now = accepted_gaps.split(","), gaps.split(",")
+    if len(then) != len(now) or "null" in (*then, *now):
+        return ""
+    wider = [(float(a), float(b)) for a, b in zip(then, now, strict=True) if float(b) > float(a)]
+    return "".join(f" (off by {b:,.10g}, and {a:,.10g} was accepted)" for a, b in wider[:1])
