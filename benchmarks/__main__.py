@@ -36,6 +36,8 @@ ON_EACH_WAREHOUSE = {
     "scale": runs.scale,
     "rows": runs.rows,
     "outage": memory.outage,
+    "wide": memory.wide_rows,
+    "union": runs.long_sql,
     "flights": runs.flights,
     "build": build.build,
 }

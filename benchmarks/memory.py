@@ -1,12 +1,13 @@
-"""Memory when a great deal fails at once."""
+"""Memory when a great deal fails at once, and when the failing rows are very wide."""
 
 from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.measuring import OURS, Figure, run
-from benchmarks.projects import write_project
+from benchmarks.projects import accept_all, write_project
 
 ROWS, COLUMNS = 100_000, 56
+LARGE_CELLS = 300
 
 
 def outage(folder: Path, new_warehouse, rounds: int) -> Iterator[Figure]:
@@ -28,3 +29,30 @@ def outage(folder: Path, new_warehouse, rounds: int) -> Iterator[Figure]:
     work = f"An outage: 100 tests fail on {ROWS:,} rows of {COLUMNS} columns, memory"
     yield Figure(work, hundred.megabytes, "MB", target=1500)
     yield Figure(work, hundred.megabytes, "MB", "10 of them", ten.megabytes, 1.2)
+
+
+def wide_project(folder: Path, warehouse, meta: dict) -> Path:
+    """One `not_null` test that fails on every row. Each row has a cell of 1 MB that does not compress."""
+    cell = "select string_agg(md5(cast(n * 100000 + k as text)), '') from generate_series(1, 31250) parts (k)"
+    warehouse.sql("create table documents (id integer, amount integer, body text)")
+    for n in range(0, LARGE_CELLS, 20):
+        warehouse.sql(f"insert into documents select n, null, ({cell}) from generate_series({n + 1}, {n + 20}) t (n)")
+    described = {"config": {"meta": meta}, "columns": [{"name": "amount", "data_tests": ["not_null"]}]}
+    project = write_project(folder, warehouse, {"documents": described})
+    (project / "run-data-tests.yml").write_text("fallback: data_team\n")
+    return project
+
+
+def wide_rows(folder: Path, new_warehouse, rounds: int) -> Iterator[Figure]:
+    """What the rows add to a run, as a multiple of their size, which is what `max_bytes` counts."""
+    for name, meta in (("keyed", {"primary_key": "id"}), ("keyless", {})):
+        warehouse = new_warehouse()
+        project = wide_project(folder / name, warehouse, meta)
+        new = run(project, OURS, exit_code=1, says=f"{LARGE_CELLS} new")
+        accepted = accept_all(project)
+        known = run(project, OURS, says="1 forgiven")
+        warehouse.sql("update documents set body = ''")
+        narrow = run(project, OURS, "--dry-run", exit_code=int(not meta))
+        added = max(each.megabytes for each in (new, accepted, known)) - narrow.megabytes
+        work = f"{LARGE_CELLS} {name} rows with a cell of 1 MB, memory added"
+        yield Figure(work, added, "MB", "their text", LARGE_CELLS, 4)

@@ -13,7 +13,7 @@ import polars as pl
 import yaml
 
 from benchmarks.measuring import DBT, OURS, Figure, run, side_by_side
-from benchmarks.projects import accept_all, many_rows, many_tests
+from benchmarks.projects import accept_all, many_rows, many_tests, write_project
 
 FIXTURE = Path(__file__).parents[1] / "dbt_fixture_project"
 
@@ -50,6 +50,27 @@ def scale(folder: Path, new_warehouse, rounds: int) -> Iterator[Figure]:
     larger = many_tests(folder / "5000", new_warehouse(), 5000, failing=250)
     both = side_by_side(1, small=ours, large=partial(run, larger, OURS, says="250 forgiven, 4,750 pass"))
     yield Figure("5,000 tests, 250 failing", both["large"].seconds, "s", "ours at 500", both["small"].seconds, 11)
+
+
+def long_sql(folder: Path, new_warehouse, rounds: int) -> Iterator[Figure]:
+    """A failing `union all` of many selects over five rows, beside a second test so that a batch is planned."""
+
+    def contender(selects: int):
+        warehouse = new_warehouse()
+        warehouse.sql("create table orders as select n as id, n as amount from generate_series(1, 5) t (n)")
+        described = {"config": {"meta": {"primary_key": "id"}}, "columns": [{"name": "id", "data_tests": ["not_null"]}]}
+        project = write_project(folder / str(selects), warehouse, {"orders": described})
+        rules = (
+            f"select id, 'rule {n}' as rule from {{{{ ref('orders') }}}} where amount = {n}" for n in range(selects)
+        )
+        (project / "tests").mkdir()
+        (project / "tests/rules.sql").write_text("\nunion all\n".join(rules))
+        return partial(run, project, OURS, exit_code=1, says="5 new")
+
+    took = side_by_side(rounds, short=contender(60), long=contender(600))
+    work, short, long = "A `union all` of 600 selects", took["short"], took["long"]
+    yield Figure(work, long.seconds, "s", "ours at 60", short.seconds, 4)
+    yield Figure(f"{work}, memory", long.megabytes, "MB", "ours at 60", short.megabytes, 4)
 
 
 def rows(folder: Path, new_warehouse, rounds: int) -> Iterator[Figure]:

@@ -85,6 +85,7 @@ NOT_FILTERS = {
     "a name in a function": "select * from (select day, a from @) s where date_part(day, a) > 1",
     "a position": "select * from (select b, a from @) s where $1 is null",
     "selects nested too deep": "select * from (" * 20 + "select * from @" + ") s" * 20 + " where a is null",
+    "calls nested too deep": f"select * from @ where {'date(' * 40}a{')' * 40} is null",
     "no condition": "select * from @",
     "no table": "select 1 where false",
 }

@@ -134,7 +134,7 @@ class RowFetcher:
         table = self.store.reserve(
             self.connection, self.test.unique_id, TableName(compiled.node.database, compiled.node.schema)
         )
-        stored = compiled.run_stored(self._dialect.limited(sql, most), table, self._dialect.table_config)
+        stored = compiled.run_stored(self._dialect.sql_to_store(sql, most), table, self._dialect.table_config)
         count = stored.failures
         if not self.test.thresholds.counts_rows:
             count = int(self.connection.query(f"select count(*) as found from {self.connection.render(table)}")[0][0])
@@ -147,11 +147,11 @@ class RowFetcher:
         )
 
     def _unstored(self, sql: str) -> PendingRows:
-        """For a read-only role, a replica, or a warehouse whose tables can't hold every value."""
+        """For a read-only role, a replica, or a warehouse whose tables can't hold these rows."""
         count = self._known_count()
         if count is None:
             try:
-                count = self.compiled.run_counted(self._dialect.limited(sql, self.settings.max_rows))
+                count = self.compiled.run_counted(sql)
             except Exception as error:
                 self._raise_if_fatal(error)
                 return PendingRows(

@@ -201,6 +201,7 @@ def _substituted(sql: str, columns: Mapping[str, str], dialect: str) -> str:
 
 @lru_cache(maxsize=1024)  # `id is null` is asked of many tables
 def _expression(sql: str, dialect: str) -> _Expression:
+    _require(Span.of(sql, dialect).depth <= _MOST_DEPTH)  # each level of `date(date(…))` doubles sqlglot's work
     tree = sqlglot.parse_one(sql, dialect, into=exp.Condition)
     nodes = list(tree.walk())
     _require(not any(isinstance(node, _BEYOND_ONE_ROW) or is_aggregate(node) for node in nodes))

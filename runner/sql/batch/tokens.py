@@ -46,6 +46,11 @@ class Span:
         depths = [0, *(depth for _, depth in self._depths())]
         return min(depths) == depths[-1] == 0
 
+    @property
+    def depth(self) -> int:
+        """The most brackets that are open at once."""
+        return max((depth for _, depth in self._depths()), default=0)
+
     def cut(self, kind: TokenType) -> tuple[Span, Span]:
         """What stands before the first such token outside brackets, and what after it. Without one, all and nothing."""
         at = next(self._outside_brackets(kind), len(self))

@@ -81,6 +81,10 @@ class BaseDialect(ABC):
         """A select of the same rows, but at most one more than `max_rows`."""
         return f"select * from (\n{sql}\n) limited limit {max_rows + 1}"
 
+    def sql_to_store(self, sql: str, max_rows: int) -> str:
+        """The select whose rows go in a temporary table."""
+        return self.limited(sql, max_rows)
+
     def sql_without_driver(self, selection: Selection) -> str:
         """One statement that gives the selection's values, for a reader that has no driver."""
         return selection.sql

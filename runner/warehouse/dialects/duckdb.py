@@ -23,6 +23,8 @@ from runner.warehouse.dialects.precision_probes import (
 )
 from runner.warehouse.selection import Limits, Selection, Source
 
+_MOST_STORED_BYTES = 32_000_000
+
 
 class DuckDb(BaseDialect):
     most_statement_bytes = 1_000_000_000
@@ -61,6 +63,12 @@ class DuckDb(BaseDialect):
 
     def length_of(self, text: str) -> str:
         return f"strlen({text})"
+
+    def sql_to_store(self, sql: str, max_rows: int) -> str:
+        """DuckDB makes a table in our own memory, at four times its size. So a large one fails, and is read unstored."""
+        size = "sum(strlen(cast(run_data_tests_row as varchar))) over (rows unbounded preceding)"
+        guard = f"if({size} > {_MOST_STORED_BYTES}, error('too large to store'), true)"
+        return f"select * from ({self.limited(sql, max_rows)}) run_data_tests_row qualify {guard}"
 
     def columns(self, connection: Connection, source: Source) -> list[tuple[str, str]]:
         described = connection.driver().cursor().execute(f"describe select * from {source.sql} t").fetchall()
