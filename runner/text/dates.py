@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import re
 from contextlib import suppress
-from datetime import date, datetime, time, timedelta, timezone
+from datetime import date, datetime, time, timedelta, timezone, tzinfo
 from functools import lru_cache
 
-_MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
-_WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,?\s+", re.IGNORECASE)
-_CLOCK = re.compile(
-    r"(?:T|,?\s+)(?P<hour>\d{1,2}):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d{1,9}))?)?"
-    r"\s*(?P<half>[AP]M)?\s*(?P<zone>Z|UTC|[+-]\d\d(?::?\d\d){0,2})?$",
-    re.IGNORECASE,
+from dateutil.parser import parse, parserinfo
+
+_MONTHS = {names[-1][:n].lower(): str(at) for at, names in enumerate(parserinfo.MONTHS, 1) for n in range(3, 10)}
+# A weekday, the day, the time, and a zone. Names such as CST are left out, as each can mean several zones.
+_PARTS = re.compile(
+    r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,?\s+)?(?P<day>.*?)"
+    r"(?:(?:t|,?\s+)(?P<clock>\d\d?:\d\d[\d:.,]*\s*(?:[ap]m)?)\s*(?P<zone>z|utc|[+-]\d\d(?::?\d\d){0,2})?)?",
+    re.DOTALL,
 )
 _DURATION = re.compile(r"(\d{1,6})\s*([smhdw])")
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
@@ -21,16 +23,27 @@ _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks
 @lru_cache(maxsize=4096)
 def parse_day(text: str) -> date:
     """The one day that `text` can mean. Raises ValueError, saying why, when it has none or several."""
-    day, clock = _split_clock(text)
-    if clock is not None and clock.replace(tzinfo=None, microsecond=0) not in (time(0), time(23, 59, 59)):
+    moment = parse_moment(text)
+    if moment.time().replace(microsecond=0) not in (time(0), time(23, 59, 59)):
         raise ValueError("has a time of day, and only whole days can be named")
-    return _only_reading(day)
+    return moment.date()
 
 
 def parse_moment(text: str) -> datetime:
-    """A day with an optional time and zone."""
-    day, clock = _split_clock(text)
-    return datetime.combine(_only_reading(day), clock or time(0))
+    """A day with an optional time and zone. dateutil would guess at 03/04/2026, so it is asked about each order."""
+    parts = _PARTS.fullmatch(text.strip().lower())
+    assert parts is not None
+    readings: set[datetime] = set()
+    for day in _possible_days(parts["day"]):
+        with suppress(ValueError):
+            readings.add(parse(f"{day} {parts['clock'] or ''}", yearfirst=True))
+    if len(readings) > 1:
+        raise ValueError("could mean " + " or ".join(str(reading.date()) for reading in sorted(readings)))
+    if not readings:
+        if re.fullmatch(r"\d{5}(\.0+)?", parts["day"]):
+            raise ValueError("looks like a spreadsheet's day number")
+        raise ValueError("is not a date and time that exist" if parts["clock"] else "is not a date")
+    return readings.pop().replace(tzinfo=_zone(parts["zone"]))
 
 
 def parse_duration(text: str) -> timedelta:
@@ -46,61 +59,28 @@ def parse_last_day(text: str, today: date) -> date:
     return today + parse_duration(text) if re.fullmatch(r"\d{1,4}[dw]", text.strip().lower()) else parse_day(text)
 
 
-def _split_clock(text: str) -> tuple[str, time | None]:
-    text = text.strip()
-    found = _CLOCK.search(text)
-    if found is None:
-        return text, None
-    hour = int(found["hour"])
-    if found["half"]:
-        hour = hour % 12 + (12 if found["half"].upper() == "PM" else 0)
-    microsecond = int((found["fraction"] or "").ljust(6, "0")[:6])
-    try:
-        clock = time(hour, int(found["minute"]), int(found["second"] or 0), microsecond, _zone(found["zone"]))
-    except ValueError:
-        raise ValueError("has a time of day that does not exist") from None
-    return text[: found.start()], clock
-
-
-def _zone(text: str | None) -> timezone | None:
-    if text is None:
-        return None
-    if text[0] not in "+-":
-        return timezone.utc
-    digits = text[1:].replace(":", "").ljust(6, "0")
-    offset = timedelta(hours=int(digits[:2]), minutes=int(digits[2:4]), seconds=int(digits[4:]))
-    return timezone(-offset if text[0] == "-" else offset)
-
-
-def _only_reading(text: str) -> date:
-    readings = set()
-    for year, month, day in _candidates(text):
-        if len(year) in (2, 4) and len(month) <= 2 and len(day) <= 2:
-            with suppress(ValueError):
-                readings.add(date(int(year) + (2000 if len(year) == 2 else 0), int(month), int(day)))
-    if len(readings) > 1:
-        raise ValueError("could mean " + " or ".join(str(reading) for reading in sorted(readings)))
-    if not readings:
-        serial = re.fullmatch(r"\d{5}(\.0+)?", text)
-        raise ValueError("looks like a spreadsheet's day number" if serial else "is not a date")
-    return readings.pop()
-
-
-def _candidates(text: str) -> list[tuple[str, str, str]]:
-    """Every (year, month, day) that the parts could be."""
-    if re.fullmatch(r"[0-9]{8}", text):
-        return [(text[:4], text[4:6], text[6:])]
-    text = re.sub(r"(?<=\d)(st|nd|rd|th)\b", "", _WEEKDAY.sub("", text).lower())
-    parts = [part for part in re.split(r"[\s,./\u2010-\u2015年月日-]+", text) if part]
-    if len(parts) != 3:
+def _possible_days(text: str) -> list[str]:
+    """As year-month-day, in each order that people write. Some may not exist."""
+    text = re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", re.sub(r"(?<=\d)(st|nd|rd|th)\b", "", text))
+    parts = re.findall(r"[^\s,./\u2010-\u2015年月日-]+", text)
+    numbers = [part for part in parts if part not in _MONTHS]
+    if len(parts) != 3 or len(numbers) < 2 or not all(map(str.isdecimal, numbers)):
         return []
-    numbers = [part for part in parts if part.isdecimal()]
-    if len(numbers) == 3:
+    if len(numbers) == 2:
+        year, day = numbers if len(numbers[0]) == 4 else reversed(numbers)
+        orders = [(year, _MONTHS[part], day) for part in parts if part in _MONTHS]
+    else:
         first, second, third = numbers
-        return [(first, second, third), (third, second, first), (third, first, second)]
-    if len(numbers) != 2:
-        return []
-    word = next(part for part in parts if not part.isdecimal())
-    months = [str(n) for n, name in enumerate(_MONTHS, 1) if len(word) >= 3 and name.startswith(word)]
-    year, day = numbers if len(numbers[0]) == 4 else reversed(numbers)
-    return [(year, month, day) for month in months]
+        orders = [(first, second, third), (third, second, first), (third, first, second)]
+    return [
+        f"{'20' * (len(year) == 2)}{year}-{month}-{day}"
+        for year, month, day in orders
+        if len(year) in (2, 4) and len(month) <= 2 and len(day) <= 2
+    ]
+
+
+def _zone(text: str | None) -> tzinfo | None:
+    """dateutil can't read an offset with seconds, which Postgres prints for old dates."""
+    if text is None or text[0] not in "+-":
+        return timezone.utc if text else None
+    return datetime.strptime(text.replace(":", "").ljust(5, "0"), "%z").tzinfo

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import codecs
+import csv
+import io
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -15,17 +16,13 @@ LARGEST_FILE_MB = 50
 _DELIMITERS = ",;\t|"
 _TITLE_ROWS = 30
 _CELLS_OF_A_DATA_ROW = 5
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF8, "utf-8"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-)
+_NARROW_ENCODINGS = ["utf_8", "cp1252"]
+_WIDE_ENCODINGS = ["utf_16_le", "utf_16_be", "utf_32_le", "utf_32_be"]
 _LINE_END = re.compile(r"\r\n|\r|\n")
 _SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t ]*(?=\r|\n|$)', re.IGNORECASE)
 _CONFLICT = re.compile(r"^(<{7}|>{7}) ", re.MULTILINE)
 _PADDING = " \t\u00a0\u200b\ufeff\x1a"
+_QUOTED = "\ud800"  # a lone surrogate, which no decoded text holds
 
 
 @dataclass(frozen=True)
@@ -64,23 +61,19 @@ def read_text(path: Path) -> tuple[str, str]:
         raise UnreadableFile(f"The file can't be opened: {error.strerror}. Check its path.") from None
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
         raise UnreadableFile("This is a workbook or an archive, not text. Save it as CSV UTF-8.")
-    for encoding in _likely_encodings(data):
-        try:
-            text = data.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            return text.lstrip("\ufeff").rstrip("\x1a"), encoding
-    raise UnreadableFile("This is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
+    from charset_normalizer import from_bytes
 
-
-def _likely_encodings(data: bytes) -> list[str]:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return [encoding]
-    if data[:200].count(0) > len(data[:200]) // 4:
-        return ["utf-16-le" if data[1:200:2].count(0) > data[:200:2].count(0) else "utf-16-be"]
-    return ["utf-8", "cp1252"]
+    is_wide = data.startswith((b"\xff\xfe", b"\xfe\xff")) or data[:200].count(0) > 1
+    encodings = _WIDE_ENCODINGS if is_wide else _NARROW_ENCODINGS
+    # Its own ranking goes by language, and misreads short lists of keys. A table's delimiters and line ends are ASCII.
+    found = max(
+        from_bytes(data, cp_isolation=encodings, preemptive_behaviour=False, threshold=float("inf")),
+        key=lambda each: ("\0" not in str(each), len(str(each).encode("ascii", "ignore")), each.encoding == "utf_8"),
+        default=None,
+    )
+    if found is None or "\0" in str(found) or str(found).startswith("ï»¿"):  # the last is damaged UTF-8
+        raise UnreadableFile("This is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
+    return str(found).lstrip("\ufeff").rstrip("\x1a"), found.encoding.replace("_", "-")
 
 
 def read_sheet(path: Path, expected: Collection[str]) -> Sheet:
@@ -134,38 +127,25 @@ def _column_name(cell: str, expected: Collection[str]) -> str:
 
 
 def _records(text: str, start: int, delimiter: str) -> Iterator[Record]:
-    """The `csv` module can't say whether a cell was quoted, and only quoted padding is part of a value."""
-    split = re.escape(delimiter)
-    pad = "[" + _PADDING.replace(delimiter, "") + "]*"
-    cell = re.compile(rf'(?:{pad}"([^"]*(?:""[^"]*)*)"{pad}|(?!{pad}")([^{split}\r\n]*))({split}|\r\n|\r|\n|\Z)')
-    plain_line = re.compile(r'([^"\r\n]*)(?:\r\n|\r|\n|\Z)')
-    position, line = start, 1
-    while position < len(text):
-        first_line = line
-        if found := plain_line.match(text, position):
-            cells = [value.strip(_PADDING) for value in found[1].split(delimiter)]
-            position = found.end()
-        else:
-            cells, ended = [], False
-            while not ended:
-                found = cell.match(text, position)
-                if found is None:
-                    cause = 'A quote is not closed where its cell ends. Write a quote inside a cell as "".'
-                    raise UnreadableFile(cause, line)
-                quoted, bare, end = found.groups()
-                cells.append(bare.strip(_PADDING) if quoted is None else quoted.replace('""', '"'))
-                line += len(_LINE_END.findall(quoted or ""))
-                position, ended = found.end(), end != delimiter
-        line += 1
-        if any(value.strip() for value in cells):
-            yield Record(first_line, cells)
+    """Padding is part of a value only inside quotes. `csv` can't say which cells had any, so they are marked first."""
+    split, pad = re.escape(delimiter), "[" + _PADDING.replace(delimiter, "") + "]*"
+    quoted_cell = rf'(?<![^{split}\r\n]){pad}"([^"]*(?:""[^"]*)*)(?:("){pad}(?![^{split}\r\n]))?'
+    marked = re.sub(quoted_cell, rf'"{_QUOTED}\1\2', text[start:])
+    csv.field_size_limit(max(csv.field_size_limit(), len(marked)))
+    reader, line = csv.reader(io.StringIO(marked, newline=""), delimiter=delimiter, strict=True), 1
+    try:
+        for row in reader:
+            cells = [cell[1:] if cell.startswith(_QUOTED) else cell.strip(_PADDING) for cell in row]
+            if any(cell.strip() for cell in cells):
+                yield Record(line, cells)
+            line = reader.line_num + 1
+    except csv.Error:
+        cause = 'A quote is not closed where its cell ends. Write a quote inside a cell as "".'
+        raise UnreadableFile(cause, line) from None
 
 
 def format_record(cells: list[str], delimiter: str) -> str:
-    """One row as text, quoted only where it must be."""
-
-    def written(value: str) -> str:
-        plain = value == value.strip(_PADDING) and not re.search(f'["\r\n{re.escape(delimiter)}]', value)
-        return value if plain else '"' + value.replace('"', '""') + '"'
-
-    return delimiter.join(written(value) for value in cells)
+    """One row as text, without a line end."""
+    row, is_padded = io.StringIO(), any(cell != cell.strip(_PADDING) for cell in cells)
+    csv.writer(row, delimiter=delimiter, quoting=csv.QUOTE_ALL if is_padded else csv.QUOTE_MINIMAL).writerow(cells)
+    return row.getvalue().removesuffix("\r\n")
