@@ -18,7 +18,11 @@ from runner.state.storage.base import Entry, bucket_and_prefix, content_type, sa
 from runner.state.storage.outage import Outage
 
 # The library retries for two minutes by default, and does not retry every write unless it is told to.
-_PATIENCE = {"timeout": (5, 20), "retry": DEFAULT_RETRY.with_delay(initial=0.25).with_timeout(30)}
+_RETRY = DEFAULT_RETRY.with_delay(initial=0.25).with_timeout(30)
+_CONNECT_SECONDS, _READ_SECONDS = 5, 20
+_LIMITS = {"timeout": (_CONNECT_SECONDS, _READ_SECONDS), "retry": _RETRY}
+_UPLOAD_CHUNK = 8 << 20
+_SLOWEST_UPLOAD = 50_000  # bytes a second
 _NEXT_STEPS = {
     401: "Check the Google credentials.",
     403: "The account needs storage.objects.list, get, create and delete, as in the role Storage Object User.",
@@ -41,7 +45,7 @@ class GcsBucket:
         with self._request("read", key) as bucket:
             copy = tempfile.TemporaryFile()  # noqa: SIM115
             try:
-                bucket.blob(self._prefix + key).download_to_file(copy, **_PATIENCE)
+                bucket.blob(self._prefix + key).download_to_file(copy, **_LIMITS)
             except NotFound:
                 copy.close()
                 self._check_bucket(bucket)
@@ -51,12 +55,12 @@ class GcsBucket:
 
     def entries(self, prefix: str) -> list[Entry]:
         with self._request("list", prefix) as bucket:
-            blobs = bucket.list_blobs(prefix=self._prefix + prefix, **_PATIENCE)
+            blobs = bucket.list_blobs(prefix=self._prefix + prefix, **_LIMITS)
             return sorted((Entry(b.name.removeprefix(self._prefix), b.updated) for b in blobs), key=lambda e: e.key)
 
     def folders(self, prefix: str) -> list[str]:
         with self._request("list", prefix) as bucket:
-            pages = bucket.list_blobs(prefix=self._prefix + prefix, delimiter="/", **_PATIENCE).pages
+            pages = bucket.list_blobs(prefix=self._prefix + prefix, delimiter="/", **_LIMITS).pages
             return sorted({folder.removeprefix(self._prefix) for page in pages for folder in page.prefixes})
 
     def create(self, key: str, data: IO[bytes]) -> bool:
@@ -73,12 +77,12 @@ class GcsBucket:
 
     def delete(self, key: str) -> None:
         with self._request("delete", key) as bucket, suppress(NotFound):
-            bucket.blob(self._prefix + key).delete(**_PATIENCE)
+            bucket.blob(self._prefix + key).delete(**_LIMITS)
 
     def _check_bucket(self, bucket: Any) -> None:
         """A missing bucket gives the same 404 as a missing file, and must not look like an empty state."""
         if not self._bucket_exists:
-            list(bucket.list_blobs(prefix=self._prefix, max_results=1, **_PATIENCE))
+            list(bucket.list_blobs(prefix=self._prefix, max_results=1, **_LIMITS))
             self._bucket_exists = True
 
     @contextmanager
@@ -105,4 +109,8 @@ class GcsBucket:
 
 def _upload(blob: Any, data: IO[bytes], **conditions: int) -> None:
     size = data.seek(0, os.SEEK_END)  # told the size, the library sends a small file in one request
-    blob.upload_from_file(data, rewind=True, size=size, content_type=content_type(blob.name), **conditions, **_PATIENCE)
+    blob.chunk_size = _UPLOAD_CHUNK
+    # urllib3 sends a request's whole body under the connect timeout, and buffers may still be draining after that.
+    sending = min(size, _UPLOAD_CHUNK) / _SLOWEST_UPLOAD
+    limits = _LIMITS | {"timeout": (_CONNECT_SECONDS + sending, _READ_SECONDS + sending)}
+    blob.upload_from_file(data, rewind=True, size=size, content_type=content_type(blob.name), **conditions, **limits)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import random
-import shutil
 import tempfile
 import threading
 import time
@@ -13,9 +12,11 @@ from contextlib import contextmanager
 from typing import IO, Any
 
 import boto3
+from boto3.s3.transfer import TransferConfig, create_transfer_manager
 from botocore.config import Config
-from botocore.exceptions import BotoCoreError, ClientError, HTTPClientError
+from botocore.exceptions import BotoCoreError, ClientError, HTTPClientError, ReadTimeoutError
 from botocore.exceptions import ConnectionError as Unreachable
+from s3transfer.exceptions import RetriesExceededError
 
 from runner.errors import StorageError
 from runner.privacy.secrets import without_arns
@@ -29,6 +30,7 @@ _CONFIG = Config(
     retries={"mode": "standard", "total_max_attempts": _ATTEMPTS},
     max_pool_connections=PARALLEL_REQUESTS,
 )
+_TRANSFER = TransferConfig(num_download_attempts=_ATTEMPTS, use_threads=False, preferred_transfer_client="classic")
 _CONFLICT_ATTEMPTS = 6
 _LARGEST_FILE = 5 << 30
 _NEXT_STEPS = {
@@ -49,24 +51,17 @@ class Bucket:
 
     def open(self, key: str) -> IO[bytes] | None:
         with self._request("read", key) as client:
-            for _ in range(_ATTEMPTS):
-                try:
-                    found = client.get_object(Bucket=self._bucket, Key=self._prefix + key)
-                except ClientError as error:
-                    if _code(error) != "NoSuchKey":
-                        raise
+            copy = tempfile.TemporaryFile()  # noqa: SIM115
+            try:
+                with create_transfer_manager(client, _TRANSFER) as transfer:
+                    transfer.download(self._bucket, self._prefix + key, copy, subscribers=[_OneRequest()]).result()
+            except Exception as error:
+                copy.close()
+                if isinstance(error, ClientError) and _code(error) == "NoSuchKey":
                     return None
-                copy = tempfile.TemporaryFile()  # noqa: SIM115
-                try:
-                    shutil.copyfileobj(found["Body"], copy)
-                except BotoCoreError as error:  # boto3 retries a request, but not a download that is cut short
-                    copy.close()
-                    cut = error
-                else:
-                    copy.seek(0)
-                    return copy
-        step = "Run it again; if that fails too, check the network."
-        raise StorageError(f"Could not read {self.address(key)}: cut short {_ATTEMPTS} times ({cut}). {step}")
+                raise
+            copy.seek(0)
+            return copy
 
     def entries(self, prefix: str) -> list[Entry]:
         objects = self._list(prefix, "Contents")
@@ -124,7 +119,7 @@ class Bucket:
         self._outage.check(failed)
         try:
             with self._lock:
-                self._client = self._client or boto3.session.Session().client("s3", config=_CONFIG)
+                self._client = self._client or _new_client()
             yield self._client
             self._outage.answered()
         except ClientError as error:
@@ -132,6 +127,9 @@ class Bucket:
             step = _NEXT_STEPS.get(_code(error), "Run it again; if that fails too, check the bucket.")
             cause = without_arns(error.response.get("Error", {}).get("Message") or "no reason given")
             raise StorageError(f"{failed}: {_code(error)} ({cause}). {step}") from error
+        except RetriesExceededError as error:
+            step = "Run it again; if that fails too, check the network."
+            raise StorageError(f"{failed}: cut short {_ATTEMPTS} times ({error.last_exception}). {step}") from error
         except (BotoCoreError, ValueError) as error:
             cause = f"{error}. Check the AWS credentials, the endpoint and the network."
             if isinstance(error, Unreachable | HTTPClientError):
@@ -139,6 +137,26 @@ class Bucket:
             raise StorageError(f"{failed}: {cause}") from error
         except OSError as error:
             raise StorageError(f"{failed}: {error}. Check the free space for temporary files.") from error
+
+
+def _new_client() -> Any:
+    def give_up(exception: Exception, **_: object) -> None:
+        """The client has already retried the request. The transfer would multiply the wait for a silent server."""
+        if isinstance(exception, ReadTimeoutError):
+            raise HTTPClientError(error=exception)
+
+    client = boto3.session.Session().client("s3", config=_CONFIG)
+    client.meta.events.register("after-call-error.s3.GetObject", give_up)
+    return client
+
+
+class _OneRequest:
+    """Skips the HEAD that a transfer starts with, whose 404 is the same for a missing file and a missing bucket."""
+
+    def on_queued(self, future: Any, **_: object) -> None:
+        future.meta.provide_transfer_size(0)  # used only to choose between one GET and several
+        if hasattr(future.meta, "provide_object_etag"):  # older releases ask only for the size
+            future.meta.provide_object_etag("")
 
 
 def _code(error: Any) -> str:

@@ -4,6 +4,7 @@ import io
 import sys
 
 import pytest
+import requests
 from botocore.config import Config
 
 from runner.errors import Fault, StorageError
@@ -83,6 +84,36 @@ def test_a_file_too_large_for_s3_is_refused_before_it_is_sent(bucket, proxy, tmp
         data.truncate((5 << 30) + 1)
         bucket.create("large", data)
     assert proxy.requests == []
+
+
+def test_a_missing_bucket_is_not_a_missing_file(aws):
+    assert open_storage(f"s3://{aws.bucket()}", "prod").open("none") is None
+    with pytest.raises(StorageError, match="Create the bucket"):
+        open_storage("s3://no-such-bucket", "prod").open("none")
+
+
+def test_a_download_is_one_request_and_a_silent_server_is_not_asked_again_by_the_transfer(bucket, proxy, monkeypatch):
+    proxy.requests.clear()
+    bucket.open("two").close()
+    monkeypatch.setattr(s3, "_CONFIG", s3._CONFIG.merge(Config(read_timeout=0.5)))
+    proxy.troubles.append(Trouble("GET", "one", None, times=9))
+    with pytest.raises(StorageError, match="Read timeout"):
+        s3.Bucket(bucket.address("")).open("one")
+    assert [method for method, _ in proxy.requests] == ["GET", "GET"]
+
+
+@pytest.mark.parametrize("size", [1_000_000, 9_000_000])
+def test_each_request_of_a_gcs_upload_has_time_for_a_slow_line(gcs, monkeypatch, size):
+    storage, send, bytes_a_second = open_storage(f"gs://{gcs.bucket()}", "prod"), requests.Session.send, []
+
+    def timed(session, request, timeout, **options):
+        bytes_a_second.append(len(request.body or "") / timeout[0])
+        return send(session, request, timeout=timeout, **options)
+
+    monkeypatch.setattr(requests.Session, "send", timed)
+    storage.replace("large", io.BytesIO(bytes(size)))
+    assert 0 < max(bytes_a_second) <= 50_000
+    assert storage.open("large").read() == bytes(size)
 
 
 def test_gcs_without_its_extra_says_how_to_install_it(monkeypatch):
