@@ -60,6 +60,18 @@ class DeliveryError(Exception):
     """A channel did not take a message, or can't use an address."""
 
 
+class NotAccepted(DeliveryError):
+    """The message surely did not arrive, and another try may work."""
+
+
+class NoAnswer(DeliveryError):
+    """The service did not answer, so further messages would probably wait in vain too."""
+
+
+class Unreachable(NotAccepted, NoAnswer):
+    """No connection could be made."""
+
+
 class Terminated(KeyboardInterrupt):
     """SIGTERM. It is a KeyboardInterrupt so that dbt cancels its queries, as it does for Ctrl-C."""
 

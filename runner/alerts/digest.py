@@ -10,6 +10,7 @@ from runner.alerts.concerns import Item
 from runner.alerts.markup import CODE, TEXT, Line, Role, Style
 from runner.alerts.wording import RunFacts, accept_command, body, describe_expired, headline, links
 from runner.model.enums import AlertKind, MessageFormat
+from runner.model.stored_names import short_hash
 from runner.privacy.samples import MOST_SAMPLES
 from runner.text.phrases import one_line
 
@@ -17,7 +18,7 @@ LONGEST_SUBJECT = 99
 _SNS = Style()
 _SMALLEST_DIGEST = 1000  # bytes; a text message or a push gets the headline alone
 _LONGEST_CHATBOT_TEXT = 8000
-_LEVELS = (MOST_SAMPLES, 3, 0, None)
+_SAMPLE_COUNTS = (MOST_SAMPLES, 3, 0, None)
 
 
 @dataclass(frozen=True)
@@ -31,25 +32,28 @@ class Message:
     format: MessageFormat = MessageFormat.TEXT
     # The text without a chat service's or an email's markup, for `--dry-run` and `--json`.
     readable: str = ""
+    # The position of the one recipient that it is for, where the address has several.
+    recipient: int | None = None
+    # The key by which an on-call service matches a recovery to its failure. A test message's matches no incident.
+    incident: str = "run-data-tests-test-message"
 
 
 def compose(
     items: Sequence[Item], message_format: MessageFormat, facts: RunFacts, style: Style = _SNS
 ) -> list[Message]:
-    """Fits by showing fewer samples, then tests by name alone, then by making more than one message."""
-    writer = _Writer(message_format, style, facts)
-    if style.room < _SMALLEST_DIGEST:
-        return [writer.cut(writer.message(items, None))]
-    for samples in _LEVELS:
-        if writer.fits(message := writer.message(items, samples)):
-            return [message]
-    parts = writer.split(items)
-    messages = (writer.message(part, None, f" ({number} of {len(parts)})") for number, part in enumerate(parts, 1))
-    return [message if writer.fits(message) else writer.cut(message) for message in messages]
+    """One digest of all the items. An on-call service gets a message for each, so that each can be resolved alone."""
+    writer, settings = _Writer(message_format, style, facts), facts.settings
+    if not style.pages:
+        return writer.fitted(items) if items else []
+    return [
+        replace(message, incident=f"run-data-tests-{short_hash(f'{settings.state} {settings.env} {item.concern_key}')}")
+        for item in items
+        for message in writer.fitted([item])
+    ]
 
 
 def trial_message(message_format: MessageFormat, style: Style, env: str) -> Message:
-    """For `doctor`. It is of the mildest kind, so that it pages nobody."""
+    """For `doctor`. It is a recovery, so that it pages nobody."""
     subject, kind = one_line(f"[{env}] Data checks: a test message", LONGEST_SUBJECT), AlertKind.RECOVERY
     text = "run-data-tests doctor sent this to show that alerts arrive here. Nothing is wrong."
     if message_format is MessageFormat.JSON:
@@ -63,6 +67,17 @@ class _Writer:
     format: MessageFormat
     style: Style
     facts: RunFacts
+
+    def fitted(self, items: Sequence[Item]) -> list[Message]:
+        """Fits by showing fewer samples, then tests by name alone, then by making more than one message."""
+        if self.style.room < _SMALLEST_DIGEST:
+            return [self.cut(self.message(items, None))]
+        for samples in _SAMPLE_COUNTS:
+            if self.fits(message := self.message(items, samples)):
+                return [message]
+        parts = self.split(items)
+        messages = (self.message(part, None, f" ({number} of {len(parts)})") for number, part in enumerate(parts, 1))
+        return [message if self.fits(message) else self.cut(message) for message in messages]
 
     def message(self, items: Sequence[Item], samples: int | None, part: str = "") -> Message:
         title = f"[{self.facts.settings.env}] Data checks: {headline(items, self.facts)}"
@@ -88,9 +103,11 @@ class _Writer:
         return self.split(items[:half]) + self.split(items[half:])
 
     def cut(self, message: Message) -> Message:
-        """The headline, and as many of the links as there is room for."""
+        """The headline, then the links and a lone test's name, as far as there is room."""
         said = one_line(f"{headline(message.items, self.facts)}.", self.style.room // 4)
         lines = [Line(Role.SENTENCE, said), *links(self.facts)]
+        if len(message.items) == 1:
+            lines.append(Line(Role.FIELD, one_line(message.items[0].name), "Name"))
         while True:
             short = _from_lines(message.subject, lines, message.kind, self.format, self.style)
             if self.fits(short) or len(lines) == 1:

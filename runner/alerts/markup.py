@@ -166,8 +166,14 @@ HTML = Markup(
 
 @dataclass(frozen=True)
 class Style:
-    """How messages are written for one address."""
+    """How messages are written and sent for one address."""
 
     markup: Markup = TEXT
     # The most bytes in a message. The default is what SNS takes, less room for the attributes.
     room: int = 262_144 - 1024
+    # How many recipients are each sent a message of their own. 0 where the address is sent one.
+    recipients: int = 0
+    # An on-call service, on which a message opens an incident.
+    pages: bool = False
+    # False for an on-call service that can't resolve an incident, and would open one for the good news.
+    takes_recoveries: bool = True

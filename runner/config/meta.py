@@ -104,7 +104,8 @@ def _tolerance(value: object) -> dict[str, Any]:
     found = re.fullmatch(r"(\d+\.?\d*(?:e-?\d+)?|\.\d+) *(%?)", str(value).strip())
     if found is None:
         raise ValueError("must be a number that is not negative, such as 0.5, or a share of the gap, such as '10%'")
-    return {"tolerance_share": float(found[1]) / 100} if found[2] else {"tolerance": float(found[1])}
+    amount = {"tolerance_share": float(found[1]) / 100} if found[2] else {"tolerance": float(found[1])}
+    return {**amount, "has_tolerance": True}
 
 
 def _as(field: str, read: Callable[[Any], object]) -> Callable[[object], dict[str, Any]]:

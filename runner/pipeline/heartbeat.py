@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from runner.alerts.channels.deadline import within_deadline
 from runner.model.findings import Finding, notice
 
-_TIMEOUT_SECONDS = 10
+_DEADLINE_SECONDS = 20
 
 
 def call_heartbeat(url: str) -> Finding | None:
@@ -14,7 +15,7 @@ def call_heartbeat(url: str) -> Finding | None:
     import urllib.request
 
     try:
-        urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS).close()
+        within_deadline(lambda: urllib.request.urlopen(url, timeout=_DEADLINE_SECONDS).close(), _DEADLINE_SECONDS)
     except (OSError, ValueError, http.client.HTTPException) as error:
         cause = (
             f"HTTP {error.code}"

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 import runner
-from runner.alerts.channels import chat
+from runner.alerts.channels import dispatch
 from tests.support.desk import ARN, Desk
 from tests.support.inboxes import mail_inbox, web_inbox
 
@@ -19,7 +19,7 @@ def web():
 
 @pytest.fixture
 def desk(tmp_path, monkeypatch, web):
-    monkeypatch.setattr(chat, "_PAUSES", (0, 0))
+    monkeypatch.setattr(dispatch, "_RETRY_PAUSES", (0, 0))
     monkeypatch.setenv("HOOK", f"{web.url}/SECRET")
     desk = Desk(tmp_path, monkeypatch, "select id from {orders} where amount is null")
     desk.sql("create or replace table orders as select 1 as id, null::int as amount")

@@ -4,20 +4,18 @@ from __future__ import annotations
 
 import re
 import threading
-import time
 from typing import Any
 
-from runner.alerts.channels.base import Channel
+from runner.alerts.channels.base import RETRIED_STATUSES, Channel
 from runner.alerts.digest import LONGEST_SUBJECT, Message
 from runner.alerts.markup import Style
-from runner.errors import DeliveryError
+from runner.errors import DeliveryError, NoAnswer, NotAccepted, Unreachable
 from runner.model.enums import MessageFormat
 from runner.model.stored_names import short_hash, slug
 from runner.privacy.secrets import without_arns
 
 _LARGEST_MESSAGE = 262_144
-_READ_TIMEOUT_SECONDS = 8
-_KMS_PAUSES = (0.5, 1.0, 2.0)  # boto3 retries every transient fault but this one
+_READ_TIMEOUT_SECONDS = 45
 _NEXT_STEPS = {
     "NotFound": "Create the topic, or correct its ARN; `run-data-tests routes` shows where that comes from.",
     "AuthorizationError": "Allow sns:Publish on the topic for this role.",
@@ -56,32 +54,29 @@ class Sns(Channel):
         return Style()
 
     def publish(self, address: str, message: Message, env: str, message_id: str) -> None:
-        from botocore.exceptions import BotoCoreError, ClientError
+        from botocore import exceptions
 
         request = publish_request(address, message, env, message_id)
-        pauses = list(_KMS_PAUSES)
-        while True:
-            try:
-                self._client(region=address.split(":")[3]).publish(**request)
-                return
-            except ClientError as error:
-                code, cause = (error.response.get("Error", {}).get(part, "") for part in ("Code", "Message"))
-                if not code.startswith("KMSThrottling") or not pauses:
-                    step = _NEXT_STEPS.get(code.removesuffix("Exception"), "")
-                    raise DeliveryError(without_arns(f"{code} ({cause}). {step}").strip()) from error
-                time.sleep(pauses.pop(0))
-            except (BotoCoreError, ValueError) as error:
-                cause = f"{error}. Check the AWS credentials, the endpoint and the network."
-                raise DeliveryError(without_arns(cause)) from error
+        try:
+            self._client(region=address.split(":")[3]).publish(**request)
+        except exceptions.ClientError as error:
+            code, cause = (error.response.get("Error", {}).get(part, "") for part in ("Code", "Message"))
+            status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+            kind = NotAccepted if "Throttl" in code or status in RETRIED_STATUSES else DeliveryError
+            step = _NEXT_STEPS.get(code.removesuffix("Exception"), "")
+            raise kind(without_arns(f"{code} ({cause}). {step}").strip()) from error
+        except (exceptions.BotoCoreError, ValueError) as error:
+            cause = without_arns(f"{error}. Check the AWS credentials, the endpoint and the network.")
+            if isinstance(error, exceptions.ConnectionError):
+                raise Unreachable(cause) from error
+            raise (NoAnswer if isinstance(error, exceptions.HTTPClientError) else DeliveryError)(cause) from error
 
     def _client(self, region: str) -> Any:
         import boto3
         from botocore.config import Config
 
-        # An endpoint that hangs costs at most about half a minute for each topic, and topics wait side by side.
-        config = Config(
-            connect_timeout=5, read_timeout=_READ_TIMEOUT_SECONDS, retries={"mode": "standard", "total_max_attempts": 3}
-        )
+        # boto3's own retries would also repeat a request that timed out, which SNS may have taken.
+        config = Config(connect_timeout=5, read_timeout=_READ_TIMEOUT_SECONDS, retries={"total_max_attempts": 1})
         with self._lock:
             if region not in self._clients:
                 self._clients[region] = boto3.session.Session().client("sns", region, config=config)

@@ -11,14 +11,14 @@ import pytest
 import requests
 
 from runner.alerts.bad_rows import RowsOfTest
-from runner.alerts.channels import chat
+from runner.alerts.channels import chat, dispatch
 from runner.alerts.channels.dispatch import Dispatcher
-from runner.alerts.digest import compose
+from runner.alerts.digest import compose, trial_message
 from runner.alerts.wording import Report
 from runner.errors import DeliveryError
-from runner.model.enums import MessageFormat
+from runner.model.enums import AlertKind, MessageFormat
 from tests.alerts.test_digest import FACTS, a_bit_of_everything, item
-from tests.support.inboxes import mail_inbox, web_inbox
+from tests.support.inboxes import SILENT, TRICKLES, mail_inbox, web_inbox
 from tests.support.values import rows, tried
 
 SLACK = "https://hooks.slack.com/services/T000/B000/SECRET"
@@ -34,6 +34,26 @@ VALUES = [
     "*bold* _slanted_ ~gone~ ```",
     '<a href="x">pay</a><img src=x>',
 ]
+LOGINS = [
+    *(f"ann:{password}SECRET" for password in ("p@", "p#", "1#", "p/", "1/", "p?", "1?", "p:", "p@x/", "p@x.test#")),
+    "ann@shop.test:SECRET",
+]
+UUID = "8b799edf-6f98-4d3a-9be7-2862fb4e5752"
+# Each service's URL, the field that holds an incident's key, and what marks a request that resolves it.
+PAGERS = {
+    "pagerduty://key@token?dedup=shared": ("dedup_key", '"event_action": "resolve"'),
+    "opsgenie://key/#ops/#data": ("alias", "/close?identifierType=alias"),
+    "jira://key": ("alias", "/close?identifierType=alias"),
+    "victorops://route@key": ("entity_id", '"message_type": "RECOVERY"'),
+    "pagertree://int_aaaaaaaa": ("id", '"event_type": "resolve"'),
+    "signl4://key": ("X-S4-ExternalID", '"X-S4-Status": "resolved"'),
+    "squadcast://" + "a" * 40: ("event_id", '"status": "resolve"'),
+    "ilert://il1api" + "a" * 40: ("alertKey", '"eventType": "RESOLVE"'),
+    "incidentio://01GW2G3V0S59R238FAHPDS1R66/token": ("deduplication_key", '"status": "resolved"'),
+    "firehydrant://" + UUID: ("idempotency_key", '"status": "CLOSED"'),
+    f"goalert://pager.test/{UUID}": ("dedup", '"action": "close"'),
+    "opsimate://key@pager.test": ("id", '"status": "resolved"'),
+}
 LINKED = replace(FACTS, reports=(Report("finance", "https://qc.test/a_b/report.html", "https://qc.test/report.xlsx"),))
 
 
@@ -48,7 +68,7 @@ def only_loopback(monkeypatch):
 
     monkeypatch.setattr(socket, "getaddrinfo", guarded)
     monkeypatch.setattr(socket, "getfqdn", lambda *_: "localhost")
-    monkeypatch.setattr(chat, "_PAUSES", (0, 0))
+    monkeypatch.setattr(dispatch, "_RETRY_PAUSES", (0, 0))
 
 
 @pytest.fixture
@@ -58,7 +78,7 @@ def unsent(monkeypatch):
     def take(_, request, **__):
         taken.append(request)
         answer = requests.Response()
-        answer.status_code, answer._content = 200, b"ok"
+        answer.status_code, answer._content = 200, b'{"requestId": "1"}' if "alerts" in request.url else b"ok"
         return answer
 
     monkeypatch.setattr(requests.Session, "send", take)
@@ -136,7 +156,7 @@ def test_an_email_is_html_in_which_values_are_text():
 
 def test_an_email_that_is_refused_is_not_taken_for_sent():
     with mail_inbox() as inbox, pytest.raises(DeliveryError, match="refused the message"):
-        inbox.refuses = True
+        inbox.refuses.add("team@")
         send(inbox.url)
 
 
@@ -161,9 +181,9 @@ def test_a_busy_server_is_tried_again():
     assert len(inbox.received) == 1
 
 
-@pytest.mark.parametrize(("status", "tries"), [(404, 1), (302, 1), (500, 3)])
+@pytest.mark.parametrize(("status", "tries"), [(404, 1), (302, 1), (500, 3), (504, 1)])
 def test_a_refusal_gives_its_status_and_no_part_of_the_url(caplog, status, tries):
-    caplog.set_level(logging.INFO)
+    caplog.set_level(logging.DEBUG)
     with web_inbox() as inbox, pytest.raises(DeliveryError, match=f"HTTP {status}") as raised:
         inbox.answers += [status] * 3
         send(inbox.url + "/SECRET")
@@ -180,6 +200,11 @@ def test_a_refusal_gives_its_status_and_no_part_of_the_url(caplog, status, tries
         ("https://shop.webhook.office.com/webhookb2/SECRET", "text", "Workflows app"),
         ("slakc://SECRET", "text", "can't read the URL"),
         ("https://[SECRET", "text", "can't read the URL"),
+        *(
+            (f"mailtos://{login}@smtp.shop.test?from=qc@shop.test&to=a@shop.test", "text", "@ as %40")
+            for login in LOGINS
+        ),
+        *((f"https://{login}@chat.test/hook", "text", "@ as %40") for login in LOGINS),
         (SLACK, "json", "for a plain webhook"),
         ("https://chat.test/SECRET", "chatbot", "for SNS"),
     ],
@@ -188,6 +213,92 @@ def test_a_url_that_cannot_work_is_refused_before_it_is_needed(url, message_form
     with pytest.raises(DeliveryError, match=says) as raised:
         Dispatcher().style(url, MessageFormat(message_format))
     assert "SECRET" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "mailtos://ann%40shop.test:p%40%23%2F%3F%3A@smtp.shop.test?from=qc@shop.test&to=a@shop.test",
+        "mailtos://smtp.shop.test/a@shop.test?user=ann@shop.test&pass=p@%23/?:",
+    ],
+)
+def test_an_escaped_password_is_read_whole(url):
+    service = chat._service(url)
+    assert (service.user, service.password, service.smtp_host) == ("ann@shop.test", "p@#/?:", "smtp.shop.test")
+
+
+def test_a_slow_webhook_is_given_time(monkeypatch):
+    waits = []
+
+    def refuse(_, request, timeout, **__):
+        waits.append(timeout)
+        raise requests.ConnectionError
+
+    monkeypatch.setattr(requests.Session, "send", refuse)
+    with pytest.raises(DeliveryError):
+        send("https://chat.test/hook")
+    assert waits == [(15, 45)]
+
+
+@pytest.mark.parametrize(("answer", "says"), [(SILENT, "did not answer in time"), (TRICKLES, "had not finished")])
+def test_a_message_that_may_have_arrived_is_not_sent_again(monkeypatch, answer, says):
+    monkeypatch.setattr("apprise.URLBase.socket_read_timeout", 0)
+    monkeypatch.setattr(*((chat, "_READ_SECONDS") if answer == SILENT else (dispatch, "_DEADLINE_SECONDS")), 0.5)
+    with web_inbox() as inbox, pytest.raises(DeliveryError, match=f"{says}.* may have arrived"):
+        inbox.answers += [answer] * 3
+        try:
+            send(inbox.url)
+        finally:
+            inbox.stalling.wait()
+    assert len(inbox.requests) == 1
+
+
+@pytest.mark.parametrize("url", ["http://127.0.0.1:{}", "mailto://127.0.0.1:{}?smtp=127.0.0.1&from=qc@shop.test"])
+def test_a_connection_that_was_never_made_is_tried_again(monkeypatch, caplog, url):
+    caplog.set_level(logging.CRITICAL)
+    tries, find = [], socket.getaddrinfo
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *args: tries.append(args) or find(*args))
+    with socket.socket() as closed, pytest.raises(DeliveryError, match="could not be reached"):
+        closed.bind(("127.0.0.1", 0))
+        send(url.format(closed.getsockname()[1]))
+    assert len(tries) == 3
+
+
+def test_no_library_logs_while_it_sends_and_the_callers_own_log_goes_on(caplog):
+    caplog.set_level(1)
+    with web_inbox() as inbox:
+        send(inbox.url + "/SECRET")
+    logging.getLogger("urllib3").debug("The caller's own request")
+    assert [text for text in caplog.messages if not re.search("(?i)language|locale", text)] == [
+        "The caller's own request"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("url", "recipients"),
+    [("slack://T0/B0/C0/#one/#two", ["#one", "#two"]), ("tgram://1:abc/111/222", ["111", "222"])],
+)
+def test_a_message_can_go_to_one_of_several_recipients(unsent, url, recipients):
+    style = Dispatcher().style(url, MessageFormat.TEXT)
+    for position in range(style.recipients):
+        Dispatcher().publish(url, replace(trial_message("text", style, "prod"), recipient=position), "prod", "id")
+    assert [[each for each in recipients if each in request.body] for request in unsent] == [[r] for r in recipients]
+
+
+@pytest.mark.parametrize("url", PAGERS, ids=lambda url: url.partition(":")[0])
+def test_a_recovery_resolves_the_incident_of_its_own_test_and_no_other(unsent, url):
+    field, resolves = PAGERS[url]
+    failure = a_bit_of_everything()[0]
+    send(url, [failure, replace(failure, concern_key="another")])
+    send(url, [replace(failure, kind=AlertKind.RECOVERY)])
+    first, other, recovery = (f"{request.url} {request.body}" for request in unsent)
+    key = json.loads(unsent[0].body)[field]
+    assert [(key in each, resolves in each) for each in (first, other, recovery)] == [
+        (True, False),
+        (False, False),
+        (True, True),
+    ]
+    assert failure.name in first.replace("\\", "")  # some read Markdown
 
 
 def test_without_apprise_the_extra_is_named(monkeypatch):
