@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 
 from runner.alerts.descriptions import what_it_checks
-from runner.alerts.prose_items import describe_expired, describe_sample
+from runner.alerts.wording import describe_expired, describe_sample
 from runner.model.evaluation import Evaluation
 from runner.model.result import RunResult
 from runner.model.trace import Trace

@@ -15,7 +15,7 @@ from functools import cached_property
 
 import polars as pl
 
-from runner.alerts.prose_items import describe_sample
+from runner.alerts.wording import describe_sample
 from runner.errors import bad_input
 from runner.identity.selectors import KeySelector, match_keys
 from runner.model.enums import RowStatus

@@ -14,9 +14,10 @@ import polars as pl
 
 from runner.errors import DamagedFile, StorageError
 from runner.model.findings import Finding, notice
+from runner.state import migrations
 from runner.state.history.order import RunOrder, read_order
-from runner.state.history.tables import ADDED_IN_2, FORMAT_VERSION, RUN_ID, RUNS, SCHEMAS, file_of
-from runner.state.parquet import damage_as_error, decode, encode, with_later_columns
+from runner.state.history.tables import FORMAT_VERSION, RUN_ID, RUNS, SCHEMAS, file_of
+from runner.state.parquet import damage_as_error, decode, encode
 from runner.state.storage.base import Storage, in_parallel
 
 Narrow = Callable[[pl.LazyFrame], pl.LazyFrame]
@@ -97,7 +98,7 @@ class RunFiles:
         """One file's rows, with the columns of the newest format."""
         key = file_of(dataset, run_id)
         rows, footer = decode(_open(self.storage, key), FORMAT_VERSION, self.storage.address(key))
-        return with_later_columns(rows, SCHEMAS[dataset], ADDED_IN_2[dataset] if footer["format_version"] < 2 else ())
+        return migrations.history(dataset, rows, footer["format_version"]).select(SCHEMAS[dataset].names())
 
     def skip(self, run_id: str, error: StorageError) -> None:
         """Notes that a file of this run could not be read, or raises the error if it is not tolerated."""
