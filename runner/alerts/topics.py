@@ -5,10 +5,11 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from runner.alerts.markup import Style
 from runner.config.settings import Settings
+from runner.config.variables import unset_variable
 from runner.errors import DeliveryError
 from runner.model.enums import MessageFormat
 from runner.model.findings import Finding
@@ -31,6 +32,7 @@ class Topic:
     format: MessageFormat = MessageFormat.TEXT
     source: str = ""  # where the address came from, or why there is none
     style: Style = field(default=Style(), compare=False, repr=False)
+    recipient: int | None = None  # a position among the address's recipients, where this stands for just that one
 
     @property
     def arn(self) -> str | None:
@@ -40,7 +42,12 @@ class Topic:
     @property
     def readers(self) -> str:
         """Equal for two topics that reach the same people, whatever their names."""
-        return _without_password(self.address) if self.address else self.name
+        everyone = _without_password(self.address) if self.address else self.name
+        return everyone if self.recipient is None else f"{everyone} {self.recipient}"
+
+    def each_recipient(self) -> list[Topic]:
+        """Each has a memory of its own, so that one who is refused does not have the others told again."""
+        return [replace(self, recipient=position) for position in range(self.style.recipients)] or [self]
 
 
 def _without_password(address: str) -> str:
@@ -51,6 +58,8 @@ def _without_password(address: str) -> str:
 def name_of(ref: TopicRef) -> str:
     """A topic that is written in place is named by its ARN's last part, or by a hash of its URL."""
     text = ref.text
+    if unset_variable(text):
+        return text
     if ref.is_url:
         return f"url-{short_hash(_without_password(text), 6)}"
     return text.rpartition(":")[2] if text.lower().startswith("arn:") else without_arns(text.lower())
@@ -113,7 +122,7 @@ class TopicBook:
 
     def _resolve(self, ref: TopicRef) -> Topic:
         name = name_of(ref)
-        if ref.is_url or ref.text.lower().startswith("arn:"):
+        if ref.is_url or unset_variable(ref.text) or ref.text.lower().startswith("arn:"):
             return self._at(ref.text, name, ref.format or MessageFormat.TEXT, "written in place")
         configured = self._settings.topics.get(name)
         message_format = ref.format or (configured.format if configured else MessageFormat.TEXT)
@@ -126,6 +135,8 @@ class TopicBook:
         return Topic(name, None, message_format, step)
 
     def _at(self, address: str, name: str, message_format: MessageFormat, source: str) -> Topic:
+        if variable := unset_variable(address):
+            return Topic(name, None, message_format, f"The environment variable {variable} is not set. Set it.")
         try:
             if not is_url(address) and not _ARN.fullmatch(address):
                 raise DeliveryError(

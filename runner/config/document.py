@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,16 +11,14 @@ from typing import Any
 import yaml
 
 from runner.config.dbt_variables import dbt_variable
+from runner.config.variables import KeyPath
 from runner.errors import UnreadableFile, bad_input
 from runner.model.findings import Finding
 from runner.model.request import Location
 from runner.text.sheets import read_text
 
 FILE_NAME = "run-data-tests.yml"
-_PLACEHOLDER = re.compile(r"\$\$\{|\$\{(\w+)(?::-([^}]*))?\}|\$\{")
 _MOST_VALUES = 100_000
-
-KeyPath = tuple[str | int, ...]
 
 
 @dataclass(frozen=True)
@@ -35,35 +32,6 @@ class Document:
     def problem(self, key: KeyPath, message: str) -> Finding:
         line = next((self.lines[key[:n]] for n in range(len(key), 0, -1) if key[:n] in self.lines), None)
         return Finding("invalid_config", message, str(self.path), line)
-
-    def expand(self, value: Any, key: KeyPath, unset: list[tuple[KeyPath, str]]) -> Any:
-        """Fills in `${NAME}`, and drops empty keys. Variables that are not set are added to `unset`."""
-        if isinstance(value, dict):
-            # An empty var is a value, and a route without its condition would match every test.
-            literal = key[2:3] == ("vars",) or key[:1] == ("routes",)
-            return {
-                name: self.expand(item, (*key, name), unset)
-                for name, item in value.items()
-                if item is not None or literal or ":" in str(name)  # {deliver:false} is one key, and a fault
-            }
-        if isinstance(value, list):
-            return [self.expand(item, (*key, index), unset) for index, item in enumerate(value)]
-        if not isinstance(value, str):
-            return value
-
-        def filled(found: re.Match[str]) -> str:
-            name, default = found.groups()
-            if name is None:
-                if found.group() == "${":
-                    unset.append((key, ""))
-                return "${"
-            if default is not None:
-                return os.environ.get(name) or default
-            if name not in os.environ:
-                unset.append((key, name))
-            return os.environ.get(name, found.group())
-
-        return _PLACEHOLDER.sub(filled, value)
 
 
 def find_config(location: Location) -> Path | None:

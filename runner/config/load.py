@@ -13,11 +13,11 @@ from zoneinfo import ZoneInfo
 import yaml
 from pydantic import ValidationError
 
-from runner.config.document import Document, KeyPath, find_config, nearest_project, read_document
+from runner.config.document import Document, find_config, nearest_project, read_document
 from runner.config.meta import read_columns, read_topics
 from runner.config.schema import ConfigFile, EnvironmentSection, ReportsSection, RouteSection, Section, TopicSection
-from runner.config.settings import ReportsPlace, Rule, Settings, TopicSetting
-from runner.config.state_vars import STATE_VAR, with_vars
+from runner.config.settings import RUN_KEYS, ReportsPlace, Rule, Settings, TopicSetting
+from runner.config.variables import STATE_VAR, KeyPath, expand, unset_message, with_vars
 from runner.errors import Fault, bad_input
 from runner.model.enums import MessageFormat
 from runner.model.findings import Finding, notice
@@ -34,7 +34,8 @@ def load_settings(location: Location, default_target: DefaultTarget) -> Settings
     document = read_document(find_config(location))
     folder = document.path.parent if document.path else nearest_project()
     cli_vars = _read_vars(location.vars)
-    config, problems = _shared_settings(document)
+    deferred: dict[str, Finding] = {}
+    config, problems = _shared_settings(document, deferred)
 
     def path(text: str) -> Path:
         return Path(os.path.abspath(folder / os.path.expanduser(text)))  # noqa: PTH100, PTH111
@@ -42,8 +43,10 @@ def load_settings(location: Location, default_target: DefaultTarget) -> Settings
     project_dir = (location.project_dir or path(config.project_dir or ".")).resolve()
     profiles_dir = location.profiles_dir or (path(config.profiles_dir) if config.profiles_dir else None)
     try:
+        if location.env is None and profiles_dir is None and "profiles_dir" in deferred:
+            raise Fault(deferred["profiles_dir"])
         env = location.env if location.env is not None else default_target(project_dir, profiles_dir, cli_vars)
-        section, env_findings = _environment(document, env)
+        section, env_findings = _environment(document, env, deferred)
     except Fault as fault:
         raise Fault(*problems, *fault.findings) from None
     try:
@@ -57,7 +60,8 @@ def load_settings(location: Location, default_target: DefaultTarget) -> Settings
     fallback, errors_to = read_topics(config.fallback), read_topics(config.errors_to)
 
     def either(key: str) -> Any:
-        return next((value for value in (getattr(section, key), getattr(config, key)) if value is not None), None)
+        values = () if key in deferred else (getattr(section, key), getattr(config, key))
+        return next((value for value in values if value is not None), None)
 
     def place(text: str) -> str:
         return text if "://" in text else str(path(text))
@@ -109,15 +113,17 @@ def load_settings(location: Location, default_target: DefaultTarget) -> Settings
         footer=config.footer.strip(),
         ticket_url=config.ticket_url or None,
         place_flags=_place_flags(location, state_vars),
+        unset={key: problem for key, problem in deferred.items() if not _is_set_by_flag(key, location)},
         findings=(*problems, *env_findings),
     )
 
 
-def _shared_settings(document: Document) -> tuple[ConfigFile, list[Finding]]:
+def _shared_settings(document: Document, deferred: dict[str, Finding]) -> tuple[ConfigFile, list[Finding]]:
     """Faulty keys take their defaults, so that enough is left to tell `errors_to` about them."""
-    unset: list[tuple[KeyPath, str]] = []
-    shared = document.expand({k: v for k, v in document.data.items() if k != "environments"}, (), unset)
-    faults = [(key, _unset_message(name)) for key, name in unset] + _faults(ConfigFile, shared, (), unset)
+    unset: dict[KeyPath, str] = {}
+    shared = expand({k: v for k, v in document.data.items() if k != "environments"}, (), unset)
+    shared = _without_unset(document, shared, (), unset, deferred)
+    faults = [(key, unset_message(name)) for key, name in unset.items()] + _faults(ConfigFile, shared, (), unset)
     faulty = {key[0] for key, _ in faults}
     config = ConfigFile.model_validate({k: v for k, v in shared.items() if k not in faulty})
     problems = [document.problem(key, message) for key, message in faults]
@@ -126,7 +132,9 @@ def _shared_settings(document: Document) -> tuple[ConfigFile, list[Finding]]:
     return config, problems
 
 
-def _environment(document: Document, env: str) -> tuple[EnvironmentSection, list[Finding]]:
+def _environment(
+    document: Document, env: str, deferred: dict[str, Finding]
+) -> tuple[EnvironmentSection, list[Finding]]:
     if not re.fullmatch(r"\w[\w.-]*", env):
         raise bad_input("unknown_environment", f"'{env}' can't name an environment. Use letters, digits, _ and -.")
     sections = document.data.get("environments") or {}
@@ -136,15 +144,16 @@ def _environment(document: Document, env: str) -> tuple[EnvironmentSection, list
     findings: list[Finding] = []
     for name, raw in sections.items():
         key: KeyPath = ("environments", str(name))
-        unset: list[tuple[KeyPath, str]] = []
-        values = document.expand(raw or {}, key, unset)
+        unset: dict[KeyPath, str] = {}
+        values = expand(raw or {}, key, unset)
+        values = _without_unset(document, values, key, unset, deferred) if str(name) == env else values
         faults = _faults(EnvironmentSection, values, key, unset)
         if str(name) == env:
-            faults += [(place, _unset_message(variable)) for place, variable in unset]
-            chosen = _sound_part(values, [place[2:] for place, _ in faults])
+            faults += [(place, unset_message(variable)) for place, variable in unset.items()]
+            chosen = _valid_part(values, [place[2:] for place, _ in faults])
             if chosen is None:
                 raise Fault(*findings, *(document.problem(*fault) for fault in faults))
-        elif not faults and env not in sections and (values.get("target") == env or _alike(env, str(name))):
+        elif not faults and env not in sections and (values.get("target") == env or _is_near_name(env, str(name))):
             message = (
                 f"'{env}' is not an environment in the config, so it has the default state and topics. "
                 f"Did you mean '{name}'?"
@@ -154,41 +163,51 @@ def _environment(document: Document, env: str) -> tuple[EnvironmentSection, list
     return chosen or EnvironmentSection(), findings
 
 
-def _sound_part(values: Any, faulty: list[KeyPath]) -> EnvironmentSection | None:
+def _valid_part(values: Any, faulty: list[KeyPath]) -> EnvironmentSection | None:
     """The environment less its faulty keys, so that `errors_to` can be told of them. None if it may not deliver."""
     if any(not place or place[0] == "deliver" or nearest(str(place[0]), ["deliver"]) for place in faulty):
         return None
-    sound = {name: value for name, value in values.items() if (name,) not in {place[:1] for place in faulty}}
+    valid = {name: value for name, value in values.items() if (name,) not in {place[:1] for place in faulty}}
     if isinstance(topics := values.get("topics"), dict):
         broken = {place[1] for place in faulty if place[0] == "topics" and len(place) > 1}
-        sound["topics"] = {
+        valid["topics"] = {
             name: topic for name, topic in topics.items() if isinstance(name, str) and name not in broken
         }
-    return EnvironmentSection.model_validate(sound)
+    return EnvironmentSection.model_validate(valid)
 
 
-def _alike(first: str, second: str) -> bool:
+def _is_near_name(first: str, second: str) -> bool:
     return first.lower() == second.lower() or {first, second} == {"prod", "production"}
 
 
-def _unset_message(name: str) -> str:
-    if not name:
-        return "Write a variable as ${NAME} or ${NAME:-default}, or $${ for the text itself."
-    return f"The environment variable {name} is not set. Set it, or write ${{{name}:-default}}."
+def _without_unset(
+    document: Document, values: Any, prefix: KeyPath, unset: dict[KeyPath, str], deferred: dict[str, Finding]
+) -> Any:
+    """Takes out the keys that only some commands use, if they have an unset variable. `deferred` gets the problem."""
+    if not isinstance(values, dict):
+        return values
+    for name in values:
+        deferred.pop(name, None)  # an environment's own value replaces the file's
+    state_uses_vars = bool(STATE_VAR.search(str(values.get("state"))))
+    for key, variable in list(unset.items()):
+        name = str(key[len(prefix)])
+        if variable and name in RUN_KEYS and not (name == "vars" and state_uses_vars):
+            deferred[name] = document.problem(key, unset_message(unset.pop(key)))
+            values = {other: value for other, value in values.items() if other != name}
+    return values
 
 
 def _faults(
-    section: type[Section], values: object, prefix: KeyPath, unset: list[tuple[KeyPath, str]]
+    section: type[Section], values: object, prefix: KeyPath, unset: dict[KeyPath, str]
 ) -> list[tuple[KeyPath, str]]:
     try:
         section.model_validate(values)
     except ValidationError as invalid:
         found = [((*prefix, *error["loc"]), error) for error in invalid.errors()]
-        unjudged = {key for key, _ in unset}
         return [
             (key, _explain(key, error))
             for key, error in found
-            if key not in unjudged or error["type"] == "extra_forbidden"
+            if key not in unset or error["type"] == "extra_forbidden"
         ]
     return []
 
@@ -220,6 +239,10 @@ def _read_vars(given: Mapping[str, object] | str) -> dict[str, object]:
     if values is not None and not isinstance(values, dict):
         raise bad_input("usage", "--vars must be a YAML mapping, as in --vars '{year: 2026}'.")
     return {str(name): value for name, value in (values or {}).items()}
+
+
+def _is_set_by_flag(key: str, location: Location) -> bool:
+    return key in ("profiles_dir", "dbt_executable") and bool(getattr(location, key))
 
 
 def _place_flags(location: Location, state_vars: Mapping[str, object]) -> tuple[str, ...]:

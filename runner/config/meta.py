@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
 
+from runner.config.variables import unset_variable
 from runner.model.enums import MessageFormat
 from runner.model.meta import Meta, Notify, Scope, ShrinkPolicy, TopicRef, is_url
 from runner.text.columns import column_name
@@ -51,7 +52,7 @@ def _topic(item: object) -> TopicRef:
     key = "url" if isinstance(item, Mapping) and "url" in item else "arn"
     if isinstance(item, Mapping) and isinstance(item.get(key), str):
         _only_keys(item, (key, "format"))
-        if key == "url" and not is_url(item[key]):
+        if key == "url" and not is_url(item[key]) and not unset_variable(item[key]):
             raise ValueError("url must start with https://, mailtos:// or another scheme")
         if item.get("format", "text") not in list(MessageFormat):
             raise ValueError("format must be text, json or chatbot")
@@ -142,7 +143,7 @@ _WHEN_UNREADABLE: dict[str, dict[str, Any]] = {
 @cache
 def mistyped_meta_key(key: str) -> str | None:
     """The key of ours that this one is probably a typo of, if losing it would change what is forgiven or told."""
-    weighty = (
+    important = (
         "primary_key",
         "ignore_columns",
         "watch_columns",
@@ -152,7 +153,7 @@ def mistyped_meta_key(key: str) -> str | None:
         "notify",
         "notify_on_warn",
     )
-    return None if key in _READERS else nearest(key, weighty, cutoff=0.85)
+    return None if key in _READERS else nearest(key, important, cutoff=0.85)
 
 
 def read_meta(raw: Mapping[str, object], render: Callable[[object], object]) -> tuple[Meta, list[str]]:

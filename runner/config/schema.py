@@ -19,7 +19,7 @@ from pydantic import (
 )
 
 from runner.config.meta import read_topics
-from runner.config.state_vars import STATE_VAR
+from runner.config.variables import STATE_VAR
 from runner.model.meta import is_url
 from runner.text.dates import parse_duration
 from runner.text.phrases import did_you_mean

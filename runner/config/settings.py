@@ -8,11 +8,16 @@ from datetime import timedelta
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
+from runner.errors import Fault
 from runner.model.enums import MessageFormat
 from runner.model.findings import Finding
 from runner.model.meta import Notify
 from runner.model.project import DataTest
 from runner.text.shell import REASON_PLACEHOLDER, command
+
+# A command needs only the variables that it uses. These keys serve only to start dbt, and the rest only a whole run.
+_DBT_KEYS = ("target", "vars", "profiles_dir", "dbt_executable")
+RUN_KEYS = ("heartbeat_url", "publish_reports", "publish_schema", "footer")
 
 
 @dataclass(frozen=True)
@@ -84,12 +89,19 @@ class Settings:
     ticket_url: str | None = None
     # The flags that led here, so that a command we print works where ours did.
     place_flags: tuple[str, ...] = ()
+    # The keys that were left out because a variable is not set, with the problem for a command that needs them.
+    unset: Mapping[str, Finding] = field(default_factory=dict)
     # With a problem here, the settings are only good enough to report it.
     findings: tuple[Finding, ...] = ()
 
     @property
     def dbt_vars(self) -> dict[str, object]:
         return {**self.config_vars, **self.cli_vars}
+
+    def require_dbt_keys(self) -> None:
+        """Raises Fault if dbt would start without a setting that the config gives it."""
+        if problems := [self.unset[key] for key in _DBT_KEYS if key in self.unset]:
+            raise Fault(*problems)
 
     def command(self, *words: str) -> str:
         return command(*words, "--env", self.env, *self.place_flags)

@@ -32,6 +32,8 @@ def send_alerts(run: Run, router: AlertRouter, reporter: Reporter | None = None)
     sender = router.sender_for(run)
     settings, engineers = sender.facts.settings, [topic_id(topic) for topic in router.engineers]
     run = run.noting(*router.findings, *_unheard(run, settings, router.engineers))
+    if not run.request.dry_run and run.request.selection.only is None:
+        run = run.noting(*settings.unset.values())
     topics = {topic_id(t): t for t in (*(t for test in run.tests or () for t in test.topics), *router.engineers)}
     alerts: dict[str, list[PendingAlert]] = defaultdict(list)
     for alert in _alerts_of_tests(run, router):
