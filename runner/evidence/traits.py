@@ -1,9 +1,15 @@
-"""What a test's new rows share that the table's other rows don't, from one sample of each table in a run."""
+"""Finds what a test's new rows share and the table's other rows don't, from one sample of each table in a run.
+
+300 orders have no amount, and all of them have the status `lost`, as 2% of the other orders do. That gives:
+
+    Trait(column="status", value="lost", matching=300, examined=300, rest_share=0.02)
+"""
 
 from __future__ import annotations
 
+import math
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -12,7 +18,6 @@ import polars as pl
 from runner.config.settings import Settings
 from runner.errors import WarehouseError
 from runner.evidence.absence_columns import own_columns
-from runner.evidence.traits_shares import FEWEST_ROWS, TIME_KINDS, Comparison, best_trait, contrast
 from runner.identity.canonical_text import DOCUMENT_KINDS
 from runner.model.connection import Query, Reader
 from runner.model.project import DataTest
@@ -30,10 +35,18 @@ _MOST_KEYS = {1: 5_000, 2: 300, 3: 200}
 _LONGEST_VALUE = 200
 # A sample holds whole rows, so a table whose rows have more bytes than this is not sampled.
 _WIDEST_ROW = 10_000
-# Past this, the oldest samples are let go, and later tests of their tables get no traits.
+# Past this, the oldest samples are freed, and later tests of their tables get no traits.
 _MOST_BYTES_KEPT = 24_000_000
 # With these tests, every record that has a failing value fails.
 _FAIL_BY_VALUE = ("unique", "accepted_values", "relationships", "not_accepted_values", "unique_combination_of_columns")
+_FEWEST_ROWS = 10
+_LEAST_RISK_RATIO = 3
+_MOST_REST_SHARE = 1 / 3
+# Many values of many columns are tried, so each must be this unlikely to stand out by luck.
+_MOST_CHANCE = 1e-5
+_TIME_KINDS = (ValueKind.DATE, ValueKind.TIMESTAMP, ValueKind.INSTANT)
+# The ranges that are tried, as shares of the sorted values. The narrower ones leave out strays.
+_RANGES = ((0.0, 1.0), (0.0, 0.9), (0.05, 0.95), (0.1, 1.0), (0.0, 0.7), (0.15, 0.85), (0.3, 1.0))
 
 
 @dataclass(frozen=True)
@@ -90,9 +103,9 @@ class TraitFinder:
         sample = self._sample(query, reader, failing, conditions.where)
         if sample is None or sample.where != conditions.where:  # another test's `where` chose other rows
             return ()
-        traits = sorted(_traits(test, failing, sample, conditions), key=contrast, reverse=True)
+        traits = sorted(_traits(test, failing, sample, conditions), key=_contrast, reverse=True)
         # A time points to the load that went wrong, so other bad values must not crowd it out.
-        when = [trait for trait in traits if sample.kinds[trait.column] in TIME_KINDS and trait.value][:1]
+        when = [trait for trait in traits if sample.kinds[trait.column] in _TIME_KINDS and trait.value][:1]
         return tuple(dict.fromkeys((*when, *traits)))[:_MOST_TRAITS]
 
     def _may_look(self, test: DataTest, query: Query) -> bool:
@@ -121,7 +134,7 @@ def _failing(test: DataTest, query: Query, rows: FailingRows) -> _Failing | None
     meaning, values = rows.meaning, rows.values
     has_weights = meaning.weighted and WEIGHT in values.columns
     count = int(values[WEIGHT].cast(pl.Int64, strict=False).sum()) if has_weights else values.height
-    if count < FEWEST_ROWS or meaning.shape in (Shape.MEASURE, Shape.CONSTANT):
+    if count < _FEWEST_ROWS or meaning.shape in (Shape.MEASURE, Shape.CONSTANT):
         return None
     if values.estimated_size() > _WIDEST_ROW * values.height:
         return None
@@ -182,10 +195,10 @@ def _traits(test: DataTest, failing: _Failing, sample: _Sample, conditions: Cond
     rest_per_failing = rest.height / max(sample.drawn.height - rest.height, 1)
     for name in [name for name in rest.columns if name not in test.pii_columns]:
         values = failing.values[name] if name in failing.values.columns and not failing.weighted else records[name]
-        comparison = Comparison(
+        column = _ColumnValues(
             values, rest[name], sample.kinds[name], rest_per_failing, len(values) < failing.count, not sample.is_whole
         )
-        if trait := best_trait(comparison, name in conditions.columns or name == test.column, conditions.values):
+        if trait := _best_trait(column, name in conditions.columns or name == test.column, conditions.values):
             yield trait
 
 
@@ -194,7 +207,83 @@ def _failing_records(keys: pl.DataFrame, count: int, sample: _Sample) -> pl.Data
     drawn, asked_for = (
         rows.join(keys, on=keys.columns, how="semi", nulls_equal=True) for rows in (sample.drawn, sample.asked_for)
     )
-    # The first test's records stand for this one's only if this one has hardly any others.
+    # Records fetched for the first test are a fair sample only if nearly all of this test's are among them.
     in_common = asked_for.height * sample.first_count / max(sample.asked_for.height, 1)
     is_fair = in_common >= 0.9 * count and sample.asked_for.height < _SAMPLE_ROWS
     return asked_for if is_fair and asked_for.height > drawn.height else drawn
+
+
+@dataclass(frozen=True)
+class _ColumnValues:
+    """One column's values in the failing rows, and in the table's other rows."""
+
+    failing: pl.Series
+    rest: pl.Series
+    kind: ValueKind
+    # How many other rows the table has for each failing one.
+    rest_per_failing: float
+    failing_is_sample: bool = False
+    rest_is_sample: bool = False
+
+
+def _best_trait(column: _ColumnValues, tested: bool = False, required: Collection[str] = ()) -> Trait | None:
+    """The value or range of time that best sets the failing rows apart, if one does.
+
+    In a column that the test reads, nulls, ranges and `required` values are skipped: they only restate the test.
+    """
+    if min(len(column.failing), len(column.rest)) < _FEWEST_ROWS:
+        return None
+    traits = [_trait(column, value, until) for value, until in _candidates(column)]
+    if tested:
+        traits = [t for t in traits if t.value not in (None, "true", "false", *required) and t.until is None]
+    return max((trait for trait in traits if _stands_out(trait, column)), key=_contrast, default=None)
+
+
+def _contrast(trait: Trait) -> float:
+    """How much more usual it is among the failing rows than among the rest."""
+    return trait.matching / trait.examined - trait.rest_share
+
+
+def _candidates(column: _ColumnValues) -> Iterator[tuple[str | None, str | None]]:
+    yield column.failing.mode()[0], None
+    if column.kind in _TIME_KINDS and len(times := column.failing.drop_nulls().sort()):
+        for shares in _RANGES:
+            first, last = (times[round(share * (len(times) - 1))] for share in shares)
+            if first != last:
+                yield first, last
+
+
+def _trait(column: _ColumnValues, value: str | None, until: str | None) -> Trait:
+    def matching(values: pl.Series) -> int:
+        if value is None:
+            return values.null_count()
+        return int(((values >= value) & (values <= (until or value))).sum())
+
+    failing, rest = column.failing, column.rest
+    # A value that the sample lacks may still be in the table, so its share is never given as 0.
+    rest_share = max(matching(rest), 0.5 if column.rest_is_sample else 0) / len(rest)
+    return Trait(
+        failing.name, value, matching(failing), len(failing), round(rest_share, 6), until, column.failing_is_sample
+    )
+
+
+def _stands_out(trait: Trait, column: _ColumnValues) -> bool:
+    share, rest_share = trait.matching / trait.examined, trait.rest_share
+    if share <= 0.5 or rest_share > _MOST_REST_SHARE:
+        return False
+    # The risk ratio: how likely a row is to fail if it has the trait, against one that has not.
+    risk_with = share / (share + rest_share * column.rest_per_failing)
+    risk_without = (1 - share) / (1 - share + (1 - rest_share) * column.rest_per_failing)
+    return risk_with >= _LEAST_RISK_RATIO * risk_without and _chance(trait, len(column.rest)) <= _MOST_CHANCE
+
+
+def _chance(trait: Trait, others: int) -> float:
+    """Chernoff's bound on the chance of two shares so far apart, if all the rows were alike."""
+    overall = (trait.matching + trait.rest_share * others) / (trait.examined + others)
+
+    def divergence(share: float) -> float:
+        return sum(p * math.log(p / q) for p, q in ((share, overall), (1 - share, 1 - overall)) if p)
+
+    return math.exp(
+        -trait.examined * divergence(trait.matching / trait.examined) - others * divergence(trait.rest_share)
+    )

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, time, timedelta, timezone
 
-from dateutil.parser import isoparse  # type: ignore[import-untyped, unused-ignore]
+from dateutil.parser import isoparse
 from sqlglot import exp
 
 _CLOCK_FUNCTION = re.compile(

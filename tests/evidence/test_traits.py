@@ -9,7 +9,7 @@ from runner.model.meta import Meta
 from runner.model.project import DataTest, Kind, Table
 from runner.model.rows import Meaning, Shape
 from runner.model.trace import Trace, Trait
-from runner.triage.origins_prose import trace_lines
+from runner.triage.origins import trace_lines
 from tests.evidence.test_absence import connection, database  # noqa: F401
 
 SETTINGS = Settings("prod")

@@ -9,9 +9,7 @@ from hypothesis import strategies as st
 from runner.model.project import DataTest, Exposure, Kind, Project, Table
 from runner.model.rows import FailingRows, Meaning, Shape
 from runner.model.trace import Link, Trace, Trait
-from runner.triage.origins import Failure, trace_origins
-from runner.triage.origins_prose import trace_lines
-from runner.triage.origins_records import record_hashes, subject_of
+from runner.triage.origins import Failure, record_hashes, subject_of, trace_lines, trace_origins
 
 REVENUE = Exposure("revenue", "Revenue", "dashboard", "Finance")
 PARENTS = {
