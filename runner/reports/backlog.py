@@ -14,7 +14,7 @@ import polars as pl
 from runner.config.settings import Settings
 from runner.errors import bad_input
 from runner.model.enums import Verdict
-from runner.model.rows import MEASURE, KeySource
+from runner.model.rows import MEASURE, Guarantee, KeySource
 from runner.model.trace import Trace
 from runner.privacy.samples import masked_scope
 from runner.reports.failing_rows import FailingRowReader, Where
@@ -84,7 +84,7 @@ class BacklogTest:
     @property
     def needs_end(self) -> bool:
         """Whether its rows can be accepted only with `--until`."""
-        return bool(self.loaded["key_source"] == KeySource.COUNT)
+        return self.loaded.guarantee is Guarantee.NONE or self.loaded["key_source"] == KeySource.COUNT
 
     @property
     def key_is_masked(self) -> bool:

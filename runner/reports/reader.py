@@ -19,7 +19,7 @@ from runner.errors import bad_input
 from runner.model.enums import Verdict
 from runner.model.findings import Finding
 from runner.model.project import NO_SINGLE_TABLE
-from runner.model.rows import Meaning, Shape, ValueKind
+from runner.model.rows import Guarantee, Meaning, Shape, ValueKind
 from runner.model.trace import Trace
 from runner.privacy.secrets import without_arns
 from runner.state.history.records import meaning_in
@@ -29,6 +29,11 @@ from runner.text.phrases import did_you_mean, listed
 
 Record = Mapping[str, Any]
 COUNTED = ("excepted", "known", "new", "fixed")
+_GUARANTEES = {
+    Guarantee.EXACT: "once its rows are accepted, any other record that fails is reported.",
+    Guarantee.COUNTED: "once its rows are accepted, more records or a worse measure is reported, but not an even swap.",
+    Guarantee.NONE: "other failures could hide behind its rows, so they can be accepted only with --until.",
+}
 
 
 def finished_runs(history: History, named: str | None) -> list[str]:
@@ -109,6 +114,17 @@ class RecordedResult:
     @cached_property
     def meaning(self) -> Meaning:
         return meaning_in(self.record) or Meaning()
+
+    @property
+    def guarantee(self) -> Guarantee | None:
+        """None if the run found no rows, or an older release recorded it."""
+        return self.meaning.guarantee and Guarantee(self.meaning.guarantee)
+
+    @property
+    def guarantee_lines(self) -> list[str]:
+        """The guarantee in words, and what the key can miss."""
+        words = self.guarantee and f"{self.guarantee}: {_GUARANTEES[self.guarantee]}"
+        return [line for line in (words, self.meaning.blind_spot) if line]
 
     @property
     def is_measure(self) -> bool:

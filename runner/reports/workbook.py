@@ -41,7 +41,8 @@ _MOST_DIGITS = 15
 _FIRST_DAY = date(1900, 3, 1)
 _SUMMARY_COLUMNS = {
     "Test": 46, "Table": 22, "Topics": 16, "Verdict": 11, "New": 10, "Known": 10, "Under threshold": 18,
-    "Excepted": 12, "Oldest known": 16, "Sheet": 22, "What it checks": 60, "Remarks": 60,
+    "Excepted": 12, "Oldest known": 16, "Guarantee": 13, "Sheet": 22, "What it checks": 60, "Remarks": 60,
+    "Blind spot": 60,
 }  # fmt: skip
 
 
@@ -105,9 +106,11 @@ def _write_summary(
             test.verdict.value,
             *(test.counts or (None,) * 4),
             test.oldest_known,
+            test.loaded.guarantee,
             ", ".join(sheets_of.get(test.id, ())),
             test.latest["description"],
             " ".join([*trace_lines(test.trace), *test.notes]),
+            test.loaded.meaning.blind_spot,
         )
         alarm = test.needs_attention and test.verdict is not Verdict.WARN
         for column, value in enumerate(values):

@@ -194,14 +194,36 @@ def test_rows_that_were_left_out_are_not_accepted_unseen(visit, ledger, monkeypa
     assert after("--key", as_a_shell_reads(page, tmp_path)) == ["id=1"]
 
 
-def test_rows_that_identify_nothing_need_an_end(visit, ledger):
-    ledger.run(result("a", new=[1], key_columns=[], key_source="count"))
+@pytest.mark.parametrize(
+    "fields",
+    [{"key_columns": [], "key_source": "count"}, {"meaning": '{"shape": "rows", "guarantee": "none"}'}],
+    ids=["no key", "no guarantee"],
+)
+def test_rows_without_a_guarantee_need_an_end(visit, ledger, fields):
+    ledger.run(result("a", new=[1], **fields))
     ledger.report()
     page = visit(ledger.html, "#test=a")
     page.check("#rows tbody input")
     page.fill("#reason", "Resent")
     page.click("#copy")
     assert page.locator("#until:focus").count() == 1
+    assert "--until DAY" in page.text_content("#command")
+
+
+def test_the_page_and_the_workbook_show_each_tests_guarantee(visit, ledger):
+    meaning = {"shape": "values", "guarantee": "counted", "blind_spot": "A swap of duplicates is <not> seen."}
+    ledger.run(result("a", known=[1], meaning=json.dumps(meaning)), result("older_release", known=[1]))
+    ledger.report()
+    page = visit(ledger.html, "#test=a")
+    assert "orders · guarantee: counted" in words(page.locator(".open"))
+    assert words(page.locator(".open .guarantee")).endswith(meaning["blind_spot"])
+    assert page.locator(".guarantee").count() == 1
+    summary = {row[0]: (row[9], row[-1]) for row in ledger.book()["Summary"].values}
+    assert [summary[name] for name in ("Test", "a", "older_release")] == [
+        ("Guarantee", "Blind spot"),
+        ("counted", meaning["blind_spot"]),
+        (None, None),
+    ]
 
 
 def test_the_commands_accept_just_the_ticked_rows_of_each_kind_of_test(visit, shop):

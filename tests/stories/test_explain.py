@@ -168,7 +168,7 @@ def test_one_more_copy_of_a_known_duplicate_is_new(shop):
     shop.accept()
     shop.failing(1, 1, 1)
     shop.run()
-    assert "3 copies fail, and snapshot version 1 holds 2" in row(shop, "id=1", test="unique_orders_id")["why"]
+    assert "3 copies fail, and 2 are known" in row(shop, "id=1", test="unique_orders_id")["why"]
 
 
 def test_names_are_resolved_without_dbt_or_a_warehouse(shop):

@@ -1,6 +1,6 @@
 """`explain --key`: finds the rows that a key names, and says why each has its status.
 
---key id=2  ->  Known: snapshot version 1 holds it.
+--key id=2  ->  Known: version 1 of the known rows holds it.
                   Accepted by dana, 2026-03-01 06:00 UTC, "Old backlog"
                 Failing since 2026-02-27 06:00 UTC.
 """
@@ -233,7 +233,7 @@ class KeyExplainer:
                     [f"  {exception_terms(e)}" for e in self.exceptions if exception_place(e) == place],
                 )
             elif part["row_status"] == RowStatus.KNOWN:
-                first = f"snapshot version {self.versions.compared} holds it."
+                first = f"version {self.versions.compared} of the known rows holds it."
                 rest = [f"  Accepted {accepted(entry)}" if entry else "  No version that is left says who accepted it."]
             else:
                 first, *rest = self._why_new(key)
@@ -247,8 +247,8 @@ class KeyExplainer:
         if entry := key.entries.get(compared or 0):
             return [self._why_no_longer_known(key, entry), f"  Accepted {accepted(entry)}"]
         if key.accepted_elsewhere:
-            return [f"snapshot version {compared} holds its key only for other data, which other vars chose."]
-        known = f"snapshot version {compared} lacks it" if compared else "no snapshot was compared"
+            return [f"version {compared} of the known rows holds its key only for other data."]
+        known = f"version {compared} of the known rows lacks it" if compared else "the run had no known rows"
         lines = [f"no exception covers it, and {known}.", *self._how_it_was_dropped(key)]
         if entry := key.entries.get(latest or 0):
             lines.append(f"  Version {latest} holds it, accepted {accepted(entry)}")
@@ -264,7 +264,7 @@ class KeyExplainer:
             withheld = self.test.result.masked_columns or self.test.with_rows.meaning.by_clock
             return f"it is further from passing than was accepted{'' if withheld else _widening(entry['gaps'], gaps)}."
         failing = key.copies(RowStatus.NEW) + key.copies(RowStatus.KNOWN)
-        return f"{failing:,} copies fail, and snapshot version {self.versions.compared} holds {entry['copies']:,}."
+        return f"{failing:,} copies fail, and {entry['copies']:,} {'is' if entry['copies'] == 1 else 'are'} known."
 
     def _why_absent(self, key: _Key) -> tuple[str, list[str]]:
         result, compared, written = self.test.result, self.versions.compared, self.versions.written
@@ -283,11 +283,11 @@ class KeyExplainer:
                 if result["num_fixed"] or result["num_fixed_records"]
                 else "Fixed, or too old for the test to see"
             )
-            return "fixed", [f"{fate}: it was known, and this run dropped it in snapshot version {written}.", *known]
+            return "fixed", [f"{fate}: it was known, and this run dropped it in version {written}.", *known]
         causes = "A hold or a run with other vars (see Notes), a pin or `shrink: never` kept it there"
         relapse = "" if self._has_run_out(entry) else ", so it would not count as new if it failed again"
         return "held", [
-            f"Not failing, but held in snapshot version {written or compared}.",
+            f"Not failing, but held in version {written or compared} of the known rows.",
             f"  {causes}{relapse}.",
             *known,
         ]

@@ -65,14 +65,14 @@ class KnownVersions:
         """The lines for people, and the fields for `--json`."""
         snapshot, latest = self.get(self.compared), self.series.latest
         if self.compared is None:
-            lines = ["None was compared." if latest else "None: no row of this test has been accepted."]
+            lines = ["None were compared." if latest else "None: no row of this test has been accepted."]
         elif snapshot is None:
             fate = "can't be read" if self.compared in self.series.versions else "has since been pruned"
             lines = [f"Compared with version {self.compared}, which {fate}."]
         else:
             lines = [f"Compared with version {self.compared}, of {plural(snapshot.size, 'key')}: {made(snapshot)}"]
         if self.written:
-            lines.append(f"This run shrank it to version {self.written}.")
+            lines.append(f"This run shrank them to version {self.written}.")
         if latest not in (self.compared, self.written) and (newest := self.get(latest)):
             lines.append(f"The latest is version {latest}: {made(newest)}")
         fields = {"compared": self.compared, "written": self.written, "latest": latest}

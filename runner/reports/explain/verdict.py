@@ -62,7 +62,8 @@ def explain_result(
         "Threshold": [result["thresholds"]] if result["thresholds"] else [],
         "Notes": [*notes[:_MOST_NOTES], *_more(len(notes) - _MOST_NOTES)],
         "Exceptions": [*listing, *_more(len(exceptions) - _MOST_EXCEPTIONS)] or ["None names this test."],
-        "Snapshot": known_lines,
+        "Known rows": known_lines,
+        "Guarantee": test.with_rows.guarantee_lines,
         "Route": ["No rule routes it." if result["routed_by"] == UNROUTED.rule else route],
         "Told": [topic.why for topic in told],
     }
@@ -76,6 +77,8 @@ def explain_result(
         "rows": in_dbts_rows if result.rows_loaded else None,
         "records": result.counts if result.in_records else None,
         "shape": test.with_rows.meaning.shape,
+        "guarantee": test.with_rows.guarantee,
+        "blind_spot": test.with_rows.meaning.blind_spot,
         "trace": trace.to_dict(),
         "sql": result["compiled_sql"],
         "notes": notes,
@@ -93,7 +96,7 @@ def _reasons(test: ResultHistory) -> list[str]:
     result = test.result
     verdict, total, new = result.verdict, result["num_failing_rows"], result["num_new"]
     if verdict is Verdict.ERROR:
-        return ["The test could not be run, so no row was judged and its snapshot was left alone."]
+        return ["The test could not be run, so no row was judged and its known rows were left alone."]
     if verdict is Verdict.SKIPPED:
         return ["dbt skipped the test, so no row was judged."]
     # Without rows, only an exception of the whole test can forgive.

@@ -46,7 +46,7 @@ function setUpAccept(repaint) {
   function write() {
     const why = reason.value.replace(UNSEEN, " ").trim() || "WHY";
     const [head, tail] = rows.accept;
-    const end = until.value ? ["--until", shellWord(until.value)] : [];
+    const end = until.value || rows.needsEnd ? ["--until", shellWord(until.value || "DAY")] : [];
     command.textContent = [head, ...keys, ...end, "--reason", shellWord(why), tail].join(" ");
     copy.textContent = "Copy";
   }
