@@ -10,7 +10,7 @@ from runner.model.evaluation import Evaluation
 from runner.model.result import RunResult
 from runner.model.trace import Trace
 from runner.text.phrases import plural
-from runner.triage.origins_prose import shown_trace, trace_lines
+from runner.triage.origins import shown_trace, trace_lines
 
 _MOST_LINES = 10
 

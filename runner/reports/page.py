@@ -28,7 +28,7 @@ from runner.reports.backlog import NO_TOPIC, SOON_DAYS, Backlog, BacklogTest, da
 from runner.reports.failing_rows import EXCEPTED_SHARE, MOST_BYTES, TOLERATED, sheet_header
 from runner.text.phrases import one_line, plural
 from runner.text.shell import REASON_PLACEHOLDER
-from runner.triage.origins_prose import trace_lines
+from runner.triage.origins import trace_lines
 
 _MOST_EXCEPTIONS = 1_000
 _SHORT_NAME = 16

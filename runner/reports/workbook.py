@@ -25,7 +25,7 @@ from runner.reports.backlog import Backlog, BacklogTest
 from runner.reports.failing_rows import AFTER_COLUMNS, BEFORE_COLUMNS, sheet_header
 from runner.text.phrases import listed, plural
 from runner.text.rows import MASK
-from runner.triage.origins_prose import trace_lines
+from runner.triage.origins import trace_lines
 
 MOST_ROWS = 1_048_576
 MOST_COLUMNS = 16_384

@@ -23,7 +23,7 @@ from runner.reports.reader import COUNTED, Record, ResultHistory
 from runner.state.history.tables import EXCEPTIONS
 from runner.state.snapshots.store import SnapshotStore
 from runner.text.phrases import listed, plural
-from runner.triage.origins_prose import trace_lines
+from runner.triage.origins import trace_lines
 
 _MOST_EXCEPTIONS = 5
 _MOST_NOTES = 12
