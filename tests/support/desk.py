@@ -4,6 +4,7 @@ It serves tests of long sequences of runs. What dbt itself does is for the stori
 """
 
 import json
+import re
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from datetime import timedelta
@@ -33,7 +34,11 @@ ARN = "arn:aws:sns:us-east-1:111122223333:"
 
 
 class Desk:
-    """One test of the table `orders`, keyed by id. Its SQL may use `{orders}` and the run's vars."""
+    """One test of the table `orders`, keyed by id. Its SQL may use `{orders}` and the run's vars.
+
+    Between runs, set `text` or `where` to edit the test, `schema` to move its table as a change of code would,
+    `target` to run on that target's schema, `sampled` for `--sample`, and `later` to move every clock.
+    """
 
     def __init__(self, folder, monkeypatch, sql, key=("id",), meta=None, **config):
         self.folder, self.text, self.warehouse = folder, sql, Bench()
@@ -49,6 +54,7 @@ class Desk:
         )
         self.later, self.broken, self.inbox = timedelta(), set(), {"finance": [], "engineers": []}
         self.in_place_of_rows, self.lookups = None, {}
+        self.where, self.schema, self.target, self.sampled = None, "main", None, False
         topics = {name: {"arn": ARN + name, "format": "json"} for name in self.inbox}
         prod = {"state": config.pop("state", "state"), "topics": topics}
         self.config = folder / "run-data-tests.yml"
@@ -68,10 +74,18 @@ class Desk:
     def sql(self, statements):
         self.warehouse.connection.execute(statements).fetchall()
 
+    @property
+    def today(self):
+        return (moments.now() + self.later).date()
+
+    def read(self, sql, most_rows=None):
+        """The warehouse as a Reader, on the desk's day."""
+        return self.warehouse.read(re.sub(r"(?i)\bcurrent_date\b", f"date '{self.today}'", sql), most_rows)
+
     def run(self, **options):
         for messages in self.inbox.values():
             messages.clear()
-        result = runner.run("prod", config=self.config, as_of=(moments.now() + self.later).date(), **options)
+        result = runner.run("prod", config=self.config, as_of=self.today, **options)
         self.notices = {each.code: each.message for each in (*result.notices, *result.problems)}
         self.run_id, self.exit_code = result.run_id, result.exit_code
         return result.tests[0]
@@ -130,14 +144,22 @@ class _Engine:
         return [self.desk.test]
 
     def run(self, request, store, evaluator):
-        desk, relation = self.desk, f"{self.vars.get('tenant', 'main')}.orders"
-        query = Query(desk.text.format(orders=relation, **self.vars), "duckdb", {relation: desk.table, **desk.lookups})
-        same_everywhere = query.sql.replace(relation, "orders")
-        where = Coverage(short_hash(same_everywhere), short_hash(json.dumps(self.vars)), places_of(query.tables))
-        rows = desk.warehouse.read(query.sql)
+        desk, target = self.desk, self.desk.target or "prod"
+        relation = f"{self.vars.get('tenant', desk.target or desk.schema)}.orders"
+        orders = f"(select * from {relation} where {desk.where}) dbt_subquery" if desk.where else relation
+        template = desk.text.replace("{orders}", orders)
+        values = frozenset(str(value) for name, value in self.vars.items() if f"{{{name}}}" in template)
+        query = Query(template.format(**self.vars), "duckdb", {relation: desk.table, **desk.lookups}, values)
+        given = {"target": target, **self.vars}
+        inputs = ",".join(sorted(f"{short_hash(name, 8)}={short_hash(str(given[name]), 8)}" for name in given))
+        places = f"{places_of(query.tables)},server={short_hash('desk', 8)},target={short_hash(target, 8)}"
+        where = Coverage(short_hash(query.sql.replace(relation, "orders")), short_hash(inputs), places, inputs=inputs)
+        rows = desk.read(query.sql)
         count = rows.values.height
-        outcome = Outcome(desk.test, DbtStatus.FAIL if count else DbtStatus.PASS, count, slice=where)
+        outcome = Outcome(
+            desk.test, DbtStatus.FAIL if count else DbtStatus.PASS, count, slice=where, sampled=desk.sampled
+        )
         evaluator.selected([desk.test])
         load = (lambda: desk.in_place_of_rows(rows)) if desk.in_place_of_rows else lambda: replace(rows)
-        evaluator.judge(outcome, ResultHandle(query, desk.warehouse, count, load))
+        evaluator.judge(outcome, ResultHandle(query, desk, count, load))
         return Ending()
