@@ -31,7 +31,9 @@ def prune(location: Location, keep: str, keep_daily: str | None, dry_run: bool) 
     workspace = open_workspace(location)
     try:
         pruned = pruning.prune(workspace.history.storage, now(), every, daily, dry_run)
-    except pruning.PruneStopped as error:
+    except StorageError as error:
+        if dry_run:
+            raise
         message = f"Pruning stopped. Reports and dates are still true, and it is safe to run it again. {error}"
         raise not_written("not_pruned", message) from error
     deleted, kept = len(pruned.deleted), pruned.kept_recent + pruned.kept_older

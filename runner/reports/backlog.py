@@ -151,8 +151,7 @@ class ExceptionUse:
 class Backlog:
     """How things stood after one run."""
 
-    env: str
-    project: str | None
+    title: str
     run_id: str
     started_at: datetime
     as_of: date
@@ -176,10 +175,6 @@ class Backlog:
     def rows(self, most_bytes: int | None = None) -> dict[str, pl.DataFrame]:
         """Reads each test's failing rows, masked. See `FailingRowReader.rows`."""
         return self._reader.rows(self._counted, {test.id: test.loaded for test in self.tests}, most_bytes)
-
-    @property
-    def title(self) -> str:
-        return " · ".join(filter(None, ("Data tests", self.project, self.env, self.topic, self.where)))
 
 
 def day_in_words(day: date, with_year: bool = True) -> str:
@@ -229,10 +224,10 @@ def read_backlog(
     # Problems belong to the whole run, so they may name other teams' tests, or quote a value that is now masked.
     if problems and (topic or any(test.in_this_run and test.latest.may_quote_personal_data for test in tests)):
         problems = [f"The run had {plural(len(problems), 'problem')}, which its own output lists."]
+    project = timeline.runs["root_package"].forward_fill()[-1]
     first_run = timeline.runs.filter(day=timeline.steps["day"][0])["n"][0]
     return Backlog(
-        env=settings.env,
-        project=timeline.runs["root_package"].forward_fill()[-1],
+        title=" · ".join(str(part) for part in ("Data tests", project, settings.env, topic, where) if part),
         run_id=run.run_id,
         started_at=run.started_at.astimezone(settings.timezone),
         as_of=timeline.runs["as_of"][-1],

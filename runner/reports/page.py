@@ -9,7 +9,7 @@ import re
 import shlex
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import date
 from functools import partial
 from importlib.resources import files
@@ -154,27 +154,15 @@ def rows_by_status(counts: Mapping[str, int]) -> str:
 # Each test's rows, as a list for each column, which the page's scripts search and show
 
 
-@dataclass(frozen=True)
-class NewRows:
-    """What the top of the page says of a test's new rows."""
-
-    first_day: date
-    or_earlier: bool
-    last_day: date
-    columns: list[str]
-    sample: list[list[str | None]]
-
-
-def new_rows(test: BacklogTest, rows: pl.DataFrame) -> NewRows | None:
-    """The days on which they were first seen, and the start of a few."""
-    new = rows.filter(status=RowStatus.NEW.value)
+def new_rows(test: BacklogTest, rows: pl.DataFrame) -> dict[str, object] | None:
+    """For a card at the top: the days on which the new rows were first seen, and the start of a few."""
+    new, columns = rows.filter(status=RowStatus.NEW.value), test.columns[:_SAMPLE_COLUMNS]
     if not new.height:
         return None
-    columns = test.columns[:_SAMPLE_COLUMNS]
     documents = map(json.loads, new["row"].head(_SAMPLE_ROWS))
     sample = [[row[name] and one_line(row[name], _LONGEST_SAMPLE) for name in columns] for row in documents]
-    days = new["first_seen"].sort()
-    return NewRows(days[0], new["or_earlier"].any(), days[-1], columns, sample)
+    days = {"first_day": new["first_seen"].min(), "last_day": new["first_seen"].max()}
+    return {**days, "or_earlier": new["or_earlier"].any(), "columns": columns, "sample": sample}
 
 
 def left_out(rows: pl.DataFrame) -> dict[str, int]:

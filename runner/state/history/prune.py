@@ -32,10 +32,6 @@ _LOCKS = f"{SUMMARY}pruning/"
 _ABANDONED_AFTER_HOURS = 12
 
 
-class PruneStopped(StorageError):
-    """A prune could not write or delete. What it has done so far is safe."""
-
-
 @dataclass(frozen=True)
 class Pruned:
     """What became of the finished runs."""
@@ -55,20 +51,11 @@ def prune(storage: Storage, moment: datetime, keep: timedelta, keep_daily: timed
         old = {run_id for run_id in finished if history.order.start_of(run_id) < cutoff}
         expired = old - _needed_runs(history, finished, old, moment - keep_daily) - history.unreadable
         if not dry_run:
-            with _writing():
-                _save_what_is_needed(history, finished, expired)
-                _delete_runs(history, expired, cutoff)
-                update_index(storage, moment, math.inf)
+            _save_what_is_needed(history, finished, expired)
+            _delete_runs(history, expired, cutoff)
+            update_index(storage, moment, math.inf)
     unreadable = [run_id for run_id in finished if run_id in history.unreadable]
     return Pruned(history.order.sorted(expired), len(finished) - len(old), len(old) - len(expired), unreadable)
-
-
-@contextmanager
-def _writing() -> Iterator[None]:
-    try:
-        yield
-    except StorageError as error:
-        raise PruneStopped(str(error)) from error
 
 
 @contextmanager
@@ -80,16 +67,15 @@ def _lock(storage: Storage) -> Iterator[datetime]:
     """
     ours = _LOCKS + secrets.token_hex(8)
     try:
-        with _writing():
-            storage.replace(ours, io.BytesIO(b"`history prune` is under way.\n"))
-            locks = {entry.key: entry.modified for entry in storage.entries(_LOCKS)}
-            for key in locks.keys() - {ours}:
-                if locks[ours] - locks[key] < timedelta(hours=_ABANDONED_AFTER_HOURS):
-                    raise StorageError(
-                        f"Another prune is under way. If it has died, delete {storage.address(key)}, "
-                        f"which is ignored once it is {_ABANDONED_AFTER_HOURS} hours old."
-                    )
-                storage.delete(key)
+        storage.replace(ours, io.BytesIO(b"`history prune` is under way.\n"))
+        locks = {entry.key: entry.modified for entry in storage.entries(_LOCKS)}
+        for key in locks.keys() - {ours}:
+            if locks[ours] - locks[key] < timedelta(hours=_ABANDONED_AFTER_HOURS):
+                raise StorageError(
+                    f"Another prune is under way. If it has died, delete {storage.address(key)}, "
+                    f"which is ignored once it is {_ABANDONED_AFTER_HOURS} hours old."
+                )
+            storage.delete(key)
         yield locks[ours]
     finally:
         with suppress(StorageError):  # the next prune's message names the lock
