@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from runner.config.meta import read_columns, read_notify
 from runner.dbt.profile import Templates
 from runner.model.findings import Finding
+from runner.model.models import UNNAMED, Marks
 from runner.model.project import Column, Table
 from runner.text.columns import column_name
 
@@ -26,6 +27,23 @@ def tags_of(node: Any) -> frozenset[str]:
     """The tags of a node or a column, wherever they were written."""
     places = (getattr(node, "tags", None), _config(node, "tags"))
     return frozenset(tag for tags in places if tags for tag in ([tags] if isinstance(tags, str) else tags))
+
+
+def marks_of(node: Any) -> Marks:
+    """What a table's own YAML and config say of personal data."""
+    said = {column_name(name): _says_personal(column) for name, column in getattr(node, "columns", {}).items()}
+    personal = {name for name, is_personal in said.items() if is_personal}
+    return Marks(
+        frozenset(personal | {name.partition(".")[0] for name in personal}),  # a struct holds its fields' values
+        frozenset(name for name, is_personal in said.items() if is_personal is False),
+        bool(_says_personal(node)),
+    )
+
+
+def _says_personal(node: Any) -> bool | None:
+    """None if a table or column says nothing. Any `meta.pii` but false is a mark, such as `pii: email`."""
+    said = str(meta_of(node).get("pii")).lower()
+    return "pii" in {tag.lower() for tag in tags_of(node)} or (None if said == "none" else said != "false")
 
 
 def group_of(node: Any) -> str | None:
@@ -86,7 +104,7 @@ class Tables:
                 tags=tags_of(node),
                 group=group_of(node),
                 notify=self._read(node, meta, "notify", read_notify),
-                primary_key=declared or _constrained_key(node) or self._tested_key(unique_id),
+                primary_key=declared or _constrained_key(node) or self._tested_key(unique_id) or _snapshot_key(node),
                 key_is_declared=bool(declared),
                 columns={
                     column_name(name): Column(self._read(node, meta_of(c), "notify", read_notify), tags_of(c))
@@ -99,21 +117,19 @@ class Tables:
         return self._tables[unique_id]
 
     def pii_columns(self, unique_id: str) -> frozenset[str]:
-        """A column keeps the mark of an upstream column of its name, unless it says `pii: false`."""
+        """What is known without reading SQL: a column keeps the mark of an upstream column of its name, unless it
+        says `pii: false`. It is empty only if there is no mark on the table or anywhere upstream.
+        """
         pending = [unique_id]
         while pending:  # not recursive, since a chain of models can be longer than Python's stack
             node = self._nodes.get(pending[-1])
             if waiting := [p for p in parents_of(node) if p not in self._pii and p not in pending]:
                 pending.append(waiting[0])
                 continue
-            names = {name for parent in parents_of(node) for name in self._pii.get(parent, ())}
-            for name, column in getattr(node, "columns", {}).items():
-                mark = str(meta_of(column).get("pii")).lower()
-                if mark not in ("none", "false") or "pii" in {tag.lower() for tag in tags_of(column)}:
-                    names.add(column_name(name))
-                elif mark == "false":
-                    names.discard(column_name(name))
-            self._pii[pending.pop()] = frozenset(names)
+            marks = marks_of(node)
+            inherited = frozenset[str]().union(*(self._pii.get(parent, ()) for parent in parents_of(node)))
+            names = (inherited - marks.cleared) | marks.personal
+            self._pii[pending.pop()] = names | {UNNAMED} if marks.whole or (inherited and not names) else names
         return self._pii[unique_id]
 
     def _tested_key(self, unique_id: str) -> tuple[str, ...]:
@@ -145,3 +161,14 @@ def _constrained_key(node: Any) -> tuple[str, ...]:
         for name, column in getattr(node, "columns", {}).items()
         if any(constraint.type == "primary_key" for constraint in column.constraints)
     )
+
+
+def snapshot_column(node: Any, name: str) -> str:
+    """What a dbt snapshot calls one of the columns that dbt adds, such as `dbt_scd_id`."""
+    names = _config(node, "snapshot_meta_column_names")
+    return column_name((names.get(name) if isinstance(names, dict) else getattr(names, name, None)) or name)
+
+
+def _snapshot_key(node: Any) -> tuple[str, ...]:
+    """dbt gives each version of a record an id, which stays when a later version sets its `dbt_valid_to`."""
+    return (snapshot_column(node, "dbt_scd_id"),) if node.resource_type == "snapshot" else ()

@@ -16,18 +16,9 @@ def personal_columns(test: DataTest, query: Query, columns: Collection[str]) -> 
     """Which of the columns that dbt returned hold a marked column's values, or can't be shown not to."""
     if not test.pii_columns:
         return frozenset()
-    from runner.sql.lineage import trace_columns
+    from runner.privacy.personal_data import PersonalData, TablesOnly  # sqlglot is slow to import
 
-    traced = trace_columns(query, test.pii_columns)
-    if traced is None:
-        return frozenset(columns) - {WEIGHT}
-    # `not_null` selects one column when it counts, and all of its table's when it stores.
-    selects_all = (test.generic or "").removeprefix("dbt.") == "not_null"
-    return frozenset(
-        name
-        for name in columns
-        if name in test.pii_columns or traced.is_personal(name) or not (selects_all or traced.may_have(name))
-    )
+    return PersonalData(TablesOnly(query.tables)).in_rows(test, query, columns)
 
 
 def private_columns(test: DataTest, columns: Collection[str]) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ from runner.config.settings import Settings
 from runner.model.enums import RowStatus
 from runner.model.evaluation import Layout, Sample, SortedRows
 from runner.model.exception_rule import ExceptionRule
+from runner.model.models import UNNAMED
 from runner.model.project import DataTest
 from runner.model.rows import MEASURE, FailingRows, RowIdentity
 from runner.privacy.columns import private_columns, shown_columns
@@ -42,6 +43,7 @@ def sample_rows(rows: SortedRows, first: pl.Series | None = None) -> list[Sample
         .with_row_index("at")
         .filter(pl.col("row_status") == RowStatus.NEW.value)
         .with_columns(later=later, length=pl.col("row_key").str.len_bytes())
+        .with_columns(pl.col("row_key").str.head(_LONGEST_VALUE))  # a sort copies its keys, which may be megabytes
         .sort("later", "length", "row_key")  # by length first, so that 9 comes before 10
         .head(MOST_SAMPLES * 100)
         .collect()["at"]
@@ -59,7 +61,9 @@ def describe_scope(exception: ExceptionRule) -> str:
     if exception.keys_from:
         parts.append(f"{exception.entity_column} in {exception.keys_from}")
     elif exception.entity_column:
-        private = private_columns(exception.test, [exception.entity_column])
+        test, column = exception.test, exception.entity_column
+        # A table that is marked as a whole does not list its personal columns.
+        private = private_columns(test, [column]) or UNNAMED in test.pii_columns
         parts.append(describe_row({exception.entity_column: MASK if private else exception.entity_keys[0]}))
     if exception.day_from:
         parts.append(f"from {exception.day_from}")

@@ -1,192 +1,353 @@
-"""Follows each column of a test's rows back to its tables, and says whether personal data flows into it."""
+"""Follows each column of a select back to the columns of the tables that it reads.
+
+    select id, lower(email) as contact, to_json(c) as details from customers c
+    ->  id: customers.id, unchanged    contact: customers.email    details: customers.*
+
+The tables' own columns are not known, and a doubt adds sources, so none is ever missed. sqlglot's `lineage` can't
+promise that: it needs every table's columns, and even then loses whole rows, `columns(…)` and `union by name`.
+"""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections import ChainMap
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from sqlglot import exp
 
 from runner.model.connection import Query
-from runner.sql.lineage_columns import Columns, Field, Rest, by_name, by_position
 from runner.sql.parse import parse, table_at
 
+ANY = "*"
 # Their results say how many, or whether, and hold no value of their arguments.
 _HOLD_NO_VALUE = (exp.Count, exp.CountIf, exp.ApproxDistinct, exp.Exists)
+# Names that warehouses make up for an item with no alias, besides its function's and its own text.
+_MADE_UP = re.compile(r".*\W.*|_?(col|c|f)\d+_?|case|row|array|[blr]trim|timezone|date_part|text|varchar", re.DOTALL)
+# `select * from t, t` doubles the columns, and a chain of such CTEs would never finish.
+_MOST_COLUMNS = 20_000
+
+
+@dataclass(frozen=True)
+class Origin:
+    """A table's column, or ANY of its columns `but` some. The relation is ANY for a table that is not the project's."""
+
+    relation: str
+    column: str
+    but: frozenset[str] = frozenset()
+
+
+Sources = frozenset[Origin]
+
+
+@dataclass(frozen=True)
+class Field:
+    """One column. It has no name if the warehouse makes one up, perhaps from one of its `words`."""
+
+    name: str | None
+    sources: Sources
+    origin: Origin | None = None  # if its value is that column's, unchanged
+    words: tuple[frozenset[str], ...] = ()
+
+
+@dataclass(frozen=True)
+class Star:
+    """Any number of columns: those of a `table` under their own names, or any that may hold the `mixed` values."""
+
+    table: Origin | None = None
+    mixed: Sources = frozenset()
+    listed: frozenset[str] = frozenset()  # the table's columns that the project describes. It may have more.
+    is_unchanged: bool = False
+
+    @property
+    def sources(self) -> Sources:
+        return self.mixed | {self.table} if self.table else self.mixed
+
+
+def _union(parts: Iterable[Sources]) -> Sources:
+    return frozenset[Origin]().union(*parts)
+
+
+class Columns:
+    """The columns of a select, in order. Names are in lower case."""
+
+    def __init__(self, items: Iterable[Field | Star] = ()) -> None:
+        self.items: list[Field | Star] = []
+        self.stars: list[Star] = []
+        self.named: dict[str | None, list[Field]] = {}
+        self.extend(items)
+
+    def extend(self, items: Iterable[Field | Star]) -> None:
+        for item in items:
+            self.items.append(item)
+            self.stars.append(item) if isinstance(item, Star) else self.named.setdefault(item.name, []).append(item)
+
+    @property
+    def fields(self) -> list[Field]:
+        return [item for item in self.items if isinstance(item, Field)]
+
+    @property
+    def all_sources(self) -> Sources:
+        return _union(item.sources for item in self.items)
+
+    def may_have(self, name: str) -> bool:
+        """Whether the select can return a column of this name."""
+        return bool(self.stars) or any(each in self.named for each in (None, *_spellings(name)))
+
+    def surely_has(self, name: str) -> bool:
+        """Whether the select names such a column, or the project says that one of its tables has it."""
+        return _spellings(name)[0] in self.named or any(name in star.listed for star in self.stars)
+
+    def sources(self, name: str) -> Sources:
+        """The columns whose values a column of this name may hold."""
+        names, tables = _spellings(name), [star.table for star in self.stars if star.table]
+        found = [each.sources for spelling in names for each in self.named.get(spelling, ())]
+        found.append(frozenset(Origin(t.relation, each) for t in tables for each in names if each not in t.but))
+        if not self.surely_has(name):
+            nameless, is_made_up = self.named.get(None, ()), not self.stars or _MADE_UP.fullmatch(name)
+            found += [each.sources for each in nameless if is_made_up or any(w & set(names) for w in each.words)]
+            found += [star.mixed for star in self.stars]
+        return _union(found)
+
+    def origin(self, name: str) -> Origin | None:
+        """None where the column is computed, or could be from either of two tables."""
+        if name in self.named:
+            return self.named[name][0].origin
+        stars = [star for star in self.stars if name in star.listed][:1] or [s for s in self.stars if s.sources]
+        only = stars[0].table if len(stars) == 1 and stars[0].is_unchanged else None
+        return Origin(only.relation, name) if only else None
+
+    def without(self, names: frozenset[str]) -> list[Field | Star]:
+        """As `* except (…)` leaves them."""
+        return [
+            replace(item, table=replace(item.table, but=item.table.but | names), listed=item.listed - names)
+            if isinstance(item, Star) and item.table
+            else item
+            for item in self.items
+            if isinstance(item, Star) or item.name not in names
+        ]
+
+
+def _spellings(name: str) -> tuple[str, ...]:
+    """DuckDB names a count after its text, and numbers the second column of one name."""
+    return ("count", name) if re.fullmatch(r"count(_star)?\([^()]*\)", name) else (name, re.sub(r"[_:]\d+$", "", name))
+
+
+def trace_columns(query: Query, values_only: bool = True) -> Columns | None:
+    """None if the SQL can't be read. With `values_only`, a count, a rank or `is null` has no sources."""
+    tree = parse(query)
+    try:
+        return _Tracer(query, values_only).query(tree, _Scope()) if tree else None
+    except RecursionError:
+        return None
 
 
 @dataclass(frozen=True)
 class _Scope:
     """What the names in one select can refer to."""
 
-    ctes: Mapping[str, Columns] = field(default_factory=dict)
-    sources: Sequence[tuple[str, Columns]] = ()
+    ctes: ChainMap[str, Columns] = field(default_factory=ChainMap)
     outer: _Scope | None = None
+    tables: dict[str, Columns] = field(default_factory=dict)  # by alias
+    columns: Columns = field(default_factory=Columns)  # of all of them
+    aliases: Columns = field(default_factory=Columns)  # some warehouses let an item use the alias of an earlier one
 
-    def chain(self) -> list[_Scope]:
-        return [self, *(self.outer.chain() if self.outer else ())]
+    def table(self, alias: str) -> Columns | None:
+        return self.tables.get(alias) or (self.outer.table(alias) if self.outer else None)
 
-    def named(self, alias: str) -> Columns | None:
-        return next((found for scope in self.chain() for name, found in scope.sources if name == alias), None)
-
-    @property
-    def columns(self) -> Columns:
-        return Columns(tuple(item for _, source in self.sources for item in source.items))
-
-
-def trace_columns(query: Query, marked: Collection[str] = ()) -> Columns | None:
-    """The columns that the test returns, or None if its SQL can't be read. `marked` names the personal ones."""
-    tree = parse(query)
-    try:
-        return _Tracer(query, frozenset(marked)).query(tree, _Scope()) if tree else None
-    except RecursionError:
-        return None
+    def sources(self, name: str) -> Sources:
+        outside = self.outer.sources(name) if self.outer and not self.columns.surely_has(name) else frozenset()
+        return self.columns.sources(name) | self.aliases.sources(name) | outside
 
 
-@dataclass(frozen=True)
 class _Tracer:
-    test: Query
-    marked: frozenset[str]
+    def __init__(self, query: Query, values_only: bool) -> None:
+        self._query, self._values_only = query, values_only
+        # sqlglot respells functions, so their names come from the text.
+        self._functions = frozenset(re.findall(r"\b(\w+)\s*\(", query.sql.lower()))
 
-    def query(self, node: exp.Expr, scope: _Scope) -> Columns:
-        for cte in node.ctes if isinstance(node, exp.Query) else ():
-            scope = replace(scope, ctes={**scope.ctes, cte.alias.lower(): self._cte(cte, scope)})
+    def query(self, node: exp.Expr, outer: _Scope) -> Columns:
+        scope = _Scope(outer.ctes, outer)
+        if clause := node.args.get("with_"):
+            # Until it is traced, a CTE may hold anything: a recursive one can read one that comes after it.
+            later = [cte.alias.lower() for cte in clause.expressions if clause.args.get("recursive")]
+            scope = _Scope(outer.ctes.new_child(dict.fromkeys(later, _mixed([Origin(ANY, ANY)]))), outer)
+            for cte in clause.expressions:
+                self._add_cte(cte, scope)
         if isinstance(node, exp.Select):
             return self._select(node, scope)
         if isinstance(node, exp.Subquery) and not isinstance(node.this, exp.Table):
             return self.query(node.this, scope)
         if not isinstance(node, exp.SetOperation):
             return self._untraced(node, scope)
-        left, right = self.query(node.this, scope), self.query(node.expression, scope)
-        if isinstance(node, exp.Except):
-            return left
-        return by_name(left, right) if node.args.get("by_name") else by_position(left, right)
-
-    def _cte(self, cte: exp.CTE, scope: _Scope) -> Columns:
-        name, body = cte.alias.lower(), cte.this
-        reads_itself = any(not table.db and table.name.lower() == name for table in body.find_all(exp.Table))
-        if not (reads_itself and isinstance(body, exp.SetOperation)):
-            return self.query(body, scope).renamed(cte.alias_column_names)
-        columns = self.query(body.this, scope).renamed(cte.alias_column_names)
-        for _ in range(len(columns.items) + 1):  # each round can carry a value one column further
-            inner = replace(scope, ctes={**scope.ctes, name: columns})
-            columns = by_position(columns, self.query(body.expression, inner))
+        operations = [node]  # a long union is a deep tree, which recursion could not follow
+        while isinstance(first := operations[-1].this, exp.SetOperation) and not first.ctes:
+            operations.append(first)
+        columns = self.query(first, scope)
+        for operation in reversed(operations):
+            if not (isinstance(operation, exp.Except) and self._values_only):
+                merged = _by_name if operation.args.get("by_name") else _by_position
+                columns = Columns(merged(columns, self.query(operation.expression, scope)))
         return columns
 
-    def _select(self, select: exp.Select, outer: _Scope) -> Columns:
+    def _add_cte(self, cte: exp.CTE, scope: _Scope) -> None:
+        name, body, names = cte.alias.lower(), cte.this.unnest(), cte.alias_column_names
+        if isinstance(body, exp.Union) and any(t.name.lower() == name and not t.db for t in body.find_all(exp.Table)):
+            # Recursive. Each round can carry a value one column further.
+            before, scope.ctes[name] = None, _renamed(self.query(body.this, scope), names)
+            while scope.ctes[name].items != before:
+                before = scope.ctes[name].items
+                scope.ctes[name] = Columns(_by_position(scope.ctes[name], self.query(body.expression, scope)))
+        scope.ctes[name] = _renamed(self.query(cte.this, scope), names)
+
+    def _select(self, select: exp.Select, scope: _Scope) -> Columns:
         joins = select.args.get("joins") or []
         parts = [clause.this for clause in (select.args.get("from_"), *joins) if clause]
-        scope = _Scope(outer.ctes, (), outer)
         for part in (*parts, *(select.args.get("laterals") or ())):
-            scope = replace(scope, sources=(*scope.sources, (part.alias_or_name.lower(), self._source(part, scope))))
-        if any(join.args.get("pivots") for join in joins) or select.args.get("match"):
+            source = scope.tables[part.alias_or_name.lower()] = self._source(part, scope)
+            scope.columns.extend(source.items)
+        if select.args.get("match") or any(join.args.get("pivots") for join in joins):
             return self._untraced(select, scope)
-        items: list[Field | Rest] = []
+        # A join's shared columns come first and once. An empty Star says that no position is sure.
+        moved = [Star()] if any(join.args.get("using") or join.method for join in joins) else []
+        items: list[Field | Star] = []
         for item in select.expressions:
-            if isinstance(item, exp.Star) and any(join.args.get("using") or join.method for join in joins):
-                items.append(Rest())  # the shared columns come first and once, so no position is sure
-            # Some warehouses let an item use the alias of an earlier one.
-            aliases = Columns(tuple(each for each in items if isinstance(each, Field) and each.name))
-            items += self._item(item, replace(scope, outer=_Scope(outer.ctes, [("", aliases)], outer)))
-        columns = Columns(tuple(items))
-        return columns.blurred() if select.args.get("kind") or select.args.get("for_") else columns  # `as struct`
+            found = self._item(item, scope)
+            items += [*moved, *found] if isinstance(item, exp.Star) else found
+            scope.aliases.extend(each for each in found if isinstance(item, exp.Alias) and isinstance(each, Field))
+        columns = Columns(items)
+        is_packed = select.args.get("kind") or select.args.get("for_")  # `as struct`, `for json`
+        return _mixed(columns.all_sources) if is_packed or len(items) > _MOST_COLUMNS else columns
 
     def _source(self, part: exp.Expr, scope: _Scope) -> Columns:
-        if isinstance(part, exp.Table) and not part.db and part.name.lower() in scope.ctes:
-            columns = scope.ctes[part.name.lower()]
-        elif isinstance(part, exp.Table) and self._is_table(part, scope):
-            columns = Columns((self._table(part),))
-        elif isinstance(part, exp.Subquery | exp.Lateral) and isinstance(part.this, exp.Query):
+        if isinstance(part, exp.Subquery | exp.Lateral) and isinstance(part.this, exp.Query):
             columns = self.query(part.this, scope)
         else:
-            columns = self._untraced(part, scope)
-        return (columns.blurred() if part.args.get("pivots") else columns).renamed(part.alias_column_names)
+            columns = (isinstance(part, exp.Table) and self._table(part, scope)) or self._untraced(part, scope)
+        columns = _mixed(columns.all_sources) if part.args.get("pivots") else columns
+        return _renamed(columns, part.alias_column_names)
 
-    def _is_table(self, node: exp.Table, scope: _Scope) -> bool:
-        """Not a function, nor an array of an earlier table, as in BigQuery's `from customers c, c.emails`."""
-        nested = bool(node.db) and scope.named(node.parts[0].name.lower()) is not None
-        return table_at(node, self.test) is not None or (isinstance(node.this, exp.Identifier) and not nested)
-
-    def _table(self, node: exp.Table) -> Rest:
-        found = table_at(node, self.test)
-        if found is None:
-            return Rest(marked=self.marked)
-        relation, table = found
-        # A mark that no table has was set on the test or on an ephemeral model, and may be any table's.
-        unplaced = self.marked.difference(*(each.pii_columns for each in self.test.tables.values()))
-        listed = frozenset((*table.columns, *table.primary_key))
-        return Rest(relation, (table.pii_columns & self.marked) | unplaced, listed)
+    def _table(self, node: exp.Table, scope: _Scope) -> Columns | None:
+        """None for a function, or an array of an earlier table, as in BigQuery's `from customers c, c.emails`."""
+        if found := table_at(node, self._query):  # first, since an ephemeral model is a CTE as well
+            listed = frozenset((*found[1].columns, *found[1].primary_key))
+            return Columns([Star(Origin(found[0], ANY), listed=listed, is_unchanged=True)])
+        if not isinstance(node.this, exp.Identifier) or (node.db and scope.table(node.parts[0].name.lower())):
+            return None
+        return (not node.db and scope.ctes.get(node.name.lower())) or Columns([Star(Origin(ANY, ANY))])
 
     def _untraced(self, node: exp.Expr, scope: _Scope) -> Columns:
         """Columns of unknown names, such as a table function's, which may hold anything that went in."""
-        reads_tables = any(self._table(table).marked for table in node.find_all(exp.Table) if table.name)
-        arguments = any(self._is_personal(part, scope) for part in node.iter_expressions())
+        read = [found.all_sources for table in node.find_all(exp.Table) if (found := self._table(table, scope))]
         # A function that we don't know may read any table by its name, as DuckDB's `query_table` does.
-        marked = self.marked if isinstance(node.this, exp.Anonymous) and not node.find(exp.Column) else frozenset()
-        return Columns((Rest(marked=marked, untraced=reads_tables or arguments),))
+        by_name = [Origin(ANY, ANY)] if isinstance(node.this, exp.Anonymous) and not node.find(exp.Column) else []
+        return _mixed([*by_name, *_union([*read, *(self._sources(part, scope) for part in node.iter_expressions())])])
 
-    def _item(self, item: exp.Expr, scope: _Scope) -> Sequence[Field | Rest]:
+    def _item(self, item: exp.Expr, scope: _Scope) -> Sequence[Field | Star]:
         if isinstance(item, exp.Star):
             return self._star(item, scope.columns, scope)
-        if isinstance(item, exp.Column) and isinstance(item.this, exp.Star):
-            source = scope.named(item.table.lower())
-            if source is not None:
-                return self._star(item.this, source, scope)
+        if isinstance(item, exp.Column) and item.is_star and (table := scope.table(item.table.lower())):
+            return self._star(item.this, table, scope)
         value = item.unalias().unnest() if isinstance(item.unalias(), exp.Paren) else item.unalias()
-        personal = self._is_personal(value, scope)
+        sources = self._sources(value, scope)
         spreads = isinstance(value, exp.Explode | exp.Unnest | exp.Aliases | exp.Apply) or value.find(exp.Columns)
         if spreads or (isinstance(value, exp.Column | exp.Dot) and value.is_star):
-            return [Rest(untraced=personal)]
-        if not isinstance(item, exp.Alias) and not isinstance(value, exp.Column):
-            return [Field("count" if isinstance(value, exp.Count) else None, personal, words=self._words(value))]
-        name = (item.alias or value.name).lower()
-        origin = None
+            return [Star(mixed=sources)]
         if isinstance(value, exp.Column):
-            source = scope.named(value.table.lower()) if value.table else scope.columns
-            origin = source.origin(value.name.lower()) if source else None
-        return [Field(name, personal or name in self.marked, origin)]
-
-    def _star(self, star: exp.Star, source: Columns, scope: _Scope) -> Sequence[Field | Rest]:
-        dropped = {column.name.lower() for column in star.args.get("except_") or ()}
-        changed = [*(star.args.get("replace") or ()), *(star.args.get("rename") or ())]
-        if not dropped and not changed and not star.args.get("ilike"):
-            return source.items
-        added = [each for item in changed for each in self._item(item, scope)]
-        dropped |= {item.alias.lower() for item in changed}
-        return [Rest(), *source.without(dropped).items, *added]  # the empty Rest says that no position is sure
-
-    def _is_personal(self, node: exp.Expr, scope: _Scope) -> bool:
-        if isinstance(node, _HOLD_NO_VALUE) or (isinstance(node, exp.Is) and isinstance(node.expression, exp.Null)):
-            return False
-        if isinstance(node, exp.Window | exp.Filter):  # these only choose the rows that the function sees
-            return self._is_personal(node.this, scope)
-        if isinstance(node, exp.Query):
-            return self.query(node, scope).holds_personal
-        if isinstance(node, exp.Star | exp.Columns | exp.PositionalColumn | exp.Parameter):
-            return scope.columns.holds_personal
-        if isinstance(node, exp.Column) and not isinstance(node.this, exp.Parameter):
-            return self._column_is_personal([part.name.lower() for part in node.parts], scope)
-        if isinstance(node, exp.Identifier) and isinstance(node.parent, exp.Dot | exp.Table):
-            return self._column_is_personal([node.name.lower()], scope)
-        return any(self._is_personal(part, scope) for part in node.iter_expressions())
-
-    def _column_is_personal(self, parts: list[str], scope: _Scope) -> bool:
-        """`parts` is a dotted name, in which a table may come before the column, and a struct's fields after it."""
-        for at, alias in enumerate(parts):
-            if (source := scope.named(alias)) is not None:
-                rest = parts[at + 1 :]
-                if rest in ([], ["*"]):  # the whole row, unless a column has the table's name
-                    return source.holds_personal or self._is_personal_name(parts[0], scope)
-                return source.is_personal(rest[0]) or not self.marked.isdisjoint(rest)
-        return not self.marked.isdisjoint(parts) or self._is_personal_name(parts[0], scope)
-
-    def _is_personal_name(self, name: str, scope: _Scope) -> bool:
-        return name in self.marked or any(each.columns.is_personal(name) for each in scope.chain())
-
-    def _words(self, value: exp.Expr) -> frozenset[str]:
-        """What a warehouse may name this item after. sqlglot respells functions, so theirs come from the text."""
+            table = scope.table(value.table.lower()) if value.table else scope.columns
+            return [Field((item.alias or value.name).lower(), sources, table and table.origin(value.name.lower()))]
+        if isinstance(item, exp.Alias) or isinstance(value, exp.Count):
+            return [Field(item.alias.lower() or "count", sources)]
         outside_whens = value.walk(prune=lambda node: isinstance(node, exp.If))
-        names = {node.name.lower() for node in outside_whens if isinstance(node, exp.Identifier | exp.Var)}
-        types = {word for node in value.find_all(exp.DataType) for word in re.findall(r"\w+", node.sql().lower())}
-        return frozenset(names | types | set(re.findall(r"(\w+)\s*\(", self.test.sql.lower())))
+        named = (node.sql() for node in outside_whens if isinstance(node, exp.Identifier | exp.Var | exp.DataType))
+        return [Field(None, sources, words=(self._functions, frozenset(re.findall(r"\w+", " ".join(named).lower()))))]
+
+    def _star(self, star: exp.Expr, table: Columns, scope: _Scope) -> Sequence[Field | Star]:
+        changed = [*(star.args.get("replace") or ()), *(star.args.get("rename") or ())]
+        dropped = frozenset(each.alias_or_name.lower() for each in (*changed, *(star.args.get("except_") or ())))
+        if not dropped and not star.args.get("ilike"):
+            return table.items
+        added = [each for item in changed for each in self._item(item, scope)]
+        # `exclude (a.email)` leaves another table's `email`.
+        is_partial = any(each.args.get("table") for each in star.args.get("except_") or ())
+        return [Star(), *(table.items if is_partial else table.without(dropped)), *added]
+
+    def _sources(self, root: exp.Expr, scope: _Scope) -> Sources:
+        found, pending = [], [root]
+        while pending:
+            node = pending.pop()
+            tests_null = isinstance(node, exp.Is) and isinstance(node.expression, exp.Null)
+            if self._values_only and (tests_null or isinstance(node, _HOLD_NO_VALUE)):
+                continue
+            if self._values_only and isinstance(node, exp.Window | exp.Filter):  # they only choose the function's rows
+                pending.append(node.this)
+            elif isinstance(node, exp.Query):
+                found.append(self.query(node, scope).all_sources)
+            elif isinstance(node, exp.Star | exp.Columns | exp.PositionalColumn | exp.Parameter):
+                found.append(scope.columns.all_sources)
+            elif isinstance(node, exp.Column) and not isinstance(node.this, exp.Parameter):
+                found.append(_named([part.name.lower() for part in node.parts], scope))
+            elif isinstance(node, exp.Identifier) and isinstance(node.parent, exp.Dot | exp.Table):
+                found.append(_named([node.name.lower()], scope))
+            else:
+                pending += node.iter_expressions()
+        return _union(found)
+
+
+def _renamed(columns: Columns, names: Sequence[str]) -> Columns:
+    """As `t(a, b)` leaves them. Past a star, any value may land under any name."""
+    if not names:
+        return columns
+    sure = columns.fields[: min(len(names), columns.items.index(columns.stars[0]) if columns.stars else len(names))]
+    rest = Columns(columns.items[len(sure) :])
+    sure += [Field(None, rest.all_sources)] * (len(names) - len(sure))
+    return Columns([*(replace(each, name=name.lower()) for each, name in zip(sure, names, strict=True)), *rest.items])
+
+
+def _mixed(sources: Iterable[Origin]) -> Columns:
+    """These values, under names and in an order that are not known."""
+    return Columns([Star(mixed=frozenset(sources))])
+
+
+def _named(parts: list[str], scope: _Scope) -> Sources:
+    """`parts` is a dotted name, in which a table may come before the column, and a struct's fields after it."""
+    for at, alias in enumerate(parts):
+        if table := scope.table(alias):
+            rest = parts[at + 1 :]
+            if rest in ([], ["*"]):  # the whole row, unless a column has the table's name
+                return table.all_sources | scope.sources(parts[0])
+            return _union([*map(table.sources, rest), scope.sources(parts[0]) if at else frozenset()])
+    return _union(map(scope.sources, parts))
+
+
+def _by_position(left: Columns, right: Columns) -> list[Field | Star]:
+    """A union, which has the left side's names and both sides' values."""
+    merged: list[Field | Star] = []
+    for ours, theirs in zip(left.items, right.items, strict=False):
+        if isinstance(ours, Field) and isinstance(theirs, Field):
+            origin = ours.origin if ours.origin == theirs.origin else None
+            merged.append(replace(ours, sources=ours.sources | theirs.sources, origin=origin))
+        elif isinstance(ours, Star) and ours.is_unchanged and ours == theirs:
+            merged.append(ours)
+        else:
+            break
+    # From here on, any value of the right side may land in any column of the left.
+    mixed = Columns(right.items[len(merged) :]).all_sources
+    return [*merged, *(_with(item, mixed) for item in left.items[len(merged) :])]
+
+
+def _by_name(left: Columns, right: Columns) -> list[Field | Star]:
+    """A `union by name`."""
+    both = Columns([*left.items, *right.items])
+    fields = [Field(name, left.sources(name) | right.sources(name)) for name in both.named if name]
+    return [
+        *dict.fromkeys(_with(each, frozenset()) for each in (Star(), *both.stars)),
+        *fields,
+        *both.named.get(None, ()),
+    ]
+
+
+def _with(item: Field | Star, more: Sources) -> Field | Star:
+    if isinstance(item, Field):
+        return replace(item, sources=item.sources | more, origin=None)
+    return Star(item.table, item.mixed | more)

@@ -1,0 +1,89 @@
+"""Finds a test's personal columns, before anything else looks at its rows or adds to them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from runner.dbt.engine import ResultHandle
+from runner.dbt.models import CompiledModels
+from runner.errors import WarehouseError
+from runner.model.connection import Reader
+from runner.model.findings import Finding, notice
+from runner.model.project import DataTest, Table
+from runner.model.rows import FailingRows
+
+
+def mark_personal(
+    test: DataTest, handle: ResultHandle, names: Mapping[str, str], extra_sql: bool
+) -> tuple[DataTest, ResultHandle, tuple[Finding, ...]]:
+    """The test and handle to use from now on, with complete `pii_columns` on the test and its tables; and notices.
+
+    `names` are the columns that dbt returned, each with the name that it goes by. `extra_sql` is whether queries of
+    our own may follow, which can fetch any column of the test's tables.
+    """
+    if not test.pii_columns:
+        return test, handle, ()
+    from runner.privacy.personal_data import PersonalData, TablesOnly  # sqlglot is slow to import
+
+    models, query, reader = handle.models, handle.query, handle.reader
+    if models is None:
+        in_rows = PersonalData(TablesOnly(query.tables)).in_rows(test, query, names)
+        return replace(test, pii_columns=test.pii_columns | in_rows | {names[name] for name in in_rows}), handle, ()
+    models.compile_for([test.unique_id])
+    in_rows = models.personal_data.in_rows(test, query, names)
+    in_tables: dict[str, frozenset[str]] = {}
+    for relation, table in {**models.tables_read(test.unique_id), **query.tables}.items():
+        if table.pii_columns and relation in query.sql:
+            found = models.personal_data.named_in_sql(table)
+            try:
+                if found is None and extra_sql:
+                    found = models.personal_data.in_table(table, _columns_of(relation, table, models, reader))
+            except WarehouseError as error:
+                reader = _Refusing(f"the columns of {table.name}, which has personal data, are not known: {error}")
+            in_tables[table.unique_id] = found or frozenset()
+
+    def completed(table: Table) -> Table:
+        return replace(table, pii_columns=table.pii_columns | in_tables.get(table.unique_id, frozenset()))
+
+    # Another table's personal `id` must not mask this one's.
+    keys = {name for table in test.tables for name in set(table.primary_key) - completed(table).pii_columns}
+    readable = keys | {names[name] for name in names.keys() - in_rows}
+    personal = {*in_rows, *(names[name] for name in in_rows), *(set[str]().union(*in_tables.values()) - readable)}
+    notices = _not_followed(test, models) if in_rows - test.pii_columns else ()
+    test = replace(test, pii_columns=test.pii_columns | personal, tables=tuple(map(completed, test.tables)))
+    query = replace(query, tables={relation: completed(table) for relation, table in query.tables.items()})
+    return test, replace(handle, query=query, reader=reader), notices
+
+
+def _columns_of(relation: str, table: Table, models: CompiledModels, reader: Reader) -> list[str]:
+    if relation.startswith("__dbt__cte__"):
+        queries = models.queries(table.unique_id)
+        if isinstance(queries, str):
+            raise WarehouseError(queries)
+        relation = f"(\n{queries[0].sql}\n) t"
+    return reader.read(f"select * from {relation} where 1 = 0").values.columns
+
+
+def _not_followed(test: DataTest, models: CompiledModels) -> tuple[Finding, ...]:
+    causes = models.personal_data.lineage.not_followed
+    return tuple(
+        notice(
+            "model_not_followed",
+            f"Personal data goes into {models.tables[key].name}, and can't be followed through it: {causes[key]}. "
+            "Its columns are masked. Give `meta: {pii: false}` to those that are not personal.",
+            models.tables[key].path,
+        )
+        for key in sorted(models.to_follow([test.unique_id]))
+        if key in causes and any(t.pii_columns for t in models.tables_read(key).values() if t.unique_id != key)
+    )
+
+
+@dataclass(frozen=True)
+class _Refusing:
+    """A Reader for when any column that it fetched might be personal."""
+
+    cause: str
+
+    def read(self, sql: str, most_rows: int | None = None) -> FailingRows:
+        raise WarehouseError(self.cause)
