@@ -79,7 +79,7 @@ class CompiledModels:
 
     def _find_tables_read(self, unique_id: str) -> dict[str, Table]:
         """With the model's own table, which `{{ this }}` names, and with those that its ephemeral parents read."""
-        found = {}
+        found: dict[str, Table] = {}
         for key in filter(self.tables.__contains__, (unique_id, *parents_of(self._node(unique_id)))):
             node = self._node(key)
             if not _is_ephemeral(node):

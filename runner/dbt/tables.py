@@ -129,7 +129,7 @@ class Tables:
             marks = marks_of(node)
             inherited = frozenset[str]().union(*(self._pii.get(parent, ()) for parent in parents_of(node)))
             names = (inherited - marks.cleared) | marks.personal
-            self._pii[pending.pop()] = names | {UNNAMED} if marks.whole or (inherited and not names) else names
+            self._pii[pending.pop()] = names | {UNNAMED} if marks.whole or inherited else names
         return self._pii[unique_id]
 
     def _tested_key(self, unique_id: str) -> tuple[str, ...]:

@@ -62,7 +62,7 @@ def describe_scope(exception: ExceptionRule) -> str:
         parts.append(f"{exception.entity_column} in {exception.keys_from}")
     elif exception.entity_column:
         test, column = exception.test, exception.entity_column
-        # A table that is marked as a whole does not list its personal columns.
+        # No SQL is read here, since the history is matched by this text even when the test has not run.
         private = private_columns(test, [column]) or UNNAMED in test.pii_columns
         parts.append(describe_row({exception.entity_column: MASK if private else exception.entity_keys[0]}))
     if exception.day_from:

@@ -30,6 +30,8 @@ _PLACE = re.compile(
     r"""(["`])[\w$-]+\1(?=\.["`])|\b(from|join|table|relation)\s+["`]?([\w$-]+\.)+|\b(schema|database) "[\w$-]+\"""",
     re.IGNORECASE,
 )
+# Postgres and DuckDB quote the SQL around a fault.
+_QUOTED_SQL = re.compile(r"^ *LINE \d+:.*\n?", re.MULTILINE)
 # Masking a shorter value would blank out ordinary numbers and words, and it is too short to be a secret.
 _SHORTEST = 4
 # A value of this length is masked even in the middle of a word.
@@ -109,10 +111,7 @@ def _without_values(text: str, variables: Mapping[str, object] | None) -> str:
     others = _spellings([value for name, value in os.environ.items() if _may_be_secret(name, value)])
     every = sure | named | others
 
-    def is_cut(line: str) -> bool:  # Postgres and DuckDB quote the SQL around a fault, and may cut a value in half
-        return "..." in line and any(value[:_SHORTEST] in line or value[-_SHORTEST:] in line for value in every)
-
-    text = re.sub(r"(?m)^ *LINE \d+:.*\n?", lambda line: "" if is_cut(line[0]) else line[0], text)
+    text = _QUOTED_SQL.sub(lambda line: "" if any(_is_cut(value, line[0]) for value in every) else line[0], text)
     found = sorted((value for value in every if value in text), key=len, reverse=True)
     if not found:
         return text
@@ -125,11 +124,17 @@ def _without_values(text: str, variables: Mapping[str, object] | None) -> str:
     return re.sub("|".join(re.escape(value) if value in sure else _pattern(value) for value in found), masked, text)
 
 
+def _is_cut(value: str, line: str) -> bool:
+    """Whether the database has cut the value in half, where it shortened the line."""
+    lengths = range(_SHORTEST, min(len(value), len(line))) if "..." in line else ()
+    return any(f"{value[:length]}..." in line or f"...{value[-length:]}" in line for length in lengths)
+
+
 def _pattern(value: str) -> str:
-    """A short value counts only as a whole word, and one such as `test` not where it stands in a sentence."""
+    """A short value counts only as a whole word, and one such as `test` not where it stands in a sentence or a path."""
     if len(value) >= _LONG:
         return re.escape(value)
-    before = r"(?<=[^\w\s])" if value.isalpha() else r"(?<![^\W_])"
+    before = r"(?<=[^\w\s/])" if value.isalpha() else r"(?<![^\W_])"
     return rf"{before}{re.escape(value)}(?![^\W_])"
 
 

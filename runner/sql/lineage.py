@@ -255,7 +255,8 @@ class _Tracer:
             return [Star(mixed=sources)]
         if isinstance(value, exp.Column):
             table = scope.table(value.table.lower()) if value.table else scope.columns
-            return [Field((item.alias or value.name).lower(), sources, table and table.origin(value.name.lower()))]
+            origin = table.origin(value.name.lower()) if table else None
+            return [Field((item.alias or value.name).lower(), sources, origin)]
         if isinstance(item, exp.Alias) or isinstance(value, exp.Count):
             return [Field(item.alias.lower() or "count", sources)]
         outside_whens = value.walk(prune=lambda node: isinstance(node, exp.If))
