@@ -8,16 +8,18 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from runner.errors import TooManyRows, WarehouseError
-from runner.evidence.inquiry import Inquiry
+from runner.evidence.inquiry import Inquiry, LookUp
 from runner.model.connection import Reader
-from runner.model.rows import FailingRows, Meaning, ValueKind
-from runner.model.stored_names import short_hash
+from runner.model.rows import MOST_RECORDS, FailingRows, Meaning, ValueKind
 from runner.sql.blocks import Source, Term
 from runner.sql.expression_info import info_of
+from runner.sql.filters import leave_out
 from runner.sql.outline import Outline
 from runner.sql.rewrite import PREFIX, AtGroups
+from runner.sql.row_filters import Predicate, all_of, none_of, one_of
 
-_HASH_LENGTH = 24
+# A look-up names at most so many values of a column in one select, and runs at most so many selects.
+_MOST_VALUES, _MOST_SELECTS = 2_500, 8
 
 
 class Disagreement(WarehouseError):
@@ -26,16 +28,16 @@ class Disagreement(WarehouseError):
 
 @dataclass(frozen=True)
 class _Addition:
-    carried: tuple[str, ...]  # one for each branch of a union; at most one has a value in any row
+    carried: str
     private: bool = False
-    hashed: bool = False
 
 
 class Draft:
     """The test's SQL while columns are being added to it. Without a reader, only dbt's own columns can be had."""
 
-    def __init__(self, inquiry: Inquiry, rows: FailingRows) -> None:
-        self.inquiry, self.rows = inquiry, rows
+    def __init__(self, inquiry: Inquiry, rows: FailingRows, asked: LookUp | None = None, watches: bool = True) -> None:
+        self.inquiry, self.rows, self.asked, self.watches = inquiry, rows, asked, watches
+        self._is_idle = rows.values.is_empty() and asked is None  # so no SQL is run
         self.outline = Outline(inquiry.test, inquiry.query, rows.values.columns)
         grain = self.outline.grain
         # Past a `limit` or a set operation, an added column would change which rows there are.
@@ -48,20 +50,20 @@ class Draft:
         shown = [self.outline.column_with(term, loosely=term.source is None) for term in terms]
         if all(shown):
             return list(dict.fromkeys(filter(None, shown)))
-        return [self.add(terms, name, owner, at_groups, in_key=True)] if self.can_add else []
+        return [self.add(terms, name, owner, at_groups)] if self.can_add else []
 
-    def add(self, terms: Sequence[Term], name: str, owner: str, at_groups: AtGroups, in_key: bool) -> str:
+    def add(self, terms: Sequence[Term], name: str, owner: str, at_groups: AtGroups) -> str:
         """Adds a column, and returns its name: `name` if that is free, and else one that starts with `owner`."""
-        carried = tuple(self.outline.rewrite.carry(term, at_groups) for term in terms)
+        carried = self.outline.rewrite.carry(*terms, at_groups=at_groups)
         found = next((name for name, addition in self._additions.items() if addition.carried == carried), None)
         if found is None:
             found, private = self.free_name(name, owner), self.is_private(*terms)
-            self._additions[found] = _Addition(carried, private, hashed=private and in_key)
+            self._additions[found] = _Addition(carried, private)
         return found
 
     def add_carried(self, carried: str, name: str) -> None:
         """Names a column that the rewrite already has."""
-        self._additions[name] = _Addition((carried,))
+        self._additions[name] = _Addition(carried)
 
     def working_column(self, term: Term) -> str | None:
         """A column to work from, which `finish` drops again unless it is dbt's own."""
@@ -94,7 +96,7 @@ class Draft:
 
     def columns_of(self, source: Source) -> list[str] | None:
         """A table's columns. None if the test has no rows, since then nothing is asked."""
-        if self.rows.values.is_empty() or self.inquiry.reader is None:
+        if self._is_idle or self.inquiry.reader is None:
             return None
         if source not in self._table_columns:
             found = self.inquiry.reader.read(self.outline.rewrite.sql_for_columns(source))
@@ -103,6 +105,8 @@ class Draft:
 
     def fetch(self) -> FailingRows:
         """One row for each of dbt's, with the columns that were asked for."""
+        if self.asked:
+            return self.read(MOST_RECORDS + 2 * self.asked.keys.height)
         if not self.outline.rewrite.added:
             return self.rows
         rows, expected = self.read(), self.rows.values.height
@@ -110,15 +114,17 @@ class Draft:
             raise Disagreement(f"it gave {rows.values.height:,} rows where dbt had {expected:,}")
         return rows
 
-    def read(self, most_rows: int | None = None) -> FailingRows:
-        """The rows of the SQL as it now stands."""
-        own = self.rows.values.columns
-        if self.rows.values.is_empty() or self.inquiry.reader is None:
+    def read(self, most_rows: int | None = None, but_for: pl.DataFrame | None = None) -> FailingRows:
+        """The rows of the SQL as it now stands. Those with the values in `but_for` may be left out."""
+        own, reader = self.rows.values.columns, self.inquiry.reader
+        if self._is_idle or reader is None:
             carried = dict.fromkeys(self.outline.rewrite.added, ValueKind.TEXT)
             empty = pl.DataFrame(schema=dict.fromkeys([*own, *carried], pl.String))
             found = FailingRows(empty, {**self.rows.kinds, **carried})
         else:
-            found = self._select(self.inquiry.reader, most_rows)
+            parts = [self._select(reader, condition, most_rows) for condition in self._conditions(but_for)]
+            unreadable = {name: why for part in parts for name, why in part.unreadable.items()}
+            found = replace(parts[0], values=pl.concat(part.values for part in parts), unreadable=unreadable)
         theirs = [name for name in found.values.columns if not name.startswith(PREFIX)]
         if len(theirs) != len(own):
             raise Disagreement("it gave other columns than dbt had")
@@ -126,24 +132,57 @@ class Draft:
         values = found.values.rename(names)
         kinds = {names.get(name, name): kind for name, kind in found.kinds.items()}
         unreadable = {names.get(name, name): why for name, why in found.unreadable.items()}
-        for name, addition in self._additions.items():
-            column = values.select(pl.coalesce(addition.carried).alias(name)).to_series()
-            values = values.with_columns(_hashed(column) if addition.hashed else column)
-            kinds[name] = ValueKind.TEXT if addition.hashed else kinds[addition.carried[0]]
-            for why in filter(None, map(unreadable.get, addition.carried)):
-                unreadable[name] = why
+        added = {name: addition.carried for name, addition in self._additions.items()}
+        kinds |= {name: kinds[carried] for name, carried in added.items()}
+        unreadable |= {name: unreadable[carried] for name, carried in added.items() if carried in unreadable}
+        values = values.with_columns(values[carried].alias(name) for name, carried in added.items())
         return FailingRows(values, kinds, unreadable=unreadable)
 
-    def _select(self, reader: Reader, most_rows: int | None) -> FailingRows:
+    def _conditions(self, but_for: pl.DataFrame | None) -> list[Predicate | None]:
+        """One for each select to run. Those of a look-up let through all that it asks about, and maybe more."""
+        if self.asked is None:
+            columns = [self._in_sql(name) for name in but_for.columns] if but_for is not None else []
+            if but_for is None or not all(columns):
+                return [None]
+            kinds = [self.rows.kinds[name] for name in but_for.columns]
+            return [none_of(list(filter(None, columns)), kinds, but_for.rows())]
+        lists = [
+            (column, self.asked.kinds[keys.name], keys.unique().sort().to_list())
+            for keys in self.asked.keys.iter_columns()
+            if keys.n_unique() <= _MOST_VALUES * _MOST_SELECTS and (column := self._in_sql(keys.name))
+        ]
+        lists = sorted((each for each in lists if one_of(*each)), key=lambda each: len(each[2]))
+        if not lists:
+            return [None]
+        column, kind, values = lists.pop()
+        short = [each for each in lists if len(each[2]) <= _MOST_VALUES]
+        chunks = [values[at : at + _MOST_VALUES] for at in range(0, len(values), _MOST_VALUES)] or [[]]
+        return [all_of([one_of(column, kind, chunk), *(one_of(*each) for each in short)]) for chunk in chunks]
+
+    def _in_sql(self, name: str) -> str | None:
+        """A name by which our SQL can filter on a column. dbt's own names have lost their capitals."""
+        if name in self._additions:
+            return self._additions[name].carried
+        column = self.outline.outer_column(name)
+        return self.outline.rewrite.carry(column) if column else None
+
+    def _select(self, reader: Reader, condition: Predicate | None, most_rows: int | None) -> FailingRows:
         """We know columns in lower case, so on a fault we look whether one was made with capitals in quotes."""
         rewrite = self.outline.rewrite
+
+        def read() -> FailingRows:
+            select = rewrite.select(condition)
+            if self.asked:
+                leave_out(select, self.asked.keep)
+            return reader.read(rewrite.sql(select), most_rows)
+
         try:
-            return reader.read(rewrite.sql(), most_rows)
+            return read()
         except WarehouseError as error:
             sql = None if isinstance(error, TooManyRows) else rewrite.sql_for_spellings()
             if sql is None or not rewrite.respell(reader.read(sql).values.to_series().to_list()):
                 raise
-        return reader.read(rewrite.sql(), most_rows)
+        return read()
 
     def finish(self, rows: FailingRows, meaning: Meaning) -> FailingRows:
         """Drops the working columns, and fills in what every shape says of its columns."""
@@ -158,9 +197,3 @@ class Draft:
         unreadable = {name: why for name, why in rows.unreadable.items() if name in names}
         kinds = {name: rows.kinds[name] for name in names}
         return replace(rows, values=rows.values.select(names), kinds=kinds, meaning=meaning, unreadable=unreadable)
-
-
-def _hashed(values: pl.Series) -> pl.Series:
-    """Polars' own hash changes between its versions, so it can't be stored."""
-    distinct = values.drop_nulls().unique().to_list()
-    return values.replace(distinct, [short_hash(value, _HASH_LENGTH) for value in distinct]) if distinct else values

@@ -28,12 +28,16 @@ def examine(inquiry: Inquiry, rows: FailingRows) -> tuple[FailingRows, tuple[Fin
     from runner.sql.tree import Unfollowable
 
     findings: tuple[Finding, ...] = ()
-    for reader in (inquiry.reader, None) if inquiry.reader else (None,):
+    # Each attempt asks for less than the one before. After a fault, what the rows hold is not all that is watched.
+    for reader, watches in ((inquiry.reader, True), (inquiry.reader, False), (None, False)):
+        draft = None
         try:
-            examined, notices = interpret(Draft(replace(inquiry, reader=reader), rows))
+            draft = Draft(replace(inquiry, reader=reader), rows, watches=watches)
+            examined, notices = interpret(draft)
             return examined, (*findings, *notices)
         except (Unfollowable, RecursionError):
-            pass
+            if draft is None:
+                break
         except Exception as error:  # no SQL, however odd, may cost a test its rows
             findings = findings or ((_extra_sql_failed(inquiry, error),) if reader else ())
     return replace(rows, meaning=_without_sql(inquiry, rows)), findings

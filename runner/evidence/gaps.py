@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import polars as pl
@@ -53,6 +54,22 @@ def fails(left: Side, sign: str, right: Side) -> pl.Expr:
     return pl.coalesce(compare(left.number, right.number), compare(left.text, right.text))
 
 
+def difference(left: Side, right: Side) -> pl.Expr:
+    return left.number - right.number
+
+
+def are_comparable(rows: pl.DataFrame, sign: str, left: Side, right: Side) -> bool:
+    """Whether these are numbers or times. Two texts of digits that differ, such as postcodes, have no distance."""
+    kinds = {left.kind, right.kind}
+    if kinds - {ValueKind.INTEGER, ValueKind.NUMBER, ValueKind.TEXT, *_TIMES} or (sign, kinds) == (
+        "!=",
+        {ValueKind.TEXT},
+    ):
+        return False
+    unread = [side.text.is_not_null() & side.number.is_null() for side in (left, right) if side.kind is ValueKind.TEXT]
+    return not (unread and rows.select(pl.any_horizontal(unread).any()).item())
+
+
 def between(left: Side, sign: str, right: Side) -> list[pl.Expr]:
     """The distance between two sides. Too much and too little each have an element."""
     if sign == "=":
@@ -84,10 +101,11 @@ def changed(side: Side) -> list[pl.Expr]:
     return [value, -value]
 
 
-def hashed(gap: pl.Expr) -> list[pl.Expr]:
+def hashed(gap: pl.Expr, keyed_hash: Callable[[pl.Series], pl.Series]) -> list[pl.Expr]:
     """A gap that must not be stored, as two made from its hash. Any other gap but 0 makes one of them wider."""
     gap = gap.cast(pl.Float64)
-    digest = _digest(gap.round_sig_figs(_STEADY_DIGITS).cast(pl.String))
+    hexes = gap.round_sig_figs(_STEADY_DIGITS).cast(pl.String).map_batches(keyed_hash, return_dtype=pl.String)
+    digest = hexes.str.slice(0, _HEX_DIGITS).str.to_integer(base=16).cast(pl.Float64)
     return [pl.when(gap == 0).then(0.0).otherwise(each * HASHED_GAP) for each in (digest + 1, 16**_HEX_DIGITS - digest)]
 
 

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
 import polars as pl
 
 from runner.model.connection import Query, Reader
 from runner.model.project import DataTest
-from runner.model.rows import FailingRows
+from runner.model.rows import FailingRows, ValueKind
+from runner.privacy.hashing import Hasher
 
 
 @dataclass(frozen=True)
@@ -24,3 +25,16 @@ class Inquiry:
     wanted: frozenset[str]
     # Which of these rows an exception covers, as booleans.
     excepted: Callable[[FailingRows], pl.Series]
+    # False to judge dbt's rows as they are, and not the records beneath a `limit` or a count, as older releases did.
+    unwrap: bool = True
+    # A keyed hash, from text to hex, for the gaps of personal measures.
+    hash: Callable[[pl.Series], pl.Series] = Hasher(b"")
+
+
+@dataclass(frozen=True)
+class LookUp:
+    """The rows that a look-up asks about, and the hashes of the filters that stay on."""
+
+    keys: pl.DataFrame
+    kinds: Mapping[str, ValueKind]
+    keep: Collection[str] | None

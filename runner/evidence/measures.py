@@ -111,7 +111,7 @@ def _finish(draft: Draft, rows: FailingRows, meaning: Meaning, readings: Sequenc
     for reading in readings:
         # With the test's bound, the gap of `max(salary)` would tell the highest salary.
         if draft.quotes_a_person(*reading.terms):
-            stored += [part for gap in reading.gaps for part in gaps.hashed(gap)]
+            stored += [part for gap in reading.gaps for part in gaps.hashed(gap, draft.inquiry.hash)]
             meaning = replace(meaning, blind_spot=meaning.blind_spot or _HASHED)
         else:
             stored += reading.gaps

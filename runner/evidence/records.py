@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from runner.evidence.draft import Draft
+from runner.evidence.watched import watch
 from runner.model.rows import WEIGHT, FailingRows, Meaning, Shape
 from runner.sql.blocks import Source, Term
 from runner.sql.expression_info import info_of
@@ -33,7 +34,8 @@ def records(draft: Draft) -> FailingRows:
         outline.counts_rows_of(WEIGHT, each.block) for each in outline.own_groupings
     )
     shape = Shape.RECORDS if outline.grain.tables else Shape.ROWS
-    rows = draft.finish(draft.fetch(), replace(meaning, shape=shape, weighted=weighted))
+    with_watched = watch(draft, outline.grain)
+    rows = draft.finish(with_watched(draft.fetch()), replace(meaning, shape=shape, weighted=weighted))
     is_whole_row = set(meaning.key or ()) == set(rows.kinds) - set(rows.meaning.unsteady)
     return (
         replace(rows, meaning=replace(rows.meaning, key=None)) if is_whole_row and not meaning.names_records else rows
@@ -101,8 +103,8 @@ def add_wanted(draft: Draft, grain: Grain) -> list[str]:
         lacking = [name for name in sorted(draft.inquiry.wanted) if not draft.has(name)]
         columns = draft.columns_of(family[0]) if lacking else []
         for name in (name for name in lacking if columns is None or name in columns):
-            terms, in_key = [column_of(source, name) for source in family], name in draft.inquiry.test.meta.primary_key
-            added.append(draft.add(terms, name, _name_of(family[0]), AtGroups.SPLIT, in_key))
+            terms = [column_of(source, name) for source in family]
+            added.append(draft.add(terms, name, _name_of(family[0]), AtGroups.SPLIT))
     return added
 
 
@@ -154,7 +156,7 @@ def _table_column(draft: Draft, family: Family, name: str, grain: Grain) -> list
 
 def _rule(draft: Draft, grain: Grain) -> list[str]:
     terms = [number_of_branch(branch, grain.branches) for branch in reversed(grain.branches)]
-    return [draft.add(terms, RULE, "test", AtGroups.PASS, in_key=True)] if draft.can_add else []
+    return [draft.add(terms, RULE, "test", AtGroups.PASS)] if draft.can_add else []
 
 
 def _name_of(source: Source) -> str:

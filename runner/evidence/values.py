@@ -9,6 +9,7 @@ import polars as pl
 from runner.errors import TooManyRows
 from runner.evidence.draft import Disagreement, Draft
 from runner.evidence.records import add_wanted, group_columns, identify, record_key, without_key_advice
+from runner.evidence.watched import watch
 from runner.model.findings import Finding, notice
 from runner.model.rows import MOST_RECORDS, WEIGHT, FailingRows, Meaning, Shape, ValueKind
 from runner.sql.comparisons import Comparison
@@ -55,8 +56,11 @@ def values(draft: Draft, grouping: Grouping) -> tuple[FailingRows, tuple[Finding
     keys = [record_key(draft, family, below) for family in below.tables]
     if not (add_wanted(draft, below) or any(keys)):
         return rows, ()
+    with_watched = watch(draft, below) if all(keys) else lambda rows: rows
     try:
-        expanded = _with_records(draft, counted, key, count, draft.inquiry.excepted(rows))
+        expanded = (
+            draft.fetch() if draft.asked else _with_records(draft, counted, key, count, draft.inquiry.excepted(rows))
+        )
     except TooManyRows:
         message = (
             f"{draft.inquiry.test.name}: more than {MOST_RECORDS:,} records have its values, so they are known by "
@@ -73,7 +77,7 @@ def values(draft: Draft, grouping: Grouping) -> tuple[FailingRows, tuple[Finding
         value_columns=key,
         blind_spot=None if all(keys) else without_key_advice(below.tables[keys.index([])][0], key),
     )
-    return draft.finish(expanded, meaning), ()
+    return draft.finish(with_watched(expanded), meaning), ()
 
 
 def _with_records(
@@ -86,11 +90,8 @@ def _with_records(
     covered, open_ = rows.values.filter(is_left), rows.values.filter(~is_left)
     if open_.select(copies.sum()).item() > MOST_RECORDS:
         raise TooManyRows
-    terms = [draft.outline.columns.get(name, ()) for name in key]
-    if 0 < covered.height <= _MOST_LEFT_OUT and all(len(each) == 1 for each in terms):
-        kinds = [rows.kinds[name] for name in key]
-        draft.outline.rewrite.leave_out([each[0] for each in terms], kinds, covered.select(key).rows())
-    found = draft.read(MOST_RECORDS + covered.height)
+    but_for = covered.select(key) if 0 < covered.height <= _MOST_LEFT_OUT else None
+    found = draft.read(MOST_RECORDS + covered.height, but_for)
     added = [name for name in found.values.columns if name not in rows.kinds]
     # A key that is not unique after all makes a group of several records.
     each_record = found.values.select(

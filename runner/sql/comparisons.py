@@ -34,7 +34,7 @@ _SIGNS: dict[type, str] = {
     exp.NullSafeNEQ: "!=",
 }
 _OPPOSITE = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "=": "!=", "!=": "="}
-_MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "=": "=", "!=": "!="}
+MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "=": "=", "!=": "!="}
 OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     "<": operator.lt,
     "<=": operator.le,
@@ -44,7 +44,9 @@ OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     "!=": operator.ne,
 }
 IS_NULL, IS_NOT_NULL = "is null", "is not null"
-# A condition that has no two sides. `left` is one of the aggregates in it.
+# For any other condition, such as `in` or `like`, which is then `left`.
+HOLDS, FAILS = "holds", "does not hold"
+# For such a condition of a measure. `left` is one of the aggregates in it.
 CHANGED = "changed"
 
 
@@ -55,6 +57,9 @@ class Comparison:
     left: Term
     sign: str
     right: Term | None = None
+    # Whether it is true of every failing row, as it is not beside an `or`.
+    is_certain: bool = False
+    is_null_safe: bool = False
 
     @property
     def sides(self) -> tuple[Term, ...]:
@@ -92,7 +97,7 @@ def comparisons_in(relation: Block | Stack, is_measure: Callable[[Term], bool]) 
                 on = conjuncts(source.join and source.join.args.get("on"))
                 conditions += [Term(relation, part) for part in on if not isinstance(part, exp.EQ)]
                 below += comparisons_in(source.inner, is_measure) if source.inner else []
-    found = {condition: list(_split(condition, False, is_measure)) for condition in conditions}
+    found = {condition: list(_of_measure(condition, is_measure)) for condition in conditions}
     # In `count(*) > 100 and avg(x) > 5` the count only says that the mean is worth judging, and a load raises it.
     has_ratio = any(_is_ratio(each) for parts in found.values() for each in parts)
     own = [each for condition, parts in found.items() if not (has_ratio and _is_minimum(condition)) for each in parts]
@@ -104,6 +109,13 @@ def number_of(term: Term | None) -> float | None:
     roots = term.roots() if term else ()
     node = uncast(roots[0].node) if len(roots) == 1 else None
     return float(node.to_py()) if node is not None and node.is_number else None
+
+
+def written_value(term: Term) -> str | None:
+    """The text of a term that is a number, a text or a date written in the SQL."""
+    (root, *others) = term.roots()
+    node = uncast(root.node)
+    return None if others else node.sql() if node.is_number else node.name if node.is_string else None
 
 
 def counts_copies(comparison: Comparison) -> bool:
@@ -131,38 +143,57 @@ def mean_of_peers(comparison: Comparison) -> tuple[Term, Term] | None:
     return (means[0].part(means[0].node.this.this), means[0]) if means and info.has_own_number else None
 
 
-def _split(term: Term, negated: bool, is_measure: Callable[[Term], bool]) -> Iterator[Comparison]:
+def split(
+    term: Term, wanted: Callable[[Term], bool], negated: bool = False, certain: bool = True
+) -> Iterator[Comparison]:
+    """The simple conditions that make up a condition, through its aliases. Parts that are not `wanted` are skipped."""
     node = term.node.unnest() if isinstance(term.node, exp.Paren) else term.node
-    if not is_measure(term):
+    if not wanted(term):
         return
     if isinstance(node, exp.Not):
         parts = [(term.part(node.this), not negated)]
     elif isinstance(node, exp.And | exp.Or):
         parts = [(term.part(part), negated) for part in node.flatten()]
+        certain &= isinstance(node, exp.And) != negated
     elif isinstance(node, exp.Coalesce) and all(map(is_literal, node.expressions)):
-        parts = [(term.part(node.this), negated)]
+        parts, certain = [(term.part(node.this), negated)], False
     elif isinstance(node, exp.Between):
         bounds = ((exp.GTE, node.args["low"]), (exp.LTE, node.args["high"]))
         parts = [(term.part(kind(this=node.this.copy(), expression=bound.copy())), negated) for kind, bound in bounds]
+        certain &= not negated
     elif isinstance(node, exp.EQ | exp.NEQ | exp.Is) and isinstance(node.expression, exp.Boolean):
         flips = [negated, isinstance(node, exp.NEQ), bool(node.args.get("negate")), not node.expression.this]
         parts = [(term.part(node.this), sum(flips) % 2 == 1)]
+        certain &= not isinstance(node, exp.Is)
     elif isinstance(node, exp.Is):
-        yield Comparison(term.part(node.this), IS_NOT_NULL if negated != bool(node.args.get("negate")) else IS_NULL)
+        sign = IS_NOT_NULL if negated != bool(node.args.get("negate")) else IS_NULL
+        yield Comparison(term.part(node.this), sign, None, certain)
         return
-    elif type(node) in _SIGNS:
+    elif type(node) in _SIGNS and not isinstance(node.expression, exp.Any | exp.All | exp.Tuple):
         left, sign, right = term.part(node.this), _SIGNS[type(node)], term.part(node.expression)
         sign = _OPPOSITE[sign] if negated else sign
-        if not is_measure(left):
-            left, sign, right = right, _MIRRORED[sign], left
+        if not wanted(left):
+            left, sign, right = right, MIRRORED[sign], left
         if not (parts := list(_behind_label(left, sign, right))):
-            yield Comparison(left, sign, right)
+            yield Comparison(left, sign, right, certain, isinstance(node, exp.NullSafeEQ | exp.NullSafeNEQ))
+        certain = False
     elif isinstance(node, exp.Case | exp.If) and is_label(node):
         parts = list(_behind_label(term.part(node), "!=" if negated else "=", term.part(exp.true())))
+        certain = False
     elif not (parts := [(each, negated) for each in term.part(node).definitions()]):
-        yield from (Comparison(aggregate, CHANGED) for aggregate in info_of(term).aggregates)
+        if node.args.get("negate"):  # some releases of sqlglot parse `not like` so
+            node, negated = type(node)(**{**node.copy().args, "negate": None}), not negated
+        yield Comparison(term.part(node), FAILS if negated else HOLDS, None, certain)
     for part, flipped in parts:
-        yield from _split(part, flipped, is_measure)
+        yield from split(part, wanted, flipped, certain)
+
+
+def _of_measure(condition: Term, is_measure: Callable[[Term], bool]) -> Iterator[Comparison]:
+    for each in split(condition, is_measure):
+        if each.sign in (HOLDS, FAILS):
+            yield from (Comparison(aggregate, CHANGED) for aggregate in info_of(each.left).aggregates)
+        else:
+            yield each
 
 
 def _behind_label(left: Term, sign: str, right: Term) -> Iterator[tuple[Term, bool]]:

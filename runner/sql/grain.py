@@ -92,7 +92,7 @@ def is_anti_joined(source: Source) -> bool:
     join = source.join
     if join is None or join.side != "LEFT" or join.kind in ("ANTI", "SEMI"):
         return join is not None and join.kind == "ANTI"
-    matched = _identities([side for pair in _equalities(source.block, [source], with_where=False) for side in pair])
+    matched = _identities([side for pair in join_pairs(source) for side in pair])
     matched |= _identities(key_of(source))
     return any(
         root.identity in matched and lies_in(root, source)
@@ -100,6 +100,11 @@ def is_anti_joined(source: Source) -> bool:
         if isinstance(part, exp.Is) and isinstance(part.expression, exp.Null) and not part.args.get("negate")
         for root in Term(source.block, part.this).roots()
     )
+
+
+def join_pairs(source: Source) -> Iterator[tuple[Term, Term]]:
+    """The two sides of each equality by which a source is joined."""
+    return _equalities(source.block, [source], with_where=False)
 
 
 def lies_in(term: Term, source: Source) -> bool:

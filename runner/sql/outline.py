@@ -13,6 +13,7 @@ from runner.sql.blocks import Block, Output, Source, Stack, Term, blocks_in, fin
 from runner.sql.comparisons import Comparison, comparisons_in
 from runner.sql.expression_info import (
     ExpressionInfo,
+    aggregates_rows,
     info_of,
     is_label,
     is_literal,
@@ -20,7 +21,8 @@ from runner.sql.expression_info import (
     is_stamp,
     is_yes_or_no,
 )
-from runner.sql.grain import Grouping, grain_of, key_of
+from runner.sql.filters import mark_filters
+from runner.sql.grain import Grain, Grouping, grain_of, key_of
 from runner.sql.parse import dialect_of, parse, table_at
 from runner.sql.rewrite import Rewrite
 from runner.sql.tree import EPHEMERAL, Unfollowable, conjuncts, flatten, own_nodes, reads_a_table, uncast
@@ -33,7 +35,8 @@ class Outline:
         tree = parse(query)
         if tree is None:
             raise Unfollowable("it can't be parsed")
-        self.dialect = dialect_of(query.adapter)
+        mark_filters(tree, query)
+        self.query, self.dialect = query, dialect_of(query.adapter)
         outer = exp.select("*").from_(flatten(tree).subquery("rdt_rows", copy=False), copy=False)
         self.root = Block(outer, None, lambda node: _table(node, test, query))
         self.reads_a_table = reads_a_table(outer)
@@ -122,6 +125,33 @@ class Outline:
                     return name
         return None
 
+    def column_that_is(self, terms: Sequence[Term]) -> str | None:
+        """The column that holds these terms, and nothing else in another branch of a union."""
+        return self._by_roots.get(frozenset(root.identity for term in terms for root in term.roots()))
+
+    def outer_column(self, name: str) -> Term | None:
+        """One of the test's columns, as the select around the test sees it. None if it has no name there."""
+        terms = self.columns.get(name)
+        output = next((output for output in self.root.outputs if output.name and output.terms is terms), None)
+        if output and output.name:
+            return Term(self.root, exp.Column(this=output.name.copy()))
+        return terms[0] if terms and len(terms) == 1 and terms[0].source and not self.grain.set_operations else None
+
+    def can_carry(self, term: Term, grain: Grain) -> bool:
+        """Whether a term can be carried out without changing which rows there are."""
+        records = [source for family in grain.tables for source in family if self.key_of(source)]
+        columns = info_of(term).columns
+        for step in (step for step in term.block.ancestors if isinstance(step, Block)):
+            if aggregates_rows(step) or step.select.args.get("distinct"):
+                # Only what a record's key decides can be grouped by as well.
+                is_decided = all(source in records for source, _ in columns)
+                if grain.numberings or not is_decided or (aggregates_rows(step) and not step.group_terms):
+                    return False
+            has_star = step is not term.block and term.source is None and any(each.star for each in step.outputs)
+            if has_star and isinstance(step.parent, Stack):  # its `*` would gain a column that the other selects lack
+                return False
+        return True
+
     def key_of(self, source: Source) -> list[Term]:
         """A table's key. It is none where the test looks for records that lack it."""
         key = key_of(source)
@@ -163,6 +193,10 @@ class Outline:
         return len(pairs) == len(self.grain.set_operations) == 2 and pairs[0] == pairs[1][::-1]
 
     @cached_property
+    def _by_roots(self) -> dict[frozenset[object], str]:
+        return {frozenset(root.identity for root in roots): name for name, roots in reversed(self._roots.items())}
+
+    @cached_property
     def _loose_roots(self) -> dict[str, list[Term]]:
         def loosened(root: Term) -> list[Term]:
             node = uncast(root.node)
@@ -181,6 +215,11 @@ class Outline:
             if isinstance(part, exp.EQ | exp.Is) and is_literal(part.expression) and not part.args.get("negate")
             for root in Term(block, part.this).roots()
         }
+
+
+def sql_for_no_rows(query: Query) -> str:
+    """A select that has the test's columns."""
+    return f"select * from (\n{query.sql}\n) rdt_rows where 1 = 0"
 
 
 def number_of_branch(branch: Block, branches: Sequence[Block]) -> Term:

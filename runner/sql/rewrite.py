@@ -1,19 +1,24 @@
-"""Adds columns to a test's SQL, and carries them out through every select above."""
+"""Adds columns to a test's SQL, and carries them out through every select above.
+
+Carrying `orders.id`:
+
+    select amount from (select amount from orders) t where amount < 0
+    select amount, t.rdt_added_0 as rdt_added_1 from (select amount, id as rdt_added_0 from orders) t where amount < 0
+"""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from enum import Enum, auto
 
 from sqlglot import exp
 from sqlglot.dialects.dialect import Dialect
 from sqlglot.optimizer.normalize_identifiers import normalize_identifiers
 
-from runner.model.rows import ValueKind
 from runner.sql.blocks import Block, Source, Stack, Term, find
 from runner.sql.expression_info import aggregates_rows, info_of, is_clock
-from runner.sql.literals import literal
 from runner.sql.tree import Unfollowable, own_nodes
 
 # The start of the name of every column that we add.
@@ -22,6 +27,8 @@ PREFIX = "rdt_added_"
 _FROZEN_AT = "2100-01-01"
 # Marks the name of a column whose capitals we do not know.
 _GUESSED = "guessed"
+# For each select, stack and source, the terms being carried that lie in it or under it.
+_Paths = Mapping[object, Sequence[Term]]
 
 
 class AtGroups(Enum):
@@ -37,7 +44,7 @@ class Rewrite:
 
     def __init__(self, root: Block, dialect: str) -> None:
         self._root, self._dialect = root, dialect
-        self._numbers = itertools.count()
+        self._names = (exp.to_identifier(f"{PREFIX}{number}") for number in itertools.count())
         self._carried: dict[tuple[object, ...], str] = {}
         self._guessed_in: dict[Source, None] = {}
 
@@ -46,15 +53,19 @@ class Rewrite:
         """The names of the new columns."""
         return list(self._carried.values())
 
-    def carry(self, term: Term, at_groups: AtGroups = AtGroups.PASS) -> str:
-        """The name of a new column of the test's rows that holds the term."""
-        if (term.identity, at_groups) not in self._carried:
-            self._carried[term.identity, at_groups] = self._lift(term, at_groups, None).name
-        return self._carried[term.identity, at_groups]
+    def carry(self, *terms: Term, at_groups: AtGroups = AtGroups.PASS) -> str:
+        """The name of a new column of the test's rows. It holds the term, or one term for each branch of a union."""
+        key = (at_groups, *(term.identity for term in terms))
+        if key not in self._carried:
+            self._carried[key] = self._select(self._root, self._lift(terms, self._root, at_groups)).name
+        return self._carried[key]
 
     def count(self, block: Block) -> str:
         """The name of a new column that says how many rows each of a select's groups has."""
-        _group_instead_of_distinct(block)
+        if not aggregates_rows(block):  # a `distinct`
+            items = [item.unalias() for item in block.select.expressions]
+            block.select.set("distinct", None)
+            block.select.set("group", exp.Group(expressions=[item.copy() for item in items if item.find(exp.Column)]))
         return self.carry(Term(block, exp.Count(this=exp.Star())))
 
     def with_clock_stopped(self, term: Term) -> Term:
@@ -69,10 +80,10 @@ class Rewrite:
                 else:
                     node.replace(moment)
             elif isinstance(node, exp.Column) and info_of(term.part(node)).clock:
-                below, *others = term.part(node).definitions()
-                if others:
+                below = [self.with_clock_stopped(each) for each in term.part(node).definitions()]
+                if len(below) != 1:
                     raise Unfollowable("it compares a union with the clock")
-                node.replace(self._lift(self.with_clock_stopped(below), AtGroups.PASS, term.block))
+                node.replace(self._lift(below, term.block))
         return term.part(holder)
 
     def break_ties(self, window: Term, key: Sequence[Term]) -> None:
@@ -80,31 +91,22 @@ class Rewrite:
         order = window.node.args.get("order") or exp.Order()
         window.node.set("order", order)
         for term in key:
-            node = self._lift(term, AtGroups.PASS, window.block)
-            order.append("expressions", exp.Ordered(this=node, nulls_first=False))
+            order.append("expressions", exp.Ordered(this=self._lift([term], window.block), nulls_first=False))
 
-    def sql(self) -> str:
-        """The test with what was added."""
-        return self._root.select.sql(self._dialect, comments=False)
+    def select(self, condition: exp.Expr | None = None) -> exp.Select:
+        """A copy of the test with what was added. The condition may name any of its columns."""
+        select = self._root.select.copy()
+        return exp.select("*").from_(select.subquery("rdt_all", copy=False)).where(condition) if condition else select
 
-    def leave_out(
-        self, terms: Sequence[Term], kinds: Sequence[ValueKind], values: Sequence[Sequence[str | None]]
-    ) -> None:
-        """Drops the rows in which the terms have any of these values, but for values that can't be written safely."""
-        columns = [self._lift(term, AtGroups.PASS, self._root) for term in terms]
-        parts = (list(map(_is_value, columns, kinds, row)) for row in values)
-        matches = [exp.and_(*each) for each in parts if None not in each]
-        while len(matches) > 1:  # a balanced tree, since a parser's depth is limited
-            matches = [exp.or_(*matches[at : at + 8], copy=False) for at in range(0, len(matches), 8)]
-        if matches:
-            self._root.select.where(exp.Case().when(matches[0], "1").else_("0").eq(0), copy=False)
+    def sql(self, select: exp.Select | None = None) -> str:
+        return (select or self.select()).sql(self._dialect, copy=False, comments=False)
 
     def sql_for_columns(self, source: Source) -> str:
         """A select of no rows that has the columns of a table."""
         select = exp.select("*").from_(source.node.copy()).where("1 = 0")
         if clause := self._root.select.find(exp.With):
             select.set("with_", clause.copy())
-        return select.sql(self._dialect, comments=False)
+        return self.sql(select)
 
     def sql_for_spellings(self) -> str | None:
         """A select of the true names of the columns whose capitals were guessed. None where capitals don't matter."""
@@ -126,26 +128,46 @@ class Rewrite:
             node.set("this", spellings[node.name.lower()])
         return bool(wrong)
 
-    def _lift(self, term: Term, at_groups: AtGroups, until: Block | None) -> exp.Expr:
-        """The column by which `until`, or else the reader of the whole test, gets at the term."""
-        block, node, by_star = term.block, self._spelled(term), term.source is not None
-        while block is not until:
-            place = block.parent
-            by_star = by_star and isinstance(place, Source) and _has_by_star(block, term)
-            name = node.this if by_star else exp.to_identifier(f"{PREFIX}{next(self._numbers)}")
-            if not by_star:
-                node = _through_groups(block, node, at_groups)
-                while isinstance(place, Stack) and isinstance(place.parent, Stack):
-                    place = place.parent
-                if isinstance(place, Stack):
-                    _add_to_stack(place, block, node, name)
-                    place = place.parent
-                else:
-                    block.select.append("expressions", exp.alias_(node, name.copy()))
-            if not isinstance(place, Source):
-                return exp.Column(this=name)
-            block, node = place.block, place.column(name).node
-        return node
+    def _lift(self, terms: Sequence[Term], until: Block, at_groups: AtGroups = AtGroups.PASS) -> exp.Expr:
+        """The expression by which a select gets at terms that lie under it."""
+        paths: dict[object, list[Term]] = defaultdict(list)
+        for term in terms:
+            for step in term.block.ancestors:
+                paths[step].append(term)
+        return self._within(until, paths, at_groups)
+
+    def _within(self, block: Block, paths: _Paths, at_groups: AtGroups) -> exp.Expr:
+        parts: dict[object, exp.Expr] = {}
+        for term in paths[block]:
+            if term.block is block:
+                parts[term] = self._spelled(term)
+            elif (source := _source_of(term, block)) not in parts and source.inner:
+                parts[source] = source.column(self._expose(source.inner, paths, at_groups)).node
+        first, *others = parts.values()
+        return exp.Coalesce(this=first, expressions=others) if others else first
+
+    def _expose(self, relation: Block | Stack, paths: _Paths, at_groups: AtGroups) -> exp.Expr:
+        """The name of a column of this relation that holds the terms."""
+        if isinstance(relation, Block):
+            node = self._within(relation, paths, at_groups)
+            if _star_passes(relation, node, paths[relation]):
+                return node.this
+            return self._select(relation, _through_groups(relation, node, at_groups))
+        if any(isinstance(step, Stack) and not step.keeps_every_row for step in paths):
+            raise Unfollowable("a column can't be added to a set operation")
+        name = next(self._names)
+        for branch in relation.blocks:
+            node = exp.Null()
+            if paths.get(branch):
+                node = _through_groups(branch, self._within(branch, paths, at_groups), at_groups)
+            # As text, because some warehouses won't stack a bare null on a number.
+            self._select(branch, exp.Cast(this=node, to=exp.DataType(this=exp.DataType.Type.TEXT)), name)
+        return name
+
+    def _select(self, block: Block, node: exp.Expr, name: exp.Identifier | None = None) -> exp.Identifier:
+        name = name or next(self._names)
+        block.select.append("expressions", exp.Alias(this=node, alias=name.copy()))
+        return name
 
     def _spelled(self, term: Term) -> exp.Expr:
         """We know a table's columns in lower case. Quoted as the warehouse folds them, even `order` is a name."""
@@ -157,9 +179,19 @@ class Rewrite:
         return node
 
 
-def _has_by_star(block: Block, term: Term) -> bool:
-    found = find(block.outputs, term.node.this)
-    return any(output.star for output in block.outputs) and [each.identity for each in found] == [term.identity]
+def _source_of(term: Term, block: Block) -> Source:
+    steps = term.block.ancestors
+    source = steps[steps.index(block) - 1]
+    assert isinstance(source, Source)
+    return source
+
+
+def _star_passes(block: Block, node: exp.Expr, terms: Sequence[Term]) -> bool:
+    """Whether the select's `*` already has the column."""
+    if not (isinstance(node, exp.Column) and any(output.star for output in block.outputs)):
+        return False
+    is_the_tables = not node.name.startswith(PREFIX) and terms[0].source is not None
+    return is_the_tables and [each.identity for each in find(block.outputs, node.this)] == [terms[0].identity]
 
 
 def _through_groups(block: Block, node: exp.Expr, at_groups: AtGroups) -> exp.Expr:
@@ -171,29 +203,3 @@ def _through_groups(block: Block, node: exp.Expr, at_groups: AtGroups) -> exp.Ex
     if group.expressions or not group.args.get("all"):
         group.append("expressions", node.copy())
     return node
-
-
-def _group_instead_of_distinct(block: Block) -> None:
-    if not aggregates_rows(block):
-        items = [item.unalias() for item in block.select.expressions]
-        block.select.set("distinct", None)
-        block.select.set("group", exp.Group(expressions=[item.copy() for item in items if item.find(exp.Column)]))
-
-
-def _add_to_stack(stack: Stack, block: Block, node: exp.Expr, name: exp.Identifier) -> None:
-    """The other branches get a null. As text, because some warehouses won't stack a bare null on a number."""
-    step = block.parent
-    while isinstance(step, Stack):
-        if not step.keeps_every_row:
-            raise Unfollowable("a column can't be added to a set operation")
-        step = step.parent
-    for branch in stack.blocks:
-        value = exp.cast(node if branch is block else exp.Null(), "text")
-        branch.select.append("expressions", exp.alias_(value, name.copy()))
-
-
-def _is_value(column: exp.Expr, kind: ValueKind, value: str | None) -> exp.Expr | None:
-    if value is None:
-        return column.is_(exp.Null())
-    written = literal(value, kind)
-    return written and (exp.cast(column, "text") if kind is ValueKind.TEXT else column).eq(written)

@@ -8,6 +8,7 @@ import polars as pl
 from runner.errors import TooManyRows, WarehouseError
 from runner.evidence.examine import examine
 from runner.evidence.inquiry import Inquiry
+from runner.evidence.look_up import look_up
 from runner.identity.canonical_text import spell
 from runner.model.connection import Query
 from runner.model.project import DataTest, Kind, Table, Thresholds
@@ -38,15 +39,22 @@ class Bench:
             raise TooManyRows("too many")
         return rows
 
-    def examine(self, sql, wanted=(), excepted=None, tables=TABLES, test=None, emptied=False, **changes):
+    def examine(self, sql, emptied=False, **options):
         """The rows, with the notices in `self.notices`."""
-        sql = self.compiled(sql)
+        inquiry = self.inquiry(sql, **options)
+        own = self._rows(f"select * from ({inquiry.query.sql}\n) where {not emptied}")
+        rows, self.notices = examine(inquiry, own)
+        return rows
+
+    def look_up(self, sql, keys, kinds, keep, own=None, **options):
+        inquiry = self.inquiry(sql, **options)
+        return look_up(inquiry, own or self._rows(inquiry.query.sql), keys, kinds, keep)
+
+    def inquiry(self, sql, wanted=(), excepted=None, tables=TABLES, test=None, **changes):
         test = DataTest("test.shop.t", "shop", "t", Kind.SINGULAR, **(test or {}))
         covers = lambda rows: rows.values.with_columns(_=excepted if excepted is not None else False)["_"]  # noqa: E731
-        inquiry = Inquiry(test, Query(sql, "duckdb", tables), self, frozenset(wanted), covers)
-        own = self._rows(f"select * from ({sql}) where false" if emptied else sql)
-        rows, self.notices = examine(replace(inquiry, **changes), own)
-        return rows
+        inquiry = Inquiry(test, Query(self.compiled(sql), "duckdb", tables), self, frozenset(wanted), covers)
+        return replace(inquiry, **changes)
 
     def case(self, case, **options):
         thresholds = Thresholds(fail_calc=case.fail_calc) if case.fail_calc else Thresholds()

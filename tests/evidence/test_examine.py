@@ -7,7 +7,6 @@ import pytest
 
 from runner.errors import WarehouseError
 from runner.evidence import values
-from runner.model.meta import Meta
 from runner.model.rows import Shape
 from tests.evidence.bench import TABLES, Bench, is_told
 from tests.evidence.cases import CASES
@@ -126,21 +125,15 @@ def test_a_key_that_is_not_unique_keeps_its_copies(bench):
     assert bench.examine(LOST, tables=tables).values["code"].to_list().count("twice") == 3
 
 
-def test_a_personal_key_that_the_test_did_not_select_is_a_steady_hash(bench):
+def test_a_personal_key_that_the_test_did_not_select_is_marked(bench):
     rows = bench.examine("select 1 as bad from {people} where email = 'p4@example.com'")
     assert rows.meaning.private == rows.meaning.key == ("email",)
-    assert rows.values["email"].to_list() == ["36a61b7a2429c4e59f98de9a"]
+    assert rows.values["email"].to_list() == ["p4@example.com"]
 
 
 def test_a_personal_column_outside_the_key_is_left_for_exceptions_to_match(bench):
     rows = bench.examine("select email from {people} where salary < 0", wanted=["salary"])
     assert (rows.meaning.private, set(rows.values["salary"])) == (("salary",), {"-5555"})
-
-
-def test_a_personal_column_in_the_tests_own_key_is_a_hash(bench):
-    test = {"meta": Meta(primary_key=("salary",))}
-    rows = bench.examine("select email from {people} where salary < 0", wanted=["salary"], test=test)
-    assert "-5555" not in rows.values["salary"]
 
 
 @pytest.mark.parametrize(
