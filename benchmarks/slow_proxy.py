@@ -18,7 +18,7 @@ class SlowProxy(ThreadingTCPServer):
     request_queue_size = 128
 
     def __init__(self, upstream: tuple[str, int], delay: float):
-        super().__init__(("127.0.0.1", 0), _Relay)
+        super().__init__(("127.0.0.1", 0), _Forwarder)
         self.upstream, self.delay = upstream, delay
         self.statements: list[str] = []
 
@@ -28,7 +28,7 @@ class SlowProxy(ThreadingTCPServer):
         return {"host": "127.0.0.1", "port": self.server_address[1], "sslmode": "disable"}
 
 
-class _Relay(BaseRequestHandler):
+class _Forwarder(BaseRequestHandler):
     def handle(self):
         with socket.create_connection(self.server.upstream) as server, suppress(OSError):
             for each in (server, self.request):
