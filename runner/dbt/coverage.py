@@ -1,54 +1,99 @@
-"""Which part of the data a test looked at: its SQL, the run's inputs, and the tables behind it."""
+"""Records what a test looked at: its SQL, where its tables are, and the values that the run was given.
+
+For `select * from {{ ref('orders') }} where region = '{{ var("region") }}'` on the target `acme`:
+
+    places        orders=db.acme.orders, server=<host and port>, target=acme         each name and value as a hash
+    inputs        region=eu, target=acme, and each variable that the project reads   likewise
+    var_values    eu                                                                 as text, and never stored
+"""
 
 from __future__ import annotations
 
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from runner.dbt.clock import ClockReaders
+from runner.config.dbt_variables import dbt_variable
+from runner.config.settings import Settings
 from runner.dbt.nodes import is_exceptions_seed
+from runner.dbt.profile import Templates, profile_name, profiles_folder, target_as_written, target_settings
 from runner.dbt.tables import parents_of
 from runner.model.coverage import Coverage, places_of
 from runner.model.project import Table, TableName
+from runner.model.request import RunRequest
 from runner.model.stored_names import short_hash
 from runner.privacy.secrets import looks_secret, without_secrets
+
+# The settings of a profile that choose a server, and those that choose a place on it. None is a credential.
+_SERVER_KEYS = ("type", "host", "server", "port", "account", "path", "attach", "region_name", "s3_data_dir")
+_PLACE_KEYS = (*_SERVER_KEYS, "project", "database", "dbname", "catalog", "schema", "dataset")
+# What dbt notes for a variable that is not set.
+_NOT_SET = "DBT_DEFAULT_PLACEHOLDER"
+# The function, the name where it is written out, and the default.
+_CALL = re.compile(r"""\b(env_var|var)\(\s*(?:\\?["']([^"'\\]+)\\?["']\s*(?:,\s*([^()]*))?)?""")
 
 
 @dataclass(frozen=True)
 class Inputs:
     """The values from outside that a run was given."""
 
-    cli_vars: Mapping[str, Any] = field(default_factory=dict)
+    cli_vars: Mapping[str, Any] = field(default_factory=dict)  # with those of our config
     project_vars: Mapping[str, Any] = field(default_factory=dict)  # as dbt_project.yml has them, not rendered
     env_vars: Mapping[str, str] = field(default_factory=dict)  # those that dbt read while it parsed the project
     profile_env_vars: Mapping[str, str] = field(default_factory=dict)  # those that the target's profile reads
 
 
+def is_sampled(request: RunRequest) -> bool:
+    """Whether dbt builds and tests only a part of the rows, as with `--empty` or `--sample`."""
+    flags = [argument.partition("=")[0] for argument in request.dbt_args]
+    by_variable = ["--empty"] if (dbt_variable("EMPTY") or "").lower() in ("1", "true", "t", "yes", "y", "on") else []
+    empty = [flag for flag in (*by_variable, *flags) if flag in ("--empty", "--no-empty")][-1:] == ["--empty"]
+    return request.build and (empty or "--sample" in flags or bool(dbt_variable("SAMPLE")))
+
+
 class CoverageReader:
-    """`nodes` are the manifest's nodes and sources by unique id, and `target` is the profile's database and schema."""
+    """`nodes` are the manifest's nodes and sources, and `macros` its macros, by unique id.
+
+    `target` is the profile's database and schema.
+    """
 
     def __init__(
         self,
+        settings: Settings,
         nodes: Mapping[str, Any],
+        macros: Mapping[str, Any],
         tables: Mapping[str, Table],
         target: TableName,
         inputs: Inputs,
-        clock: ClockReaders | None = None,
     ) -> None:
-        self._clock = clock
-        self._profile_env_vars = _public(inputs.profile_env_vars)
         self._nodes = nodes
-        self._cli_vars = inputs.cli_vars
+        self._macros = macros
         self._by_id = tables
         self._target = target
-        self._env_vars = _public(inputs.env_vars)
-        self._variables = {**inputs.env_vars, **inputs.project_vars, **inputs.cli_vars}
-        self._values = _words([inputs.cli_vars, inputs.project_vars, inputs.env_vars, inputs.profile_env_vars])
-        self._inputs = _hash([_public(inputs.cli_vars), _public(inputs.project_vars), self._env_vars])
+        self._cli_vars = inputs.cli_vars
+        self._vars = {**inputs.project_vars, **inputs.cli_vars}
+        self._variables = {**inputs.env_vars, **self._vars}
+        self._templates = Templates(self._vars, {"name": settings.target})
+        self._calls_by_macro: dict[str, list[tuple[str, str, str]]] = {}
+        written, rendered = target_as_written(settings), target_settings(settings)
+        server = {key: _address(rendered[key]) for key in _SERVER_KEYS if key in rendered}
+        self._server_and_target = f"server={_hash(server)}", f"target={_hash(settings.target)}"
+        # All that a flag, or a `${VARIABLE}` in our config, can choose besides vars.
+        profiles = profiles_folder(settings.project_dir, settings.profiles_dir)
+        run = {
+            "target": settings.target,
+            "profile": profile_name(settings.project_dir, settings.dbt_vars),
+            "project_dir": settings.project_dir.name,
+            "profiles_dir": os.path.relpath(profiles, settings.project_dir),
+        }
+        # A variable may choose the host or the schema although its name looks secret.
+        chosen = {key: _address(rendered.get(key)) for key in _PLACE_KEYS if "{{" in str(written.get(key))}
+        self._inputs = _pairs("run", run) | _pairs("profile", chosen) | _pairs("var", _public(self._vars))
+        self._inputs |= _pairs("env", _public({**inputs.env_vars, **inputs.profile_env_vars}))
 
     def coverage_of(self, node: Any, env_vars: Mapping[str, str], sql: str | None = None) -> Coverage:
         """`env_vars` are those read while the test was compiled, and `sql` is its SQL as compiled for storing rows."""
@@ -58,14 +103,24 @@ class CoverageReader:
         if names:
             either = "|".join(re.escape(name) for name in sorted(names))
             sql = re.sub(rf'(?<![\w"`])(["`]?)(?:{either})\1\.', "", sql)
-        sql_hash = short_hash(" ".join(sql.split()))
-        extra = {name: value for name, value in _public(env_vars).items() if name not in self._env_vars}
-        extra |= self._secrets_in(node, env_vars)  # one that is in the SQL may well choose the rows
-        extra |= self._placing_env_vars(node)
-        if self._clock and self._clock.includes(node):
-            extra["the clock"] = sql_hash  # the time matters only as far as it shows in the SQL
-        inputs = _hash([self._inputs, extra]) if extra else self._inputs
-        return Coverage(sql_hash, inputs, places_of(self._placed_by_inputs(node, env_vars)))
+        own = _public(env_vars) | self._secrets_in(node, env_vars)  # a secret in the SQL may well choose the rows
+        inputs = ",".join(sorted(self._inputs | _pairs("env", own)))
+        where = ",".join(filter(None, (places_of(self.relations_of(node)), *self._server_and_target)))
+        return Coverage(short_hash(" ".join(sql.split())), short_hash(inputs), where, inputs=inputs)
+
+    def var_values(self, node: Any) -> frozenset[str]:
+        """The values of the vars and variables that the test's own Jinja, or a macro that it calls, reads."""
+        jinja = " ".join(f"{each.raw_code} {_arguments(each)}" for each in (node, *self._ephemeral_parents(node)))
+        values: set[str] = set()
+        for function, name, default in {*_CALL.findall(jinja), *self._calls_in_macros(node)}:
+            if function == "env_var":
+                given = [os.environ[name]] if name in os.environ else []
+            else:
+                given = [value for key, value in _nested(self._vars) if name in ("", key)]
+            values.update(text for value in given or [default.strip("\\\"' ")] for text in self._texts(value))
+        # With a var that is 1, a written `is_late = 1` would pass for a filter, and the rule would be left out.
+        written = set(re.findall(r"\b(?:\d|true|false)\b", _CALL.sub("", jinja).lower()))
+        return frozenset(value for value in values if value and value.lower() not in written)
 
     def without_secrets(self, node: Any, message: str) -> str:
         """A database's message about a node, fit to be shown."""
@@ -100,44 +155,79 @@ class CoverageReader:
             if place.relation_name and place.relation_name in (node.compiled_code or "")
         ]
 
-    def _placed_by_inputs(self, node: Any, env_vars: Mapping[str, str]) -> dict[str, Table]:
-        """Every source, and any other table whose full name holds an input's value. The rest move with the target."""
-        values = self._values | _words(env_vars)
-        return {
-            name: table
-            for name, table in self.relations_of(node).items()
-            if table.source_name or any(value in name.lower() for value in values)
-        }
-
-    def _placing_env_vars(self, node: Any) -> dict[str, Any]:
-        """The profile's variables that say where the test's tables are, as in `schema: "{{ env_var('TENANT') }}"`."""
-        names = [name.lower() for _, place in self._read_by(node) for name in (place.database, place.schema) if name]
-        values = self._profile_env_vars.items()
-        return {var: value for var, value in values if value and any(str(value).lower() in name for name in names)}
-
     def _tables(self, node: Any) -> list[Any]:
-        tables = []
-        for unique_id in parents_of(node):
-            parent = self._nodes.get(unique_id)
-            if parent is not None:
-                tables += self._tables(parent) if getattr(parent, "is_ephemeral_model", False) else [parent]
-        return tables
+        readers = (node, *self._ephemeral_parents(node))
+        parents = (self._nodes.get(unique_id) for reader in readers for unique_id in parents_of(reader))
+        return [parent for parent in parents if parent is not None and not _is_ephemeral(parent)]
+
+    def _ephemeral_parents(self, node: Any) -> list[Any]:
+        """The models whose SQL dbt writes into the test's."""
+        found: dict[str, Any] = {}
+        pending = [node]
+        while pending:
+            for unique_id in parents_of(pending.pop()):
+                if unique_id not in found and _is_ephemeral(parent := self._nodes.get(unique_id)):
+                    found[unique_id] = parent
+                    pending.append(parent)
+        return list(found.values())
+
+    def _calls_in_macros(self, node: Any) -> Iterator[tuple[str, str, str]]:
+        """Each `var()` and `env_var()` in the macros that the node calls, however indirectly."""
+        seen, pending = set(), [node, *self._ephemeral_parents(node)]
+        while pending:
+            for unique_id in pending.pop().depends_on.macros or ():
+                if unique_id not in seen and (macro := self._macros.get(unique_id)):
+                    seen.add(unique_id)
+                    pending.append(macro)
+                    if unique_id not in self._calls_by_macro:
+                        self._calls_by_macro[unique_id] = _CALL.findall(macro.macro_sql or "")
+                    yield from self._calls_by_macro[unique_id]
+
+    def _texts(self, value: object) -> Iterator[str]:
+        """Each single value in a var."""
+        with suppress(ValueError):
+            value = self._templates.render(value)
+        if isinstance(value, Mapping | list):
+            for item in value.values() if isinstance(value, Mapping) else value:
+                yield from self._texts(item)
+        elif value is not None:
+            yield str(value)
 
 
 def _places(node: Any) -> list[Any]:
     return [place for place in (node, getattr(node, "defer_relation", None)) if place is not None]
 
 
-def _words(value: object) -> set[str]:
-    """The values in a nest of vars that could be part of a name. A single character is part of too many."""
-    if isinstance(value, Mapping | list):
-        return {word for item in (value.values() if isinstance(value, Mapping) else value) for word in _words(item)}
-    return {str(value).lower()} if len(str(value)) > 1 else set()
+def _is_ephemeral(node: Any) -> bool:
+    return bool(getattr(node, "is_ephemeral_model", False))
+
+
+def _arguments(node: Any) -> object:
+    """A generic test's, with their Jinja not yet rendered."""
+    return getattr(getattr(node, "test_metadata", None), "kwargs", None) or ""
+
+
+def _nested(variables: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """The vars, and those that are set under a package's name."""
+    for name, value in variables.items():
+        yield name, value
+        yield from value.items() if isinstance(value, Mapping) else ()
+
+
+def _address(value: object) -> object:
+    """A setting without the login or token that an address can hold, as in `md:shop?motherduck_token=…`."""
+    if isinstance(value, list):  # DuckDB's attached databases
+        return [_address(each.get("path")) for each in value if isinstance(each, Mapping)]
+    return re.sub(r"\?.*|(?<=//)[^/]*@|\b(password|user)=\S*", "", str(value))
 
 
 def _public(values: Mapping[str, Any]) -> dict[str, Any]:
-    """A rotated secret is not another slice."""
-    return {str(name): value for name, value in values.items() if not looks_secret(str(name))}
+    """Without secrets, which get rotated, and variables that are not set."""
+    return {str(name): value for name, value in values.items() if not looks_secret(str(name)) and value != _NOT_SET}
+
+
+def _pairs(kind: str, values: Mapping[str, Any]) -> set[str]:
+    return {f"{_hash([kind, name])}={_hash([name, value])}" for name, value in values.items()}
 
 
 def _hash(values: object) -> str:
@@ -146,4 +236,4 @@ def _hash(values: object) -> str:
             return sorted(((str(key), ordered(item)) for key, item in value.items()), key=lambda pair: pair[0])
         return [ordered(item) for item in value] if isinstance(value, list) else value
 
-    return short_hash(json.dumps(ordered(values), default=str))
+    return short_hash(json.dumps(ordered(values), default=str), 8)

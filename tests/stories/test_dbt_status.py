@@ -81,34 +81,24 @@ def test_a_parse_in_which_a_package_read_the_clock_is_not_kept(shop, tmp_path):
     assert not list((tmp_path / "cache").rglob("*.msgpack"))
 
 
-def test_the_clock_and_a_profiles_variable_are_inputs_only_of_the_tests_that_they_steer(shop, monkeypatch):
-    at = "{{ run_started_at.strftime('%H%M%S%f') }}"
-    shop.singular("in_its_code", f"select 1 as id where '{at}' = ''")
-    shop.write("macros/now.sql", "{% macro moment() %}{{ modules.datetime.datetime.now() }}{% endmacro %}")
-    shop.singular("in_a_macro", "select 1 as id where '{{ moment() }}' = ''")
-    stamped = "{% do moment() %}{{ return(dbt.materialization_test_default()) }}"
-    shop.write("macros/test.sql", "{% materialization test, default %}" + stamped + "{% endmaterialization %}")
-    shop.singular("edited", "select 1 as id where {{ target.threads }} = 0")
-    shop.singular("reads_no_table", "select 1 as id where '{{ modules.datetime.date(2026, 1, 1) }}' = ''")
-    windowed = {"not_null": {"name": "in_its_where", "config": {"where": f"id < {at}"}}}
-    shop.columns(id=[windowed], amount=[{"not_null": {"config": {"where": "id > 0"}}}])
+def test_a_profiles_variable_is_an_input_and_the_clock_is_none(shop, monkeypatch):
+    shop.singular("stamped", "select 1 as id where '{{ run_started_at.strftime('%H%M%S%f') }}' = ''")
+    shop.columns(id=[{"accepted_values": {"name": "listed", "arguments": {"values": ["{{ var('id', 12) }}"]}}}])
     shop.warehouse.sql("create schema other; create table other.orders as select * from orders")
-    shop.profile(schema="{{ env_var('TENANT') }}", threads="{{ env_var('THREADS') | as_number }}")
-    inputs, judge = [], Execution._judge
+    shop.profile(schema="{{ env_var('TENANT') }}")
+    seen, var_values, judge = [], {}, Execution._judge
 
-    def noting(execution, outcome, access=None):
-        inputs[-1][outcome.test.name] = outcome.slice.inputs_hash
-        return judge(execution, outcome, access)
+    def noting(execution, outcome, handle=None):
+        seen[-1][outcome.test.name] = outcome.slice.inputs, outcome.slice.places
+        var_values[outcome.test.name] = handle.query.var_values
+        return judge(execution, outcome, handle)
 
     monkeypatch.setattr(Execution, "_judge", noting)
-    for tenant, threads in (("main", "1"), ("main", "2"), ("other", "2")):
+    for tenant in ("main", "main", "other"):
         monkeypatch.setenv("TENANT", tenant)
-        monkeypatch.setenv("THREADS", threads)
-        inputs.append({})
-        assert shop.run().exit_code == 0
+        seen.append({})
+        shop.run()
 
-    def changed(before, after):
-        return {name for name in before if before[name] != after[name]}
-
-    by_clock = {"in_its_code", "in_a_macro", "in_its_where"}
-    assert (changed(*inputs[:2]), changed(*inputs[1:])) == (by_clock, {*by_clock, AMOUNT})
+    assert seen[0] == seen[1]
+    assert all(ours != theirs for ours, theirs in zip(seen[1]["listed"], seen[2]["listed"], strict=True))
+    assert var_values == {"stamped": set(), "listed": {"12"}}

@@ -74,6 +74,7 @@ class Outcomes:
     # The `flags` of dbt_project.yml.
     project_flags: Mapping[str, Any]
     warn_error: bool
+    sampled: bool
 
     def needs_no_sql(self, test: DataTest, node: Any, result: Result) -> bool:
         """Whether the test has plainly passed, so that judging it will not wait for the warehouse."""
@@ -99,8 +100,9 @@ class Outcomes:
         reader = _Reader(
             test, self.store, self.query_runner, self.column_cache, header, partial(self.coverage.without_secrets, node)
         )
-        query = Query(node.compiled_code or "", self.query_runner.adapter_type, self.coverage.relations_of(node))
-        outcome = replace(outcome, slice=self.coverage.coverage_of(node, {}))
+        relations, var_values = self.coverage.relations_of(node), self.coverage.var_values(node)
+        query = Query(node.compiled_code or "", self.query_runner.adapter_type, relations, var_values)
+        outcome = replace(outcome, slice=self.coverage.coverage_of(node, {}), sampled=self.sampled)
         try:
             outcome, count = self._counted(outcome, node, reader, has_run)
         except WarehouseError as error:

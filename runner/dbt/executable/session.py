@@ -9,8 +9,7 @@ from functools import partial
 
 from runner.dbt import artifacts
 from runner.dbt.arguments import check_request
-from runner.dbt.clock import ClockReaders
-from runner.dbt.coverage import CoverageReader
+from runner.dbt.coverage import CoverageReader, is_sampled
 from runner.dbt.engine import Ending, Evaluator, Plan
 from runner.dbt.executable.command_line import warns_as_errors
 from runner.dbt.executable.connection import ExecutableConnection
@@ -130,14 +129,24 @@ class Session:
         self._reached_warehouse = True
         settings, flags = self._settings, self._user.flags
         coverage = CoverageReader(
+            settings,
             {**manifest.nodes, **manifest.sources},
+            manifest.macros,
             self._project.tables,
             TableName(self._target["database"], self._target["schema"] or ""),
             read_inputs(settings, manifest, target_as_written(settings)),
-            ClockReaders(settings.project_dir, manifest.macros),
         )
         warn_error = warns_as_errors(request, flags)
         stored_sql = StoredSql(manifest.macros)
         return Outcomes(
-            settings, coverage, stored_sql, store, self._query_runner, self._column_cache, plan, flags, warn_error
+            settings,
+            coverage,
+            stored_sql,
+            store,
+            self._query_runner,
+            self._column_cache,
+            plan,
+            flags,
+            warn_error,
+            is_sampled(request),
         )

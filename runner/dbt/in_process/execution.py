@@ -11,7 +11,7 @@ from typing import Any
 from runner.config.settings import Settings
 from runner.dbt import faults
 from runner.dbt.artifacts import refreshes_stored_failures
-from runner.dbt.coverage import CoverageReader
+from runner.dbt.coverage import CoverageReader, is_sampled
 from runner.dbt.engine import Ending, Evaluator, GateDecision, Plan, ResultHandle
 from runner.dbt.freshness import freshness_outcome, no_source_selected
 from runner.dbt.gate import held_back
@@ -103,6 +103,7 @@ class Execution:
             raise WarehouseError(f"Not run, as the warehouse is gone. {self._connection_failures[-1]}")
         # Before it runs, since dbt then adds the materialization's macros to those that the test depends on.
         where = self.coverage.coverage_of(node, compiled.env_vars, compiled.rows_sql)
+        var_values = self.coverage.var_values(node)
         refresh = self._settle_own_table(compiled, test)
         scrub, read = partial(self.coverage.without_secrets, node), self.coverage.places_read(node)
         fetcher = RowFetcher(compiled, test, self.settings, self.store, connection, read, scrub, lambda: self.stopped)
@@ -114,7 +115,8 @@ class Execution:
             raise
         self._connection_failures.clear()
         outcome = Outcome(test, DbtStatus.PASS, result.failures, slice=where, warn_error=self._warn_error)
-        query = Query(rows.sql, connection.adapter_type, self.coverage.relations_of(node))
+        outcome = replace(outcome, sampled=is_sampled(self.request))
+        query = Query(rows.sql, connection.adapter_type, self.coverage.relations_of(node), var_values)
         self._executed[test.unique_id] = outcome, ResultHandle(query, fetcher, rows.count, rows.load)
         return result
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -12,7 +13,6 @@ from unittest.mock import patch
 
 from runner.config.settings import Settings
 from runner.dbt.cache import cache_file, write_whole
-from runner.dbt.clock import reads_clock
 from runner.dbt.in_process import speedups
 from runner.privacy.secrets import looks_secret
 
@@ -73,8 +73,15 @@ class ParseCache:
         places = [file.path for file in manifest.files.values() if not file.path.relative_path.endswith(".csv")]
         places = [place for place in places if Path(place.project_root).parent.name != "include"]  # dbt's own macros
         paths = {Path(place.full_path) for place in places} | {Path(p.project_root, "dbt_project.yml") for p in places}
-        return not any(reads_clock(_text(path)) for path in (*paths, self._settings.project_dir / "dbt_project.yml"))
+        return not any(_reads_clock(_text(path)) for path in (*paths, self._settings.project_dir / "dbt_project.yml"))
 
 
 def _text(path: Path) -> str:
     return path.read_text(encoding="utf-8", errors="replace")
+
+
+def _reads_clock(template: str) -> bool:
+    """`modules.datetime` can also build a fixed date, so it counts only together with a call such as `now()`."""
+    if "run_started_at" in template:
+        return True
+    return bool(re.search(r"modules\W+datetime", template) and re.search(r"\b(now|utcnow|today)\s*\(", template))

@@ -17,7 +17,6 @@ from dbt.cli.main import dbtRunner
 
 from runner.config.settings import Settings
 from runner.dbt import arguments, artifacts, faults
-from runner.dbt.clock import ClockReaders
 from runner.dbt.coverage import CoverageReader, Inputs
 from runner.dbt.engine import Ending, Evaluator
 from runner.dbt.freshness import with_freshness_checks
@@ -177,8 +176,7 @@ class Session:
         env_vars = {**config.project_env_vars, **manifest.env_vars}
         inputs = Inputs(config.cli_vars, config.vars.to_dict(), env_vars, config.profile_env_vars)
         target = TableName(config.credentials.database, config.credentials.schema)
-        clock = ClockReaders(self._settings.project_dir, manifest.macros)
-        return CoverageReader(nodes, self._project.tables, target, inputs, clock)
+        return CoverageReader(self._settings, nodes, manifest.macros, self._project.tables, target, inputs)
 
     def _parse_fault(self, error: Exception) -> Fault:
         if isinstance(error, UnicodeError) and (files := faults.files_not_utf8(self._settings.project_dir)):
