@@ -73,7 +73,8 @@ def default_target(project_dir: Path, profiles_dir: Path | None, variables: Mapp
 
 
 def check_target(settings: Settings) -> None:
-    """Raises Fault if the profile lacks the environment's target."""
+    """Raises Fault if the profile lacks the environment's target, or a setting for dbt needs an unset variable."""
+    settings.require_dbt_keys()
     outputs = _profile(settings.project_dir, settings.profiles_dir, settings.dbt_vars).get("outputs")
     if isinstance(outputs, dict) and settings.target not in (targets := [str(name) for name in outputs]):
         step = did_you_mean(settings.target, targets) or " Pass one of them to --env, or set `target` in the config."

@@ -1,4 +1,4 @@
-"""The seam between `dbt/`, which runs the tests, and `warehouse/`, which reads their rows."""
+"""The interfaces between `dbt/`, which runs the tests, and `warehouse/`, which reads their rows."""
 
 from __future__ import annotations
 
@@ -83,8 +83,8 @@ class Dialect(Protocol):
     def table_config(self) -> Mapping[str, object]:
         """dbt config for a test whose rows are stored, unless the test has its own."""
 
-    def limited(self, sql: str, max_rows: int) -> str:
-        """A select of the same rows, but at most one more than `max_rows`."""
+    def sql_to_store(self, sql: str, max_rows: int) -> str:
+        """The select whose rows go in a temporary table: at most one more than `max_rows`."""
 
     def is_lost(self, error: BaseException) -> bool:
         """Whether the warehouse could not be reached, as opposed to refusing a statement."""

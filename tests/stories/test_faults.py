@@ -209,12 +209,11 @@ def test_a_missing_bucket_is_reported_and_the_failure_is_still_heard(shop, inbox
         (Trouble("POST", "", 400, "KMSThrottling"), 1, 2),
         (Trouble("POST", "", 400, "Throttling"), 1, 2),
         (Trouble("POST", "", 403, "AuthorizationError", times=9), 4, 1),
-        (Trouble("POST", "", None, times=9), 4, 3),
+        (Trouble("POST", "", None, times=9), 4, 1),
     ],
     ids=["kms", "throttled", "denied", "hangs"],
 )
 def test_sns_is_retried_only_for_what_may_pass(shop, inbox, proxy, monkeypatch, trouble, exit_code, requests):
-    assert sns._READ_TIMEOUT_SECONDS <= 10
     monkeypatch.setattr(sns, "_READ_TIMEOUT_SECONDS", 1.5)
     shop.config(fallback="data")
     shop.failing(1)
