@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from runner.dbt.models import CompiledModels
 from runner.model.connection import Connection, Query, Reader, RowStore
 from runner.model.enums import Verdict
 from runner.model.findings import Finding
@@ -35,6 +36,8 @@ class ResultHandle:
     row_count: int
     # The rows, or why there are none to be had. The evaluator calls it when it has room for them.
     load: Callable[[], FailingRows | Finding]
+    # The models behind the test, for following personal data. None without dbt.
+    models: CompiledModels | None = None
 
 
 @dataclass(frozen=True)

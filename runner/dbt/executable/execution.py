@@ -137,6 +137,8 @@ class Execution:
             self.judged[unique_id] = outcome, self.evaluator.judge(outcome, handle)
 
         quiet = {key for key in results if outcomes.needs_no_sql(self._tests[key], manifest.node(key), results[key])}
+        # Now, since only one dbt can run at a time.
+        outcomes.models.compile_for(key for key in results.keys() - quiet if results[key].status != "error")
         with outcomes.query_runner.working(sorted(results.keys() - quiet), judge):
             for unique_id in sorted(quiet):
                 judge(unique_id)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import tempfile
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -82,7 +81,7 @@ class Launch:
             raise
 
     def _clean(self, text: str) -> str:
-        return without_secrets(text, {**os.environ, **self.settings.dbt_vars})
+        return without_secrets(text, self.settings.dbt_vars)
 
 
 def _working_folder(project_dir: Path, target: dict[str, Any]) -> Path:

@@ -18,6 +18,7 @@ from runner.dbt.executable.manifest import Record
 from runner.dbt.executable.query_runner import QueryRunner
 from runner.dbt.executable.results import Result
 from runner.dbt.executable.stored_sql import StoredSql
+from runner.dbt.models import CompiledModels
 from runner.dbt.results import NO_ROWS, status_of
 from runner.errors import WarehouseError
 from runner.model.connection import Query, RowStore
@@ -75,6 +76,7 @@ class Outcomes:
     project_flags: Mapping[str, Any]
     warn_error: bool
     sampled: bool
+    models: CompiledModels
 
     def needs_no_sql(self, test: DataTest, node: Any, result: Result) -> bool:
         """Whether the test has plainly passed, so that judging it will not wait for the warehouse."""
@@ -112,7 +114,9 @@ class Outcomes:
             count = faults.rows_not_read(test, WarehouseError(cause))
         if isinstance(count, Finding):
             return outcome, ResultHandle(query, reader, 0, lambda: count)
-        return outcome, ResultHandle(query, reader, count, lambda: self._load(test, query.sql, count, reader))
+        return outcome, ResultHandle(
+            query, reader, count, lambda: self._load(test, query.sql, count, reader), self.models
+        )
 
     def _counted(self, outcome: Outcome, node: Any, reader: _Reader, has_run: bool) -> tuple[Outcome, int | Finding]:
         """The outcome that the test has without its `limit`, and its number of rows or why they can't be had."""

@@ -12,6 +12,7 @@ from runner.dbt.arguments import check_request
 from runner.dbt.coverage import CoverageReader, is_sampled
 from runner.dbt.engine import Ending, Evaluator, Plan
 from runner.dbt.executable.command_line import warns_as_errors
+from runner.dbt.executable.compile_models import compile_models
 from runner.dbt.executable.connection import ExecutableConnection
 from runner.dbt.executable.execution import Execution
 from runner.dbt.executable.inputs import read_inputs
@@ -24,6 +25,7 @@ from runner.dbt.executable.stored_sql import StoredSql
 from runner.dbt.executable.write_artifacts import write_artifacts
 from runner.dbt.executable.yaml_tests import YamlTests
 from runner.dbt.freshness import no_source_selected, with_freshness_checks
+from runner.dbt.models import CompiledModels
 from runner.dbt.nodes import read_project
 from runner.dbt.profile import Templates, profile_name, project_vars, target_as_written
 from runner.dbt.results import BUILT_KINDS
@@ -96,7 +98,13 @@ class Session:
             writes = False
         user.keeps_log, self._query_project.threads = writes, request.threads
         plan = evaluator.selected(tests)
-        outcomes = partial(self._outcomes, request, store, plan)
+        models = CompiledModels(
+            user.manifest,
+            self._project.tables,
+            user.manifest.adapter_type,
+            partial(compile_models, self._launch, request),
+        )
+        outcomes = partial(self._outcomes, request, store, plan, models)
         execution = Execution(user, request, self._project, evaluator, outcomes, listing.tested)
         try:
             ending = execution.run([*(test.unique_id for test in tests), *to_build])
@@ -125,7 +133,9 @@ class Session:
         tests = (test for test in self._project.tests if test.enabled and test.unique_id in unique_ids)
         return sorted(tests, key=lambda test: test.unique_id)
 
-    def _outcomes(self, request: RunRequest, store: RowStore, plan: Plan, manifest: Manifest) -> Outcomes:
+    def _outcomes(
+        self, request: RunRequest, store: RowStore, plan: Plan, models: CompiledModels, manifest: Manifest
+    ) -> Outcomes:
         self._reached_warehouse = True
         settings, flags = self._settings, self._user.flags
         coverage = CoverageReader(
@@ -149,4 +159,5 @@ class Session:
             flags,
             warn_error,
             is_sampled(request),
+            models,
         )

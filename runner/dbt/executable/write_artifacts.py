@@ -14,7 +14,7 @@ from runner.dbt.executable.command_line import is_on, passed_value
 from runner.dbt.executable.execution import Execution
 from runner.dbt.results import DbtResult, to_dbt_result
 from runner.model.findings import ExitCode, Finding
-from runner.privacy.secrets import looks_secret
+from runner.privacy.secrets import secret_values
 
 _FILES = ("manifest.json", "semantic_manifest.json", "sources.json")
 _FOLDERS = ("compiled", "run")
@@ -103,7 +103,10 @@ def _arguments(execution: Execution) -> dict[str, Any]:
         **({"threads": request.threads} if request.threads else {}),
         "which": "build" if request.build else "test",
         "target": user.settings.target,
-        "vars": {name: SCRUBBED if looks_secret(name) else value for name, value in user.settings.dbt_vars.items()},
+        "vars": {
+            name: SCRUBBED if any(secret_values({name: value})) else value
+            for name, value in user.settings.dbt_vars.items()
+        },
         STALE_SOURCES: sorted(execution.blockers().keys() & user.manifest.sources.keys()),
     }
 

@@ -26,6 +26,8 @@ TO_PARSE: Needs = {
 TO_TEST: Needs = {
     **TO_PARSE,
     "dbt.flags:get_flags": 0,
+    "dbt.adapters.factory:get_adapter_by_type": 1,
+    "dbt.compilation:Compiler": 1,
     "dbt.compilation:Compiler.compile_node": 5,
     "dbt.compilation:Compiler._create_node_context": 4,
     "dbt.task.test:TestRunner.compile": 2,

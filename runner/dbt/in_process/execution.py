@@ -18,6 +18,7 @@ from runner.dbt.gate import held_back
 from runner.dbt.in_process.compiled_test import CompiledTest, has_own_table
 from runner.dbt.in_process.connection import DbtConnection
 from runner.dbt.in_process.row_fetcher import RowFetcher
+from runner.dbt.models import CompiledModels
 from runner.dbt.results import BUILT_KINDS, FAILED_STATUSES, DbtResult, built_node, status_of, to_dbt_result
 from runner.dbt.tables import file_of, parents_of
 from runner.errors import WarehouseError
@@ -46,6 +47,7 @@ class Execution:
     store: RowStore
     evaluator: Evaluator
     writes_artifacts: bool
+    models: CompiledModels
 
     def __post_init__(self) -> None:
         self.chosen: list[str] | None = None
@@ -117,7 +119,7 @@ class Execution:
         outcome = Outcome(test, DbtStatus.PASS, result.failures, slice=where, warn_error=self._warn_error)
         outcome = replace(outcome, sampled=is_sampled(self.request))
         query = Query(rows.sql, connection.adapter_type, self.coverage.relations_of(node), var_values)
-        self._executed[test.unique_id] = outcome, ResultHandle(query, fetcher, rows.count, rows.load)
+        self._executed[test.unique_id] = outcome, ResultHandle(query, fetcher, rows.count, rows.load, self.models)
         return result
 
     def completed(self, result: Any, elapsed: float) -> None:

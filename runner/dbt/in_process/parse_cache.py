@@ -14,7 +14,7 @@ from unittest.mock import patch
 from runner.config.settings import Settings
 from runner.dbt.cache import cache_file, write_whole
 from runner.dbt.in_process import speedups
-from runner.privacy.secrets import looks_secret
+from runner.privacy.secrets import looks_secret, secret_values
 
 _TARGETS = {
     "dbt.parser.manifest:ManifestLoader.safe_update_project_parser_files_partially": "self project_parser_files",
@@ -65,7 +65,7 @@ class ParseCache:
             write_whole(self._kept, self._working.read_bytes())
 
     def _may_keep(self, manifest: Any) -> bool:
-        if any(looks_secret(name) for name in (*self._settings.dbt_vars, *manifest.env_vars)):
+        if any(secret_values(self._settings.dbt_vars)) or any(map(looks_secret, manifest.env_vars)):
             return False
         # A parse that read the clock goes out of date by itself, and one whose warnings are errors must repeat them.
         if "warn_error" in _text(self._settings.project_dir / "dbt_project.yml"):

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ from runner.dbt.freshness import with_freshness_checks
 from runner.dbt.in_process import compatibility, speedups
 from runner.dbt.in_process.connection import DbtConnection, close_connections, runtime_config
 from runner.dbt.in_process.parse_cache import ParseCache
+from runner.dbt.models import CompiledModels
 from runner.dbt.nodes import read_project
 from runner.dbt.profile import Templates, project_vars
 from runner.errors import Fault, WarehouseError
@@ -95,6 +97,7 @@ class Session:
         if reason := compatibility.incompatibility():
             raise compatibility.unsupported(reason)
         # Not at the top: a command that only parses must work with a dbt that lacks what these import.
+        from runner.dbt.in_process.compile_models import compile_models
         from runner.dbt.in_process.execution import Execution
         from runner.dbt.in_process.tasks import reporting_to
 
@@ -106,7 +109,12 @@ class Session:
         if writes and (problem := artifacts.unwritable(settings)):
             self._findings.append(problem)
             writes = False
-        execution = Execution(settings, request, self._project, nodes, self._coverage(nodes), store, evaluator, writes)
+        models = CompiledModels(
+            manifest, self._project.tables, self._config.credentials.type, partial(compile_models, manifest)
+        )
+        execution = Execution(
+            settings, request, self._project, nodes, self._coverage(nodes), store, evaluator, writes, models
+        )
         try:
             with reporting_to(execution):
                 invocation = self._invoke(

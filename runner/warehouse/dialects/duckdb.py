@@ -65,7 +65,7 @@ class DuckDb(BaseDialect):
         return f"strlen({text})"
 
     def sql_to_store(self, sql: str, max_rows: int) -> str:
-        """DuckDB makes a table in our own memory, at four times its size. So a large one fails, and is read unstored."""
+        """DuckDB makes a table in our own memory, at four times its size. So large rows fail to be stored."""
         size = "sum(strlen(cast(run_data_tests_row as varchar))) over (rows unbounded preceding)"
         guard = f"if({size} > {_MOST_STORED_BYTES}, error('too large to store'), true)"
         return f"select * from ({self.limited(sql, max_rows)}) run_data_tests_row qualify {guard}"
