@@ -8,7 +8,7 @@ where customer_id not in (select id from customers) -- customers: SOURCE of a se
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -81,7 +81,7 @@ class DataFlow:
         pending: list[tuple[exp.Expr, Mapping[str, exp.Expr]]] = [(self.tree, {})]
         while pending:
             query, ctes = pending.pop()
-            for cte in query.ctes if isinstance(query, exp.Query) else ():
+            for cte in (cte for each in with_brackets(query) if isinstance(each, exp.Query) for cte in each.ctes):
                 before, ctes = ctes, {**ctes, cte.alias.lower(): _unwrapped(cte.this)}
                 pending.append(
                     (_unwrapped(cte.this), ctes if cte.parent and cte.parent.args.get("recursive") else before)
@@ -96,7 +96,7 @@ class DataFlow:
 
     def reads(self, query: exp.Expr) -> list[Read]:
         """What a select or a set operation reads directly."""
-        return self._reads[id(query)]
+        return self._reads.get(id(query), [])
 
     def excludes_rows(self, select: exp.Expr) -> bool:
         """Whether it has an anti join or a `not in`, or is a side of an `except` or an `intersect`."""
@@ -109,6 +109,17 @@ class DataFlow:
         for join in select.args.get("joins") or ():
             use = Use.OPTIONAL if join.side == "RIGHT" else uses[id(join.this)]
             yield from ((use, condition) for condition in split(join.args.get("on")))
+
+    def below(self, queries: Sequence[exp.Expr]) -> list[exp.Expr]:
+        """These queries, and all that they read however indirectly."""
+        found, seen = list(queries), set(map(id, queries))
+        for query in found:
+            new = {
+                id(read.query): read.query for read in self.reads(query) if read.query and id(read.query) not in seen
+            }
+            seen.update(new)
+            found += new.values()
+        return found
 
     def connected_to(self, chosen: Collection[int]) -> set[int]:
         """The ids of the queries whose rows pass through a chosen select, or meet its rows other than in a union."""
@@ -184,6 +195,14 @@ def _unwrapped(query: exp.Expr) -> exp.Expr:
     while isinstance(query, exp.Subquery):
         query = query.this
     return query
+
+
+def with_brackets(query: exp.Expr) -> list[exp.Expr]:
+    """A query and the brackets around it, which may hold its `with`. Outermost first."""
+    return [
+        *(with_brackets(query.parent) if isinstance(query.parent, exp.Subquery) and query.arg_key == "this" else ()),
+        query,
+    ]
 
 
 def _source_uses(query: exp.Expr) -> dict[int, Use]:

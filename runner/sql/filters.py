@@ -13,16 +13,17 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
+from enum import Enum
 
 from sqlglot import exp
 
 from runner.model.connection import Query
 from runner.model.coverage import Filters
 from runner.model.stored_names import short_hash
-from runner.sql.data_flow import DataFlow, Use, conditions_of, own_nodes, split
+from runner.sql.data_flow import DataFlow, Use, conditions_of, own_nodes, split, with_brackets
 from runner.sql.parse import dialect_of, parse
 from runner.sql.time_bounds import Bound, bounds_in, is_date, is_in_the_future, parse_time, span_of, written_time
 
@@ -136,7 +137,7 @@ def _mark(flow: DataFlow, query: Query) -> list[Bound]:
     """Tags the tree, and gives the bounds of all its windows."""
     timed: list[tuple[exp.Select, exp.Expr, list[Bound]]] = []
     chosen: list[exp.Expr] = []
-    has_rule: set[int] = set()
+    rules: dict[int, list[exp.Expr]] = defaultdict(list)
     holds_var = _var_matcher(query.var_values)
     for select in flow.selects:
         is_config = isinstance(select.parent, exp.Subquery) and select.parent.alias.lower() == "dbt_subquery"
@@ -148,13 +149,13 @@ def _mark(flow: DataFlow, query: Query) -> list[Bound]:
             chosen += [node] if is_config or holds_var(node) else []
             timed += [(select, node, bounds)] if bounds else []
             if not is_config and (is_in_the_future(bounds) or (not bounds and _can_be_the_rule(node, times))):
-                has_rule.add(id(select))
-        if any(isinstance(node, exp.AggFunc) for node in own_nodes(select)) or flow.excludes_rows(select):
-            has_rule.add(id(select))
-    beside_a_rule = flow.connected_to(has_rule)
+                rules[id(select)].append(node)
+    implied = (id(select) for select in flow.selects if _has_aggregate(select) or flow.excludes_rows(select))
+    beside_a_rule = flow.connected_to({*rules, *implied})
     windows = []
     for select, node, bounds in timed:
-        if is_where_config(node) or (id(select) in beside_a_rule and not is_in_the_future(bounds)):
+        is_rule = id(select) not in beside_a_rule or is_in_the_future(bounds) or _ranks_failures(flow, node, rules)
+        if is_where_config(node) or not is_rule:
             node.meta[_WINDOW] = True
             windows += bounds
     for column in (column for bound in windows for column in bound.columns):
@@ -164,6 +165,20 @@ def _mark(flow: DataFlow, query: Query) -> list[Bound]:
         if not is_window(node):
             node.meta[_HASH] = hashes[id(node)]
     return windows
+
+
+def _ranks_failures(flow: DataFlow, condition: exp.Expr, rules: Mapping[int, list[exp.Expr]]) -> bool:
+    """Whether its limit comes from the failing records, as in `day = (select max(day) from bad)`, hiding the rest."""
+    parts = list(own_nodes(condition))
+    values = [flow.definition(part) for part in parts if isinstance(part, exp.Column)]
+    sources = [part for part in parts if isinstance(part, exp.Select)]
+    sources += [value.parent_select for value in values if value and value.find(exp.Max) and value.parent_select]
+    below = {rule for select in flow.below(sources) for rule in rules.get(id(select), ())}
+    return bool(below) and all(rule in below for each in rules.values() for rule in each)
+
+
+def _has_aggregate(select: exp.Select) -> bool:
+    return any(isinstance(node, exp.AggFunc) for node in own_nodes(select))
 
 
 def _conditions_in_aggregates(select: exp.Select) -> Iterator[exp.Expr]:
@@ -234,10 +249,8 @@ def _steady_selects(flow: DataFlow) -> Callable[[exp.Expr], bool]:
 
     def is_steady(query: exp.Expr) -> bool:
         distinct = query.args.get("distinct")
-        if (
-            query.args.get("limit")
-            or query.args.get("offset")
-            or (isinstance(distinct, exp.Expr) and distinct.args.get("on"))
+        if any(each.args.get("limit") or each.args.get("offset") for each in with_brackets(query)) or (
+            isinstance(distinct, exp.Distinct) and distinct.args.get("on")
         ):
             return False
         for node in own_nodes(query):
@@ -276,6 +289,11 @@ def _rule_hash(flow: DataFlow) -> str:
     conditions += [node for select in flow.selects for node in _conditions_in_aggregates(select)]
     items = [item for select in flow.selects for item in select.expressions if isinstance(item, exp.Alias)]
     hashes = _hashes(flow.tree, with_dates=False)
+    # A date that chooses the rows of a total, in a form that is no window to us, must tell one day from the next.
+    totals = [select for select in flow.selects if _has_aggregate(select)]
+    wheres = [node for select in flow.below(totals) for node in split(select.args.get("where"))]
+    dated = _hashes(flow.tree, with_dates=True) if wheres else {}
+    hashes |= {id(node): dated[id(node)] for node in wheres}
     parts = {hashes[id(node)] for node in (*conditions, *(item for item in items if item.alias.lower() in judged))}
     return short_hash(",".join(sorted(parts - {""})))
 
@@ -294,7 +312,7 @@ def _hashes(tree: exp.Expr, with_dates: bool) -> dict[int, str]:
         elif isinstance(node, exp.Paren | exp.And | exp.Where) and len(parts) < 2:
             hashes[id(node)] = "".join(parts)
         else:
-            own = "" if isinstance(node.this, exp.Expr | None) else str(getattr(node.this, "name", node.this))
+            own = str(getattr(node.this, "name", node.this)) if isinstance(node.this, str | bool | Enum) else ""
             if not with_dates and (is_date(node) or _RUN_ID.fullmatch(own)):
                 own = "?"
             name = f"{node.key}:{own if node.is_string else own.lower()}"

@@ -100,7 +100,7 @@ def written_time(limit: exp.Expr) -> datetime | None:
     limit = _unconverted(limit)
     if isinstance(limit, (*_ADDS, *_SUBTRACTS)):
         start, step = written_time(limit.this), _duration(limit.expression, limit.text("unit") or "day")
-        if start is None or step is None:
+        if start is None or step is None or not 500 < start.year < 9500:  # further out, it could overflow
             return None
         return start + step if isinstance(limit, _ADDS) else start - step
     return parse_time(limit.name) if isinstance(limit, exp.Literal) else None
@@ -141,7 +141,8 @@ def _comparisons(condition: exp.Expr) -> list[tuple[str, exp.Expr]]:
     if isinstance(condition, exp.Between) and not condition.args.get("negate"):
         return [(">=", condition.args["low"]), ("<=", condition.args["high"])]
     if isinstance(condition, exp.In) and not condition.args.get("negate"):
-        listed = [condition.args["query"]] if condition.args.get("query") else condition.expressions
+        query = condition.args.get("query")  # `in (select day from holidays)` is a list, and no span
+        listed = [query] if query and query.find(exp.Max) else condition.expressions
         times = {moment: item for item in listed if (moment := written_time(item))}
         if len(times) == len(listed) > 1:
             return [(">=", times[min(times)]), ("<=", times[max(times)])]
@@ -189,6 +190,8 @@ def _parts(side: exp.Expr, definition: Definition, depth: int = 4) -> Iterator[t
             yield "moving", node
         elif isinstance(node, exp.Literal) and _DATE.fullmatch(node.name):
             yield "date" if not node.name.isdigit() or isinstance(node.parent, _CONVERTS) else "digits", node
+        elif isinstance(node, exp.Select) and _selects_a_time(node):
+            yield "moving", node
         elif isinstance(node, exp.Column | exp.Select):
             if isinstance(node, exp.Select):
                 value = node.expressions[0].unalias() if len(node.expressions) == 1 else None
@@ -206,6 +209,15 @@ def _parts(side: exp.Expr, definition: Definition, depth: int = 4) -> Iterator[t
             yield "other", node
 
 
+def _selects_a_time(select: exp.Select) -> bool:
+    """As in `(select start_date from settings)`: one time for all records, which can change with the data."""
+    own = {"", *(source.alias_or_name for source in select.find_all(exp.Table, exp.Subquery))}
+    is_correlated = any(column.table not in own for column in select.find_all(exp.Column))
+    values = [item.unalias() for item in select.expressions]
+    is_one_column = len(values) == 1 and isinstance(values[0], exp.Column) and not select.args.get("where")
+    return is_one_column and not is_correlated and bool(_TIME_NAME.search(values[0].name.lower()))
+
+
 def _is_latest_load(latest: exp.Max) -> bool:
     """The `max(day)` of a whole table."""
     select = latest.find_ancestor(exp.Select, exp.Having, exp.Window)
@@ -218,7 +230,7 @@ def _solved(side: exp.Expr, bound: Bound) -> Bound:
     side = _unconverted(side)
     if bound.limit is None or isinstance(side, (exp.Column, exp.Coalesce, exp.Greatest, exp.Least)):
         return bound
-    if isinstance(side, (*_TRUNCATES, exp.AtTimeZone, exp.TimeToStr)):
+    if isinstance(side, (*_TRUNCATES, *_CONVERTS, exp.AtTimeZone, exp.TimeToStr)):  # a zone moves it by under a day
         return _solved(side.this, bound)
     if not isinstance(side, (*_ADDS, *_SUBTRACTS, *_DIFFERENCES)):
         return replace(bound, limit=None)

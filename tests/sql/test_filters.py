@@ -95,6 +95,8 @@ def test_each_warehouses_date_arithmetic_is_read(adapter, limit):
     [
         ("postgres", BAD + "now() - interval '1 day' < at"),
         ("postgres", BAD + "day = current_date"),
+        ("postgres", BAD + "day >= (select start_date from settings)"),
+        ("postgres", BAD + "day = (select max(day) from loads where status = 'done')"),
         ("postgres", BAD + "current_date - day <= 7"),
         ("postgres", BAD + "age(at) < interval '7 days'"),
         ("postgres", BAD + "at >= date_trunc('month', localtimestamp)"),
@@ -132,6 +134,9 @@ def test_a_window_on_the_clock_or_the_latest_load_moves(adapter, sql):
         "recency by group": "with r as (select g, max(day) as d from t group by g) select * from r where d < now()",
         "two columns": BAD + "shipped_at > coalesce(delivered_at, current_date)",
         "a placeholder": BAD + "valid_to = '9999-12-31'",
+        "the latest failures": "with bad as (select * from t where x < 0) "
+        "select * from bad where day = (select max(day) from bad)",
+        "listed days": BAD + "day in (select day from holidays)",
         "the greatest id": BAD + "id = (select max(id) from orders)",
         "a number of eight digits": BAD + "id > 20260101",
         "a column called today": BAD + "x > today",
@@ -175,6 +180,7 @@ def test_the_rule_is_the_same(one, other):
         (BAD + "id is @ null", "", "not"),
         (CONFIG.format("region = '@'", "x < 0"), "eu", "us"),
         ("with g as (select count(*) >= @ as ok from t) select * from g where not ok", "10", "11"),
+        ("select count(*) from t where concat(y, '-', m) = '@' having count(*) < 5", "2026-01", "2026-02"),
         ("select sum(case when region = '@' then 1 end) as n from t", "eu", "us"),
     ],
 )
@@ -190,6 +196,11 @@ def test_stored_hashes_stay_as_they_are():
 def test_unreadable_sql_with_a_date_has_a_window_that_is_not_resolved():
     found = filters("select from where ( '2026-01-01'")
     assert (found.has_window, found.is_resolved) == (True, False)
+
+
+@pytest.mark.parametrize("limit", ["date '0001-01-01' - 5", "'9999-12-31'", "'2026-13-45'"])
+def test_a_day_outside_the_calendar_is_not_resolved(limit):
+    assert not filters(f"{BAD}day > {limit}").is_resolved
 
 
 def test_only_the_conditions_that_changed_are_left_out():
@@ -234,6 +245,7 @@ def test_a_window_on_the_rows_that_excuse_a_record_stays(sql):
         "named count": "with g as (select v, count(*) as n, min(id) as example from t "
         "where day >= '2026-01-01' group by v) select * from g where n > 1",
         "inside another window": BAD + "day = (select max(day) from t where day <= '2026-01-01')",
+        "brackets": "with a as (select * from t where day >= '2026-01-01') (select * from a where x < 0)",
         "exists": BAD + "exists (select 1 from p where day >= '2026-01-01')",
     }
 )
@@ -248,6 +260,7 @@ def test_these_windows_can_be_turned_off(sql):
         "select * from g where s > 1",
         "latest version": "select * from (select *, row_number() over (partition by id order by day desc) as n "
         "from t where day <= '2026-01-01') v where n = 1 and x < 0",
+        "limited outside brackets": "select * from ((select * from t where day >= '2026-01-01') limit 5) v where x < 0",
         "limited": "select * from (select * from t where day >= '2026-01-01' limit 5) v where x < 0",
         "read both ways": "with a as (select * from t where day >= '2026-01-01') "
         "select id from a where id not in (select parent from a)",
