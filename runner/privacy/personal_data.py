@@ -107,7 +107,8 @@ class PersonalData:
             selects = [each for each in self.lineage.selects(column.relation) if each.may_have(column.column)]
             if not selects:
                 return True
-            if origin := selects[0].origin(column.column):
+            naming = [each for each in selects if column.column in each.named]
+            if origin := (naming or selects)[0].origin(column.column):
                 (column,) = in_project([origin], self._models.tables_read(column.relation))
         return False
 

@@ -204,7 +204,8 @@ class _Tracer:
         joins = select.args.get("joins") or []
         parts = [clause.this for clause in (select.args.get("from_"), *joins) if clause]
         for part in (*parts, *(select.args.get("laterals") or ())):
-            source = scope.tables[part.alias_or_name.lower()] = self._source(part, scope)
+            alias, source = part.alias_or_name.lower(), self._source(part, scope)
+            scope.tables.setdefault(alias, Columns()).extend(source.items)  # `a.t` and `b.t` have the same name
             scope.columns.extend(source.items)
         if select.args.get("match") or any(join.args.get("pivots") for join in joins):
             return self._untraced(select, scope)

@@ -139,6 +139,13 @@ def test_other_warehouses_ways_to_a_whole_row_are_followed(adapter, sql):
     assert personal_columns(TEST, Query(sql, adapter, {"customers": CUSTOMERS}), ["id", "a"]) == {"a"}
 
 
+def test_two_tables_of_one_name_are_both_followed():
+    query = Query(
+        "select crm.t.email as a, erp.t.id from crm.t, erp.t", "postgres", {"crm.t": CUSTOMERS, "erp.t": ORDERS}
+    )
+    assert personal_columns(TEST, query, ["id", "a"]) == {"a"}
+
+
 def test_all_but_the_count_is_masked_where_the_sql_cannot_be_read():
     assert personal_columns(TEST, Query("select (", "postgres"), ["id", "n_records"]) == {"id"}
 
