@@ -93,7 +93,10 @@ class CoverageReader:
         # A variable may choose the host or the schema although its name looks secret.
         chosen = {key: _address(rendered.get(key)) for key in _PLACE_KEYS if "{{" in str(written.get(key))}
         self._inputs = _pairs("run", run) | _pairs("profile", chosen) | _pairs("var", _public(self._vars))
-        self._inputs |= _pairs("env", _public({**inputs.env_vars, **inputs.profile_env_vars}))
+        # dbt notes a variable in a var's value only once something uses that var.
+        in_vars = {name for function, name, _ in _CALL.findall(str(self._vars)) if function == "env_var"}
+        env_vars = {name: os.environ[name] for name in in_vars if name in os.environ}
+        self._inputs |= _pairs("env", _public({**env_vars, **inputs.env_vars, **inputs.profile_env_vars}))
 
     def coverage_of(self, node: Any, env_vars: Mapping[str, str], sql: str | None = None) -> Coverage:
         """`env_vars` are those read while the test was compiled, and `sql` is its SQL as compiled for storing rows."""
