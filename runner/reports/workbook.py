@@ -41,8 +41,8 @@ _MOST_DIGITS = 15
 _FIRST_DAY = date(1900, 3, 1)
 _SUMMARY_COLUMNS = {
     "Test": 46, "Table": 22, "Topics": 16, "Verdict": 11, "New": 10, "Known": 10, "Under threshold": 18,
-    "Excepted": 12, "Oldest known": 16, "Guarantee": 13, "Sheet": 22, "What it checks": 60, "Remarks": 60,
-    "Blind spot": 60,
+    "Excepted": 12, "Oldest known": 16, "Guarantee": 13, "Sheet": 22, "What it checks": 60, "Blind spot": 60,
+    "Remarks": 60,
 }  # fmt: skip
 
 
@@ -109,8 +109,8 @@ def _write_summary(
             test.loaded.guarantee,
             ", ".join(sheets_of.get(test.id, ())),
             test.latest["description"],
-            " ".join([*trace_lines(test.trace), *test.notes]),
             test.loaded.meaning.blind_spot,
+            " ".join([*trace_lines(test.trace), *test.notes]),
         )
         alarm = test.needs_attention and test.verdict is not Verdict.WARN
         for column, value in enumerate(values):

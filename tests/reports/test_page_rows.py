@@ -218,7 +218,7 @@ def test_the_page_and_the_workbook_show_each_tests_guarantee(visit, ledger):
     assert "orders · guarantee: counted" in words(page.locator(".open"))
     assert words(page.locator(".open .guarantee")).endswith(meaning["blind_spot"])
     assert page.locator(".guarantee").count() == 1
-    summary = {row[0]: (row[9], row[-1]) for row in ledger.book()["Summary"].values}
+    summary = {row[0]: (row[9], row[-2]) for row in ledger.book()["Summary"].values}
     assert [summary[name] for name in ("Test", "a", "older_release")] == [
         ("Guarantee", "Blind spot"),
         ("counted", meaning["blind_spot"]),
