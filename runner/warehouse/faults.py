@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
 
 from runner.errors import WarehouseError
 
 # dbt puts one of these above every error that it wraps.
 _HEADING = re.compile(r"(Runtime|Database) Error")
+_copy_errors: ContextVar[list[BaseException] | None] = ContextVar("copy_errors", default=None)
 
 
 class NoExactText(WarehouseError):
@@ -28,6 +33,36 @@ def driver_faults() -> Iterator[None]:
         raise
     except Exception as error:
         raise WarehouseError(_cause(error)) from error
+
+
+def run_copy(cursor: Any, sql: str, stream: Any) -> None:
+    """Runs Postgres's COPY, to or from `stream`.
+
+    If the connection is lost on the way, psycopg2 prints the server's error through `sys.excepthook`, with the row that
+    it was on, and raises a vaguer one. We raise the server's, and print nothing.
+    """
+    if not isinstance(sys.excepthook, _CopyErrorHook):
+        sys.excepthook = _CopyErrorHook(sys.excepthook)
+    token = _copy_errors.set(errors := [])
+    try:
+        cursor.copy_expert(sql, stream, 1 << 20)
+    except Exception as error:
+        raise (errors[0] if errors else error) from None
+    finally:
+        _copy_errors.reset(token)
+
+
+@dataclass(frozen=True)
+class _CopyErrorHook:
+    """It stays in place, since threads copy side by side. Outside a COPY it only calls the hook before it."""
+
+    previous: Callable[..., object]
+
+    def __call__(self, kind: type[BaseException], error: BaseException, traceback: object) -> None:
+        if (errors := _copy_errors.get()) is None:
+            self.previous(kind, error, traceback)
+        else:
+            errors.append(error.__cause__ or error)
 
 
 def _cause(error: Exception) -> str:

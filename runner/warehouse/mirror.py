@@ -15,7 +15,7 @@ from sqlalchemy.pool import NullPool
 from runner.errors import WarehouseError
 from runner.model.connection import Connection
 from runner.model.stored_names import short_hash
-from runner.warehouse.faults import driver_faults
+from runner.warehouse.faults import driver_faults, run_copy
 
 _MARK = "Published by run-data-tests."
 _TYPES: Mapping[Any, Any] = {
@@ -134,4 +134,4 @@ def _copy(database: sa.Connection, table: sa.Table, rows: pl.DataFrame) -> None:
         buffer = io.BytesIO()
         chunk.with_columns(arrays).write_csv(buffer, include_header=False)
         buffer.seek(0)
-        cursor.copy_expert(f"copy {target} ({columns}) from stdin (format csv, encoding 'UTF8')", buffer, 1 << 20)
+        run_copy(cursor, f"copy {target} ({columns}) from stdin (format csv, encoding 'UTF8')", buffer)

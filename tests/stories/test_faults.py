@@ -248,3 +248,25 @@ def test_postgres_stopping_in_the_middle_of_a_run(open_shop, inbox):
             assert (after.exit_code, shop.known_ids(), own_schemas(shop)) == (1, {2}, set())
     except NoPostgres as error:
         unavailable(str(error))
+
+
+@pytest.mark.parametrize("direction", ["reading rows", "publishing"])
+def test_a_connection_lost_during_a_copy_gives_its_cause_and_no_traceback(pg_shop, direction):
+    shop, dying = pg_shop, "perform pg_terminate_backend(pg_backend_pid()), pg_sleep(9)"
+    shop.failing(1)
+    if direction == "publishing":
+        shop.config(prod={"publish_schema": "qc"})
+        shop.run()
+        shop.warehouse.sql(
+            f"create function dies() returns trigger language plpgsql as $$ begin {dying}; end $$; "
+            "create trigger t before insert on qc.test_run_failing_row for each row execute function dies()"
+        )
+    else:
+        in_copy = f"if current_query() like 'copy%' then {dying}; end if"
+        shop.warehouse.sql(
+            f"create function dies() returns int language plpgsql as $$ begin {in_copy}; return 1; end $$"
+        )
+        shop.singular("dies", "select main.dies() as id")
+    result = shop.run()  # which fails on any traceback
+    assert result.exit_code in (3, 4)
+    assert "terminating connection due to administrator command" in result.output

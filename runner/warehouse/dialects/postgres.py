@@ -25,7 +25,7 @@ from runner.warehouse.dialects.precision_probes import (
     precision_probes,
     typed,
 )
-from runner.warehouse.faults import driver_faults
+from runner.warehouse.faults import driver_faults, run_copy
 from runner.warehouse.selection import Limits, Selection, Source
 
 # Every typed reader breaks on some Postgres type, so values come as text, written with these settings.
@@ -172,7 +172,7 @@ def _copy(cursor: Any, sql: str, spool: IO[bytes], limits: Limits, first: str = 
     try:
         # The driver writes a row at a time. The buffer spares a call into Python for each.
         with io.BufferedWriter(meter, 1 << 20) as buffered:
-            cursor.copy_expert(f"{first}copy ({sql}) to stdout (format csv, encoding 'UTF8')", buffered)
+            run_copy(cursor, f"{first}copy ({sql}) to stdout (format csv, encoding 'UTF8')", buffered)
     finally:
         limits.check(size=meter.size)
     limits.check(rows=cursor.rowcount)

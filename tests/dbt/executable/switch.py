@@ -30,6 +30,7 @@ _IN_PROCESS = {
     "test_a_retry_runs_the_batches_that_failed": "It retries the whole model.",
     "test_all_passes_and_nothing_is_left_or_sent": "It has no check of storing rows.",
     "test_a_role_with_the_least_rights[nowhere]": "It has no check of storing rows.",
+    "its_cause_and_no_traceback[reading rows]": "It reads no rows by COPY.",
     "test_postgres_stopping_in_the_middle_of_a_run": "dbt itself decides how long to go on trying.",
 }
 # Those that the build of v2 under test can't take part in.
