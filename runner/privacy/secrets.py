@@ -145,10 +145,11 @@ def _may_be_secret(name: str, value: str) -> bool:
 
 
 def _spellings(values: list[str]) -> set[str]:
-    """Each as it is, escaped for SQL, JSON or a URL, and line by line, since a message may be indented anew."""
+    """Each as it is, in either case, escaped for SQL, JSON or a URL, and line by line, as a message may indent it."""
     found = set()
     for value in values:
         found |= {value.strip(), value.replace("'", "''"), value.replace("'", "\\'"), json.dumps(value)[1:-1]}
+        found |= {value.upper(), value.lower()} if len(value) >= _LONG else set()
         found |= {quote(value, safe="", errors="replace"), *(line.strip() for line in value.splitlines())}
     return {
         value for value in found if len(value) >= _SHORTEST and value.lower() not in ("true", "false", "none", "null")

@@ -29,6 +29,7 @@ def environment(monkeypatch, tmp_path):
     ("text", "shown"),
     [
         ("select md5(email || 'xn4Cl-k9x2x')", "select md5(email || 'x***x')"),
+        ('column "n4cl-k9x2" does not exist', 'column "***" does not exist'),
         ("where a = 'hunter' and b = 4711 and c = 47110", "where a = '***' and b = *** and c = 47110"),
         ("select 'it''s a/secret', 'it%27s%20a%2Fsecret'", "select '***', '***'"),
         ("bad key\n  first line of a key\n  second line of it", "bad key\n  ***\n  ***"),
