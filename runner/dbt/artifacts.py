@@ -53,8 +53,9 @@ class LastBuild:
 
 
 def writes_artifacts(settings: Settings, request: RunRequest) -> bool:
-    """A dry run does only if its own flag says so."""
-    return request.build or request.write_artifacts or (settings.write_artifacts and not request.dry_run)
+    """The config key applies neither to a dry run nor to the run that `known accept` makes."""
+    is_ordinary = not request.dry_run and request.selection.only is None
+    return request.build or request.write_artifacts or (settings.write_artifacts and is_ordinary)
 
 
 def refreshes_stored_failures(settings: Settings, request: RunRequest) -> bool:

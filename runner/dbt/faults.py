@@ -33,8 +33,21 @@ def cause_of(error: object) -> str:
 
 def brief(message: str) -> str:
     """The first lines that say something. dbt puts a heading such as "Runtime Error" above each wrapped error."""
+    return " ".join(_without_headings(message)[:2]) or message
+
+
+def with_batch_error(message: str, error: str | None) -> str:
+    """A microbatch model's result says only how many batches succeeded. `error` is a failed one's, from dbt's log."""
+    if not (found := re.fullmatch(r"ERROR|PARTIAL SUCCESS \((\d+)/(\d+)\)", message)):
+        return message
+    failed = f"{int(found[2]) - int(found[1])} of its {found[2]} batches" if found[1] else "Its batches"
+    cause = "\n".join(_without_headings(cause_of((error or "").rpartition("Exception on worker thread.")[2])))
+    return f"{failed} failed: {cause or 'dbt gave no cause. Its debug log may have one.'}"
+
+
+def _without_headings(message: str) -> list[str]:
     heading = r"(Runtime|Database|Compilation) Error( in .*)?"
-    return " ".join([line for line in message.splitlines() if not re.fullmatch(heading, line)][:2]) or message
+    return [line for line in message.splitlines() if not re.fullmatch(heading, line)]
 
 
 def parse_failed(cause: str) -> Fault:

@@ -55,7 +55,7 @@ def read_project(manifest: Any, name: str, root: Path, templates: Templates) -> 
     return Project(
         name,
         root,
-        _with_name_clashes(tests),
+        _with_name_clashes(_with_versions_apart(tests)),
         seeds,
         noted,
         tuple(_exposure(node) for node in manifest.exposures.values()),
@@ -182,6 +182,18 @@ def _tested_id(node: Any, tables: Tables) -> str | None:
         if table and (getattr(table, "source_name", None), table.name) == (source_name, table_name):
             return parent
     return None
+
+
+def _with_versions_apart(tests: list[DataTest]) -> list[DataTest]:
+    """dbt gives a test's `name:` to its copy on each version of a model. We call them `name.v1` and `name.v2`."""
+    copies = {(t.package, t.name, t.table_name, t.table_version) for t in tests if t.enabled and t.table_version}
+    versions = Counter(copy[:-1] for copy in copies)
+    return [
+        replace(test, name=f"{test.name}.v{test.table_version}")
+        if test.table_version and versions[test.package, test.name, test.table_name] > 1
+        else test
+        for test in tests
+    ]
 
 
 def _with_name_clashes(tests: list[DataTest]) -> tuple[DataTest, ...]:

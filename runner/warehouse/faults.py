@@ -43,7 +43,7 @@ def run_copy(cursor: Any, sql: str, stream: Any) -> None:
     """
     if not isinstance(sys.excepthook, _CopyErrorHook):
         sys.excepthook = _CopyErrorHook(sys.excepthook)
-    token = _copy_errors.set(errors := [])
+    token = _copy_errors.set(errors := list[BaseException]())
     try:
         cursor.copy_expert(sql, stream, 1 << 20)
     except Exception as error:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,8 +46,7 @@ class Dataset:
 
 def mirror(connection: Connection, schema: str, datasets: Sequence[Dataset]) -> None:
     """Adds the files that are missing, in one transaction."""
-    engine = sa.create_engine("postgresql+psycopg2://", creator=lambda: _open(connection), poolclass=NullPool)
-    with driver_faults(), engine.begin() as database:
+    with driver_faults(), _transaction(connection) as database:
         database.execute(sa.select(sa.func.pg_advisory_xact_lock(int(short_hash(f"mirror {schema}", 15), 16))))
         if not database.dialect.has_schema(database, schema):
             database.execute(sa.schema.CreateSchema(schema))
@@ -59,6 +59,17 @@ def mirror(connection: Connection, schema: str, datasets: Sequence[Dataset]) -> 
             added[dataset.name] = missing
             for part in sorted(missing):
                 _copy(database, table, dataset.parts[part]().select(dataset.schema.names()))
+
+
+@contextmanager
+def _transaction(connection: Connection) -> Iterator[sa.Connection]:
+    engine = sa.create_engine("postgresql+psycopg2://", creator=lambda: _open(connection), poolclass=NullPool)
+    with engine.begin() as database:
+        try:
+            yield database
+        except Exception:
+            database.invalidate()  # closes it, since a rollback on a lost connection would hide the first error
+            raise
 
 
 def _open(connection: Connection) -> Any:

@@ -1,5 +1,7 @@
 """`build` and `retry`: known rows let the pipeline run, and new rows stop it."""
 
+import pytest
+
 import runner
 from tests.dbt.pipeline import MART, load, mart, results, statuses, with_pipeline
 from tests.support.shop import AMOUNT
@@ -74,3 +76,22 @@ def test_a_build_that_dies_leaves_no_older_results_to_retry(shop):
 def test_a_dry_run_builds_nothing(shop):
     result = shop.run("build", "--dry-run")
     assert (result.exit_code, result.problems, (shop.root / "target").exists()) == (2, ["usage"], False)
+
+
+@pytest.mark.parametrize(
+    ("amount", "cause"),
+    [
+        ("1 / (n - 2)", "1 of its 3 batches failed: division by zero"),
+        ("gone", 'Its batches failed: column "gone" does not exist'),
+    ],
+    ids=["one batch", "every batch"],
+)
+def test_a_failed_microbatch_gives_its_cause(pg_shop, amount, cause):
+    days = "select n, date '2026-01-01' + n as day from generate_series(1, 3) n"
+    pg_shop.write("models/days.sql", "{{ config(event_time='day', materialized='table') }}" + days)
+    batched = {"materialized": "incremental", "incremental_strategy": "microbatch", "unique_key": "id"}
+    batched |= {"event_time": "day", "batch_size": "day", "begin": "2026-01-02"}
+    select = f"select n as id, {amount} as amount, day from {{{{ ref('days') }}}}"
+    pg_shop.write("models/daily.sql", f"{{{{ config({batched}) }}}} {select}")
+    window = "--event-time-start", "2026-01-02", "--event-time-end", "2026-01-05"
+    assert cause in pg_shop.run("build", "--select", "+daily", "--", *window).message("model_failed")

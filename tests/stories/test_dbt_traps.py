@@ -266,3 +266,26 @@ def test_one_runs_deprecations_do_not_fail_the_next(shop):
     shop.run()
     shop.columns(amount=["not_null"])
     assert shop.run("--warn-error").exit_code == 0
+
+
+def test_a_named_test_keeps_the_rows_of_each_version_of_a_model_apart(shop):
+    def versioned(name, *versions):
+        for version in versions:
+            shop.write(f"models/{name}_v{version}.sql", "select 1")
+            shop.warehouse.sql(f"create table {name}_v{version} as select {version} as id, null::text as email")
+        return {
+            "name": name,
+            "config": {"meta": {"primary_key": "id"}},
+            "columns": [{"name": "email", "data_tests": [{"not_null": {"name": f"{name}_have_email"}}]}],
+            "versions": [{"v": version} for version in versions],
+        }
+
+    shop.write("models/versioned.yml", {"models": [versioned("people", 1, 2), versioned("staff", 1)]})
+    shop.accept()
+    assert shop.known_ids("staff_have_email") == {1}
+    shop.warehouse.sql("insert into people_v2 select * from people_v1")
+    result = shop.run()
+    assert result.rows("people_have_email.v1") == {"known": 1}
+    assert result.rows("people_have_email.v2") == {"known": 1, "new": 1}
+    shop.accept("people_have_email.v2")
+    assert shop.run().exit_code == 0

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from runner.dbt import faults
 from runner.dbt.arguments import selection_arguments
 from runner.dbt.artifacts import refreshes_stored_failures
 from runner.dbt.engine import Ending, Evaluator, GateDecision
 from runner.dbt.executable.command_line import NARROWING_VARIABLES, exactly, is_on, running_flags
+from runner.dbt.executable.inputs import sending_statements
 from runner.dbt.executable.manifest import Manifest, Record
 from runner.dbt.executable.outcomes import COMPILED, Outcomes
 from runner.dbt.executable.program import Event, Exit
@@ -90,7 +91,9 @@ class Execution:
         """The tests that dbt would write a table for, where the run is not to."""
         if refreshes_stored_failures(self.user.settings, self.request):
             return set()
-        return {key for key in self.left if self._manifest.node(key).config.store_failures}
+        storing = {key for key in self.left if self._manifest.node(key).config.store_failures}
+        # We run their SQL in a session of our own. One that prepares its session must be run by dbt after all.
+        return storing - sending_statements(self._manifest, storing)
 
     def _stage(self, runnable: set[str]) -> bool:
         """Runs and judges these nodes, as far as dbt gets. Returns whether another stage may follow."""
@@ -107,8 +110,10 @@ class Execution:
         ended, results = tested or self.user.execute(words, self._on_event, "" if is_whole else NARROWING_VARIABLES)
         self.stages.append(results)
         done = {key: each for key, each in results.by_id.items() if key in self.left and each.status != "skipped"}
+        logged = {e.unique_id: e.message for e in reversed(ended.errors) if e.name == "GenericExceptionOnRun"}
         for unique_id in sorted(done.keys() - self._tests.keys()):
-            self._note_built(unique_id, done[unique_id])
+            message = faults.with_batch_error(done[unique_id].message, logged.get(unique_id))
+            self._note_built(unique_id, replace(done[unique_id], message=message))
         self._judge_all({key: result for key, result in done.items() if key in self._tests})
         others = self._other_faults(ended, results)
         ran = {key for key, each in results.by_id.items() if key in self._tests and each.status != "skipped"}
@@ -116,7 +121,7 @@ class Execution:
             cause = f"`dbt ls` did not list {listed(unlisted, 3)}, which dbt then ran. Select with --select alone."
             others += faults.run_failed(self.user.settings, cause, started=True).findings
         self._findings += others
-        return not others and not runnable <= self.left
+        return not others and (tested is not None or not runnable <= self.left)
 
     def _stage_without_storing(self, tests: set[str]) -> None:
         """No flag stops dbt storing a test that asks for it. So dbt only compiles these, and we run their SQL."""

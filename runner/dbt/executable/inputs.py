@@ -1,4 +1,4 @@
-"""The vars and environment variables that a project reads. dbt's artifacts don't say, so its text is searched."""
+"""What a project's Jinja reads and does. dbt's artifacts don't say, so its text is searched."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import json
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from runner.dbt.profile import read_project_file
 from runner.dbt.tables import described_in
 
 _ENV_VAR = re.compile(r"""\benv_var\(\s*\\?["'](\w+)""")
+_STATEMENT = re.compile(r"\b(run_query|statement|execute|add_query)\s*\(")
 _COMMENT = re.compile(r"\{#.*?#\}", re.DOTALL)
 _YAML_COMMENT = re.compile(r"^\s*#.*", re.MULTILINE)
 # What dbt notes for a variable that is not set.
@@ -30,9 +31,17 @@ def read_inputs(settings: Settings, manifest: Manifest, target: Mapping[str, Any
     project = read_project_file(settings.project_dir)
     parsed = {key: value for key, value in project.items() if key != "query-comment"}
     text = "\n".join([json.dumps(parsed, default=str), *_project_texts(settings.project_dir, manifest)])
-    text = _with_macros(_COMMENT.sub("", text), manifest)
+    text = _with_macros(_CALLED_BY_DBT + " " + text, _macros_by_name(manifest))
     declared = project["vars"] if isinstance(project.get("vars"), dict) else {}
     return Inputs(settings.dbt_vars, declared, _env_vars(text), _env_vars(json.dumps(target, default=str)))
+
+
+def sending_statements(manifest: Manifest, tests: Iterable[str]) -> set[str]:
+    """Those of these tests whose Jinja may send a statement, such as one that prepares their session."""
+    macros = _macros_by_name(manifest)
+    nodes = {key: manifest.node(key) for key in tests}
+    texts = {key: f"{node.raw_code} {node.test_metadata and node.test_metadata.kwargs}" for key, node in nodes.items()}
+    return {key for key, text in texts.items() if _STATEMENT.search(_with_macros(text, macros))}
 
 
 def _env_vars(text: str) -> dict[str, str]:
@@ -53,15 +62,21 @@ def _project_texts(root: Path, manifest: Manifest) -> Iterator[str]:
                 yield _YAML_COMMENT.sub("", (root / name).read_text(errors="replace"))
 
 
-def _with_macros(text: str, manifest: Manifest) -> str:
-    """The text, and that of every macro of a package that it names, however indirectly."""
+def _macros_by_name(manifest: Manifest) -> Mapping[str, list[str]]:
+    """The text of the project's and the packages' macros."""
     by_name = defaultdict(list)
     for macro in manifest.macros.values():
         if macro.package_name not in ("dbt", f"dbt_{manifest.adapter_type}"):
             by_name[macro.name.rpartition("__")[2]].append(macro.macro_sql or "")  # default__x is called as x
-    found, pending = [], [_CALLED_BY_DBT, text]
+    return by_name
+
+
+def _with_macros(text: str, macros: Mapping[str, list[str]]) -> str:
+    """The text, and that of every macro that it names, however indirectly. Comments are left out."""
+    found, pending, seen = [], [text], set[str]()
     while pending:
-        found.append(pending.pop())
-        for name in set(re.findall(r"\w+", found[-1])):
-            pending += [_COMMENT.sub("", sql) for sql in by_name.pop(name, ())]
+        found.append(_COMMENT.sub("", pending.pop()))
+        names = set(re.findall(r"\w+", found[-1])) - seen
+        seen |= names
+        pending += [sql for name in names for sql in macros.get(name, ())]
     return "\n".join(found)

@@ -133,6 +133,8 @@ class Outcomes:
             if None in (numbers := found.row(0)):
                 raise WarehouseError("its fail_calc is null")
             count, failures, should_warn, should_error = map(int, numbers)
+            if test.thresholds.counts_rows and count < outcome.failures:
+                raise WarehouseError("it has fewer rows in another session than dbt counted")
             status = self._status(test.thresholds, bool(should_warn), bool(should_error))
             outcome = replace(outcome, status=status if needs_status else outcome.status, failures=failures)
         if not may_read:

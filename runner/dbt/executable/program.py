@@ -21,7 +21,8 @@ from runner.errors import Fault, not_judged
 # How long dbt has to cancel its queries before it is killed.
 _GRACE_SECONDS = 10
 _MOST_LINES = 30
-_RESULT = re.compile(r"Log\w+Result|LogHookEndLine")
+# One batch of a microbatch model may succeed and the model still fail.
+_RESULT = re.compile(r"Log(?!Batch)\w+Result|LogHookEndLine")
 _NEXT_STEP = "Give the path of a working dbt to --dbt-executable, or to dbt_executable in the config."
 
 
@@ -90,7 +91,8 @@ class Program:
                 for line in child.stdout or ():
                     event = _event(line)
                     spoke = spoke or bool(event.name)
-                    if event.level in ("warn", "error") and event.message:
+                    # The line before a stack trace has the error itself.
+                    if event.level in ("warn", "error") and event.message and event.name != "MainStackTrace":
                         problems.append(event)
                     if event.is_result:
                         finished[event.unique_id] = event

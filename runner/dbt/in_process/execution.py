@@ -47,6 +47,7 @@ class Execution:
     store: RowStore
     evaluator: Evaluator
     writes_artifacts: bool
+    logged_errors: Mapping[str, str]  # the first error that dbt has logged for each node, by unique id
     models: CompiledModels
 
     def __post_init__(self) -> None:
@@ -187,8 +188,8 @@ class Execution:
         failed = status in FAILED_STATUSES
         if node.is_ephemeral_model and not failed:
             return
-        said = self.coverage.without_secrets(node, faults.cause_of(message)) if message else None
-        built = built_node(node, status, said, elapsed, self.project)
+        said = faults.with_batch_error(faults.cause_of(message or ""), self.logged_errors.get(node.unique_id))
+        built = built_node(node, status, self.coverage.without_secrets(node, said) or None, elapsed, self.project)
         self._built[node.unique_id] = built
         if failed:
             self._findings.append(faults.model_failed(built, file_of(node)))

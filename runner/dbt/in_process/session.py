@@ -63,6 +63,7 @@ class Session:
         self._config: Any = None
         self._adapter: Any = None
         self._findings: list[Finding] = []
+        self._logged_errors: dict[str, str] = {}
 
     def parse(self, request: RunRequest | None = None) -> Project:
         settings, request = self._settings, request or RunRequest()
@@ -113,7 +114,16 @@ class Session:
             manifest, self._project.tables, self._config.credentials.type, partial(compile_models, manifest)
         )
         execution = Execution(
-            settings, request, self._project, nodes, self._coverage(nodes), store, evaluator, writes, models
+            settings,
+            request,
+            self._project,
+            nodes,
+            self._coverage(nodes),
+            store,
+            evaluator,
+            writes,
+            self._logged_errors,
+            models,
         )
         try:
             with reporting_to(execution):
@@ -174,6 +184,8 @@ class Session:
         return without_secrets(faults.cause_of(error), self._settings.dbt_vars)
 
     def _note_event(self, event: Any) -> None:
+        if event.info.name in ("GenericExceptionOnRun", "CatchableExceptionOnRun"):
+            self._logged_errors.setdefault(event.data.node_info.unique_id, event.data.exc)
         if event.info.name == "NoNodesForSelectionCriteria":
             finding = faults.selects_nothing(event.data.spec_raw)
             if finding not in self._findings:  # --freshness applies the selection a second time

@@ -24,7 +24,7 @@ _IN_PROCESS = {
     "test_a_stored_test_never_replaces_a_model": "It ignores DBT_STORE_FAILURES.",
     "test_a_saved_parse_follows_variables": "It saves no parse.",
     "postgres without speed-ups": "It has no speed-ups.",
-    "test_the_clock_and_a_profiles_variable_are_inputs": "It patches the in-process engine to see the coverage.",
+    "test_a_profiles_variable_is_an_input": "It patches the in-process engine to see the coverage.",
     "test_artifacts_hooks_and_packages_get_our_verdicts": "Hooks see dbt's own statuses.",
     "test_a_role_with_only_some_columns": "not_null's rows are read with all their columns.",
     "test_a_retry_runs_the_batches_that_failed": "It retries the whole model.",

@@ -1,6 +1,8 @@
 """The main story through a real dbt executable, on state that the in-process engine wrote."""
 
-from tests.dbt.executable.switch import ANY_DBT
+import pytest
+
+from tests.dbt.executable.switch import ANY_DBT, EXECUTABLE
 from tests.support.shop import AMOUNT
 from tests.support.warehouses import relations
 
@@ -31,3 +33,12 @@ def test_rows_accepted_in_process_are_known_and_only_the_new_one_is_alerted(shop
     assert [line.strip() for line in finance.text().splitlines() if "id=" in line] == ["- id=4"]
     assert shop.known_ids() == {2, 3}
     assert (relations(shop.warehouse), files(shop)) == before
+
+
+@pytest.mark.skipif(not EXECUTABLE, reason="`make test-matrix` runs it.")
+def test_a_test_that_prepares_its_session_is_not_passed_in_another(pg_shop):
+    sql = """{% do run_query("set timezone = 'Asia/Tokyo'") %}
+        select 1 as id where (timestamptz '2026-01-01 20:00Z')::date > '2026-01-01'"""
+    pg_shop.singular("stored", sql, store_failures=True)
+    pg_shop.singular("limited", sql, limit=5)
+    assert pg_shop.run("--select", "stored", "limited").verdicts == {"stored": "fail", "limited": "fail"}
