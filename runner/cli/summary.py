@@ -21,8 +21,7 @@ from runner.model.trace import Trace
 from runner.pipeline.run import EvaluatedTest, Run
 from runner.text.phrases import listed, plural
 from runner.text.shell import ENDS_IN_A_WEEK
-from runner.triage.origins import table_label
-from runner.triage.origins_prose import records_noun, shown_trace, trace_lines
+from runner.triage.origins import records_noun, shown_trace, table_label, trace_lines
 
 _MAX_SAMPLES = 5
 _MAX_MESSAGE_LINES = 25
