@@ -14,10 +14,11 @@ from runner.model.moments import now
 from runner.model.project import Project
 from runner.model.request import Location
 from runner.state.alert_memory import MemoryStore
+from runner.state.hash_secret import HashSecrets
 from runner.state.history.store import History
-from runner.state.holds import HoldStore
 from runner.state.snapshots.store import SnapshotStore
 from runner.state.storage.locations import open_storage
+from runner.state.tracking import TrackingStore
 from runner.text.dates import parse_day
 
 
@@ -29,12 +30,14 @@ class Workspace:
     snapshots: SnapshotStore
     history: History
     memories: MemoryStore
-    holds: HoldStore
+    tracking: TrackingStore
+    secrets: HashSecrets
 
     @classmethod
-    def of(cls, settings: Settings) -> Workspace:
+    def of(cls, settings: Settings, dry_run: bool = False) -> Workspace:
         storage = open_storage(settings.state, settings.env, settings.state_is_default)
-        return cls(settings, SnapshotStore(storage), History(storage), MemoryStore(storage), HoldStore(storage))
+        stores = (SnapshotStore(storage), History(storage), MemoryStore(storage), TrackingStore(storage))
+        return cls(settings, *stores, HashSecrets(storage, read_only=dry_run))
 
     def parse(self) -> Project:
         check_target(self.settings)
@@ -42,12 +45,12 @@ class Workspace:
             return engine.parse()
 
 
-def open_workspace(location: Location) -> Workspace:
+def open_workspace(location: Location, dry_run: bool = False) -> Workspace:
     """Raises a Fault if the config has a problem."""
     settings = load_settings(location, default_target)
     if problems := [finding for finding in settings.findings if finding.is_problem]:
         raise Fault(*problems)
-    return Workspace.of(settings)
+    return Workspace.of(settings, dry_run)
 
 
 def day_in_force(as_of: date | str | None, settings: Settings) -> date:

@@ -1,35 +1,137 @@
-"""A test's failing rows, as something to tell its topics of."""
+"""A test's failing rows as something to tell its topics of: what is kept of them, and how a digest words them."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import date
 from functools import cached_property
 
 import polars as pl
 
-from runner.alerts.concerns import Concern, item_of_test, rows_key, urgency_of
-from runner.alerts.decision import SEEN_ROW, Decision, Memory, Observation, Urgency, could_see, digests
-from runner.alerts.items import Item
-from runner.alerts.recovery import recovery_of
-from runner.identity.keys import keyed
-from runner.model.enums import AlertKind
-from runner.model.evaluation import Evaluation, SortedRows
-from runner.model.rows import WEIGHT, KeySource, RowIdentity
+from runner.alerts.concerns import Concern, Item, item_of_test, rows_key, urgency_of
+from runner.alerts.decision import (
+    NO_KEY,
+    SEEN_ROW,
+    TOLD_ROW,
+    Decision,
+    Memory,
+    Observation,
+    Urgency,
+    digests,
+    is_accounted_for,
+)
+from runner.model.coverage import COVERAGE_COLUMNS
+from runner.model.enums import AlertKind, RowStatus, Verdict
+from runner.model.evaluation import Evaluation, Sample, SortedRows
+from runner.model.exception_rule import ExceptionRule
+from runner.model.tracking import Absence
 from runner.privacy.samples import sample_rows
 from runner.text.phrases import plural
-from runner.triage.known_rows import IS_EXCEPTED, IS_NEW
+from runner.triage.absence import GONE, IS_ACCEPTED
+from runner.triage.evidence import ALERTED_ROW, Alerted
+from runner.triage.known_rows import IS_EXCEPTED, IS_KNOWN, IS_NEW, MARKS
+
+_MOST_FORGIVERS = 5
+_STATE_OF_ROW = ("row_key", "copies", "gaps", "record_time", "accepted_at")
+
+
+@dataclass(frozen=True)
+class Observed:
+    """All that alerts need of a test's rows, so that the rows can be let go. Each frame is None if it has no rows."""
+
+    # For each key with a new row: `_STATE_OF_ROW`, and how many of its rows are `new`.
+    keys: pl.LazyFrame | None = None
+    # For each key that was told and still fails: `row_key`, `row_status`, its copies `now`, and `forgiven_by`.
+    told_keys: pl.LazyFrame | None = None
+    # The `row_key` of each that was told, does not fail, and is not proved to be fixed.
+    unresolved: pl.LazyFrame | None = None
+    # For rows that were told under another key: that `old_row_key`, and `_STATE_OF_ROW`.
+    rekeyed: pl.LazyFrame | None = None
+    # A few new rows, those that no topic has heard of first.
+    samples: Sequence[Sample] = field(default_factory=tuple)
+    in_doubt: bool = False
+    holds_lifted: bool = False
+    # Told rows have gone from a window that moves, and could not be looked up.
+    maybe_too_old: bool = False
+    # For a test whose rows could not be compared: the most that can have been forgiven or told.
+    accounted_for: int | None = None
+
+    def kept_by(self, keep: Callable[[pl.DataFrame], pl.LazyFrame]) -> Observed:
+        """The same, with each frame passed through `keep`, which may move it to disk."""
+        frames = {name: keep(value.collect()) for name, value in vars(self).items() if isinstance(value, pl.LazyFrame)}
+        return replace(self, **frames)  # type: ignore[arg-type]
+
+
+def by_key(marks: pl.DataFrame, weight: pl.Expr) -> pl.DataFrame:
+    """`_STATE_OF_ROW` for each key, with its gravest `row_status` and its `new` rows, each counted by `weight`.
+
+    A key's known copies count too, so that one more is news after an accept.
+    """
+    groups = (
+        marks.lazy()
+        .with_row_index("at")
+        .group_by(pl.col("row_key").hash(0), pl.col("row_key").hash(1).alias("other_hash"))  # keys can be very long
+        .agg(
+            pl.first("at"),
+            pl.max("gaps", "record_time", "accepted_at", "position", "exception"),
+            pl.min("row_status"),
+            now=pl.sum("copies"),
+            copies=pl.col("copies").filter(~IS_EXCEPTED).sum(),
+            new=(weight * IS_NEW).sum(),
+        )
+        .collect()
+    )
+    return groups.with_columns(marks["row_key"][groups["at"]])
+
+
+def alerted_rows(memories: Sequence[Memory], rekeyed: pl.DataFrame | None) -> Alerted:
+    """The rows that any of these topics has been told of."""
+    if not memories:
+        return Alerted()
+    newest = max(memories, key=lambda memory: memory.last_told)
+    told = pl.concat(_with_todays_keys(memory.told, rekeyed) for memory in memories)
+    rows = told.group_by("row_key", *COVERAGE_COLUMNS).agg(pl.max("copies", "record_time"))
+    return Alerted(rows.select(ALERTED_ROW.names()), newest.identity, newest.key_kinds)
+
+
+def observe(
+    evaluation: Evaluation,
+    rows: SortedRows | None,
+    alerted: Alerted,
+    absent: pl.DataFrame | None,
+    rekeyed: pl.DataFrame | None,
+) -> Observed:
+    """`absent` is from `explain_absence`."""
+    observed = Observed(rekeyed=None if rekeyed is None else rekeyed.lazy(), in_doubt=evaluation.outcome.sampled)
+    if absent is not None:
+        told, absence = absent.filter(~IS_ACCEPTED), pl.col("absence")
+        reasons = set(told["absence"].unique())
+        observed = replace(
+            observed,
+            unresolved=told.lazy().filter(~absence.is_in(GONE)).select("row_key"),
+            in_doubt=observed.in_doubt or Absence.TABLE_SHRANK.value in reasons,
+            maybe_too_old=Absence.MAYBE_TOO_OLD.value in reasons,
+        )
+    if rows is None or not rows.marks.height:
+        return observed
+    was_told = pl.col("row_key").is_in(alerted.rows["row_key"].implode())
+    if urgency_of(evaluation) is Urgency.CLEAR:
+        return replace(observed, told_keys=_fates(by_key(rows.marks.filter(was_told), pl.lit(1)), rows).lazy())
+    weight = pl.col("copies") if evaluation.records and rows.layout.identity.weighted else pl.lit(1)
+    new_keys = rows.marks.select(pl.col("row_key").filter(IS_NEW).hash()).to_series()
+    keys = by_key(rows.marks.filter(pl.col("row_key").hash().is_in(new_keys.implode())), weight).filter(IS_NEW)
+    untold = keys.filter(~was_told | pl.col("accepted_at").is_not_null())["row_key"]
+    samples = sample_rows(rows, untold) if alerted.rows.height and keys.height else evaluation.samples
+    return replace(observed, keys=keys.lazy().select(*_STATE_OF_ROW, "new") if keys.height else None, samples=samples)
 
 
 @dataclass(frozen=True)
 class RowsOfTest(Concern):
-    """A test's new rows: what is remembered of them, and how a digest tells of them."""
+    """A test's new rows."""
 
     evaluation: Evaluation
-    rows: SortedRows | None = None
-    in_doubt: bool = False
-    holds_lifted: bool = False
-    # Its SQL looks at a window that follows the clock, which rows leave whether or not they are fixed.
-    slides: bool = False
+    observed: Observed = field(default_factory=Observed)
 
     @property
     def key(self) -> str:
@@ -41,83 +143,113 @@ class RowsOfTest(Concern):
 
     @cached_property
     def observation(self) -> Observation:
-        evaluation, layout = self.evaluation, self.evaluation.layout
+        evaluation, observed, layout = self.evaluation, self.observed, self.evaluation.layout
+        identity, rows = layout.identity if layout else NO_KEY, pl.DataFrame(schema=SEEN_ROW)
+        if self.urgency is not Urgency.CLEAR and observed.keys is not None:
+            rows = observed.keys.collect()
+        elif self.urgency is not Urgency.CLEAR:  # only dbt's count is known
+            identity, rows = NO_KEY, digests(pl.Series(["count"])).to_frame()
+            rows = rows.with_columns(copies=pl.lit(max(evaluation.outcome.failures, 1), pl.Int64))
         return Observation(
             self.urgency,
-            pl.DataFrame(schema=SEEN_ROW) if self.urgency is Urgency.CLEAR else self._new_keys,
+            rows,
             evaluation.outcome.slice,
-            self.in_doubt,
-            self.holds_lifted,
-            names_records=bool(layout and layout.meaning.names_records),
+            pl.Series(dtype=pl.String) if observed.unresolved is None else observed.unresolved.collect().to_series(),
+            observed.in_doubt,
+            observed.holds_lifted,
             label=evaluation.test.name,
-            key_columns=layout.identity.columns if layout else (),
+            identity=identity,
+            key_kinds={name: kind for name, kind in layout.kinds.items() if name in identity.columns} if layout else {},
             meta=evaluation.test.meta,
         )
 
     def recalled(self, memory: Memory) -> Memory:
-        """Translates a memory in format 1 to the test's present key, so that an upgrade sends no rows again."""
-        rows, old_key = self.rows, memory.key_columns
-        if not memory.predates_shapes or rows is None or not set(old_key) <= set(rows.layout.kinds):
+        """Under the test's present key, so that a change of key sends no row again."""
+        rekeyed, layout = self.observed.rekeyed, self.evaluation.layout
+        if rekeyed is None or layout is None:
             return memory
-        own = set(rows.layout.kinds) - set(rows.layout.meaning.added)
-        old = RowIdentity(
-            old_key, KeySource.WHOLE_ROW, weighted=WEIGHT in own and WEIGHT not in old_key, cuts_times=True
-        )
-        before = (
-            keyed(rows.rows, old)
-            .with_columns(new_key=rows.marks["row_key"])
-            .filter(~rows.marks.select(IS_EXCEPTED).to_series())
-        )
-        was_told = (
-            before.with_columns(digests(before["row_key"]), failing=pl.col("copies").sum().over("row_key"))
-            .drop("copies", "gaps")
-            .join(memory.told, on="digest")
-            .filter(pl.col("failing") <= pl.col("copies"))
-            .unique("new_key")
-            .drop("digest", "copies", "gaps", "row_key")
-        )
-        told = was_told.join(self._new_keys, left_on="new_key", right_on="row_key").select(memory.told.columns)
-        return replace(memory, told=told) if told.height else memory
+        told = _with_todays_keys(memory.told, rekeyed.collect())
+        return replace(memory, told=told, identity=layout.identity, key_kinds=self.observation.key_kinds)
 
     def item(self, decision: Decision, memory: Memory | None) -> Item:
-        evaluation, rows, counts = self.evaluation, self.rows, self.evaluation.counts
+        evaluation, counts = replace(self.evaluation, samples=tuple(self.observed.samples)), self.evaluation.counts
         item = replace(item_of_test(self.key, decision, evaluation), counts=counts, records=evaluation.records)
         if decision.kind is AlertKind.RECOVERY and memory:
-            seen = memory.told.filter(could_see(self.observation, memory.told))
-            slides = self.slides and not self.holds_lifted
-            details, still_bad = recovery_of(evaluation, rows, replace(memory, told=seen), slides)
-            if unseen := memory.told.height - seen.height:
-                details.append(f"{plural(unseen, 'other row')} may still be bad: the check now looks at other days.")
-            return replace(item, details=tuple(details), still_bad=still_bad, out_of_sight=slides)
-        item = replace(item, details=evaluation.remarks, expired=evaluation.expired, is_measure=evaluation.is_measure)
-        if rows is None or counts is None or not counts.total:
+            settled = memory.told.filter(is_accounted_for(self.observation, memory))
+            details, still_bad = self._recovery(settled)
+            if unseen := memory.told.height - settled.height:
+                details.append(f"{plural(unseen, 'other row')} may still be bad: the check no longer looks there.")
+            return replace(item, details=tuple(details), still_bad=still_bad, out_of_sight=self.observed.maybe_too_old)
+
+        details = [*evaluation.remarks, *evaluation.changed_values]
+        item = replace(item, expired=evaluation.expired, is_measure=evaluation.is_measure)
+        if counts is None or not counts.total:
             failures = evaluation.outcome.failures
             found = f"It found {plural(failures, 'failure')}." if failures else "It expected rows, and found none."
-            return replace(item, details=(*(evaluation.outcome.message.splitlines()[:3] or [found]), *item.details))
-        if memory and memory.told.height:
-            untold = self._new_keys.filter(pl.col("digest").is_in(decision.untold.implode()))["row_key"]
-            weight = pl.col("copies") if evaluation.records and rows.layout.identity.weighted else pl.lit(1)
-            count = rows.marks.select((weight * (IS_NEW & pl.col("row_key").is_in(untold.implode()))).sum()).item()
-            item, evaluation = (
-                replace(item, untold=count),
-                replace(evaluation, samples=tuple(sample_rows(rows, untold))),
-            )
-        samples = evaluation.shown_samples()
-        if not samples:
+            return replace(item, details=(*(evaluation.outcome.message.splitlines()[:3] or [found]), *details))
+        if memory and memory.told.height and self.observed.keys is not None:
+            untold = self.observation.rows.filter(pl.col("row_key").is_in(decision.untold.implode()))
+            item = replace(item, untold=int(untold["new"].sum()))
+        if not (samples := evaluation.shown_samples()):
             found = f"It found {plural(counts.new, 'row')} with no key to show here. The report has them in full."
-            item = replace(item, details=(found, *item.details))
-        accepts = evaluation.acceptable and not evaluation.needs_end
-        return replace(item, samples=samples, accept_as=evaluation.test.handle if accepts else None)
+            details.insert(0, found)
+        accept_as = evaluation.test.handle if evaluation.acceptable and not evaluation.needs_end else None
+        return replace(item, details=tuple(details), samples=samples, accept_as=accept_as)
 
-    @cached_property
-    def _new_keys(self) -> pl.DataFrame:
-        """Keys with a new row. Their known copies count too, so that one more is news after an accept."""
-        rows, counts = self.rows, self.evaluation.counts
-        if rows is None or counts is None or not counts.new:
-            count = {"row_key": "count", "copies": max(self.evaluation.outcome.failures, 1)}
-            keys = pl.DataFrame([count]).with_columns(gaps=pl.lit(None, pl.String))
-        else:
-            marks = rows.marks.lazy().filter(~IS_EXCEPTED)
-            with_new = marks.join(marks.filter(IS_NEW), on="row_key", how="semi")
-            keys = with_new.group_by("row_key").agg(pl.col("copies").sum(), pl.col("gaps").max()).collect()
-        return keys.with_columns(digests(keys["row_key"]))
+    def _recovery(self, told: pl.DataFrame) -> tuple[list[str], bool]:
+        """What became of the told rows, and whether any of them is forgiven and still bad."""
+        evaluation, counts, keys = self.evaluation, self.evaluation.counts, self.observed.told_keys
+        fixed = "fixed, or too old for the check to see" if self.observed.maybe_too_old else "fixed"
+        if whole := evaluation.wholesale:
+            return ["The check still finds failures, and an exception now covers it.", _excepted(whole)], True
+        if keys is None or counts is None:
+            under = evaluation.verdict is Verdict.WARN or evaluation.outcome.failures > 0
+            return ["The failures are now under the check's threshold." if under else f"The rows were {fixed}."], False
+        if not told["row_key"].str.starts_with("{").any():  # the told rows can't be picked out
+            if counts.new:
+                return ["The rows that still fail are under the check's threshold."], False
+            return ["No new rows are left: those that still fail are accepted or covered by an exception."], True
+        # A key with fewer copies than were told, and none of them new, is back to what was known before.
+        still = told.join(keys.collect(), on="row_key").filter((pl.col("now") >= pl.col("copies")) | IS_NEW)
+        fates = dict(still["row_status"].value_counts().iter_rows())
+        parts = [
+            (told.height - still.height, fixed),
+            (fates.get(RowStatus.KNOWN.value, 0), "accepted as known"),
+            (fates.get(RowStatus.EXCEPTED.value, 0), "covered by an exception"),
+            (fates.get(RowStatus.NEW.value, 0), "still failing, under the check's threshold"),
+        ]
+        summary = "Of the rows reported: " + "; ".join(f"{count:,} {fate}" for count, fate in parts if count) + "."
+        forgivers = (
+            still["forgiven_by"].drop_nulls().value_counts().sort("count", "forgiven_by", descending=[True, False])
+        )
+        lines = forgivers["forgiven_by"].head(_MOST_FORGIVERS).to_list()
+        return [summary, *lines], bool(lines)
+
+
+def _with_todays_keys(told: pl.DataFrame, rekeyed: pl.DataFrame | None) -> pl.DataFrame:
+    if rekeyed is None:
+        return told
+    moved = told.select(pl.exclude(_STATE_OF_ROW), old_row_key="row_key").join(rekeyed, on="old_row_key")
+    rest = told.filter(~pl.col("row_key").is_in(rekeyed["old_row_key"].implode()))
+    return pl.concat([rest, moved.unique(["row_key", *COVERAGE_COLUMNS]).select(TOLD_ROW.names())])
+
+
+def _fates(keys: pl.DataFrame, rows: SortedRows) -> pl.DataFrame:
+    """Says for each key who forgave it, why and until when."""
+    excepted = pl.Series([_excepted(each) for each in rows.exceptions], dtype=pl.String).gather(keys["exception"])
+    accepted = pl.lit(None, pl.String)
+    if rows.known is not None and keys.height:
+        term = pl.format("until {}", "until").fill_null(_term(None))
+        terms = rows.known.select("accepted_by", "reason", "until").collect()[keys["position"]]
+        accepted = pl.lit(terms.select(pl.format("Accepted by {}, {}: {}", "accepted_by", term, "reason")).to_series())
+    forgiven_by = pl.when(IS_KNOWN).then(accepted).when(IS_EXCEPTED).then(excepted)
+    return keys.select("row_key", pl.col("row_status").cast(MARKS["row_status"]), "now", forgiven_by=forgiven_by)
+
+
+def _excepted(exception: ExceptionRule) -> str:
+    ticket = f" (ticket {exception.ticket})" if exception.ticket else ""
+    return f"Excepted by {exception.owner}{ticket}, {_term(exception.expires_on)}: {exception.reason}"
+
+
+def _term(last_day: date | None) -> str:
+    return f"until {last_day}" if last_day else "with no end date"

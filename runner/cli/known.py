@@ -43,6 +43,7 @@ def known() -> None:
 @click.option("--run", "run_id", metavar="ID", help="The run to take rows from. Default: each test's latest.")
 @click.option("--rerun", is_flag=True, help="Run the tests first, sending nothing.")
 @click.option("--replace", is_flag=True, help="Start the snapshot again from these rows.")
+@click.option("--yes", is_flag=True, help="Let --replace take in more rows than were known.")
 @click.option("--until", metavar="DATE", help="Their last day as known, or a time from today such as 3d.")
 @options.intent(reason_required=True)
 @options.common
@@ -148,6 +149,19 @@ def move(old: str, new: str, **flags: Any) -> int:
     from runner.commands.known.move import move
 
     return _answer(flags, lambda at: move(at, old, new, _intent(flags)))
+
+
+@known.command()
+@click.option(
+    "--run", "run_id", metavar="ID", help="A run that saw the tables in their new place. Default: the latest."
+)
+@options.intent(reason_required=False)
+@options.common
+def relocate(run_id: str | None, **flags: Any) -> int:
+    """Say that the data has moved, as to another host, and is still the same data."""
+    from runner.commands.known.relocate import relocate
+
+    return _answer(flags, lambda at: relocate(at, run_id, _intent(flags)))
 
 
 @known.command()

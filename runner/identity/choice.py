@@ -6,9 +6,8 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from runner.identity.built_in import built_in_identity
-from runner.identity.canonical_text import to_microseconds
 from runner.model.project import DataTest
-from runner.model.rows import MEASURE, FailingRows, KeySource, Meaning, RowIdentity, Shape
+from runner.model.rows import MEASURE, KeySource, Meaning, RowIdentity, Shape
 
 
 def choose_identity(
@@ -43,7 +42,8 @@ def narrow_identity(test: DataTest, stored: RowIdentity, natural: RowIdentity, i
 
     def to(names: Collection[str], source: KeySource) -> RowIdentity:
         values = stored.value_columns if set(stored.value_columns) < set(names) else ()
-        return replace(stored, columns=tuple(sorted(names)), source=source, value_columns=values)
+        hashed = tuple(name for name in stored.hashed if name in names)
+        return replace(stored, columns=tuple(sorted(names)), source=source, value_columns=values, hashed=hashed)
 
     if declared := set(test.meta.primary_key):
         return to(declared, KeySource.DECLARED) if declared <= set(stored.columns) else stored
@@ -57,19 +57,13 @@ def narrow_identity(test: DataTest, stored: RowIdentity, natural: RowIdentity, i
     return to(left, KeySource.WHOLE_ROW) if left else stored  # no columns would make all keys one
 
 
-def weakness(stored: RowIdentity, natural: RowIdentity, rows: FailingRows) -> str | None:
-    """What a snapshot's key misses that the key which the test would get today does not."""
-    meaning, values = rows.meaning, rows.values
-    for name in stored.columns if stored.cuts_times else ():
-        if not to_microseconds(values[name], rows.kinds[name]).equals(values[name]):
-            return f"it holds {name} only to the microsecond"
-    if natural.source is KeySource.COUNT and stored.source is not KeySource.COUNT:
-        return "its rows are alike whichever records fail, so other records could fail unseen"
-    if (natural.measured and not stored.measured) or (natural.weighted and not stored.weighted):
-        return "it holds no number, so the failure could get worse unseen"
-    if unsteady := sorted(set(stored.columns) & set(meaning.unsteady)):
-        return f"{', '.join(unsteady)} changes with the clock or by chance"
+def is_outdated(stored: RowIdentity, natural: RowIdentity, meaning: Meaning) -> bool:
+    """Whether a snapshot's key misses something that the key which the test would get today does not."""
+    if (natural.source is KeySource.COUNT) != (stored.source is KeySource.COUNT):
+        return True
+    if natural.measured != stored.measured or (natural.weighted and not stored.weighted):
+        return True
     lacking = set(natural.columns) - set(stored.columns)
     if natural.source is KeySource.WHOLE_ROW and stored.source is KeySource.WHOLE_ROW:
-        lacking &= set(meaning.added)  # a column that the model has gained is no reason to start again
-    return f"it lacks {', '.join(sorted(lacking))}, so another failure could pass for a known one" if lacking else None
+        lacking &= set(meaning.added)  # a column that the model has gained is no reason to change the key
+    return bool(lacking or set(stored.columns) & set(meaning.unsteady) - set(natural.columns))

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import polars as pl
 
-from runner.identity.canonical_text import spell_documents, to_microseconds
-from runner.model.rows import WEIGHT, FailingRows, RowIdentity, ValueKind
+from runner.identity.canonical_text import spell_documents
+from runner.model.rows import WEIGHT, FailingRows, Hash, RowIdentity, ValueKind
 
 
 def make_keys(values: pl.DataFrame, kinds: Mapping[str, ValueKind], columns: Sequence[str]) -> pl.Series:
@@ -16,6 +16,16 @@ def make_keys(values: pl.DataFrame, kinds: Mapping[str, ValueKind], columns: Seq
         return pl.repeat("{}", values.height, dtype=pl.String, eager=True).alias("row_key")
     parts = pl.DataFrame([spell_documents(values[name], kinds[name]) for name in sorted(columns)])
     return parts.lazy().select(row_key=_encoded(pl.all())).collect(engine="streaming").to_series()
+
+
+def stored_keys(rows: FailingRows, columns: Sequence[str], hashed: Collection[str], hasher: Hash | None) -> pl.Series:
+    """Each row's key as it is stored, with the `hashed` columns as keyed hashes."""
+    values, kinds = rows.values, dict(rows.kinds)
+    for name in set(columns).intersection(hashed):
+        assert hasher is not None
+        values = values.with_columns(hasher(spell_documents(values[name], kinds[name])).alias(name))
+        kinds[name] = ValueKind.TEXT
+    return make_keys(values, kinds, columns)
 
 
 def null_key(columns: Sequence[str]) -> str:
@@ -38,14 +48,12 @@ def _encoded(columns: pl.Expr) -> pl.Expr:
     return pl.struct(columns).struct.json_encode()
 
 
-def keyed(rows: FailingRows, identity: RowIdentity) -> pl.DataFrame:
+def keyed(rows: FailingRows, identity: RowIdentity, hasher: Hash | None = None) -> pl.DataFrame:
     """`row_key`, `copies` and `gaps` for each row."""
-    values = rows.values
     if rows.unreadable.keys() & set(identity.columns):  # what is left of the key could be another row's too
-        keys = pl.repeat(null_key(identity.columns), values.height, eager=True).alias("row_key")
+        keys = pl.repeat(null_key(identity.columns), rows.values.height, eager=True).alias("row_key")
     else:
-        cut = [to_microseconds(values[name], rows.kinds[name]) for name in identity.columns if identity.cuts_times]
-        keys = make_keys(values.with_columns(cut), rows.kinds, identity.columns)
+        keys = stored_keys(rows, identity.columns, identity.hashed, hasher)
     gaps = None if rows.gaps is None else gaps_as_text(rows.gaps)
     # A measure is compared by its gaps, however many rows its group has.
     copies = keys.is_first_distinct().cast(pl.Int64) if identity.measured else _copies(rows, identity)
@@ -58,7 +66,7 @@ def gaps_as_text(gaps: pl.Series) -> pl.Series:
 
 
 def counts_values(rows: FailingRows, identity: RowIdentity) -> bool:
-    """Whether each row is a record while the key names only its value, as in a snapshot made before records were."""
+    """Whether each row is a record while the key names only its value."""
     return bool(rows.meaning.value_columns) and set(identity.columns).isdisjoint(rows.meaning.added)
 
 

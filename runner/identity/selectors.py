@@ -14,14 +14,15 @@ import polars as pl
 
 from runner.errors import UnreadableFile, bad_input
 from runner.identity.canonical_text import read_typed
-from runner.identity.keys import make_keys, narrowed_keys
+from runner.identity.keys import make_keys, narrowed_keys, stored_keys
 from runner.model.findings import Finding
-from runner.model.rows import ValueKind
+from runner.model.rows import FailingRows, Hash, ValueKind
 from runner.text.phrases import did_you_mean, listed, nearest, plural
 from runner.text.rows import MASK, describe_row, invisible_in
 from runner.text.sheets import read_sheet
 
 _MOST_REPORTED = 20
+_TEXT = ValueKind.TEXT
 
 
 @dataclass(frozen=True)
@@ -91,9 +92,17 @@ def read_keys_file(path: Path, key_columns: Collection[str]) -> list[KeySelector
 
 
 def match_keys(
-    keys: pl.Series, kinds: Mapping[str, ValueKind], selectors: Sequence[KeySelector], zone: tzinfo
+    keys: pl.Series,
+    kinds: Mapping[str, ValueKind],
+    selectors: Sequence[KeySelector],
+    zone: tzinfo,
+    hashed: Collection[str] = (),
+    hasher: Hash | None = None,
 ) -> tuple[pl.Series, list[KeySelector]]:
-    """Which keys match any selector, and the selectors that match no key. `kinds` names the key's columns."""
+    """Which keys match any selector, and the selectors that match no key. `kinds` names the key's columns.
+
+    A `hashed` column can be named by its value, or by its hash, which is what a stored `row_key` has.
+    """
     by_columns: dict[tuple[str, ...], list[KeySelector]] = defaultdict(list)
     for selector in selectors:
         by_columns[tuple(sorted(selector.values))].append(selector)
@@ -108,10 +117,14 @@ def match_keys(
         typed = pl.DataFrame(
             [read_typed(pl.Series(c, [s.values[c] for s in group], pl.String), kinds[c], zone) for c in columns]
         )
-        wanted = make_keys(typed, kinds, columns)
+        forms = [stored_keys(FailingRows(typed, kinds), columns, hashed, hasher)]
+        if in_hashes := [name for name in columns if name in hashed]:
+            as_given = (pl.Series(name, [each.values[name] for each in group], pl.String) for name in in_hashes)
+            forms.append(make_keys(typed.with_columns(as_given), {**kinds, **dict.fromkeys(hashed, _TEXT)}, columns))
         present = keys.to_frame("key").select(narrowed_keys(pl.col("key"), columns)).to_series()
-        matched |= present.is_in(wanted.implode())
-        unmatched += [group[index] for index in (~wanted.is_in(present.implode())).arg_true()]
+        matched |= present.is_in(pl.concat(forms).implode())
+        found = forms[0].is_in(present.implode()) | forms[-1].is_in(present.implode())
+        unmatched += [group[index] for index in (~found).arg_true()]
     return matched, unmatched
 
 

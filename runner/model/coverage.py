@@ -1,4 +1,4 @@
-"""Which part of the data a test looked at."""
+"""Which part of the data a run of a test looked at."""
 
 from __future__ import annotations
 
@@ -6,10 +6,13 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
+from functools import cached_property
 
 from runner.model.project import Table
 from runner.model.stored_names import short_hash
 
+# How stored rows hold a Coverage, in the order of its fields.
+COVERAGE_COLUMNS = ("sql_hash", "inputs_hash", "places", "slice_window", "inputs")
 _QUOTES = r'["`\[\]]'
 
 
@@ -21,10 +24,17 @@ class Coverage:
     inputs_hash: str = ""
     # Where each of its tables was, as `places_of` writes it. Empty where that is not known, and then it matches any.
     places: str = ""
-    # Its SQL's bounds, such as `day <= '2026-01-31'`, as `sql/bounds.py` writes them. Empty where not known.
+    # Its `Filters` as JSON. Empty where its SQL was not read.
     window: str = ""
     # `name=value,…` in hashes: the target's name, and each var and variable that the run was given.
     inputs: str = ""
+
+    @cached_property
+    def filters(self) -> Filters | None:
+        if not self.window:
+            return None
+        stored = json.loads(self.window)
+        return Filters(**stored | {"conditions": tuple(stored["conditions"])})
 
 
 @dataclass(frozen=True)

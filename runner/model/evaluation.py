@@ -1,4 +1,4 @@
-"""What the rules make of a test: its verdict, and each row's status."""
+"""A test's verdict, and the status of each of its rows."""
 
 from __future__ import annotations
 
@@ -14,8 +14,8 @@ from runner.model.findings import Finding
 from runner.model.outcome import Outcome
 from runner.model.project import DataTest
 from runner.model.result import RowCounts
-from runner.model.rows import FailingRows, KeySource, Meaning, RowIdentity, ValueKind
-from runner.model.snapshot import Shrink
+from runner.model.rows import FailingRows, Guarantee, Meaning, RowIdentity, ValueKind
+from runner.model.snapshot import Revision
 
 Sample = Mapping[str, str | None]
 
@@ -38,8 +38,7 @@ class SortedRows:
 
     rows: FailingRows
     layout: Layout
-    # In the order of the rows: row_key, copies, gaps, row_status, exception (an index into `exceptions`), first_seen,
-    # position.
+    # In the order of the rows: `MARKS` of `triage/known_rows.py`.
     marks: pl.DataFrame
     exceptions: tuple[ExceptionRule, ...] = ()
     # The known rows that they were compared with, which `position` in `marks` points into.
@@ -63,11 +62,9 @@ class Evaluation:
     # The test fails, and it is not known which of its rows are forgiven. A problem says why.
     uncompared: bool = False
     oldest_known: datetime | None = None
-    shrink: Shrink | None = None
-    # The known keys that are absent, and are kept because of a doubt about the data.
-    held: int = 0
-    # The known keys that are dropped and not counted as fixed, since they may only have left the test's window.
-    unseen: int = 0
+    revision: Revision | None = None
+    # For each known row that is new because of its watched values, what they were and are. Not for a log.
+    changed_values: tuple[str, ...] = ()
     # Whether `known accept` can take any of the new rows.
     acceptable: bool = False
     wholesale: ExceptionRule | None = None
@@ -83,6 +80,11 @@ class Evaluation:
         return self.outcome.test
 
     @property
+    def shrink(self) -> bool:
+        """Whether the run takes rows out of the snapshot."""
+        return self.revision is not None and self.revision.shrinks
+
+    @property
     def counts_for_people(self) -> RowCounts | None:
         return self.records or self.counts
 
@@ -93,8 +95,8 @@ class Evaluation:
 
     @property
     def needs_end(self) -> bool:
-        """Whether its rows identify nothing, and so can be accepted only by their number and for a time."""
-        return self.layout is not None and self.layout.identity.source is KeySource.COUNT
+        """Whether its rows have no guarantee, and so can be accepted only for a time."""
+        return self.layout is not None and self.layout.meaning.guarantee is Guarantee.NONE
 
     def shown_samples(self, whole_rows: bool = False) -> list[Sample]:
         """A log may be public, so it gets the shown columns alone."""

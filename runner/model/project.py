@@ -24,6 +24,7 @@ class Column:
 
     notify: Notify = None
     tags: frozenset[str] = frozenset()
+    is_public: bool = False  # it says `pii: false`
 
 
 @dataclass(frozen=True)

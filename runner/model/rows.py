@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -66,6 +66,8 @@ class Meaning:
     blind_spot: str | None = None
     # None in a run that an older release recorded.
     guarantee: Guarantee | None = None
+    # The watched columns that are stored as keyed hashes.
+    hashed_watched: tuple[str, ...] = ()
 
 
 if TYPE_CHECKING:
@@ -76,6 +78,10 @@ if TYPE_CHECKING:
 WEIGHT = "n_records"
 # Up to so many rows are read as soon as they are found. More wait in the warehouse for their turn in memory.
 FEW_ROWS = 10_000
+KEY_FORMAT = 3
+
+# A keyed hash of each text.
+Hash = Callable[["pl.Series"], "pl.Series"]
 
 
 class ValueKind(StrEnum):
@@ -161,8 +167,12 @@ class RowIdentity:
     measured: bool = False
     # Where the key is a value and a record that has it: the value's columns.
     value_columns: tuple[str, ...] = ()
-    # Times are cut to microseconds, as in a snapshot that was started in format 1.
-    cuts_times: bool = False
+    # The columns that hold personal data, which keys hold as keyed hashes.
+    hashed: tuple[str, ...] = ()
+    # The secret of those hashes, and of the hashes among the watched values.
+    secret_id: str | None = None
+    # The format of the state in which the keys were made. Only `state/migrations/` tells the older ones apart.
+    key_format: int = KEY_FORMAT
 
     @property
     def allows_null_key(self) -> bool:

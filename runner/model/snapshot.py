@@ -8,11 +8,10 @@ from datetime import datetime
 
 import polars as pl
 
-from runner.model.coverage import Coverage
+from runner.model.coverage import COVERAGE_COLUMNS, Coverage
 from runner.model.moments import MOMENT
-from runner.model.rows import RowIdentity, ValueKind
+from runner.model.rows import Guarantee, RowIdentity, ValueKind
 
-SLICE_COLUMNS = ("sql_hash", "inputs_hash", "places", "slice_window")  # in the order of Slice's fields
 KNOWN_ROW = pl.Schema(
     {
         "row_key": pl.String(),
@@ -21,9 +20,13 @@ KNOWN_ROW = pl.Schema(
         "accepted_at": MOMENT,
         "accepted_by": pl.String(),
         "reason": pl.String(),
-        **dict.fromkeys(SLICE_COLUMNS, pl.String()),
+        **dict.fromkeys(COVERAGE_COLUMNS, pl.String()),
         "until": pl.Date(),  # the acceptance's last day
         "gaps": pl.String(),  # numbers with commas between
+        "watched": pl.String(),  # as `triage/watched.py` writes them. Null until a run has seen the row.
+        "record_time": pl.String(),  # its values in the columns that the test's window of time looks at
+        "acceptances": pl.Int64(),  # how often it has been accepted without being fixed in between
+        "old_key": pl.Boolean(),  # its `row_key` is made as `Header.old_key` says
     }
 )
 
@@ -53,6 +56,13 @@ class Header:
     table: str | None = None
     # The key's columns that the test does not select, and extra SQL brings.
     carried: tuple[str, ...] = ()
+    # None until a run of this release has seen the test's rows.
+    guarantee: Guarantee | None = None
+    blind_spot: str | None = None
+    # The watched columns that hold personal data, and so are stored as keyed hashes.
+    hashed_watched: tuple[str, ...] = ()
+    # The key that the snapshot had before. Rows that no run has seen since still have it.
+    old_key: RowIdentity | None = None
 
 
 @dataclass(frozen=True)
@@ -74,16 +84,15 @@ class Snapshot:
     # Lazy, so that a large snapshot stays compressed and only the columns in use are unpacked.
     rows: pl.LazyFrame
     # Those in which its rows were accepted.
-    slices: tuple[Coverage, ...] = ()
+    coverages: tuple[Coverage, ...] = ()
 
 
 @dataclass(frozen=True)
-class Shrink:
-    """What a run takes out of the version that it compared with."""
+class Revision:
+    """What a run changes in the version that it compared with."""
 
-    stored_columns: tuple[str, ...]
-    identity: RowIdentity
-    # row_key, accepted_at, had (its copies in that version), keep (the copies that still fail)
+    # That version as the run used it: under today's key, with today's guarantee and limits.
+    base: Draft
+    # The rows that lose copies: row_key, accepted_at, had (their copies) and keep (those that stay).
     lowered: pl.LazyFrame
-    # Under `--shrink`, the slice that the remaining rows move to.
-    restamp: Coverage | None = None
+    shrinks: bool  # whether there are any

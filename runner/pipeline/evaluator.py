@@ -1,59 +1,61 @@
-"""Takes each test down one road as dbt finishes it: load, identify, except, match, judge, record, let go."""
+"""Takes each test through its stages as dbt finishes it. Each stage takes values and returns values.
+
+load its rows → match them → look up those that are absent → judge → record → let the rows go
+  gather.py    triage/matching.py        gather.py        triage/verdict.py
+"""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import polars as pl
 
-from runner.alerts.bad_rows import RowsOfTest
+from runner.alerts.bad_rows import Observed, observe
 from runner.alerts.concerns import urgency_of
 from runner.alerts.decision import Urgency
-from runner.alerts.faults import UncheckedTest
 from runner.alerts.routes import Route
 from runner.alerts.topics import Topic
 from runner.dbt.engine import GateDecision, Plan, ResultHandle
 from runner.errors import StorageError, unexpected
 from runner.evidence.traits import TraitFinder
-from runner.model.enums import AlertKind, Verdict
-from runner.model.evaluation import Evaluation, SortedRows
+from runner.model.enums import Verdict
 from runner.model.exception_rule import ExceptionRule
 from runner.model.findings import Finding
-from runner.model.hold import Hold
 from runner.model.outcome import Outcome
 from runner.model.progress import Progress
 from runner.model.project import DataTest
 from runner.model.result import BuiltNode
 from runner.model.rows import FailingRows
-from runner.pipeline.doubts import Doubts
-from runner.pipeline.history_lookups import once_known, rows_accounted_for
+from runner.pipeline.gather import Gatherer, Sources
+from runner.pipeline.history_lookups import EarlierCoverage, once_known, rows_accounted_for
 from runner.pipeline.memory_gate import MemoryGate
 from runner.pipeline.router import AlertRouter
-from runner.pipeline.rows import load_rows
-from runner.pipeline.run import EvaluatedTest
-from runner.pipeline.sender import PendingAlert
-from runner.pipeline.snapshots import Known, read_snapshots
+from runner.pipeline.run import EvaluatedTest, TrackingChange
+from runner.pipeline.snapshots import Snapshots, read_snapshots
 from runner.pipeline.spill import Spill
 from runner.privacy.secrets import without_secrets
 from runner.state.history.row_log import RowLog
 from runner.state.snapshots.store import series_of
+from runner.triage.absence import find_absent, lifts_holds
+from runner.triage.evidence import Alerted, Evidence, RunContext, Suppressions
 from runner.triage.known_rows import IS_NEW
-from runner.triage.origins import Failure
-from runner.triage.origins_records import record_hashes
-from runner.triage.shrink import lifts_holds
-from runner.triage.verdict import Rules, Suppressions, judge
+from runner.triage.matching import match_rows
+from runner.triage.origins import Failure, record_hashes
+from runner.triage.tracking import is_unchanged
+from runner.triage.verdict import EvaluatedRows, judge, judge_by_status
 from runner.workspace import Workspace
+
+_NO_ROWS = FailingRows(pl.DataFrame(), {})
 
 
 @dataclass
 class RunEvaluator:
-    """The Evaluator that an engine calls. Once the engine is done, `judged` and `nodes` hold what it found."""
+    """The Evaluator that an engine calls. Once the engine is done, `tests` and `nodes` hold what it found."""
 
     workspace: Workspace
-    rules: Rules
+    run: RunContext
     exceptions: Mapping[str, Sequence[ExceptionRule]]
     router: AlertRouter
     log: RowLog | None
@@ -61,132 +63,145 @@ class RunEvaluator:
     progress: Progress
     traits: TraitFinder | None = None  # None where nobody reads what the rows share
     afresh: bool = False
-    known: Known = field(default_factory=Known)
-    judged: list[EvaluatedTest] = field(default_factory=list)
+
+    snapshots: Snapshots = field(default_factory=Snapshots)
+    tests: list[EvaluatedTest] = field(default_factory=list)
     nodes: list[BuiltNode] = field(default_factory=list)
+    _sources: Sources = field(init=False)
     _routes: dict[str, tuple[Route, tuple[Topic, ...]]] = field(default_factory=dict)
-    _held: set[str] = field(default_factory=set)
     _memory_gate: MemoryGate = field(default_factory=MemoryGate)
 
     def selected(self, tests: list[DataTest]) -> Plan:
-        self.known = Known() if self.afresh else read_snapshots(self.workspace, tests)
+        workspace, tracked = self.workspace, frozenset[str]()
+        self.snapshots = read_snapshots(workspace, tests)
+        if self.afresh:
+            self.snapshots = replace(self.snapshots, findings=(), in_force={}, unreadable=frozenset())
         self._routes = {test.unique_id: self.router.route(test) for test in tests}
-        with suppress(StorageError):  # its hold starts again, and the alert memory reports the same fault
-            self._held = self.workspace.holds.among(tests)
+        with suppress(StorageError):  # holds start again, and the alert memory reports the same fault
+            tracked = workspace.tracking.files()
+        self._sources = Sources(workspace, self.run, tracked, EarlierCoverage(workspace.history))
         self.progress.started(len(tests))
-        backlog = {unique_id: snapshot.size for unique_id, snapshot in self.known.in_force.items() if snapshot.size}
+        backlog = {unique_id: each.size for unique_id, each in self.snapshots.in_force.items() if each.size}
         excepted = {test.unique_id: 0 for test in tests if test.meta.scope or test.unique_id in self.exceptions}
         return Plan(excepted | backlog)
 
     def judge(self, outcome: Outcome, handle: ResultHandle | None = None) -> GateDecision:
         test = outcome.test
+        suppressions = self.snapshots.suppressions_of(test, self.exceptions.get(test.unique_id, ()))
         try:
-            with self._memory_gate.for_rows(handle.row_count if handle else 0):
-                judged = self._judge(outcome, handle)
+            with self._memory_gate.for_rows(handle.row_count if handle else 0) as make_room:
+                memories = self.router.memories_of(test) if outcome.completed else []
+                gatherer = Gatherer(self._sources, outcome, handle, suppressions, memories)
+                evidence = gatherer.load()
+                make_room(evidence.rows.values.estimated_size() if isinstance(evidence.rows, FailingRows) else 0)
+                evaluated = self._evaluate(gatherer, evidence)
         except (Exception, pl.exceptions.PanicException) as error:
             # One test's rows must not keep the other tests' failures from being heard.
             self.progress.crashed(error)
             fault = unexpected(error)
             why = replace(fault, message=f"{test.name} is judged by its status only. {fault.message}", seen_by=test.key)
-            judged = self._judge(outcome, None, why)
-        self.judged.append(judged)
+            by_status = EvaluatedRows(judge_by_status(Evidence(outcome, why, suppressions), self.run))
+            evaluated = self._record(by_status, Observed(in_doubt=True), Alerted(), None, ())
+        self.tests.append(evaluated)
         with suppress(Exception):  # a closed terminal is no reason to stop
             self.progress.finished(test, outcome.status)
-        return GateDecision(judged.evaluation.verdict, judged.evaluation.counts)
+        return GateDecision(evaluated.evaluation.verdict, evaluated.evaluation.counts)
 
     def built(self, node: BuiltNode) -> None:
         self.nodes.append(node)
         with suppress(Exception):
             self.progress.built(node)
 
-    def _judge(
-        self, outcome: Outcome, handle: ResultHandle | None, why_no_rows: Finding | None = None
+    def _evaluate(self, gatherer: Gatherer, evidence: Evidence) -> EvaluatedTest:
+        run, outcome, rows, by_status = self.run, evidence.outcome, evidence.rows, None
+        has_past = evidence.suppressions.known or gatherer.memories or gatherer.tracking_file
+        if not isinstance(rows, FailingRows) or not (rows.values.width or outcome.failing or has_past):
+            by_status = judge_by_status(evidence, run)
+            if outcome.failing or not gatherer.memories:
+                return self._record(EvaluatedRows(by_status), Observed(), Alerted(), gatherer.handle, gatherer.findings)
+            # It passes, and what its topics were told is judged as if it had no rows.
+            rows, evidence = _NO_ROWS, replace(evidence, suppressions=Suppressions())
+
+        match = match_rows(evidence, rows, run)
+        alerted, rekeyed = gatherer.alerted(evidence, match)
+        absent = find_absent(match, alerted, evidence)
+        found = gatherer.look_up(evidence, match, absent)
+        result = judge(evidence, match, absent, found, run)
+
+        result = replace(result, evaluation=by_status, rows=None) if by_status else result
+        observed = Observed()
+        if self._routes[outcome.test.unique_id][1] or gatherer.memories:
+            observed = observe(result.evaluation, result.rows, alerted, result.absent, rekeyed)
+        observed = replace(observed, holds_lifted=lifts_holds(evidence, run) and not outcome.sampled)
+        evaluated = self._record(result, observed, alerted, gatherer.handle, gatherer.findings)
+        counts, tracking, file = found.table_rows, result.tracking, gatherer.tracking_file
+        if tracking is not evidence.tracking and (
+            file if tracking is None else not is_unchanged(evidence.tracking, tracking)
+        ):
+            kept = None if tracking is None else self.spill.put(tracking.rows)
+            change = TrackingChange(tracking and replace(tracking, rows=pl.DataFrame()), kept, file)
+            evaluated = replace(evaluated, tracking=change)
+        empty = None if counts is None else tuple(found.table_names[name] for name in counts if not counts[name])
+        return replace(evaluated, empty_tables=empty)
+
+    def _record(
+        self,
+        result: EvaluatedRows,
+        observed: Observed,
+        alerted: Alerted,
+        handle: ResultHandle | None,
+        findings: Sequence[Finding],
     ) -> EvaluatedTest:
-        test, (route, topics) = outcome.test, self._routes[outcome.test.unique_id]
-        snapshot, series = self.known.in_force.get(test.unique_id), series_of(test, self.known.catalog)
-        suppressions = Suppressions(
-            self.exceptions.get(test.unique_id, ()), snapshot, test.unique_id in self.known.unreadable
+        """Writes the rows toward the history, and keeps what the end of the run needs, with large frames on disk."""
+        evaluation, rows, test = result.evaluation, result.rows, result.evaluation.test
+        snapshot, series = self.snapshots.in_force.get(test.unique_id), series_of(test, self.snapshots.catalog)
+        if self.log and rows:
+            self.log.add(test, rows)
+        relapse = (
+            once_known(self.workspace, test, series, snapshot, rows)
+            if snapshot and rows and evaluation.acceptable
+            else None
         )
-        rows: FailingRows | Finding | None = why_no_rows
-        notices: tuple[Finding, ...] = ()
-        if handle:
-            test, rows, notices = load_rows(test, handle, suppressions, self.rules)
-            outcome = replace(outcome, test=test, slice=replace(outcome.slice, window=self._window(outcome, handle)))
-        loaded, hold = rows if isinstance(rows, FailingRows) else None, self._hold(test)
-        doubts = Doubts(self.workspace, outcome, handle, loaded, snapshot, hold, self.router.sender.facts.now)
-        evaluation, sorted_rows = judge(outcome, rows, suppressions, self.rules, doubts.about_known_rows)
-        if snapshot and sorted_rows and evaluation.acceptable:
-            relapse = once_known(self.workspace, test, series, snapshot, sorted_rows)
-            evaluation = replace(evaluation, remarks=(*evaluation.remarks, *filter(None, [relapse])))
-        alerts = self._alerts(evaluation, sorted_rows, topics, doubts) if outcome.completed else []
-        next_hold, returned = doubts.hold_after(evaluation)
-        if self.log and sorted_rows:
-            self.log.add(test, sorted_rows)
-        shrink = evaluation.shrink and replace(
-            evaluation.shrink, lowered=self.spill.put(evaluation.shrink.lowered.collect())
-        )
+        revision = evaluation.revision
         evaluation = replace(
-            evaluation, shrink=shrink, findings=(*notices, *evaluation.findings, *filter(None, [returned]))
+            evaluation,
+            findings=(*findings, *evaluation.findings),
+            remarks=(*evaluation.remarks, *filter(None, [relapse])),
+            revision=revision and replace(revision, lowered=self.spill.put(revision.lowered.collect())),
         )
-        judged = EvaluatedTest(
-            evaluation, route, topics, series, snapshot, tuple(alerts), (hold, next_hold), doubts.tables_empty_anyway()
+        if evaluation.uncompared and self.router.engineers:  # if none is told of our fault, the test's topic must be
+            observed = replace(observed, accounted_for=rows_accounted_for(self.workspace.history, test, snapshot))
+        evaluated = EvaluatedTest(
+            evaluation,
+            *self._routes[test.unique_id],
+            series,
+            snapshot,
+            observed.kept_by(self.spill.put),
+            snapshot_latest=self.snapshots.latest.get(test.unique_id),
+            unsaved_fixes=self.snapshots.unsaved_fixes.get(test.unique_id),
         )
         if handle and evaluation.verdict is not Verdict.PASS:
-            secrets = {**os.environ, **self.rules.settings.dbt_vars}
-            judged = replace(judged, compiled_sql=without_secrets(handle.query.sql, secrets))
+            evaluated = replace(evaluated, compiled_sql=without_secrets(handle.query.sql, self.run.settings.dbt_vars))
         if evaluation.verdict in (Verdict.FAIL, Verdict.WARN) and not evaluation.uncompared:
-            judged = replace(judged, failure=self._spilled(self._failure(judged, sorted_rows, handle)))
-        return judged
+            failure = self._failure(evaluated, result, alerted, handle)
+            records = None if failure.records is None else self.spill.put_once(failure.records)
+            evaluated = replace(evaluated, failure=replace(failure, records=None), failing_records=records)
+        return evaluated
 
-    def _failure(self, judged: EvaluatedTest, rows: SortedRows | None, handle: ResultHandle | None) -> Failure:
-        """What is kept of the new rows to trace them."""
-        evaluation, counts = judged.evaluation, judged.evaluation.counts_for_people
-        test, team = evaluation.test, ", ".join(judged.topic_names)
+    def _failure(
+        self, evaluated: EvaluatedTest, result: EvaluatedRows, alerted: Alerted, handle: ResultHandle | None
+    ) -> Failure:
+        """What is kept of the new rows to trace where they began."""
+        evaluation, rows, counts = result.evaluation, result.rows, result.evaluation.counts_for_people
+        test, team = evaluation.test, ", ".join(evaluated.topic_names)
         if rows is None or counts is None or handle is None or evaluation.is_measure:
             return Failure(test, 0, team=team)
-        new = replace(rows.rows, values=rows.rows.values.filter(rows.marks.select(IS_NEW).to_series()), gaps=None)
-        heard = [alert for alert in judged.alerts if alert.is_failing]
-        is_news = not heard or any(alert.item and alert.item.kind is AlertKind.FAILURE for alert in heard)
-        looks = is_news and urgency_of(evaluation) is not Urgency.CLEAR
+        is_new = rows.marks.select(IS_NEW).to_series()
+        new = FailingRows(
+            rows.rows.values.filter(is_new), rows.rows.kinds, rows.rows.meaning, unreadable=rows.rows.unreadable
+        )
+        # Sampling the table costs a query, which only news is worth.
+        is_news = not rows.marks["row_key"].filter(is_new).is_in(alerted.rows["row_key"].implode()).all()
+        looks = (is_news or not counts.new) and urgency_of(evaluation) is not Urgency.CLEAR
         traits = self.traits.traits_of(test, handle.query, handle.reader, new) if self.traits and looks else ()
         return Failure(test, counts.new, record_hashes(test, new), traits, team)
-
-    def _spilled(self, failure: Failure) -> Callable[[], Failure]:
-        if failure.records is None:
-            return lambda: failure
-        records, rest = self.spill.put_once(failure.records), replace(failure, records=None)
-        return lambda: replace(rest, records=records())
-
-    def _window(self, outcome: Outcome, handle: ResultHandle) -> str:
-        """Reading the SQL takes milliseconds, so a test that has nothing to do with other runs' rows is spared it."""
-        test, sql = outcome.test, handle.query.sql
-        has_past = test.unique_id in self.known.in_force or self.router.has_told(test)
-        uses_vars = any(len(text := str(value)) > 3 and text in sql for value in self.rules.settings.cli_vars.values())
-        if not (handle.row_count or outcome.failing or has_past or uses_vars):
-            return ""
-        from runner.sql.bounds import window_of  # sqlglot is slow to import
-
-        return window_of(handle.query)
-
-    def _hold(self, test: DataTest) -> Hold | None:
-        with suppress(StorageError):
-            return self.workspace.holds.read(test) if test.unique_id in self._held else None
-        return None
-
-    def _alerts(
-        self, evaluation: Evaluation, rows: SortedRows | None, topics: Sequence[Topic], doubts: Doubts
-    ) -> list[PendingAlert]:
-        test, router = evaluation.test, self.router
-        if evaluation.uncompared:
-            # If no engineer is told of our fault, the test's own topic must be.
-            known = rows_accounted_for(self.workspace.history, test, doubts.snapshot) if router.engineers else None
-            return router.alerts(UncheckedTest(evaluation, known), topics)
-        lifted = lifts_holds(evaluation.outcome, self.rules.force_shrink)
-        concern = RowsOfTest(evaluation, rows, holds_lifted=lifted)
-        if doubts.handle and urgency_of(evaluation) is Urgency.CLEAR and router.has_told(test):
-            from runner.sql.bounds import slides
-
-            concern = replace(
-                concern, in_doubt=not lifted and doubts.about_recovery(), slides=slides(doubts.handle.query)
-            )
-        return [*router.alerts(concern, topics), *router.alerts(UncheckedTest(evaluation), topics)]

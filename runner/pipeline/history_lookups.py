@@ -1,8 +1,9 @@
-"""What earlier runs and snapshot versions say about a test that is being judged. None of it is needed for a verdict."""
+"""What earlier runs and snapshot versions say about a test. A history that can't be read says nothing."""
 
 from __future__ import annotations
 
 import json
+import threading
 from contextlib import suppress
 from typing import Any
 
@@ -11,19 +12,47 @@ import polars as pl
 from runner.config.settings import Settings
 from runner.errors import StorageError
 from runner.identity.keys import key_fields, narrowed_keys
+from runner.model.coverage import Coverage
 from runner.model.evaluation import SortedRows
+from runner.model.findings import Finding, notice
 from runner.model.project import DataTest
+from runner.model.rows import KEY_FORMAT, KeySource
 from runner.model.snapshot import Snapshot
 from runner.state.history.store import History, newest_first
 from runner.state.history.tables import FAILING_ROWS, RESULTS
 from runner.state.snapshots.store import Series
-from runner.text.phrases import plural
+from runner.text.phrases import listed, plural
 from runner.text.shell import REASON_PLACEHOLDER
 from runner.triage.known_rows import IS_NEW
+from runner.triage.matching import Match
+from runner.triage.unsteady import unsteady_columns
 from runner.workspace import Workspace
 
 _RUNS_SEARCHED = 200
 _VERSIONS_SEARCHED = 4
+_SAMPLE = 1000
+
+
+class EarlierCoverage:
+    """Where each test's tables were in recent runs, and with which inputs. It is read once, if any test asks."""
+
+    def __init__(self, history: History) -> None:
+        self._history, self._lock = history, threading.Lock()
+        self._rows: pl.DataFrame | None = None
+
+    def of(self, test: DataTest) -> list[Coverage]:
+        def distinct(rows: pl.LazyFrame) -> pl.LazyFrame:
+            return rows.filter(pl.col("key_format").fill_null(KEY_FORMAT) == KEY_FORMAT).select(columns).drop_nulls()
+
+        columns = ("package", "test_name", "places", "inputs")
+        with self._lock, suppress(StorageError):
+            if self._rows is None:
+                self._rows = self._history.read(
+                    RESULTS, self._history.run_ids()[-_RUNS_SEARCHED:], distinct, lenient=True
+                ).unique()
+            its = self._rows.filter(package=test.package, test_name=test.name)
+            return [Coverage(places=places, inputs=inputs) for places, inputs in its.select(columns[2:]).rows()]
+        return []
 
 
 def rows_accounted_for(history: History, test: DataTest, snapshot: Snapshot | None) -> int | None:
@@ -38,7 +67,37 @@ def rows_accounted_for(history: History, test: DataTest, snapshot: Snapshot | No
     return int(snapshot.rows.select(in_dbts_unit).collect().item() + (last["num_excepted"] if last else 0))
 
 
-def rows_when_known(history: History, test: DataTest, snapshot: Snapshot, keys: pl.Series) -> pl.DataFrame:
+def unsteady_key(history: History, test: DataTest, match: Match, gone: pl.DataFrame) -> tuple[Finding, bool] | None:
+    """A notice if all known rows have gone and come back under other keys, and whether they are worth keeping.
+
+    They are if the whole row is the key, since `ignore_columns` can then narrow the stored keys.
+    """
+    snapshot, rows, identity = match.key.snapshot, match.rows, match.key.identity
+    keys = gone.filter(pl.col("accepted_at").is_not_null(), pl.col("keep") == 0)["row_key"]
+    if snapshot is None or len(keys) != snapshot.size or not rows.values.height or not identity.columns:
+        return None
+    is_whole_row, sample = identity.source is KeySource.WHOLE_ROW, keys.gather_every(len(keys) // _SAMPLE + 1)
+    if is_whole_row:
+        plain = [name for name in identity.columns if name not in identity.hashed]
+        before = (
+            sample.to_frame("key").select(key_fields(pl.col("key"), identity.columns).struct.unnest()).select(plain)
+        )
+    else:
+        before = _rows_when_known(history, test, snapshot, sample)
+    if not (changed := unsteady_columns(before, rows, identity.columns)):
+        return None
+    if is_whole_row:
+        step = f"They are kept for now. Write meta: {{ignore_columns: [{', '.join(changed)}]}} on the test."
+    else:
+        steady = ", ".join([name for name in before.columns if name not in changed][:6])
+        step = f"Write meta: {{primary_key: [{steady}]}} on the test, or fewer, and accept with --replace."
+    message = (
+        f"{test.name}: its known rows vanished and came back with another {listed(changed)}, so they count as new."
+    )
+    return notice("unsteady_key", f"{message} {step}", test.file), is_whole_row
+
+
+def _rows_when_known(history: History, test: DataTest, snapshot: Snapshot, keys: pl.Series) -> pl.DataFrame:
     """The columns of these known keys' rows, from the last run in which they failed. Personal ones are left out."""
     before_this_version = pl.col("snapshot_version").fill_null(0) < snapshot.version
     result = _last_result(history, test, (pl.col("num_known") > 0) | (before_this_version & (pl.col("num_new") > 0)))
@@ -48,12 +107,6 @@ def rows_when_known(history: History, test: DataTest, snapshot: Snapshot, keys: 
     theirs = (pl.col("unique_id") == result["unique_id"]) & pl.col("row_key").is_in(keys.implode())
     rows = history.read(FAILING_ROWS, [result["run_id"]], lambda rows: rows.filter(theirs).select("row"), lenient=True)
     return rows.select(key_fields(pl.col("row"), columns).struct.unnest()) if columns else pl.DataFrame()
-
-
-def empty_when_failing(history: History, test: DataTest) -> list[str]:
-    """The tables that were empty when the test last had all its rows. Their emptiness explains no absence."""
-    result = _last_result(history, test, pl.col("empty_tables").is_not_null())
-    return result["empty_tables"] if result else []
 
 
 def once_known(
@@ -69,7 +122,7 @@ def once_known(
                 back = before.rows.select(pl.col("row_key").is_in(unknown.implode()).sum()).collect().item()
                 if back:
                     return _relapse(workspace.settings, test, back, after, undoes_more)
-            after, undoes_more = before, undoes_more or after.change.operation != "shrink"
+            after, undoes_more = before, undoes_more or after.change.operation not in ("shrink", "update")
     return None
 
 

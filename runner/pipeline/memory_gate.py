@@ -1,14 +1,16 @@
-"""Lets the tests that have many rows take turns, so that memory grows with neither the threads nor the tests."""
+"""Lets one large test at a time hold its rows, so that memory grows with neither the threads nor the tests."""
 
 from __future__ import annotations
 
 import ctypes
 import gc
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 
 from runner.model.rows import FEW_ROWS
+
+_FEW_BYTES = 32_000_000
 
 
 class MemoryGate:
@@ -16,13 +18,17 @@ class MemoryGate:
         self._lock = threading.Lock()
 
     @contextmanager
-    def for_rows(self, count: int) -> Iterator[None]:
-        if count <= FEW_ROWS:
-            yield
-            return
-        with self._lock:
-            yield
-            _return_freed_memory()
+    def for_rows(self, count: int) -> Iterator[Callable[[float], None]]:
+        """Many rows wait before they are loaded. Call what it yields with their bytes, since a few can be large too."""
+        with ExitStack() as held:
+
+            def wait_if(is_large: bool) -> None:
+                if is_large:
+                    held.enter_context(self._lock)
+                    held.callback(_return_freed_memory)
+
+            wait_if(count > FEW_ROWS)
+            yield lambda size: wait_if(count <= FEW_ROWS and size > _FEW_BYTES)
 
 
 def _return_freed_memory() -> None:

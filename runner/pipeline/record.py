@@ -15,11 +15,13 @@ from runner.model.findings import ExitCode, Finding, notice
 from runner.model.moments import now
 from runner.pipeline import provenance
 from runner.pipeline.run import Run
-from runner.state.history.records import ResultExtras, exception_rows, result_rows, storable_vars
+from runner.privacy.secrets import storable_vars
+from runner.state.history.records import ResultExtras, exception_rows, result_rows
 from runner.state.history.row_log import RowLog
 from runner.state.history.store import History
 from runner.state.history.tables import EXCEPTIONS, RESULTS, RUNS, SCHEMAS
-from runner.state.snapshots.store import DATASET, DATASET_SCHEMA
+from runner.state.snapshots.format import DATASET
+from runner.state.snapshots.store import DATASET_SCHEMA
 from runner.workspace import Workspace
 
 
@@ -37,6 +39,8 @@ def record_results(run: Run, history: History, log: RowLog) -> Run:
                 test.compiled_sql,
                 test.trace and replace(test.trace, records_by_topic=_only(records, "", *test.topic_names)),
                 test.empty_tables,
+                test.written or test.snapshot_latest,
+                test.unsaved_fixes,
             ),
         )
         for test in run.tests or ()

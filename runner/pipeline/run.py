@@ -2,29 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime
 
+import polars as pl
+
+from runner.alerts.bad_rows import Observed
 from runner.alerts.routes import Route
 from runner.alerts.topics import Topic
 from runner.model.enums import Verdict
 from runner.model.evaluation import Evaluation
 from runner.model.exception_rule import ExceptionRule
 from runner.model.findings import ExitCode, Finding, worst_exit_code
-from runner.model.hold import Hold
 from runner.model.moments import now
 from runner.model.project import Project
 from runner.model.request import RunRequest
 from runner.model.result import BuiltNode, DataTestResult, RunResult, SnapshotVersions
 from runner.model.snapshot import Snapshot
 from runner.model.trace import Trace
+from runner.model.tracking import Tracking
 from runner.pipeline.early_launch import EarlyLaunch
 from runner.pipeline.sender import PendingAlert, Sent
 from runner.state.history.tables import new_run_id
 from runner.state.snapshots.store import Series
 from runner.triage.origins import Failure, Origins
 from runner.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class TrackingChange:
+    """What to track of a test from now on. None deletes it."""
+
+    tracking: Tracking | None
+    rows: pl.LazyFrame | None  # its rows, which may wait on disk
+    read_from: str | None
 
 
 @dataclass(frozen=True)
@@ -37,19 +48,23 @@ class EvaluatedTest:
     series: Series
     # The version that was in force before the tests started.
     snapshot: Snapshot | None = None
+    observed: Observed = field(default_factory=Observed)
     # What each topic is to hear and remember of it.
     alerts: tuple[PendingAlert, ...] = ()
-    # Its hold before this run and after it.
-    holds: tuple[Hold | None, Hold | None] = (None, None)
+    tracking: TrackingChange | None = None
+    # The highest version that its snapshot is known to have had, and the fixed rows that are not yet taken out of it.
+    snapshot_latest: int | None = None
+    unsaved_fixes: str | None = None
     empty_tables: tuple[str, ...] | None = None
     compiled_sql: str | None = None
-    # Fetches its new rows in brief, if it fails on any.
-    failure: Callable[[], Failure] | None = None
+    # Its new rows in brief, if it fails on any. The hashes of their records may wait on disk.
+    failure: Failure | None = None
+    failing_records: pl.LazyFrame | None = None
     # Where they began, what they share and whom they affect, once every test is judged.
     trace: Trace | None = None
     # The models that a build skipped because it fails.
     held_back: tuple[str, ...] = ()
-    # The version that the run shrank its snapshot to.
+    # The version that the run wrote.
     written: int | None = None
 
     @property

@@ -1,4 +1,4 @@
-"""A run's use of the snapshots: reading them before the tests, and shrinking them after."""
+"""A run's use of the snapshots: reading them before the tests, and revising them after."""
 
 from __future__ import annotations
 
@@ -6,8 +6,13 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import partial
+from typing import Any
+
+import polars as pl
 
 from runner.errors import StorageError
+from runner.model.exception_rule import ExceptionRule
 from runner.model.findings import ExitCode, Finding, notice
 from runner.model.moments import now
 from runner.model.project import DataTest, Project
@@ -15,33 +20,46 @@ from runner.model.snapshot import Change, Snapshot
 from runner.model.stored_names import slug
 from runner.pipeline import provenance
 from runner.pipeline.run import EvaluatedTest, Run
-from runner.state.history.tables import RESULTS, RUNS, start_of
+from runner.state.history.tables import RESULTS, RUNS
 from runner.state.snapshots.store import Series, name_of, partition_of, series_of
 from runner.state.storage.base import in_parallel
 from runner.text.phrases import nearest, plural
 from runner.text.shell import REASON_PLACEHOLDER
-from runner.triage.shrink import apply_shrink
-from runner.triage.versions import pin_of, version_in_force
+from runner.triage.evidence import LOWERED, Suppressions
+from runner.triage.versions import pin_of, revised, version_in_force
 from runner.workspace import Workspace
 
 
 @dataclass(frozen=True)
-class Known:
-    """The snapshots as they stood before the tests started. The last two are by the tests' unique ids."""
+class Snapshots:
+    """The snapshots as they stood before the tests started. All after `findings` go by the tests' unique ids."""
 
     catalog: Mapping[str, Series] = field(default_factory=dict)
     findings: tuple[Finding, ...] = ()
     in_force: Mapping[str, Snapshot] = field(default_factory=dict)
     unreadable: frozenset[str] = frozenset()
+    # The highest version that each is known to have had.
+    latest: Mapping[str, int] = field(default_factory=dict)
+    # As JSON, the rows that an earlier run found fixed and could not take out.
+    unsaved_fixes: Mapping[str, str] = field(default_factory=dict)
+
+    def suppressions_of(self, test: DataTest, exceptions: Sequence[ExceptionRule]) -> Suppressions:
+        found = Suppressions(exceptions, self.in_force.get(test.unique_id), test.unique_id in self.unreadable)
+        if unsaved := self.unsaved_fixes.get(test.unique_id):
+            rows = pl.read_json(unsaved.encode(), schema={**LOWERED, "accepted_at": pl.Int64})
+            return replace(found, unsaved_fixes=rows.cast(LOWERED))
+        return found
 
 
-def read_snapshots(workspace: Workspace, tests: Sequence[DataTest]) -> Known:
+def read_snapshots(workspace: Workspace, tests: Sequence[DataTest]) -> Snapshots:
     """A fault costs only the tests whose snapshots it may hide."""
     env, tests = workspace.settings.env, [test for test in tests if test.can_have_snapshot]
     try:
         catalog, unlisted = workspace.snapshots.survey()
     except StorageError as error:
-        return Known(findings=(_unlisted("The snapshots", error),), unreadable=frozenset(t.unique_id for t in tests))
+        return Snapshots(
+            findings=(_unlisted("The snapshots", error),), unreadable=frozenset(t.unique_id for t in tests)
+        )
     hidden = _in_unlisted_folders(workspace, [t for t in tests if partition_of(t) not in catalog], unlisted)
 
     def read(test: DataTest) -> Snapshot | Finding:
@@ -60,13 +78,43 @@ def read_snapshots(workspace: Workspace, tests: Sequence[DataTest]) -> Known:
 
     stored = [t for t in tests if t.unique_id not in hidden and (partition_of(t) in catalog or pin_of(t, env))]
     found = dict(zip((test.unique_id for test in stored), in_parallel(read, stored), strict=True))
+    latest, unsaved = {}, {}
+    for test, result in _last_results(workspace, stored):
+        snapshot, listed = found[test.unique_id], series_of(test, catalog).latest or 0
+        recorded, started = result["snapshot_latest"] or 0, workspace.history.order.start_of(result["run_id"])
+        # A version that was written since, as by `known restore`, is someone's answer to the loss.
+        is_answered = isinstance(snapshot, Snapshot) and snapshot.change.at > started
+        if recorded > listed and not is_answered and not pin_of(test, env):
+            found[test.unique_id], latest[test.unique_id] = _deleted(workspace, test, recorded, listed), recorded
+        if result["unsaved_fixes"]:
+            unsaved[test.unique_id] = result["unsaved_fixes"]
     faults = {unique_id: each for unique_id, each in found.items() if isinstance(each, Finding)}
-    return Known(
+    return Snapshots(
         catalog,
         (*(_unlisted(f"The snapshots of {table}", error) for table, error in unlisted.items()), *faults.values()),
         {unique_id: each for unique_id, each in found.items() if isinstance(each, Snapshot)},
         frozenset({*hidden, *faults}),
+        {test.unique_id: series_of(test, catalog).latest or 0 for test in stored} | latest,
+        unsaved,
     )
+
+
+def _last_results(workspace: Workspace, tests: Sequence[DataTest]) -> list[tuple[DataTest, Mapping[str, Any]]]:
+    """What the history recorded of each test's snapshot. A history that can't be read checks nothing."""
+    with suppress(StorageError):
+        results = workspace.history.latest_results([(test.package, test.name) for test in tests]) if tests else {}
+        return [(test, results[test.package, test.name]) for test in tests if (test.package, test.name) in results]
+    return []
+
+
+def _deleted(workspace: Workspace, test: DataTest, recorded: int, listed: int) -> Finding:
+    restore = ("known", "restore", test.handle, "--version", str(listed), "--reason", REASON_PLACEHOLDER)
+    message = (
+        f"No row of {test.name} counts as known: version {recorded} of its known rows has been deleted, and version "
+        f"{listed} may hold rows that were fixed or revoked since. Put the file back, or go on from the older version: "
+        f"{workspace.settings.command(*restore)}"
+    )
+    return Finding("unreadable_snapshot", message, exit_code=ExitCode.NOT_JUDGED, seen_by=test.key)
 
 
 def _unlisted(which: str, error: StorageError) -> Finding:
@@ -122,31 +170,42 @@ def _orphan_notice(
 
 
 def _tests_at(workspace: Workspace, moment: datetime) -> set[str]:
-    earlier = [run_id for run_id in workspace.history.run_ids() if start_of(run_id) <= moment]
+    earlier = [run_id for run_id in workspace.history.run_ids() if workspace.history.order.start_of(run_id) <= moment]
     runs = workspace.history.read(RUNS, earlier[-1:], lenient=True)
     return set(runs["project_tests"].explode().drop_nulls())
 
 
-def shrink_snapshots(run: Run, workspace: Workspace) -> Run:
-    """Takes the fixed rows out of the snapshots, and notes which holds began or ended."""
-    due = [test for test in run.tests or () if test.evaluation.shrink or test.holds[0] != test.holds[1]]
+def revise_snapshots(run: Run, workspace: Workspace) -> Run:
+    """Takes the fixed rows out of the snapshots, and stores what the next run needs to know of the others."""
+    due = [test for test in run.tests or () if test.evaluation.revision or test.tracking]
     if run.request.dry_run or not due:
         return run
-    change = Change("shrink", provenance.actor(workspace.settings.project_dir), now(), f"Fixed in run {run.run_id}")
+    by, at = provenance.actor(workspace.settings.project_dir), now()
+    shrink = Change("shrink", by, at, f"Fixed in run {run.run_id}")
+    update = Change("update", by, at, f"Brought up to date by run {run.run_id}")
 
-    def shrink(judged: EvaluatedTest) -> int | Finding | None:
-        test, planned, compared = judged.evaluation.test, judged.evaluation.shrink, judged.snapshot
+    def revise(evaluated: EvaluatedTest) -> tuple[EvaluatedTest, Finding | None]:
+        test, revision, compared = evaluated.evaluation.test, evaluated.evaluation.revision, evaluated.snapshot
         try:
-            if judged.holds[0] != judged.holds[1]:
-                workspace.holds.write(test, judged.holds[1])
-            if planned is None or compared is None:
-                return None
-            return workspace.snapshots.append(judged.series, change, lambda at: apply_shrink(planned, at, compared))
+            if revision and compared:
+                change = shrink if revision.shrinks else update
+                written = workspace.snapshots.append(evaluated.series, change, partial(revised, revision, compared))
+                evaluated, revision = replace(evaluated, written=written, unsaved_fixes=None), None
+            if tracked := evaluated.tracking:
+                rows = pl.DataFrame() if tracked.rows is None else tracked.rows.collect()
+                tracking, places = (
+                    tracked.tracking and replace(tracked.tracking, rows=rows),
+                    evaluated.evaluation.outcome.slice.places,
+                )
+                workspace.tracking.write(test.key, places, tracking, tracked.read_from)
         except StorageError as error:
+            if revision and revision.shrinks:  # the history says that these rows must not be forgiven again
+                unsaved = revision.lowered.with_columns(pl.col("accepted_at").cast(pl.Int64)).collect().write_json()
+                evaluated = replace(evaluated, unsaved_fixes=unsaved)
             message = f"The known rows of {test.name} are not up to date; the next run tries again. {error}"
-            return Finding("state_write_failed", message, exit_code=ExitCode.NOT_WRITTEN)
+            return evaluated, Finding("state_write_failed", message, exit_code=ExitCode.NOT_WRITTEN)
+        return evaluated, None
 
-    done = dict(zip((test.evaluation.test.unique_id for test in due), in_parallel(shrink, due), strict=True))
-    written = {unique_id: each for unique_id, each in done.items() if isinstance(each, int)}
-    tests = tuple(replace(test, written=written.get(test.evaluation.test.unique_id)) for test in run.tests or ())
-    return replace(run, tests=tests).noting(*(each for each in done.values() if isinstance(each, Finding)))
+    done = dict(zip(map(id, due), in_parallel(revise, due), strict=True))
+    tests = tuple(done[id(test)][0] if id(test) in done else test for test in run.tests or ())
+    return replace(run, tests=tests).noting(*(finding for _, finding in done.values()))

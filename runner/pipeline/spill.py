@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 
 import polars as pl
@@ -16,7 +14,7 @@ _LARGEST_IN_MEMORY = 100_000  # bytes
 class Spill:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._series: dict[tuple[int, object], Callable[[], pl.Series]] = {}
+        self._series: dict[tuple[int, object], pl.LazyFrame] = {}
 
     def put(self, rows: pl.DataFrame) -> pl.LazyFrame:
         """The same rows, good for as long as the folder lasts."""
@@ -28,10 +26,9 @@ class Spill:
         # A copy, since a filtered text column keeps all of its source's text alive.
         return pl.DataFrame.deserialize(rows.serialize()).lazy()
 
-    def put_once(self, hashes: pl.Series) -> Callable[[], pl.Series]:
-        """What fetches these distinct hashes. Tests that fail on the same records, as in an outage, share one copy."""
+    def put_once(self, hashes: pl.Series) -> pl.LazyFrame:
+        """For distinct hashes. Tests that fail on the same records, as in an outage, share one frame."""
         fingerprint = len(hashes), hashes.bitwise_xor()
         if fingerprint not in self._series:
-            stored = self.put(hashes.to_frame())
-            self._series[fingerprint] = cache(lambda: stored.collect().to_series())
+            self._series[fingerprint] = self.put(hashes.to_frame())
         return self._series[fingerprint]

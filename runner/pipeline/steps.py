@@ -1,8 +1,8 @@
 """The order of a run's steps.
 
 prepare:    config → parse → exceptions → snapshots
-each test:  run → load rows → identify → except → match known → verdict → write rows   (evaluator.py)
-conclude:   shrink → record → send → heartbeat
+each test:  run → load rows → match → look up absent rows → judge → record   (evaluator.py)
+conclude:   trace → revise snapshots → record → plan alerts → send → heartbeat
 """
 
 from __future__ import annotations
@@ -11,13 +11,15 @@ import os
 import signal
 import tempfile
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import polars as pl
 
+from runner.alerts.bad_rows import RowsOfTest
+from runner.alerts.faults import UncheckedTest
 from runner.alerts.topics import ERRORS_TO_VARIABLE
 from runner.config.settings import Settings
 from runner.dbt.engine import Engine
@@ -30,6 +32,7 @@ from runner.exceptions.files import ExceptionRules, read_exceptions
 from runner.model.enums import Verdict
 from runner.model.findings import ExitCode, Finding
 from runner.model.progress import Progress
+from runner.model.project import Project
 from runner.model.stored_names import slug
 from runner.pipeline.alerts import send_alerts
 from runner.pipeline.early_launch import read_settings
@@ -39,14 +42,15 @@ from runner.pipeline.publish import Reporter
 from runner.pipeline.record import publish_mirror, record_end, record_results
 from runner.pipeline.router import AlertRouter
 from runner.pipeline.run import Run
-from runner.pipeline.snapshots import orphan_notices, shrink_snapshots
+from runner.pipeline.snapshots import orphan_notices, revise_snapshots
 from runner.pipeline.spill import Spill
+from runner.pipeline.stranded import stranded_notice
 from runner.state.history.row_log import RowLog
 from runner.state.history.store import History
 from runner.text.phrases import plural
+from runner.triage.evidence import RunContext
 from runner.triage.origins import trace_origins
-from runner.triage.verdict import Rules
-from runner.warehouse.scratch import Scratch
+from runner.warehouse.temp_tables import TempTableStore
 from runner.workspace import Workspace, day_in_force
 
 
@@ -97,7 +101,7 @@ class _Steps:
 
     def take(self, run: Run) -> Run:
         """A fault in one step must not stop the alerts, so each stands alone."""
-        for step in (self._parse, self._test, self._shrink, self._record, self._mirror, self._alert, self._finish):
+        for step in (self._parse, self._test, self._revise, self._record, self._mirror, self._alert, self._finish):
             run = _attempt(run, self.progress, step)
         return run
 
@@ -120,31 +124,31 @@ class _Steps:
         if self.engine is None or run.project is None:
             return run
         request, project, settings = run.request, run.project, self.workspace.settings
-        rules = Rules(settings, run.as_of, request.shrink, None if request.dry_run else run.run_id)
+        run_id = None if request.dry_run else run.run_id
+        context = RunContext(settings, run.as_of, self.router.sender.facts.now, request.shrink, run_id)
         exceptions = ExceptionRules(list(run.exceptions)).by_test()
         log = self.log if self.history else None
         traits = TraitFinder(settings) if request.selection.only is None else None
         evaluator = RunEvaluator(
-            self.workspace, rules, exceptions, self.router, log, self.spill, self.progress, traits, request.afresh
+            self.workspace, context, exceptions, self.router, log, self.spill, self.progress, traits, request.afresh
         )
-        ending = self.engine.run(request, Scratch(settings.max_rows, settings.max_bytes), evaluator)
-        run = replace(run, built=tuple(evaluator.nodes)).noting(*evaluator.known.findings, *ending.findings)
-        if not evaluator.judged and not run.built and not request.allow_empty:
+        ending = self.engine.run(request, TempTableStore(settings.max_rows, settings.max_bytes), evaluator)
+        run = replace(run, built=tuple(evaluator.nodes)).noting(*evaluator.snapshots.findings, *ending.findings)
+        if not evaluator.tests and not run.built and not request.allow_empty:
             message = "No test was selected. Check the selection with `dbt ls`, or pass --allow-empty."
             return run.noting(*bad_input("no_tests_selected", message).findings)
-        judged = {test.evaluation.test.unique_id: test for test in evaluator.judged}
-        origins = trace_origins(project, (test.failure() for test in judged.values() if test.failure))
-        tests = tuple(
-            replace(test, held_back=ending.held_back.get(unique_id, ()), trace=origins.traces.get(unique_id))
-            for unique_id, test in sorted(judged.items())
+        tests = sorted(evaluator.tests, key=lambda test: test.evaluation.test.unique_id)
+        run = _traced(replace(run, tests=tuple(tests)), project, ending.held_back)
+        run = run.noting(
+            *(finding for test in tests for finding in test.evaluation.findings), _skipped_unexplained(run)
         )
-        findings = (finding for test in tests for finding in test.evaluation.findings)
-        run = replace(run, tests=tests, origins=origins).noting(*findings)
-        return run.noting(_skipped_unexplained(run), *orphan_notices(self.workspace, project, evaluator.known.catalog))
+        catalog, is_listed = evaluator.snapshots.catalog, not evaluator.snapshots.unreadable
+        stranded = stranded_notice(settings, catalog) if is_listed else None
+        return run.noting(stranded, *orphan_notices(self.workspace, project, catalog))
 
-    def _shrink(self, run: Run) -> Run:
+    def _revise(self, run: Run) -> Run:
         self.progress.step("Recording the run")
-        return shrink_snapshots(run, self.workspace)
+        return revise_snapshots(run, self.workspace)
 
     def _record(self, run: Run) -> Run:
         # Without an engine the environment itself is in doubt, and gets no state.
@@ -162,7 +166,15 @@ class _Steps:
 
     def _alert(self, run: Run) -> Run:
         self.progress.step("Sending alerts")
-        return send_alerts(run, self.router, self.reporter)
+        planned = []
+        for test in run.tests or ():
+            evaluation, alerts = test.evaluation, []
+            if evaluation.outcome.completed:
+                alerts = self.router.alerts(UncheckedTest(evaluation, test.observed.accounted_for), test.topics)
+                if not evaluation.uncompared:
+                    alerts = self.router.alerts(RowsOfTest(evaluation, test.observed), test.topics) + alerts
+            planned.append(replace(test, alerts=tuple(alerts)))
+        return send_alerts(replace(run, tests=run.tests and tuple(planned)), self.router, self.reporter)
 
     def _finish(self, run: Run) -> Run:
         if run.recorded and self.history:
@@ -176,12 +188,27 @@ class _Steps:
         return run.noting(call_heartbeat(url)) if url and is_routine else run
 
 
+def _traced(run: Run, project: Project, held_back: Mapping[str, tuple[str, ...]]) -> Run:
+    """Adds what is known only once every test is judged: where each failure began, and which models it stopped."""
+    tests = run.tests or ()
+    spilled = {id(test.failing_records): test.failing_records for test in tests if test.failing_records is not None}
+    records = {place: frame.collect().to_series() for place, frame in spilled.items()}
+    failures = (replace(t.failure, records=records.get(id(t.failing_records))) for t in tests if t.failure)
+    origins = trace_origins(project, failures)
+    ids = (test.evaluation.test.unique_id for test in tests)
+    traced = (
+        replace(test, held_back=held_back.get(unique_id, ()), trace=origins.traces.get(unique_id))
+        for test, unique_id in zip(tests, ids, strict=True)
+    )
+    return replace(run, tests=tuple(traced), origins=origins)
+
+
 def _configure(run: Run) -> Run:
     settings = run.early_launch.settings if run.early_launch else read_settings(run.request)
     if isinstance(settings, Exception):
         raise settings
     as_of = day_in_force(run.request.as_of, settings)
-    return replace(run, workspace=Workspace.of(settings), as_of=as_of).noting(*settings.findings)
+    return replace(run, workspace=Workspace.of(settings, run.request.dry_run), as_of=as_of).noting(*settings.findings)
 
 
 def _last_resort(run: Run, folder: Path) -> Workspace | None:

@@ -12,13 +12,14 @@ from runner.alerts.topics import Topic
 from runner.errors import StorageError
 from runner.model.coverage import Coverage
 from runner.model.moments import now
+from runner.model.rows import ValueKind
 from runner.model.stored_names import short_hash
-from runner.state import holds
-from runner.state.parquet import damage_as_error, decode, encode, with_later_columns
+from runner.state import tracking
+from runner.state.migrations import FORMAT_VERSION, migrate
+from runner.state.parquet import damage_as_error, decode, encode
+from runner.state.snapshots.format import decode_key, encode_key
 from runner.state.storage.base import Storage
 
-FORMAT_VERSION = 2
-_ADDED_IN_2 = ("gaps", "places", "slice_window")
 _PREFIX = "alert_memory/"
 
 
@@ -55,7 +56,7 @@ class MemoryStore:
         return {
             Slot(path[0], path[1].removesuffix(".parquet"))
             for path in paths
-            if len(path) == 2 and f"{_PREFIX}{path[0]}/" != holds.PREFIX and path[1].endswith(".parquet")
+            if len(path) == 2 and f"{_PREFIX}{path[0]}/" != tracking.PREFIX and path[1].endswith(".parquet")
         }
 
     def read(self, slot: Slot) -> Memory | None:
@@ -63,25 +64,19 @@ class MemoryStore:
         if data is None:
             return None
         address = self._storage.address(_key(slot))
-        rows, footer = decode(data, FORMAT_VERSION, address)
         with damage_as_error(address):
-            first_format = footer["format_version"] == 1
-            label, seen_by = footer["label"], footer.get("seen_by")
-            if first_format and slot.is_problem:  # it kept both in the label
-                label, _, seen_by = label.partition(" ")
+            rows, footer = migrate(_PREFIX.rstrip("/"), *decode(data, FORMAT_VERSION, address))
             return Memory(
-                told=with_later_columns(rows, TOLD_ROW, _ADDED_IN_2 if first_format else ()).collect(),
+                told=rows.select(TOLD_ROW.names()).collect(),
                 first_told=datetime.fromisoformat(footer["first_told"]),
                 last_told=datetime.fromisoformat(footer["last_told"]),
                 urgency=Urgency(footer["gravity"]),
-                slice=Coverage(
-                    footer["sql_hash"], footer["inputs_hash"], footer.get("places", ""), footer.get("window", "")
-                ),
-                label=label,
-                seen_by=seen_by or None,
-                waiting=footer.get("waiting", False),
-                predates_shapes=footer.get("predates_shapes", first_format),
-                key_columns=tuple(footer["key_columns"]),
+                coverage=Coverage(**footer["coverage"]),
+                label=footer["label"],
+                identity=decode_key(footer["key"]),
+                key_kinds={name: ValueKind(kind) for name, kind in footer["key_kinds"].items()},
+                seen_by=footer["seen_by"],
+                waiting=footer["waiting"],
             )
 
     def write(self, slot: Slot, memory: Memory | None) -> None:
@@ -96,11 +91,11 @@ class MemoryStore:
             first_told=memory.first_told.isoformat(),
             last_told=memory.last_told.isoformat(),
             gravity=memory.urgency.value,
-            **asdict(memory.slice),
+            coverage=asdict(memory.coverage),
             seen_by=memory.seen_by,
             waiting=memory.waiting,
-            predates_shapes=memory.predates_shapes,
-            key_columns=memory.key_columns,
+            key=encode_key(memory.identity),
+            key_kinds=dict(memory.key_kinds),
         )
         with data:
             self._storage.replace(_key(slot), data)

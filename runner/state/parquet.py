@@ -6,7 +6,7 @@ import io
 import json
 import tempfile
 import uuid
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import IO, Any
 
@@ -53,11 +53,6 @@ def decode(stream: IO[bytes], newest_format: int, address: str) -> tuple[pl.Lazy
             )
         source.seek(0)
         return pl.scan_parquet(source), footer
-
-
-def with_later_columns(rows: pl.LazyFrame, schema: pl.Schema, later: Collection[str]) -> pl.LazyFrame:
-    """The rows of a file of an older format, with nulls for the columns that `later` formats added."""
-    return rows.with_columns(pl.lit(None, schema[name]).alias(name) for name in later).select(schema.names())
 
 
 @contextmanager

@@ -1,8 +1,12 @@
-"""The version that accepting a test's recorded rows makes of its latest one."""
+"""Makes the next version of a snapshot from the rows that someone accepts.
+
+latest 4, 5    the run's new rows 9    ->    `adding` 4, 5, 9
+latest 4, 5    the run's rows 5, 9     ->    `replacing` 5, 9, where 5 keeps its reason and its end
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 
 import polars as pl
@@ -12,14 +16,24 @@ from runner.errors import bad_input
 from runner.identity.choice import narrow_identity
 from runner.identity.keys import narrowed_keys
 from runner.model.moments import MOMENT
-from runner.model.rows import RowIdentity
+from runner.model.rows import Meaning, RowIdentity
 from runner.model.snapshot import KNOWN_ROW, Change, Draft, Header, Snapshot
+from runner.text.phrases import plural
 from runner.triage.accept_candidate import AcceptCandidate
-from runner.triage.coverage import slice_columns, stored_in
-from runner.triage.fit import mismatch, retyped
+from runner.triage.coverage import (
+    belongs_to_window,
+    coverage_columns,
+    found_in,
+    is_other_data,
+    windows_overlap,
+)
 from runner.triage.gaps import is_wider
-from runner.triage.known_rows import IS_NEW, about_other_data, rows_that_apply, rows_under
+from runner.triage.key_choice import mismatch, narrowed_snapshot, retyped
+from runner.triage.known_rows import HAS_OLD_KEY, IS_NEW, rows_that_apply
 from runner.triage.versions import same_content
+from runner.triage.watched import one_for_each_key
+
+_TERMS = ("first_seen", "accepted_at", "accepted_by", "reason", "until", "acceptances")
 
 
 @dataclass(frozen=True)
@@ -30,67 +44,148 @@ class Terms:
     until: date | None = None
     # The rows that are known already take the new `until` too.
     renews: bool = False
+    # `--yes`: a snapshot that is started again may hold more rows than it did.
+    may_grow: bool = False
 
 
 def adding(candidate: AcceptCandidate, terms: Terms, settings: Settings, latest: Snapshot | None) -> Draft | None:
-    """The latest version with the offer's new rows. None if it has them all."""
+    """The latest version with the candidate's new rows. None if it has them all."""
     if latest is None or not latest.size:
-        return _draft(candidate, candidate.identity, _accepted(candidate, candidate.identity, terms, only_new=True))
+        return Draft(_header(candidate, candidate.identity), _accepted(candidate, candidate.identity, terms, True))
+    if _have_unlike_keys(candidate, latest.header):
+        return _beside_other_keys(candidate, terms, latest)
     identity, cause = _fit(candidate, latest, settings)
     if cause:
-        message = f"No row of {candidate.test.name} is accepted: {cause}. Start its snapshot again with --replace."
+        message = f"No row of {candidate.test.name} is accepted: {cause}. Start its known rows again with --replace."
         raise bad_input("snapshot_mismatch", message, candidate.test.file)
-    before = rows_that_apply(latest, identity, candidate.slice).select(
-        "row_key", had="copies", known_since="first_seen", had_until="until", had_gaps="gaps"
-    )
-    offered = (
-        _accepted(candidate, identity, terms, only_new=not terms.renews)
-        .join(before, on="row_key", how="left")
-        .collect()
-    )
+    latest, now = narrowed_snapshot(latest, identity), candidate.coverage
+    before = rows_that_apply(latest, now).select("row_key", pl.exclude("row_key").name.prefix("had_"))
+    offered = _accepted(candidate, identity, terms, not terms.renews).join(before, on="row_key", how="left").collect()
     had_end = pl.col("had_until").is_not_null() | terms.renews
-    changes = (pl.col("copies") > pl.col("had").fill_null(0)) | (
-        had_end & pl.col("had_until").ne_missing(pl.col("until"))
-    )
+    changes = pl.col("copies") > pl.col("had_copies").fill_null(0)
+    changes |= had_end & pl.col("had_until").ne_missing(pl.col("until"))
     if identity.measured:
         changes |= is_wider(offered["gaps"], offered["had_gaps"], candidate.test.meta)
-    added = offered.filter(changes).with_columns(first_seen=pl.coalesce("known_since", "first_seen"))
+    # A row that was accepted before the run, and that the run found with another fault, time or SQL.
+    has_changed = pl.col("watched") != pl.col("had_watched")
+    is_other = has_changed | (pl.col("record_time") != pl.col("had_record_time"))
+    is_other |= (pl.col("sql_hash") != pl.col("had_sql_hash")) & (not terms.renews and candidate.was_compared)
+    changes |= (is_other & (pl.col("had_accepted_at") < candidate.started_at)).fill_null(False)
+    added = offered.filter(changes).with_columns(
+        first_seen=pl.coalesce("had_first_seen", "first_seen"),
+        acceptances=pl.col("had_acceptances").fill_null(1) + has_changed.fill_null(False),
+    )
     if not added.height:
         return None
-    # Another tenant's row with the same key is another row, and stays.
-    foreign = stored_in(latest.slices, about_other_data(identity, candidate.slice))
-    kept = rows_under(latest, identity.columns).filter(foreign | ~pl.col("row_key").is_in(added["row_key"].implode()))
-    return _draft(candidate, identity, pl.concat([rows.select(KNOWN_ROW.names()) for rows in (kept, added.lazy())]))
+    # Another tenant's row with the same key, or a measure of another window, is another row, and stays.
+    is_replaced = found_in(
+        latest.coverages,
+        lambda then: (
+            not is_other_data(identity, now, then) and (not belongs_to_window(identity) or windows_overlap(now, then))
+        ),
+    )
+    kept = latest.rows.filter(~(is_replaced & ~HAS_OLD_KEY & pl.col("row_key").is_in(added["row_key"].implode())))
+    header, ours = latest.header, _header(candidate, identity)
+    header = replace(header, pii_columns=tuple(sorted({*header.pii_columns, *ours.pii_columns})))
+    return Draft(header, pl.concat([rows.select(KNOWN_ROW.names()) for rows in (kept, added.lazy())]))
 
 
 def replacing(candidate: AcceptCandidate, terms: Terms, settings: Settings, latest: Snapshot | None) -> Draft | None:
-    """A version of the offer's rows alone. None if that is what the latest one holds."""
+    """A version of the candidate's rows alone. None if that is what the latest one holds."""
     # A passing test does not empty its snapshot here: its table may be empty, which only a run checks.
     if latest and candidate.passed and not _fit(candidate, latest, settings)[1]:
         return None
-    draft = _draft(candidate, candidate.identity, _accepted(candidate, candidate.identity, terms, only_new=False))
-    return None if latest and same_content(latest, draft, ("row_key", "copies", "gaps", "until", "places")) else draft
+    draft = Draft(_header(candidate, candidate.identity), _accepted(candidate, candidate.identity, terms, False))
+    if latest is None or not latest.size:
+        return None if latest and same_content(latest, draft) else draft
+    had, has = (rows.select(pl.sum("copies")).collect().item() for rows in (latest.rows, draft.rows))
+    if has > had and not terms.may_grow:
+        message = (
+            f"{candidate.test.name} has {plural(had, 'known row')}, and --replace would make that {has:,}, so it would "
+            "take in rows that nobody has accepted. Look at them with --dry-run or `report`, and add --yes."
+        )
+        raise bad_input("usage", message, candidate.test.file)
+    draft = replace(draft, rows=_with_earlier_terms(draft, latest, terms))
+    compared = ("row_key", "copies", "gaps", "watched", "until", "places", "slice_window")
+    return None if same_content(latest, draft, compared) else draft
+
+
+def _with_earlier_terms(draft: Draft, latest: Snapshot, terms: Terms) -> pl.LazyFrame:
+    """Rows keep their reason and end if their keys agree in the columns that the old key and the new one share."""
+    ours, theirs = draft.header.identity.columns, latest.header.identity.columns
+    if not (set(ours) <= set(theirs) or set(theirs) <= set(ours)):
+        return draft.rows
+    shared = narrowed_keys(pl.col("row_key"), sorted(set(ours) & set(theirs))).alias("shared")
+    earlier = latest.rows.filter(~HAS_OLD_KEY).sort("until", nulls_last=True).select(shared, *_TERMS)
+    both = draft.rows.with_columns(shared).join(earlier.unique("shared", keep="first"), on="shared", how="left")
+    is_matched = pl.col("accepted_at_right").is_not_null()
+    both = both.with_columns(until_right=pl.col("until") if terms.renews else pl.coalesce("until_right", "until"))
+    kept = (pl.when(is_matched).then(f"{name}_right").otherwise(name).alias(name) for name in _TERMS)
+    return both.with_columns(kept).select(KNOWN_ROW.names())
+
+
+def _have_unlike_keys(candidate: AcceptCandidate, header: Header) -> bool:
+    """Whether one of the two was made by an older release, and keyed its rows in another way."""
+    ours, theirs = candidate.identity, header.identity
+    return ours.key_format != theirs.key_format and (ours.columns, ours.hashed) != (theirs.columns, theirs.hashed)
+
+
+def _beside_other_keys(candidate: AcceptCandidate, terms: Terms, latest: Snapshot) -> Draft | None:
+    """The rows with the older key wait under it, until a run sees them."""
+    header, identity = latest.header, replace(candidate.identity, measured=candidate.rows["gaps"].count() > 0)
+    rows, stored = _accepted(candidate, identity, terms, True), latest.rows
+    if identity.key_format > header.identity.key_format:
+        ours = _header(candidate, candidate.identity)
+        carried, kinds = (*header.carried, *ours.carried), {**header.key_kinds, **ours.key_kinds}
+        header = replace(ours, old_key=header.identity, key_kinds=kinds, carried=tuple(dict.fromkeys(carried)))
+        return Draft(header, pl.concat([stored.with_columns(old_key=True), rows]))
+    if header.old_key and header.old_key.columns != identity.columns:
+        message = f"No row of {candidate.test.name} is accepted: run {candidate.run_id} has another key. Use --rerun."
+        raise bad_input("snapshot_mismatch", message, candidate.test.file)
+    rows = rows.join(stored.filter(HAS_OLD_KEY), on="row_key", how="anti").with_columns(old_key=True)
+    ours = _header(candidate, identity)
+    header = replace(
+        header,
+        old_key=header.old_key or identity,
+        key_kinds={**ours.key_kinds, **header.key_kinds},
+        pii_columns=tuple(sorted({*header.pii_columns, *ours.pii_columns})),
+    )
+    return Draft(header, pl.concat([stored, rows])) if rows.select(pl.len()).collect().item() else None
 
 
 def _fit(candidate: AcceptCandidate, latest: Snapshot, settings: Settings) -> tuple[RowIdentity, str | None]:
-    header, ignored = latest.header, settings.ignored_columns(candidate.test)
-    identity = narrow_identity(candidate.test, header.identity, candidate.natural_identity(settings), ignored)
-    cause = mismatch(candidate.test, header, identity, candidate.key_kinds if candidate.rows.height else ())
-    cause = cause or (retyped(header, identity, candidate.kinds) if candidate.rows.height else None)
+    """The key under which the candidate's rows join the latest version's, or why they can't."""
+    test, header, has_rows = candidate.test, latest.header, candidate.rows.height > 0
+    natural = candidate.natural_identity(settings)
+    identity, ours = narrow_identity(test, header.identity, natural, settings.ignored_columns(test)), candidate.identity
+    cause = mismatch(test, header, identity, candidate.key_kinds if has_rows else ())
+    cause = cause or (retyped(header, identity, candidate.kinds) if has_rows else None)
     unmeasured = identity.measured and candidate.rows["gaps"].has_nulls()
-    if candidate.rows.height and (unmeasured or not set(identity.columns) <= set(candidate.identity.columns)):
-        cause = cause or f"run {candidate.run_id} lacks what its snapshot is keyed by"
-    return identity, cause
+    if has_rows and (unmeasured or not set(identity.columns) <= set(ours.columns)):
+        cause = cause or f"run {candidate.run_id} lacks what its known rows are keyed by"
+    is_hashed_alike = set(ours.hashed) & set(identity.columns) == set(identity.hashed)
+    if has_rows and not (is_hashed_alike and (ours.secret_id in (None, identity.secret_id) or not identity.secret_id)):
+        cause = cause or f"run {candidate.run_id} stored personal values in another way than its known rows do"
+    return replace(identity, secret_id=identity.secret_id or ours.secret_id), cause
 
 
 def _accepted(candidate: AcceptCandidate, identity: RowIdentity, terms: Terms, only_new: bool) -> pl.LazyFrame:
     """A key with a new row is accepted with all of its copies, the known ones too."""
-    rows, change = candidate.rows.select("row_key", "copies", "gaps", "first_seen", is_new=IS_NEW), terms.change
+    rows, change = (
+        candidate.rows.select("row_key", "copies", "gaps", "watched", "record_time", "first_seen", is_new=IS_NEW),
+        terms.change,
+    )
     if identity.columns != candidate.identity.columns:
         rows = rows.with_columns(row_key=narrowed_keys(pl.col("row_key"), identity.columns))
     if rows["row_key"].hash().n_unique() < rows.height:
-        merged = (pl.col("copies").sum(), pl.col("gaps").first(), pl.col("first_seen").min(), pl.col("is_new").any())
-        rows = rows.group_by("row_key").agg(merged)
+        rows = rows.group_by("row_key").agg(
+            pl.sum("copies"),
+            pl.first("gaps"),
+            one_for_each_key(pl.col("watched")),
+            pl.max("record_time"),
+            pl.min("first_seen"),
+            pl.any("is_new"),
+        )
     return (
         (rows.filter("is_new") if only_new else rows)
         .lazy()
@@ -100,15 +195,17 @@ def _accepted(candidate: AcceptCandidate, identity: RowIdentity, terms: Terms, o
             reason=pl.lit(change.reason),
             until=pl.lit(terms.until, pl.Date),
             gaps=pl.when(identity.measured).then("gaps"),
-            **slice_columns(candidate.slice),
+            acceptances=pl.lit(1, pl.Int64),
+            old_key=pl.lit(None, pl.Boolean),
+            **coverage_columns(candidate.coverage),
         )
         .select(KNOWN_ROW.names())
     )
 
 
-def _draft(candidate: AcceptCandidate, identity: RowIdentity, rows: pl.LazyFrame) -> Draft:
-    test, key = candidate.test, identity.columns
-    header = Header(
+def _header(candidate: AcceptCandidate, identity: RowIdentity) -> Header:
+    test, key, meaning = candidate.test, identity.columns, candidate.meaning or Meaning()
+    return Header(
         test.package,
         test.name,
         identity,
@@ -118,6 +215,8 @@ def _draft(candidate: AcceptCandidate, identity: RowIdentity, rows: pl.LazyFrame
         test.generic,
         test.column,
         test.table_name,
-        tuple(name for name in key if candidate.meaning and name in candidate.meaning.added),
+        tuple(name for name in key if name in meaning.added),
+        meaning.guarantee,
+        meaning.blind_spot,
+        meaning.hashed_watched,
     )
-    return Draft(header, rows)

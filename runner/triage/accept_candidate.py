@@ -4,18 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import date
+from datetime import date, datetime
 
 import polars as pl
 
 from runner.config.settings import Settings
+from runner.identity.canonical_text import read_typed
 from runner.identity.choice import choose_identity
 from runner.identity.keys import key_fields, keyed, narrowed_keys
 from runner.model.coverage import Coverage
 from runner.model.enums import RowStatus
 from runner.model.exception_rule import ExceptionRule
 from runner.model.project import DataTest
-from runner.model.rows import WEIGHT, FailingRows, Meaning, RowIdentity, ValueKind
+from runner.model.rows import WEIGHT, FailingRows, Hash, Meaning, RowIdentity, ValueKind
 from runner.triage.exceptions import covering_exception, fit_to_columns
 from runner.triage.known_rows import IS_NEW, ROW_STATUS
 
@@ -27,15 +28,19 @@ class AcceptCandidate:
     test: DataTest
     run_id: str
     as_of: date
-    slice: Coverage
+    started_at: datetime
+    coverage: Coverage
     passed: bool
+    was_compared: bool  # with a snapshot
     # The key that the run used, which is its snapshot's if it had one.
     identity: RowIdentity
-    meaning: Meaning | None  # None for a run of format 1
+    meaning: Meaning | None  # None if the run did not record it
     kinds: Mapping[str, ValueKind]
     pii_columns: tuple[str, ...]
     shown_columns: tuple[str, ...]
-    rows: pl.DataFrame  # row_key, copies, gaps, row_status, first_seen, and `row` where it is needed
+    # row_key, copies, gaps, watched, record_time, row_status, first_seen, and `row` where it is needed
+    rows: pl.DataFrame
+    hasher: Hash | None = None  # of the key's hashed columns
 
     @property
     def key_kinds(self) -> dict[str, ValueKind]:
@@ -43,7 +48,7 @@ class AcceptCandidate:
 
     @property
     def readable_kinds(self) -> dict[str, ValueKind]:
-        """Personal data is masked in the history, but for that in the key."""
+        """Personal data is masked in the history, but for that in the key, which is hashed."""
         return {
             name: kind for name, kind in self.kinds.items() if name in self.key_kinds or name not in self.pii_columns
         }
@@ -54,14 +59,17 @@ class AcceptCandidate:
             "row": [name for name in columns if name not in self.key_kinds],
         }
         fields = [key_fields(pl.col(source), names).struct.unnest() for source, names in parts.items() if names]
-        return FailingRows(self.rows.select(fields or pl.col("row_key")), self.kinds, self.meaning or Meaning())
+        kinds = {**self.kinds, **dict.fromkeys(self.identity.hashed, ValueKind.TEXT)}
+        return FailingRows(self.rows.select(fields or pl.col("row_key")), kinds, self.meaning or Meaning())
 
     def natural_identity(self, settings: Settings) -> RowIdentity:
         """The key that the test would get if it had no snapshot."""
         if self.meaning is None or not self.rows.height:
             return self.identity
         measured = self.rows["gaps"].null_count() < self.rows.height
-        return choose_identity(self.test, list(self.kinds), self.meaning, measured, settings.ignored_columns(self.test))
+        own = choose_identity(self.test, list(self.kinds), self.meaning, measured, settings.ignored_columns(self.test))
+        hashed = tuple(name for name in self.identity.hashed if name in own.columns)
+        return replace(own, hashed=hashed, secret_id=self.identity.secret_id, key_format=self.identity.key_format)
 
 
 def with_exceptions(
@@ -72,12 +80,22 @@ def with_exceptions(
     if not in_force or not candidate.rows.height:
         return candidate
     in_force = fit_to_columns(candidate.test, in_force, candidate.readable_kinds, candidate.as_of)[0]
+    in_force = [_in_hashes(exception, candidate, settings) for exception in in_force]
     scope = candidate.test.meta.scope
     needed = {exception.entity_column for exception in in_force} | {scope.day_column if scope else None}
     values = candidate.values([name for name in candidate.readable_kinds if name in needed])
     covered = covering_exception(values, in_force, settings.timezone).is_not_null()
     status = pl.when(covered).then(pl.lit(RowStatus.EXCEPTED.value, ROW_STATUS)).otherwise("row_status")
     return replace(candidate, rows=candidate.rows.with_columns(row_status=status))
+
+
+def _in_hashes(exception: ExceptionRule, candidate: AcceptCandidate, settings: Settings) -> ExceptionRule:
+    """An exception that names a personal value, with that value as the run's keys hold it."""
+    column = exception.entity_column
+    if column not in candidate.identity.hashed or candidate.hasher is None:
+        return exception
+    typed = read_typed(pl.Series(exception.entity_keys, dtype=pl.String), candidate.kinds[column], settings.timezone)
+    return replace(exception, entity_keys=tuple(candidate.hasher(typed)))
 
 
 def with_own_key(candidate: AcceptCandidate, settings: Settings) -> AcceptCandidate | None:
@@ -88,7 +106,8 @@ def with_own_key(candidate: AcceptCandidate, settings: Settings) -> AcceptCandid
     if not set(identity.columns) <= candidate.readable_kinds.keys():
         return None
     needed = {*identity.columns, *(candidate.meaning.value_columns if candidate.meaning else ()), WEIGHT}
-    keys = keyed(candidate.values([name for name in candidate.readable_kinds if name in needed]), identity)
+    values = candidate.values([name for name in candidate.readable_kinds if name in needed])
+    keys = keyed(values, replace(identity, hashed=()))  # they are hashed already
     return replace(candidate, identity=identity, rows=candidate.rows.with_columns(keys["row_key"], keys["copies"]))
 
 

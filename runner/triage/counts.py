@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import polars as pl
 
-from runner.identity.keys import make_keys, narrowed_keys
+from runner.identity.keys import narrowed_keys, stored_keys
 from runner.model.enums import RowStatus
 from runner.model.result import RowCounts
-from runner.model.rows import FailingRows, RowIdentity, Shape
+from runner.model.rows import FailingRows, Hash, RowIdentity, Shape
 
 
 def count_rows(
-    rows: FailingRows, identity: RowIdentity, marks: pl.DataFrame, lowered: pl.DataFrame
+    rows: FailingRows, identity: RowIdentity, marks: pl.DataFrame, lowered: pl.DataFrame, hasher: Hash | None
 ) -> tuple[RowCounts, RowCounts | None]:
     """dbt's rows, and the records where those are values. `lowered` holds the known keys that have fewer copies."""
     fewer = int((lowered["had"] - lowered["keep"]).sum())
@@ -19,9 +19,15 @@ def count_rows(
     fixed = gone.height if identity.weighted else fewer
     if identity.value_columns:  # a value is fixed once no record has it
         values = gone.select(narrowed_keys(pl.col("row_key"), identity.value_columns).unique()).to_series()
-        failing = make_keys(rows.values, rows.kinds, identity.value_columns) if marks.height else values.clear()
+        failing = stored_keys(rows, identity.value_columns, identity.hashed, hasher) if marks.height else values.clear()
         fixed = int((~values.is_in(failing.implode())).sum())
     each = marks.select("row_status").with_columns(count=1)
+    if rows.dbt_rows is not None:
+        # dbt's rows stand for the records in no way that we can follow, so as many of them as can be are new.
+        records = _tally(each, fewer)
+        new = min(rows.dbt_rows, records.new)
+        known = min(rows.dbt_rows - new, records.known) if records.excepted else rows.dbt_rows - new
+        return RowCounts(rows.dbt_rows, rows.dbt_rows - new - known, known, new, fixed), records
     if rows.meaning.value_columns and marks.height:
         # A value is new if any of its records is, and excepted only if all are.
         by_value = marks.group_by(rows.values.select(pl.struct(rows.meaning.value_columns)).to_series().alias("value"))

@@ -1,55 +1,158 @@
-"""Whether a run could have seen a row that was found by a run with other vars."""
+"""What one run of a test can say about rows that another run found.
+
+    then: acme.orders, tenant=acme       now: beta.orders, tenant=beta      another tenant: nothing
+    then: count(*) where region = 'eu'   now: … where region = 'us'         other data: nothing
+    then: count(*) for 5 January         now: … for 6 January               it neither forgives nor ends
+    then: count(*) for 1 to 7 January    now: … for 2 to 8 January          it forgives, and a pass ends it
+
+A record is the same record whichever filter found it, so only the first line applies to records.
+"""
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import astuple
+from dataclasses import astuple, replace
+from datetime import datetime
 
 import polars as pl
 
-from runner.model.coverage import Coverage
-from runner.model.snapshot import SLICE_COLUMNS
-from runner.sql.bounds_reach import Reach, compare
+from runner.model.coverage import COVERAGE_COLUMNS, Coverage, Filters
+from runner.model.rows import KeySource, RowIdentity
+
+# In place of the value of an input that does not say where the tables are.
+_VARIES = "*"
+# February is as good a month as January.
+_AS_LONG = 0.9
 
 
-def is_another_place(now: Coverage, then: Coverage) -> bool:
-    """Other inputs chose another table, as when a source's schema is `var('tenant')`. Equal keys mean nothing there."""
-    here, there = (dict(pair.split("=") for pair in each.places.split(",") if pair) for each in (now, then))
-    return now.inputs_hash != then.inputs_hash and any(here[table] != there[table] for table in here.keys() & there)
+def has_moved(now: Coverage, then: Coverage) -> bool:
+    """Whether the target, the server or one of the tables is another."""
+    here, there = _pairs(now.places), _pairs(then.places)
+    return any(here[name] != there[name] for name in here.keys() & there)
 
 
-def is_another_slice(now: Coverage, then: Coverage) -> bool:
-    """Whether a row that failed `then` could still be bad, and yet be missing `now`.
+def is_another_tenant(now: Coverage, then: Coverage) -> bool:
+    """Other inputs chose other tables, where equal keys mean nothing. With the same inputs, the code moved them."""
+    ours, theirs = _pairs(now.inputs), _pairs(then.inputs)
+    values = ((ours.get(name), theirs.get(name)) for name in ours | theirs)
+    return has_moved(now, then) and any(a != b and _VARIES not in (a, b) for a, b in values)
 
-    That takes other SQL and other inputs, as from `region: eu` and `region: us`. If only the SQL differs, someone
-    edited the test. If only the inputs do, this test does not use them. A later `ds` in `day <= ds` hides nothing.
+
+def without_varying_inputs(now: Coverage, earlier: Iterable[Coverage]) -> Coverage:
+    """Blanks each input that has had two values while the tables stayed in one place, as Airflow's `ds` does.
+
+    Being unset is no value: a run without `tenant` may read the default tenant's tables.
     """
-    if is_another_place(now, then):
+    values: dict[tuple[str, str], set[str]] = defaultdict(set)
+    for each in (now, *earlier):
+        for name, value in _pairs(each.inputs if each.places else "").items():
+            values[each.places, name].add(value)
+    varying = {name for (_, name), seen in values.items() if len(seen) > 1 or _VARIES in seen}
+    inputs = _pairs(now.inputs) | dict.fromkeys(sorted(varying), _VARIES)
+    return replace(now, inputs=",".join(f"{name}={value}" for name, value in inputs.items()))
+
+
+def belongs_to_window(identity: RowIdentity) -> bool:
+    """Whether a row is a number about all the data that the test looked at, and not about one record."""
+    return identity.source is KeySource.COUNT or (identity.measured and identity.source is not KeySource.TABLE)
+
+
+def is_other_data(identity: RowIdentity, now: Coverage, then: Coverage) -> bool:
+    """Whether rows that were found `then` have nothing to do with this run."""
+    return is_another_tenant(now, then) or (belongs_to_window(identity) and has_other_conditions(now, then))
+
+
+def forgives(identity: RowIdentity, now: Coverage, then: Coverage) -> bool:
+    """Whether a row that was found `then` is the same failure as a row of this run with its key."""
+    if is_other_data(identity, now, then):
+        return False
+    if belongs_to_window(identity):
+        return has_same_rule(now, then) and windows_overlap(now, then)
+    # A gap means nothing once its bound has moved.
+    return not identity.measured or has_same_rule(now, then) or has_other_conditions(now, then)
+
+
+def has_other_conditions(now: Coverage, then: Coverage) -> bool:
+    """Whether the `where` config, or a condition that holds a var's value, differs."""
+    if now.sql_hash == then.sql_hash or now.filters is None or then.filters is None or not then.filters.rule:
+        return False
+    return set(now.filters.conditions) != set(then.filters.conditions)
+
+
+def has_same_rule(now: Coverage, then: Coverage) -> bool:
+    """Whether the conditions are the same, but for the windows of time."""
+    ours, theirs = now.filters or Filters(), then.filters or Filters()
+    if ours.rule and theirs.rule:
+        return ours.rule == theirs.rule
+    # Without both rules, other SQL is the same rule only if no var or `where` can have chosen other rows.
+    return now.sql_hash == then.sql_hash or (bool(ours.rule) and not ours.conditions)
+
+
+def has_same_sql(now: Coverage, then: Coverage) -> bool:
+    """Apart from what can't change which rows fail, such as a comment or the time of the run in a selected column."""
+    if now.sql_hash == then.sql_hash:
         return True
-    differs = now.sql_hash != then.sql_hash and now.inputs_hash != then.inputs_hash
-    return differs and compare(now.window, then.window) is not Reach.COVERS
+    return bool(now.filters and now.filters.rule and now.filters.is_resolved and now.filters == then.filters)
 
 
-def is_moved_window(now: Coverage, then: Coverage) -> bool:
-    """Another slice that is the same query over other days, such as the next run of a daily job."""
-    return not is_another_place(now, then) and compare(now.window, then.window) is Reach.MOVED
+def windows_overlap(now: Coverage, then: Coverage) -> bool:
+    ours, theirs = now.filters or Filters(), then.filters or Filters()
+    if not (ours.is_resolved and theirs.is_resolved):
+        return now.sql_hash == then.sql_hash or not (ours.has_window and theirs.has_window)
+    return _start(ours) <= _end(theirs) and _start(theirs) <= _end(ours)
 
 
-def slices_in(rows: pl.LazyFrame) -> tuple[Coverage, ...]:
-    """The distinct slices of stored rows."""
-    distinct = rows.select(pl.col(SLICE_COLUMNS).fill_null("")).unique().collect(engine="streaming")
+def is_as_long(now: Coverage, then: Coverage) -> bool:
+    """Whether this run's window is at least as long. An hourly look at 3 days says little about a nightly full run."""
+    ours, theirs = now.filters or Filters(), then.filters or Filters()
+    if now.sql_hash == then.sql_hash or not ours.has_window:
+        return True
+    if not (ours.is_resolved and theirs.is_resolved):
+        return False
+    if theirs.start is None:
+        return ours.start is None and _end(ours) >= _end(theirs)
+    return _end(ours) - _start(ours) >= (_end(theirs) - _start(theirs)) * _AS_LONG
+
+
+def sees_all_of(now: Coverage, then: Coverage) -> bool:
+    """Whether this run is sure to find a row that failed `then`, if nothing about the row has changed."""
+    if is_another_tenant(now, then) or (then.filters and then.filters.moves and not now.filters):
+        return False
+    if has_same_sql(now, then):
+        return not (now.filters and now.filters.moves)
+    if now.filters is None or not now.filters.rule or now.filters.has_window:
+        return False
+    return set(now.filters.conditions) <= set(then.filters.conditions if then.filters else ())
+
+
+def coverages_in(rows: pl.LazyFrame) -> tuple[Coverage, ...]:
+    """The distinct ones that stored rows have."""
+    distinct = rows.select(pl.col(COVERAGE_COLUMNS).fill_null("")).unique().collect(engine="streaming")
     return tuple(Coverage(*row) for row in distinct.iter_rows())
 
 
-def stored_in(slices: Iterable[Coverage], chosen: Callable[[Coverage], bool]) -> pl.Expr:
-    """True for the stored rows whose slice is `chosen`. `slices` must list every slice that the rows have."""
-    every = list(slices)
-    wanted = ["\n".join(astuple(each)[:4]) for each in every if chosen(each)]
+def found_in(coverages: Iterable[Coverage], chosen: Callable[[Coverage], bool]) -> pl.Expr:
+    """True for the stored rows whose coverage is `chosen`. `coverages` must list every one that the rows have."""
+    every = list(coverages)
+    wanted = ["\n".join(astuple(each)) for each in every if chosen(each)]
     if len(wanted) in (0, len(every)):
         return pl.lit(bool(wanted))
-    return pl.concat_str(pl.col(SLICE_COLUMNS).fill_null(""), separator="\n").is_in(wanted)
+    return pl.concat_str(pl.col(COVERAGE_COLUMNS).fill_null(""), separator="\n").is_in(wanted)
 
 
-def slice_columns(where: Coverage) -> dict[str, pl.Expr]:
-    """A slice as the columns that stored rows have for it."""
-    return {name: pl.lit(value, pl.String) for name, value in zip(SLICE_COLUMNS, astuple(where)[:4], strict=True)}
+def coverage_columns(coverage: Coverage) -> dict[str, pl.Expr]:
+    """A coverage as the columns that stored rows have for it."""
+    return {name: pl.lit(value, pl.String) for name, value in zip(COVERAGE_COLUMNS, astuple(coverage), strict=True)}
+
+
+def _pairs(text: str) -> dict[str, str]:
+    return dict(pair.split("=") for pair in text.split(",") if pair)
+
+
+def _start(filters: Filters) -> datetime:
+    return datetime.fromisoformat(filters.start or "0001-01-01")
+
+
+def _end(filters: Filters) -> datetime:
+    return datetime.fromisoformat(filters.end or "9999-12-31")

@@ -1,8 +1,14 @@
-"""Compares a test's rows with its snapshot."""
+"""Gives each failing row its status, by comparing it with the known row that has its key.
+
+failing  id=5 amount=-1    known  id=5 amount=-1    ->  known
+failing  id=6 amount=-900  known  id=6 amount=-1    ->  new: its watched value is worse
+failing  id=9 amount=-1                             ->  new
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Collection
+from dataclasses import dataclass
 from datetime import date
 
 import polars as pl
@@ -12,49 +18,70 @@ from runner.model.coverage import Coverage
 from runner.model.enums import RowStatus
 from runner.model.meta import Meta
 from runner.model.moments import MOMENT
-from runner.model.rows import FailingRows, KeySource, RowIdentity
+from runner.model.rows import FailingRows, Hash, RowIdentity
 from runner.model.snapshot import KNOWN_ROW, Snapshot
-from runner.triage.coverage import is_another_place, is_another_slice, is_moved_window, stored_in
+from runner.triage.coverage import forgives, found_in
 from runner.triage.gaps import is_wider
+from runner.triage.watched import CHANGE, changes, one_for_each_key, watched_text
 
 # From the gravest, so that the least of several rows' statuses is that of them all.
 ROW_STATUS = pl.Enum([status.value for status in RowStatus])
 IS_NEW, IS_KNOWN, IS_EXCEPTED = (pl.col("row_status") == status.value for status in RowStatus)
-_MARKS = pl.Schema(
+HAS_OLD_KEY = pl.col("old_key").fill_null(False)
+MARKS = pl.Schema(
     {
         "row_key": pl.String(),
         "copies": pl.Int64(),
         "gaps": pl.String(),
+        "watched": pl.String(),
+        "record_time": pl.String(),
+        "exception": pl.UInt32(),  # an index into the exceptions in force
         "row_status": ROW_STATUS,
-        "exception": pl.UInt32(),
-        "first_seen": MOMENT,
+        # Of the known row that has its key, if there is one. `position` is an index into the known rows.
         "position": pl.UInt32(),
+        "first_seen": MOMENT,
+        "accepted_at": MOMENT,
     }
 )
 
 
+@dataclass(frozen=True)
+class Hashing:
+    """How one test's personal values are stored."""
+
+    hasher: Hash | None = None
+    secret_id: str | None = None
+    columns: Collection[str] = ()  # of the rows
+    watched: Collection[str] = ()
+
+
 def rows_under(snapshot: Snapshot, columns: tuple[str, ...]) -> pl.LazyFrame:
     """The snapshot's rows, with their keys narrowed to `columns`. Keys that become one add up their copies."""
-    return _narrowed(snapshot.rows, snapshot, columns)
+    if columns == snapshot.header.identity.columns:
+        return snapshot.rows
+    summed = (pl.col("copies", "acceptances").sum(), pl.col("first_seen", "until").min())
+    rest = pl.exclude("row_key", "places", "copies", "acceptances", "first_seen", "until", "watched").last()
+    narrowed = (
+        snapshot.rows.filter(~HAS_OLD_KEY)
+        .with_columns(row_key=narrowed_keys(pl.col("row_key"), columns))
+        .sort("accepted_at", "sql_hash", "inputs_hash")
+        .group_by("row_key", "places")
+        .agg(*summed, one_for_each_key(pl.col("watched")), rest)
+        .select(KNOWN_ROW.names())
+    )
+    # Collected, so that every reader of the result finds the rows in one order.
+    return pl.concat([narrowed, snapshot.rows.filter(HAS_OLD_KEY)]).collect().lazy()
 
 
-def about_other_data(identity: RowIdentity, now: Coverage) -> Callable[[Coverage], bool]:
-    """Whether rows that were accepted in a slice say nothing of this one.
-
-    A record is the same record whichever filter found it. A count for `region: eu` is not the count for `us`.
-    """
-    if identity.measured or identity.source is KeySource.COUNT:
-        return lambda then: is_another_slice(now, then) and not is_moved_window(now, then)
-    return lambda then: is_another_place(now, then)
-
-
-def rows_that_apply(snapshot: Snapshot, identity: RowIdentity, now: Coverage) -> pl.LazyFrame:
-    """The known rows that can forgive in this slice, under this key, with each key once."""
-    rows = snapshot.rows.filter(~stored_in(snapshot.slices, about_other_data(identity, now)))
-    if len(snapshot.slices) > 1 and (identity.allows_null_key or len({each.places for each in snapshot.slices}) > 1):
-        # Two slices may each have accepted the same key.
+def rows_that_apply(snapshot: Snapshot, now: Coverage) -> pl.LazyFrame:
+    """The known rows that can forgive in this run, with each key once."""
+    identity, coverages = snapshot.header.identity, snapshot.coverages
+    rows = snapshot.rows.filter(found_in(coverages, lambda then: forgives(identity, now, then)))
+    rows = rows.filter(~HAS_OLD_KEY) if snapshot.header.old_key else rows
+    if len(coverages) > 1 and (identity.allows_null_key or len({each.places for each in coverages}) > 1):
+        # Two windows may each have accepted the same key.
         rows = rows.sort("accepted_at").unique("row_key", keep="last", maintain_order=True).collect().lazy()
-    return _narrowed(rows, snapshot, identity.columns)
+    return rows
 
 
 def is_nameless(identity: RowIdentity) -> pl.Expr:
@@ -62,31 +89,61 @@ def is_nameless(identity: RowIdentity) -> pl.Expr:
     return (pl.col("row_key") == null_key(identity.columns)) & (not identity.allows_null_key)
 
 
-def mark_rows(
-    rows: FailingRows, identity: RowIdentity, exception: pl.Series, known: pl.LazyFrame | None, meta: Meta, today: date
-) -> pl.DataFrame:
-    """Each row's key, copies and status: excepted, else known, else new. `position` is its key's in `known`."""
+def describe_rows(rows: FailingRows, identity: RowIdentity, hashing: Hashing) -> pl.DataFrame:
+    """`row_key`, `copies`, `gaps`, `watched` and `record_time`: all that is stored of a row when it is accepted."""
     if not rows.values.height:
-        return pl.DataFrame(schema=_MARKS)
-    marks = keyed(rows, identity).with_columns(exception=exception)
+        return pl.DataFrame(schema=MARKS).select("row_key", "copies", "gaps", "watched", "record_time")
+    watched = None if rows.watched is None else watched_text(rows.watched, hashing.watched, hashing.hasher)
+    return keyed(rows, identity, hashing.hasher).with_columns(
+        watched=pl.lit(watched if watched is None or len(watched) > 1 else watched[0], pl.String),
+        record_time=pl.lit(rows.times, pl.String),
+    )
+
+
+def mark_rows(
+    rows: FailingRows,
+    identity: RowIdentity,
+    exception: pl.Series,
+    known: pl.LazyFrame | None,
+    hashing: Hashing,
+    meta: Meta,
+    today: date,
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """`MARKS` for each row: excepted, else known, else new. And `CHANGE` for those that their values make new."""
+    changed = pl.DataFrame(schema=CHANGE)
+    if not rows.values.height:
+        return pl.DataFrame(schema=MARKS), changed
+    marks = describe_rows(rows, identity, hashing).with_columns(exception=exception)
     excepted = pl.col("exception").is_not_null()
     if known is None:
-        marks = marks.with_columns(first_seen=pl.lit(None, MOMENT), position=pl.lit(None, pl.UInt32))
-        is_known = pl.lit(False)
+        nulls = (pl.lit(None, MARKS[name]).alias(name) for name in ("position", "first_seen", "accepted_at"))
+        marks, is_known = marks.with_columns(nulls), pl.lit(False)
     else:
         positions = positions_in(marks["row_key"], known.select("row_key").collect().to_series())
-        marks = marks.hstack([positions, *known.select("first_seen", "until", allowed="copies").collect()[positions]])
-        used = pl.when(excepted).then(0).otherwise("copies")
+
+        def accepted(column: str) -> pl.Series:
+            return known.select(column).collect().to_series().gather(positions)
+
+        terms = known.select("first_seen", "accepted_at", "until", allowed="copies").collect()[positions]
+        marks = marks.hstack([positions, *terms])
+        same_fault = pl.lit(True)
+        if rows.watched is not None:
+            changed = changes(rows.watched, hashing.watched, marks["watched"], accepted("watched"), meta)
+            changed = changed.filter(exception.gather(changed["row"]).is_null())
+            same_fault = ~pl.int_range(pl.len(), dtype=pl.UInt32).is_in(changed["row"].implode())
+        if identity.measured:
+            same_fault &= ~is_wider(marks["gaps"], accepted("gaps"), meta)
+        used = pl.when(excepted | ~same_fault).then(0).otherwise("copies")
         if (found := positions.drop_nulls()).n_unique() < len(found):
             # A value with a count is all known or all new. Of 3 equal rows where 2 were accepted, 1 is new.
             together = identity.weighted or counts_values(rows, identity)
-            used = (used.sum() if together else used.cum_sum()).over("position")
-        is_known = (used <= pl.col("allowed")) & ~is_nameless(identity) & (pl.col("until").fill_null(today) >= today)
-        if identity.measured:
-            is_known &= ~is_wider(marks["gaps"], known.select("gaps").collect().to_series().gather(positions), meta)
-    new, old, waived = (pl.lit(s.value, ROW_STATUS) for s in (RowStatus.NEW, RowStatus.KNOWN, RowStatus.EXCEPTED))
+            marks = marks.with_columns(used=used)
+            used = (pl.col("used").sum() if together else pl.col("used").cum_sum()).over("position")
+        in_force = pl.col("until").fill_null(today) >= today
+        is_known = same_fault & (used <= pl.col("allowed")) & ~is_nameless(identity) & in_force
+    new, old, waived = (pl.lit(status.value, ROW_STATUS) for status in RowStatus)
     status = pl.when(excepted).then(waived).when(is_known).then(old).otherwise(new)
-    return marks.with_columns(row_status=status).select(_MARKS.names())
+    return marks.with_columns(row_status=status).select(MARKS.names()), changed
 
 
 def acceptances_of(known: pl.LazyFrame, positions: pl.Series, which: pl.Expr) -> pl.DataFrame:
@@ -94,21 +151,6 @@ def acceptances_of(known: pl.LazyFrame, positions: pl.Series, which: pl.Expr) ->
     terms = ("accepted_by", "reason", "until")
     chosen = known.select(terms).with_row_index("position").filter(which, pl.col("position").is_in(positions.implode()))
     return chosen.group_by(terms).len("keys").sort("keys", "accepted_by", descending=True).head(5).collect()
-
-
-def _narrowed(rows: pl.LazyFrame, snapshot: Snapshot, columns: tuple[str, ...]) -> pl.LazyFrame:
-    if columns == snapshot.header.identity.columns:
-        return rows
-    merged = (pl.col("copies").sum(), pl.col("first_seen", "until").min())
-    return (
-        rows.with_columns(row_key=narrowed_keys(pl.col("row_key"), columns))
-        .sort("accepted_at", "sql_hash", "inputs_hash")
-        .group_by("row_key")
-        .agg(*merged, pl.exclude("row_key", "copies", "first_seen", "until").last())
-        .select(KNOWN_ROW.names())
-        .collect()  # so that every reader of the result finds the rows in one order
-        .lazy()
-    )
 
 
 def positions_in(keys: pl.Series, known: pl.Series) -> pl.Series:

@@ -1,246 +1,285 @@
-"""From dbt's outcome and the failing rows to a verdict."""
+"""The second half of judging a test: from its rows' statuses to a verdict, and to what the run changes in the state.
+
+dbt: fail    3 known, 1 excepted                       ->  forgiven
+dbt: fail    3 known, 1 new                            ->  fail
+dbt: fail    3 new, 9 excepted, `error_if: ">10"`      ->  warn: the threshold is applied to the 3
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from datetime import date
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 import polars as pl
 
-from runner.config.settings import Settings
 from runner.model.enums import Verdict
 from runner.model.evaluation import Evaluation, SortedRows
 from runner.model.exception_rule import ExceptionRule
 from runner.model.findings import Finding, notice
-from runner.model.meta import ShrinkPolicy
 from runner.model.outcome import Outcome
+from runner.model.project import Thresholds
 from runner.model.result import RowCounts
-from runner.model.rows import FailingRows, RowIdentity
-from runner.model.snapshot import Snapshot
+from runner.model.rows import FailingRows
+from runner.model.snapshot import Draft, Revision
+from runner.model.tracking import ROW_ID, Absence, Tracking
 from runner.privacy.samples import layout_of, sample_rows
 from runner.text.phrases import listed, one_line, plural
-from runner.triage.comparison import Comparison, compare_by, mismatch_problem, not_compared, restart_command
+from runner.text.rows import MASK, describe_row
+from runner.triage.absence import AbsentRows, explain_absence, held_notices, lowered_rows, shrunk_tables
 from runner.triage.counts import count_rows
-from runner.triage.coverage import is_another_place
-from runner.triage.exceptions import (
-    covering_exception,
-    expired_over,
-    expiry_notice,
-    fit_to_columns,
-    never_matching,
-    wholesale_exception,
-)
-from runner.triage.fit import retyped
-from runner.triage.known_rows import IS_KNOWN, IS_NEW, acceptances_of, is_nameless, mark_rows, rows_that_apply
-from runner.triage.shrink import Doubt, Shrinkage, plan_shrink, with_fewer_copies
-from runner.triage.thresholds import reapply
-from runner.triage.versions import pin_of
+from runner.triage.coverage import forgives, found_in, has_same_rule, is_another_tenant, is_other_data
+from runner.triage.evidence import LOWERED, Evidence, LookUps, RunContext
+from runner.triage.exceptions import expired_over, expiry_notice, wholesale_exception
+from runner.triage.key_choice import not_compared
+from runner.triage.known_rows import IS_KNOWN, IS_NEW, acceptances_of, is_nameless
+from runner.triage.matching import Match, may_shrink
+from runner.triage.tracking import next_tracking, returned_notice, tighten
+from runner.triage.watched import Cause
+
+_CONDITION = re.compile(r"(?:(>=?)(\d+(?:\.\d+)?))|(?:!=|<>)0")
+_MOST_CHANGES_SHOWN = 5
 
 
 @dataclass(frozen=True)
-class Rules:
-    """What is the same for every test of a run."""
+class EvaluatedRows:
+    """A test's evaluation, with what is let go once it is recorded."""
 
-    settings: Settings
-    as_of: date
-    force_shrink: bool = False
-    # None if the run won't be recorded.
-    run_id: str | None = None
+    evaluation: Evaluation
+    rows: SortedRows | None = None
+    # The known and alerted rows that no longer fail, each with its `absence`.
+    absent: pl.DataFrame | None = None
+    # None deletes what was tracked.
+    tracking: Tracking | None = None
 
 
-@dataclass(frozen=True)
-class Suppressions:
-    """What may forgive one test's rows."""
-
-    exceptions: Sequence[ExceptionRule] = ()  # expired or not
-    snapshot: Snapshot | None = None  # the version in force
-    snapshot_is_unreadable: bool = False
+def judge_by_status(evidence: Evidence, run: RunContext) -> Evaluation:
+    """Without its rows, a test keeps dbt's status unless an exception covers all of it."""
+    outcome, suppressions, test = evidence.outcome, evidence.suppressions, evidence.outcome.test
+    if not outcome.completed:
+        return Evaluation(outcome, Verdict(outcome.status.value))
+    if isinstance(evidence.rows, FailingRows):  # it passed, and is known to have none
+        return Evaluation(
+            outcome,
+            Verdict.PASS,
+            RowCounts(),
+            compared=suppressions.snapshot.version if suppressions.snapshot else None,
+        )
+    why = evidence.rows if isinstance(evidence.rows, Finding) else None
+    wholesale, expired = wholesale_exception(outcome, suppressions.exceptions, run.as_of)
+    # A test that refuses storage is meant to go by its status. For any other, the lack of rows is our fault: its
+    # known and excepted rows now fail it.
+    forgives_some = bool(suppressions.known or suppressions.snapshot_is_unreadable)
+    forgives_some |= any(not exception.expired(run.as_of) for exception in suppressions.exceptions)
+    uncompared = outcome.failing and not wholesale and bool(why) and run.settings.may_store(test) and forgives_some
+    findings = [why] if why and (outcome.failing or why.is_problem) else []
+    remarks = ("Its rows were not loaded, so only dbt's own result is known.",) if findings else ()
+    if why and uncompared and not why.is_problem:
+        findings.append(not_compared(test, why.message))
+    return Evaluation(
+        outcome,
+        Verdict.FORGIVEN if wholesale else Verdict(outcome.status.value),
+        uncompared=uncompared,
+        wholesale=wholesale,
+        covered={(wholesale.file, wholesale.line): outcome.failures} if wholesale else {},
+        expired=tuple(expired),
+        remarks=remarks,
+        findings=(*findings, *map(expiry_notice, expired)),
+    )
 
 
 def judge(
-    outcome: Outcome, rows: FailingRows | Finding | None, suppressions: Suppressions, rules: Rules, doubt: Doubt
-) -> tuple[Evaluation, SortedRows | None]:
-    """A test's verdict, and its rows with their statuses. `rows` may be a finding that says why there are none."""
-    snapshot = suppressions.snapshot
-    if not outcome.completed:
-        return Evaluation(outcome, Verdict(outcome.status.value)), None
-    trial = _Trial(outcome, suppressions, rules, doubt)
-    if not isinstance(rows, FailingRows):
-        return trial.by_status(rows), None
-    if not rows.values.width and not outcome.failing and not (snapshot and snapshot.size):
-        return Evaluation(outcome, Verdict.PASS, RowCounts(), compared=snapshot.version if snapshot else None), None
-    return trial.by_rows(rows)
+    evidence: Evidence, match: Match, absent: AbsentRows | None, found: LookUps, run: RunContext
+) -> EvaluatedRows:
+    """The verdict of a test whose rows were loaded."""
+    outcome, test, rows, marks = evidence.outcome, evidence.outcome.test, match.rows, match.marks
+    stored, identity = evidence.suppressions, match.key.identity
+    explained = explain_absence(absent, found, evidence, run) if absent else None
+    fixed = pl.DataFrame(schema=LOWERED) if explained is None else lowered_rows(explained, Absence.FIXED)
+    counts, records = count_rows(rows, identity, marks, fixed, evidence.hashing.hasher)
+    wholesale, expired = wholesale_exception(outcome, match.exceptions, run.as_of)
+    if counts.total and outcome.failing:
+        is_new = marks.select(IS_NEW).to_series()
+        expired = expired_over(rows, is_new, match.exceptions, run.as_of, run.settings.timezone)
+    verdict, threshold_remarks = _verdict(outcome, counts, wholesale)
+
+    has_new = outcome.failing and counts.new > 0
+    is_lost = stored.snapshot_is_unreadable or (not match.key.is_usable and stored.known is not None)
+    lapsed = list(_lapsed(match, run)) if has_new else []
+    remarks = [*lapsed, *(_why_new(match, evidence) if has_new else ())]
+    if is_lost and has_new:
+        remarks.append("Its list of known rows could not be used, so known rows count as new.")
+    nameless = marks.select((IS_NEW & is_nameless(identity)).sum()).item() if has_new else 0
+    findings = [
+        *match.findings,
+        *(notice("acceptance_expired", f"{test.name}: {remark}", test.file) for remark in lapsed),
+        *_tenant_notice(match, evidence, run),
+        *(() if explained is None else held_notices(explained, found, evidence, run)),
+        *returned_notice(match, evidence),
+        *(_unacceptable(match, evidence, nameless) if has_new else ()),
+        *map(expiry_notice, expired),
+    ]
+
+    is_held = bool(shrunk_tables(json.dumps(evidence.tracking.table_rows), found))
+    streaks, limits = tighten(match, is_held, evidence, run)
+    tracking: Tracking | None = evidence.tracking
+    if not outcome.sampled and not is_lost and match.key.may_revise:
+        tracking = next_tracking(match, explained, streaks, found, evidence, run)
+    layout = layout_of(test, rows, identity, run.settings)
+    sorted_rows = SortedRows(rows, layout, marks, match.in_force, match.known)
+    covered = marks["exception"].drop_nulls().value_counts().iter_rows()
+    acceptable = has_new and nameless < marks.select(IS_NEW.sum()).item() and test.can_have_snapshot
+    evaluation = Evaluation(
+        outcome,
+        verdict,
+        counts,
+        records,
+        layout,
+        samples=tuple(sample_rows(sorted_rows)) if counts.new else (),
+        compared=stored.snapshot.version if stored.snapshot and match.key.is_usable else None,
+        uncompared=is_lost and has_new,
+        oldest_known=marks.select(pl.col("first_seen").filter(IS_KNOWN).min()).item(),
+        revision=_revision(match, explained, limits, evidence),
+        changed_values=tuple(_changed_values(match, evidence, layout.shown_columns)),
+        acceptable=acceptable and match.key.is_usable and not is_lost and not outcome.sampled,
+        wholesale=wholesale,
+        covered={(match.in_force[at].file, match.in_force[at].line): count for at, count in covered},
+        expired=tuple(expired),
+        remarks=(*remarks, *threshold_remarks),
+        findings=tuple(findings),
+    )
+    return EvaluatedRows(evaluation, sorted_rows, explained, tracking)
 
 
-@dataclass
-class _Trial:
-    outcome: Outcome
-    suppressions: Suppressions
-    rules: Rules
-    doubt: Doubt
-    findings: list[Finding] = field(default_factory=list)
-    remarks: list[str] = field(default_factory=list)
-    known: pl.LazyFrame | None = None
+def apply_thresholds(thresholds: Thresholds, count: int, warn_error: bool) -> Verdict | None:
+    """The verdict that the test's thresholds give for this many rows.
 
-    def by_status(self, why: Finding | None) -> Evaluation:
-        outcome, suppressions, test = self.outcome, self.suppressions, self.outcome.test
-        wholesale, expired = wholesale_exception(outcome, suppressions.exceptions, self.rules.as_of)
-        # A test that refuses storage is meant to go by its status. For any other, the lack of rows is our fault: its
-        # known and excepted rows now fail it.
-        has_suppressions = bool(suppressions.snapshot and suppressions.snapshot.size) or any(
-            not exception.expired(self.rules.as_of) for exception in suppressions.exceptions
+    None when a condition is SQL that only the warehouse can evaluate, or one that fewer rows could break.
+    """
+    errors = _holds(thresholds.error_if, count) if thresholds.severity_is_error else False
+    warns = _holds(thresholds.warn_if, count)
+    if errors is None or warns is None or not thresholds.counts_rows:
+        return None
+    if errors or (warns and warn_error):
+        return Verdict.FAIL
+    return Verdict.WARN if warns else Verdict.FORGIVEN
+
+
+def _holds(condition: str, count: int) -> bool | None:
+    found = _CONDITION.fullmatch("".join(condition.split()))
+    if found is None:
+        return None
+    if found[1] is None:
+        return count != 0
+    return count > float(found[2]) if found[1] == ">" else count >= float(found[2])
+
+
+def _verdict(outcome: Outcome, counts: RowCounts, wholesale: ExceptionRule | None) -> tuple[Verdict, list[str]]:
+    status = Verdict(outcome.status.value)
+    if outcome.failing and (wholesale or (counts.total and not counts.new)):
+        return Verdict.FORGIVEN, []
+    if not outcome.failing or not counts.excepted:
+        return status, []  # the count is the one that dbt judged
+    if verdict := apply_thresholds(outcome.test.thresholds, counts.known + counts.new, outcome.warn_error):
+        return verdict, []
+    return status, ["Its threshold can't be applied to fewer rows, so dbt's own result stands."]
+
+
+def _revision(
+    match: Match, explained: pl.DataFrame | None, limits: pl.DataFrame | None, evidence: Evidence
+) -> Revision | None:
+    snapshot = match.key.snapshot
+    if snapshot is None or not match.may_revise:
+        return None
+    parts = [evidence.suppressions.unsaved_fixes, *([match.relapsed] if may_shrink(match, evidence) else [])]
+    parts += [] if explained is None else [lowered_rows(explained, Absence.FIXED, Absence.MAYBE_TOO_OLD)]
+    lowered = pl.concat(parts)
+    if not (lowered.height or match.key.is_revised or limits is not None):
+        return None
+    rows = snapshot.rows if limits is None else snapshot.rows.update(limits.lazy(), on=ROW_ID)
+    return Revision(Draft(snapshot.header, rows), lowered.lazy(), lowered.height > 0)
+
+
+def _lapsed(match: Match, run: RunContext) -> Iterator[str]:
+    positions = match.marks.select(pl.col("position").filter(IS_NEW).drop_nulls()).to_series()
+    if match.known is not None and len(positions):
+        for by, reason, until, keys in acceptances_of(match.known, positions, pl.col("until") < run.as_of).iter_rows():
+            ended = f"{by} accepted {plural(keys, 'row')} until {until}, and that has run out."
+            yield one_line(f"{ended} The reason was: {reason}")
+
+
+def _why_new(match: Match, evidence: Evidence) -> Iterator[str]:
+    """Why rows are new although their keys were accepted. A log may be public, so it names no value."""
+    snapshot, now, changed = match.key.snapshot, evidence.outcome.slice, match.changed
+    if snapshot is None or match.known is None:
+        return
+    for (is_unread,), rows in changed.group_by(pl.col("cause") == Cause.OTHER_COLUMN.value, maintain_order=True):
+        columns, count = listed(rows["column"].unique().sort()), plural(rows.height, "row was", "rows were")
+        how = f"before the check read {columns}" if is_unread else f"with another fault in {columns}"
+        yield f"{count} accepted {how}, and so new."
+    times = match.known.select("acceptances").collect().to_series() if changed.height else pl.Series(dtype=pl.Int64)
+    if (times.gather(match.marks["position"].gather(changed["row"])) > 1).any():
+        yield "A record keeps changing. If that is no news, list the columns that matter in meta.watch_columns."
+    if match.relapsed.height:
+        yield f"{plural(match.relapsed.height, 'known row')} left the check's window, and came back with another time."
+    identity = match.key.identity
+    dormant = [e for e in snapshot.coverages if not forgives(identity, now, e) and not is_other_data(identity, now, e)]
+    if dormant:
+        new_keys = match.marks.select(pl.col("row_key").filter(IS_NEW)).to_series()
+        same_key = snapshot.rows.filter(found_in(snapshot.coverages, dormant.__contains__))
+        if same_key.select(pl.col("row_key").is_in(new_keys.implode()).any()).collect().item():
+            is_edited = not any(has_same_rule(now, then) for then in dormant)
+            yield f"What was accepted was for {'another rule' if is_edited else 'another span of time'}."
+
+
+def _changed_values(match: Match, evidence: Evidence, shown: tuple[str, ...]) -> Iterator[str]:
+    """As in "id=7: amount was -1 when accepted, and is -1,000,000"."""
+    identity, changed = match.key.identity, match.changed.filter(pl.col("cause") != Cause.OTHER_COLUMN.value)
+    for row, cause, column, was, now in changed.head(_MOST_CHANGES_SHOWN).iter_rows():
+        key = json.loads(match.marks["row_key"][row])
+        name = describe_row({k: MASK if k in identity.hashed else v for k, v in key.items() if k in shown})
+        if column in evidence.hashing.watched:
+            said = f"{column} has changed since it was accepted"
+        elif was != now:
+            said = f"{column} was {_in_words(was)} when accepted, and is {_in_words(now)}"
+        else:
+            how = "is much further from passing" if cause == Cause.WIDER_GAP else "now breaks another condition"
+            said = f"{column} is still {_in_words(now)}, which {how}"
+        yield one_line(f"{name}: {said}." if name else f"{said}.")
+
+
+def _in_words(value: str | None) -> str:
+    if number := re.fullmatch(r"(-?[1-9]\d{4,17})(\.\d+)?", value or ""):
+        return f"{int(number[1]):,}{number[2] or ''}"
+    return "(no value)" if value is None else value or "(empty)"
+
+
+def _tenant_notice(match: Match, evidence: Evidence, run: RunContext) -> Iterator[Finding]:
+    test, snapshot, settings = evidence.outcome.test, match.key.snapshot, run.settings
+    if snapshot and all(is_another_tenant(evidence.outcome.slice, then) for then in snapshot.coverages):
+        relocate = settings.command("known", "relocate", *(("--run", run.run_id) if run.run_id else ()))
+        message = (
+            f"{test.name}: its known rows were accepted on another target, server or table, and with other vars, so "
+            f"here they forgive nothing and none is dropped. Give each tenant a state of its own in environments."
+            f"{settings.env}.state. If this is the same data, moved: {relocate}"
         )
-        fails = outcome.failing and wholesale is None
-        uncompared = fails and why is not None and self.rules.settings.may_store(test)
-        uncompared &= has_suppressions or suppressions.snapshot_is_unreadable
-        if why and (outcome.failing or why.is_problem):
-            self.findings.append(why)
-            self.remarks.append("Its rows were not loaded, so only dbt's own result is known.")
-        if why and uncompared and not why.is_problem:
-            self.findings.append(not_compared(test, why.message))
-        return Evaluation(
-            outcome,
-            Verdict.FORGIVEN if wholesale else Verdict(outcome.status.value),
-            uncompared=uncompared,
-            wholesale=wholesale,
-            covered={(wholesale.file, wholesale.line): outcome.failures} if wholesale else {},
-            expired=tuple(expired),
-            remarks=tuple(self.remarks),
-            findings=(*self.findings, *map(expiry_notice, expired)),
+        yield notice("another_tenant", message, test.file)
+
+
+def _unacceptable(match: Match, evidence: Evidence, nameless: int) -> Iterator[Finding]:
+    test, columns, unreadable = evidence.outcome.test, match.key.identity.columns, match.rows.unreadable
+    if test.name_is_shared:
+        message = f"Several tests are named {test.name}, so none can have known rows. Give each a `name:`."
+        yield notice("duplicate_test_name", message, test.file)
+    if nameless:
+        unread = next((name for name in columns if name in unreadable), None)
+        cause = (
+            f"as {unread} is in the key and could not be read ({unreadable[unread]})"
+            if unread
+            else f"having no value in the key ({listed(columns) or 'no columns'})"
         )
-
-    def by_rows(self, rows: FailingRows) -> tuple[Evaluation, SortedRows]:
-        outcome, test, settings = self.outcome, self.outcome.test, self.rules.settings
-        snapshot, as_of = self.suppressions.snapshot, self.rules.as_of
-        exceptions = self._fitting_exceptions(rows)
-        in_force = tuple(exception for exception in exceptions if not exception.expired(as_of))
-        self.findings += never_matching(rows, in_force, settings.timezone)
-        comparison = compare_by(test, rows, snapshot, settings, self.rules.run_id)
-        comparison, marks, shrinkage = self._sorted(
-            rows, comparison, covering_exception(rows, in_force, settings.timezone)
+        step = "Name other columns in the test's meta.primary_key."
+        yield notice(
+            "no_row_identity", f"{test.name}: {plural(nameless, 'row')} can't be accepted, {cause}. {step}", test.file
         )
-        self.findings += [*comparison.findings, *shrinkage.notices]
-        counts, records = count_rows(rows, comparison.identity, marks, shrinkage.fixed)
-        wholesale, expired = wholesale_exception(outcome, exceptions, as_of)
-        if counts.total and outcome.failing:
-            expired = expired_over(rows, marks.select(IS_NEW).to_series(), exceptions, as_of, settings.timezone)
-        lost = self.suppressions.snapshot_is_unreadable or (
-            not comparison.is_possible and bool(snapshot and snapshot.size)
-        )
-        uncompared = lost and outcome.failing and counts.new > 0
-        if uncompared:
-            self.remarks.append("Its list of known rows could not be used, so known rows count as new.")
-        identified = (
-            outcome.failing and counts.new > 0 and self._has_identified_new_rows(marks, comparison.identity, rows)
-        )
-        layout = layout_of(test, rows, comparison.identity, settings)
-        sorted_rows = SortedRows(rows, layout, marks, in_force, self.known)
-        covered = marks["exception"].drop_nulls().value_counts().iter_rows()
-        verdict = self._verdict(counts, wholesale)
-        evaluation = Evaluation(
-            outcome,
-            verdict,
-            counts,
-            records,
-            layout,
-            samples=tuple(sample_rows(sorted_rows)) if counts.new else (),
-            compared=snapshot.version if snapshot and comparison.is_possible else None,
-            uncompared=uncompared,
-            oldest_known=marks.select(pl.col("first_seen").filter(IS_KNOWN).min()).item(),
-            shrink=shrinkage.shrink,
-            held=shrinkage.held,
-            unseen=shrinkage.unseen,
-            acceptable=identified and comparison.is_possible and not lost and test.can_have_snapshot,
-            wholesale=wholesale,
-            covered={(in_force[at].file, in_force[at].line): count for at, count in covered},
-            expired=tuple(expired),
-            remarks=tuple(self.remarks),
-            findings=(*self.findings, *map(expiry_notice, expired)),
-        )
-        return evaluation, sorted_rows
-
-    def _fitting_exceptions(self, rows: FailingRows) -> Sequence[ExceptionRule]:
-        test, exceptions = self.outcome.test, self.suppressions.exceptions
-        if not rows.values.width:
-            return exceptions
-        usable, faults = fit_to_columns(test, exceptions, rows.values.columns, self.rules.as_of)
-        self.findings += faults
-        return usable
-
-    def _sorted(
-        self, rows: FailingRows, comparison: Comparison, exception: pl.Series
-    ) -> tuple[Comparison, pl.DataFrame, Shrinkage]:
-        outcome, test, rules = self.outcome, self.outcome.test, self.rules
-        snapshot, identity = self.suppressions.snapshot, comparison.identity
-        if snapshot is None or not snapshot.size or not comparison.is_possible:
-            return comparison, mark_rows(rows, identity, exception, None, test.meta, rules.as_of), Shrinkage()
-        known = rows_that_apply(snapshot, identity, outcome.slice)
-        marks = mark_rows(rows, identity, exception, known, test.meta, rules.as_of)
-        lowered = with_fewer_copies(known, rows, identity, marks)
-        cause = retyped(snapshot.header, identity, rows.kinds)
-        if cause and lowered.height and marks["position"].has_nulls():  # the absent keys may be the unmatched ones
-            problem = mismatch_problem(test, cause, restart_command(test, rules.settings, rules.run_id))
-            return self._sorted(rows, replace(comparison, is_possible=False, findings=(problem,)), exception)
-        self.known = known
-        self._note_lapsed(known, marks)
-        self._note_other_places(snapshot)
-        frozen = pin_of(test, rules.settings.env) or test.meta.shrink is ShrinkPolicy.NEVER or not comparison.may_shrink
-        if frozen:
-            return comparison, marks, Shrinkage()
-        return comparison, marks, plan_shrink(outcome, snapshot, identity, lowered, rules.force_shrink, self.doubt)
-
-    def _verdict(self, counts: RowCounts, wholesale: ExceptionRule | None) -> Verdict:
-        outcome = self.outcome
-        status = Verdict(outcome.status.value)
-        if not outcome.failing:
-            return status
-        if wholesale or (counts.total and not counts.new):
-            return Verdict.FORGIVEN
-        if not counts.excepted:
-            return status  # the count is the one that dbt judged
-        verdict = reapply(outcome.test.thresholds, counts.known + counts.new, outcome.warn_error)
-        if verdict is None:
-            self.remarks.append("Its threshold can't be applied to fewer rows, so dbt's own result stands.")
-        return verdict or status
-
-    def _note_lapsed(self, known: pl.LazyFrame, marks: pl.DataFrame) -> None:
-        test, positions = self.outcome.test, marks.select(pl.col("position").filter(IS_NEW).drop_nulls()).to_series()
-        if not len(positions) or not self.outcome.failing:
-            return
-        for by, reason, until, keys in acceptances_of(known, positions, pl.col("until") < self.rules.as_of).iter_rows():
-            remark = one_line(
-                f"{by} accepted {plural(keys, 'row')} until {until}, and that has run out. The reason was: {reason}"
-            )
-            self.remarks.append(remark)
-            self.findings.append(notice("acceptance_expired", f"{test.name}: {remark}", test.file))
-
-    def _note_other_places(self, snapshot: Snapshot) -> None:
-        if all(is_another_place(self.outcome.slice, then) for then in snapshot.slices):
-            test, env = self.outcome.test, self.rules.settings.env
-            message = (
-                f"{test.name}: its known rows were accepted in another schema or table, which other vars chose, so "
-                f"here they forgive nothing and none is dropped. To give each tenant a state of its own, put the var "
-                f"in environments.{env}.state, as in \"s3://bucket/qc/{{{{ var('tenant') }}}}\"."
-            )
-            self.findings.append(notice("another_tenant", message, test.file))
-
-    def _has_identified_new_rows(self, marks: pl.DataFrame, identity: RowIdentity, rows: FailingRows) -> bool:
-        test = self.outcome.test
-        if test.name_is_shared:
-            message = f"Several tests are named {test.name}, so none can have known rows. Give each a `name:`."
-            self.findings.append(notice("duplicate_test_name", message, test.file))
-        nameless, new = marks.select(nameless=(IS_NEW & is_nameless(identity)).sum(), new=IS_NEW.sum()).row(0)
-        if nameless:
-            unread = next((name for name in identity.columns if name in rows.unreadable), None)
-            cause = (
-                f"as {unread} is in the key and could not be read ({rows.unreadable[unread]})"
-                if unread
-                else f"having no value in the key ({listed(identity.columns) or 'no columns'})"
-            )
-            message = (
-                f"{test.name}: {plural(nameless, 'row')} can't be accepted, {cause}. "
-                "Name other columns in the test's meta.primary_key."
-            )
-            self.findings.append(notice("no_row_identity", message, test.file))
-        return bool(nameless < new)

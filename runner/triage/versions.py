@@ -1,13 +1,15 @@
-"""Which version of a snapshot runs use, and how one version differs from the next."""
+"""Which version of a snapshot runs use, and how one version is made from the last."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import polars as pl
 
 from runner.model.project import DataTest
-from runner.model.snapshot import KNOWN_ROW, Draft, Snapshot
+from runner.model.snapshot import KNOWN_ROW, Draft, Revision, Snapshot
+from runner.model.tracking import ROW_ID
 from runner.triage.known_rows import rows_under
 
 
@@ -50,3 +52,32 @@ def difference(latest: Snapshot | None, draft: Draft) -> tuple[int, int, int]:
 def emptied(latest: Snapshot | None) -> Draft | None:
     """A version without rows. None if the latest has none already."""
     return Draft(latest.header, latest.rows.clear()) if latest and latest.size else None
+
+
+def with_fewer_copies(rows: pl.LazyFrame, lowered: pl.LazyFrame) -> pl.LazyFrame:
+    """Known rows without the copies that are fixed. A row that has been accepted again since is left alone."""
+    joined = rows.join(lowered.group_by(ROW_ID).min(), on=ROW_ID, how="left", maintain_order="left")
+    copies = pl.when(pl.col("copies") <= pl.col("had")).then(pl.min_horizontal("keep", "copies")).otherwise("copies")
+    return joined.with_columns(copies=copies).filter(pl.col("copies") > 0).drop("had", "keep")
+
+
+def revised(revision: Revision, compared: Snapshot, latest: Snapshot | None) -> Draft | None:
+    """The version that a run writes, or None if nothing is left to change.
+
+    If another writer has made a version since the run read `compared`, only the fixed rows are taken out of that.
+    """
+    header, identity = revision.base.header, revision.base.header.identity
+    if latest is None:
+        return None
+    if latest.version == compared.version:
+        return Draft(header, with_fewer_copies(revision.base.rows, revision.lowered))
+    theirs = latest.header.identity
+    if theirs not in (identity, compared.header.identity) or not set(identity.columns) <= set(theirs.columns):
+        return None
+    before = rows_under(latest, identity.columns)
+    after = with_fewer_copies(before, revision.lowered)
+    if len({rows.select(pl.col("copies").sum()).collect().item() for rows in (before, after)}) == 1:
+        return None
+    if identity.columns == theirs.columns:
+        return Draft(latest.header, after)
+    return Draft(replace(latest.header, identity=identity, key_kinds=header.key_kinds), after)

@@ -1,6 +1,8 @@
-"""Whatever happens in whatever order: an unaccepted row is told, an accepted one is kept, and no change is no news."""
+"""Whatever happens in whatever order: a relapse is told, a bad record is kept, and unchanged data is no news."""
 
 import tempfile
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from pathlib import Path
 
@@ -9,18 +11,56 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 
-from runner.triage.holds import SUSPICIOUS_ABSENCE as SIZE
+from runner.errors import Fault
 from tests.support.desk import Desk
 
-# Orders come in blocks that are large enough to be missed. Each job looks at its own blocks.
-BLOCKS_OF = {"eu": {0, 1}, "us": {2, 3}}
-BLOCK, JOB = st.sampled_from([0, 0, 1, 2, 3]), st.sampled_from(["eu", "eu", "us"])
-JOB_OF = {block: job for job, blocks in BLOCKS_OF.items() for block in blocks}
+# The orders that can go bad, each with its region and its age in days at the start. A hundred more never do.
+ORDERS = {1: ("eu", 0), 2: ("eu", 2), 3: ("eu", 20), 4: ("us", 0)}
+FOREVER = 10**4
+SQL = {
+    "var": "select * from {orders} where amount is null and region = '{region}' and day >= date '{ds}' - {days}",
+    "clock": "select * from {orders} where amount is null and region = '{region}' and day >= current_date - {days}",
+}
 FAULTS = ["publish", "create test_known_failure", "replace test_run", "replace alert_memory", "delete alert_memory"]
 
 
+@dataclass(frozen=True)
+class Job:
+    """What a run looks at."""
+
+    tenant: str = "acme"
+    region: str = "eu"
+    days: int = 999
+    skips: int = 0  # the order that the test's `where` leaves out
+
+
+@dataclass
+class Tenant:
+    """The truth about one tenant's orders, and what can be said for sure of the state without reading it."""
+
+    bad: set = field(default_factory=lambda: {1, 2, 3, 4})
+    deleted: set = field(default_factory=set)
+    surely_known: set = field(default_factory=set)
+    maybe_known: set = field(default_factory=set)
+    last_day: dict = field(default_factory=dict)
+    surely_told: set = field(default_factory=set)
+    maybe_told: set = field(default_factory=set)
+    # Told, and then fixed or accepted: only for these may "resolved" be sent.
+    settled: set = field(default_factory=set)
+
+
+ORDER = st.sampled_from([1, 1, 2, 2, 3, 4])
+JOB = st.builds(
+    Job,
+    st.sampled_from(["acme", "acme", "acme", "beta"]),
+    st.sampled_from(["eu", "eu", "eu", "us"]),
+    st.sampled_from([3, 999, 1]),
+    st.sampled_from([0, 0, 1, 2]),
+)
+
+
 class Orders(RuleBasedStateMachine):
-    """Every rule ends in a run. The sets are what can be said for sure without reading the state.
+    """Every rule ends in a run.
 
     A fault often shows only one run later, as when a row is wrongly dropped and then comes back. A few short random
     sequences seldom get that far, so each starts with a backlog, and some rules take both steps.
@@ -29,102 +69,145 @@ class Orders(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         self.folder, self.patch = tempfile.TemporaryDirectory(), pytest.MonkeyPatch()
-        sql = "select * from {orders} where amount is null and region = '{region}'"
-        self.desk = Desk(Path(self.folder.name), self.patch, sql, hold_for="999d")
-        self.bad, self.unloaded = {0, 2}, set()
-        self.surely_known, self.maybe_known, self.last_day = set(), set(), {}
-        self.maybe_told, self.day = set(), 0
+        self.desk = Desk(Path(self.folder.name), self.patch, "", hold_for="999d")
+        self.desk.sql("create schema acme; create schema beta")
+        self.tenants, self.day, self.first_day = {"acme": Tenant(), "beta": Tenant()}, 0, self.desk.today
 
     def teardown(self):
         self.patch.undo()
         self.folder.cleanup()
 
-    @initialize(days=st.sampled_from([3, None]))
-    def starts_with_a_backlog(self, days):
-        self.accepts("eu", days)
+    @initialize(
+        window=st.sampled_from(list(SQL)), until=st.sampled_from([None, None, 3]), days=st.sampled_from([3, 999])
+    )
+    def starts_with_a_backlog(self, window, until, days):
+        self.desk.text = SQL[window]
+        self.accepts(Job(days=days), until)
 
-    @rule(block=BLOCK, job=JOB)
-    def breaks(self, block, job):
-        self.bad.add(block)
-        self.check(job)
+    @rule(order=ORDER, job=JOB, fault=st.none() | st.just("publish") | st.sampled_from(FAULTS))
+    def breaks(self, order, job, fault):
+        self.tenants[job.tenant].bad.add(order)
+        self.tenants[job.tenant].deleted.discard(order)
+        self.check(job, fault)
+        if fault:
+            self.check(job)
 
-    @rule(block=BLOCK, fault=st.none() | st.sampled_from(FAULTS), relapses=st.sampled_from([True, False]))
-    def fixes(self, block, fault, relapses):
-        self.bad.discard(block)
-        self.surely_known.discard(block)
-        self.check(JOB_OF[block], fault)
+    @rule(
+        order=ORDER, job=JOB, deletes=st.booleans(), fault=st.none() | st.sampled_from(FAULTS), relapses=st.booleans()
+    )
+    def fixes(self, order, job, deletes, fault, relapses):
+        tenant = self.tenants[job.tenant]
+        for orders in (tenant.bad, tenant.surely_known, tenant.surely_told):
+            orders.discard(order)
+        tenant.deleted |= {order} if deletes else set()
+        tenant.settled |= {order} & tenant.maybe_told
+        self.check(job, fault)
         if relapses:
-            self.breaks(block, JOB_OF[block])
+            self.breaks(order, job, None)
 
-    @rule(block=st.sampled_from([1, 2, 3, 0]), fault=st.just("publish") | st.sampled_from(FAULTS))
-    def breaks_on_a_bad_day(self, block, fault):
-        self.bad.add(block)
-        self.check(JOB_OF[block], fault)
-        self.check(JOB_OF[block])
-
-    @rule(job=JOB, days=st.none() | st.just(3))
-    def accepts(self, job, days):
-        self.check(job)
-        self.desk.accept({"region": job}, until=days and f"{self.day + days}d", tests=())
-        for block in self.visible(job):
-            lapsed = self.last_day.get(block, self.day) < self.day
-            if block not in self.maybe_known or (lapsed and block in self.surely_known):
-                self.surely_known.add(block)
-                self.last_day[block] = self.day + days if days else 10**6
-            elif lapsed or block not in self.surely_known:  # it may have kept its old end, or taken the new one
-                self.surely_known.discard(block)
-                self.last_day[block] = 10**6
-            self.maybe_known.add(block)
+    @rule(job=JOB, until=st.none() | st.just(3))
+    def accepts(self, job, until):
+        tenant, visible = self.tenants[job.tenant], self.check(job)
+        self.desk.accept(run_id=self.desk.run_id, until=until and f"{self.day + until}d", tests=())
+        for order in visible:
+            lapsed = tenant.last_day.get(order, self.day) < self.day
+            if order not in tenant.maybe_known or (lapsed and order in tenant.surely_known):
+                tenant.surely_known.add(order)
+                tenant.last_day[order] = self.day + until if until else FOREVER
+            elif lapsed or order not in tenant.surely_known:  # it may have kept its old end, or taken the new one
+                tenant.surely_known.discard(order)
+                tenant.last_day[order] = FOREVER
+        tenant.maybe_known |= visible
+        tenant.settled |= visible & tenant.maybe_told
+        tenant.surely_told -= visible
         self.check(job)
 
     @rule(job=JOB, days=st.sampled_from([4, 2]))
     def days_pass(self, job, days):
         self.day += days
         self.desk.later = timedelta(days=self.day)
-        self.check(job)
+        self.looks_elsewhere_and_back(job)
 
-    @rule(unloaded=st.sampled_from([{0}, {1, 2}, {0, 1, 2, 3}]), job=JOB, stays=st.booleans())
-    def loads_in_part(self, unloaded, job, stays):
-        self.unloaded = unloaded
+    @rule(job=JOB)
+    def looks_elsewhere_and_back(self, job):
         self.check(job)
-        if not stays:
-            self.unloaded = set()
-            self.check(job)
+        self.check(Job())
+
+    @rule(
+        job=JOB,
+        missing=st.sampled_from([{1}, {2, 3}, set(ORDERS)]),
+        share=st.sampled_from([0, 50]),
+        twice=st.booleans(),
+    )
+    def loads_in_part(self, job, missing, share, twice):
+        self.check(job)  # a table that was never seen whole can't be known to have lost rows
+        for _ in range(1 + twice):
+            self.check(job, missing=missing if share else set(ORDERS), sound=share)
+        self.check(replace(job, days=999))
+
+    @rule(job=JOB, missing=st.sampled_from([{1}, {2, 3}]), tries_to_accept=st.booleans())
+    def builds_a_sample(self, job, missing, tries_to_accept):
+        self.desk.sampled = True
+        self.check(job, missing=missing)
+        self.desk.sampled = False
+        if tries_to_accept:
+            with suppress(Fault):
+                self.desk.accept(run_id=self.desk.run_id, tests=())
+        self.check(job)
 
     @rule(job=JOB)
     def nothing_changes(self, job):
         self.check(job)
-        self.desk.run(vars={"region": job})
+        self.check(job)
         assert self.desk.heard() == []
 
-    def visible(self, job):
-        return (self.bad - self.unloaded) & BLOCKS_OF[job]
+    def in_view(self, job):
+        return {
+            order
+            for order, (region, age) in ORDERS.items()
+            if region == job.region and age + self.day <= job.days and order != job.skips
+        }
 
-    def check(self, job, fault=None):
-        desk, visible = self.desk, self.visible(job)
+    def run(self, job, fault, missing, sound):
+        desk, tenant = self.desk, self.tenants[job.tenant]
+        orders = ", ".join(f"({order}, '{region}', {age})" for order, (region, age) in ORDERS.items())
         desk.sql(
-            "create or replace table orders as select n as id, "
-            f"if(n // {SIZE} in {list(self.bad)}, null, 1) as amount, "
-            f"if(n // {SIZE} < 2, 'eu', 'us') as region from range({4 * SIZE}) t (n) "
-            f"where n // {SIZE} not in {list(self.unloaded)}"
+            f"create or replace table {job.tenant}.orders as select id, "
+            f"if(id in {list(tenant.bad)}, null, 1) as amount, "
+            f"region, date '{self.first_day}' - age as day from (values {orders} union all "
+            f"select n + 100, 'eu', 0 from range({sound}) t (n)) o (id, region, age) "
+            f"where id not in {list(tenant.deleted | missing)}"
         )
+        desk.target, desk.where = job.tenant, f"id <> {job.skips}"
         with desk.failing(*filter(None, [fault])):
-            test = desk.run(vars={"region": job})
-        in_force = {block for block, day in self.last_day.items() if day >= self.day}
-        surely_new = visible - (self.maybe_known & in_force)
-        assert test.rows.new >= SIZE * len(surely_new)
-        assert test.rows.known >= SIZE * len(visible & self.surely_known & in_force)
-        if surely_new - self.maybe_told and fault != "publish":
-            assert desk.heard() == ["failure"]
-        assert not (surely_new and "recovery" in desk.heard())
+            return desk.run(vars={"region": job.region, "days": job.days, "ds": str(desk.today)})
 
-        gone = BLOCKS_OF[job] - visible
-        if "failure" in desk.heard() or "reminder" in desk.heard():
-            self.maybe_told |= visible
-        if fault != "replace alert_memory" or "recovery" in desk.heard():
-            self.maybe_told -= gone
-        if fault is None and not self.unloaded & BLOCKS_OF[job]:  # nothing could keep a fix from being believed
-            self.maybe_known -= gone
+    def check(self, job, fault=None, missing=frozenset(), sound=100):
+        tenant, rows = self.tenants[job.tenant], self.run(job, fault, missing, sound).rows
+        heard, visible = self.desk.heard(), (self.in_view(job) & tenant.bad) - missing
+        in_force = {order for order, day in tenant.last_day.items() if day >= self.day}
+        surely_new = visible - (tenant.maybe_known & in_force)
+        surely_known = visible & tenant.surely_known & in_force
+
+        assert not rows or rows.total == len(visible)
+        assert (rows.new if rows else 0) >= len(surely_new), "a row that nobody accepted is forgiven"
+        assert (rows.known if rows else 0) >= len(surely_known), "a known row that is still bad was dropped"
+        assert (rows.fixed if rows else 0) <= len(tenant.maybe_known - tenant.bad), "a bad record is called fixed"
+        if surely_new - tenant.maybe_told and fault != "publish":
+            assert heard == ["failure"], "nobody hears of a new row"
+        if visible - surely_known <= tenant.surely_told:
+            assert "failure" not in heard, "an alert with nothing new"
+        if "recovery" in heard:
+            assert tenant.settled and not surely_new, "resolved, while the records are still bad"
+
+        if "failure" in heard or "reminder" in heard:
+            tenant.maybe_told |= visible
+            tenant.surely_told |= set() if fault else surely_new
+        if fault is None and not missing:  # nothing could keep a fix from being seen
+            fixed = self.in_view(job) - tenant.bad
+            tenant.maybe_known -= fixed
+            tenant.maybe_told -= fixed
+        return visible
 
 
 TestAnySequence = Orders.TestCase

@@ -15,8 +15,11 @@ from runner.model.outcome import Outcome
 from runner.model.project import DataTest, Kind, Table
 from runner.model.rows import FailingRows, KeySource, Meaning, RowIdentity, Shape, ValueKind
 from runner.model.snapshot import KNOWN_ROW, Change, Draft, Header, Snapshot
-from runner.triage.coverage import slice_columns, slices_in
-from runner.triage.verdict import Rules, Suppressions, judge
+from runner.triage.absence import find_absent
+from runner.triage.coverage import coverage_columns, coverages_in
+from runner.triage.evidence import Alerted, Evidence, LookUps, RunContext, Suppressions
+from runner.triage.matching import match_rows
+from runner.triage.verdict import judge, judge_by_status
 
 TODAY = date(2026, 6, 15)
 NOON = datetime(2026, 6, 15, 12, tzinfo=timezone.utc)
@@ -62,7 +65,8 @@ def a_draft(
         reason=pl.lit("Backlog"),
         until=pl.lit(until),
         gaps=None,
-        **slice_columns(where),
+        **dict.fromkeys(("watched", "record_time", "acceptances", "old_key")),
+        **coverage_columns(where),
     )
     identity = RowIdentity(tuple(sorted(columns)), source, weighted)
     header = Header("shop", "amount_is_set", identity, dict(failing.kinds), arguments_hash=arguments_hash)
@@ -85,7 +89,7 @@ def as_snapshot(draft, version=1):
         Change("accept", "finance", NOON, "Backlog"),
         rows.height,
         rows.lazy(),
-        slices_in(rows.lazy()),
+        coverages_in(rows.lazy()),
     )
 
 
@@ -106,22 +110,21 @@ def tried(
     status=None,
     settings=None,
     shrink=False,
-    doubt=None,
+    table_rows=None,
     as_of=TODAY,
     **outcome,
 ):
-    """The evaluation, and the sorted rows. `doubt` is a notice that holds any absent rows."""
+    """The evaluation, and the sorted rows. `table_rows` are the counts of the test's tables."""
     test, count = test or a_test(), failing.values.height if failing is not None else 0
     status = status or (DbtStatus.FAIL if count else DbtStatus.PASS)
     ran = Outcome(test, DbtStatus(status), **{"failures": count, "slice": SLICE, **outcome})
-    rules = Rules(Settings("prod", **(settings or {})), as_of, shrink)
-    return judge(
-        ran,
-        failing and name_built_in_columns(test, failing),
-        Suppressions(exceptions, snapshot),
-        rules,
-        lambda _: doubt,
-    )
+    run = RunContext(Settings("prod", **(settings or {})), as_of, NOON, shrink)
+    evidence = Evidence(ran, failing and name_built_in_columns(test, failing), Suppressions(exceptions, snapshot))
+    if failing is None or not ran.completed:
+        return judge_by_status(evidence, run), None
+    match = match_rows(evidence, evidence.rows, run)
+    result = judge(evidence, match, find_absent(match, Alerted(), evidence), LookUps(table_rows=table_rows), run)
+    return result.evaluation, result.rows
 
 
 def judged(*arguments, **options):

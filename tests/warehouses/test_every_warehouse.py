@@ -108,3 +108,31 @@ def test_doctor_passes_and_leaves_nothing(cloud_shop):
     beyond = {f"values: {name.replace('_', ' ')}" for name in BEYOND_THE_EMULATOR.get(cloud_shop.warehouse.kind, ())}
     assert {c["name"] for c in result.json["checks"] if c["result"] != "pass"} == {"topics", *beyond}, result.output
     assert (cloud_shop.warehouse.relations(), cloud_shop.state.exists()) == (before, False)
+
+
+def test_absent_rows_are_looked_up_by_their_keys(cloud_shop):
+    shop = cloud_shop
+
+    def load(*bad, sound=25):
+        selects = (
+            f"select {n} as id, cast({'null' if n in bad else 1} as integer) as amount, "
+            f"cast('it {n}' as {shop.warehouse.text}) as region, date '2026-01-{n:02}' as day"
+            for n in range(1, sound + 1)
+        )
+        shop.warehouse.fill("orders", " union all ".join(selects))
+
+    def rows(start):
+        return shop.run("--vars", f"{{start: '2026-01-{start:02}'}}").rows("recent")
+
+    shop.columns()
+    since = "{{ dbt.dateadd('day', -1, \"date '\" ~ var('start', '2026-01-01') ~ \"'\") }}"
+    sql = f"select * from {{{{ ref('orders') }}}} where amount is null and day >= cast({since} as date)"
+    shop.singular("recent", sql, meta={"primary_key": ["id", "region"]})
+    load(1, 2, 9, 25)
+    shop.accept()
+    load(1, 9, 25)
+    assert rows(start=6) == {"known": 2, "fixed": 1}  # 1 is out of view, and 2 was corrected
+    load(1, 9, sound=4)
+    assert rows(start=7) == {}  # a half load
+    load(1, 2, 9, 25)
+    assert rows(start=1) == {"known": 3, "new": 1}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from functools import partial
@@ -25,7 +26,7 @@ from runner.commands.known.writer import Edit, Intent, Writer
 from runner.config.settings import Settings
 from runner.dbt.engines import open_engine
 from runner.dbt.profile import check_target
-from runner.errors import bad_input
+from runner.errors import StorageError, bad_input
 from runner.exceptions.files import read_exceptions
 from runner.identity.selectors import parse_key
 from runner.model.enums import DbtStatus
@@ -33,11 +34,14 @@ from runner.model.findings import ExitCode, Finding, notice
 from runner.model.progress import Progress
 from runner.model.project import DataTest, Project
 from runner.model.request import Location, RunRequest, Selection
+from runner.model.rows import Hash
 from runner.state.snapshots.store import series_of
 from runner.text.dates import parse_last_day
 from runner.text.phrases import listed
+from runner.text.shell import ENDS_IN_A_WEEK
 from runner.triage.accept import Terms, adding, replacing
 from runner.triage.accept_candidate import AcceptCandidate, with_exceptions, with_own_key
+from runner.triage.coverage import belongs_to_window
 from runner.triage.known_rows import IS_NEW
 from runner.workspace import Workspace, day_in_force, open_workspace
 
@@ -58,6 +62,7 @@ class Acceptance:
     rerun: bool = False
     replace: bool = False
     until: str | None = None
+    yes: bool = False
 
     @property
     def names_keys(self) -> bool:
@@ -69,7 +74,7 @@ def accept(location: Location, asked: Acceptance, intent: Intent, progress: Prog
     if asked.replace and asked.names_keys:
         message = "--replace with --key or --keys-file would drop every other known row. Use one, or --exclude-key."
         raise bad_input("usage", message)
-    workspace = open_workspace(location)
+    workspace = open_workspace(location, intent.dry_run)
     settings, writer = workspace.settings, Writer(workspace, "accept", intent)
     findings, until = writer.answer.findings, _last_day(asked.until, settings)
     wanted, unwanted = [parse_key(key) for key in asked.keys], [parse_key(key) for key in asked.exclude_keys]
@@ -81,7 +86,7 @@ def accept(location: Location, asked: Acceptance, intent: Intent, progress: Prog
     in_full = {
         t.unique_id for t in tests if asked.replace or asked.names_keys or unwanted or t.unique_id in exceptions_of
     }
-    results, candidates = _recorded(workspace, request, tests, in_full, asked, progress) if tests else ({}, [])
+    results, candidates, skipped = _recorded(workspace, request, tests, in_full, asked, progress)
     catalog, usable = workspace.snapshots.catalog(), []
 
     def refuse(refusal: Finding) -> None:
@@ -89,32 +94,34 @@ def accept(location: Location, asked: Acceptance, intent: Intent, progress: Prog
         expected = not asked.tests and refusal.exit_code is ExitCode.BAD_INPUT
         findings.append(replace(refusal, exit_code=ExitCode.OK) if expected else refusal)
 
-    # A build skips the tests behind the one that stopped it, and `accept --all && retry` must still work.
-    skipped = [
-        o for o in candidates if results[o.test.unique_id]["dbt_status"] == DbtStatus.SKIPPED and not asked.tests
-    ]
-    if skipped:
-        names = listed((candidate.test.name for candidate in skipped), 3)
-        findings.append(notice("not_accepted", f"These tests were skipped, and have no rows to accept yet: {names}."))
-        candidates = [
-            candidate
-            for candidate in candidates
-            if results[candidate.test.unique_id]["dbt_status"] != DbtStatus.SKIPPED
-        ]
+    endless: list[str] = []
     for candidate, fixed in zip(candidates, fixed_since(workspace.history, candidates), strict=True):
-        result = results[candidate.test.unique_id]
-        if refusal := refusal_of(candidate.test, result, settings):
+        test, result = candidate.test, results[candidate.test.unique_id]
+        if test.unique_id in skipped and result["dbt_status"] in (DbtStatus.SKIPPED, DbtStatus.ERROR):
+            continue
+        if refusal := refusal_of(test, result, settings):
             refuse(refusal)
         elif result["key_columns"] is not None:
-            candidate = replace(candidate, rows=candidate.rows.with_columns(fixed_since=fixed))
-            candidate = with_exceptions(candidate, exceptions_of.get(candidate.test.unique_id, ()), settings)
+            secret_id = candidate.identity.secret_id
+            hasher = _hasher(workspace, secret_id, intent) if secret_id else None
+            candidate = replace(candidate, rows=candidate.rows.with_columns(fixed_since=fixed), hasher=hasher)
+            candidate = with_exceptions(candidate, exceptions_of.get(test.unique_id, ()), settings)
             keyed = _with_key_to_store(candidate, asked, settings)
             if isinstance(keyed, Finding):
                 refuse(keyed)
-            elif refusal := needs_an_end(keyed, until):
+            elif refusal := needs_an_end(keyed, until, asked.replace):
                 refuse(refusal)
+                endless.append(test.handle)
             else:
                 usable.append(keyed)
+    # A model that a build did not reach may not exist yet, and `accept --all && retry` must still work.
+    if unrun := [
+        c.test.name
+        for c in candidates
+        if c.test.unique_id in skipped and results[c.test.unique_id]["num_failing_rows"] is None
+    ]:
+        message = f"These tests were skipped and can't run yet, so they have no rows to accept: {listed(unrun, 3)}."
+        findings.append(notice("not_accepted", message))
     wanted += keys_in_file(asked.keys_file, usable) if asked.keys_file else []
     usable = narrowed(usable, wanted, settings, keep=True) if wanted else usable
     usable = narrowed(usable, unwanted, settings, keep=False) if unwanted else usable
@@ -131,11 +138,29 @@ def accept(location: Location, asked: Acceptance, intent: Intent, progress: Prog
             edits.append((Named(candidate.test.handle, series, candidate.test), edit))
             details[candidate.test.handle] = key_and_sample(candidate, terms)
     writer.write(edits, over_damage=asked.replace, details=details)
+    if writer.changes:
+        verb = "would be" if intent.dry_run else "are"
+        writer.answer.parts.append(f"The known rows {verb} kept in {settings.state.rstrip('/')}/{settings.env}.")
+    if endless and not asked.tests:
+        source = ("--run", asked.run_id) if asked.run_id else ("--replace",) if asked.replace else ()
+        command = settings.command(
+            "known", "accept", *endless, *source, *ENDS_IN_A_WEEK, "--reason", writer.change.reason
+        )
+        writer.answer.parts.append(f"To accept the rows that have no guarantee for a week: {command}")
     run_ids = writer.answer.fields["run_ids"] = sorted({candidate.run_id for candidate in candidates})
     return writer.finish(
         f"Nothing to accept from run {listed(run_ids, 3)}: each failing row was excepted, left out, or known "
         "then or now. To take the rows that fail today, use --rerun."
     )
+
+
+def _hasher(workspace: Workspace, secret_id: str, intent: Intent) -> Hash | None:
+    try:
+        return workspace.secrets.by_id(secret_id)
+    except StorageError:
+        if intent.dry_run:  # its own run had a secret that was never stored
+            return workspace.secrets.current()
+        raise
 
 
 def _last_day(text: str | None, settings: Settings) -> date | None:
@@ -163,8 +188,15 @@ def _recorded(
     in_full: set[str],
     asked: Acceptance,
     progress: Progress,
-) -> tuple[dict[str, Result], list[AcceptCandidate]]:
+) -> tuple[dict[str, Result], list[AcceptCandidate], set[str]]:
+    """Each test's result and rows, and the unique ids of those among many that their last run skipped."""
     history, settings = workspace.history, workspace.settings
+
+    def skipped_in(results: Mapping[str, Result]) -> set[str]:
+        return {name for name, each in results.items() if each["dbt_status"] == DbtStatus.SKIPPED and not asked.tests}
+
+    if not tests:
+        return {}, [], set()
     if asked.run_id:
         results = results_of_run(history, asked.run_id, tests)
         absent = [test.name for test in tests if test.unique_id not in results]
@@ -172,8 +204,10 @@ def _recorded(
             raise bad_input("not_in_run", f"Run {asked.run_id} did not run {listed(absent)}. Leave out --run.")
         if settings.cli_vars and not runs_with_vars(history, [asked.run_id], settings):
             raise bad_input("usage", f"Run {asked.run_id} had other vars than --vars gives. Leave out one of the two.")
-        return results, load_candidates(history, tests, results, in_full)
+        return results, load_candidates(history, tests, results, in_full), skipped_in(results)
     results = {} if asked.rerun else latest_results(history, tests, settings)
+    skipped = skipped_in(results)
+    results = {name: result for name, result in results.items() if name not in skipped}
     candidates = load_candidates(history, tests, results, in_full)
     if asked.replace:  # a run that lacks today's key can't start a snapshot again
         candidates = [candidate for candidate in candidates if candidate.meaning and with_own_key(candidate, settings)]
@@ -184,7 +218,7 @@ def _recorded(
         with fresh_run(request, unrun, history, progress) as (source, run_id):
             fresh = results_of_run(source, run_id, unrun)
             results, candidates = results | fresh, candidates + load_candidates(source, unrun, fresh, in_full)
-    return results, candidates
+    return results, candidates, skipped
 
 
 def _with_key_to_store(candidate: AcceptCandidate, asked: Acceptance, settings: Settings) -> AcceptCandidate | Finding:
@@ -204,10 +238,14 @@ def _with_key_to_store(candidate: AcceptCandidate, asked: Acceptance, settings: 
 def _terms(
     candidate: AcceptCandidate, writer: Writer, asked: Acceptance, until: date | None, settings: Settings
 ) -> Terms:
-    if until is None and candidate.meaning and candidate.meaning.by_clock:
-        return Terms(writer.change, day_in_force(None, settings) + _AGAINST_THE_CLOCK)
+    filters, is_measure = candidate.coverage.filters, belongs_to_window(candidate.natural_identity(settings))
+    if until is None and (
+        (candidate.meaning and candidate.meaning.by_clock) or (is_measure and filters and filters.moves)
+    ):
+        return Terms(
+            writer.change, day_in_force(None, settings) + _AGAINST_THE_CLOCK, may_grow=asked.yes or writer.dry_run
+        )
     # Someone who names rows that are known already, and gives `--until`, wants to change their end.
-    renews = until is not None and (
-        asked.names_keys or (bool(asked.tests) and not candidate.rows.select(IS_NEW.any()).item())
-    )
-    return Terms(writer.change, until, renews)
+    names_known = asked.names_keys or (bool(asked.tests) and not candidate.rows.select(IS_NEW.any()).item())
+    renews = until is not None and (names_known or asked.replace)
+    return Terms(writer.change, until, renews, asked.yes or writer.dry_run)

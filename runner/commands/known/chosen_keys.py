@@ -8,7 +8,7 @@ from pathlib import Path
 
 from runner.config.settings import Settings
 from runner.errors import Fault
-from runner.identity.keys import make_keys
+from runner.identity.keys import stored_keys
 from runner.identity.selectors import KeySelector, match_keys, not_found, read_keys_file
 from runner.triage.accept_candidate import AcceptCandidate
 
@@ -36,8 +36,10 @@ def narrowed(
         ]
         keys, named = candidate.rows["row_key"], sorted({name for s in fitting for name in s.values} & kinds.keys())
         if not set(named) <= candidate.key_kinds.keys():
-            keys = make_keys(candidate.values(named).values, kinds, named)
-        matched, missed = match_keys(keys, kinds, fitting, settings.timezone)
+            keys = stored_keys(candidate.values(named), named, (), None)
+        matched, missed = match_keys(
+            keys, kinds, fitting, settings.timezone, candidate.identity.hashed, candidate.hasher
+        )
         for found in {id(selector) for selector in fitting} - {id(selector) for selector in missed}:
             unmatched.pop(found, None)
         left.append(replace(candidate, rows=candidate.rows.filter(matched if keep else ~matched)))

@@ -23,7 +23,7 @@ def copy(
     location: Location, source_env: str, target_env: str, names: Sequence[str], yes: bool, intent: Intent
 ) -> Answer:
     """Makes the target environment's snapshots equal to the source's: all, or those of `names`."""
-    source, target = (open_workspace(replace(location, env=env)) for env in (source_env, target_env))
+    source, target = (open_workspace(replace(location, env=env), intent.dry_run) for env in (source_env, target_env))
     if source_env == target_env:
         raise bad_input("usage", "--from and --to name the same environment.")
     if target.settings.deliver and not yes and not intent.dry_run:
@@ -45,6 +45,8 @@ def copy(
             if series is None:
                 return emptied(latest)
             in_force = source.snapshots.read(series, version_in_force(named.test, source_env, series.latest))
+            if secret_id := in_force.header.identity.secret_id:
+                source.secrets.copy_to(target.secrets, secret_id)
             # The target has schemas of its own. With the source's places kept, it would look like another tenant.
             draft = Draft(in_force.header, in_force.rows.with_columns(places=pl.lit(None, pl.String)))
             return None if latest and same_content(latest, draft) else draft

@@ -17,6 +17,7 @@ from runner.model.request import Location
 from runner.model.rows import KeySource
 from runner.model.snapshot import Draft, Header, Snapshot
 from runner.state.snapshots.store import series_of
+from runner.triage.known_rows import HAS_OLD_KEY
 from runner.triage.versions import emptied, same_content
 from runner.workspace import open_workspace
 
@@ -43,7 +44,7 @@ def move(location: Location, old_name: str, new_name: str, intent: Intent) -> An
     def take(latest: Snapshot | None) -> Draft | None:
         if latest is None or not latest.size:
             return Draft(header, rows)
-        if latest.header.identity.columns != header.identity.columns:
+        if replace(latest.header.identity, source=header.identity.source) != header.identity:
             message = f"{new_name} has known rows with other key columns. Revoke them first, or leave them."
             raise bad_input("snapshot_mismatch", message)
         merged = pl.concat([latest.rows, rows]).sort("copies", maintain_order=True)
@@ -78,8 +79,15 @@ def _for_test(snapshot: Snapshot, test: DataTest) -> tuple[Header, pl.LazyFrame]
     keys = pl.struct(fields.struct.field(name) for name in sorted(columns)).struct.json_encode()
     header = replace(
         header,
-        identity=replace(identity, columns=tuple(sorted(columns)), value_columns=renamed(identity.value_columns)),
+        identity=replace(
+            identity,
+            columns=tuple(sorted(columns)),
+            value_columns=renamed(identity.value_columns),
+            hashed=renamed(identity.hashed),
+        ),
         key_kinds=dict(zip(renamed(old.key_kinds), old.key_kinds.values(), strict=True)),
         pii_columns=renamed(old.pii_columns),
     )
-    return header, snapshot.rows.with_columns(row_key=keys)
+    return header, snapshot.rows.with_columns(
+        row_key=pl.when(HAS_OLD_KEY).then("row_key").otherwise(keys), watched=pl.lit(None, pl.String)
+    )

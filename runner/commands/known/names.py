@@ -83,4 +83,4 @@ def read_version(workspace: Workspace, named: Named, version: int) -> Snapshot:
 def hidden_columns(named: Named, snapshot: Snapshot) -> set[str]:
     """Those that were personal data when the rows were accepted, and those that are now."""
     now_private = private_columns(named.test, snapshot.header.identity.columns) if named.test else ()
-    return {*snapshot.header.pii_columns, *now_private}
+    return {*snapshot.header.pii_columns, *snapshot.header.identity.hashed, *now_private}

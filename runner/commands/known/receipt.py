@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from runner.model.rows import KeySource
+from runner.model.rows import Guarantee, KeySource
 from runner.privacy.columns import masked_key
 from runner.text.phrases import listed
 from runner.text.rows import describe_row
@@ -11,6 +11,11 @@ from runner.triage.accept_candidate import AcceptCandidate
 from runner.triage.known_rows import IS_NEW
 
 _SAMPLES = 3
+_PROMISES = {
+    Guarantee.EXACT: "Any other record that fails is reported.",
+    Guarantee.COUNTED: "More records or a worse measure is reported. A swap that leaves the numbers equal is not.",
+    Guarantee.NONE: "Other failures can hide behind these.",
+}
 
 
 def key_and_sample(candidate: AcceptCandidate, terms: Terms) -> list[str]:
@@ -31,8 +36,10 @@ def key_and_sample(candidate: AcceptCandidate, terms: Terms) -> list[str]:
             if k in candidate.shown_columns or identity.source is not KeySource.WHOLE_ROW
         }
         lines += [f"Such as: {describe_row(shown)}"] if shown else []
-    if meaning and meaning.blind_spot and identity.source is not KeySource.DECLARED:
-        lines.append(f"Mind: {meaning.blind_spot}")
+    if meaning and meaning.guarantee:
+        lines.append(
+            f"Guarantee: {meaning.guarantee}. {_PROMISES[meaning.guarantee]} {meaning.blind_spot or ''}".strip()
+        )
     return [
         *dict.fromkeys(lines),
         *([f"Until: {terms.until}. After that day they are new again."] if terms.until else []),

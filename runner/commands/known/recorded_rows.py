@@ -12,23 +12,24 @@ from typing import Any
 
 import polars as pl
 
-from runner.commands.runs import check_run
 from runner.config.settings import Settings
 from runner.errors import Fault
 from runner.model.enums import DbtStatus
 from runner.model.progress import Progress
 from runner.model.project import DataTest
 from runner.model.request import RunRequest, Selection
-from runner.model.rows import KeySource, Meaning, RowIdentity, Shape, ValueKind
+from runner.model.rows import Meaning, Shape, ValueKind
 from runner.pipeline.run import Run
 from runner.pipeline.steps import execute
-from runner.state.history.records import coverage_in, meaning_in, storable_vars
+from runner.privacy.secrets import had_vars
+from runner.reports.reader import check_run
+from runner.state.history.records import coverage_in, identity_in, meaning_in
 from runner.state.history.store import History, newest_first
 from runner.state.history.tables import FAILING_ROWS, RESULTS, RUNS
 from runner.state.storage.folder import Folder
 from runner.triage.accept_candidate import AcceptCandidate, fixed_by
-from runner.triage.coverage import is_another_slice
-from runner.triage.fit import outlives_arguments
+from runner.triage.coverage import sees_all_of
+from runner.triage.key_choice import outlives_arguments
 from runner.triage.known_rows import IS_NEW, ROW_STATUS
 
 Result = Mapping[str, Any]
@@ -56,11 +57,8 @@ def results_of_run(history: History, run_id: str, tests: Sequence[DataTest]) -> 
 
 def runs_with_vars(history: History, run_ids: Sequence[str], settings: Settings) -> list[str]:
     """Those that had the vars of `--vars`, newest first."""
-    wanted = json.loads(storable_vars(settings.cli_vars)).items()
     runs = history.read(RUNS, run_ids[::-1], lambda rows: rows.select("run_id", "vars"), lenient=True)
-    return [
-        run_id for run_id, given in runs.iter_rows() if all(json.loads(given or "{}").get(k) == v for k, v in wanted)
-    ]
+    return [run_id for run_id, given in runs.iter_rows() if had_vars(given or "{}", settings.cli_vars)]
 
 
 def latest_results(history: History, tests: Sequence[DataTest], settings: Settings) -> dict[str, Result]:
@@ -74,7 +72,11 @@ def latest_results(history: History, tests: Sequence[DataTest], settings: Settin
         if records.keys() >= set(names):
             break
     found = ((test, records.get((test.package, test.name))) for test in tests)
-    return {test.unique_id: record for test, record in found if record and not is_outdated(test, record)}
+    return {
+        test.unique_id: record
+        for test, record in found
+        if record and not record["sampled"] and not is_outdated(test, record)
+    }
 
 
 @contextmanager
@@ -110,9 +112,11 @@ def load_candidates(
                     test,
                     run_id,
                     as_of,
+                    history.order.start_of(run_id),
                     coverage_in(result),
                     result["dbt_status"] == DbtStatus.PASS,
-                    _identity_in(result),
+                    result["snapshot_version"] is not None,
+                    identity_in(result),
                     meaning_in(result),
                     {name: ValueKind(kind) for name, kind in json.loads(result["column_kinds"] or "{}").items()},
                     tuple(result["pii_columns"] or ()),
@@ -127,16 +131,16 @@ def fixed_since(history: History, candidates: Sequence[AcceptCandidate]) -> list
     """For each offer, which of its new rows a later run looked for and did not find."""
     fixed = [pl.repeat(False, candidate.rows.height, eager=True) for candidate in candidates]
     due = {(o.test.package, o.test.name): at for at, o in enumerate(candidates) if o.rows.select(IS_NEW.any()).item()}
-    earliest = min((candidates[at].run_id for at in due.values()), default=None)
-    later = [run_id for run_id in history.run_ids() if run_id > earliest][-_RUNS_SEARCHED:] if earliest else []
+    finished, position = history.run_ids(), history.order.position
+    earliest = min((position(candidates[at].run_id) for at in due.values()), default=None)
+    later = [run_id for run_id in finished if position(run_id) > earliest][-_RUNS_SEARCHED:] if earliest else []
     loaded = pl.col("num_new").is_not_null() & pl.col("test_name").is_in([name for _, name in due])
     for result in history.read(RESULTS, later, lambda rows: rows.filter(loaded), lenient=True).iter_rows(named=True):
         at = due.get((result["package"], result["test_name"]))
-        if (
-            at is None
-            or result["run_id"] <= candidates[at].run_id
-            or is_another_slice(coverage_in(result), candidates[at].slice)
-        ):
+        if at is None or result["sampled"] or position(result["run_id"]) <= position(candidates[at].run_id):
+            continue
+        hashed_alike = not result["num_failing_rows"] or identity_in(result).hashed == candidates[at].identity.hashed
+        if not hashed_alike or not sees_all_of(coverage_in(result), candidates[at].coverage):
             continue
         fixed[at] |= fixed_by(candidates[at], tuple(result["key_columns"] or ()), _keys_of(history, result))
     return fixed
@@ -147,14 +151,6 @@ def _keys_of(history: History, result: Result) -> pl.Series:
     return history.read(FAILING_ROWS, runs, lambda rows: rows.filter(its).select("row_key")).to_series()
 
 
-def _identity_in(result: Result) -> RowIdentity:
-    source = KeySource(result["key_source"] or KeySource.WHOLE_ROW)
-    # Whether it is measured, and the rest, is settled when the key is compared with the test's own or its snapshot's.
-    return RowIdentity(
-        tuple(result["key_columns"] or ()), source, bool(result["weighted"]), cuts_times=not result["meaning"]
-    )
-
-
 def _rows_of(history: History, run_id: str, tests: Mapping[str, DataTest], in_full: list[str]) -> pl.DataFrame:
     row = pl.when(pl.col("unique_id").is_in(in_full)).then("row") if in_full else pl.lit(None, pl.Null)
     test = pl.col("unique_id").cast(pl.Enum(list(tests)))
@@ -162,7 +158,15 @@ def _rows_of(history: History, run_id: str, tests: Mapping[str, DataTest], in_fu
         FAILING_ROWS,
         [run_id],
         lambda rows: rows.filter(pl.col("unique_id").is_in(list(tests))).select(
-            test, "row_key", "copies", "gaps", pl.col("row_status").cast(ROW_STATUS), "first_seen", row=row
+            test,
+            "row_key",
+            "copies",
+            "gaps",
+            "watched",
+            "record_time",
+            pl.col("row_status").cast(ROW_STATUS),
+            "first_seen",
+            row=row,
         ),
     )
     undated = rows.select(pl.col("first_seen").is_null() & IS_NEW).to_series()

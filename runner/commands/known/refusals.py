@@ -17,7 +17,7 @@ from runner.exceptions.files import ExceptionRules
 from runner.model.enums import DbtStatus
 from runner.model.findings import ExitCode, Finding, notice
 from runner.model.project import DataTest
-from runner.model.rows import KeySource
+from runner.model.rows import Guarantee, KeySource, Meaning
 from runner.text.phrases import listed, plural
 from runner.triage.accept_candidate import AcceptCandidate
 from runner.triage.known_rows import IS_EXCEPTED, IS_NEW, is_nameless
@@ -43,6 +43,9 @@ def refusal_of(test: DataTest, result: Result, settings: Settings) -> Finding | 
     if status in (DbtStatus.ERROR, DbtStatus.SKIPPED):
         message = f"{test.name} did not complete in run {run_id}. Once it does, accept it with --rerun."
         return Finding("test_not_completed", message, test.file, exit_code=ExitCode.NOT_JUDGED)
+    if result["sampled"]:
+        message = f"No row of {test.name} is accepted: run {run_id} had --empty or --sample. Accept from a full run."
+        return Finding("no_rows_to_accept", message, test.file)
     if status == DbtStatus.PASS and not test.name_is_shared:
         return None
     if test.name_is_shared:
@@ -59,22 +62,20 @@ def refusal_of(test: DataTest, result: Result, settings: Settings) -> Finding | 
     return Finding(code, f"No row of {test.name} is accepted: {cause}", test.file)
 
 
-def needs_an_end(candidate: AcceptCandidate, until: date | None) -> Finding | None:
-    """Refuses rows that identify nothing, unless their acceptance ends."""
+def needs_an_end(candidate: AcceptCandidate, until: date | None, replaces: bool) -> Finding | None:
+    """Refuses rows without a guarantee, unless their acceptance ends."""
     if until and until < candidate.as_of:
         raise bad_input("usage", f"--until {until} has passed, so nothing would be accepted. Give a later day.")
-    if (
-        until
-        or candidate.identity.source is not KeySource.COUNT
-        or candidate.passed
-        or not candidate.rows.select(IS_NEW.any()).item()
-    ):
+    meaning, is_count = candidate.meaning or Meaning(), candidate.identity.source is KeySource.COUNT
+    takes_rows = not candidate.passed and candidate.rows.select((~IS_EXCEPTED if replaces else IS_NEW).any()).item()
+    if until or not takes_rows or not (is_count or meaning.guarantee is Guarantee.NONE):
         return None
+    why = meaning.blind_spot or "Its rows are the same whichever records fail, so they identify nothing."
     message = (
-        f"No row of {candidate.test.name} is accepted: its rows are the same whichever records fail, so they identify "
-        "nothing. Select a key in the test, or accept their number for a time with --until."
+        f"No row of {candidate.test.name} is accepted, as other failures could hide behind them. {why} "
+        "Change the test, or accept them for a time with --until."
     )
-    return Finding("no_row_identity", message, candidate.test.file)
+    return Finding("no_row_identity" if is_count else "no_guarantee", message, candidate.test.file)
 
 
 def acceptable_rows(candidate: AcceptCandidate, findings: list[Finding]) -> AcceptCandidate:

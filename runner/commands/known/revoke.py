@@ -28,7 +28,9 @@ def revoke(location: Location, name: str, keys: Sequence[str], keys_file: Path |
         kinds = latest.header.key_kinds
         selectors = typed + (read_keys_file(keys_file, kinds) if keys_file else [])
         rows = latest.rows.collect()
-        matched, missed = match_keys(rows["row_key"], kinds, selectors, workspace.settings.timezone)
+        identity, zone = latest.header.identity, workspace.settings.timezone
+        hasher = workspace.secrets.by_id(identity.secret_id) if identity.hashed and identity.secret_id else None
+        matched, missed = match_keys(rows["row_key"], kinds, selectors, zone, identity.hashed, hasher)
         if missed:
             raise Fault(*not_found(missed, hidden_columns(named, latest), f"in the snapshot of {named.name}"))
         return Draft(latest.header, rows.filter(~matched).lazy())

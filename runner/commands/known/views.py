@@ -10,9 +10,10 @@ import polars as pl
 from runner.commands.answer import Answer, Grid
 from runner.commands.known.names import Named, every_series, find_series, hidden_columns, read_version
 from runner.errors import StorageError
+from runner.model.coverage import COVERAGE_COLUMNS
 from runner.model.findings import ExitCode, Finding
 from runner.model.request import Location
-from runner.model.snapshot import SLICE_COLUMNS, Snapshot
+from runner.model.snapshot import Snapshot
 from runner.privacy.columns import masked_key
 from runner.state.snapshots.store import name_of
 from runner.state.storage.base import in_parallel
@@ -43,6 +44,7 @@ def list_snapshots(location: Location) -> Answer:
             "latest": named.series.latest,
             "pinned": named.pin(env),
             "orphan": named.test is None,
+            "guarantee": snapshot and snapshot.header.guarantee,
             **_version_fields(version, snapshot),
             **totals,
         }
@@ -55,12 +57,13 @@ def list_snapshots(location: Location) -> Answer:
             e["table"],
             e["version"],
             e["keys"],
+            e["guarantee"] or "",
             e["oldest"] and e["oldest"].date(),
             "test is gone" if e["orphan"] else f"pinned; latest is {e['latest']}" if e["pinned"] else "",
         )
         for e in entries
     ]
-    header = ("Test", "Table", "Version", "Keys", "Oldest", "Note")
+    header = ("Test", "Table", "Version", "Keys", "Guarantee", "Oldest", "Note")
     answer.parts.append(Grid(header, rows) if rows else f"No test has known failures in {env}.")
     return answer
 
@@ -86,7 +89,11 @@ def show(location: Location, name: str, version: int | None, all_rows: bool) -> 
         snapshot = _read_or_note(workspace, named, number, answer)
     if snapshot is not None:
         columns = snapshot.header.identity.columns
-        rows = _listed_rows(snapshot.rows.drop(SLICE_COLUMNS), hidden_columns(named, snapshot), all_rows)
+        rows = _listed_rows(
+            snapshot.rows.drop(*COVERAGE_COLUMNS, "watched", "record_time", "acceptances", "old_key"),
+            hidden_columns(named, snapshot),
+            all_rows,
+        )
         answer.fields |= {"key_columns": columns, "rows": rows}
         pinned = ", to which it is pinned," if number == named.pin(env) else ""
         size = plural(snapshot.size, "key")

@@ -40,7 +40,7 @@ class Writer:
         unexplained = reason == REASON_PLACEHOLDER  # a command that we printed, pasted as it was
         reason = "No reason was given" if unexplained else reason
         self._workspace = workspace
-        self._dry_run = intent.dry_run
+        self.dry_run = intent.dry_run
         self.change = Change(operation, intent.by or provenance.actor(workspace.settings.project_dir), now(), reason)
         self.changes: list[dict[str, object]] = []
         self.answer = Answer(workspace.settings.env, fields={"dry_run": intent.dry_run, "changes": self.changes})
@@ -71,7 +71,7 @@ class Writer:
     def finish(self, if_unchanged: str) -> Answer:
         if not self.changes and not any(finding.is_problem for finding in self.answer.findings):
             self.answer.parts.append(if_unchanged)
-        elif self._dry_run:
+        elif self.dry_run:
             self.answer.parts.append("Dry run: nothing was written.")
         return self.answer
 
@@ -89,7 +89,7 @@ class Writer:
 
         try:
             version = self._workspace.snapshots.append(
-                named.series, self.change, counted, dry_run=self._dry_run, over_damage=over_damage
+                named.series, self.change, counted, dry_run=self.dry_run, over_damage=over_damage
             )
         except StorageError as error:
             code = "unreadable_snapshot" if stage is ExitCode.NOT_JUDGED else "state_write_failed"
@@ -101,7 +101,7 @@ class Writer:
     def _report(self, named: Named, version: int, added: int, removed: int, size: int) -> None:
         self.changes.append({"test": named.name, "version": version, "added": added, "removed": removed, "keys": size})
         moves = [f"{plural(count, 'key')} {verb}" for count, verb in ((added, "added"), (removed, "removed")) if count]
-        holds = "would hold" if self._dry_run else "holds"
+        holds = "would hold" if self.dry_run else "holds"
         self.answer.parts.append(
             f"{named.name}: {', '.join(moves) or 'same keys'}; version {version} {holds} {plural(size, 'key')}."
         )

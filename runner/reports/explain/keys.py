@@ -26,7 +26,7 @@ from runner.reports.reader import Record, ResultHistory
 from runner.state.history.records import coverage_in
 from runner.text.phrases import listed, plural
 from runner.text.rows import MASK
-from runner.triage.known_rows import about_other_data
+from runner.triage.coverage import forgives
 
 _MOST_KEYS = 3  # so that the answer fits a screen
 _STATUS = pl.col("row_status").cast(pl.Enum([status.value for status in RowStatus]))
@@ -187,7 +187,7 @@ class KeyExplainer:
         """Whether an entry was accepted for the data that the run looked at."""
         snapshot = self.versions.get(version)
         assert snapshot is not None
-        return not about_other_data(snapshot.header.identity, coverage_in(self.test.result.record))(coverage_in(entry))
+        return forgives(snapshot.header.identity, coverage_in(self.test.result.record), coverage_in(entry))
 
     def _check_columns(self, named: set[str], columns: Mapping[str, ValueKind]) -> None:
         if not columns:

@@ -11,16 +11,15 @@ from typing import Any
 import polars as pl
 
 from runner.alerts.descriptions import what_it_checks
-from runner.model.coverage import Coverage
+from runner.model.coverage import COVERAGE_COLUMNS, Coverage
 from runner.model.enums import Verdict
 from runner.model.evaluation import Evaluation, SortedRows
 from runner.model.exception_rule import ExceptionRule
+from runner.model.models import UNNAMED
 from runner.model.project import DataTest, Kind, Thresholds
-from runner.model.rows import Meaning, Shape
-from runner.model.snapshot import SLICE_COLUMNS
+from runner.model.rows import KEY_FORMAT, Guarantee, KeySource, Meaning, RowIdentity, Shape
 from runner.model.trace import Trace
 from runner.privacy.samples import describe_scope
-from runner.privacy.secrets import looks_secret, without_secrets
 from runner.state.history.tables import EXCEPTIONS, FAILING_ROWS, RESULTS, SCHEMAS
 from runner.text.rows import MASK
 
@@ -36,6 +35,8 @@ class ResultExtras:
     compiled_sql: str | None = None
     trace: Trace | None = None
     empty_tables: Sequence[str] | None = None
+    snapshot_latest: int | None = None
+    unsaved_fixes: str | None = None
 
 
 def result_rows(run_id: str, judged: Sequence[tuple[Evaluation, ResultExtras]]) -> pl.LazyFrame:
@@ -60,6 +61,10 @@ def _result(evaluation: Evaluation, extras: ResultExtras) -> dict[str, object]:
         "inputs_hash": outcome.slice.inputs_hash or None,
         "places": outcome.slice.places or None,
         "slice_window": outcome.slice.window or None,
+        "inputs": outcome.slice.inputs or None,
+        "sampled": outcome.sampled,
+        "snapshot_latest": extras.snapshot_latest,
+        "unsaved_fixes": extras.unsaved_fixes,
         "compiled_sql": extras.compiled_sql,
         "trace": extras.trace.to_json() if extras.trace else None,
         "empty_tables": None if extras.empty_tables is None else list(extras.empty_tables),
@@ -70,7 +75,7 @@ def _result(evaluation: Evaluation, extras: ResultExtras) -> dict[str, object]:
         "oldest_known_at": evaluation.oldest_known,
         "thresholds": _thresholds(test.thresholds),
         # Also those that these rows lack, so that a report can mask them in the rows of earlier runs.
-        "pii_columns": sorted({*test.pii_columns, *(rows.pii_columns if rows else ())}),
+        "pii_columns": sorted({*test.pii_columns, *(rows.pii_columns if rows else ())} - {UNNAMED}),
         "topics": extras.topics,
         "routed_by": extras.routed_by,
         "notes": _notes(evaluation),
@@ -84,6 +89,10 @@ def _result(evaluation: Evaluation, extras: ResultExtras) -> dict[str, object]:
             "key_columns": list(rows.identity.columns),
             "key_source": rows.identity.source.value,
             "weighted": rows.identity.weighted,
+            "hashed_columns": list(rows.identity.hashed),
+            "secret_id": rows.identity.secret_id,
+            "key_format": rows.identity.key_format,
+            "guarantee": rows.meaning.guarantee,
             "column_kinds": json.dumps(dict(rows.kinds)),
             "meaning": json.dumps(asdict(rows.meaning)),
             "shown_columns": list(rows.shown_columns),
@@ -134,7 +143,7 @@ def failing_rows(run_id: str, test: DataTest, rows: SortedRows) -> pl.LazyFrame:
 
 
 def meaning_in(result: Mapping[str, Any]) -> Meaning | None:
-    """What a result's rows stand for. None for a run of format 1, and for a test without loaded rows."""
+    """What a result's rows stand for. None if they were not loaded, or if the run did not record it."""
     if not result["meaning"]:
         return None
 
@@ -143,12 +152,25 @@ def meaning_in(result: Mapping[str, Any]) -> Meaning | None:
 
     stored = json.loads(result["meaning"])
     values = {each.name: frozen(stored[each.name]) for each in fields(Meaning) if each.name in stored}
-    return Meaning(**values | {"shape": Shape(stored["shape"])})
+    guarantee = stored.get("guarantee")
+    return Meaning(**values | {"shape": Shape(stored["shape"]), "guarantee": guarantee and Guarantee(guarantee)})
+
+
+def identity_in(result: Mapping[str, Any]) -> RowIdentity:
+    """The key that a result's rows have. Whether it is measured is not recorded."""
+    return RowIdentity(
+        tuple(result["key_columns"] or ()),
+        KeySource(result["key_source"] or KeySource.WHOLE_ROW),
+        bool(result["weighted"]),
+        hashed=tuple(result["hashed_columns"] or ()),
+        secret_id=result["secret_id"],
+        key_format=result["key_format"] or KEY_FORMAT,
+    )
 
 
 def coverage_in(result: Mapping[str, Any]) -> Coverage:
     """The part of the data that a recorded result looked at."""
-    return Coverage(*(result[name] or "" for name in SLICE_COLUMNS))
+    return Coverage(*(result[name] or "" for name in COVERAGE_COLUMNS))
 
 
 def _lookup(position: pl.Expr, values: Sequence[object], dtype: pl.DataType) -> pl.Expr:
@@ -187,17 +209,6 @@ def _covered(exception: ExceptionRule, evaluation: Evaluation | None) -> int | N
         return None
     # A test that fails without rows is one failure.
     return evaluation.covered.get((exception.file, exception.line)) or int(evaluation.wholesale is exception)
-
-
-def storable_vars(values: Mapping[str, object]) -> str:
-    """As JSON, without those whose names look secret."""
-
-    def kept(value: object) -> object:
-        if isinstance(value, Mapping):
-            return {str(name): kept(item) for name, item in value.items() if not looks_secret(str(name))}
-        return [kept(item) for item in value] if isinstance(value, list) else value
-
-    return without_secrets(json.dumps(kept(values), default=str, ensure_ascii=False, sort_keys=True))
 
 
 def _names(test: DataTest) -> dict[str, str]:

@@ -77,6 +77,9 @@ class RowLog:
 
     def _write_part(self, records: pl.LazyFrame, height: int, size: int) -> None:
         group = max(1, min(_MOST_GROUP_ROWS, _BYTES_AT_ONCE * max(height, 1) // max(size, 1)))
+        if group < min(height, 1000):  # Polars streams by the number of rows, so it would encode wide ones all at once
+            whole, starts = records, range(0, height, group)
+            records = register_io_source(lambda *_: (whole.slice(at, group).collect() for at in starts), schema=_SCHEMA)
         try:
             self._parts.append((encode(records, _SCHEMA, FORMAT_VERSION, group_rows=group), height, group))
         except StorageError as error:

@@ -9,8 +9,9 @@ from datetime import datetime
 import polars as pl
 
 from runner.model.moments import MOMENT
+from runner.state import migrations
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = migrations.FORMAT_VERSION
 RUNS = "test_run"
 RESULTS = "test_run_result"
 FAILING_ROWS = "test_run_failing_row"
@@ -86,6 +87,14 @@ SCHEMAS = {
             "compiled_sql": _TEXT,
             "trace": _TEXT,
             "empty_tables": _NAMES,
+            "guarantee": _TEXT,
+            "inputs": _TEXT,
+            "sampled": pl.Boolean(),
+            "hashed_columns": _NAMES,
+            "secret_id": _TEXT,
+            "key_format": _COUNT,
+            "snapshot_latest": _COUNT,
+            "unsaved_fixes": _TEXT,
         }
     ),
     FAILING_ROWS: pl.Schema(
@@ -103,6 +112,8 @@ SCHEMAS = {
             "unique_id": _TEXT,
             "first_seen": MOMENT,
             "gaps": _TEXT,
+            "watched": _TEXT,
+            "record_time": _TEXT,
         }
     ),
     EXCEPTIONS: pl.Schema(
@@ -123,12 +134,6 @@ SCHEMAS = {
             "num_covered": _COUNT,
         }
     ),
-}
-ADDED_IN_2 = {
-    RUNS: (),
-    RESULTS: tuple(SCHEMAS[RESULTS])[tuple(SCHEMAS[RESULTS]).index("meaning") :],
-    FAILING_ROWS: ("gaps",),
-    EXCEPTIONS: (),
 }
 
 

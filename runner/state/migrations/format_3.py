@@ -45,6 +45,7 @@ def migrate(dataset: str, rows: pl.LazyFrame, footer: dict[str, Any]) -> tuple[p
         measured = rows.select(pl.col("gaps").is_not_null().any()).collect().item()
         key = _key(footer["key_columns"], footer["predates_shapes"]) | {"measured": measured}
         rows, footer = rows.rename({"digest": "row_key"}), footer | {"key": key, "key_kinds": {}}
+        footer["coverage"] = {"sql_hash": footer["sql_hash"], "inputs_hash": footer["inputs_hash"]}
     if dataset == "alert_memory/holds":
         empty = dict.fromkeys(("coverage", "seen_at", "table_rows", "counted_on", "ends"))
         rows, footer = pl.LazyFrame(), footer | empty | {"held_since": footer["since"]}

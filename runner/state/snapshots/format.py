@@ -3,32 +3,53 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import asdict
 from datetime import datetime
 from typing import IO, Any
 
 import polars as pl
 
-from runner.model.rows import KeySource, RowIdentity, ValueKind
-from runner.model.snapshot import KNOWN_ROW, SLICE_COLUMNS, Change, Draft, Header, Snapshot
-from runner.state.parquet import damage_as_error, decode, encode, with_later_columns
-from runner.triage.coverage import slices_in
+from runner.model.coverage import COVERAGE_COLUMNS
+from runner.model.rows import Guarantee, KeySource, RowIdentity, ValueKind
+from runner.model.snapshot import KNOWN_ROW, Change, Draft, Header, Snapshot
+from runner.state.migrations import FORMAT_VERSION, migrate
+from runner.state.parquet import damage_as_error, decode, encode
+from runner.triage.coverage import coverages_in
 
-FORMAT_VERSION = 2
-_ADDED_IN_2 = ("places", "slice_window", "until", "gaps")
-# A later format's columns come last, for readers that go by position.
-FILE_SCHEMA = pl.Schema(
-    {
-        **{name: dtype for name, dtype in KNOWN_ROW.items() if name not in _ADDED_IN_2},
-        "snapshot_date": pl.Date(),
-        **{name: KNOWN_ROW[name] for name in _ADDED_IN_2},
-    }
+DATASET = "test_known_failure"
+# Each format's columns come after those of the one before, for readers that go by position.
+_ORDER = (
+    *("row_key", "copies", "first_seen", "accepted_at", "accepted_by", "reason", "sql_hash", "inputs_hash"),
+    *("snapshot_date", "places", "slice_window", "until", "gaps"),
+    *("inputs", "watched", "record_time", "acceptances", "old_key"),
 )
+FILE_SCHEMA = pl.Schema({name: KNOWN_ROW.get(name, pl.Date()) for name in _ORDER})
 
 
 def file_rows(data: IO[bytes], address: str) -> tuple[pl.LazyFrame, Mapping[str, Any]]:
-    """A file of any format, with the columns of the newest, and its footer."""
-    rows, footer = decode(data, FORMAT_VERSION, address)
-    return with_later_columns(rows, FILE_SCHEMA, _ADDED_IN_2 if footer["format_version"] < 2 else ()), footer
+    """A file's rows and footer, in today's format."""
+    with damage_as_error(address):
+        rows, footer = migrate(DATASET, *decode(data, FORMAT_VERSION, address))
+        return rows.select(FILE_SCHEMA.names()), footer
+
+
+def encode_key(identity: RowIdentity) -> dict[str, Any]:
+    """A key as a footer holds it."""
+    fields = asdict(identity)
+    return {"key_columns": fields.pop("columns"), "key_source": fields.pop("source"), **fields}
+
+
+def decode_key(stored: Mapping[str, Any]) -> RowIdentity:
+    return RowIdentity(
+        tuple(stored["key_columns"]),
+        KeySource(stored["key_source"]),
+        stored["weighted"],
+        stored["measured"],
+        tuple(stored["value_columns"]),
+        tuple(stored["hashed"]),
+        stored["secret_id"],
+        stored["key_format"],
+    )
 
 
 def encode_snapshot(draft: Draft, change: Change) -> IO[bytes]:
@@ -47,12 +68,11 @@ def encode_snapshot(draft: Draft, change: Change) -> IO[bytes]:
         generic=header.generic,
         column=header.column,
         arguments_hash=header.arguments_hash,
-        key_columns=header.identity.columns,
-        key_source=header.identity.source,
-        weighted=header.identity.weighted,
-        measured=header.identity.measured,
-        value_columns=header.identity.value_columns,
-        cuts_times=header.identity.cuts_times,
+        **encode_key(header.identity),
+        old_key=header.old_key and encode_key(header.old_key),
+        guarantee=header.guarantee,
+        blind_spot=header.blind_spot,
+        hashed_watched=header.hashed_watched,
         table=header.table,
         carried=header.carried,
         key_kinds=dict(header.key_kinds),
@@ -72,29 +92,26 @@ def decode_snapshot(data: IO[bytes], version: int, address: str) -> Snapshot:
         rows = rows.select(KNOWN_ROW.names())
         # Reads every page now, so that damage is found here and not in the middle of a verdict.
         checks = rows.select(
-            pl.exclude("row_key", *SLICE_COLUMNS).hash().max(), keys=pl.col("row_key").str.starts_with("{").sum()
+            pl.exclude("row_key", *COVERAGE_COLUMNS).hash().max(), keys=pl.col("row_key").str.starts_with("{").sum()
         ).collect(engine="streaming")
         if checks["keys"][0] != footer["keys"]:
             raise ValueError(f"it should hold {footer['keys']} keys")
         header = Header(
             package=footer["package"],
             name=footer["name"],
-            identity=RowIdentity(
-                tuple(footer["key_columns"]),
-                KeySource(footer["key_source"]),
-                footer["weighted"],
-                footer.get("measured", False),
-                tuple(footer.get("value_columns", ())),
-                footer.get("cuts_times", True),
-            ),
+            identity=decode_key(footer),
             key_kinds={name: ValueKind(kind) for name, kind in footer["key_kinds"].items()},
             pii_columns=tuple(footer["pii_columns"]),
             arguments_hash=footer["arguments_hash"],
             generic=footer["generic"],
             column=footer["column"],
-            table=footer.get("table"),
-            carried=tuple(footer.get("carried", ())),
+            table=footer["table"],
+            carried=tuple(footer["carried"]),
+            guarantee=footer["guarantee"] and Guarantee(footer["guarantee"]),
+            blind_spot=footer["blind_spot"],
+            hashed_watched=tuple(footer["hashed_watched"]),
+            old_key=footer["old_key"] and decode_key(footer["old_key"]),
         )
         change = Change(footer["operation"], footer["by"], datetime.fromisoformat(footer["at"]), footer["reason"])
         rows = rows if footer["keys"] else rows.clear()
-        return Snapshot(version, header, change, footer["keys"], rows, slices_in(rows))
+        return Snapshot(version, header, change, footer["keys"], rows, coverages_in(rows))

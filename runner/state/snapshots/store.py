@@ -15,10 +15,9 @@ from runner.model.project import DataTest
 from runner.model.snapshot import Change, Draft, Header, Snapshot
 from runner.model.stored_names import slug
 from runner.state.parquet import damage_as_error
-from runner.state.snapshots.format import FILE_SCHEMA, decode_snapshot, encode_snapshot, file_rows
+from runner.state.snapshots.format import DATASET, FILE_SCHEMA, decode_snapshot, encode_snapshot, file_rows
 from runner.state.storage.base import Entry, Storage, in_parallel
 
-DATASET = "test_known_failure"
 DATASET_SCHEMA = pl.Schema(
     {**FILE_SCHEMA, "table_name": pl.String(), "test_name": pl.String(), "snapshot_version": pl.Int64()}
 )

@@ -1,0 +1,274 @@
+"""Gathers the evidence about one test from the warehouse and the state, while the test's connection is open.
+
+`Gatherer.load` fetches the failing rows. Once they are matched, `look_up` asks about the rows that no longer fail.
+"""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+import polars as pl
+
+from runner.alerts.bad_rows import alerted_rows, by_key
+from runner.alerts.decision import NO_KEY, Memory
+from runner.dbt.engine import ResultHandle
+from runner.errors import StorageError
+from runner.evidence.absence import TableCounter, resolve_window
+from runner.evidence.examine import examine
+from runner.evidence.inquiry import Inquiry
+from runner.evidence.look_up import look_up
+from runner.identity.built_in import name_built_in_columns
+from runner.identity.keys import key_fields
+from runner.model.coverage import Coverage
+from runner.model.findings import ExitCode, Finding
+from runner.model.outcome import Outcome
+from runner.model.project import DataTest
+from runner.model.rows import KEY_FORMAT, FailingRows, Hash, Shape
+from runner.model.stored_names import short_hash
+from runner.model.tracking import Tracking
+from runner.pipeline.history_lookups import EarlierCoverage, unsteady_key
+from runner.pipeline.personal_data import mark_personal
+from runner.privacy.hashing import Hasher
+from runner.privacy.samples import layout_of
+from runner.state.migrations import keys as older_keys
+from runner.text.phrases import plural
+from runner.triage.absence import GONE, AbsentRows, explain_absence, lifts_holds, questions, still_bad
+from runner.triage.coverage import belongs_to_window, coverages_in, is_another_tenant, without_varying_inputs
+from runner.triage.evidence import Alerted, Evidence, LookUps, OlderRows, RunContext, Suppressions
+from runner.triage.exceptions import covering_exception, fit_to_columns
+from runner.triage.known_rows import IS_EXCEPTED, Hashing
+from runner.triage.matching import Match
+from runner.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Sources:
+    """What the tests of a run share."""
+
+    workspace: Workspace
+    run: RunContext
+    tracking_files: frozenset[str]
+    earlier: EarlierCoverage
+    tables: TableCounter = field(default_factory=TableCounter)
+
+
+@dataclass
+class Gatherer:
+    """One test's. `handle` is None for a test that has no rows to fetch, such as a unit test."""
+
+    sources: Sources
+    outcome: Outcome
+    handle: ResultHandle | None
+    suppressions: Suppressions
+    # What its topics have been told of its rows.
+    memories: Sequence[Memory]
+    findings: list[Finding] = field(default_factory=list)
+    _inquiry: Inquiry | None = None
+    _dbts_rows: FailingRows = field(default_factory=lambda: FailingRows(pl.DataFrame(), {}))
+    _reported: FailingRows | None = None
+
+    @property
+    def test(self) -> DataTest:
+        return self.outcome.test
+
+    @property
+    def tracking_file(self) -> str | None:
+        return self.sources.workspace.tracking.file_of(
+            self.test.key, self.outcome.slice.places, self.sources.tracking_files
+        )
+
+    def load(self) -> Evidence:
+        """The test's rows with what its SQL leaves out of them, and what is needed to compare them."""
+        rows = self._dbts_result()
+        hasher = self._hasher(rows)
+        is_partial, older = False, None
+        if isinstance(rows, FailingRows):
+            self._dbts_rows = rows
+            self._inquiry = self._inquiry_of(hasher)
+            rows, notices = examine(self._inquiry, rows) if self._inquiry else (rows, ())
+            self.findings += notices
+            is_partial, older = bool(notices), self._as_older_releases_saw(rows)
+        self.outcome = replace(self.outcome, slice=self._coverage(rows))
+        return Evidence(
+            self.outcome, rows, self.suppressions, is_partial, older, self._hashing(rows, hasher), self._tracking()
+        )
+
+    def alerted(self, evidence: Evidence, match: Match) -> tuple[Alerted, pl.DataFrame | None]:
+        """The rows that topics were told of, under this run's key; and which had another key, for `Observed`."""
+        identity, parts = match.key.identity, []
+        for memory in self.memories if match.marks.height else ():
+            theirs = memory.identity
+            if older_keys.has_older_keys(memory) or (theirs.columns, theirs.hashed) != (
+                identity.columns,
+                identity.hashed,
+            ):
+                old = older_keys.told_under(memory, match.rows, self._reported, evidence.hashing.hasher, self.test.meta)
+                marks = match.marks.with_columns(old_row_key=old).drop_nulls("old_row_key")
+                today = by_key(marks, pl.lit(1)).select("row_key", "gaps", "record_time", "accepted_at", copies="now")
+                parts.append(marks.select("old_row_key", "row_key").unique().join(today, on="row_key"))
+        rekeyed = pl.concat(parts) if parts else None
+        alerted = alerted_rows(self.memories, rekeyed)
+        return (alerted if rekeyed is None else replace(alerted, identity=identity)), rekeyed
+
+    def look_up(self, evidence: Evidence, match: Match, absent: AbsentRows | None) -> LookUps:
+        """Asks whether absent rows are still bad, and counts the tables if any seems fixed or a day has passed."""
+        run, handle = self.sources.run, self.handle
+        if handle is None or self.outcome.sampled:
+            return LookUps()
+        is_failing = match.marks.select((~IS_EXCEPTED).any()).item() and self.test.can_have_snapshot
+        counts_today = is_failing and run.run_id and run.settings.allows_extra_sql(self.test)
+        must_count = bool(counts_today) and evidence.tracking.counted_on != run.now.date()
+        found = LookUps()
+        if absent and not lifts_holds(evidence, run):
+            asked = questions(absent, evidence, run).items()
+            answers = {kept: self._still_bad(evidence, absent, keys, kept) for kept, keys in asked}
+            found = LookUps({kept: rows for kept, rows in answers.items() if rows is not None})
+            gone = explain_absence(absent, found, evidence, run).filter(pl.col("absence").is_in(GONE))
+            must_count |= gone.height > 0
+            if notice := unsteady_key(self.sources.workspace.history, self.test, match, gone):
+                self.findings.append(notice[0])
+                found = replace(found, key_changed=notice[1])
+        if not must_count:
+            return found
+        names = {table.unique_id: table.name for table in handle.query.tables.values()}
+        return replace(found, table_rows=self.sources.tables.counts(handle.query, handle.reader), table_names=names)
+
+    def _dbts_result(self) -> FailingRows | Finding | None:
+        test, handle = self.test, self.handle
+        rows = handle.load() if handle else None
+        if handle is None or not isinstance(rows, FailingRows) or not rows.values.width:
+            return rows
+        if rows.values.height != handle.row_count:  # a missing row would hide a new failure, or drop a known one
+            message = (
+                f"{test.name} is judged by its status only: dbt counted {plural(handle.row_count, 'row')}, and "
+                f"{rows.values.height:,} were read. Run it again."
+            )
+            return Finding("rows_not_loaded", message, test.file, None, ExitCode.NOT_JUDGED, test.key)
+        named = name_built_in_columns(test, rows)
+        names = dict(zip(rows.values.columns, named.values.columns, strict=True))
+        test, self.handle, notices = mark_personal(
+            test, handle, names, self.sources.run.settings.allows_extra_sql(test)
+        )
+        self.outcome = replace(self.outcome, test=test)
+        self.findings += notices
+        return named
+
+    def _hasher(self, rows: FailingRows | Finding | None) -> Hasher | None:
+        """That of the secret which the test's stored keys have, or else the environment's own."""
+        known, store = self.suppressions.known, self.sources.workspace.secrets
+        needed = known.header.identity.secret_id if known else None
+        for memory in self.memories if not needed else ():
+            with suppress(StorageError):  # without it, the topic is told again
+                if memory.identity.secret_id:
+                    return store.by_id(memory.identity.secret_id)
+        is_personal = known and known.header.pii_columns
+        if not (
+            needed or is_personal or (self.test.pii_columns and isinstance(rows, FailingRows) and rows.values.height)
+        ):
+            return None
+        try:
+            return store.by_id(needed) if needed else store.current()
+        except StorageError as error:
+            message = f"The personal values of {self.test.name} can't be compared, so no row counts as known. {error}"
+            self.findings.append(
+                Finding("unreadable_snapshot", message, exit_code=ExitCode.NOT_JUDGED, seen_by=self.test.key)
+            )
+            self.suppressions = Suppressions(self.suppressions.exceptions, snapshot_is_unreadable=bool(known))
+            return Hasher(secrets.token_bytes(32))  # the rows are still recorded, and must not be plain
+
+    def _hashing(self, rows: FailingRows | Finding | None, hasher: Hasher | None) -> Hashing:
+        if hasher is None or not isinstance(rows, FailingRows):
+            return Hashing()
+        known = self.suppressions.known
+        watched = {*(rows.watched.private if rows.watched else ()), *(known.header.hashed_watched if known else ())}
+        personal = layout_of(self.test, rows, NO_KEY, self.sources.run.settings).pii_columns
+        return Hashing(hasher, hasher.id, personal, watched)
+
+    def _inquiry_of(self, hasher: Hash | None) -> Inquiry | None:
+        test, handle, run, known = self.test, self.handle, self.sources.run, self.suppressions.known
+        if handle is None:
+            return None
+        in_force = [exception for exception in self.suppressions.exceptions if not exception.expired(run.as_of)]
+
+        def excepted(some: FailingRows) -> pl.Series:
+            fitting = fit_to_columns(test, in_force, some.values.columns, run.as_of)[0]
+            return covering_exception(some, fitting, run.settings.timezone).is_not_null()
+
+        # The columns that keys and exceptions name, which the test need not select.
+        wanted = (
+            *test.meta.primary_key,
+            *(exception.entity_column for exception in self.suppressions.exceptions),
+            *((*test.meta.scope.entity_columns, test.meta.scope.day_column) if test.meta.scope else ()),
+            *(known.header.carried if known else ()),
+        )
+        reader = handle.reader if run.settings.allows_extra_sql(test) else None
+        inquiry = Inquiry(test, handle.query, reader, frozenset(filter(None, wanted)), excepted)
+        return replace(inquiry, hash=hasher) if hasher else inquiry
+
+    def _as_older_releases_saw(self, rows: FailingRows) -> OlderRows | None:
+        header = self.suppressions.known.header if self.suppressions.known else None
+        keys = (header.identity, header.old_key) if header else ()
+        older = next((key for key in keys if key and key.key_format < KEY_FORMAT), None)
+        is_needed = older or any(map(older_keys.has_older_keys, self.memories))
+        if is_needed and self._inquiry and older_keys.were_judged_differently(rows, bool(self.test.pii_columns)):
+            as_before = replace(self._inquiry, unwrap=False, hash=older_keys.plain_hash)
+            self._reported = examine(as_before, self._dbts_rows)[0]
+        if header is None or older is None:
+            return None
+        return older_keys.older_rows(rows, self._reported, older, set(header.carried) & set(header.pii_columns))
+
+    def _coverage(self, rows: FailingRows | Finding | None) -> Coverage:
+        """Reading the SQL takes milliseconds, so a test that has nothing to do with other runs' rows is spared it."""
+        test, handle, run, known, now = (
+            self.test,
+            self.handle,
+            self.sources.run,
+            self.suppressions.known,
+            self.outcome.slice,
+        )
+        if handle is None or not (handle.row_count or self.outcome.failing or known or self.memories):
+            return now
+        from runner.sql.filters import filters_of  # sqlglot is slow to import
+
+        filters = filters_of(handle.query)
+        identities = [*([known.header.identity] if known else []), *(memory.identity for memory in self.memories)]
+        has_records = isinstance(rows, FailingRows) and rows.gaps is None and rows.meaning.shape is not Shape.CONSTANT
+        if not has_records or any(map(belongs_to_window, identities)):
+            if run.settings.allows_extra_sql(test):
+                filters = resolve_window(handle.query, handle.reader, filters)
+            if filters.start and not filters.end:  # or `day >= ds` would overlap every later day's window
+                filters = replace(filters, end=max(filters.start, f"{run.as_of}T23:59:59"))
+        if filters.rule and test.arguments_hash:  # a package's generic may have its bounds outside any `where`
+            filters = replace(filters, rule=short_hash(f"{filters.rule} {test.arguments_hash}"))
+        now = replace(now, window=filters.to_json())
+        told = (then for memory in self.memories for then in coverages_in(memory.told.lazy()))
+        if any(is_another_tenant(now, then) for then in (*(known.coverages if known else ()), *told)):
+            return without_varying_inputs(now, self.sources.earlier.of(test))
+        return now
+
+    def _tracking(self) -> Tracking:
+        with suppress(StorageError):  # its holds start again, and the alert memory reports the same fault
+            if file := self.tracking_file:
+                return self.sources.workspace.tracking.read(file)
+        return Tracking()
+
+    def _still_bad(
+        self, evidence: Evidence, absent: AbsentRows, keys: pl.Series, kept: frozenset[str]
+    ) -> pl.DataFrame | None:
+        identity, known = absent.identity, self.suppressions.known
+        if self._inquiry is None or (identity.hashed and evidence.hashing.hasher is None):
+            return None
+        # dbt logs each statement, so no personal value goes into one. An older key may not hold the value itself.
+        personal = {*identity.hashed, *self.test.pii_columns, *(known.header.pii_columns if known else ())}
+        named = [name for name in identity.columns if name not in personal and name in absent.key_kinds]
+        parts = (
+            keys.to_frame("key").select(key_fields(pl.col("key"), named).struct.unnest()) if named else pl.DataFrame()
+        )
+        inquiry = replace(self._inquiry, wanted=self._inquiry.wanted | set(identity.columns))
+        rows = look_up(inquiry, self._dbts_rows, parts.unique(), absent.key_kinds, kept)
+        if rows is None or (rows.values.height and not set(identity.columns) <= set(rows.kinds) - set(rows.unreadable)):
+            return None
+        return still_bad(absent, older_keys.as_keyed(rows, identity, rows.meaning.private), kept, evidence)

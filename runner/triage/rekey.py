@@ -1,0 +1,179 @@
+"""Moves known rows to a better key, as when a table gains a `primary_key` or an older release made the snapshot.
+
+    known    {"status":"lost"} with 2 copies          failing  id=5 status=lost, id=9 status=lost
+    becomes  {"id":"5","status":"lost"} and {"id":"9","status":"lost"}, with the same reason and end
+
+A row moves only if it is known under its old key. One that the run does not see keeps the old key until a run does.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from datetime import date, timedelta
+
+import polars as pl
+
+from runner.identity.keys import key_fields, stored_keys
+from runner.model.findings import Finding, notice
+from runner.model.rows import KEY_FORMAT, FailingRows, RowIdentity, ValueKind
+from runner.model.snapshot import KNOWN_ROW, Snapshot
+from runner.model.tracking import ROW_ID
+from runner.text.phrases import plural
+from runner.triage.coverage import coverage_columns, coverages_in
+from runner.triage.evidence import Evidence, OlderRows, RunContext
+from runner.triage.known_rows import (
+    HAS_OLD_KEY,
+    IS_KNOWN,
+    Hashing,
+    describe_rows,
+    is_nameless,
+    mark_rows,
+    positions_in,
+    rows_that_apply,
+)
+from runner.triage.watched import one_for_each_key, with_hashes
+
+# How long rows that were accepted for good stay known once it turns out that nothing guarantees them.
+_GRACE = timedelta(days=30)
+_TERMS = ("first_seen", "accepted_at", "accepted_by", "reason", "until", "acceptances", "places")
+
+
+def last_day_without_guarantee(evidence: Evidence, run: RunContext) -> date:
+    return evidence.tracking.ends or run.as_of + _GRACE
+
+
+def with_hashes_of_personal_data(
+    snapshot: Snapshot, rows: FailingRows, hashing: Hashing, secret_id: str | None
+) -> Snapshot:
+    """With keyed hashes in place of the values that have been marked as personal since. Else the same object."""
+    header, hasher, identity = snapshot.header, hashing.hasher, snapshot.header.identity
+    personal = {*hashing.columns, *header.pii_columns}
+    in_key = [name for name in identity.columns if name in personal and name not in identity.hashed]
+    watched = set(hashing.watched) - set(header.hashed_watched)
+    if hasher is None or not (in_key or watched or (secret_id and not identity.secret_id)):
+        return snapshot
+    stored = snapshot.rows.collect()
+    if in_key:
+        parts = FailingRows(stored.select(key_fields(pl.col("row_key"), identity.columns).struct.unnest()), {})
+        parts = replace(parts, kinds=dict.fromkeys(identity.columns, ValueKind.TEXT))
+        keys = stored_keys(parts, identity.columns, in_key, hasher)
+        stored = stored.with_columns(row_key=pl.when(HAS_OLD_KEY).then("row_key").otherwise(keys))
+    if watched:
+        stored = stored.with_columns(with_hashes(stored["watched"], rows.watched, watched, hasher))
+    header = replace(
+        header,
+        identity=replace(identity, hashed=tuple(sorted((*identity.hashed, *in_key))), secret_id=hashing.secret_id),
+        hashed_watched=tuple(sorted({*header.hashed_watched, *watched})),
+    )
+    return replace(snapshot, header=header, rows=stored.lazy())
+
+
+def with_key(snapshot: Snapshot, identity: RowIdentity, rows: FailingRows, is_same_text: bool) -> Snapshot:
+    """The snapshot with another key. Unless its keys are the same text under that, all its rows now have an old key."""
+    before = snapshot.header
+    identity = replace(identity, secret_id=identity.secret_id or before.identity.secret_id)
+    header = replace(
+        before,
+        identity=identity,
+        key_kinds={**before.key_kinds, **{name: rows.kinds[name] for name in identity.columns if name in rows.kinds}},
+        carried=tuple(dict.fromkeys((*before.carried, *(n for n in identity.columns if n in rows.meaning.added)))),
+    )
+    if is_same_text:
+        return replace(snapshot, header=replace(header, key_kinds=before.key_kinds))
+    stored = snapshot.rows.filter(~HAS_OLD_KEY).with_columns(old_key=True)
+    return replace(snapshot, header=replace(header, old_key=before.identity), rows=stored)
+
+
+def move_to_new_key(
+    snapshot: Snapshot, evidence: Evidence, rows: FailingRows, exception: pl.Series, run: RunContext
+) -> tuple[Snapshot, pl.Series, tuple[Finding, ...]]:
+    """The snapshot, which is the same object if no row moves; the old keys that the run saw; and notices."""
+    header, old, now = snapshot.header, snapshot.header.old_key, evidence.outcome.slice
+    if old is None:
+        return snapshot, pl.Series(dtype=pl.String), ()
+    as_old = replace(snapshot, header=replace(header, identity=old, old_key=None))
+    known = rows_that_apply(replace(as_old, rows=snapshot.rows.filter(HAS_OLD_KEY)), now).collect()
+    older = evidence.older if evidence.older and old.key_format < KEY_FORMAT else OlderRows(rows)
+    position, was_unseen, seen = _positions(older, old, known, evidence)
+
+    terms = known.select(*_TERMS, old_row_key="row_key", old_gaps="gaps")[position]
+    ends = pl.min_horizontal("until", pl.lit(last_day_without_guarantee(evidence, run)))
+    # The accepted gaps stay the limits, if they are still measured in the same way.
+    gaps = "old_gaps" if old.measured and older.reported is None else "gaps"
+    moving = (
+        describe_rows(rows, header.identity, evidence.hashing)
+        .hstack(terms)
+        .with_columns(until=pl.when(was_unseen).then(ends).otherwise("until"), was_unseen=was_unseen)
+        .filter(position.is_not_null(), exception.is_null(), ~is_nameless(header.identity))
+    )
+    if not moving.height:
+        return snapshot, seen, ()
+    places = pl.when(pl.col("places").fill_null("") != "").then(pl.lit(now.places))  # a copy has none, and gets none
+    moved = (
+        moving.group_by("row_key")
+        .agg(
+            pl.col("copies").sum(),
+            one_for_each_key(pl.col("watched")),
+            pl.col("record_time").max(),
+            pl.col(_TERMS).first(),
+            gaps=pl.when(header.identity.measured).then(pl.col(gaps).first()),
+        )
+        .with_columns(**coverage_columns(now) | {"places": places}, old_key=None)
+        .join(rows_that_apply(snapshot, now).select("row_key").collect(), on="row_key", how="anti")
+    )
+    rest = snapshot.rows.collect().join(moving.select("accepted_at", row_key="old_row_key"), on=ROW_ID, how="anti")
+    every = pl.concat([rest, moved.select(pl.col(name).cast(kind) for name, kind in KNOWN_ROW.items())])
+    if not every["old_key"].any():
+        columns = header.identity.columns
+        header = replace(
+            header,
+            old_key=None,
+            key_kinds={name: header.key_kinds[name] for name in columns},
+            carried=tuple(name for name in header.carried if name in columns),
+        )
+    revised = replace(snapshot, header=header, rows=every.lazy(), coverages=coverages_in(every.lazy()))
+    unseen = int(moving["was_unseen"].sum())
+    return revised, seen, (_unseen_notice(evidence, unseen, run),) if unseen else ()
+
+
+def _positions(
+    older: OlderRows, old: RowIdentity, known: pl.DataFrame, evidence: Evidence
+) -> tuple[pl.Series, pl.Series, pl.Series]:
+    """For each row, the known row that covers it and whether that one only hid it; and the old keys that fail."""
+    height, hashing = older.rows.values.height, evidence.hashing
+
+    def marks_of(rows: FailingRows) -> pl.DataFrame | None:
+        if not set(old.columns) <= set(rows.kinds) or (old.measured and rows.gaps is None):
+            return None
+        no_exception = pl.repeat(None, rows.values.height, dtype=pl.UInt32, eager=True)
+        # A row whose acceptance has run out moves too, so that the alert can still say whose it was.
+        marks = mark_rows(rows, old, no_exception, known.lazy(), hashing, evidence.outcome.test.meta, date.min)[0]
+        return marks.select("row_key", position=pl.when(IS_KNOWN).then("position"))
+
+    nowhere = pl.repeat(None, height, dtype=pl.UInt32, eager=True)
+    is_number = old.allows_null_key or old.weighted
+    direct = None if older.reported and is_number else marks_of(older.rows)
+    reported = marks_of(older.reported) if older.reported else None
+    seen = pl.concat(
+        [pl.Series("row_key", dtype=pl.String), *(e["row_key"] for e in (direct, reported) if e is not None)]
+    )
+    position = nowhere if direct is None else direct["position"]
+    if reported is None or not reported.height:
+        return position, nowhere.is_not_null(), seen
+    if is_number and set(old.columns) <= set(older.rows.kinds):  # each record goes with the count of its group
+        groups = reported.unique("row_key")
+        keys = stored_keys(older.rows, old.columns, old.hashed, hashing.hasher)
+        return groups["position"].gather(positions_in(keys, groups["row_key"])), nowhere.is_not_null(), seen
+    if reported["position"].has_nulls():
+        return position, nowhere.is_not_null(), seen
+    # Every row that the test showed was known. Those that it left out, as behind a `limit`, were never accepted.
+    return position.fill_null(reported["position"][0]), position.is_null() & (not is_number), seen
+
+
+def _unseen_notice(evidence: Evidence, count: int, run: RunContext) -> Finding:
+    test, look = evidence.outcome.test, run.settings.command("known", "show", evidence.outcome.test.handle)
+    message = (
+        f"{test.name}: its SQL hid {plural(count, 'failing record')} behind the known rows. They count as known until "
+        f"{last_day_without_guarantee(evidence, run)}, and are then new. Look at them: {look}"
+    )
+    return notice("no_guarantee", message, test.file)
