@@ -1,5 +1,0 @@
-"""Moved to `origins`."""
-
-from runner.triage.origins import record_hashes
-
-__all__ = ["record_hashes"]
