@@ -261,8 +261,9 @@ def _tenant_notice(match: Match, evidence: Evidence, run: RunContext) -> Iterato
         relocate = settings.command("known", "relocate", *(("--run", run.run_id) if run.run_id else ()))
         message = (
             f"{test.name}: its known rows were accepted on another target, server or table, and with other vars, so "
-            f"here they forgive nothing and none is dropped. Give each tenant a state of its own in environments."
-            f"{settings.env}.state. If this is the same data, moved: {relocate}"
+            f"here they forgive nothing and none is dropped. To give each tenant a state of its own, put the var in "
+            f"environments.{settings.env}.state, as in \"s3://bucket/qc/{{{{ var('tenant') }}}}\". "
+            f"If this is the same data, moved: {relocate}"
         )
         yield notice("another_tenant", message, test.file)
 

@@ -14,6 +14,7 @@ from runner.model.outcome import Outcome
 
 TOO_FEW = "select count(*) >= 1000 as expression from {orders} having not (count(*) >= 1000)"
 BAD_STATUS = "select status, count(*) as n_records from {orders} group by status having status <> 'open'"
+from tests.support.state import known_rows
 
 
 def codes(answer):
@@ -156,15 +157,16 @@ def test_without_its_extra_sql_a_snapshot_neither_forgives_nor_shrinks(open_desk
     assert set(desk.notices) == {"extra_sql_failed", "rows_not_compared"}
 
 
-def test_a_key_that_misses_the_records_is_weak_until_it_is_replaced(open_desk):
+def test_known_rows_move_to_a_better_key_and_keep_their_terms(open_desk):
     desk = open_desk(BAD_STATUS, meta={"extra_sql": False})
     lose(desk, "id <= 3")
-    assert any(line.startswith("  Mind:") for line in desk.accept(rerun=True).parts)
+    assert any(line.startswith("  Guarantee: counted.") for line in desk.accept(rerun=True, until="9d").parts)
     desk.test = replace(desk.test, meta=Meta())
-    assert (desk.run().verdict, desk.heard()) == ("forgiven", [])
-    assert f"known accept check --replace --run {desk.run_id}" in desk.notices["weak_key"]
-    desk.accept(replace=True, run_id=desk.run_id)
-    assert (desk.run().verdict, desk.notices) == ("forgiven", {})
+    test = desk.run()
+    assert (test.verdict, test.snapshot.written, desk.heard(), desk.notices) == ("forgiven", 2, [], {})
+    rows = known_rows(desk)
+    assert sorted(rows["row_key"]) == [f'{{"id":"{n}","status":"lost"}}' for n in (1, 2, 3)]
+    assert (rows["until"].null_count(), set(rows["reason"])) == (0, {"Backlog"})
     lose(desk, "id between 4 and 6")
     assert desk.run().verdict == "fail"
 
@@ -247,7 +249,7 @@ def test_replace_with_a_key_is_refused(open_desk):
     [((), ("not_accepted", False)), (("check",), ("test_not_completed", True))],
     ids=["--all passes over it", "naming it is a problem"],
 )
-def test_a_test_that_a_build_skipped_has_nothing_to_accept(open_desk, monkeypatch, tests, finding):
+def test_a_test_that_a_build_skipped_is_accepted_once_it_can_run(open_desk, monkeypatch, tests, finding):
     def skip(_engine, _request, _store, evaluator):
         evaluator.selected([desk.test])
         evaluator.judge(Outcome(desk.test, DbtStatus.SKIPPED))
@@ -258,8 +260,9 @@ def test_a_test_that_a_build_skipped_has_nothing_to_accept(open_desk, monkeypatc
     with monkeypatch.context() as patch:
         patch.setattr("tests.support.desk._Engine.run", skip)
         desk.run()
-    assert [(each.code, each.is_problem) for each in desk.accept(tests=tests).findings] == [finding]
-    assert desk.run().verdict == "fail"
+        assert [(each.code, each.is_problem) for each in desk.accept(tests=tests).findings] == [finding]
+    desk.accept(tests=tests)  # among all the tests, it is run now
+    assert desk.run().verdict == ("fail" if tests else "forgiven")
 
 
 def test_a_key_with_a_no_break_space_says_so(open_desk):
@@ -272,7 +275,12 @@ def test_a_key_with_a_no_break_space_says_so(open_desk):
 def test_accept_shows_the_key_and_a_sample(open_desk):
     desk = open_desk()
     desk.bad("id = 7")
-    assert desk.accept(rerun=True).parts[1:] == ["  Key: id", "  Such as: id=7"]
+    assert desk.accept(rerun=True).parts[1:] == [
+        "  Key: id",
+        "  Such as: id=7",
+        "  Guarantee: exact. Any other record that fails is reported.",
+        f"The known rows are kept in {desk.folder}/state/prod.",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -280,15 +288,16 @@ def test_accept_shows_the_key_and_a_sample(open_desk):
     [((), "ignore_columns: [loaded]"), (("loaded",), "primary_key: [")],
     ids=["whole row", "table's key"],
 )
-def test_a_key_that_each_build_makes_anew_is_named_and_the_snapshot_is_kept(open_desk, key, advice):
+def test_a_key_that_each_build_makes_anew_is_named(open_desk, key, advice):
     desk = open_desk(key=key)
     desk.bad("id <= 4")
     desk.sql("alter table orders add loaded uuid; update orders set loaded = uuid()")
     desk.accept(rerun=True)
-    for build in ("update orders set loaded = uuid()", "select 1"):
-        desk.sql(build)
+    desk.sql("update orders set loaded = uuid()")
+    # Only a whole row can be narrowed to a key that matches again, so only those are kept.
+    for expected in [(4, 4, 2)] if key else [(4, 0, None)] * 2:
         test = desk.run()
-        assert (test.rows.new, test.rows.fixed, test.snapshot.written) == (4, 0, None)
+        assert (test.rows.new, test.rows.fixed, test.snapshot.written) == expected
         assert advice in desk.notices["unsteady_key"]
 
 

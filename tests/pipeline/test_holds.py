@@ -111,23 +111,25 @@ def test_a_recovery_waits_for_an_empty_table_until_the_hold_ends(open_desk):
     assert (desk.run().verdict, desk.heard()) == ("pass", ["recovery"])
 
 
-class TestAWindowOnTheClock:
+class TestAWindowOnTheClockWithoutExtraSql:
     @pytest.fixture
     def desk(self, open_desk):
-        desk = open_desk("select * from {orders} where amount is null and day >= current_date - 7")
+        sql = "select * from {orders} where amount is null and day >= current_date - 7"
+        desk = open_desk(sql, meta={"extra_sql": False})
         desk.sql("update orders set amount = null, day = current_date where id = 1")
         desk.run()
         return desk
 
     def test_a_told_row_that_leaves_it_is_not_announced_as_resolved(self, desk):
-        desk.sql("update orders set day = current_date - 8 where id = 1")
+        desk.later = timedelta(days=8)
         desk.run()
         assert "1 earlier alert no longer seen" in desk.told() and "resolved" not in desk.told()
 
     def test_a_known_row_that_leaves_it_is_not_counted_as_fixed(self, desk):
         desk.accept()
-        desk.sql("update orders set day = current_date - 8 where id = 1")
-        assert (desk.run().rows.fixed, list(desk.notices)) == (0, ["left_window"])
+        desk.later = timedelta(days=8)
+        test = desk.run()
+        assert (test.rows.fixed, test.snapshot.written) == (0, 2)
 
     def test_the_relapse_of_a_row_that_was_fixed_inside_it_is_told(self, desk):
         desk.accept(), desk.bad("false"), desk.run(), desk.bad("id = 1")

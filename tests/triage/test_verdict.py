@@ -11,7 +11,7 @@ from runner.model.meta import Scope
 from runner.model.project import Table, Thresholds
 from runner.model.rows import KeySource, Meaning, Shape, ValueKind
 from runner.triage import known_rows as matching
-from runner.triage.shrink import apply_shrink
+from runner.triage.versions import revised
 from tests.support.values import TODAY, a_exception, a_snapshot, a_test, as_snapshot, copies_in, judged, rows, tried
 
 
@@ -66,7 +66,7 @@ def test_without_rows_only_a_wholesale_exception_forgives(failing):
 @pytest.mark.parametrize("status", ["error", "skipped"])
 def test_a_test_that_did_not_complete_is_never_forgiven_and_never_shrinks(status):
     evaluation = judged(None, exceptions=[a_exception()], snapshot=a_snapshot(id=[1]), status=status)
-    assert (evaluation.verdict, evaluation.shrink, evaluation.counts) == (status, None, None)
+    assert (evaluation.verdict, evaluation.revision, evaluation.counts) == (status, None, None)
 
 
 def test_an_exception_applies_on_its_last_day_and_is_named_only_for_rows_that_are_new():
@@ -170,7 +170,7 @@ def test_a_duplicate_that_grew_is_new_and_one_that_fell_stays_known_at_the_lower
     evaluation = judged(
         rows(unique_field=["x"], n_records=[weight]), a_test(generic="unique", column="code"), (), snapshot
     )
-    after = apply_shrink(evaluation.shrink, snapshot, snapshot) if evaluation.shrink else snapshot
+    after = revised(evaluation.revision, snapshot, snapshot) if evaluation.revision else snapshot
     assert (counts(evaluation), copies_in(after)) == (expected, {'{"code":"x"}': stored})
 
 
@@ -191,6 +191,7 @@ WHOLE = {"source": KeySource.WHOLE_ROW, "code": ["a", "a"], "at": [1, 2]}
 @pytest.mark.parametrize(
     ("test", "failing"),
     [
+        (a_test(), rows(code=["a", "a"], at=[1, 2], added=[8, 9])),
         (a_test(), rows(code=["a", "a"], at=[1, 2], added=[8, 9], id=[1, 2])),
         (a_test(meta={"ignore_columns": ("at",)}), rows(code=["a", "a"], at=[5, 6])),
         (a_test(meta={"primary_key": ("code",)}), rows(code=["a", "a"])),
@@ -222,17 +223,17 @@ def test_ignore_columns_narrows_neither_a_real_key_nor_to_nothing(source):
 )
 def test_a_snapshot_that_does_not_fit_forgives_nothing_and_is_left_alone(test, failing):
     evaluation = judged(failing, test, snapshot=a_snapshot(arguments_hash="greater", **WHOLE))
-    assert (counts(evaluation), codes(evaluation), evaluation.shrink) == ((0, 0, 1, 0), ["snapshot_mismatch"], None)
+    assert (counts(evaluation), codes(evaluation), evaluation.revision) == ((0, 0, 1, 0), ["snapshot_mismatch"], None)
 
 
-def test_a_format_1_snapshot_of_a_named_test_with_other_arguments_forgives_and_is_called_weak():
+def test_a_format_1_snapshot_of_a_named_test_with_other_arguments_goes_on_forgiving():
     evaluation = judged(rows(id=[1]), a_test(arguments_hash="less"), snapshot=a_snapshot(arguments_hash="more", id=[1]))
-    assert (evaluation.verdict, codes(evaluation)) == ("forgiven", ["weak_key"])
+    assert (evaluation.verdict, codes(evaluation)) == ("forgiven", [])
 
 
 def test_a_known_row_that_is_also_excepted_is_not_fixed():
     evaluation = judged(rows(id=[1]), exceptions=[a_exception(key="1")], snapshot=a_snapshot(id=[1]))
-    assert (counts(evaluation), evaluation.shrink) == ((1, 0, 0, 0), None)
+    assert (counts(evaluation), evaluation.revision) == ((1, 0, 0, 0), None)
 
 
 IDS = st.lists(st.integers(0, 6), max_size=12)
@@ -259,7 +260,7 @@ def test_what_holds_for_any_rows(failing, known, excepted, limit, order):
     shuffled = judged(rows(id=order.sample(failing, len(failing))), test, exceptions, snapshot, status)
     assert (shuffled.counts, shuffled.verdict) == (evaluation.counts, evaluation.verdict)
 
-    after = apply_shrink(evaluation.shrink, snapshot, snapshot) if evaluation.shrink else snapshot
+    after = revised(evaluation.revision, snapshot, snapshot) if evaluation.revision else snapshot
     assert copies_in(after) == {f'{{"id":"{key}"}}': copies for key, copies in (stored & seen).items()}
     again = judged(rows(id=failing), test, exceptions, as_snapshot(after, 2), status)
-    assert (again.shrink, counts(again)[:3]) == (None, counts(evaluation)[:3])
+    assert (again.revision, counts(again)[:3]) == (None, counts(evaluation)[:3])

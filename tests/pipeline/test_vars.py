@@ -55,7 +55,7 @@ def test_one_regions_fix_is_no_recovery_while_the_other_fails(open_desk):
     heard += [(desk.run(vars=each), desk.heard())[1] for each in (US, EU)]
     desk.bad("false")
     heard += [(desk.run(vars=each), desk.heard())[1] for each in (US, EU)]
-    assert heard == [["failure"], ["failure"], [], [], [], ["recovery"]]
+    assert heard == [["failure"], ["failure"], [], [], ["recovery"], []]  # either job can look the records up
 
 
 def test_one_regions_count_does_not_forgive_or_silence_anothers(open_desk):
