@@ -1,4 +1,4 @@
-"""What keeps the known rows honest: guarantees, `--replace`, hashes of personal keys, and checks against the history."""
+"""Guarantees, `--replace`, hashes of personal keys, and checks of the known rows against the history."""
 
 from contextlib import nullcontext
 from dataclasses import replace
@@ -51,7 +51,11 @@ class TestRowsWithoutAGuarantee:
     def test_a_test_that_loses_its_guarantee_has_thirty_days(self, desk, pins):
         desk.bad("id <= 2"), desk.accept(rerun=True)
         desk.text, desk.test = UNPROVABLE, replace(desk.test, meta=Meta(pins=pins, watch_columns=()))
-        assert (desk.run().verdict, list(desk.notices), len(versions(desk))) == ("forgiven", ["no_guarantee"], 2 - len(pins))
+        assert (desk.run().verdict, list(desk.notices), len(versions(desk))) == (
+            "forgiven",
+            ["no_guarantee"],
+            2 - len(pins),
+        )
         desk.later = timedelta(days=30)
         assert desk.run().verdict == "forgiven"
         desk.later = timedelta(days=31)
@@ -123,7 +127,7 @@ class TestPersonalValues:
         desk.sql("update orders set pay = -424241 where id = 1")
         assert desk.run().rows.new == 3
         assert "pay has changed since it was accepted" in desk.told()
-        assert not {"ssn-7", "42424"} & {word for word in ("ssn-7", "42424") if word in all_text(desk) + desk.told()}
+        assert [word for word in ("ssn-7", "42424") if word in all_text(desk) + desk.told()] == []
 
     def test_known_rows_are_hashed_once_their_columns_are_marked(self, desk):
         desk.accept(rerun=True)
