@@ -69,12 +69,10 @@ def is_retry(request: RunRequest) -> bool:
 
 
 def target_folder(settings: Settings) -> Path:
-    """Where dbt would write its artifacts."""
     return _folder(settings, "target", "target")
 
 
 def log_folder(settings: Settings) -> Path:
-    """Where dbt would write its log."""
     return _folder(settings, "log", "logs")
 
 

@@ -1,4 +1,4 @@
-"""Where the engines keep, outside the user's project, what only makes the next run quicker."""
+"""The engines' cache files, which are outside the user's project and only make the next run quicker."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ def cache_file(settings: Settings, variant: object, suffix: str) -> Path:
     return home / "run-data-tests" / f"{short_hash(f'{settings.project_dir} {settings.target} {variant}')}{suffix}"
 
 
-def write_whole(path: Path, content: bytes) -> None:
+def write_atomically(path: Path, content: bytes) -> None:
     """Another run reads the old file or the new one, and never half of one. Raises OSError."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     staged = path.with_suffix(f".{uuid.uuid4().hex}")

@@ -28,7 +28,7 @@ class Plan:
 
 @dataclass(frozen=True)
 class ResultHandle:
-    """The way to a completed data test's rows. It is good only until the evaluator has judged the test."""
+    """Access to a completed data test's rows. It is valid only until the evaluator has judged the test."""
 
     query: Query
     reader: Reader
@@ -63,7 +63,7 @@ class Evaluator(Protocol):
 
 @dataclass(frozen=True)
 class Ending:
-    """What dbt has to say once it is done, beyond the tests' outcomes."""
+    """What a run of dbt gives besides the tests' outcomes."""
 
     findings: tuple[Finding, ...] = ()
     # For each test that stopped a build, by its unique id, the names of the models that were skipped because of it.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shlex
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,7 +14,6 @@ from runner.errors import Fault, TooManyRows, UnusableColumns, WarehouseError, b
 from runner.model.findings import ExitCode, Finding, notice
 from runner.model.project import DataTest, names_exceptions_seed
 from runner.model.result import BuiltNode
-from runner.model.rows import FailingRows
 from runner.privacy.database_errors import masked_error
 from runner.text.phrases import listed, plural
 
@@ -39,7 +38,7 @@ def brief(message: str) -> str:
 def with_batch_error(message: str, error: str | None) -> str:
     """A microbatch model's result says only how many batches succeeded. `error` is a failed one's, from dbt's log."""
     if not (found := re.fullmatch(r"ERROR|PARTIAL SUCCESS \((\d+)/(\d+)\)", message)):
-        return message
+        return cause_of(message)
     failed = f"{int(found[2]) - int(found[1])} of its {found[2]} batches" if found[1] else "Its batches"
     cause = "\n".join(_without_headings(cause_of((error or "").rpartition("Exception on worker thread.")[2])))
     return f"{failed} failed: {cause or 'dbt gave no cause. Its debug log may have one.'}"
@@ -50,12 +49,13 @@ def _without_headings(message: str) -> list[str]:
     return [line for line in message.splitlines() if not re.fullmatch(heading, line)]
 
 
-def parse_failed(cause: str) -> Fault:
-    """dbt could not read the project."""
+def parse_failed(settings: Settings, cause: str, is_encoding: bool) -> Fault:
+    if is_encoding and (files := _files_not_utf8(settings.project_dir)):
+        return Fault(*files)
     return not_judged("dbt_parse_failed", f"dbt could not parse the project. `dbt parse` shows the same:\n{cause}")
 
 
-def files_not_utf8(root: Path) -> list[Finding]:
+def _files_not_utf8(root: Path) -> list[Finding]:
     """dbt crashes on such a file without saying which it is."""
     found = []
     for folder, folders, names in os.walk(root, followlinks=True):
@@ -80,12 +80,10 @@ def files_not_utf8(root: Path) -> list[Finding]:
 
 
 def bad_arguments(cause: str) -> Fault:
-    """dbt did not take a flag."""
     return bad_input("usage", f"dbt refused its arguments: {cause}")
 
 
 def bad_selection(cause: str) -> Fault:
-    """dbt did not take a selector."""
     return bad_input("invalid_selection", f"dbt refused the selection: {cause}")
 
 
@@ -100,7 +98,6 @@ def run_failed(settings: Settings, cause: str, started: bool) -> Fault:
 
 
 def selects_nothing(criterion: str) -> Finding:
-    """One word of the selection matches no node."""
     return notice("selects_nothing", f"'{criterion}' selects nothing. Check its spelling with `dbt ls`.")
 
 
@@ -110,7 +107,6 @@ def hook_failed(cause: str) -> Finding:
 
 
 def model_failed(node: BuiltNode, file: str | None = None) -> Finding:
-    """A seed, snapshot or model could not be built."""
     message = f"The {node.kind} {node.name} could not be built. {brief(node.message or '')}".strip()
     return Finding("model_failed", message, file, exit_code=ExitCode.NOT_JUDGED, seen_by=node.unique_id)
 
@@ -121,7 +117,6 @@ def status_only(test: DataTest, code: str, cause: str) -> Finding:
 
 
 def storage_refused(test: DataTest) -> Finding:
-    """The test forbids the storing of its rows."""
     cause = "it says store_failures: false. Remove that, or set override_store_failures in the config."
     return status_only(test, "rows_not_stored", cause)
 
@@ -144,12 +139,6 @@ def rows_not_read(test: DataTest, error: WarehouseError) -> Finding:
         return status_only(test, "rows_not_stored", f"{cause} {step}")
     why = status_only(test, "rows_not_loaded", f"{cause} Run it again.")
     return replace(why, exit_code=ExitCode.NOT_JUDGED, seen_by=test.key)
-
-
-def with_masked_causes(test: DataTest, rows: FailingRows, without_secrets: Callable[[str], str]) -> FailingRows:
-    """The reason why a column is unreadable may be a database's error, which quotes a value."""
-    said = {name: masked_error(test, without_secrets(why)) for name, why in rows.unreadable.items()}
-    return replace(rows, unreadable=said)
 
 
 def tables_not_refreshed(tests: Collection[DataTest]) -> Finding:

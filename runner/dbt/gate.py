@@ -7,7 +7,7 @@ a test of orders and costs   holds back only margin
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from graphlib import TopologicalSorter
 
 from runner.model.result import BuiltNode
@@ -21,24 +21,14 @@ def held_back(
     A unit test also holds back its own model. `parents` is `Project.parents`.
     """
     skipped = sorted((node for node in built if node.status == "skipped"), key=lambda node: node.name)
-    upstream = {node.unique_id: _upstream(node.unique_id, parents) for node in skipped} if blockers else {}
+    upstream = _read_upstream(parents, blockers.values()) if skipped else {}
 
     def holds(test: str, node: str) -> bool:
         read = blockers[test]
-        return (bool(read) and upstream[node].issuperset(read)) or (test.startswith("unit_test.") and node in read)
+        return _covers(upstream.get(node, set()), read) or (test.startswith("unit_test.") and node in read)
 
     found = {test: tuple(node.name for node in skipped if holds(test, node.unique_id)) for test in blockers}
     return {test: names for test, names in found.items() if names}
-
-
-def _upstream(unique_id: str, parents: Mapping[str, Collection[str]]) -> set[str]:
-    found: set[str] = set()
-    pending = [unique_id]
-    while pending:
-        unseen = set(parents.get(pending.pop(), ())) - found
-        found |= unseen
-        pending += unseen
-    return found
 
 
 def blocked(
@@ -49,12 +39,21 @@ def blocked(
     `parents` has every node that is not a test. `broken` are those that could not be built or failed a unit test, and
     `blockers` holds, for each data test that failed, what it reads.
     """
-    read = {unique_id for blocker in blockers for unique_id in blocker}
     found = set(broken)
-    read_upstream: dict[str, set[str]] = {}
-    for node in TopologicalSorter(parents).static_order():
-        own = parents.get(node, ())
-        read_upstream[node] = read.intersection(own).union(*(read_upstream[parent] for parent in own))
-        if found.intersection(own) or any(each and read_upstream[node].issuperset(each) for each in blockers):
+    for node, upstream in _read_upstream(parents, blockers).items():
+        if found.intersection(parents.get(node, ())) or any(_covers(upstream, read) for read in blockers):
             found.add(node)
     return found
+
+
+def _read_upstream(parents: Mapping[str, Collection[str]], blockers: Iterable[Collection[str]]) -> dict[str, set[str]]:
+    """For each node, parents first: those of its ancestors that a blocker reads."""
+    read, found = set[str]().union(*blockers), dict[str, set[str]]()
+    for node in TopologicalSorter(parents).static_order():
+        own = parents.get(node, ())
+        found[node] = read.intersection(own).union(*(found[parent] for parent in own))
+    return found
+
+
+def _covers(upstream: set[str], read: Collection[str]) -> bool:
+    return bool(read) and upstream.issuperset(read)

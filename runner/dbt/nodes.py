@@ -11,7 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from runner.config.meta import mistyped_meta_key, read_meta
-from runner.dbt.profile import Templates
+from runner.config.settings import Settings
+from runner.dbt.freshness import with_freshness_checks
+from runner.dbt.profile import Templates, project_vars
 from runner.dbt.tables import Tables, file_of, group_of, invalid_meta, meta_of, parents_of, tags_of
 from runner.model.findings import Finding, notice
 from runner.model.project import (
@@ -31,8 +33,9 @@ from runner.text.columns import column_name
 _TESTED = re.compile(r"\b(ref|source)\(\s*'([^']*)'(?:\s*,\s*'([^']*)')?")
 
 
-def read_project(manifest: Any, name: str, root: Path, templates: Templates) -> Project:
-    """The project called `name`, whose folder is `root`."""
+def read_project(manifest: Any, name: str, settings: Settings, target: Mapping[str, object]) -> Project:
+    """The project called `name`. `target` is what its Jinja knows by that name."""
+    root, templates = settings.project_dir, Templates({**project_vars(settings), **settings.dbt_vars}, target)
     disabled = [node for nodes in manifest.disabled.values() for node in nodes]
     every = [(node, True) for node in (*manifest.nodes.values(), *manifest.unit_tests.values())]
     every = [(node, live and node.config.enabled) for node, live in (*every, *((n, False) for n in disabled))]
@@ -52,7 +55,7 @@ def read_project(manifest: Any, name: str, root: Path, templates: Templates) -> 
     built = [node for node in manifest.nodes.values() if node.resource_type in ("model", "snapshot")]
     noted = tuple(dict.fromkeys(findings))  # the meta of a table without a test is no concern of ours
     readable = [node for node in (*manifest.nodes.values(), *manifest.sources.values()) if node.resource_type != "test"]
-    return Project(
+    project = Project(
         name,
         root,
         _with_name_clashes(_with_versions_apart(tests)),
@@ -65,6 +68,7 @@ def read_project(manifest: Any, name: str, root: Path, templates: Templates) -> 
             TableName(node.database, node.schema) for node, live in nodes if live and node.resource_type == "test"
         ),
     )
+    return with_freshness_checks(project, manifest)
 
 
 def _exposure(node: Any) -> Exposure:
@@ -151,7 +155,6 @@ def generated_name_suffix(arguments: Mapping[str, Any]) -> str:
 
 
 def is_exceptions_seed(node: Any) -> bool:
-    """Whether the node is a seed that holds exceptions."""
     return bool(node.resource_type == "seed" and names_exceptions_seed(node.name))
 
 

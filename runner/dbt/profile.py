@@ -83,7 +83,6 @@ def check_target(settings: Settings) -> None:
 
 
 def profile_name(project_dir: Path, variables: Mapping[str, object]) -> str:
-    """The name of the project's profile in profiles.yml."""
     return dbt_variable("PROFILE") or _rendered(read_project_file(project_dir).get("profile"), variables, "profile")
 
 
@@ -109,7 +108,6 @@ def target_settings(settings: Settings) -> dict[str, Any]:
 
 
 def adapter_type(settings: Settings) -> str:
-    """The `type` of the environment's target."""
     return _rendered(target_as_written(settings).get("type"), settings.dbt_vars, "type")
 
 
@@ -140,7 +138,6 @@ def project_vars(settings: Settings) -> dict[str, object]:
 
 
 def project_flags(project_dir: Path) -> dict[str, Any]:
-    """The `flags` of dbt_project.yml."""
     flags = read_project_file(project_dir).get("flags")
     return flags if isinstance(flags, dict) else {}
 

@@ -1,23 +1,22 @@
-"""Turns dbt's results into our values, and our verdicts into dbt's results."""
+"""A test's result between dbt and us: its status, its rows, and our verdict as dbt would record it."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import polars as pl
 
 from runner.dbt.engine import GateDecision
+from runner.dbt.faults import rows_not_read
+from runner.errors import WarehouseError
 from runner.model.enums import DbtStatus, Verdict
-from runner.model.project import DataTest, Kind, Project
-from runner.model.result import BuiltNode
+from runner.model.findings import Finding
+from runner.model.project import DataTest
 from runner.model.rows import FailingRows
 from runner.privacy.database_errors import masked_error
 from runner.text.phrases import plural
 
-BUILT_KINDS = ("seed", "snapshot", "model", "function")
-# A microbatch model with some failed batches is a partial success.
-FAILED_STATUSES = ("error", "partial success")
 NO_ROWS = FailingRows(pl.DataFrame(), {})
 
 
@@ -35,27 +34,34 @@ def status_of(word: object) -> DbtStatus:
     return DbtStatus(str(word)) if str(word) in list(DbtStatus) else DbtStatus.ERROR
 
 
-def to_dbt_result(gate_decision: GateDecision, own: DbtResult) -> DbtResult:
+def to_dbt_result(decision: GateDecision, own: DbtResult) -> DbtResult:
     """A verdict as dbt would record it. Where no row was excepted or known, dbt's `own` result stays as it is."""
-    status = DbtStatus.PASS if gate_decision.verdict is Verdict.FORGIVEN else DbtStatus(gate_decision.verdict)
-    counts = gate_decision.counts
+    status = DbtStatus.PASS if decision.verdict is Verdict.FORGIVEN else DbtStatus(decision.verdict)
+    counts = decision.counts
     if counts is None or not (counts.known or counts.excepted):
         if status is own.status:
             return own
-        message = f"{gate_decision.verdict.capitalize()} by run-data-tests, where dbt said {own.status}"
+        message = f"{decision.verdict.capitalize()} by run-data-tests, where dbt said {own.status}"
         return DbtResult(status, 0 if status is DbtStatus.PASS else own.failures, message)
     parts = {"new": counts.new, "known": counts.known, "excepted": counts.excepted}
     said = f"Got {plural(counts.total, 'result')}: " + ", ".join(f"{n:,} {kind}" for kind, n in parts.items() if n)
     if status is DbtStatus.PASS:
-        return DbtResult(status, 0, f"Forgiven. {said}" if gate_decision.verdict is Verdict.FORGIVEN else said)
+        return DbtResult(status, 0, f"Forgiven. {said}" if decision.verdict is Verdict.FORGIVEN else said)
     return DbtResult(status, counts.new or own.failures, said)
 
 
-def built_node(node: Any, status: str, message: str | None, elapsed: float, project: Project) -> BuiltNode:
-    """An error may quote a value, so it is masked as that of a test on the same table would be."""
-    version = getattr(node, "version", None)
-    name = node.name if version is None else f"{node.name}.v{version}"
-    if message and status in FAILED_STATUSES and (table := project.tables.get(node.unique_id)):
-        on_it = DataTest(node.unique_id, table.package, name, Kind.SINGULAR, pii_columns=table.pii_columns)
-        message = masked_error(on_it, message)
-    return BuiltNode(name, node.unique_id, str(node.resource_type), status, message, elapsed)
+def masked_read(test: DataTest, without_secrets: Callable[[str], str], read: Callable[[], FailingRows]) -> FailingRows:
+    """Calls `read`. A database's error may quote a value, whether it is raised or only costs a column."""
+    try:
+        rows = read()
+    except WarehouseError as error:
+        error.args = (without_secrets(str(error)),)
+        raise
+    return replace(rows, unreadable={c: masked_error(test, without_secrets(why)) for c, why in rows.unreadable.items()})
+
+
+def rows_or_cause(test: DataTest, read: Callable[[], FailingRows]) -> FailingRows | Finding:
+    try:
+        return read()
+    except WarehouseError as error:
+        return rows_not_read(test, error)

@@ -55,12 +55,12 @@ class QueryRunner(Protocol):
     @property
     def adapter_type(self) -> str: ...
 
+    def describe(self, source: str, header: str) -> list[tuple[str, str]]:
+        """The names and types of the columns of a select in brackets. Call it before the other methods."""
+
     def quote(self, identifier: str) -> str: ...
 
     def text_type(self) -> str: ...
-
-    def describe(self, source: str, header: str) -> list[tuple[str, str]]:
-        """The names and types of the columns of a select in brackets."""
 
     def select(self, sql: str, header: str, schema: Mapping[str, type[pl.DataType]]) -> pl.DataFrame: ...
 
@@ -107,7 +107,7 @@ class RowStore(Protocol):
     def read(self, connection: Connection, sql: str, header: str = "", most_rows: int | None = None) -> FailingRows:
         """The rows of a select, run after the test's `sql_header`. Raises TooManyRows past any limit."""
 
-    def read_through(
+    def read_without_driver(
         self, query_runner: QueryRunner, sql: str, header: str = "", most_rows: int | None = None
     ) -> FailingRows:
         """As `read`, without a driver."""

@@ -1,1 +1,1 @@
-"""The run's own tables, bulk reading of failing rows, and the published mirror."""
+"""The run's temporary tables, bulk reading of failing rows, and the published mirror."""

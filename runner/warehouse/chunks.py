@@ -1,4 +1,4 @@
-"""Brings rows a few megabytes at a time, so that reading needs little memory beyond the rows themselves."""
+"""Fetches rows a few megabytes at a time, so that reading needs little memory beyond the rows themselves."""
 
 from __future__ import annotations
 

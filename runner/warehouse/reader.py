@@ -52,9 +52,8 @@ def read_rows_without_driver(
         limits.check(frame.height, size_of(frame))
         yield frame
 
-    return _Reader(dialect, source, limits, query_runner.describe(source.sql, source.header), fetch).read(
-        query_runner.quote
-    )
+    described = query_runner.describe(source.sql, source.header)
+    return _Reader(dialect.on(query_runner), source, limits, described, fetch).read(query_runner.quote)
 
 
 @dataclass(frozen=True)
@@ -105,7 +104,7 @@ class _Reader:
         dtypes = tuple(self.dialect.dtype_of(column.type_name) for column in columns)
         selection = Selection(self.source, tuple(column.text for column in columns), dtypes, self.aliases)
         with driver_faults():
-            # Not a for loop, whose variable would keep each frame alive while its columns are respelled.
+            # Not a for loop, whose variable would keep each frame alive while its columns are rewritten.
             chunks = map(partial(self._texts, columns), self.fetch(selection, self.limits))
             values = failing_rows(chunks, {column.name: column.kind for column in columns}).values
         self.limits.check(values.height)
@@ -130,7 +129,7 @@ class _Reader:
             return pl.concat(self.fetch(selection, Limits(1, 1 << 20))).row(0)
 
     def _faulty(self, columns: Sequence[_Column]) -> dict[str, str]:
-        """The columns that the warehouse refuses to turn into text, each with its cause, found by halves."""
+        """The columns that the warehouse refuses to turn into text, each with its cause, found by bisection."""
         if not columns or (fault := self._fault_of(columns)) is None:
             return {}
         if len(columns) == 1:
@@ -167,7 +166,7 @@ def column_names(names: Sequence[str]) -> list[str]:
 
 
 def failing_rows(chunks: Iterable[list[pl.Series]], kinds: Mapping[str, ValueKind]) -> FailingRows:
-    """Each chunk has a column for each of `kinds`. It is emptied, so that no column is held in both spellings."""
+    """Each chunk has a column for each of `kinds`. It is emptied, so that no column is held twice."""
     # One chunk for each chunk: columns that are cut in different places would all be copied at their next use.
     frames = [
         pl.DataFrame([spell(texts.pop(0).cast(pl.String).alias(name), kind).rechunk() for name, kind in kinds.items()])

@@ -1,4 +1,4 @@
-"""What is to be read from a warehouse."""
+"""What to read from a warehouse, and how much of it at most."""
 
 from __future__ import annotations
 

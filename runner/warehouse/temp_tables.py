@@ -23,7 +23,7 @@ from runner.warehouse.selection import Limits, Source
 _PREFIX = "run_data_tests_"
 # The time it was made, its run's token, and for a table its test. Within Postgres's 63 bytes.
 _OWN_NAME = re.compile(rf"{_PREFIX}(\d{{14}})_([0-9a-f]{{12}})(_[0-9a-f]{{12}})?", re.IGNORECASE)
-# Where nothing shows whether a run lives. A table is loaded as soon as it is made, so this is ample.
+# Where nothing shows whether a run is alive. A table is loaded as soon as it is made, so this is ample.
 _DEAD_AFTER = timedelta(days=2)
 
 
@@ -39,8 +39,7 @@ class TempTableStore:
         self._shared_tables: list[TableName] = []
         self._liveness_lock: Any = None
 
-    def dialect(self, adapter_type: str) -> BaseDialect:
-        return dialect_for(adapter_type)
+    dialect = staticmethod(dialect_for)
 
     def reserve(self, connection: Connection, unique_id: str, audit_schema: TableName) -> TableName:
         if not dialect_for(connection.adapter_type).stores_rows:
@@ -67,10 +66,10 @@ class TempTableStore:
         dialect, limits = dialect_for(connection.adapter_type).on(connection), self._limits.at_most(most_rows)
         return read_rows(connection, dialect, _select(dialect, sql, header, limits), limits)
 
-    def read_through(
+    def read_without_driver(
         self, query_runner: QueryRunner, sql: str, header: str = "", most_rows: int | None = None
     ) -> FailingRows:
-        dialect, limits = dialect_for(query_runner.adapter_type).on(query_runner), self._limits.at_most(most_rows)
+        dialect, limits = dialect_for(query_runner.adapter_type), self._limits.at_most(most_rows)
         return read_rows_without_driver(query_runner, dialect, _select(dialect, sql, header, limits), limits)
 
     def drop_all(self, connection: Connection) -> None:
@@ -151,12 +150,12 @@ def _own_names(connection: Connection, audit_schemas: set[TableName]) -> list[tu
 
 def _is_dead(connection: Connection, name: str) -> bool:
     made, token = name[len(_PREFIX) :].split("_")[:2]
-    lives = dialect_for(connection.adapter_type).is_run_alive(connection, token)
-    return made < f"{datetime.now(timezone.utc) - _DEAD_AFTER:%Y%m%d%H%M%S}" if lives is None else not lives
+    alive = dialect_for(connection.adapter_type).is_run_alive(connection, token)
+    return made < f"{datetime.now(timezone.utc) - _DEAD_AFTER:%Y%m%d%H%M%S}" if alive is None else not alive
 
 
 class DoctorStore(TempTableStore):
-    """Notes whether rows could be stored, and removes an audit schema that it made itself."""
+    """The store of `doctor`. It notes whether rows could be stored, and leaves the warehouse as it found it."""
 
     def __init__(self, max_rows: int, max_bytes: int) -> None:
         super().__init__(max_rows, max_bytes)

@@ -86,14 +86,14 @@ def test_a_profiles_variable_is_an_input_and_the_clock_is_none(shop, monkeypatch
     shop.columns(id=[{"accepted_values": {"name": "listed", "arguments": {"values": ["{{ var('id', 12) }}"]}}}])
     shop.warehouse.sql("create schema other; create table other.orders as select * from orders")
     shop.profile(schema="{{ env_var('TENANT') }}")
-    seen, var_values, judge = [], {}, Execution._judge
+    seen, var_values, judge = [], {}, Execution.judge
 
     def noting(execution, outcome, handle=None):
         seen[-1][outcome.test.name] = outcome.slice.inputs, outcome.slice.places
         var_values[outcome.test.name] = handle.query.var_values
         return judge(execution, outcome, handle)
 
-    monkeypatch.setattr(Execution, "_judge", noting)
+    monkeypatch.setattr(Execution, "judge", noting)
     for tenant in ("main", "main", "other"):
         monkeypatch.setenv("TENANT", tenant)
         seen.append({})

@@ -46,10 +46,10 @@ def numbers(count, selected="n"):
 
 
 @each_way
-def test_near_twins_have_two_keys(connection, read):
+def test_nearly_equal_values_have_two_keys(connection, read):
     for name, (first, second) in dialect_for(connection.adapter_type).precision_probes.items():
-        found = read(connection, f"select {first} as twin union all select {second}")
-        assert make_keys(found.values, found.kinds, ["twin"]).n_unique() == 2, name
+        found = read(connection, f"select {first} as probe union all select {second}")
+        assert make_keys(found.values, found.kinds, ["probe"]).n_unique() == 2, name
 
 
 @pytest.mark.parametrize("connection", ["duckdb"], indirect=True)

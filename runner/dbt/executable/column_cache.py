@@ -9,7 +9,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from runner.dbt.cache import write_whole
+from runner.dbt.cache import write_atomically
 from runner.dbt.executable.query_project import Answer, QueryJob
 from runner.errors import WarehouseError
 from runner.model.stored_names import short_hash
@@ -37,10 +37,10 @@ class ColumnCache:
             self.is_v2 = kept["is_v2"] is True
 
     def save(self) -> None:
-        """As far as the folder can be written."""
+        """Does nothing if the folder can't be written."""
         latest = {key: asdict(answer) for key, answer in list(self.described.items())[-_MOST_SELECTS:]}
         with suppress(OSError):
-            write_whole(self._path, json.dumps({"is_v2": self.is_v2, "described": latest}).encode())
+            write_atomically(self._path, json.dumps({"is_v2": self.is_v2, "described": latest}).encode())
 
 
 class CachedColumnsRunner:
@@ -48,13 +48,12 @@ class CachedColumnsRunner:
 
     def __init__(self, query_runner: QueryRunner, column_cache: ColumnCache) -> None:
         self._query_runner, self._described = query_runner, column_cache.described
-        self.adapter_type, self.text_type = query_runner.adapter_type, query_runner.text_type
+        self.adapter_type = query_runner.adapter_type
         self._unchecked: QueryJob | None = None
         # If so, the cache entry is dropped, every select fails, and the rows must be read again without it.
         self.was_stale = False
 
     def describe(self, source: str, header: str) -> list[tuple[str, str]]:
-        """The names and types of the columns of a select in brackets."""
         job = QueryJob("describe", source, header)
         self._key = short_hash(f"{header}\n{source}", 32)
         if cached := self._described.pop(self._key, None):
@@ -63,8 +62,10 @@ class CachedColumnsRunner:
             self._answer = self._described[self._key] = self._query_runner.ask(job)
         return list(zip(*self._answer.columns, strict=True))
 
+    def text_type(self) -> str:
+        return self._answer.text_type
+
     def quote(self, identifier: str) -> str:
-        """A name, quoted as the adapter does it."""
         return quoted_like(self._answer.quoted_x, identifier)
 
     def select(self, sql: str, header: str, schema: Mapping[str, type[pl.DataType]]) -> pl.DataFrame:

@@ -1,4 +1,4 @@
-"""The words and the environment that the dbt program is started with. dbt 1.x and v2 both take them."""
+"""The arguments and the environment that the dbt program is started with. dbt 1.x and v2 both take them."""
 
 from __future__ import annotations
 
@@ -56,14 +56,14 @@ class CommandLine:
         ]
 
     def environment(self, without: str = "") -> dict[str, str]:
-        """Ours, less those of dbt's variables that match `without`."""
+        """Our environment, less those of dbt's variables that match `without`."""
         unwanted = re.compile(rf"DBT_(ENGINE_)?({_NEVER}|{without})")
         kept = {name: value for name, value in os.environ.items() if not unwanted.fullmatch(name)}
         # v2 would ask online for its latest version at each start, and add a backtrace to each message.
         return {**kept, **self._hidden, "DBT_DISABLE_VERSION_CHECK": "true", "RUST_BACKTRACE": "0"}
 
     def check_hidden_vars(self, text: str) -> None:
-        """Raises Fault if dbt took the stand-in of a secret var for its value, as it does in a YAML file."""
+        """Raises Fault if dbt took the placeholder of a secret var for its value, as it does in a YAML file."""
         if found := re.search(rf"{HIDDEN_VAR}\d+", text):
             name = next((name for name, value in self._vars.items() if f"'{found[0]}'" in str(value)), found[0])
             message = (

@@ -1,51 +1,27 @@
-"""As much of the Connection protocol as can be had without dbt's adapter."""
+"""The part of the Connection protocol that `publish_schema` needs. The rest needs dbt's adapter."""
 
 from __future__ import annotations
 
 import importlib
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from runner.dbt.executable.query_project import QueryJob
-from runner.dbt.executable.query_runner import QueryRunner
 from runner.errors import WarehouseError
-from runner.model.project import TableName
 
 _POSTGRES_SETTINGS = ("host", "port", "user", "password", "sslmode", "sslcert", "sslkey", "sslrootcert")
 
 
+@dataclass(frozen=True)
 class ExecutableConnection:
-    """Each statement is a start of dbt, and a session of its own. `target` is the profile's, rendered."""
-
-    def __init__(self, query_runner: QueryRunner, target: Mapping[str, Any]) -> None:
-        self._query_runner = query_runner
-        self._target = target
-        self.adapter_type = query_runner.adapter_type
-
-    def query(self, sql: str) -> list[tuple[Any, ...]]:
-        return list(zip(*self._query_runner.ask(QueryJob("select", sql)).columns, strict=True))
-
-    def commit(self, sql: str | None = None) -> None:
-        if sql is not None:
-            self._query_runner.ask(QueryJob("commit", sql))
-
-    def render(self, table: TableName) -> str:
-        return ".".join(self.quote(part) for part in (table.database, table.schema, table.name) if part)
-
-    def quote(self, identifier: str) -> str:
-        return self._query_runner.quote(identifier)
-
-    def text_type(self) -> str:
-        return self._query_runner.text_type()
-
-    def columns(self, table: TableName) -> list[tuple[str, str]]:
-        return self._query_runner.describe(self.render(table), "")
+    adapter_type: str
+    target: Mapping[str, Any]  # the profile's, rendered
 
     def open_driver(self) -> Any:
         """Postgres's driver is installed with us, and its profile is simple enough to follow."""
         if self.adapter_type != "postgres":
             self._lacking()
-        target = {"password": self._target.get("pass"), **self._target}
+        target = {"password": self.target.get("pass"), **self.target}
         settings = {name: target[name] for name in _POSTGRES_SETTINGS if target.get(name) is not None}
         psycopg2 = importlib.import_module("psycopg2")
         try:
@@ -61,4 +37,5 @@ class ExecutableConnection:
     def _lacking(self, *_: object) -> NoReturn:
         raise WarehouseError("this needs dbt's adapter, which a dbt executable does not offer")
 
-    tables_in = create_schema = drop_table = driver = adapter = _lacking
+    query = commit = render = quote = text_type = columns = tables_in = _lacking
+    create_schema = drop_table = driver = adapter = _lacking

@@ -50,7 +50,7 @@ class Launch:
         self._begun: tuple[RunRequest, Future[Listing]] | None = None
 
     def listing(self, request: RunRequest) -> Future[Listing]:
-        """Starts dbt, unless that has been done for this request. The user's manifest is set when it is done."""
+        """Starts dbt, unless that has been done for this request. It sets `user.manifest` when it is done."""
         if self._begun is None or self._begun[0] != request:
             self._begun = request, self._worker.submit(self._list, request)
         return self._begun[1]

@@ -55,7 +55,6 @@ class Manifest:
 
     @property
     def is_v2(self) -> bool:
-        """Whether dbt v2 or later wrote it."""
         return written_by_v2({"metadata": self.metadata})
 
     def node(self, unique_id: str) -> Any:
@@ -74,7 +73,6 @@ def read_manifest(folder: Path, check: Callable[[str], None] = lambda _: None) -
 
 
 def written_by_v2(artifact: Mapping[str, Any]) -> bool:
-    """Whether it comes from dbt v2 or later."""
     return not artifact["metadata"]["dbt_version"].startswith("1.")
 
 

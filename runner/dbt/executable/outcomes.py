@@ -2,30 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import polars as pl
 
-from runner.config.settings import Settings
 from runner.dbt import faults
-from runner.dbt.coverage import CoverageReader
-from runner.dbt.engine import Plan, ResultHandle
+from runner.dbt.coverage import CoverageReader, is_sampled
+from runner.dbt.engine import ResultHandle
 from runner.dbt.executable.column_cache import CachedColumnsRunner, ColumnCache
-from runner.dbt.executable.manifest import Record
+from runner.dbt.executable.command_line import warns_as_errors
+from runner.dbt.executable.inputs import read_inputs
+from runner.dbt.executable.launch import Launch
+from runner.dbt.executable.manifest import Manifest, Record
 from runner.dbt.executable.query_runner import QueryRunner
 from runner.dbt.executable.results import Result
 from runner.dbt.executable.stored_sql import StoredSql
-from runner.dbt.models import CompiledModels
-from runner.dbt.results import NO_ROWS, status_of
+from runner.dbt.execution import BaseExecution
+from runner.dbt.profile import target_as_written
+from runner.dbt.results import NO_ROWS, masked_read, rows_or_cause, status_of
 from runner.errors import WarehouseError
 from runner.model.connection import Query, RowStore
 from runner.model.enums import DbtStatus
 from runner.model.findings import Finding
 from runner.model.outcome import Outcome
-from runner.model.project import DataTest, Kind, Thresholds
+from runner.model.project import DataTest, Kind, TableName, Thresholds
 from runner.model.rows import FailingRows
 from runner.privacy.database_errors import masked_error
 
@@ -44,44 +47,35 @@ class _Reader:
     without_secrets: Callable[[str], str]
 
     def read(self, sql: str, most_rows: int | None = None) -> FailingRows:
-        try:
-            rows = self._rows(sql, most_rows)
-        except WarehouseError as error:
-            error.args = (self.without_secrets(str(error)),)
-            raise
-        return faults.with_masked_causes(self.test, rows, self.without_secrets)
+        return masked_read(self.test, self.without_secrets, partial(self._rows, sql, most_rows))
 
     def _rows(self, sql: str, most_rows: int | None) -> FailingRows:
-        cached = CachedColumnsRunner(self.query_runner, self.column_cache)
+        runner = CachedColumnsRunner(self.query_runner, self.column_cache)
         try:
-            return self.store.read_through(cached, sql, self.header, most_rows)
+            return self.store.read_without_driver(runner, sql, self.header, most_rows)
         except WarehouseError:
-            if not cached.was_stale:
+            if not runner.was_stale:
                 raise
-        return self.store.read_through(self.query_runner, sql, self.header, most_rows)
+        return self._rows(sql, most_rows)  # the stale entry is gone, so the columns are asked for
 
 
-@dataclass(frozen=True)
 class Outcomes:
-    """dbt stores nothing for us: a test's rows are read afterwards, from its compiled SQL."""
+    """dbt stores nothing for us: a test's rows are read afterwards, from its SQL in the `manifest` of its stage."""
 
-    settings: Settings
-    coverage: CoverageReader
-    stored_sql: StoredSql
-    store: RowStore
-    query_runner: QueryRunner
-    column_cache: ColumnCache
-    plan: Plan
-    # The `flags` of dbt_project.yml.
-    project_flags: Mapping[str, Any]
-    warn_error: bool
-    sampled: bool
-    models: CompiledModels
+    def __init__(self, execution: BaseExecution, launch: Launch, query_runner: QueryRunner, manifest: Manifest) -> None:
+        self.execution, self.launch, self.query_runner = execution, launch, query_runner
+        settings = self.settings = execution.settings
+        self.warn_error = warns_as_errors(execution.request, launch.user.flags)
+        self.stored_sql = StoredSql(manifest.macros)
+        nodes, tables = {**manifest.nodes, **manifest.sources}, execution.project.tables
+        target = TableName(launch.target["database"], launch.target["schema"] or "")
+        inputs = read_inputs(settings, manifest, target_as_written(settings))
+        self.coverage = CoverageReader(settings, nodes, manifest.macros, tables, target, inputs)
 
     def needs_no_sql(self, test: DataTest, node: Any, result: Result) -> bool:
         """Whether the test has plainly passed, so that judging it will not wait for the warehouse."""
         is_plain = node is not None and node.config.limit is None and test.thresholds.is_plain
-        return result.status == "pass" and is_plain and test.unique_id not in self.plan.expected_rows
+        return result.status == "pass" and is_plain and test.unique_id not in self.execution.plan.expected_rows
 
     def of(self, test: DataTest, node: Any, result: Result) -> tuple[Outcome, ResultHandle | None]:
         """`node` is the test's, with the SQL that dbt compiled for it."""
@@ -97,14 +91,15 @@ class Outcomes:
             return replace(outcome, message=masked_error(test, message) if not outcome.completed else message), None
         if self.settings.may_store(test):
             node = Record(vars(node), compiled_code=self.stored_sql.of(node))
-        has_header = node.config.store_failures or self.project_flags.get("require_sql_header_in_test_configs")
+        has_header = node.config.store_failures or self.launch.user.flags.get("require_sql_header_in_test_configs")
         header = (has_header and node.config.sql_header) or ""  # only then has dbt run it
-        reader = _Reader(
-            test, self.store, self.query_runner, self.column_cache, header, partial(self.coverage.without_secrets, node)
-        )
+        scrub = partial(self.coverage.without_secrets, node)
+        reader = _Reader(test, self.execution.store, self.query_runner, self.launch.column_cache, header, scrub)
         relations, var_values = self.coverage.relations_of(node), self.coverage.var_values(node)
         query = Query(node.compiled_code or "", self.query_runner.adapter_type, relations, var_values)
-        outcome = replace(outcome, slice=self.coverage.coverage_of(node, {}), sampled=self.sampled)
+        outcome = replace(
+            outcome, slice=self.coverage.coverage_of(node, {}), sampled=is_sampled(self.execution.request)
+        )
         try:
             outcome, count = self._counted(outcome, node, reader, has_run)
         except WarehouseError as error:
@@ -115,7 +110,7 @@ class Outcomes:
         if isinstance(count, Finding):
             return outcome, ResultHandle(query, reader, 0, lambda: count)
         return outcome, ResultHandle(
-            query, reader, count, lambda: self._load(test, query.sql, count, reader), self.models
+            query, reader, count, lambda: self._load(test, query.sql, count, reader), self.execution.models
         )
 
     def _counted(self, outcome: Outcome, node: Any, reader: _Reader, has_run: bool) -> tuple[Outcome, int | Finding]:
@@ -149,12 +144,9 @@ class Outcomes:
         return DbtStatus.WARN if should_warn else DbtStatus.PASS
 
     def _load(self, test: DataTest, sql: str, count: int, reader: _Reader) -> FailingRows | Finding:
-        if count == 0 and test.unique_id not in self.plan.expected_rows:
+        if count == 0 and test.unique_id not in self.execution.plan.expected_rows:
             return NO_ROWS
-        try:
-            return reader.read(sql if count else f"select * from (\n{sql}\n) t where 1 = 0")
-        except WarehouseError as error:
-            return faults.rows_not_read(test, error)
+        return rows_or_cause(test, partial(reader.read, sql if count else f"select * from (\n{sql}\n) t where 1 = 0"))
 
 
 def _numbers_sql(thresholds: Thresholds, sql: str) -> str:

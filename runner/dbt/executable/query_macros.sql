@@ -5,10 +5,7 @@
     {% set answer = {'quoted_x': adapter.quote('x'), 'text_type': dbt.type_string() | trim, 'columns': []} %}
     {% if kind == 'describe' %}
       {% do answer['columns'].extend(described(sql, header)) %}
-    {% elif kind == 'commit' %}
-      {% do adapter.execute(sql, auto_begin=true) %}
-      {% do adapter.commit() %}
-    {% elif kind == 'select' %}
+    {% else %}
       {% for column in fetched(header, sql).columns %}
         {% if loop.index0 in floats %}
           {% set texts = [] %}

@@ -29,8 +29,8 @@ _ANSWER = re.compile(r"answer (\d+) ")
 class QueryJob:
     """One statement to run. query_macros.sql says what each kind does."""
 
-    kind: Literal["describe", "select", "commit", "adapter_info"]
-    sql: str = ""
+    kind: Literal["describe", "select"]
+    sql: str
     header: str = ""
     floats: tuple[int, ...] = ()  # the positions of the selected columns that are not text
 

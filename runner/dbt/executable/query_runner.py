@@ -13,7 +13,6 @@ import polars as pl
 
 from runner.dbt.executable.query_project import Answer, QueryJob
 from runner.errors import Fault, WarehouseError
-from runner.text.columns import quoted_like
 
 Item = TypeVar("Item")
 
@@ -36,7 +35,6 @@ class QueryRunner:
         self._waiting = 0
         self._unfinished = 0
         self._pause = _SHORTEST_PAUSE
-        self._adapter_info: Answer | None = None
 
     @contextmanager
     def working(self, items: Sequence[Item], work: Callable[[Item], None]) -> Iterator[None]:
@@ -73,10 +71,6 @@ class QueryRunner:
         self._runner.submit(self._serve)
         return future.result()
 
-    def describe(self, source: str, header: str) -> list[tuple[str, str]]:
-        """The names and types of the columns of a select in brackets."""
-        return list(zip(*self.ask(QueryJob("describe", source, header)).columns, strict=True))
-
     def select(self, sql: str, header: str, schema: Mapping[str, type[pl.DataType]]) -> pl.DataFrame:
         """The rows of a select whose columns are text, or floats where `schema` says so."""
         floats = tuple(position for position, dtype in enumerate(schema.values()) if dtype is not pl.String)
@@ -87,14 +81,6 @@ class QueryRunner:
             )
         except (TypeError, ValueError, pl.exceptions.PolarsError):
             raise WarehouseError("dbt gave values that are not the text that was selected") from None
-
-    def quote(self, identifier: str) -> str:
-        """A name, quoted as the adapter does it."""
-        return quoted_like((self._adapter_info or self.ask(QueryJob("adapter_info"))).quoted_x, identifier)
-
-    def text_type(self) -> str:
-        """The adapter's type for text."""
-        return (self._adapter_info or self.ask(QueryJob("adapter_info"))).text_type
 
     def close(self) -> None:
         """Waits for the start of dbt that is under way, if any."""
@@ -120,5 +106,4 @@ class QueryRunner:
             if isinstance(answer, Exception):
                 future.set_exception(answer)
             else:
-                self._adapter_info = Answer([], answer.quoted_x, answer.text_type)
                 future.set_result(answer)

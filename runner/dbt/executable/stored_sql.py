@@ -1,4 +1,7 @@
-"""The SQL that a test would have if dbt stored its failures. dbt 1.x compiles that only in order to store them."""
+"""Rewrites a test's SQL as if dbt stored its failures. dbt 1.x compiles that SQL only when it does store them.
+
+select amount from orders where amount is null  ->  select * from orders where amount is null
+"""
 
 from __future__ import annotations
 

@@ -52,9 +52,7 @@ class UserProject:
         """Sets `manifest`."""
         ended = self.run(["parse", *(flag for flag in listing_flags(request) if flag == "--warn-error")])
         if ended.code:
-            if re.search("(?i)utf-?8", ended.cause) and (files := faults.files_not_utf8(self.settings.project_dir)):
-                raise Fault(*files)
-            raise faults.parse_failed(self.cause(ended))
+            raise faults.parse_failed(self.settings, self.cause(ended), bool(re.search("(?i)utf-?8", ended.cause)))
         self.manifest = self._read_manifest()
 
     def test_everything(self, request: RunRequest) -> tuple[tuple[Exit, Results] | Fault, bool]:
@@ -109,7 +107,7 @@ class UserProject:
         raise faults.run_failed(self.settings, self.cause(ended), started=any(named))
 
     def compile(self, tests: Collection[str], request: RunRequest) -> dict[str, Result]:
-        """Compiles these tests, and gives the errors by unique id. dbt 1.x stops at the first, which is then all's."""
+        """Compiles these tests, and gives the errors by unique id. dbt 1.x stops at the first, so all get that."""
         selection = exactly(map(self.manifest.node, tests), among_models=True)
         ended = self.run(["compile", *selection, *listing_flags(request, narrowing=False)], without=NARROWING_VARIABLES)
         errors = {event.unique_id: self.without_secrets(plain(event.message)) for event in ended.errors}
@@ -134,7 +132,6 @@ class UserProject:
         return manifest
 
     def without_secrets(self, message: str) -> str:
-        """A message of dbt's, fit to be shown."""
         return without_secrets(message, self.settings.dbt_vars)
 
     def run(self, words: Sequence[str], on_event: Callable[[Event], None] = lambda _: None, without: str = "") -> Exit:
@@ -170,5 +167,5 @@ class UserProject:
             raise not_judged("dbt_executable_failed", message) from None
 
     def cause(self, ended: Exit) -> str:
-        """Why dbt failed, fit to be shown."""
+        """Why dbt failed, without secrets."""
         return self.without_secrets(plain(ended.cause))

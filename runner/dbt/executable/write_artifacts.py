@@ -76,13 +76,11 @@ def _results(execution: Execution) -> Iterator[dict[str, Any]]:
         changes[unique_id] = {"status": "skipped"}
     for unique_id, node in execution.built.items():
         changes[unique_id] = {"status": node.status, **({"message": node.message} if node.message else {})}
-    for unique_id, (outcome, gate_decision) in execution.judged.copy().items():
+    for unique_id, (outcome, decision) in execution.judged.copy().items():
         if unique_id not in execution.user.manifest.sources:
             said = own.get(unique_id, _BLANK)
             message = said.get("message") if said.get("status") == outcome.status else outcome.message or None
-            changes[unique_id] = vars(
-                to_dbt_result(gate_decision, DbtResult(outcome.status, outcome.failures, message))
-            )
+            changes[unique_id] = vars(to_dbt_result(decision, DbtResult(outcome.status, outcome.failures, message)))
     for unique_id, changed in changes.items():
         yield {**_BLANK, **own.get(unique_id, {}), "unique_id": unique_id, **changed}
 
@@ -107,7 +105,7 @@ def _arguments(execution: Execution) -> dict[str, Any]:
             name: SCRUBBED if any(secret_values({name: value})) else value
             for name, value in user.settings.dbt_vars.items()
         },
-        STALE_SOURCES: sorted(execution.blockers().keys() & user.manifest.sources.keys()),
+        STALE_SOURCES: execution.stale_sources(),
     }
 
 

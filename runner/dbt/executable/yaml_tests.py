@@ -27,7 +27,7 @@ class YamlTests:
         self._documents: dict[tuple[str, str], Any] = {}
 
     def restore_names(self) -> None:
-        """v2 sorts a mapping among a test's arguments, which gives the test another name than its snapshot has."""
+        """v2 sorts a mapping among a test's arguments, which gives the test another name than its known rows have."""
         for node in self._manifest.nodes.values():
             given = node.test_metadata.kwargs if node.test_metadata else {}
             if not any(_mappings(list(given.values()))):

@@ -56,7 +56,7 @@ class BatchingTask:
             submit()
             return
         node, execution = runner.node, self.execution
-        why_alone = self._why_all_alone or _special_config(execution.test_of(node), node)
+        why_alone = self._why_all_alone or _special_config(execution.tests[node.unique_id], node)
         runner.may_skip_materialization = why_alone is None
         if not why_alone and execution.always_reads(node):
             why_alone = "its rows are read in any case"

@@ -92,7 +92,6 @@ def open_in_process(settings: Settings, verbose: bool = False) -> AbstractContex
 
 
 def installed_version() -> str | None:
-    """That of dbt-core."""
     try:
         return metadata.version("dbt-core")
     except metadata.PackageNotFoundError:

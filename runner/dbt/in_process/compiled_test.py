@@ -108,7 +108,7 @@ class CompiledTest:
                     self._runner.compiler.compile_node(self.node, self._manifest, {}, write=False)
         self._has_run = True
 
-    def disown_table(self) -> None:
+    def forget_own_table(self) -> None:
         """Keeps `on-run-end` hooks and the artifacts from pointing at a table that this run did not write."""
         self.node.config.store_failures, self.node.config.store_failures_as = False, "ephemeral"
         self.node.relation_name = None

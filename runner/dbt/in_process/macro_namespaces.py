@@ -15,23 +15,23 @@ class Namespaces:
 
     def __init__(self) -> None:
         self._free: dict[_Key, list[_Namespace]] = defaultdict(list)
-        self._lent: list[tuple[_Key, _Namespace]] | None = None
+        self._in_use: list[tuple[_Key, _Namespace]] | None = None
 
     @contextmanager
     def for_one_test(self) -> Iterator[None]:
         """The namespaces that are built inside are free for the next test once it ends."""
-        self._lent = []
+        self._in_use = []
         try:
             yield
         finally:
-            for key, namespace in self._lent:
+            for key, namespace in self._in_use:
                 if namespace.is_unchanged():  # a macro may have written to it
                     self._free[key].append(namespace)
-            self._lent = None
+            self._in_use = None
 
     def build(self, context: Any, build_anew: Callable[[Any], Any]) -> Any:
         """A namespace whose macros see `context` and its node."""
-        if self._lent is None:
+        if self._in_use is None:
             return build_anew(context)
         key = id(context.manifest), context.search_package
         if self._free[key]:
@@ -40,7 +40,7 @@ class Namespaces:
             return built  # from 1.12 on, dbt wraps only the macros that are called
         else:
             namespace = _Namespace(built)
-        self._lent.append((key, namespace))
+        self._in_use.append((key, namespace))
         builder = context._get_namespace_builder()
         for macro in namespace.macros:
             macro.context, macro.node, macro.stack = context._ctx, builder.node, builder.thread_ctx

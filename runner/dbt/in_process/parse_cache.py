@@ -12,7 +12,7 @@ from typing import Any
 from unittest.mock import patch
 
 from runner.config.settings import Settings
-from runner.dbt.cache import cache_file, write_whole
+from runner.dbt.cache import cache_file, write_atomically
 from runner.dbt.in_process import speedups
 from runner.privacy.secrets import looks_secret, secret_values
 
@@ -24,7 +24,7 @@ _TARGETS = {
 
 
 class ParseCache:
-    """A speed-up like the others: where it does not fit, every run parses afresh."""
+    """A speed-up like the others: where it is not applicable, every run parses afresh."""
 
     def __init__(self, settings: Settings, temp_dir: Path, full_refresh: bool) -> None:
         self._settings = settings
@@ -34,7 +34,7 @@ class ParseCache:
     @contextmanager
     def in_use(self) -> Iterator[None]:
         """dbt uses the saved parse only if nothing changed: a partial one can lose a singular test's YAML config."""
-        if not speedups.fits(_TARGETS):
+        if not speedups.is_applicable(_TARGETS):
             yield
             return
         from dbt.parser.manifest import ManifestLoader
@@ -57,12 +57,12 @@ class ParseCache:
     def keep(self, manifest: Any) -> None:
         """Saves the parse that dbt has just made, if it will still be true next time."""
         with suppress(OSError):
-            if not speedups.fits(_TARGETS) or self._working.stat().st_mtime == 0:  # dbt used it as it was
+            if not speedups.is_applicable(_TARGETS) or self._working.stat().st_mtime == 0:  # dbt used it as it was
                 return
             if not self._may_keep(manifest):
                 self._kept.unlink(missing_ok=True)
                 return
-            write_whole(self._kept, self._working.read_bytes())
+            write_atomically(self._kept, self._working.read_bytes())
 
     def _may_keep(self, manifest: Any) -> bool:
         if any(secret_values(self._settings.dbt_vars)) or any(map(looks_secret, manifest.env_vars)):

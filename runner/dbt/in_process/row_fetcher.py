@@ -17,7 +17,7 @@ from runner.config.settings import Settings
 from runner.dbt import faults
 from runner.dbt.in_process.compiled_test import CompiledTest
 from runner.dbt.in_process.connection import DbtConnection
-from runner.dbt.results import NO_ROWS
+from runner.dbt.results import NO_ROWS, masked_read, rows_or_cause
 from runner.errors import TooManyRows, WarehouseError
 from runner.model.connection import RowStore
 from runner.model.findings import Finding
@@ -72,7 +72,8 @@ class RowFetcher:
     def read(self, sql: str, most_rows: int | None = None) -> FailingRows:
         """The rows of a select of ours, under the test's header."""
         self.compiled.renew_session()
-        return self._masked(self.store.read(self.connection, sql, self.compiled.header, most_rows))
+        read = partial(self.store.read, self.connection, sql, self.compiled.header, most_rows)
+        return masked_read(self.test, self.without_secrets, read)
 
     def _status(self) -> Any:
         if self._result is None:
@@ -103,7 +104,7 @@ class RowFetcher:
             return None
         except WarehouseError as error:
             if self._result is not None and self._dialect.is_lost(error):  # dbt's result stands
-                return PendingRows(compiled.rows_sql, 0, partial(self._not_read, error))
+                return self._not_read(compiled.rows_sql, error)
             self._raise_if_fatal(error)
             self._status()  # raises if the fault is the test's own
             return None
@@ -142,9 +143,8 @@ class RowFetcher:
             return self._too_many(sql)
         if self._rows_give_status():
             self._result = stored
-        return PendingRows(
-            sql, count, partial(self._loaded, lambda: self._masked(self.store.load(self.connection, table)))
-        )
+        load = partial(masked_read, self.test, self.without_secrets, partial(self.store.load, self.connection, table))
+        return PendingRows(sql, count, partial(rows_or_cause, self.test, load))
 
     def _unstored(self, sql: str) -> PendingRows:
         """For a read-only role, a replica, or a warehouse whose tables can't hold these rows."""
@@ -154,12 +154,10 @@ class RowFetcher:
                 count = self.compiled.run_counted(sql)
             except Exception as error:
                 self._raise_if_fatal(error)
-                return PendingRows(
-                    sql, 0, partial(self._not_read, WarehouseError(faults.brief(faults.cause_of(error))))
-                )
+                return self._not_read(sql, error)
         if count > self.settings.max_rows:
             return self._too_many(sql)
-        return PendingRows(sql, count, partial(self._loaded, partial(self.read, sql)))
+        return PendingRows(sql, count, partial(rows_or_cause, self.test, partial(self.read, sql)))
 
     def _with_readable_columns(self, sql: str) -> str:
         """`not_null` selects `*` for us, and a role may have been granted only some columns.
@@ -183,17 +181,9 @@ class RowFetcher:
             sql, 0, partial(faults.too_many_rows, self.test, self._known_count(), self.settings.max_rows)
         )
 
-    def _loaded(self, load: Callable[[], FailingRows]) -> FailingRows | Finding:
-        try:
-            return load()
-        except WarehouseError as error:
-            return self._not_read(error)
-
-    def _masked(self, rows: FailingRows) -> FailingRows:
-        return faults.with_masked_causes(self.test, rows, self.without_secrets)
-
-    def _not_read(self, error: WarehouseError) -> Finding:
-        return faults.rows_not_read(self.test, type(error)(self.without_secrets(str(error))))
+    def _not_read(self, sql: str, error: Exception) -> PendingRows:
+        cause = WarehouseError(faults.brief(self.without_secrets(faults.cause_of(error))))
+        return PendingRows(sql, 0, partial(faults.rows_not_read, self.test, cause))
 
     def _raise_if_fatal(self, error: Exception) -> None:
         if self.is_stopped() or self._dialect.is_lost(error):

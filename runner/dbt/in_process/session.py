@@ -20,13 +20,11 @@ from runner.config.settings import Settings
 from runner.dbt import arguments, artifacts, faults
 from runner.dbt.coverage import CoverageReader, Inputs
 from runner.dbt.engine import Ending, Evaluator
-from runner.dbt.freshness import with_freshness_checks
 from runner.dbt.in_process import compatibility, speedups
 from runner.dbt.in_process.connection import DbtConnection, close_connections, runtime_config
 from runner.dbt.in_process.parse_cache import ParseCache
 from runner.dbt.models import CompiledModels
 from runner.dbt.nodes import read_project
-from runner.dbt.profile import Templates, project_vars
 from runner.errors import Fault, WarehouseError
 from runner.model.connection import Connection, RowStore
 from runner.model.findings import Finding, notice
@@ -77,12 +75,11 @@ class Session:
         if invocation.exception is not None:
             if artifacts.writes_artifacts(settings, request):
                 artifacts.clear_old_results(settings, request)
-            raise self._parse_fault(invocation.exception)
+            is_encoding = isinstance(invocation.exception, UnicodeError)
+            raise faults.parse_failed(settings, self._cause(invocation.exception), is_encoding)
         manifest, config = self._manifest, self._config = invocation.result, runtime_config()
         cache.keep(manifest)
-        templates = Templates({**project_vars(settings), **settings.dbt_vars}, config.to_target_dict())
-        project = read_project(manifest, config.project_name, settings.project_dir, templates)
-        self._project = with_freshness_checks(project, manifest)
+        self._project = read_project(manifest, config.project_name, settings, config.to_target_dict())
         return self._project
 
     def select(self, selection: Selection) -> list[DataTest]:
@@ -102,34 +99,22 @@ class Session:
         from runner.dbt.in_process.execution import Execution
         from runner.dbt.in_process.tasks import reporting_to
 
-        settings, manifest = self._settings, self._manifest
+        settings, project, manifest, config = self._settings, self._project, self._manifest, self._config
         if artifacts.is_retry(request):
-            request = replace(request, selection=Selection(only=artifacts.last_build(settings).to_retry(self._project)))
+            request = replace(request, selection=Selection(only=artifacts.last_build(settings).to_retry(project)))
         nodes = {**manifest.nodes, **manifest.sources, **manifest.unit_tests, **getattr(manifest, "functions", {})}
-        writes = artifacts.writes_artifacts(settings, request)
-        if writes and (problem := artifacts.unwritable(settings)):
-            self._findings.append(problem)
-            writes = False
-        models = CompiledModels(
-            manifest, self._project.tables, self._config.credentials.type, partial(compile_models, manifest)
-        )
+        models = CompiledModels(manifest, project.tables, config.credentials.type, partial(compile_models, manifest))
+        env_vars = {**config.project_env_vars, **manifest.env_vars}
+        inputs = Inputs(config.cli_vars, config.vars.to_dict(), env_vars, config.profile_env_vars)
+        target = TableName(config.credentials.database, config.credentials.schema)
+        coverage = CoverageReader(settings, nodes, manifest.macros, project.tables, target, inputs)
         execution = Execution(
-            settings,
-            request,
-            self._project,
-            nodes,
-            self._coverage(nodes),
-            store,
-            evaluator,
-            writes,
-            self._logged_errors,
-            models,
+            settings, request, project, store, evaluator, nodes, models, self._findings, coverage, self._logged_errors
         )
+        command = "build" if request.build else "test"
         try:
             with reporting_to(execution):
-                invocation = self._invoke(
-                    "build" if request.build else "test", arguments.run_arguments(request), writes
-                )
+                invocation = self._invoke(command, arguments.run_arguments(request), execution.writes_artifacts)
         finally:
             execution.stopped = True
             self._adapter = execution.adapter
@@ -138,16 +123,15 @@ class Session:
         # Under --warn-error, dbt raises for an empty selection. That is for the caller to judge.
         if execution.chosen is None or (invocation.exception is not None and execution.chosen):
             fault = self._run_fault(invocation.exception, started=execution.adapter is not None)
-            if not execution.has_results:
-                raise Fault(*self._findings, *fault.findings)
+            if not execution.judged and not execution.built:
+                raise Fault(*dict.fromkeys(self._findings), *fault.findings)
             self._findings += fault.findings  # the tests that did finish must still be reported
         self._findings += [
             faults.hook_failed(self._cause(result.message))
             for result in getattr(invocation.result, "results", ())
             if result.node.resource_type == "operation" and result.status == "error"
         ]
-        ending = execution.end()
-        return replace(ending, findings=(*self._findings, *ending.findings))
+        return execution.end()
 
     @contextmanager
     def connection(self) -> Iterator[Connection | None]:
@@ -158,7 +142,6 @@ class Session:
             yield DbtConnection(self._adapter)
 
     def close(self) -> None:
-        """Lets go of the warehouse."""
         if self._config is not None:
             close_connections()
 
@@ -187,21 +170,7 @@ class Session:
         if event.info.name in ("GenericExceptionOnRun", "CatchableExceptionOnRun"):
             self._logged_errors.setdefault(event.data.node_info.unique_id, event.data.exc)
         if event.info.name == "NoNodesForSelectionCriteria":
-            finding = faults.selects_nothing(event.data.spec_raw)
-            if finding not in self._findings:  # --freshness applies the selection a second time
-                self._findings.append(finding)
-
-    def _coverage(self, nodes: dict[str, Any]) -> CoverageReader:
-        manifest, config = self._manifest, self._config
-        env_vars = {**config.project_env_vars, **manifest.env_vars}
-        inputs = Inputs(config.cli_vars, config.vars.to_dict(), env_vars, config.profile_env_vars)
-        target = TableName(config.credentials.database, config.credentials.schema)
-        return CoverageReader(self._settings, nodes, manifest.macros, self._project.tables, target, inputs)
-
-    def _parse_fault(self, error: Exception) -> Fault:
-        if isinstance(error, UnicodeError) and (files := faults.files_not_utf8(self._settings.project_dir)):
-            return Fault(*files)
-        return faults.parse_failed(self._cause(error))
+            self._findings.append(faults.selects_nothing(event.data.spec_raw))
 
     def _run_fault(self, error: Exception | None, started: bool) -> Fault:
         if isinstance(error, Fault):

@@ -174,7 +174,7 @@ SPEEDUPS = (
 )
 
 
-def fits(targets: Mapping[str, str]) -> bool:
+def is_applicable(targets: Mapping[str, str]) -> bool:
     """Whether a speed-up that replaces these functions is wanted, and is known to work with the installed dbt."""
     if os.environ.get(SWITCH, "").lower() not in ("", "0", "false"):
         return False
@@ -188,17 +188,17 @@ def fits(targets: Mapping[str, str]) -> bool:
 
 @contextmanager
 def applied() -> Iterator[None]:
-    """Every speed-up that fits."""
+    """Every speed-up that is applicable."""
     with ExitStack() as stack:
         for speedup in SPEEDUPS:
-            if fits(speedup.targets):
+            if is_applicable(speedup.targets):
                 own = [pkgutil.resolve_name(name) for name in speedup.targets]
                 try:
                     quicker = speedup.make(*own)
                 except (ImportError, AttributeError):
                     continue
                 for name, slow, quick in zip(speedup.targets, own, quicker, strict=True):
-                    stack.enter_context(_but_for_models(name, slow, quick))
+                    stack.enter_context(_patch_except_for_models(name, slow, quick))
         yield
 
 
@@ -220,7 +220,7 @@ def _takes(function: Any, names: list[str]) -> bool:
     return (found[: len(names)] if function.__name__ == "fire_event" else found) == names
 
 
-def _but_for_models(target: str, slow: Any, quick: Any) -> Any:
+def _patch_except_for_models(target: str, slow: Any, quick: Any) -> Any:
     def either(*args: Any, **kwargs: Any) -> Any:
         return (slow if _thread.builds_a_model else quick)(*args, **kwargs)
 

@@ -104,8 +104,9 @@ class _Task:
         if self.args.write_json:
             artifacts.clear_old_results(self.execution.settings, request)
         flags = get_flags()
-        warn_error = bool(flags.WARN_ERROR or flags.WARN_ERROR_OPTIONS.includes("LogTestResult"))
-        self.execution.selected([*self._sources, *sorted(nodes)], warn_error)
+        self.execution.warn_error = bool(flags.WARN_ERROR or flags.WARN_ERROR_OPTIONS.includes("LogTestResult"))
+        self.execution.chosen = [*self._sources, *nodes]
+        self.execution.select(self.execution.chosen)
         if self._sources and not nodes:  # dbt sees nothing to do, and will not call before_run
             self._start(get_adapter(self.config))
         return queue

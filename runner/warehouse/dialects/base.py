@@ -1,4 +1,4 @@
-"""What every dialect says, with the answers that most warehouses share."""
+"""What a dialect must provide, with defaults that suit most warehouses."""
 
 from __future__ import annotations
 
@@ -50,11 +50,11 @@ class BaseDialect(ABC):
     text_type = "varchar"
     # A pattern for the messages of a lost connection.
     lost = ""
-    # For `doctor`: pairs of values that a careless cast makes equal, or can't read at all.
+    # For `doctor`: see precision_probes.py.
     precision_probes: Mapping[str, tuple[str, str]] = MappingProxyType({})
 
     def kind_of(self, type_name: str) -> ValueKind:
-        """Which spelling the values of a type get."""
+        """Which canonical text the values of a type get."""
         return next((kind for pattern, kind in _KINDS if re.match(pattern, type_name.lower())), ValueKind.TEXT)
 
     @abstractmethod
@@ -70,7 +70,6 @@ class BaseDialect(ABC):
         return texts
 
     def cast(self, sql: str) -> str:
-        """A plain cast to text."""
         return f"cast({sql} as {self.text_type})"
 
     def length_of(self, text: str) -> str:
@@ -120,11 +119,11 @@ class BaseDialect(ABC):
         return connection.adapter().connections.add_select_query(sql)[1]
 
     def hold_liveness_lock(self, connection: Connection, token: str) -> Any:
-        """Something that shows other runs that this one lives, until it is closed or the process dies."""
+        """Something that shows other runs that this one is alive, until it is closed or the process dies."""
         return None
 
     def is_run_alive(self, connection: Connection, token: str) -> bool | None:
-        """Whether the run with this token lives, or None if nothing shows it."""
+        """Whether the run with this token is alive, or None if nothing shows it."""
         return None
 
     def schema_sql(self, connection: Connection, schema: TableName) -> str:

@@ -14,15 +14,7 @@ from runner.model.rows import ValueKind
 from runner.warehouse.chunks import within
 from runner.warehouse.dialects.base import BaseDialect, if_exact
 from runner.warehouse.dialects.plain_text import from_hex
-from runner.warehouse.dialects.precision_probes import (
-    CLOCK_CHANGE,
-    DAYS,
-    DECIMALS,
-    DOUBLES,
-    MICROSECONDS,
-    precision_probes,
-    typed,
-)
+from runner.warehouse.dialects.precision_probes import probes
 from runner.warehouse.selection import Limits, Selection, Source
 
 
@@ -30,15 +22,14 @@ class BigQuery(BaseDialect):
     table_config = MappingProxyType({"hours_to_expiration": 48})  # in case the run dies
     text_type = "string"
     lost = "Max retries exceeded|Connection aborted|Unable to generate access token"
-    precision_probes = precision_probes(
-        text_type="string",
+    precision_probes = probes(
+        "string",
         boolean=("true", "false"),
-        decimal=typed("numeric", *DECIMALS),
-        double=typed("float64", *DOUBLES),
-        date=typed("date", *DAYS),
-        microseconds=typed("datetime", *MICROSECONDS),
-        clock_change=typed("timestamp", *CLOCK_CHANGE),
-        time=typed("time", "10:00:00.000001", "10:00:00.000002"),
+        decimal="numeric",
+        double="float64",
+        microseconds="datetime",
+        clock_change="timestamp",
+        time="time",
         binary=("from_hex('80')", "from_hex('81')"),
         json=("json '1'", "json '\"1\"'"),
         array=("['a', 'b']", "['a, b']"),

@@ -12,15 +12,7 @@ from runner.model.project import TableName
 from runner.model.rows import ValueKind
 from runner.warehouse.dialects.base import BaseDialect
 from runner.warehouse.dialects.nested_types import fields_of
-from runner.warehouse.dialects.precision_probes import (
-    CLOCK_CHANGE,
-    DAYS,
-    DECIMALS,
-    DOUBLES,
-    NANOSECONDS,
-    precision_probes,
-    typed,
-)
+from runner.warehouse.dialects.precision_probes import TEXTS, each_in, probes
 from runner.warehouse.selection import Limits, Selection, Source
 
 _MOST_STORED_BYTES = 32_000_000
@@ -30,23 +22,18 @@ class DuckDb(BaseDialect):
     most_statement_bytes = 1_000_000_000
     has_own_schema = True
     measures_first = True
-    precision_probes = precision_probes(
-        text_type="varchar",
+    precision_probes = probes(
+        "varchar",
         boolean=("true", "false"),
-        decimal=typed("decimal(38, 9)", *DECIMALS),
-        double=typed("double", *DOUBLES),
-        date=typed("date", *DAYS),
-        nanoseconds=typed("timestamp_ns", *NANOSECONDS),
-        clock_change=typed("timestamptz", *CLOCK_CHANGE),
-        time=typed("time", "10:00:00.000001", "10:00:00.000002"),
-        interval=typed("interval", "1 month", "30 days 1 microsecond"),
-        binary=typed("blob", r"\x80", r"\x81"),
-        json=typed("json", "1", '"1"'),
+        double="double",
+        nanoseconds="timestamp_ns",
+        clock_change="timestamptz",
+        time="time",
+        interval="interval",
+        binary="blob",
+        json="json",
         array=("['a', 'b']", "['a, b']"),
-        struct=(
-            f"{{'n': {typed('decimal(38, 9)', *DECIMALS)[0]}}}",
-            f"{{'n': {typed('decimal(38, 9)', *DECIMALS)[1]}}}",
-        ),
+        struct=each_in("{'n': cast('%s' as decimal(38, 9))}", TEXTS["decimal"]),
         union=("cast(1 as union(n int, t text))", "cast(cast(1 as text) as union(n int, t text))"),
     )
 
@@ -86,9 +73,9 @@ class DuckDb(BaseDialect):
         return ".".join(connection.quote(part) for part in (schema.database, schema.schema) if part)
 
     def _union_as_text(self, column: str, type_name: str) -> str:
-        """A cast leaves out which member it is, so a text belongs to the first member that could have given it.
+        """In `union(n int, t text)` the number 1 is `1`, and the text 1 is `union{"t":"1"}`.
 
-        A member of type text comes last, as it could give any. The other values are written with their member's name.
+        A cast leaves out the member. So only the first member that could give a text gets it plain, with `text` last.
         """
         text, named = self.cast(column), f"'union' || {self.cast(f'to_json({column})')}"
         cases = [f"when starts_with({text}, 'union{{') then {named}"]

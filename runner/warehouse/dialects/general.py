@@ -12,7 +12,7 @@ from runner.model.connection import Connection, QueryRunner
 from runner.model.rows import ValueKind
 from runner.warehouse.chunks import frame_of
 from runner.warehouse.dialects.base import BaseDialect, if_exact
-from runner.warehouse.dialects.precision_probes import DAYS, DECIMALS, precision_probes, typed
+from runner.warehouse.dialects.precision_probes import probes
 from runner.warehouse.selection import Limits, Selection, Source
 
 _TEXT = re.compile(r"(?i)(n?varchar2?|nchar|character varying|(long|medium|tiny|n)?text|string)(\(.*\))?")
@@ -31,11 +31,9 @@ class General(BaseDialect):
         # ClickHouse refuses to cast a null to a type that is not nullable.
         self._type = "Nullable({})" if adapter_type == "clickhouse" else "{}"
         self.text_type = self._type.format(text_type)
-        self.precision_probes = precision_probes(
-            text_type=self.text_type,
-            decimal=typed("decimal(38, 9)", *DECIMALS),
-            float=typed("float", "0.1234567", "0.1234568"),
-            date=typed("date", *DAYS),
+        self.precision_probes = probes(
+            self.text_type,
+            float="float",
         )
 
     def on(self, connection: Connection | QueryRunner) -> BaseDialect:

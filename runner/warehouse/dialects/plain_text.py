@@ -1,6 +1,7 @@
-"""Gives a value the text of a plain cast wherever no other value would then share it.
+"""Writes JSON strings and bytes as people would type them in an exception, where no other value then has that text.
 
-Stored keys and people's exceptions were written from such casts, and have to go on matching.
+JSON "north" -> north        JSON "1" -> "1", since 1 is the JSON number
+bytes 68 69  -> hi           bytes 80 -> \\x80
 """
 
 from __future__ import annotations

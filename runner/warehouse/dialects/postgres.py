@@ -16,15 +16,7 @@ from runner.model.connection import Connection
 from runner.model.project import TableName
 from runner.warehouse.chunks import csv_chunks
 from runner.warehouse.dialects.base import BaseDialect
-from runner.warehouse.dialects.precision_probes import (
-    CLOCK_CHANGE,
-    DAYS,
-    DECIMALS,
-    DOUBLES,
-    MICROSECONDS,
-    precision_probes,
-    typed,
-)
+from runner.warehouse.dialects.precision_probes import probes
 from runner.warehouse.faults import driver_faults, run_copy
 from runner.warehouse.selection import Limits, Selection, Source
 
@@ -55,18 +47,17 @@ class Postgres(BaseDialect):
     has_own_schema = True
     text_type = "text"
     lost = "server closed the connection|connection already closed|terminating connection|SSL SYSCALL error"
-    precision_probes = precision_probes(
-        text_type="text",
+    precision_probes = probes(
+        "text",
         boolean=("true", "false"),
-        decimal=typed("numeric", *DECIMALS),
-        double=typed("float8", *DOUBLES),
-        date=typed("date", *DAYS),
-        microseconds=typed("timestamp", *MICROSECONDS),
-        clock_change=typed("timestamptz", *CLOCK_CHANGE),
-        time=typed("time", "10:00:00.000001", "10:00:00.000002"),
-        interval=typed("interval", "1 month", "30 days 1 microsecond"),
-        binary=typed("bytea", r"\x80", r"\x81"),
-        json=typed("jsonb", "1", '"1"'),
+        decimal="numeric",
+        double="float8",
+        microseconds="timestamp",
+        clock_change="timestamptz",
+        time="time",
+        interval="interval",
+        binary="bytea",
+        json="jsonb",
         array=("array['a', 'b']", "array['a, b']"),
     )
 

@@ -8,15 +8,7 @@ import polars as pl
 
 from runner.warehouse.dialects.base import BaseDialect
 from runner.warehouse.dialects.plain_text import from_hex, without_quotes
-from runner.warehouse.dialects.precision_probes import (
-    CLOCK_CHANGE,
-    DAYS,
-    DECIMALS,
-    DOUBLES,
-    MICROSECONDS,
-    precision_probes,
-    typed,
-)
+from runner.warehouse.dialects.precision_probes import probes
 from runner.warehouse.faults import NoExactText
 
 # Their text has only 15 and 6 digits.
@@ -39,15 +31,13 @@ class Redshift(BaseDialect):
     measures_first = True
     text_type = "varchar(65535)"  # dbt's `text` has 256 bytes, and a cast cuts to that in silence
     lost = "BrokenPipe|connection is closed|communication error|connection time out"
-    precision_probes = precision_probes(
-        text_type="varchar",
+    precision_probes = probes(
+        "varchar",
         boolean=("true", "false"),
-        decimal=typed("decimal(38, 9)", *DECIMALS),
-        double=typed("float8", *DOUBLES),
-        date=typed("date", *DAYS),
-        microseconds=typed("timestamp", *MICROSECONDS),
-        clock_change=typed("timestamptz", *CLOCK_CHANGE),
-        time=typed("time", "10:00:00.000001", "10:00:00.000002"),
+        double="float8",
+        microseconds="timestamp",
+        clock_change="timestamptz",
+        time="time",
         binary=("from_hex('80')", "from_hex('81')"),
         json=("json_parse('1')", "json_parse('\"1\"')"),
         array=("array('a', 'b')", "array('a, b')"),

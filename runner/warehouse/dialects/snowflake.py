@@ -15,16 +15,7 @@ from runner.model.rows import ValueKind
 from runner.warehouse.chunks import cursor_chunks, within
 from runner.warehouse.dialects.base import BaseDialect, if_exact
 from runner.warehouse.dialects.plain_text import without_quotes
-from runner.warehouse.dialects.precision_probes import (
-    CLOCK_CHANGE,
-    DAYS,
-    DECIMALS,
-    DOUBLES,
-    MICROSECONDS,
-    NANOSECONDS,
-    precision_probes,
-    typed,
-)
+from runner.warehouse.dialects.precision_probes import probes
 from runner.warehouse.faults import NoExactText
 from runner.warehouse.selection import Limits, Selection
 
@@ -46,16 +37,15 @@ _INTERVALS = {"INTERVAL_YEAR_MONTH": "interval year to month", "INTERVAL_DAY_TIM
 
 class Snowflake(BaseDialect):
     lost = r"\b(250001|250002|250003|390111|390112|390114) \(|250003: "
-    precision_probes = precision_probes(
-        text_type="varchar",
+    precision_probes = probes(
+        "varchar",
         boolean=("true", "false"),
-        decimal=typed("number(38, 9)", *DECIMALS),
-        double=typed("double", *DOUBLES),
-        date=typed("date", *DAYS),
-        microseconds=typed("timestamp_ntz", *MICROSECONDS),
-        nanoseconds=typed("timestamp_ntz(9)", *NANOSECONDS),
-        clock_change=typed("timestamp_tz", *CLOCK_CHANGE),
-        time=typed("time", "10:00:00.000001", "10:00:00.000002"),
+        decimal="number(38, 9)",
+        double="double",
+        microseconds="timestamp_ntz",
+        nanoseconds="timestamp_ntz(9)",
+        clock_change="timestamp_tz",
+        time="time",
         binary=("to_binary('80', 'HEX')", "to_binary('81', 'HEX')"),
         json=("parse_json('1')", "parse_json('\"1\"')"),
         array=("""parse_json('["a", "b"]')""", """parse_json('["a, b"]')"""),

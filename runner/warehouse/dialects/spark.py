@@ -13,15 +13,7 @@ from runner.model.connection import Connection
 from runner.model.rows import ValueKind
 from runner.warehouse.dialects.base import BaseDialect
 from runner.warehouse.dialects.plain_text import from_hex
-from runner.warehouse.dialects.precision_probes import (
-    CLOCK_CHANGE,
-    DAYS,
-    DECIMALS,
-    DOUBLES,
-    MICROSECONDS,
-    precision_probes,
-    typed,
-)
+from runner.warehouse.dialects.precision_probes import TEXTS, each_in, probes
 from runner.warehouse.faults import NoExactText
 from runner.warehouse.selection import Source
 
@@ -35,25 +27,17 @@ class Spark(BaseDialect):
     measures_first = True
     text_type = "string"
     lost = "TSocket read 0 bytes|Could not connect to|Invalid SessionHandle|Error during request to server"
-    precision_probes = precision_probes(
-        text_type="string",
+    precision_probes = probes(
+        "string",
         boolean=("true", "false"),
-        decimal=typed("decimal(38, 9)", *DECIMALS),
-        double=typed("double", *DOUBLES),
-        date=typed("date", *DAYS),
-        microseconds=typed("timestamp", *MICROSECONDS),
-        clock_change=typed("timestamp", *CLOCK_CHANGE),
+        double="double",
+        microseconds="timestamp",
+        clock_change="timestamp",
         binary=("X'80'", "X'81'"),
         array=("array('a', 'b')", "array('a, b')"),
         map=("map('a', '1, b -> 2')", "map('a', '1', 'b', '2')"),
-        struct=(
-            f"named_struct('at', timestamp '{MICROSECONDS[0]}')",
-            f"named_struct('at', timestamp '{MICROSECONDS[1]}')",
-        ),
-        wide_struct=(
-            f"struct({_FILLER}, timestamp '{MICROSECONDS[0]}')",
-            f"struct({_FILLER}, timestamp '{MICROSECONDS[1]}')",
-        ),
+        struct=each_in("named_struct('at', timestamp '%s')", TEXTS["microseconds"]),
+        wide_struct=each_in(f"struct({_FILLER}, timestamp '%s')", TEXTS["microseconds"]),
     )
 
     def kind_of(self, type_name: str) -> ValueKind:
@@ -86,7 +70,7 @@ def _as_json(column: str, type_name: str) -> str:
         raise NoExactText(type_name)
     if not re.search(r"(?i)timestamp|more fields", type_name):  # the name of a wide struct is cut short
         return _to_json(column)
-    # Spark writes milliseconds, and stored keys have that form. It is kept wherever it loses nothing.
+    # Keys have Spark's own milliseconds, and microseconds only where a value needs them.
     exact, cut = _to_json(column, "SSSSSS"), _to_json(column, r"SSS\'000\'")
     return f"if({exact} = {cut}, {_to_json(column)}, {exact})"
 

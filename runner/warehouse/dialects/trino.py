@@ -15,7 +15,7 @@ from runner.warehouse.chunks import cursor_chunks, within
 from runner.warehouse.dialects.base import BaseDialect
 from runner.warehouse.dialects.nested_types import fields_of, parts_of
 from runner.warehouse.dialects.plain_text import without_quotes
-from runner.warehouse.dialects.precision_probes import DAYS, DECIMALS, DOUBLES, NANOSECONDS, precision_probes, typed
+from runner.warehouse.dialects.precision_probes import each_in, probes
 from runner.warehouse.selection import Limits, Selection, Source
 
 # What a cast to JSON takes as it is.
@@ -28,16 +28,14 @@ class Trino(BaseDialect):
     stores_rows = False
     columns_by_position = True
     lost = "Failed to establish a new connection|Connection aborted|SERVER_STARTING_UP|SERVER_SHUTTING_DOWN"
-    precision_probes = precision_probes(
-        text_type="varchar",
+    precision_probes = probes(
+        "varchar",
         boolean=("true", "false"),
-        decimal=typed("decimal(38, 9)", *DECIMALS),
-        double=typed("double", *DOUBLES),
-        date=typed("date", *DAYS),
-        nanoseconds=typed("timestamp(9)", *NANOSECONDS),
-        picoseconds=typed("timestamp(12)", f"{NANOSECONDS[0]}001", f"{NANOSECONDS[0]}002"),
+        double="double",
+        nanoseconds="timestamp(9)",
+        picoseconds="timestamp(12)",
         clock_change=(_IN_NEW_YORK.format(5), _IN_NEW_YORK.format(6)),
-        time=typed("time(9)", "10:00:00.000000001", "10:00:00.000000002"),
+        time=each_in("cast('%s' as time(9))", ("10:00:00.000000001", "10:00:00.000000002")),
         binary=("X'80'", "X'81'"),
         json=("json '1'", "json '\"1\"'"),
         array=("array['a', 'b']", "array['a, b']"),

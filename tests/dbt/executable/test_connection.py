@@ -4,14 +4,13 @@ import pytest
 
 from runner.config.settings import Settings
 from runner.dbt.executable.connection import ExecutableConnection
-from runner.dbt.executable.query_runner import QueryRunner
 from runner.dbt.profile import target_settings
 from runner.errors import WarehouseError
 
 
 def open_driver(shop):
     target = target_settings(Settings("prod", "prod", project_dir=shop.root))
-    return ExecutableConnection(QueryRunner("postgres", list), target).open_driver()
+    return ExecutableConnection("postgres", target).open_driver()
 
 
 def test_the_mirrors_driver_follows_the_profile(pg_shop, monkeypatch):

@@ -1,3 +1,0 @@
-from runner.warehouse.reader import failing_rows
-
-__all__ = ["failing_rows"]

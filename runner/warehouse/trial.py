@@ -1,3 +1,0 @@
-from runner.warehouse.temp_tables import DoctorStore as Trial
-
-__all__ = ["Trial"]
