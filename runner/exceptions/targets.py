@@ -36,7 +36,8 @@ class Targets:
             generics = {test.generic, test.generic.rpartition(".")[2]} if test.generic else set()
             self._by_name[test.unique_id].append(test)
             for prefix in {f"{test.package}.", "" if test.package == package else f"{test.package}."}:
-                self._by_name[prefix + test.name].append(test)
+                for name in {test.name, test.name_in_dbt}:
+                    self._by_name[prefix + name].append(test)
                 if test.kind is Kind.FRESHNESS:
                     self._by_name[f"{prefix}{test.source_name}.{test.table_name}"].append(test)
                 for generic in generics:

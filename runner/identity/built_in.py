@@ -25,6 +25,7 @@ def name_built_in_columns(test: DataTest, rows: FailingRows) -> FailingRows:
         rows,
         values=rows.values.rename(names),
         kinds={names.get(column, column): kind for column, kind in rows.kinds.items()},
+        types={names.get(column, column): name for column, name in rows.types.items()},
         unreadable={names.get(column, column): why for column, why in rows.unreadable.items()},
     )
 

@@ -120,6 +120,11 @@ class DataTest:
         return self.name if bare else f"{self.package}.{self.name}"
 
     @property
+    def name_in_dbt(self) -> str:
+        """dbt gives a named test the same name on each version of a model, and `name` adds the version."""
+        return self.name.removesuffix(f".v{self.table_version}")
+
+    @property
     def key(self) -> str:
         """What the alert memory knows this test by."""
         if self.name_is_shared or self.kind is Kind.UNIT:

@@ -141,10 +141,12 @@ class FailingRows:
     values: pl.DataFrame
     kinds: Mapping[str, ValueKind]
     meaning: Meaning = Meaning()
-    # For a measure, a list of floats in each row: how far each of its conditions is from passing. Larger is worse.
+    # For a measure, a list of numbers as text in each row: how far each of its conditions is from passing. Larger is worse.
     gaps: pl.Series | None = None
     # Columns whose values could not be read or spelled without loss, each with why. They hold nulls.
     unreadable: Mapping[str, str] = field(default_factory=dict)
+    # The warehouse's name for each column's type, in lower case, where it is known.
+    types: Mapping[str, str] = field(default_factory=dict)
     # For each of a row's gaps, whether it is a plain distance to a fixed bound, which is 0 when the condition passes.
     distances: tuple[bool, ...] = ()
     # None where the rows are not records, or where the extra SQL that fetches the values failed.

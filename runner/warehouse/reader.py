@@ -94,7 +94,8 @@ class _Reader:
                 unreadable[column.name] = str(NoExactText(column.type_name))
         nulls = [pl.repeat(None, values.height, dtype=pl.String, eager=True).alias(name) for name in unreadable]
         kinds = {column.name: column.kind for column in columns}
-        return FailingRows(values.with_columns(nulls).select(list(kinds)), kinds, unreadable=unreadable)
+        types = {column.name: column.type_name.lower() for column in columns}
+        return FailingRows(values.with_columns(nulls).select(list(kinds)), kinds, unreadable=unreadable, types=types)
 
     def _values(self, columns: Sequence[_Column]) -> pl.DataFrame:
         if self.measures_first:

@@ -11,10 +11,10 @@ from runner.errors import Fault
 from runner.model.enums import DbtStatus
 from runner.model.meta import Meta
 from runner.model.outcome import Outcome
+from tests.support.state import known_rows
 
 TOO_FEW = "select count(*) >= 1000 as expression from {orders} having not (count(*) >= 1000)"
 BAD_STATUS = "select status, count(*) as n_records from {orders} group by status having status <> 'open'"
-from tests.support.state import known_rows
 
 
 def codes(answer):

@@ -4,9 +4,11 @@ import shutil
 from datetime import timedelta
 from pathlib import Path
 
+import polars as pl
+
 from runner.pipeline import router as post
 from runner.state.history.tables import start_of
-from tests.stories.released_projects import ACCEPTED, TOLD, with_shapes
+from tests.stories.released_projects import ACCEPTED, FORMS, TOLD, with_forms, with_shapes
 from tests.support.shop import AMOUNT
 
 RELEASED = Path(__file__).parent / "released_state"
@@ -50,15 +52,14 @@ def test_format_1_opens_whole(shop, aws, monkeypatch):
     assert "1 accepted as known" in inbox.text()
 
 
-def test_an_upgrade_sends_no_alert_and_names_the_weak_keys(shop, aws, monkeypatch):
+def test_an_upgrade_sends_no_alert_and_gives_the_known_rows_todays_keys(shop, aws, monkeypatch):
     inbox = with_shapes(shop, aws, monkeypatch)
     an_hour_after(shop, monkeypatch, "format_1_shapes")
 
     upgraded = shop.run()
     assert upgraded.verdicts == dict.fromkeys(ACCEPTED, "forgiven") | dict.fromkeys(TOLD, "fail")
-    assert (upgraded.notices, inbox.kinds()) == (["weak_key"] * 2, [])
-
-    shop.accept(*ACCEPTED, "--replace", "--run", upgraded.json["run_id"])
+    assert (upgraded.notices, inbox.kinds()) == ([], [])
+    assert set(shop.known("known_region")) == {f'{{"id":"{n}","region":"south"}}' for n in "123"}
     assert (shop.run().notices, inbox.kinds()) == ([], [])
     shop.failing(1, 4)
     assert set(shop.run().verdicts.values()) == {"fail"}
@@ -77,3 +78,34 @@ def test_format_2_opens_whole(shop, aws, monkeypatch):
     assert (same.notices, inbox.kinds()) == ([], [])
     shop.failing(1, 4)
     assert set(shop.run().verdicts.values()) == {"fail"}
+
+
+def test_format_2_rows_take_todays_keys_values_and_guarantees_without_an_alert(shop, aws, monkeypatch):
+    inbox = with_forms(shop, aws, monkeypatch)
+    old_run = an_hour_after(shop, monkeypatch, "format_2_forms")
+    told = [f"told_{name}" for name in FORMS]
+    usual = dict.fromkeys(FORMS, "forgiven") | dict.fromkeys(told, "fail")
+
+    # Its first run does not see order 1 in the tests that have a window.
+    upgraded = shop.run("--vars", "{ds: 2026-01-03}", "--as-of", "2027-01-01")
+    assert (upgraded.verdicts, inbox.kinds()) == (usual, [])
+    assert sorted(upgraded.notices) == ["no_guarantee", "no_guarantee", "shrink_held"]
+    assert (
+        "running: its known rows could hide other failures, so they are known only until 2027-01-31" in upgraded.output
+    )
+    assert "first_two: its SQL hid 1 failing record" in upgraded.output
+    assert [shop.known_ids(name) for name in ("first_two", "how_many", "recent")] == [{1, 2, 3}] * 3
+    assert "Ann Lee" not in str(shop.known("same_name"))
+    listed = {each["test"]: each["guarantee"] for each in shop.run("known", "list").json["snapshots"]}
+    assert listed == dict.fromkeys(FORMS, "exact") | {"running": "none", "same_name": "counted", "top_pay": "counted"}
+
+    shop.accept(*(name for name in told if name != "told_running"), "--run", old_run, "--until", "2099-01-01")
+    again = shop.run("--as-of", "2027-01-01")
+    assert again.verdicts == dict.fromkeys(usual, "forgiven") | {"told_running": "fail"}
+    assert inbox.kinds() == ["recovery"]
+    newest = pl.read_parquet(max(shop.versions("recent").items())[1], hive_partitioning=False)
+    assert newest["watched"].null_count() == 0
+
+    shop.warehouse.sql("update orders set id = 4 where id = 3; update people set pay = pay * 100")
+    worse = shop.run("--select", "first_two how_many recent by_phone top_pay", "--as-of", "2027-01-01")
+    assert set(worse.verdicts.values()) == {"fail"}

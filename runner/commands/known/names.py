@@ -68,7 +68,7 @@ def every_series(project: Project, catalog: Mapping[str, Series]) -> list[Named]
 
 
 def _matching(project: Project, text: str) -> list[DataTest]:
-    tests = [test for test in project.tests if text in (test.name, test.unique_id, f"{test.package}.{test.name}")]
+    tests = [test for test in project.tests if text in (test.name, test.name_in_dbt, test.unique_id, f"{test.package}.{test.name}")]
     return [test for test in tests if test.enabled] or tests
 
 
