@@ -107,7 +107,9 @@ class Tables:
                 primary_key=declared or _constrained_key(node) or self._tested_key(unique_id) or _snapshot_key(node),
                 key_is_declared=bool(declared),
                 columns={
-                    column_name(name): Column(self._read(node, meta_of(c), "notify", read_notify), tags_of(c))
+                    column_name(name): Column(
+                        self._read(node, meta_of(c), "notify", read_notify), tags_of(c), _says_personal(c) is False
+                    )
                     for name, c in getattr(node, "columns", {}).items()
                 },
                 unique_id=unique_id,

@@ -6,19 +6,9 @@ import json
 import re
 from collections.abc import Collection, Sequence
 
-from runner.model.connection import Query
 from runner.model.project import DataTest
 from runner.model.rows import WEIGHT, KeySource, RowIdentity
 from runner.text.rows import MASK
-
-
-def personal_columns(test: DataTest, query: Query, columns: Collection[str]) -> frozenset[str]:
-    """Which of the columns that dbt returned hold a marked column's values, or can't be shown not to."""
-    if not test.pii_columns:
-        return frozenset()
-    from runner.privacy.personal_data import PersonalData, TablesOnly  # sqlglot is slow to import
-
-    return PersonalData(TablesOnly(query.tables)).in_rows(test, query, columns)
 
 
 def private_columns(test: DataTest, columns: Collection[str]) -> tuple[str, ...]:

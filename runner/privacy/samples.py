@@ -12,7 +12,7 @@ from runner.model.enums import RowStatus
 from runner.model.evaluation import Layout, Sample, SortedRows
 from runner.model.exception_rule import ExceptionRule
 from runner.model.models import UNNAMED
-from runner.model.project import DataTest
+from runner.model.project import Column, DataTest
 from runner.model.rows import MEASURE, FailingRows, RowIdentity
 from runner.privacy.columns import private_columns, shown_columns
 from runner.text.rows import MASK, describe_row
@@ -63,7 +63,8 @@ def describe_scope(exception: ExceptionRule) -> str:
     elif exception.entity_column:
         test, column = exception.test, exception.entity_column
         # No SQL is read here, since the history is matched by this text even when the test has not run.
-        private = private_columns(test, [column]) or UNNAMED in test.pii_columns
+        is_public = test.table and test.table.columns.get(column, Column()).is_public
+        private = private_columns(test, [column]) or (UNNAMED in test.pii_columns and not is_public)
         parts.append(describe_row({exception.entity_column: MASK if private else exception.entity_keys[0]}))
     if exception.day_from:
         parts.append(f"from {exception.day_from}")

@@ -3,7 +3,7 @@ import pytest
 
 from runner.model.connection import Query
 from runner.model.project import DataTest, Kind, Table
-from runner.privacy.columns import personal_columns
+from runner.privacy.personal_data import PersonalData, TablesOnly
 from tests.evidence.test_absence import connection, database  # noqa: F401
 
 CUSTOMERS, ORDERS = Table("customers", pii_columns=frozenset({"email"})), Table("orders")
@@ -86,6 +86,10 @@ UNTRACED_ON_DUCKDB = {
 }
 
 
+def personal_columns(test, query, columns):
+    return PersonalData(TablesOnly(query.tables)).in_rows(test, query, columns)
+
+
 @pytest.fixture
 def masked_and_secret(database, sql):  # noqa: F811
     database.run("create table customers as select 1 as id, 'secret' as email, 'Oslo' as city")
@@ -148,8 +152,3 @@ def test_two_tables_of_one_name_are_both_followed():
 
 def test_all_but_the_count_is_masked_where_the_sql_cannot_be_read():
     assert personal_columns(TEST, Query("select (", "postgres"), ["id", "n_records"]) == {"id"}
-
-
-def test_nothing_is_masked_in_a_test_that_reads_no_marked_column():
-    test = DataTest("test.shop.t", "shop", "t", Kind.SINGULAR)
-    assert personal_columns(test, Query("select (", "postgres"), ["id"]) == set()

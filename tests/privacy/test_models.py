@@ -16,6 +16,7 @@ from runner.errors import WarehouseError
 from runner.model.connection import Query
 from runner.model.project import DataTest, Kind
 from runner.pipeline.personal_data import mark_personal
+from runner.privacy.samples import describe_scope
 from runner.sql.lineage import Origin
 from runner.sql.model_lineage import ModelLineage
 
@@ -108,6 +109,20 @@ def test_pii_false_ends_a_mark_and_only_that_one():
     safe = node("t_safe", "select md5(contact) as code, contact as other from t_staged", pii={"code": False})
     project = Project(PEOPLE, STAGED, safe, node("t_mart", "select code as a, other as b from t_safe"))
     assert project.masked("t_mart", ["a", "b"]) == {"b"}
+
+
+def test_nothing_is_masked_in_a_test_with_no_mark_upstream_even_if_its_sql_cannot_be_read():
+    test, _, _ = Project(PEOPLE, node("t_plain", "select (")).marked("select ( from t_plain", ["id"])
+    assert test.pii_columns == set()
+
+
+def test_an_exceptions_value_is_shown_downstream_of_a_mark_only_for_a_column_that_says_pii_false():
+    staged = node("t_staged", STAGED.raw_code, pii={"id": False})
+    table = Project(PEOPLE, staged).tables["t_staged"]
+    test = DataTest("t", "shop", "t", Kind.SINGULAR, tables=(table,), pii_columns=table.pii_columns)
+    rule = {"test": test, "entity_keys": ("7",)}
+    scopes = [describe_scope(Record(rule, entity_column=column)) for column in ("id", "contact")]
+    assert scopes == ["id=7", "contact=***"]
 
 
 def test_a_copy_of_a_column_that_the_same_model_marks_is_personal():

@@ -1,0 +1,145 @@
+"""Plants personal values and secrets in each way that they can enter, and searches all that a run leaves for them."""
+
+import hashlib
+import json
+import zipfile
+
+import polars as pl
+import pytest
+
+from tests.dbt.executable.switch import ANY_DBT
+
+# Each personal value starts with one of these.
+PHONE, SSN = "PH-5550", "SSN-0781"
+PEPPER, PASSWORD = "n4Cl-k9x2", "hunter2-crm"
+VARS = ["--vars", f"{{crm: {{password: {PASSWORD}}}, flavour: {PEPPER}}}"]
+STAGED = "{{ ref('staged') }}"
+SECRETS = "'{{ env_var('SEASONING') }}' || '{{ var('crm').password }}'"
+TESTS = {
+    # It selects no personal column, but its rule reads one.
+    "long_contact": f"select id from {STAGED} where contact like 'PH%' and age is null",
+    "latest_contact": f"select max(contact) as latest from {STAGED} having max(contact) > 'A'",
+    "peppered": f"select id, city from {STAGED} where age is null and md5({SECRETS}) is not null",
+    "chokes": f"select id from {STAGED} where cast(contact as integer) > 0",
+    "broken": f"select nonsense, {SECRETS}, {SECRETS}, {SECRETS}, {SECRETS}, {SECRETS} from {{{{ ref('orders') }}}}",
+}
+
+
+def plant(shop, inbox, monkeypatch):
+    monkeypatch.setenv("SNS_TOPIC_DATA", inbox.arn)
+    monkeypatch.setenv("SEASONING", PEPPER)
+    published = {"to": str(shop.root.parent / "site"), "url": "https://qc.example.com/"}
+    mirror = {"publish_schema": "qc"} if shop.warehouse.kind == "postgres" else {}
+    shop.config(prod=mirror, fallback="data", errors_to="data", show_columns="all", publish_reports=published)
+    # The failing rows share a phone, which makes it a clue to their cause.
+    people = [f"({n}, '{PHONE}0', 'Oslo', null)" for n in range(20)]
+    people += [f"({n}, '{PHONE}{n}', 'Bergen', 30)" for n in range(20, 120)]
+    shop.warehouse.sql("create table people (id integer, phone text, city text, age integer)")
+    shop.warehouse.sql(f"insert into people values {', '.join(people)}")
+    shop.warehouse.sql(f"create table patients as select '{SSN}' || id % 2 as ssn from people")
+    shop.warehouse.sql("create view staged as select id, phone as contact, city, age from people")
+    sources = [
+        {"name": "people", "columns": [{"name": "phone", "config": {"tags": ["pii"]}}]},
+        {"name": "patients", "config": {"tags": ["pii"]}, "columns": [{"name": "ssn", "data_tests": ["unique"]}]},
+    ]
+    shop.write("models/crm.yml", {"sources": [{"name": "crm", "schema": "{{ target.schema }}", "tables": sources}]})
+    shop.write("models/staged.sql", "select id, phone as contact, city, age from {{ source('crm', 'people') }}")
+    columns = [
+        {"name": "contact", "data_tests": ["unique", {"accepted_values": {"arguments": {"values": ["none"]}}}]},
+        {"name": "age", "data_tests": ["not_null"]},
+    ]
+    staged = {"name": "staged", "config": {"meta": {"primary_key": "id"}}, "columns": columns}
+    shop.write("models/staged.yml", {"models": [staged]})
+    for name, sql in TESTS.items():
+        shop.singular(name, sql)
+    on_contact = {"target_key": "accepted_values_staged_contact__none", "entity_column": "contact"}
+    shop.exceptions(
+        {**on_contact, "entity_key": f"{PHONE}20"},
+        {**on_contact, "entity_key": f"{PHONE}21", "exception_kind": "temporary", "expires_on": "2020-01-01"},
+    )
+
+
+def text_of(path):
+    if path.suffix == ".parquet":
+        return f"{pl.read_parquet(path, hive_partitioning=False).to_dicts()} {pl.read_parquet_metadata(path)}"
+    if path.suffix == ".xlsx":
+        with zipfile.ZipFile(path) as book:
+            return " ".join(book.read(name).decode(errors="replace") for name in book.namelist())
+    return path.read_text(errors="replace")
+
+
+def search_everything(shop, inbox):
+    found = {}
+
+    def run(*words):
+        result = shop.run(*words)
+        found[f"{len(found)}: {words[:2]}"] = f"{result.output} {json.dumps(result.json)}"
+        return result
+
+    site = shop.root.parent / "site"
+    first = run(*VARS, "--junit", site / "junit.xml")
+    assert (first.verdicts["chokes"], first.verdicts["broken"]) == ("error", "error")
+    assert first.rows("accepted_values_staged_contact__none")["excepted"] == 1
+    run("known", "accept", "unique_staged_contact", "--key", f"contact={PHONE}0", "--reason", "Shared", *VARS)
+    run("known", "accept", "long_contact", "source_unique_crm_patients_ssn", "--reason", "Backlog", *VARS)
+    shop.warehouse.sql(f"update people set phone = '{PHONE}-changed' where id = 0")
+    second = run(*VARS)
+    assert second.verdicts["unique_staged_contact"] == second.verdicts["source_unique_crm_patients_ssn"] == "forgiven"
+    assert second.rows("long_contact") == {"known": 19, "new": 1}
+    run(*VARS, "--select", "not_null_staged_age")
+    for name in first.verdicts:
+        run("explain", name)
+    run("explain", "unique_staged_contact", "--key", f"contact={PHONE}0")
+    for words in (["known", "list"], ["exceptions", "list"], ["report", "--html", site / "all.html"]):
+        assert run(*words).exit_code == 0
+    found["sns"] = json.dumps(inbox.read())
+    found |= {str(path): text_of(path) for path in (*shop.state.rglob("*"), *site.rglob("*")) if path.is_file()}
+    if shop.warehouse.kind == "postgres":
+        for (name,) in shop.warehouse.sql("select table_name from information_schema.tables where table_schema = 'qc'"):
+            found[f"mirror {name}"] = str(shop.warehouse.sql(f"select * from qc.{name}"))
+
+    guessable = hashlib.sha256(f"{PHONE}0".encode()).hexdigest()[:8]
+    planted = (PHONE, SSN, PEPPER[:5], PASSWORD[:7], guessable)
+    leaks = {
+        place: text[max(0, text.index(value) - 80) : text.index(value) + 30]
+        for place, text in found.items()
+        for value in planted
+        if value in text
+    }
+    assert leaks == {}
+    secret = (shop.state / "prod/secrets/current").read_text().strip()
+    assert [place for place, text in found.items() if secret in text] == [str(shop.state / "prod/secrets/current")]
+    # The search can see into each kind of place, and an unmarked column is readable there.
+    readable = " ".join(place for place, text in found.items() if "Oslo" in text)
+    assert [kind for kind in ("0: ", ".html", ".xlsx", "test_run_failing_row") if kind not in readable] == []
+    assert "contact=***, id=0" in found["sns"]
+
+
+@pytest.mark.parametrize("name", ["shop", pytest.param("pg_shop", marks=pytest.mark.slow)], ids=["duckdb", "postgres"])
+def test_no_planted_value_is_shown_or_stored(name, request, aws, monkeypatch):
+    shop, inbox = request.getfixturevalue(name), aws.inbox()
+    plant(shop, inbox, monkeypatch)
+    search_everything(shop, inbox)
+
+
+@pytest.mark.slow
+def test_none_is_through_a_dbt_executable(shop, aws, monkeypatch):
+    shop.executable, inbox = ANY_DBT, aws.inbox()
+    plant(shop, inbox, monkeypatch)
+    search_everything(shop, inbox)
+
+
+@pytest.mark.slow
+def test_hashed_rows_are_copied_with_their_secret_and_never_forgiven_without_it(shop):
+    shop.columns(region={"config": {"tags": ["pii"]}, "data_tests": ["unique"]})
+    shop.failing(1, 2)
+    shop.accept()
+    assert shop.run("known", "copy", "--from", "prod", "--to", "ci", env=None).exit_code == 0
+    assert shop.run(env="ci").verdicts == {"unique_orders_region": "forgiven"}
+    (shop.state / "prod/secrets/current").unlink()
+    lost = shop.run()
+    assert lost.verdicts == {"unique_orders_region": "fail"}
+    assert "restore its file" in lost.message("unreadable_snapshot")
+    shop.accept("unique_orders_region", "--rerun", "--replace", "--yes")  # as the message says
+    assert shop.run().verdicts == {"unique_orders_region": "forgiven"}
+    assert [path for path in shop.state.rglob("*.parquet") if "south" in text_of(path)] == []
