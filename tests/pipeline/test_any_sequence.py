@@ -7,7 +7,7 @@ from datetime import timedelta
 from pathlib import Path
 
 import pytest
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 
@@ -211,4 +211,7 @@ class Orders(RuleBasedStateMachine):
 
 
 TestAnySequence = Orders.TestCase
-TestAnySequence.settings = settings(max_examples=settings().max_examples // 6, stateful_step_count=8)
+# Shrinking would take minutes, and eight steps can be read as they are.
+TestAnySequence.settings = settings(
+    max_examples=settings().max_examples // 6, stateful_step_count=8, phases=[Phase.generate]
+)
