@@ -78,7 +78,7 @@ def search_everything(shop, inbox):
 
     site = shop.root.parent / "site"
     first = run(*VARS, "--junit", site / "junit.xml")
-    assert (first.verdicts["chokes"], first.verdicts["broken"]) == ("error", "error")
+    assert [first.verdicts.get(name) for name in ("chokes", "broken")] == ["error", "error"], first.output
     assert first.rows("accepted_values_staged_contact__none")["excepted"] == 1
     run("known", "accept", "unique_staged_contact", "--key", f"contact={PHONE}0", "--reason", "Shared", *VARS)
     run("known", "accept", "long_contact", "source_unique_crm_patients_ssn", "--reason", "Backlog", *VARS)
