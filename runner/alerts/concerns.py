@@ -14,6 +14,8 @@ from runner.model.evaluation import Evaluation, Sample
 from runner.model.exception_rule import ExceptionRule
 from runner.model.result import RowCounts
 from runner.model.trace import Trace
+from runner.triage.origins import table_label
+from runner.triage.origins_prose import records_noun
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,6 @@ class Item:
     out_of_sight: bool = False
     # The models that were not built because it fails.
     held_back: tuple[str, ...] = ()
-    # The rest is known only once every test is judged.
     unique_id: str = ""
     trace: Trace = field(default_factory=Trace)
     noun: str = "rows"  # what its records are, such as "orders"
@@ -108,5 +109,13 @@ def item_of_test(key: str, decision: Decision, evaluation: Evaluation) -> Item:
     assert decision.kind is not None
     test, since = evaluation.test, decision.if_sent.first_told if decision.if_sent else None
     return Item(
-        key, decision.kind, test.name, test.table_label, what_it_checks(test), evaluation.verdict.value, since=since
+        key,
+        decision.kind,
+        test.name,
+        table_label(test),
+        what_it_checks(test),
+        evaluation.verdict.value,
+        since=since,
+        unique_id=test.unique_id,
+        noun=records_noun(evaluation),
     )

@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from runner.alerts.markup import Style
 from runner.config.settings import Settings
@@ -44,6 +45,11 @@ class Topic:
         """Equal for two topics that reach the same people, whatever their names."""
         everyone = _without_password(self.address) if self.address else self.name
         return everyone if self.recipient is None else f"{everyone} {self.recipient}"
+
+    @cached_property
+    def id(self) -> str:
+        """Names its memory. By address: a name that comes to mean another topic has new readers, who heard nothing."""
+        return short_hash(f"{self.readers} {self.format}")
 
     def each_recipient(self) -> list[Topic]:
         """Each has a memory of its own, so that one who is refused does not have the others told again."""
@@ -100,7 +106,7 @@ class TopicBook:
             distinct.setdefault((topic.readers, topic.format), topic)
         return list(distinct.values())
 
-    def engineers(self) -> list[Topic]:
+    def errors_to(self) -> list[Topic]:
         """Who is told of errors and problems. The variable stands in where the config can't say."""
         topics = self.destinations(self._settings.errors_to)
         if self._last_resort and not any(topic.address for topic in topics):

@@ -183,13 +183,14 @@ def _describe_group(group: Sequence[Item], samples: int, now: datetime, zone: tz
     if shown := item.samples[:samples]:
         total = counts.new if (counts := item.records or item.counts) else 0
         title = "What it found" if item.is_measure else f"{item.noun.capitalize()} to look at"
-        yield Line(Role.SENTENCE, title + (f" ({len(shown)} of {total:,}):" if len(shown) < total else ":"))
+        yield Line(Role.SENTENCE, title + (f" ({len(shown)} shown):" if len(shown) < total else ":"))
         yield from (Line(Role.BULLET, _shortened(describe_sample(row, item.is_measure))) for row in shown)
     if rest:
         which = "Records from the same cause" if item.trace.folded else f"The same {item.noun}"
         yield Line(Role.SENTENCE, f"{which} also fail {plural(len(rest), 'more check')}:")
     for each in rest:
-        yield Line(Role.BULLET, _shortened(f"{each.table}, {_amount(each)}: {_check(each)} ({each.name})"))
+        rows = plural(each.bad_rows.new if each.bad_rows else 0, "row")
+        yield Line(Role.BULLET, _shortened(f"{each.table}, {rows}: {_check(each)} ({each.name})"))
         yield from _notes(each)
 
 
@@ -256,17 +257,11 @@ def _notes(item: Item) -> Iterator[Line]:
         yield Line(Role.NOTE, f"… and {plural(len(item.expired) - _MOST_EXPIRED, 'more expired exception')}.")
 
 
-def _amount(item: Item) -> str:
-    return plural(item.bad_rows.new if item.bad_rows else 0, "row", item.noun)
-
-
 def _counts(item: Item) -> str:
     counts = item.bad_rows
     assert counts is not None
     new = f"{counts.new:,} new"
     if item.untold is not None and item.untold < counts.new:
         new += f" ({item.untold:,} since the last message)" if item.untold else " (reported before, and not yet fixed)"
-    elif item.noun != "rows" and counts.new > 1:
-        new += f" bad {item.noun}"
     parts = [new, f"{counts.known:,} already known", f"{counts.fixed:,} fixed"]
     return ", ".join(parts + ([f"{counts.excepted:,} covered by an exception"] if counts.excepted else []))

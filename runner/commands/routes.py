@@ -23,7 +23,7 @@ def routes(location: Location) -> Answer:
         if test.enabled
         for each in [route(test, settings)]
     ]
-    engineers = book.engineers()
+    errors_to = book.errors_to()
     refs = [
         *(ref for _, each, _ in routed for ref in each.topics),
         *(settings.fallback or ()),
@@ -36,10 +36,10 @@ def routes(location: Location) -> Answer:
     if topics:
         answer.parts += [Grid(("Topic", "Address", "From"), [(t.name, _address(t), t.source) for t in topics]), ""]
     sends = "sends alerts" if settings.deliver else "sends no alerts"
-    answer.parts.append(f"Errors and problems go to {_names(engineers)}. {settings.env} {sends}.")
+    answer.parts.append(f"Errors and problems go to {_names(errors_to)}. {settings.env} {sends}.")
     answer.fields |= {
         "deliver": settings.deliver,
-        "errors_to": [_topic_fields(topic) for topic in engineers],
+        "errors_to": [_topic_fields(topic) for topic in errors_to],
         "routes": [
             {"test": test.name, "unique_id": test.unique_id, "rule": each.rule, "topics": list(map(_topic_fields, to))}
             for test, each, to in routed

@@ -1,4 +1,4 @@
-"""Routes each test to its topics, and writes their letters while the test's rows are at hand."""
+"""One run's topics and their memories: everything that has to be read before alerts can be planned."""
 
 from __future__ import annotations
 
@@ -10,75 +10,103 @@ from dataclasses import replace
 from runner.alerts.channels.dispatch import Dispatcher
 from runner.alerts.concerns import Concern, rows_key
 from runner.alerts.decision import Memory
+from runner.alerts.plan import FORGET, LazyMemory, PlannedAlert, plan_alerts
 from runner.alerts.routes import Route, route
 from runner.alerts.topics import Topic, TopicBook
 from runner.alerts.wording import RunFacts
 from runner.dbt.profile import project_vars
 from runner.errors import StorageError
 from runner.model.enums import DeliveryStatus
-from runner.model.findings import Finding
+from runner.model.findings import Finding, notice
 from runner.model.moments import now
 from runner.model.project import DataTest
+from runner.model.trace import Trace
 from runner.pipeline import provenance
 from runner.pipeline.run import Run
-from runner.pipeline.sender import AlertSender, PendingAlert, unreadable_memory
 from runner.pipeline.spill import Spill
-from runner.state.alert_memory import Slot, concern_id, topic_id
+from runner.state.alert_memory import Slot, concern_id
 from runner.workspace import Workspace
 
 
 class AlertRouter:
-    """One run's topics, and what they have been told before."""
+    """Lists the memories once, when the run begins, and reads each at most once."""
 
     def __init__(self, run: Run, workspace: Workspace, spill: Spill) -> None:
         settings, request = workspace.settings, run.request
         delivers = settings.deliver and not request.no_notify
-        withheld = DeliveryStatus.DRY_RUN if request.dry_run else None if delivers else DeliveryStatus.DISABLED
-        self._settings, channel = settings, Dispatcher()
-        self._book = TopicBook(settings, os.environ, project_vars(settings), delivers, channel.style)
+        # Why nothing is sent, or None.
+        self.withheld = DeliveryStatus.DRY_RUN if request.dry_run else None if delivers else DeliveryStatus.DISABLED
+        self.facts = RunFacts(settings, run.run_id, now(), provenance.ci_url())
+        self.store, self.dispatcher, self._spill = workspace.memories, Dispatcher(), spill
+        self._book = TopicBook(settings, os.environ, project_vars(settings), delivers, self.dispatcher.style)
         self._book.destinations(settings.fallback)  # so that a fallback without an address is found before it is needed
-        self.engineers = self._book.engineers()
-        self._unlisted: list[Finding] = []
+        self.errors_to = self._book.errors_to()
+        self._unreadable: list[Finding] = []
+        self._read: dict[Slot, LazyMemory] = {}
+        self._slots: dict[str, list[Slot]] = defaultdict(list)
         try:
-            slots = frozenset(workspace.memories.slots())
+            for slot in self.store.slots():
+                self._slots[slot.concern].append(slot)
         except StorageError as error:
-            slots, self._unlisted = frozenset(), [unreadable_memory(error)]
-        self._slots_of: dict[str, list[Slot]] = defaultdict(list)
-        for slot in slots:
-            self._slots_of[slot.concern].append(slot)
-        facts = RunFacts(settings, run.run_id, now(), provenance.ci_url())
-        self.sender = AlertSender(workspace.memories, slots, facts, spill, channel.publish, withheld)
+            self._note_unreadable(error)
 
     @property
     def findings(self) -> list[Finding]:
-        return [*self._book.findings, *self._unlisted]
+        return [*self._book.findings, *self._unreadable]
 
     def route(self, test: DataTest) -> tuple[Route, tuple[Topic, ...]]:
-        chosen = route(test, self._settings)
+        chosen = route(test, self.facts.settings)
         return chosen, tuple(self._book.destinations(chosen.topics))
 
     def has_told(self, test: DataTest) -> bool:
         """Whether any topic remembers rows of this test."""
-        return bool(self._slots_of) and concern_id(rows_key(test.key)) in self._slots_of
+        return bool(self._slots_of(rows_key(test.key)))
 
     def memories_of(self, test: DataTest) -> list[Memory]:
         """What the topics that were told of this test's rows remember. One that can't be read is left out."""
-        found = map(self.sender.recall, self._slots_of.get(concern_id(rows_key(test.key)), ()))
-        return [memory for memory in found if isinstance(memory, Memory)]
+        return list(filter(None, map(self._recall, self._slots_of(rows_key(test.key)))))
 
-    def alerts(self, concern: Concern, topics: Sequence[Topic]) -> list[PendingAlert]:
-        """Also for the topics that remember it and no longer get it. They hear nothing, and forget."""
-        places = list(dict.fromkeys(topic_id(topic) for topic in topics))
-        alerts = [self.sender.alert(place, concern) for place in places]
-        # A topic whose address is missing from this run, as on a laptop, has not been given up.
-        rerouted = self.sender.withheld is None and not self._book.findings
-        for slot in self._slots_of.get(concern_id(concern.key), ()) if self._slots_of else ():
-            if slot.topic not in places:
-                forgets = (lambda: None) if rerouted else self.sender.alert(slot.topic, concern).if_not_sent
-                alerts.append(PendingAlert(slot, if_not_sent=forgets))
-        return [alert for alert in alerts if alert != PendingAlert(alert.slot)]
+    def problem_memories(self) -> list[Memory]:
+        """What `errors_to` remembers of problems."""
+        ids = {each.id for topic in self.errors_to for each in (topic, *topic.each_recipient())}
+        slots = (slot for _, group in sorted(self._slots.items()) for slot in group)
+        return list(filter(None, (self._recall(slot) for slot in slots if slot.is_problem and slot.topic in ids)))
 
-    def sender_for(self, run: Run) -> AlertSender:
-        """Once every test is judged, and it is known whether the run's rows can be accepted."""
-        facts = replace(self.sender.facts, recorded=run.recorded or run.request.dry_run, origins=run.origins)
-        return replace(self.sender, facts=facts)
+    def plan(
+        self, concern: Concern, topics: Sequence[Topic], trace: Trace | None = None, held_back: tuple[str, ...] = ()
+    ) -> list[PlannedAlert]:
+        """`plan_alerts` with the concern's memories. The rows of the plan are then moved to disk."""
+        memories = {slot.topic: self._recall(slot) for slot in self._slots_of(concern.key)}
+        is_final = self.withheld is None and not self._book.findings
+        return [
+            replace(
+                alert,
+                before_sending=alert.before_sending and self._spilled(alert.before_sending),
+                once_sent=self._spilled(alert.once_sent) if alert.once_sent and self.withheld is None else None,
+            )
+            for alert in plan_alerts(concern, topics, memories, self.facts, is_final, trace or Trace(), held_back)
+        ]
+
+    # For the evaluator, until it no longer plans.
+    alerts = plan
+    engineers = property(lambda self: self.errors_to)
+    sender = property(lambda self: self)
+
+    def _slots_of(self, concern_key: str) -> Sequence[Slot]:
+        return self._slots.get(concern_id(concern_key), ()) if self._slots else ()
+
+    def _recall(self, slot: Slot) -> Memory | None:
+        if slot not in self._read:
+            try:
+                self._read[slot] = self._spilled(LazyMemory.of(self.store.read(slot)))
+            except StorageError as error:
+                self._read[slot] = FORGET
+                self._note_unreadable(error)
+        return self._read[slot].load()
+
+    def _spilled(self, memory: LazyMemory) -> LazyMemory:
+        return memory if memory is FORGET else replace(memory, told=self._spill.put(memory.told.collect()))
+
+    def _note_unreadable(self, error: StorageError) -> None:
+        message = f"What was sent before is not known, so it may be sent again. {error}"
+        self._unreadable.append(notice("unreadable_memory", message))

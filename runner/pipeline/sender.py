@@ -1,40 +1,29 @@
-"""Writes what each topic is to hear, sends it, and only then remembers it as told."""
+"""Carries out a plan: sends each recipient its digest, and only then remembers it as told."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
 
-import polars as pl
-
-from runner.alerts.concerns import Concern, Item
-from runner.alerts.decision import Memory, Urgency, decide
+from runner.alerts.channels.dispatch import Dispatcher
 from runner.alerts.digest import Message, compose
+from runner.alerts.plan import LazyMemory, PlannedAlert
 from runner.alerts.topics import Topic
 from runner.alerts.wording import Report, RunFacts
-from runner.errors import DeliveryError, StorageError
+from runner.errors import DeliveryError, NoAnswer, StorageError
 from runner.model.enums import AlertKind, DeliveryStatus
-from runner.model.findings import ExitCode, Finding, notice
+from runner.model.findings import ExitCode, Finding
 from runner.model.result import Notification
-from runner.pipeline.spill import Spill
-from runner.state.alert_memory import MemoryStore, Slot, concern_id, topic_id
-from runner.state.storage.base import in_parallel
+from runner.state.alert_memory import MemoryStore, Slot, concern_id
+from runner.state.storage.base import PARALLEL_REQUESTS, in_parallel
+from runner.text.phrases import listed
 
-Publish = Callable[[str, Message, str, str], None]
-# Fetches a memory to store from where it waits. None from it deletes the stored one.
-Pending = Callable[[], Memory | None]
+# After this many in a row, a topic's other messages wait for the next run, as each would cost a whole deadline.
+_MOST_UNANSWERED = 2
 
-
-@dataclass(frozen=True)
-class PendingAlert:
-    """What one topic is to hear of one concern, if anything, and how its memory changes. None changes nothing."""
-
-    slot: Slot
-    is_failing: bool = False
-    item: Item | None = None
-    if_not_sent: Pending | None = None
-    if_sent: Pending | None = None
-    findings: tuple[Finding, ...] = ()
+PendingAlert = PlannedAlert
 
 
 @dataclass(frozen=True)
@@ -45,113 +34,98 @@ class Sent:
     told: Mapping[str, str]
 
 
+@dataclass
+class Delivery:
+    """What became of one topic's messages."""
+
+    sent: list[Sent] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+
+
 @dataclass(frozen=True)
 class AlertSender:
-    """Decides what each topic hears, sends it, and stores what was told.
-
-    `slots` are the memories that existed when the run began.
-    """
-
     memories: MemoryStore
-    slots: frozenset[Slot]
+    dispatcher: Dispatcher
     facts: RunFacts
-    spill: Spill
-    publish: Publish
     # DISABLED, DRY_RUN, or None to send.
     withheld: DeliveryStatus | None = None
+    # By topic id, the published reports that its digest links to.
+    reports: Mapping[str, Sequence[Report]] = field(default_factory=dict)
 
-    def recall(self, slot: Slot) -> Memory | Finding | None:
-        try:
-            return self.memories.read(slot) if slot in self.slots else None
-        except StorageError as error:
-            return unreadable_memory(error)
-
-    def alert(self, topic: str, concern: Concern) -> PendingAlert:
-        """`topic` is a topic's id."""
-        slot, failing = Slot(topic, concern_id(concern.key)), concern.urgency is not Urgency.CLEAR
-        if slot not in self.slots and not failing:
-            return PendingAlert(slot)
-        found = self.recall(slot)
-        stored = found if isinstance(found, Memory) else None
-        memory = stored and concern.recalled(stored)
-        decision = decide(concern.observation, memory, self.facts.now, self.facts.settings.remind_after)
-        # A slot that is listed and gave no memory is damaged, and is written over or removed.
-        changes = decision.if_not_sent is not stored or (stored is None and slot in self.slots)
-        return PendingAlert(
-            slot,
-            failing,
-            concern.item(decision, memory) if decision.kind else None,
-            self._spilled(decision.if_not_sent) if changes else None,
-            self._spilled(decision.if_sent) if decision.kind and self.withheld is None else None,
-            (found,) if isinstance(found, Finding) else (),
-        )
-
-    def deliver(
-        self, topic: Topic, alerts: Sequence[PendingAlert], reports: Sequence[Report] = ()
-    ) -> tuple[list[Sent], list[Finding]]:
-        """Rows that have gone are forgotten first. If that fails, no recovery is sent, or a relapse would go untold."""
-        unsaved = self.store((alert.slot, alert.if_not_sent) for alert in alerts)
-        findings, sent = [*(f for alert in alerts for f in alert.findings), *unsaved.values()], []
-        due = {
-            alert.item.concern_key: alert
-            for alert in alerts
-            if alert.item and not (alert.item.kind is AlertKind.RECOVERY and alert.slot in unsaved)
-        }
-        items = [alert.item for alert in due.values() if alert.item]
-        facts = replace(self.facts, reports=tuple(reports))
-        for number, message in enumerate(compose(items, topic.format, facts, topic.style) if items else []):
-            status = self._send(topic, message, number, findings)
-            notification = Notification(
-                topic.name, topic.arn, message.subject, message.readable, status.value, message.kind.value
-            )
-            told = {item.concern_key: item.kind.value for item in message.items}
-            sent.append(Sent(notification, told))
-            if status is DeliveryStatus.SENT:
-                findings += self.store((due[key].slot, due[key].if_sent) for key in told).values()
-        if not items and any(alert.is_failing for alert in alerts):
-            status = DeliveryStatus.DISABLED if self.withheld is DeliveryStatus.DISABLED else DeliveryStatus.SUPPRESSED
-            sent.append(Sent(Notification(topic.name, topic.arn, "", "", status.value), {}))
-        return sent, findings
-
-    def store(self, changes: Iterable[tuple[Slot, Pending | None]]) -> dict[Slot, Finding]:
-        """The slots that could not be written, all with the first one's problem."""
-
-        def write(change: tuple[Slot, Pending]) -> StorageError | None:
+    def send(self, topics: Iterable[Topic], plan: Sequence[PlannedAlert]) -> list[Delivery]:
+        """Topics are served side by side, and a topic's recipients in turn, as mail servers limit connections."""
+        with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
             try:
-                self.memories.write(change[0], change[1]())
+                return list(pool.map(lambda to: self._deliver(to, [a for a in plan if a.topic_id == to.id]), topics))
+            except KeyboardInterrupt:
+                self.dispatcher.stop()  # or leaving the pool would wait for a slow service
+                raise
+
+    def remember(self, changes: Iterable[tuple[PlannedAlert, LazyMemory | None]]) -> dict[str, Finding]:
+        """Returns the keys of the concerns whose memory could not be written, all with the first one's problem."""
+
+        def write(change: tuple[PlannedAlert, LazyMemory]) -> StorageError | None:
+            alert, memory = change
+            try:
+                self.memories.write(Slot(alert.recipient_id, concern_id(alert.concern_key)), memory.load())
             except StorageError as error:
                 return error
             return None
 
-        due = [(slot, pending) for slot, pending in changes if pending and self.withheld is not DeliveryStatus.DRY_RUN]
-        faults = {slot: error for (slot, _), error in zip(due, in_parallel(write, due), strict=True) if error}
-        cause = next(iter(faults.values()), None)
+        due = [(alert, memory) for alert, memory in changes if memory and self.withheld is not DeliveryStatus.DRY_RUN]
+        errors = {a.concern_key: error for (a, _), error in zip(due, in_parallel(write, due), strict=True) if error}
+        cause = next(iter(errors.values()), None)
         message = f"The alert memory was not saved, so a message may be repeated or come late. {cause}"
-        return dict.fromkeys(faults, Finding("state_write_failed", message, exit_code=ExitCode.NOT_WRITTEN))
+        return dict.fromkeys(errors, Finding("state_write_failed", message, exit_code=ExitCode.NOT_WRITTEN))
 
-    def _spilled(self, memory: Memory | None) -> Pending:
-        if memory is None:
-            return lambda: None
-        told, rest = self.spill.put(memory.told), replace(memory, told=pl.DataFrame())
-        return lambda: replace(rest, told=told.collect())
+    def _deliver(self, topic: Topic, plan: Sequence[PlannedAlert]) -> Delivery:
+        # Fixed rows are forgotten first. If that fails, their recovery is not sent, as a relapse would go untold.
+        unsaved = self.remember((alert, alert.before_sending) for alert in plan)
+        delivery, unanswered = Delivery(findings=list(unsaved.values())), list[NoAnswer]()
+        missed: dict[str, set[int]] = defaultdict(set)
+        due = [a for a in plan if a.item and not (a.item.kind is AlertKind.RECOVERY and a.concern_key in unsaved)]
+        for number, (message, alerts) in enumerate(self._messages(topic, due)):
+            status = self.withheld or DeliveryStatus.FAILED
+            if self.withheld is None and topic.address:  # a missing address is already reported as unresolved_topic
+                try:
+                    if len(unanswered) >= _MOST_UNANSWERED:
+                        raise unanswered[-1]
+                    message_id = f"{self.facts.run_id} {topic.id} {number}"
+                    self.dispatcher.publish(topic.address, message, self.facts.settings.env, message_id)
+                except DeliveryError as error:
+                    missed[str(error)].add(message.recipient or 0)
+                    unanswered = [*unanswered, error] if isinstance(error, NoAnswer) else []
+                else:
+                    status, unanswered = DeliveryStatus.SENT, []
+                    delivery.findings += self.remember((alert, alert.once_sent) for alert in alerts).values()
+            sent = _as_sent(topic, message, status)
+            if sent not in delivery.sent:  # recipients who get the same message are one notification
+                delivery.sent.append(sent)
+        # `explain` reports a topic's last notification, which must be the failed one if any recipient was missed.
+        delivery.sent.sort(key=lambda sent: sent.notification.status == DeliveryStatus.FAILED)
+        delivery.findings += [_not_told(topic, recipients, cause) for cause, recipients in missed.items()]
+        if not due and any(alert.is_failing for alert in plan):
+            status = DeliveryStatus.DISABLED if self.withheld is DeliveryStatus.DISABLED else DeliveryStatus.SUPPRESSED
+            delivery.sent.append(Sent(Notification(topic.name, topic.arn, "", "", status.value), {}))
+        return delivery
 
-    def _send(self, topic: Topic, message: Message, number: int, findings: list[Finding]) -> DeliveryStatus:
-        if self.withheld is not None:
-            return self.withheld
-        if topic.address is None:
-            return DeliveryStatus.FAILED  # already reported as unresolved_topic
-        try:
-            message_id = f"{self.facts.run_id} {topic_id(topic)} {number}"
-            self.publish(topic.address, message, self.facts.settings.env, message_id)
-        except DeliveryError as error:
-            text = f"The topic '{topic.name}' was not told: {error} The next run tries again."
-            findings.append(
-                Finding("publish_failed", text, exit_code=ExitCode.NOT_WRITTEN, seen_by=f"topic {topic.name}")
-            )
-            return DeliveryStatus.FAILED
-        return DeliveryStatus.SENT
+    def _messages(self, topic: Topic, due: Sequence[PlannedAlert]) -> Iterator[tuple[Message, list[PlannedAlert]]]:
+        """Each with the alerts that it tells of."""
+        facts = replace(self.facts, reports=tuple(self.reports.get(topic.id, ())))
+        for each in topic.each_recipient():
+            own = {alert.concern_key: alert for alert in due if alert.recipient_id == each.id}
+            for message in compose([a.item for a in own.values() if a.item], topic.format, facts, topic.style):
+                yield replace(message, recipient=each.recipient), [own[item.concern_key] for item in message.items]
 
 
-def unreadable_memory(error: StorageError) -> Finding:
-    """The notice that a message may be repeated."""
-    return notice("unreadable_memory", f"What was sent before is not known, so it may be sent again. {error}")
+def _as_sent(topic: Topic, message: Message, status: DeliveryStatus) -> Sent:
+    said = Notification(topic.name, topic.arn, message.subject, message.readable, status.value, message.kind.value)
+    return Sent(said, {item.concern_key: item.kind.value for item in message.items})
+
+
+def _not_told(topic: Topic, recipients: set[int], cause: str) -> Finding:
+    """Recipients are named by their position, since they are a part of the secret URL."""
+    positions = listed(str(position + 1) for position in sorted(recipients))
+    which = f" (recipient {positions} of {topic.style.recipients})" if len(recipients) < topic.style.recipients else ""
+    message = f"The topic '{topic.name}' was not told{which}: {cause} The next run tries again."
+    return Finding("publish_failed", message, exit_code=ExitCode.NOT_WRITTEN, seen_by=f"topic {topic.name}")

@@ -1,5 +1,6 @@
 from collections import Counter
 from datetime import timedelta
+from types import SimpleNamespace
 
 import polars as pl
 import pytest
@@ -8,6 +9,7 @@ from hypothesis import strategies as st
 
 from runner.alerts.bad_rows import RowsOfTest
 from runner.alerts.decision import Observation, Urgency, decide, digests
+from runner.alerts.plan import plan_alerts
 from runner.alerts.topics import Topic
 from runner.alerts.wording import RunFacts
 from runner.config.settings import Settings
@@ -125,7 +127,7 @@ STEP = st.tuples(
 @given(st.lists(STEP, min_size=4, max_size=10))
 def test_every_new_row_is_told_and_nothing_is_told_twice_too_soon(tmp_path_factory, steps):
     memories = MemoryStore(Folder(tmp_path_factory.mktemp("state")))
-    topic, spill = Topic("finance", "arn"), Spill(tmp_path_factory.mktemp("shelf"))
+    topic = Topic("finance", "arn")
     now, last_sent, failing, known, heard = NOON, None, Counter(), Counter(), Counter()
     for changed, hours, action in steps:
         now += timedelta(hours=hours)
@@ -142,8 +144,9 @@ def test_every_new_row_is_told_and_nothing_is_told_twice_too_soon(tmp_path_facto
 
         snapshot = a_snapshot(id=known, copies=list(known.values())) if known else None
         concern = RowsOfTest(*tried(rows(id=failing.elements()), snapshot=snapshot))
-        sender = AlertSender(memories, memories.slots(), RunFacts(Settings("prod"), "run", now), spill, publish)
-        sender.deliver(topic, [sender.alert(topic_id(topic), concern)])
+        facts, stored = RunFacts(Settings("prod"), "run", now), {s.topic: memories.read(s) for s in memories.slots()}
+        plan = plan_alerts(concern, [topic], stored, facts, routes_are_final=True)
+        AlertSender(memories, SimpleNamespace(publish=publish), facts).send([topic], plan)
 
         news = new - heard
         if news and action != "publish fails":

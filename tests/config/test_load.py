@@ -219,3 +219,17 @@ def test_near_misses_get_a_hint(load):
         None,
         None,
     ]
+
+
+def test_variables_that_only_a_run_uses_need_not_be_set(load):
+    settings = load("""\
+fallback: {url: "https://chat.test/${TOKEN}", format: json}
+routes: [{tag: pii, notify: ["${TEAM}"]}]
+heartbeat_url: ${PING}
+footer: ${FOOTER}
+environments:
+  prod: {footer: Ours, topics: {finance: {url: "${HOOK}"}}, publish_reports: {to: here, url: "${SITE}"}}
+""")
+    assert (settings.findings, sorted(settings.unset)) == ((), ["heartbeat_url", "publish_reports"])
+    assert (settings.fallback, settings.topics["finance"].address) == ((TopicRef("${TOKEN}", "json"),), "${HOOK}")
+    assert (settings.heartbeat_url, settings.publish_reports, settings.footer) == (None, None, "Ours")
