@@ -1,7 +1,7 @@
 """Plans what each recipient hears of one concern, and what is then remembered. It reads and sends nothing.
 
-    rows 1 and 2 fail; finance remembers row 1, and ops nothing
-    →  finance: an item for row 2        ops: an item for rows 1 and 2        if sent, both remember rows 1 and 2
+rows 1 and 2 fail; finance remembers row 1, and ops nothing
+→  finance: an item for row 2        ops: an item for rows 1 and 2        if sent, both remember rows 1 and 2
 """
 
 from __future__ import annotations

@@ -16,8 +16,7 @@ from runner.config.settings import Settings
 from runner.errors import DeliveryError
 from runner.model.coverage import Coverage
 from runner.pipeline.sender import AlertSender
-from runner.pipeline.spill import Spill
-from runner.state.alert_memory import MemoryStore, topic_id
+from runner.state.alert_memory import MemoryStore
 from runner.state.storage.folder import Folder
 from tests.support.values import NOON, SLICE, a_exception, a_snapshot, rows, tried
 
