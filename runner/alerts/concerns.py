@@ -14,8 +14,7 @@ from runner.model.evaluation import Evaluation, Sample
 from runner.model.exception_rule import ExceptionRule
 from runner.model.result import RowCounts
 from runner.model.trace import Trace
-from runner.triage.origins import table_label
-from runner.triage.origins_prose import records_noun
+from runner.triage.origins import records_noun, table_label
 
 
 @dataclass(frozen=True)

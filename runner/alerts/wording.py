@@ -16,8 +16,7 @@ from runner.model.trace import Link
 from runner.privacy.samples import describe_scope
 from runner.text.phrases import listed, one_line, plural
 from runner.text.rows import describe_row
-from runner.triage.origins import Origins
-from runner.triage.origins_prose import describe_exposures, describe_trait
+from runner.triage.origins import Origins, describe_exposures, describe_trait
 
 _LONGEST_LINE = 600
 _MOST_EXPIRED = 5

@@ -15,9 +15,9 @@ from runner.model.meta import Notify
 from runner.model.project import DataTest
 from runner.text.shell import REASON_PLACEHOLDER, command
 
-# A command needs only the variables that it uses. These keys serve only to start dbt, and the rest only a whole run.
+# A command needs only the variables that it uses. These keys serve only to start dbt, or only a whole run.
 _DBT_KEYS = ("target", "vars", "profiles_dir", "dbt_executable")
-RUN_KEYS = ("heartbeat_url", "publish_reports", "publish_schema", "footer")
+RUN_KEYS = (*_DBT_KEYS, "heartbeat_url", "publish_reports", "publish_schema", "footer")
 
 
 @dataclass(frozen=True)

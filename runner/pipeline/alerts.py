@@ -6,27 +6,40 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+import polars as pl
+
+from runner.alerts.bad_rows import RowsOfTest
 from runner.alerts.concerns import urgency_of
 from runner.alerts.decision import Urgency
-from runner.alerts.faults import ErrorOfTest, Problems, group_problems
+from runner.alerts.faults import ErrorOfTest, Problems, UncheckedTest, group_problems
 from runner.alerts.plan import PlannedAlert
 from runner.alerts.routes import UNROUTED, Route, route
 from runner.alerts.topics import Topic, name_of
 from runner.alerts.wording import Report
+from runner.errors import unexpected
 from runner.model.enums import DeliveryStatus, Verdict
 from runner.model.findings import Finding, notice
+from runner.model.progress import Progress
 from runner.model.project import Project
 from runner.pipeline.publish import PUBLISHING, Reporter, publish_reports
 from runner.pipeline.router import AlertRouter
 from runner.pipeline.run import EvaluatedTest, Run
 from runner.pipeline.sender import AlertSender
 from runner.text.phrases import listed
-from runner.triage.origins_prose import shown_trace
+from runner.triage.origins import shown_trace
 
 
-def send_alerts(run: Run, router: AlertRouter, reporter: Reporter | None = None) -> Run:
+def send_alerts(run: Run, router: AlertRouter, progress: Progress, reporter: Reporter | None = None) -> Run:
     """Without a `reporter`, no report is published."""
-    plans = [(test, _plan_test(test, router)) for test in run.tests or ()]
+    plans = []
+    for test in run.tests or ():
+        try:
+            plans.append((test, _plan_test(test, router)))
+        except (Exception, pl.exceptions.PanicException) as error:  # the other tests' alerts must still go out
+            progress.crashed(error)
+            fault, named = unexpected(error), test.evaluation.test
+            message = f"No alert was written for {named.name} (verdict: {test.evaluation.verdict}). {fault.message}"
+            run = run.noting(replace(fault, message=message, seen_by=named.key))
     plan = [alert for _, alerts in plans for alert in alerts]
     run = run.noting(*router.findings, *_setup_findings(run, router))
     run, reports = _publish_reports(run, router, plans, reporter)
@@ -34,11 +47,11 @@ def send_alerts(run: Run, router: AlertRouter, reporter: Reporter | None = None)
     sender = AlertSender(router.store, router.dispatcher, facts, router.withheld, reports)
 
     # `errors_to` comes last, so that its digest can say which other topics could not be told.
-    errors_to = {topic.id: topic for topic in router.errors_to}
+    errors_to = {topic.id: topic for topic in router.engineers}
     topics = {topic.id: topic for test, _ in plans for topic in test.topics if topic.id not in errors_to}
     run = _send(run, sender, topics.values(), plan)
     for problems in _problems(run, router, published=bool(reports)):
-        plan += router.plan(problems, router.errors_to)
+        plan += router.plan(problems, router.engineers)
     run = _send(run, sender, errors_to.values(), plan)
 
     former = (alert for alert in plan if alert.topic_id not in topics and alert.topic_id not in errors_to)
@@ -48,15 +61,15 @@ def send_alerts(run: Run, router: AlertRouter, reporter: Reporter | None = None)
 
 def _plan_test(test: EvaluatedTest, router: AlertRouter) -> list[PlannedAlert]:
     """Its rows go to its own topics, and its error to `errors_to`."""
-    evaluation = test.evaluation
-    trace = shown_trace(test.trace, evaluation)
-    plan = [
-        replace(a, item=replace(a.item, trace=trace, held_back=test.held_back)) if a.item and a.is_failing else a
-        for a in test.alerts
-    ]
+    evaluation, plan = test.evaluation, []
+    context = shown_trace(test.trace, evaluation), test.held_back
+    if evaluation.outcome.completed:
+        if not evaluation.uncompared:
+            plan += router.plan(RowsOfTest(evaluation, test.observed), test.topics, *context)
+        plan += router.plan(UncheckedTest(evaluation, test.observed.accounted_for), test.topics, *context)
     if evaluation.verdict is not Verdict.SKIPPED:
-        error = ErrorOfTest(evaluation, own_topic=any(topic in test.topics for topic in router.errors_to))
-        plan += router.plan(error, router.errors_to, trace, test.held_back)
+        error = ErrorOfTest(evaluation, own_topic=any(topic in test.topics for topic in router.engineers))
+        plan += router.plan(error, router.engineers, *context)
     return plan
 
 
@@ -124,10 +137,10 @@ def _setup_findings(run: Run, router: AlertRouter) -> Iterator[Finding]:
     failing = [test for test in run.tests or () if urgency_of(test.evaluation) is not Urgency.CLEAR]
     errored = [evaluation.test for evaluation in run.evaluations if evaluation.verdict is Verdict.ERROR]
     unrouted = [test.evaluation.test for test in failing if test.route == UNROUTED]
-    if unheard := unrouted + (errored if settings.errors_to is None and not router.errors_to else []):
+    if unheard := unrouted + (errored if settings.errors_to is None and not router.engineers else []):
         step = "Set `fallback` in the config" + ("." if errored else ", or meta.notify on each.")
         yield notice("unrouted", f"No topic gets the alerts of {listed(test.name for test in unheard)}. {step}")
-    has_topic = any(test.topics for test in failing) or (errored and router.errors_to)
+    has_topic = any(test.topics for test in failing) or (errored and router.engineers)
     if has_topic and settings.deliver_is_default and not settings.deliver and not run.request.no_notify:
         message = (
             f"No alert is sent from '{settings.env}': only prod and production deliver by default. "

@@ -40,7 +40,7 @@ class AlertRouter:
         self.store, self.dispatcher, self._spill = workspace.memories, Dispatcher(), spill
         self._book = TopicBook(settings, os.environ, project_vars(settings), delivers, self.dispatcher.style)
         self._book.destinations(settings.fallback)  # so that a fallback without an address is found before it is needed
-        self.errors_to = self._book.errors_to()
+        self.engineers = self._book.errors_to()
         self._unreadable: list[Finding] = []
         self._read: dict[Slot, LazyMemory] = {}
         self._slots: dict[str, list[Slot]] = defaultdict(list)
@@ -58,17 +58,13 @@ class AlertRouter:
         chosen = route(test, self.facts.settings)
         return chosen, tuple(self._book.destinations(chosen.topics))
 
-    def has_told(self, test: DataTest) -> bool:
-        """Whether any topic remembers rows of this test."""
-        return bool(self._slots_of(rows_key(test.key)))
-
     def memories_of(self, test: DataTest) -> list[Memory]:
         """What the topics that were told of this test's rows remember. One that can't be read is left out."""
         return list(filter(None, map(self._recall, self._slots_of(rows_key(test.key)))))
 
     def problem_memories(self) -> list[Memory]:
         """What `errors_to` remembers of problems."""
-        ids = {each.id for topic in self.errors_to for each in (topic, *topic.each_recipient())}
+        ids = {each.id for topic in self.engineers for each in (topic, *topic.each_recipient())}
         slots = (slot for _, group in sorted(self._slots.items()) for slot in group)
         return list(filter(None, (self._recall(slot) for slot in slots if slot.is_problem and slot.topic in ids)))
 
@@ -86,11 +82,6 @@ class AlertRouter:
             )
             for alert in plan_alerts(concern, topics, memories, self.facts, is_final, trace or Trace(), held_back)
         ]
-
-    # For the evaluator, until it no longer plans.
-    alerts = plan
-    engineers = property(lambda self: self.errors_to)
-    sender = property(lambda self: self)
 
     def _slots_of(self, concern_key: str) -> Sequence[Slot]:
         return self._slots.get(concern_id(concern_key), ()) if self._slots else ()

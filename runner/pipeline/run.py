@@ -22,7 +22,7 @@ from runner.model.snapshot import Snapshot
 from runner.model.trace import Trace
 from runner.model.tracking import Tracking
 from runner.pipeline.early_launch import EarlyLaunch
-from runner.pipeline.sender import PendingAlert, Sent
+from runner.pipeline.sender import Sent
 from runner.state.history.tables import new_run_id
 from runner.state.snapshots.store import Series
 from runner.triage.origins import Failure, Origins
@@ -49,8 +49,6 @@ class EvaluatedTest:
     # The version that was in force before the tests started.
     snapshot: Snapshot | None = None
     observed: Observed = field(default_factory=Observed)
-    # What each topic is to hear and remember of it.
-    alerts: tuple[PendingAlert, ...] = ()
     tracking: TrackingChange | None = None
     # The highest version that its snapshot is known to have had, and the fixed rows that are not yet taken out of it.
     snapshot_latest: int | None = None

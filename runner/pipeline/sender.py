@@ -23,8 +23,6 @@ from runner.text.phrases import listed
 # After this many in a row, a topic's other messages wait for the next run, as each would cost a whole deadline.
 _MOST_UNANSWERED = 2
 
-PendingAlert = PlannedAlert
-
 
 @dataclass(frozen=True)
 class Sent:

@@ -18,8 +18,6 @@ from pathlib import Path
 
 import polars as pl
 
-from runner.alerts.bad_rows import RowsOfTest
-from runner.alerts.faults import UncheckedTest
 from runner.alerts.topics import ERRORS_TO_VARIABLE
 from runner.config.settings import Settings
 from runner.dbt.engine import Engine
@@ -125,7 +123,7 @@ class _Steps:
             return run
         request, project, settings = run.request, run.project, self.workspace.settings
         run_id = None if request.dry_run else run.run_id
-        context = RunContext(settings, run.as_of, self.router.sender.facts.now, request.shrink, run_id)
+        context = RunContext(settings, run.as_of, self.router.facts.now, request.shrink, run_id)
         exceptions = ExceptionRules(list(run.exceptions)).by_test()
         log = self.log if self.history else None
         traits = TraitFinder(settings) if request.selection.only is None else None
@@ -166,15 +164,7 @@ class _Steps:
 
     def _alert(self, run: Run) -> Run:
         self.progress.step("Sending alerts")
-        planned = []
-        for test in run.tests or ():
-            evaluation, alerts = test.evaluation, []
-            if evaluation.outcome.completed:
-                alerts = self.router.alerts(UncheckedTest(evaluation, test.observed.accounted_for), test.topics)
-                if not evaluation.uncompared:
-                    alerts = self.router.alerts(RowsOfTest(evaluation, test.observed), test.topics) + alerts
-            planned.append(replace(test, alerts=tuple(alerts)))
-        return send_alerts(replace(run, tests=run.tests and tuple(planned)), self.router, self.reporter)
+        return send_alerts(run, self.router, self.progress, self.reporter)
 
     def _finish(self, run: Run) -> Run:
         if run.recorded and self.history:

@@ -19,7 +19,7 @@ from runner.model.enums import MessageFormat
 from runner.model.findings import Finding
 from runner.model.project import Table
 from runner.model.result import RowCounts
-from runner.triage.origins_prose import records_noun
+from runner.triage.origins import records_noun
 from tests.support.values import NOON, a_exception, a_snapshot, a_test, judged, rows, tried
 
 DAY = timedelta(days=1)

@@ -233,3 +233,13 @@ environments:
     assert (settings.findings, sorted(settings.unset)) == ((), ["heartbeat_url", "publish_reports"])
     assert (settings.fallback, settings.topics["finance"].address) == ((TopicRef("${TOKEN}", "json"),), "${HOOK}")
     assert (settings.heartbeat_url, settings.publish_reports, settings.footer) == (None, None, "Ours")
+
+
+def test_dbts_variables_are_needed_only_to_start_dbt_unless_they_choose_the_state(load):
+    config = 'environments:\n  prod:\n    vars: {tenant: "${NOT_SET}"}\n'
+    settings = load(config)
+    assert settings.findings == ()
+    with pytest.raises(Fault, match="NOT_SET is not set"):
+        settings.require_dbt_keys()
+    (problem,) = load(config + """    state: "qc/{{ var('tenant', 'all') }}"\n""").findings
+    assert "NOT_SET is not set" in problem.message

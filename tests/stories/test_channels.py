@@ -148,7 +148,10 @@ def test_sigterm_ends_a_run_whose_webhook_trickles(tmp_path, web, monkeypatch):
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         assert web.stalling.wait(120)
         process.terminate()
-        assert process.wait(dispatch._DEADLINE_SECONDS / 2) == 128 + signal.SIGTERM
+        try:
+            assert process.wait(dispatch._DEADLINE_SECONDS / 2) == 128 + signal.SIGTERM
+        finally:
+            process.kill()
 
 
 def test_only_a_run_that_delivers_needs_a_topics_secret_and_it_tells_the_fallback(desk, monkeypatch):
@@ -165,6 +168,16 @@ def test_a_run_whose_heartbeat_lacks_its_variable_still_alerts_and_says_so(desk,
     desk.config.write_text(desk.config.read_text() + "heartbeat_url: ${NOT_SET}\n")
     desk.run()
     assert (desk.exit_code, len(web.received), "NOT_SET is not set" in desk.told("engineers")) == (2, 1, True)
+
+
+def test_a_bug_in_planning_one_tests_alert_is_told_and_the_next_run_tries_again(desk, web, monkeypatch):
+    with monkeypatch.context() as broken:
+        broken.setattr("runner.alerts.bad_rows.RowsOfTest.item", None)
+        broken.setattr("runner.model.progress.Progress.crashed", lambda *_: None)
+        desk.run()
+    assert (desk.exit_code, "No alert was written for check (verdict: fail)" in desk.told("engineers")) == (3, True)
+    desk.run()
+    assert len(web.received) == 1
 
 
 def test_without_apprise_the_topic_is_a_problem_that_names_the_extra(desk, monkeypatch):

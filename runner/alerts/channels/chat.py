@@ -205,6 +205,6 @@ def _asset() -> Any:
     """Our name as the sender, and no pictures from Apprise's site."""
     import apprise
 
-    return apprise.AppriseAsset(
-        app_id=PROGRAM, app_desc=PROGRAM, app_url="", image_url_mask="", image_url_logo="", async_mode=False
-    )
+    names: Any = {"app_id": PROGRAM, "app_desc": PROGRAM, "app_url": "", "image_url_mask": "", "image_url_logo": ""}
+    # With a timeout of its own, Apprise sends on a thread that the process waits for at exit, even after SIGTERM.
+    return apprise.AppriseAsset(**names, async_mode=False, service_timeout=0)

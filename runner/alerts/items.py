@@ -1,3 +1,0 @@
-from runner.alerts.concerns import Item
-
-__all__ = ["Item"]
