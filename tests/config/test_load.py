@@ -14,7 +14,7 @@ from runner.config.schema import ConfigFile
 from runner.errors import Fault
 from runner.model.meta import TopicRef
 from runner.model.request import Location
-from runner.state.history.records import storable_vars
+from runner.privacy.secrets import storable_vars
 
 FULL = """\
 project_dir: ../shop

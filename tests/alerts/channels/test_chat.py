@@ -249,7 +249,7 @@ def test_a_message_that_may_have_arrived_is_not_sent_again(monkeypatch, answer, 
         try:
             send(inbox.url)
         finally:
-            inbox.stalling.wait()
+            inbox.stalling.wait(10)
     assert len(inbox.requests) == 1
 
 
