@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import polars as pl
 
@@ -26,23 +26,28 @@ class Disagreement(WarehouseError):
     """Our select gave other rows than dbt's did."""
 
 
-@dataclass(frozen=True)
-class _Addition:
-    carried: str
-    private: bool = False
-
-
 class Draft:
     """The test's SQL while columns are being added to it. Without a reader, only dbt's own columns can be had."""
 
-    def __init__(self, inquiry: Inquiry, rows: FailingRows, asked: LookUp | None = None, watches: bool = True) -> None:
-        self.inquiry, self.rows, self.asked, self.watches = inquiry, rows, asked, watches
+    def __init__(
+        self,
+        inquiry: Inquiry,
+        rows: FailingRows,
+        asked: LookUp | None = None,
+        watches: bool = True,
+        beneath: Outline | None = None,
+    ) -> None:
+        """With `beneath`, the rows are read from that SQL, and are not one for each of dbt's."""
+        self.inquiry, self.asked, self.watches, self.is_beneath = inquiry, asked, watches, beneath is not None
         self._is_idle = rows.values.is_empty() and asked is None  # so no SQL is run
-        self.outline = Outline(inquiry.test, inquiry.query, rows.values.columns)
+        self.outline = beneath or Outline(inquiry.test, inquiry.query, rows.values.columns, None, not inquiry.unwrap)
+        own = list(self.outline.columns)
+        self.rows = replace(rows, values=rows.values.select(own), kinds={name: rows.kinds[name] for name in own})
         grain = self.outline.grain
         # Past a `limit` or a set operation, an added column would change which rows there are.
         self.can_add = inquiry.reader is not None and not grain.limited and not grain.set_operations
-        self._additions: dict[str, _Addition] = {}
+        self._additions: dict[str, str] = {}  # for each added column, its name in our SQL
+        self._private: list[str] = []
         self._table_columns: dict[Source, list[str]] = {}
 
     def key_columns(self, terms: Sequence[Term], name: str, owner: str, at_groups: AtGroups) -> list[str]:
@@ -55,15 +60,15 @@ class Draft:
     def add(self, terms: Sequence[Term], name: str, owner: str, at_groups: AtGroups) -> str:
         """Adds a column, and returns its name: `name` if that is free, and else one that starts with `owner`."""
         carried = self.outline.rewrite.carry(*terms, at_groups=at_groups)
-        found = next((name for name, addition in self._additions.items() if addition.carried == carried), None)
+        found = next((name for name, each in self._additions.items() if each == carried), None)
         if found is None:
-            found, private = self.free_name(name, owner), self.is_private(*terms)
-            self._additions[found] = _Addition(carried, private)
+            self._additions[found := self.free_name(name, owner)] = carried
+            self._private += [found] if self.is_private(*terms) else []
         return found
 
     def add_carried(self, carried: str, name: str) -> None:
         """Names a column that the rewrite already has."""
-        self._additions[name] = _Addition(carried)
+        self._additions[name] = carried
 
     def working_column(self, term: Term) -> str | None:
         """A column to work from, which `finish` drops again unless it is dbt's own."""
@@ -84,15 +89,25 @@ class Draft:
         """Whether a personal value can show in these terms."""
         return self._any_personal(info_of(*terms).revealed)
 
+    def is_personal(self, name: str) -> bool:
+        """Whether one of the rows' columns is."""
+        return name in self._private or name in self.inquiry.test.pii_columns
+
+    def add_private(self, names: Iterable[str]) -> None:
+        self._private += names
+
     def quotes_a_person(self, *terms: Term) -> bool:
         """Whether one of these terms can be one person's own value, as `max(salary)` is."""
         return self._any_personal(info_of(*terms).quoted)
 
     def _any_personal(self, columns: set[tuple[Source | None, str]]) -> bool:
+        """A column whose table is not known is personal if that of any table is."""
+        test, tables = self.inquiry.test, self.inquiry.query.tables.values()
         return any(
-            name in self.inquiry.test.pii_columns or bool(source and source.table and name in source.table.pii_columns)
+            name in table.pii_columns
             for source, name in columns
-        )
+            for table in ([source.table] if source and source.table else tables)
+        ) or any(name in test.pii_columns for _, name in columns)
 
     def columns_of(self, source: Source) -> list[str] | None:
         """A table's columns. None if the test has no rows, since then nothing is asked."""
@@ -107,6 +122,11 @@ class Draft:
         """One row for each of dbt's, with the columns that were asked for."""
         if self.asked:
             return self.read(MOST_RECORDS + 2 * self.asked.keys.height)
+        if self.is_beneath:
+            rows = self.read(MOST_RECORDS)
+            if rows.values.is_empty() and not self._is_idle:
+                raise Disagreement("it gave no rows where dbt had some")
+            return rows
         if not self.outline.rewrite.added:
             return self.rows
         rows, expected = self.read(), self.rows.values.height
@@ -132,11 +152,13 @@ class Draft:
         values = found.values.rename(names)
         kinds = {names.get(name, name): kind for name, kind in found.kinds.items()}
         unreadable = {names.get(name, name): why for name, why in found.unreadable.items()}
-        added = {name: addition.carried for name, addition in self._additions.items()}
+        types = {names.get(name, name): each for name, each in found.types.items()}
+        added = self._additions
+        types |= {name: types[carried] for name, carried in added.items() if carried in types}
         kinds |= {name: kinds[carried] for name, carried in added.items()}
         unreadable |= {name: unreadable[carried] for name, carried in added.items() if carried in unreadable}
         values = values.with_columns(values[carried].alias(name) for name, carried in added.items())
-        return FailingRows(values, kinds, unreadable=unreadable)
+        return FailingRows(values, kinds, unreadable=unreadable, types=types)
 
     def _conditions(self, but_for: pl.DataFrame | None) -> list[Predicate | None]:
         """One for each select to run. Those of a look-up let through all that it asks about, and maybe more."""
@@ -162,7 +184,7 @@ class Draft:
     def _in_sql(self, name: str) -> str | None:
         """A name by which our SQL can filter on a column. dbt's own names have lost their capitals."""
         if name in self._additions:
-            return self._additions[name].carried
+            return self._additions[name]
         column = self.outline.outer_column(name)
         return self.outline.rewrite.carry(column) if column else None
 
@@ -191,7 +213,7 @@ class Draft:
         meaning = replace(
             meaning,
             added=tuple(name for name in names if name not in self.rows.kinds),
-            private=tuple(name for name, addition in self._additions.items() if addition.private and name in names),
+            private=tuple(name for name in self._private if name in names),
             unsteady=unsteady,
         )
         unreadable = {name: why for name, why in rows.unreadable.items() if name in names}

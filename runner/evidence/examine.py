@@ -10,11 +10,11 @@ from runner.evidence.inquiry import Inquiry
 from runner.identity.built_in import built_in_identity
 from runner.model.connection import Query
 from runner.model.findings import Finding, notice
-from runner.model.rows import FailingRows, Meaning, Shape, ValueKind
+from runner.model.rows import FailingRows, Guarantee, Meaning, Shape, ValueKind
 from runner.privacy.database_errors import masked_error
 from runner.text.phrases import one_line
 
-_UNREAD = "Its SQL could not be followed, so its rows are known by their values alone."
+_UNREAD = "Its SQL is too long or could not be followed, so its rows are known by their values alone."
 _LONGEST_CAUSE = 200
 
 
@@ -40,7 +40,8 @@ def examine(inquiry: Inquiry, rows: FailingRows) -> tuple[FailingRows, tuple[Fin
                 break
         except Exception as error:  # no SQL, however odd, may cost a test its rows
             findings = findings or ((_extra_sql_failed(inquiry, error),) if reader else ())
-    return replace(rows, meaning=_without_sql(inquiry, rows)), findings
+    meaning = replace(_without_sql(inquiry, rows), guarantee=Guarantee.NONE, blind_spot=_UNREAD)
+    return replace(rows, meaning=meaning), findings
 
 
 def import_sql_readers(adapter: str) -> None:
@@ -53,10 +54,10 @@ def import_sql_readers(adapter: str) -> None:
 
 def _without_sql(inquiry: Inquiry, rows: FailingRows) -> Meaning:
     if built_in := built_in_identity(inquiry.test, rows.values.columns):
-        return Meaning(Shape.VALUES, built_in.columns, weighted=built_in.weighted, blind_spot=_UNREAD)
+        return Meaning(Shape.VALUES, built_in.columns, weighted=built_in.weighted)
     if set(rows.kinds.values()) == {ValueKind.BOOLEAN}:
         return Meaning(Shape.CONSTANT)
-    return Meaning(blind_spot=_UNREAD)
+    return Meaning()
 
 
 def _extra_sql_failed(inquiry: Inquiry, error: Exception) -> Finding:

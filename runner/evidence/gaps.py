@@ -10,6 +10,7 @@ import polars as pl
 from runner.model.rows import HASHED_GAP, ValueKind
 from runner.model.stored_names import short_hash
 from runner.sql.comparisons import OPERATORS
+from runner.triage.gaps import EXACT_MARK
 
 # The gap of a condition that only holds or does not. No tolerance is as wide as this.
 FLAG = 1e12
@@ -19,6 +20,7 @@ _STEADY_DIGITS = 12
 _ON_THE_BOUND = 1e-6
 _LARGEST = 1e300
 _HEX_DIGITS = 7
+_DECIMAL_DIGITS = 38
 _TIMES = (ValueKind.DATE, ValueKind.TIMESTAMP, ValueKind.INSTANT)
 _SECONDS = {"year": 31_557_600, "mon": 2_592_000, "day": 86_400}
 
@@ -30,6 +32,8 @@ class Side:
     text: pl.Expr
     kind: ValueKind
     private: bool = False
+    # An integer or a decimal, every digit of which is the same in each run.
+    is_exact: bool = False
 
     @property
     def is_time(self) -> bool:
@@ -41,7 +45,8 @@ class Side:
         plain = self.text.cast(pl.Float64, strict=False)
         if self.kind is ValueKind.INTEGER:
             return plain
-        plain = plain.fill_nan(_LARGEST).clip(-_LARGEST, _LARGEST).round_sig_figs(_STEADY_DIGITS)
+        plain = plain.fill_nan(_LARGEST).clip(-_LARGEST, _LARGEST)
+        plain = plain if self.is_exact else plain.round_sig_figs(_STEADY_DIGITS)
         if self.kind is ValueKind.NUMBER:
             return plain
         truth = self.text.replace_strict({"true": 1.0, "false": 0.0}, default=None, return_dtype=pl.Float64)
@@ -51,11 +56,31 @@ class Side:
 def fails(left: Side, sign: str, right: Side) -> pl.Expr:
     """Whether the comparison is true, which is where the test fails."""
     compare = OPERATORS[sign]
-    return pl.coalesce(compare(left.number, right.number), compare(left.text, right.text))
+    return pl.coalesce(compare(difference(left, right), 0), compare(left.text, right.text))
 
 
 def difference(left: Side, right: Side) -> pl.Expr:
-    return left.number - right.number
+    """Exact numbers are subtracted as decimals, so that a cent between two large sums is not lost."""
+    floats = left.number - right.number
+    if not (left.is_exact and right.is_exact):
+        return floats
+
+    def as_decimals(scale: int) -> pl.Expr:
+        fits = pl.max_horizontal(left.number.abs(), right.number.abs()) < 10.0 ** (_DECIMAL_DIGITS - 1 - scale)
+        ours, theirs = (
+            pl.when(fits).then(s.text).cast(pl.Decimal(_DECIMAL_DIGITS, scale), strict=False) for s in (left, right)
+        )
+        return (ours - theirs).cast(pl.String).cast(pl.Float64)
+
+    return pl.coalesce(as_decimals(18), as_decimals(0), floats)
+
+
+def as_text(gap: pl.Expr, is_exact: bool) -> pl.Expr:
+    """A gap as it is stored."""
+    gap = gap.cast(pl.Float64) + 0.0  # which turns -0.0 into 0.0
+    text = gap.cast(pl.String)
+    is_marked = (gap != gap.round()) & ~text.str.contains("e") & is_exact
+    return pl.when(is_marked).then(text + EXACT_MARK).otherwise(text)
 
 
 def are_comparable(rows: pl.DataFrame, sign: str, left: Side, right: Side) -> bool:
@@ -74,7 +99,7 @@ def between(left: Side, sign: str, right: Side) -> list[pl.Expr]:
     """The distance between two sides. Too much and too little each have an element."""
     if sign == "=":
         return [flag(fails(left, sign, right))]
-    over = left.number - right.number
+    over = difference(left, right)
     if sign == "!=":
         gaps = [over.clip(0), (-over).clip(0)]
     else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -12,9 +13,9 @@ from runner.evidence.draft import Draft
 from runner.evidence.gaps import Side
 from runner.evidence.records import add_wanted, identify
 from runner.evidence.words import expected, said
-from runner.model.rows import MEASURE, FailingRows, Meaning, Shape, ValueKind
+from runner.model.rows import MEASURE, FailingRows, Guarantee, Meaning, Shape, ValueKind
 from runner.sql.blocks import Term
-from runner.sql.comparisons import CHANGED, IS_NULL, Comparison, mean_of_peers, number_of
+from runner.sql.comparisons import CHANGED, IS_NULL, Comparison, mean_of_peers, number_of, written_value
 from runner.sql.expression_info import info_of
 from runner.sql.fail_calc import Share, Worse
 from runner.sql.measure_labels import words_around
@@ -22,6 +23,7 @@ from runner.sql.outline import branch_of, number_of_branch
 
 _UNSEEN = "Its rows do not hold the number that it judges, so a group that gets worse is not seen."
 _HASHED = "Its number is personal, so only a hash of it is kept: any change is new, even one for the better."
+_EXACT_TYPE = re.compile(r"(big)?(numeric|decimal)|number|money")
 Sides = Callable[[Term], Side]
 
 
@@ -29,7 +31,10 @@ Sides = Callable[[Term], Side]
 class _Reading:
     gaps: list[pl.Expr]
     words: pl.Expr  # null where this is not why the row fails
+    # How many of the gaps, from the first, are distances that are 0 where the condition passes.
+    distances: int = 0
     terms: Sequence[Term] = ()  # those that the gaps are made of
+    is_exact: bool = False
 
 
 @dataclass(frozen=True)
@@ -38,40 +43,59 @@ class _Gauge:
 
     terms: list[Term]
     read: Callable[[Sides], _Reading]
+    numbers: int | None = None  # how many of the terms, from the first, are its numbers. None for all.
 
 
 def measure(draft: Draft, comparisons: Sequence[Comparison], shares: Sequence[Share]) -> FailingRows:
     """Each group with its gaps to passing."""
     outline = draft.outline
     meaning = identify(draft, outline.grain)
-    by_clock = any(comparison.is_by_clock for comparison in comparisons)
+    by_clock = outline.has_moving_window or any(each.is_by_clock(outline.as_released) for each in comparisons)
     # A label that grades the number changes as it gets better, and the gaps show when it gets worse.
     grades = [name for name in outline.labels if comparisons and outline.infos[name].aggregates]
     key = tuple(name for name in meaning.key or () if name not in grades and not outline.is_written_number)
     meaning = replace(
         meaning, shape=Shape.MEASURE, key=key, by_clock=by_clock, table=meaning.table or outline.table_name
     )
+    unproved = replace(meaning, guarantee=Guarantee.NONE, blind_spot=_UNSEEN)
     if not shares and all(comparison.is_yes_or_no for comparison in comparisons):
-        return by_numbers(draft, meaning)
+        return by_numbers(draft, unproved)
     gauges = [*(_of_comparison(draft, each) for each in comparisons), *(_of_share(draft, share) for share in shares)]
     gauges = [_within_branch(draft, gauge) for gauge in gauges]
     columns = {term: draft.working_column(term) for gauge in gauges for term in gauge.terms if number_of(term) is None}
     needs_sql = any(info.clock and info.reads_data for info in map(info_of, columns))
     if not all(columns.values()) or (needs_sql and not draft.can_add):
-        return by_numbers(draft, meaning, instead_of_gaps=True)
+        return by_numbers(draft, unproved, instead_of_gaps=True)
     if meaning.names_records:
         add_wanted(draft, outline.grain)
     rows = draft.fetch()
 
-    def side(term: Term) -> Side:
+    def side(term: Term, is_exact: bool = False) -> Side:
         if name := columns.get(term):
-            return Side(pl.col(name), rows.kinds[name], draft.is_private(term))
-        return Side(pl.lit(repr(number_of(term))), ValueKind.NUMBER)
+            return Side(pl.col(name), rows.kinds[name], draft.is_private(term), is_exact)
+        return Side(pl.lit(written_value(term)), ValueKind.NUMBER, is_exact=is_exact)
+
+    def read(gauge: _Gauge) -> _Reading:
+        is_exact = all(_is_exact(draft, rows, name) for name in map(columns.get, gauge.terms[: gauge.numbers]) if name)
+        return replace(gauge.read(lambda term: side(term, is_exact)), terms=gauge.terms, is_exact=is_exact)
 
     if shares and all(share.zero_passes for share in shares):
         counts = pl.any_horizontal(side(share.term).number.fill_null(0) != 0 for share in shares)
         rows = replace(rows, values=rows.values.filter(counts))
-    return _finish(draft, rows, meaning, [replace(gauge.read(side), terms=gauge.terms) for gauge in gauges])
+    return _finish(draft, rows, meaning, list(map(read, gauges)))
+
+
+def _is_exact(draft: Draft, rows: FailingRows, name: str) -> bool:
+    is_exact = rows.kinds[name] is ValueKind.INTEGER or bool(_EXACT_TYPE.match(rows.types.get(name, "")))
+    return is_exact and not draft.outline.as_released
+
+
+def by_row_count(draft: Draft, worse: Worse) -> FailingRows:
+    """Under a threshold such as `error_if: "<5"` the rows are not failures. Their number is the measure."""
+    count = Side(pl.len().cast(pl.String), ValueKind.INTEGER)
+    reading = _Reading([-count.number] if worse is Worse.SMALLER else gaps.changed(count), said(count, ("", " rows")))
+    meaning = Meaning(Shape.MEASURE, (), guarantee=Guarantee.COUNTED, blind_spot="Only its number of rows is compared.")
+    return _finish(draft, draft.rows, meaning, [reading])
 
 
 def by_numbers(draft: Draft, meaning: Meaning, instead_of_gaps: bool = False) -> FailingRows:
@@ -85,12 +109,12 @@ def by_numbers(draft: Draft, meaning: Meaning, instead_of_gaps: bool = False) ->
     readings = [_Reading([pl.lit(gaps.FLAG)] * 3, pl.lit(None, pl.String))] if instead_of_gaps else []
     for name in numbers:
         terms = outline.columns[name]
-        side = Side(pl.col(name), rows.kinds[name], draft.is_private(*terms))
+        side = Side(pl.col(name), rows.kinds[name], draft.is_private(*terms), _is_exact(draft, rows, name))
         if outline.is_two_way_difference:
             reading = _difference(side, name, [each for each in meaning.key or () if each not in outline.labels])
         else:
             reading = _Reading(gaps.changed(side), said(side, (f"{name} is ", "")))
-        readings.append(replace(reading, terms=terms))
+        readings.append(replace(reading, terms=terms, is_exact=side.is_exact))
     return _finish(draft, rows, meaning, readings)
 
 
@@ -100,7 +124,8 @@ def _difference(side: Side, name: str, group: Sequence[str]) -> _Reading:
         return _Reading(gaps.changed(side), pl.lit(f"{name} differs"))
     number, by = side.number, [pl.col(each) for each in group] or [pl.lit(1)]
     gap = pl.when(pl.len() > 1).then(number.max() - number.min()).otherwise(number.abs().max()).over(by)
-    return _Reading([gap], said(Side(gap.cast(pl.String), ValueKind.NUMBER, side.private), (f"{name} differs by ", "")))
+    words = said(Side(gap.cast(pl.String), ValueKind.NUMBER, side.private), (f"{name} differs by ", ""))
+    return _Reading([gap], words, distances=1)
 
 
 def _finish(draft: Draft, rows: FailingRows, meaning: Meaning, readings: Sequence[_Reading]) -> FailingRows:
@@ -108,18 +133,20 @@ def _finish(draft: Draft, rows: FailingRows, meaning: Meaning, readings: Sequenc
     phrases = pl.concat_list(reading.words for reading in readings).list.drop_nulls().list.unique(maintain_order=True)
     words = phrases.list.join(". ").replace("", "out of bounds")
     stored: list[pl.Expr] = []
+    distances: list[bool] = []
     for reading in readings:
         # With the test's bound, the gap of `max(salary)` would tell the highest salary.
         if draft.quotes_a_person(*reading.terms):
-            stored += [part for gap in reading.gaps for part in gaps.hashed(gap, draft.inquiry.hash)]
+            hashes = [part for gap in reading.gaps for part in gaps.hashed(gap, draft.inquiry.hash)]
+            reading = replace(reading, gaps=hashes, distances=0)
             meaning = replace(meaning, blind_spot=meaning.blind_spot or _HASHED)
-        else:
-            stored += reading.gaps
-    # Adding zero turns -0.0 into 0.0.
-    widths = pl.concat_list(gap.cast(pl.Float64) + 0.0 for gap in stored)
-    widths_of_rows = rows.values.with_columns(widths.alias(name))[name].alias("gaps")
+        stored += [gaps.as_text(gap, reading.is_exact) for gap in reading.gaps]
+        distances += [place < reading.distances for place in range(len(reading.gaps))]
+    widths = rows.values.with_columns(pl.concat_list(stored).alias(name))[name].alias("gaps")
     values = rows.values.with_columns(words.alias(name))
-    rows = replace(rows, values=values, kinds={**rows.kinds, name: ValueKind.TEXT}, gaps=widths_of_rows)
+    rows = replace(
+        rows, values=values, kinds={**rows.kinds, name: ValueKind.TEXT}, gaps=widths, distances=tuple(distances)
+    )
     return draft.finish(rows, meaning)
 
 
@@ -136,13 +163,17 @@ def _of_comparison(draft: Draft, comparison: Comparison) -> _Gauge:
 
         return _Gauge([left], read_null)
     terms, widths = _widths(draft, comparison, right)
+    distances = 0 if terms else {"=": 0, "!=": 2}.get(sign, 1)
+    signed = [comparison.signed] if comparison.signed and not terms and draft.can_add and draft.inquiry.unwrap else []
 
     def read(side: Sides) -> _Reading:
         ours, bound = side(left), side(right)
-        words = said(ours, around) + expected(ours, sign, bound)
-        return _Reading(widths(side), pl.when(gaps.fails(ours, sign, bound)).then(words))
+        fails, words = gaps.fails(ours, sign, bound), said(ours, around) + expected(ours, sign, bound)
+        # Too much and too little are different failures.
+        ways = [gaps.flag(fails & (side(term).number * way > 0)) for term in signed for way in (1, -1)]
+        return _Reading([*widths(side), *ways], pl.when(fails).then(words), distances)
 
-    return _Gauge([left, right, *terms], read)
+    return _Gauge([left, right, *terms, *signed], read)
 
 
 def _widths(draft: Draft, comparison: Comparison, right: Term) -> tuple[list[Term], Callable[[Sides], list[pl.Expr]]]:
@@ -156,7 +187,7 @@ def _widths(draft: Draft, comparison: Comparison, right: Term) -> tuple[list[Ter
             return [gaps.flag(is_high), gaps.flag(~is_high), pl.when(is_high).then(value).otherwise(-value)]
 
         return [own, mean], from_peers
-    if not comparison.is_by_clock:
+    if not comparison.is_by_clock(draft.outline.as_released):
         return [], lambda side: gaps.between(side(left), sign, side(right))
     ways = [(term, way) for term, way in ((left, 1), (right, -1)) if info_of(term).reads_data]
     if draft.can_add:
@@ -181,7 +212,9 @@ def _of_share(draft: Draft, share: Share) -> _Gauge:
             Worse.ANY: gaps.changed(ours),
         }[share.worse]
         words = said(ours, words_around(share.term, draft.outline.dialect))
-        return _Reading(widths, words + "; 0 expected" if share.worse is Worse.FURTHER_FROM_ZERO else words)
+        if share.worse is Worse.FURTHER_FROM_ZERO:
+            return _Reading(widths, words + "; 0 expected", distances=2)
+        return _Reading(widths, words)
 
     return _Gauge([share.term], read)
 
@@ -195,8 +228,7 @@ def _within_branch(draft: Draft, gauge: _Gauge) -> _Gauge:
 
     def read(side: Sides) -> _Reading:
         inside, reading = side(number).text.is_not_null(), gauge.read(side)
-        return _Reading(
-            [pl.when(inside).then(gap).otherwise(0.0) for gap in reading.gaps], pl.when(inside).then(reading.words)
-        )
+        widths = [pl.when(inside).then(gap).otherwise(0.0) for gap in reading.gaps]
+        return replace(reading, gaps=widths, words=pl.when(inside).then(reading.words))
 
-    return _Gauge([*gauge.terms, number], read)
+    return _Gauge([*gauge.terms, number], read, len(gauge.terms))

@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+import polars as pl
+
 from runner.evidence.draft import Draft
 from runner.evidence.watched import watch
-from runner.model.rows import WEIGHT, FailingRows, Meaning, Shape
+from runner.identity.forms.records import copy_numbers
+from runner.model.rows import WEIGHT, FailingRows, Guarantee, Meaning, Shape, ValueKind
 from runner.sql.blocks import Source, Term
 from runner.sql.expression_info import info_of
 from runner.sql.grain import Family, Grain, lies_in
@@ -17,7 +20,6 @@ from runner.text.phrases import listed
 
 # Which branch of a union a row is from, where the test has no label of its own for that.
 RULE = "rule"
-_LIMITED = "Its SQL has a `limit`, so failures past that are not seen. Remove it."
 
 
 def records(draft: Draft) -> FailingRows:
@@ -26,6 +28,8 @@ def records(draft: Draft) -> FailingRows:
     meaning = identify(draft, outline.grain)
     if not meaning.key:
         return draft.finish(draft.rows, Meaning(Shape.CONSTANT))
+    if draft.can_add and draft.inquiry.unwrap and (by_value := _settle_ties(draft, meaning)):
+        return by_value
     add_wanted(draft, outline.grain)
     if not meaning.names_records:
         moved = (name for name in outline.columns if outline.depends_on_other_rows(name) and name not in meaning.key)
@@ -42,11 +46,37 @@ def records(draft: Draft) -> FailingRows:
     )
 
 
+def _settle_ties(draft: Draft, meaning: Meaning) -> FailingRows | None:
+    """Which copy `row_number() > 1` spares is chance, unless a key decides. Without one, the copies are counted."""
+    outline, windows = draft.outline, copy_numbers(draft.outline)
+    key = [term for family in outline.grain.tables for source in family for term in outline.key_of(source)]
+    for window in windows:
+        outline.rewrite.break_ties(window, [term for term in key if window.block in term.block.ancestors])
+    if meaning.names_records or len(windows) != 1 or outline.grain.branches or outline.own_groupings:
+        return None
+    groups = group_columns(draft, [windows[0].part(node) for node in windows[0].node.args.get("partition_by") or ()])
+    if not groups or not all(groups):
+        return None
+    add_wanted(draft, outline.grain)
+    rows, columns = without_case(draft, draft.fetch(), [name for found in groups for name in found])
+    why = "A value is known with its number of copies: a copy that takes the place of another is not seen."
+    return draft.finish(rows, Meaning(Shape.ROWS, columns, table=meaning.table, blind_spot=why))
+
+
+def without_case(draft: Draft, rows: FailingRows, key: Sequence[str]) -> tuple[FailingRows, tuple[str, ...]]:
+    """Which spelling stands for a group of `citext` is chance, so the key takes a new column in lower case."""
+    names = {name: f"{name}_lower" for name in key if draft.inquiry.unwrap and "citext" in rows.types.get(name, "")}
+    draft.add_private(new for name, new in names.items() if draft.is_personal(name))
+    values = rows.values.with_columns(pl.col(name).str.to_lowercase().alias(new) for name, new in names.items())
+    rows = replace(rows, values=values, kinds={**rows.kinds, **dict.fromkeys(names.values(), ValueKind.TEXT)})
+    return rows, tuple(dict.fromkeys(names.get(name, name) for name in key))
+
+
 def identify(draft: Draft, grain: Grain) -> Meaning:
     """Asks for the columns that tell the rows of a grain apart. The key is empty if nothing does."""
     keys = [record_key(draft, family, grain) for family in grain.tables]
     key = [name for found in keys for _, name in found]
-    blind_spots = [_LIMITED] if grain.limited else []
+    blind_spots = []
     keyed = [source for family, found in zip(grain.tables, keys, strict=True) if found for source in family]
     for family in (family for family in grain.tables if family[0] not in keyed):
         columns, blind_spot = _without_key(draft, family, grain, keyed)
@@ -70,6 +100,7 @@ def identify(draft: Draft, grain: Grain) -> Meaning:
         record_key=tuple(keys[0]) if is_one_table and len(keys[0]) == len(dict(keys[0])) else (),
         table=first.name if first and is_one_table else None,
         blind_spot=" ".join(blind_spots) or None,
+        guarantee=None if all(groups) else Guarantee.NONE,
     )
 
 

@@ -4,21 +4,63 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from runner.errors import TooManyRows
 from runner.evidence.draft import Draft
-from runner.evidence.measures import by_numbers, measure
+from runner.evidence.measures import by_numbers, by_row_count, measure
 from runner.evidence.records import identify, records
-from runner.evidence.values import duplicates, values
+from runner.evidence.values import duplicates, too_many_records, values
 from runner.evidence.watched import watch
+from runner.identity.forms import difference, examples, record_count
+from runner.identity.forms.choice import with_guarantee
 from runner.model.findings import Finding
-from runner.model.rows import FailingRows, Meaning, Shape
+from runner.model.rows import WEIGHT, FailingRows, Meaning, Shape
 from runner.sql.comparisons import always_holds, counts_copies, has_rows
 from runner.sql.expression_info import aggregates_rows, info_of
-from runner.sql.fail_calc import shares_of
+from runner.sql.fail_calc import Worse, direction_of, shares_of
+from runner.sql.outline import Outline
 from runner.sql.tree import Unfollowable
 
+Examined = tuple[FailingRows, tuple[Finding, ...]]
 
-def interpret(draft: Draft) -> tuple[FailingRows, tuple[Finding, ...]]:
-    """The rows with their meaning, and with the columns that it needs."""
+
+def interpret(draft: Draft) -> Examined:
+    """The rows with their meaning and guarantee, and with the columns that these need."""
+    thresholds, inquiry = draft.inquiry.test.thresholds, draft.inquiry
+    if inquiry.unwrap and thresholds.counts_rows and (worse := direction_of(thresholds)) in (Worse.SMALLER, Worse.ANY):
+        return by_row_count(draft, worse), ()
+    if inquiry.unwrap and inquiry.reader and thresholds.counts_rows and (beneath := _beneath(draft)):
+        try:
+            rows, notices = _judged(beneath)
+            return replace(rows, dbt_rows=draft.rows.values.height), notices
+        except TooManyRows:
+            rows, _ = _judged(Draft(inquiry, draft.rows, draft.asked, draft.watches))
+            return rows, (too_many_records(inquiry.test, "fail, so only dbt's own rows are used. Fix some."),)
+    return _judged(draft)
+
+
+def _beneath(draft: Draft) -> Draft | None:
+    """The rows that the test only gives examples or a count of. Taking examples away changes the draft's SQL."""
+    test, query = draft.inquiry.test, draft.inquiry.query
+    outline, found = draft.outline, None
+    for form in (examples, record_count, examples):
+        if tree := form.query(outline):
+            names = [] if form is record_count else list(outline.columns)
+            below = Outline(test, query, names, tree)
+            # Without a key, a count is quieter than whole records, which any edit makes new.
+            if form is record_count and not (below.comparisons or below.grain.key_terms() or below.own_groupings):
+                break
+            outline = found = below
+    return Draft(draft.inquiry, draft.rows, draft.asked, draft.watches, found) if found else None
+
+
+def _judged(draft: Draft) -> Examined:
+    unchanged = draft.outline.copy()
+    rows, notices = _by_shape(draft)
+    meaning = with_guarantee(draft.inquiry.test, unchanged, rows)
+    return replace(rows, meaning=meaning), notices
+
+
+def _by_shape(draft: Draft) -> Examined:
     outline, grain = draft.outline, draft.outline.grain
     comparisons, shares = outline.comparisons, shares_of(draft.inquiry.test.thresholds, outline)
     if not (outline.reads_a_table or comparisons):
@@ -29,7 +71,7 @@ def interpret(draft: Draft) -> tuple[FailingRows, tuple[Finding, ...]]:
     only = groupings[0] if len(outline.own_groupings) == len(groupings) == 1 and not grain.branches else None
     if only and not shares:
         comparisons = [each for each in comparisons if not always_holds(each, only.block)]
-        counts = len(comparisons) == 1 and counts_copies(comparisons[0])
+        counts = len(comparisons) == 1 and counts_copies(comparisons[0], outline.as_released)
         if counts and (found := duplicates(draft, only, comparisons[0])):
             return found, ()
     # The groupings that make each row of many records, and are judged by what they group by.
@@ -51,6 +93,20 @@ def interpret(draft: Draft) -> tuple[FailingRows, tuple[Finding, ...]]:
     return records(draft) if grain.tables or grain.terms else _as_they_are(draft), ()
 
 
+def _with_counts(draft: Draft) -> FailingRows | None:
+    """The rows of an `except`, each with the number of records that it stands for."""
+    inquiry, own = draft.inquiry, draft.rows.values.columns
+    if (tree := difference.query(draft.outline.copy())) is None:
+        return None
+    counts = Draft(inquiry, draft.rows, draft.asked, beneath=Outline(inquiry.test, inquiry.query, own, tree))
+    counts.add_carried(counts.outline.rewrite.count(counts.outline.own_groupings[0].block), WEIGHT)
+    rows = counts.fetch()
+    if not (draft.asked or draft.is_beneath) and rows.values.height != draft.rows.values.height:
+        return None  # it stacks equal rows, or joins them to others
+    key = tuple(name for name in own if name not in draft.outline.unsteady)
+    return counts.finish(rows, Meaning(Shape.VALUES, key, table=draft.outline.table_name, weighted=True))
+
+
 def _as_they_are(draft: Draft) -> FailingRows:
     """For rows that nothing can be added to: those of a set operation, or of a select that reads no rows itself."""
     outline = draft.outline
@@ -60,5 +116,9 @@ def _as_they_are(draft: Draft) -> FailingRows:
     found = identify(draft, outline.grain)
     if found.names_records and not found.blind_spot and all(stack.is_union for stack in outline.grain.set_operations):
         return draft.finish(watch(draft, outline.grain)(draft.fetch()), replace(found, shape=Shape.RECORDS))
+    if draft.inquiry.unwrap and draft.inquiry.reader and (counted := _with_counts(draft)):
+        return counted
     says_something = any(outline.holds_a_value(name) for name in outline.columns if name not in outline.unsteady)
-    return draft.finish(draft.fetch(), Meaning(Shape.ROWS if says_something else Shape.CONSTANT))
+    return draft.finish(
+        watch(draft, outline.grain)(draft.fetch()), Meaning(Shape.ROWS if says_something else Shape.CONSTANT)
+    )

@@ -8,9 +8,10 @@ import polars as pl
 
 from runner.errors import TooManyRows
 from runner.evidence.draft import Disagreement, Draft
-from runner.evidence.records import add_wanted, group_columns, identify, record_key, without_key_advice
+from runner.evidence.records import add_wanted, group_columns, identify, record_key, without_case, without_key_advice
 from runner.evidence.watched import watch
 from runner.model.findings import Finding, notice
+from runner.model.project import DataTest
 from runner.model.rows import MOST_RECORDS, WEIGHT, FailingRows, Meaning, Shape, ValueKind
 from runner.sql.comparisons import Comparison
 from runner.sql.grain import Grouping
@@ -30,9 +31,9 @@ def duplicates(draft: Draft, grouping: Grouping, comparison: Comparison) -> Fail
         return None
     if count is None:
         draft.add_carried(draft.outline.rewrite.carry(comparison.left), WEIGHT)
-    key = tuple(dict.fromkeys(name for found in groups for name in found))
+    rows, key = without_case(draft, draft.fetch(), [name for found in groups for name in found])
     meaning = Meaning(Shape.VALUES, key, table=_table_name(grouping), weighted=True)
-    return draft.finish(_with_weight(draft.fetch(), count), meaning)
+    return draft.finish(_with_weight(rows, count), meaning)
 
 
 def values(draft: Draft, grouping: Grouping) -> tuple[FailingRows, tuple[Finding, ...]]:
@@ -62,12 +63,13 @@ def values(draft: Draft, grouping: Grouping) -> tuple[FailingRows, tuple[Finding
             draft.fetch() if draft.asked else _with_records(draft, counted, key, count, draft.inquiry.excepted(rows))
         )
     except TooManyRows:
-        message = (
-            f"{draft.inquiry.test.name}: more than {MOST_RECORDS:,} records have its values, so they are known by "
-            "value and count. Fix some, or write an exception for a value."
-        )
+        why = "have its values, so they are known by value and count. Fix some, or write an exception for a value."
         too_many = replace(rows, meaning=replace(rows.meaning, blind_spot=_by_count(key)))
-        return too_many, (notice("too_many_records", message, draft.inquiry.test.file),)
+        return too_many, (too_many_records(draft.inquiry.test, why),)
+    # Where the test declares the value to be its key, the records' number is compared.
+    declared = set(draft.inquiry.test.meta.primary_key)
+    by_count = draft.inquiry.unwrap and weighted and bool(declared) and declared <= set(key)
+    expanded = _with_weight(expanded, count) if by_count else expanded
     meaning = Meaning(
         Shape.VALUES,
         tuple(dict.fromkeys((*key, *(name for found in keys for _, name in found)))),
@@ -75,9 +77,14 @@ def values(draft: Draft, grouping: Grouping) -> tuple[FailingRows, tuple[Finding
         record_key=tuple(keys[0]),
         table=table,
         value_columns=key,
+        weighted=by_count,
         blind_spot=None if all(keys) else without_key_advice(below.tables[keys.index([])][0], key),
     )
     return draft.finish(with_watched(expanded), meaning), ()
+
+
+def too_many_records(test: DataTest, what: str) -> Finding:
+    return notice("too_many_records", f"{test.name}: more than {MOST_RECORDS:,} records {what}", test.file)
 
 
 def _with_records(

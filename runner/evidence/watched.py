@@ -44,6 +44,8 @@ class _Plan:
     truth: str | None
     # The column that is null outside its branch of a union.
     inside: str | None
+    # The column that holds what is inside an `abs`.
+    signed: str | None
 
 
 def watch(draft: Draft, grain: Grain) -> Callable[[FailingRows], FailingRows]:
@@ -67,7 +69,8 @@ def watch(draft: Draft, grain: Grain) -> Callable[[FailingRows], FailingRows]:
             plans.append(plan)
         else:
             unplanned |= read
-    times = {name: _column(draft, grain, terms) for name, terms in sorted(_by_name(rule.times)[0].items())}
+    moments = [] if draft.is_private(*rule.times) else rule.times  # they are stored as they are
+    times = {name: _column(draft, grain, terms) for name, terms in sorted(_by_name(moments)[0].items())}
     private = frozenset(
         name for name in columns if draft.is_private(*families[name]) or name in draft.inquiry.test.pii_columns
     )
@@ -130,13 +133,16 @@ def _plan(draft: Draft, grain: Grain, check: Check, names: tuple[tuple[str, ...]
         for term in comparison.sides:
             text = written_value(term)
             kind = ValueKind.NUMBER if term.roots()[0].node.is_number else ValueKind.TEXT
-            needed.append(_column(draft, grain, [term]) if text is None else Side(pl.lit(text), kind))
+            needed.append(_column(draft, grain, [term]) if text is None else Side(pl.lit(text), kind, is_exact=True))
         sides = [side for side in needed if side]
     elif not comparison.is_certain and comparison.sign != UNMATCHED:
         needed.append(truth := _column(draft, grain, [check.truth()]))
+    if draft.asked and comparison.is_certain and comparison.sign != UNMATCHED and check.is_of_one_row:
+        truth = _column(draft, grain, [check.truth()])  # a look-up may have turned it off
     if branch and branch in grain.branches:
         needed.append(inside := _column(draft, grain, [number_of_branch(branch, grain.branches)]))
-    return _Plan(check, names, sides, truth, inside) if all(needed) else None
+    signed = _column(draft, grain, [comparison.signed]) if comparison.signed else None
+    return _Plan(check, names, sides, truth, inside, signed) if all(needed) else None
 
 
 def _read_by(plan: _Plan) -> tuple[str, ...]:
@@ -149,7 +155,10 @@ def _conditions(rows: FailingRows, plans: Sequence[_Plan]) -> tuple[tuple[Condit
     compared, by_value, optional = set[str](), set[str](), []
     for plan in plans:
         comparison, read = plan.check.comparison, _read_by(plan)
-        sides = [Side(pl.col(each), rows.kinds[each]) if isinstance(each, str) else each for each in plan.sides]
+        sides = [
+            Side(pl.col(each), rows.kinds[each], is_exact=True) if isinstance(each, str) else each
+            for each in plan.sides
+        ]
         has_distance = plan.check.can_have_distance and gaps.are_comparable(rows.values, comparison.sign, *sides)
         for sign, gap in _gaps(plan, sides, has_distance).items():
             gap = pl.when(pl.col(plan.inside).is_not_null()).then(gap) if plan.inside else gap
@@ -170,10 +179,10 @@ def _gaps(plan: _Plan, sides: Sequence[Side], has_distance: bool) -> dict[str, p
     """For each way in which the condition can fail, its gap, or null in the rows that don't fail so."""
     comparison = plan.check.comparison
     sign = comparison.sign
-    if comparison.is_certain or sign == UNMATCHED:
-        broken = pl.lit(True)
-    elif plan.truth:
+    if plan.truth:
         broken = pl.col(plan.truth) == "1"
+    elif comparison.is_certain or sign == UNMATCHED:
+        broken = pl.lit(True)
     elif len(sides) == 1:
         broken = sides[0].text.is_null() == (sign == IS_NULL)
     else:
@@ -181,6 +190,9 @@ def _gaps(plan: _Plan, sides: Sequence[Side], has_distance: bool) -> dict[str, p
     if not has_distance:
         return {sign[0] if sign in ("<=", ">=") else sign: pl.when(broken).then(0.0)}
     over = gaps.difference(*sides)
+    if plan.signed:
+        is_low = pl.col(plan.signed).str.starts_with("-")
+        return {side: pl.when(broken & (is_low == (side == "<"))).then(over.abs()) for side in "<>"}
     if sign != "!=":
         return {sign[0]: pl.when(broken).then(over.abs().fill_null(0.0))}
     # `is distinct from` also fails where one side is null.

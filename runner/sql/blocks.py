@@ -5,11 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from sqlglot import exp
 
 from runner.model.project import Table
-from runner.sql.tree import Unfollowable, own_nodes, reads_a_table
+from runner.sql.tree import Unfollowable, is_stored_table, own_nodes, reads_a_table
+
+if TYPE_CHECKING:
+    from runner.sql.grain import Grain
 
 TableFinder = Callable[[exp.Table], Table | None]
 
@@ -78,9 +82,9 @@ class Source:
         self.alias: exp.Identifier | None = alias.this if alias else None
         self._names: list[exp.Identifier] = list(alias.columns) if alias else []
         plain = not (node.args.get("pivots") or node.args.get("joins"))
-        self.is_table = plain and isinstance(node, exp.Table) and isinstance(node.this, exp.Identifier)
+        self.is_table = plain and isinstance(node, exp.Table) and is_stored_table(node)
         self.table = find_table(node) if isinstance(node, exp.Table) and self.is_table else None
-        self.alias = self.alias or (node.this if self.is_table else None)
+        self.alias = self.alias or (node.this if self.is_table and isinstance(node.this, exp.Identifier) else None)
         self.name = self.alias.name.lower() if self.alias else ""
         self.inner: Block | Stack | None = None
         self.is_literal = False  # a list of values or a date spine: rows that the SQL makes without a table
@@ -119,6 +123,7 @@ class Block:
         read += [(lateral, None) for lateral in select.args.get("laterals") or []]
         self.sources = [Source(self, node, join, find_table) for node, join in read]
         self.outputs: list[Output] = []
+        self.grain: Grain | None = None  # of its rows before any grouping, once that has been worked out
         self._aliases: dict[str, exp.Expr] = {}
         select.set("expressions", [each for item in list(select.expressions) for each in self._take(item)])
 

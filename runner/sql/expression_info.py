@@ -10,14 +10,12 @@ from enum import Flag, auto
 from sqlglot import exp
 
 from runner.sql.blocks import Block, Source, Term
+from runner.sql.time_bounds import is_clock
 from runner.sql.tree import own_nodes, reads_a_table, uncast
 
-_CLOCKS = re.compile(
-    r"(get)?(current|local|utc|sys|clock|statement|transaction)(date|time|datetime|timestamp(ltz)?)"
-    r"|now(64)?|today|get(utc)?date|timeofday|curdate"
-)
 _CHANCES = re.compile(r"rand(n|om|str)?|newid|nextval|(gen(erate|random)?)?uuid(string|(generate)?v\d)?")
-_STATISTICS = (exp.Sum, exp.Avg, exp.Stddev, exp.StddevPop, exp.StddevSamp, exp.Variance, exp.VariancePop)
+PLACES = (exp.RowNumber, exp.Rank, exp.DenseRank)
+STATISTICS = (exp.Sum, exp.Avg, exp.Stddev, exp.StddevPop, exp.StddevSamp, exp.Variance, exp.VariancePop)
 # A day or a run's id that Jinja wrote into the SQL.
 _STAMP = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:.*)?|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 
@@ -28,9 +26,11 @@ class ExpressionInfo:
 
     clock: bool = False  # as a value, not in a condition that only picks rows or branches
     chance: bool = False
+    has_stamp: bool = False
     # The outermost aggregates, and the windows above them.
     aggregates: list[Term] = field(default_factory=list)
     windows: list[Term] = field(default_factory=list)
+    subqueries: list[Term] = field(default_factory=list)
     has_own_number: bool = False  # an aggregate that no window spreads over other groups
     # The columns that it reads, each with its table where that is known.
     columns: set[tuple[Source | None, str]] = field(default_factory=set)
@@ -67,13 +67,16 @@ def info_of(*terms: Term) -> ExpressionInfo:
     while pending:
         term, inside = pending.pop()
         node, read = term.node, set[tuple[Source | None, str]]()
-        if isinstance(node, exp.Column) and (term.identity, inside) not in seen:
+        if is_clock(node):
+            found.clock |= _Inside.CONDITION not in inside
+        if isinstance(node, exp.Column) and not is_clock(node) and (term.identity, inside) not in seen:
             seen.add((term.identity, inside))
             below = term.definitions()
             pending += [(each, inside) for each in reversed(below)]
             if not below or any(each.block.is_literal for each in below):
                 read = {(term.source, node.name.lower())}
         elif isinstance(node, exp.Query):
+            found.subqueries.append(term)
             read = {(None, column.name.lower()) for column in node.find_all(exp.Column)}
             read |= {(None, "*")} if reads_a_table(node) else set()
             found.aggregates += [term] if _is_scalar_aggregate(node) and _Inside.AGGREGATE not in inside else []
@@ -90,7 +93,7 @@ def info_of(*terms: Term) -> ExpressionInfo:
 def _note(found: ExpressionInfo, term: Term, inside: _Inside) -> _Inside:
     """Notes a function or an operator, and returns what its arguments stand in."""
     node = term.node
-    found.clock |= is_clock(node) and _Inside.CONDITION not in inside
+    found.has_stamp |= is_stamp(node)
     found.chance |= bool(_CHANCES.fullmatch(_function_name(node)))
     # A date spine numbers its rows, and that is no measure.
     is_outermost = _Inside.AGGREGATE not in inside and not term.block.is_literal
@@ -101,15 +104,9 @@ def _note(found: ExpressionInfo, term: Term, inside: _Inside) -> _Inside:
         found.aggregates += [term] if is_outermost else []
         found.has_own_number |= is_outermost and _Inside.WINDOW not in inside
         inside |= _Inside.AGGREGATE
-    if isinstance(node, _STATISTICS):
+    if isinstance(node, STATISTICS):
         inside |= _Inside.STATISTIC
     return inside | _Inside.COUNT if isinstance(node, exp.Count | exp.CountIf) else inside
-
-
-def is_clock(node: exp.Expr) -> bool:
-    """Whether this is a call that tells the time."""
-    name = _function_name(node)
-    return bool(_CLOCKS.fullmatch(name)) or (name, len(node.expressions)) in (("age", 1), ("unixtimestamp", 0))
 
 
 def is_aggregate(node: exp.Expr) -> bool:

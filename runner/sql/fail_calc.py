@@ -15,6 +15,13 @@ from runner.sql.expression_info import is_row_count
 from runner.sql.outline import Outline
 from runner.sql.tree import uncast
 
+# What a `fail_calc` can be made of and still grow with the rows.
+_GROWING = (
+    *(exp.AggFunc, exp.Abs, exp.Add, exp.Mul, exp.Coalesce, exp.Paren, exp.Cast, exp.DataType, exp.Literal),
+    *(exp.Case, exp.If, exp.GT, exp.GTE, exp.Round, exp.Ceil, exp.Floor),
+)
+_OF_A_RATIO = (exp.Div, exp.SafeDivide, exp.Nullif)
+
 
 class Worse(Enum):
     """Which change in a row's share of the `fail_calc` takes the test further from passing."""
@@ -51,9 +58,24 @@ def shares_of(thresholds: Thresholds, outline: Outline) -> list[Share]:
     is_plain = len(sums) == 1 and isinstance(sums[0], exp.Sum | exp.Max | exp.Min | exp.Avg)
     if not is_plain or any(isinstance(node, exp.Sub | exp.Neg | exp.Div | exp.Abs) for node in outside):
         return [Share(term, Worse.ANY) for term in terms]
-    worse = _direction(thresholds)
+    worse = direction_of(thresholds)
     zero_passes = isinstance(sums[0], exp.Sum | exp.Max) and worse in (Worse.FURTHER_FROM_ZERO, Worse.LARGER)
     return [Share(term, worse, zero_passes) for term in terms]
+
+
+def fewer_rows_can_be_worse(thresholds: Thresholds, outline: Outline) -> bool:
+    """As with `error_if: "<5"`, or `fail_calc: 100 - count(*)`. A row's own share is compared, but not its absence."""
+    has_shares = bool(shares_of(thresholds, outline))
+    if has_shares and not (outline.grain.tables or outline.grain.terms or outline.grain.branches):
+        return False  # it has one row
+    if direction_of(thresholds) in (Worse.SMALLER, Worse.ANY):
+        return True
+    try:
+        tree = sqlglot.parse_one(thresholds.fail_calc, outline.dialect)
+    except sqlglot.errors.SqlglotError:
+        return True
+    outside = tree.walk(prune=lambda node: isinstance(node, exp.AggFunc | exp.Abs | exp.DataType))
+    return not all(isinstance(node, _GROWING) or (has_shares and isinstance(node, _OF_A_RATIO)) for node in outside)
 
 
 def _without_default(node: exp.Expr) -> exp.Expr:
@@ -62,7 +84,8 @@ def _without_default(node: exp.Expr) -> exp.Expr:
     return node.this if is_zeroed else node
 
 
-def _direction(thresholds: Thresholds) -> Worse:
+def direction_of(thresholds: Thresholds) -> Worse:
+    """Which change in the result of the `fail_calc` is worse."""
     conditions = (thresholds.warn_if, thresholds.error_if) if thresholds.severity_is_error else (thresholds.warn_if,)
     written = {"".join(condition.split()) for condition in conditions} - {"!=0", "<>0"}
     if not written:

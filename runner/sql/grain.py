@@ -80,9 +80,15 @@ def key_of(source: Source) -> list[Term]:
     return [source.column(exp.to_identifier(name)) for name in (source.table.primary_key if source.table else ())]
 
 
-def grain_of(relation: Block | Stack) -> Grain:
+def grain_of(relation: Block | Stack, before_grouping: bool = False) -> Grain:
     """The grain of a select's rows."""
-    grain = _stacked(relation) if isinstance(relation, Stack) else _grouped(relation, _joined(relation))
+    if isinstance(relation, Stack):
+        grain = _stacked(relation)
+    else:
+        relation.grain = relation.grain or _joined(relation)
+        if before_grouping:
+            return relation.grain
+        grain = _grouped(relation, relation.grain)
     node = relation.node if isinstance(relation, Stack) else relation.select
     return replace(grain, limited=True) if node.args.get("limit") else grain
 
@@ -100,6 +106,19 @@ def is_anti_joined(source: Source) -> bool:
         if isinstance(part, exp.Is) and isinstance(part.expression, exp.Null) and not part.args.get("negate")
         for root in Term(source.block, part.this).roots()
     )
+
+
+def optional_source(term: Term) -> Source | None:
+    """The source of which this is a column, if an outer or anti join can leave it without a row."""
+    sources = term.block.sources if isinstance(term.node, exp.Column) else []
+    for place, source in enumerate(sources):
+        if term.node.text("table").lower() == source.name or lies_in(term.roots()[0], source):
+            is_optional = source.join is not None and (
+                source.join.side in ("LEFT", "FULL") or source.join.kind == "ANTI"
+            )
+            later = (each.join.side for each in sources[place + 1 :] if each.join)
+            return source if is_optional or not {"RIGHT", "FULL"}.isdisjoint(later) else None
+    return None
 
 
 def join_pairs(source: Source) -> Iterator[tuple[Term, Term]]:

@@ -9,7 +9,7 @@ from sqlglot import exp
 
 from runner.model.connection import Query
 from runner.model.project import DataTest, Table
-from runner.sql.blocks import Block, Output, Source, Stack, Term, blocks_in, find
+from runner.sql.blocks import Block, Output, Source, Stack, Term, blocks_in, find, relation
 from runner.sql.comparisons import Comparison, comparisons_in
 from runner.sql.expression_info import (
     ExpressionInfo,
@@ -21,30 +21,58 @@ from runner.sql.expression_info import (
     is_stamp,
     is_yes_or_no,
 )
-from runner.sql.filters import mark_filters
+from runner.sql.filters import is_window, mark_filters
 from runner.sql.grain import Grain, Grouping, grain_of, key_of
 from runner.sql.parse import dialect_of, parse, table_at
 from runner.sql.rewrite import Rewrite
-from runner.sql.tree import EPHEMERAL, Unfollowable, conjuncts, flatten, own_nodes, reads_a_table, uncast
+from runner.sql.time_bounds import is_clock
+from runner.sql.tree import (
+    EPHEMERAL,
+    Unfollowable,
+    conjuncts,
+    flatten,
+    is_stored_table,
+    own_nodes,
+    reads_a_table,
+    uncast,
+)
 
 
 class Outline:
-    """`names` are the columns of dbt's rows. Raises Unfollowable for SQL that it can't follow."""
+    """`names` are the columns of dbt's rows. Raises Unfollowable for SQL that it can't follow.
 
-    def __init__(self, test: DataTest, query: Query, names: Sequence[str]) -> None:
-        tree = parse(query)
+    `tree` stands in for the test's SQL. `as_released` reads it as the last release did, whose gaps are stored.
+    """
+
+    def __init__(
+        self,
+        test: DataTest,
+        query: Query,
+        names: Sequence[str],
+        tree: exp.Query | None = None,
+        as_released: bool = False,
+    ) -> None:
         if tree is None:
-            raise Unfollowable("it can't be parsed")
-        mark_filters(tree, query)
-        self.query, self.dialect = query, dialect_of(query.adapter)
-        outer = exp.select("*").from_(flatten(tree).subquery("rdt_rows", copy=False), copy=False)
-        self.root = Block(outer, None, lambda node: _table(node, test, query))
+            if (tree := parse(query)) is None:
+                raise Unfollowable("it can't be parsed")
+            mark_filters(tree, query)
+            flatten(tree)
+        self.query, self.dialect, self.as_released = query, dialect_of(query.adapter), as_released
+        self._test = test
+        self._find_table = lambda node: _table(node, test, query)
+        outer = exp.select("*").from_(tree.subquery("rdt_rows", copy=False), copy=False)
+        self.root = Block(outer, None, self._find_table)
         self.reads_a_table = reads_a_table(outer)
         self.grain = grain_of(self.root)
         self.columns = _aligned(self.root.outputs, names)
         self.rewrite = Rewrite(self.root, self.dialect)
         self._roots = {name: [root for term in terms for root in term.roots()] for name, terms in self.columns.items()}
         self.infos: dict[str, ExpressionInfo] = {name: info_of(*terms) for name, terms in self.columns.items()}
+
+    def copy(self) -> Outline:
+        """A reading of its own, which changes to this one's SQL leave alone."""
+        tree = self.root.sources[0].node.this.copy()
+        return Outline(self._test, self.query, list(self.columns), tree, self.as_released)
 
     @cached_property
     def comparisons(self) -> list[Comparison]:
@@ -56,12 +84,18 @@ class Outline:
                 return term.node.find(exp.Column) is not None
             return any(each.block in own or not each.block.sources for each in info_of(term).aggregates)
 
-        return comparisons_in(self.root, is_measure)
+        return comparisons_in(self.root, is_measure, self.as_released)
 
     @cached_property
     def own_groupings(self) -> list[Grouping]:
         """The groupings that make the rows, without those that are only joined to them."""
         return [grouping for grouping in self.grain.groupings if not grouping.is_joined]
+
+    @cached_property
+    def has_moving_window(self) -> bool:
+        """Whether it looks only at a span of time that the clock sets."""
+        windows = (node for node in self.root.select.walk() if is_window(node))
+        return any(is_clock(node) for window in windows for node in window.walk())
 
     @cached_property
     def table_name(self) -> str | None:
@@ -125,6 +159,28 @@ class Outline:
                     return name
         return None
 
+    def relation(self, query: exp.Expr) -> Block | Stack:
+        """Reads a subquery of a condition."""
+        return relation(query.unnest().copy(), None, self._find_table)
+
+    def tables_in(self, node: exp.Expr, but: exp.Expr | None = None) -> set[str]:
+        """The tables that a part of the SQL reads, outside `but`."""
+        tables = (each for each in node.walk(prune=lambda each: each is but) if isinstance(each, exp.Table))
+        return {(table.name or table.this.sql()).lower() for table in tables if is_stored_table(table)}
+
+    def holds_records(self, rows: Block | Stack) -> bool:
+        """Whether no two records can give the same row: each table's key is there, or all of its columns."""
+        grain = grain_of(rows)
+        held = {root.identity for output in rows.outputs for term in output.terms for root in term.roots()}
+        whole = {term.source for output in rows.outputs if output.star for term in output.terms}
+        sources = [source for family in grain.tables for source in family if source.is_table]
+        return not any(
+            each.merges_rows and not each.is_joined and not each.block.is_literal for each in grain.groupings
+        ) and all(
+            source in whole or (bool(key := key_of(source)) and {term.identity for term in key} <= held)
+            for source in sources
+        )
+
     def column_that_is(self, terms: Sequence[Term]) -> str | None:
         """The column that holds these terms, and nothing else in another branch of a union."""
         return self._by_roots.get(frozenset(root.identity for term in terms for root in term.roots()))
@@ -144,7 +200,10 @@ class Outline:
         for step in (step for step in term.block.ancestors if isinstance(step, Block)):
             if aggregates_rows(step) or step.select.args.get("distinct"):
                 # Only what a record's key decides can be grouped by as well.
-                is_decided = all(source in records for source, _ in columns)
+                below = grain_of(step, before_grouping=True)
+                is_decided = all(source in records for source, _ in columns) or (
+                    not below.terms and all(source in records for family in below.tables for source in family)
+                )
                 if grain.numberings or not is_decided or (aggregates_rows(step) and not step.group_terms):
                     return False
             has_star = step is not term.block and term.source is None and any(each.star for each in step.outputs)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import re
 from functools import lru_cache
 
 import sqlglot
@@ -13,6 +14,10 @@ from runner.model.project import Table
 
 # sqlglot warns of every statement that it can't read, and we say so ourselves where it matters.
 logging.getLogger("sqlglot").addHandler(logging.NullHandler())
+# Longer SQL is not read at all.
+MOST_CHARACTERS = 500_000
+_MOST_NESTED_TYPES = 8
+_BRACKETS = re.compile(r"'[^']*'|--.*|\w+(\s*[(\[])?|[()\[\]]")
 _DIALECTS = {"sqlserver": "tsql", "synapse": "tsql", "glue": "spark", "alloydb": "postgres", "athena": "trino"}
 
 
@@ -23,7 +28,7 @@ def dialect_of(adapter: str) -> str:
 
 
 def parse(query: Query) -> exp.Query | None:
-    """A tree that the caller may change, or None if the SQL is not one select that sqlglot can read."""
+    """A tree that the caller may change. None if the SQL is not one select that sqlglot can read in good time."""
     tree = _parsed(query.sql, dialect_of(query.adapter))
     return tree.copy() if tree else None
 
@@ -34,13 +39,28 @@ def table_at(node: exp.Table, query: Query) -> tuple[str, Table] | None:
     return next(((name, table) for name, table in query.tables.items() if _parts(name, dialect) == parts), None)
 
 
-@lru_cache(maxsize=256)  # several readers ask about the same test in turn
+@lru_cache(maxsize=32)  # several readers ask about the same test in turn
 def _parsed(sql: str, dialect: str) -> exp.Query | None:
+    if len(sql) > MOST_CHARACTERS or _is_nested_too_deeply(sql):
+        return None
     try:
         statements = [statement for statement in sqlglot.parse(sql, dialect) if statement]
     except (sqlglot.errors.SqlglotError, RecursionError):
         return None
     return statements[0] if len(statements) == 1 and isinstance(statements[0], exp.Query) else None
+
+
+def _is_nested_too_deeply(sql: str) -> bool:
+    """sqlglot tries `date(…)` as a type and then as a function, so each one inside another doubles its time."""
+    depths = [0]
+    for bracket in _BRACKETS.finditer(sql):
+        if bracket[0] in ")]":
+            del depths[max(1, len(depths) - 1) :]
+        elif bracket[0][-1] in "([" and not bracket[0].startswith(("'", "--")):
+            depths.append(depths[-1] + (bracket[0][:-1].strip().upper() in exp.DataType.Type.__members__))
+            if depths[-1] > _MOST_NESTED_TYPES:
+                return True
+    return False
 
 
 @lru_cache(maxsize=4096)

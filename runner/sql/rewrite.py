@@ -18,7 +18,8 @@ from sqlglot.dialects.dialect import Dialect
 from sqlglot.optimizer.normalize_identifiers import normalize_identifiers
 
 from runner.sql.blocks import Block, Source, Stack, Term, find
-from runner.sql.expression_info import aggregates_rows, info_of, is_clock
+from runner.sql.expression_info import aggregates_rows, info_of
+from runner.sql.time_bounds import is_clock
 from runner.sql.tree import Unfollowable, own_nodes
 
 # The start of the name of every column that we add.
@@ -88,6 +89,8 @@ class Rewrite:
 
     def break_ties(self, window: Term, key: Sequence[Term]) -> None:
         """Makes a window number the same record the same way each time."""
+        if not key or not isinstance(window.node.this, exp.RowNumber):  # a rank is the same for rows that tie
+            return
         order = window.node.args.get("order") or exp.Order()
         window.node.set("order", order)
         for term in key:

@@ -14,13 +14,13 @@ from dataclasses import dataclass, field, replace
 from sqlglot import exp
 
 from runner.sql.blocks import Block, Source, Stack, Term
-from runner.sql.comparisons import HOLDS, IS_NULL, MIRRORED, OPERATORS, Comparison, split
-from runner.sql.expression_info import aggregates_rows, info_of, is_aggregate
+from runner.sql.comparisons import FAILS, HOLDS, IS_NULL, MIRRORED, OPERATORS, SIGNS, Comparison, split
+from runner.sql.expression_info import PLACES, aggregates_rows, info_of, is_aggregate
 from runner.sql.filters import is_where_config, is_window, window_columns
-from runner.sql.grain import is_anti_joined, join_pairs, lies_in
+from runner.sql.grain import is_anti_joined, join_pairs, lies_in, optional_source
 from runner.sql.outline import Outline
 from runner.sql.parse import table_at
-from runner.sql.tree import conjuncts, own_nodes
+from runner.sql.tree import conjuncts, outer_columns, own_nodes
 
 # The sign of a condition that the record has no match in another table.
 UNMATCHED = "unmatched"
@@ -40,17 +40,31 @@ class Check:
     def can_have_distance(self) -> bool:
         """Not for `=`, nor for a place such as `row_number()`, which other rows decide."""
         windows = info_of(*self.comparison.sides).windows
-        is_place = any(isinstance(each.node.this, exp.RowNumber | exp.Rank | exp.DenseRank) for each in windows)
+        is_place = any(isinstance(each.node.this, PLACES) for each in windows)
         return self.comparison.sign in OPERATORS and self.comparison.sign != "=" and not is_place
+
+    @property
+    def is_of_one_row(self) -> bool:
+        info = info_of(*self.comparison.sides)
+        return not (info.windows or info.subqueries or info.aggregates)
 
     def truth(self) -> Term:
         """1 where the condition is broken, and else 0."""
         left, sign = self.comparison.left, self.comparison.sign
-        node: exp.Expr = exp.Paren(this=left.node.copy())
-        if self.comparison.right:
-            node = exp.EQ(this=node, expression=exp.Paren(this=self.comparison.right.node.copy()))
+        sides: list[exp.Expr] = [exp.Paren(this=side.node.copy()) for side in self.comparison.sides]
+        node, *other = sides
+        if other:
+            kinds = (kind for kind, each in SIGNS.items() if each == sign)
+            kind = list(kinds)[-1 if self.comparison.is_null_safe else 0]
+            node = kind(this=node, expression=other[0])
         elif sign != HOLDS:
-            node = exp.Not(this=node)
+            node = (
+                node.not_()
+                if sign == FAILS
+                else node.is_(exp.Null())
+                if sign == IS_NULL
+                else node.is_(exp.Null()).not_()
+            )
         return left.part(exp.Case().when(node, "1", copy=False).else_("0", copy=False))
 
 
@@ -62,13 +76,17 @@ class Rule:
 
 def rule_of(outline: Outline) -> Rule:
     """Conditions that read nothing of the record, such as `1 = 1`, are left out."""
-    rule = Rule()
+    rule, keys = Rule(), []
     for condition in _conditions(outline.root, {grouping.block for grouping in outline.own_groupings}):
-        if is_window(condition.node):
-            rule.times += [each for node in window_columns(condition.node) for each in columns_in(condition.part(node))]
-        elif not is_where_config(condition.node):
-            parts = split(condition, lambda term: True)
-            rule.checks += [check for part in parts if any((check := _check(part, outline)).columns)]
+        node = condition.node
+        if is_window(node):
+            rule.times += [each for column in window_columns(node) for each in columns_in(condition.part(column))]
+        elif not is_where_config(node):
+            checks = (_check(part, outline) for part in split(condition, lambda _: True))
+            is_key = isinstance(node.find_ancestor(exp.Join, exp.Select), exp.Join) and _joins_columns(node)
+            (keys if is_key else rule.checks).extend(check for check in checks if any(check.columns))
+    # A join's keys only look something up, unless having a match is all that is wrong.
+    rule.checks = rule.checks or keys
     return rule
 
 
@@ -84,8 +102,7 @@ def columns_in(term: Term) -> list[Term]:
                 found[term.identity] = term
                 pending += reversed(term.definitions())
         elif isinstance(node, exp.Query):
-            inner = {each.alias_or_name.lower() for each in node.find_all(exp.Table, exp.Subquery)} | {""}
-            pending += [term.part(each) for each in node.find_all(exp.Column) if each.table.lower() not in inner]
+            pending += map(term.part, outer_columns(node))
         elif not (is_aggregate(node) or isinstance(node, exp.Order)):
             pending += [term.part(child) for child in node.iter_expressions(reverse=True)]
     return [term for term in found.values() if not term.definitions() and not term.block.is_literal]
@@ -101,7 +118,7 @@ def without_errors(term: Term) -> Term:
 
 
 def _conditions(relation: Block | Stack, grouped: set[Block]) -> Iterator[Term]:
-    """Those that every row has passed, from the outer select down. A join's keys only look something up."""
+    """Those that every row has passed, from the outer select down."""
     if isinstance(relation, Stack):
         for branch in relation.branches if relation.is_union else relation.branches[:1]:
             yield from _conditions(branch, grouped)
@@ -116,20 +133,20 @@ def _conditions(relation: Block | Stack, grouped: set[Block]) -> Iterator[Term]:
         if join and join.kind == "ANTI":
             yield Term(relation, exp.Is(this=source.column(exp.to_identifier("_")).node, expression=exp.Null()))
         elif not (join and join.side == "LEFT"):
-            keys = (exp.EQ, exp.NullSafeEQ)
-            on = conjuncts(join and join.args.get("on"))
-            yield from (Term(relation, part) for part in on if not (isinstance(part, keys) and _joins_columns(part)))
+            yield from (Term(relation, part) for part in conjuncts(join and join.args.get("on")))
             yield from _conditions(source.inner, grouped) if source.inner else ()
 
 
-def _joins_columns(equality: exp.Expr) -> bool:
-    return all(side.find(exp.Column) for side in equality.iter_expressions())
+def _joins_columns(node: exp.Expr) -> bool:
+    is_equality = isinstance(node, exp.EQ | exp.NullSafeEQ)
+    return is_equality and all(side.find(exp.Column) for side in node.iter_expressions())
 
 
 def _check(comparison: Comparison, outline: Outline) -> Check:
     left, right = comparison.left, comparison.right
     if comparison.sign == IS_NULL and (missing := _unmatched(left)):
-        sides = [side for pair in join_pairs(missing) for side in pair]
+        pairs = (pair for source in missing.block.sources for pair in join_pairs(source))
+        sides = [side for pair in pairs if any(lies_in(each.roots()[0], missing) for each in pair) for side in pair]
         ours = tuple(column for side in sides for column in columns_in(side) if not lies_in(column, missing))
         return Check(replace(comparison, sign=UNMATCHED), (ours,), _tables_in(missing.node, outline))
     columns = tuple(tuple(columns_in(side)) for side in comparison.sides)
@@ -142,11 +159,11 @@ def _check(comparison: Comparison, outline: Outline) -> Check:
 
 
 def _unmatched(term: Term) -> Source | None:
-    """The source of which this is a column, if only rows without a match in it are kept."""
-    if not isinstance(term.node, exp.Column):
-        return None
-    sources = (source for source in term.block.sources if is_anti_joined(source))
-    return next((s for s in sources if term.node.table.lower() == s.name or lies_in(term.roots()[0], s)), None)
+    """The source of which this is a column, if it is null only where an outer join finds no match."""
+    source = optional_source(term)
+    joined = (each for each in term.block.sources if each.join and each.join.side)
+    keys = {side.roots()[0].identity for each in joined for pair in join_pairs(each) for side in pair}
+    return source if source and (is_anti_joined(source) or term.roots()[0].identity in keys) else None
 
 
 def _tables_in(node: exp.Expr, outline: Outline) -> tuple[str, ...]:

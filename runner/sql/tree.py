@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 
 from sqlglot import exp
+from sqlglot.optimizer.scope import traverse_scope
 
 # dbt writes an ephemeral model into the SQL as a CTE. It stays one, as it is a table of the project.
 EPHEMERAL = "__dbt__cte__"
 _MOST_NODES = 200_000
+_SERIES = ("range", "generator", "numbers", "sequence")
 
 
 class Unfollowable(Exception):
@@ -26,12 +28,24 @@ def flatten(tree: exp.Query) -> exp.Query:
 
 def reads_a_table(node: exp.Expr) -> bool:
     """False for SQL that makes its rows from literals, as a date spine does."""
-    return any(isinstance(table.this, exp.Identifier) for table in node.find_all(exp.Table))
+    return any(map(is_stored_table, node.find_all(exp.Table)))
+
+
+def is_stored_table(table: exp.Table) -> bool:
+    """True also of a function that reads data, such as `read_parquet(…)`: of all but those that make a series."""
+    name = table.this.name.lower() if isinstance(table.this, exp.Anonymous) else ""
+    return not isinstance(table.this, exp.GenerateSeries | exp.Unnest | exp.Explode) and name not in _SERIES
 
 
 def own_nodes(node: exp.Expr) -> Iterator[exp.Expr]:
     """The parts of an expression, without looking inside its subqueries."""
     return node.walk(prune=lambda part: isinstance(part, exp.Query))
+
+
+def outer_columns(query: exp.Expr) -> list[exp.Column]:
+    """The columns by which a subquery refers to the select around it. One without a table is taken to be its own."""
+    scopes = traverse_scope(query.unnest())
+    return [each for scope in scopes[-1:] for each in scope.external_columns if each.table]
 
 
 def conjuncts(condition: exp.Expr | None) -> Iterator[exp.Expr]:

@@ -74,7 +74,8 @@ class Bench:
         except duckdb.Error as error:
             raise WarehouseError(str(error)) from error
         columns = [spell(text.alias(name), kind) for text, (name, kind) in zip(texts, kinds.items(), strict=True)]
-        return FailingRows(pl.DataFrame(columns), kinds)
+        types = {name: str(each).lower() for name, each in zip(kinds, found.types, strict=True)}
+        return FailingRows(pl.DataFrame(columns), kinds, types=types)
 
 
 def failures(rows):
@@ -86,7 +87,9 @@ def failures(rows):
     for place, row in enumerate(rows.values.iter_rows(named=True)):
         name = tuple((column, row[column]) for column in sorted(key))
         copies = int(row[WEIGHT]) if meaning.weighted else 1
-        found[name] = rows.gaps[place].to_list() if rows.gaps is not None else [found.get(name, [0])[0] + copies]
+        found[name] = (
+            rows.gaps[place].cast(pl.Float64).to_list() if rows.gaps is not None else [found.get(name, [0])[0] + copies]
+        )
     return found
 
 

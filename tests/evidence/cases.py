@@ -69,7 +69,7 @@ CASES = [
     ),
     records(
         "union_that_drops_repeats",
-        "id",
+        "id rule",
         "select id, amount from {orders} where note is null union select id, amount from {orders} where amount < 0",
     ),
     records(

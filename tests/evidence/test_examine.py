@@ -178,7 +178,7 @@ def test_a_measure_that_fails_in_another_way_is_told(bench, condition, orders):
 
 def test_a_mean_over_groups_that_is_itself_judged_has_its_gap_to_the_bound(bench):
     sql = "select region from {orders} group by 1 qualify avg(count(*)) over () < 60"
-    assert bench.examine(sql).gaps.to_list() == [[10], [10]]
+    assert bench.examine(sql).gaps.to_list() == [["10.0"], ["10.0"]]
 
 
 def test_the_last_digits_of_a_sum_of_doubles_are_no_change(bench):
@@ -225,7 +225,7 @@ def test_a_group_that_brings_nothing_to_the_fail_calc_is_no_failure(bench):
     ],
 )
 def test_rows_that_identify_nothing_are_constant(bench, sql):
-    assert bench.examine(sql).meaning.shape is Shape.CONSTANT
+    assert bench.examine(sql, unwrap=False).meaning.shape is Shape.CONSTANT
 
 
 def test_without_a_table_the_row_is_the_finding(bench):
@@ -238,8 +238,8 @@ def test_a_moment_that_jinja_wrote_is_no_label(bench):
     assert (meaning.key, meaning.unsteady) == (("id",), ("run_at",))
 
 
-def test_a_limit_is_a_blind_spot(bench):
-    assert "`limit`" in bench.examine("select id from {orders} order by id limit 2").meaning.blind_spot
+def test_without_extra_sql_a_limit_is_a_blind_spot(bench):
+    assert "`limit`" in bench.examine("select id from {orders} order by id limit 2", reader=None).meaning.blind_spot
 
 
 @pytest.mark.parametrize(
@@ -261,7 +261,7 @@ def test_without_extra_sql_the_rows_say_what_they_cannot_show(bench, sql, shape,
 
 def test_without_extra_sql_a_measure_that_the_rows_hold_keeps_its_gap(bench):
     rows = bench.examine("select count(*) as n from {orders} having count(*) < 1000", reader=None)
-    assert rows.gaps.to_list() == [[900]]
+    assert rows.gaps.to_list() == [["900.0"]]
 
 
 def test_when_the_extra_sql_fails_dbts_rows_are_used_and_no_personal_value_is_said(bench):

@@ -58,6 +58,7 @@ def broken(found):
         ),
         ("select id from {orders} where placed_at > '2019-01-01' and amount < 0", "amount", None),
         ("select status from {orders} where amount < 0 group by 1", "amount", None),
+        ("select distinct price from {lines} l join {orders} o on o.id = l.order_id where loss > 0", "loss", None),
         ("select status from {events} where amount < 0", "amount", None),
         ("select distinct o.id from {orders} o join {lines} l on l.order_id = o.id where l.price = 0", "price", ""),
     ],

@@ -1,0 +1,26 @@
+"""Values that are there more than once.
+
+    select code from orders group by code having count(*) > 1
+
+Clauses: those of `records.py`, then one `group by` whose only measure is that count.
+Key: the value, with its number of copies. Query: the test, with the count added if it lacks it.
+"""
+
+from __future__ import annotations
+
+from runner.identity.forms.clauses import check_totals
+from runner.identity.forms.records import check_one_row_each
+from runner.model.rows import Meaning, Shape
+from runner.sql.comparisons import counts_copies
+from runner.sql.outline import Outline
+
+
+def fits(outline: Outline, meaning: Meaning) -> bool:
+    return meaning.shape is Shape.VALUES and meaning.weighted and any(map(counts_copies, outline.comparisons))
+
+
+def blind_spot(outline: Outline, meaning: Meaning, is_declared: bool) -> str | None:
+    check_totals(outline.root)
+    if not any(each.merges_rows for grouping in outline.own_groupings for each in grouping.below.groupings):
+        check_one_row_each(outline, outline.grain, is_counted=True)
+    return "A value is known with its number of copies: a copy that takes the place of another is not seen."
