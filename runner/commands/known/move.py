@@ -89,5 +89,5 @@ def _for_test(snapshot: Snapshot, test: DataTest) -> tuple[Header, pl.LazyFrame]
         pii_columns=renamed(old.pii_columns),
     )
     return header, snapshot.rows.with_columns(
-        row_key=pl.when(HAS_OLD_KEY).then("row_key").otherwise(keys), watched=pl.lit(None, pl.String)
+        row_key=pl.when(HAS_OLD_KEY).then("row_key").otherwise(keys)
     )
