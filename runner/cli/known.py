@@ -42,7 +42,7 @@ def known() -> None:
 @click.option("--exclude-key", "exclude_keys", multiple=True, metavar="K", help="Leave out this key.")
 @click.option("--run", "run_id", metavar="ID", help="The run to take rows from. Default: each test's latest.")
 @click.option("--rerun", is_flag=True, help="Run the tests first, sending nothing.")
-@click.option("--replace", is_flag=True, help="Start the snapshot again from these rows.")
+@click.option("--replace", is_flag=True, help="Start the test's known rows again from these rows.")
 @click.option("--yes", is_flag=True, help="Let --replace take in more rows than were known.")
 @click.option("--until", metavar="DATE", help="Their last day as known, or a time from today such as 3d.")
 @options.intent(reason_required=True)
@@ -74,7 +74,7 @@ def accept(every: bool, **flags: Any) -> int:
 @options.intent(reason_required=True)
 @options.common
 def revoke(test: str, every: bool, **flags: Any) -> int:
-    """Take keys out of a snapshot, so that their rows are new again."""
+    """Take known rows off the list, so that they are new again."""
     options.exactly_one(key=flags["keys"], keys_file=flags["keys_file"], all=every)
     from runner.commands.known.revoke import revoke
 
@@ -84,7 +84,7 @@ def revoke(test: str, every: bool, **flags: Any) -> int:
 @known.command("list")
 @options.common
 def list_snapshots(**flags: Any) -> int:
-    """List the tests that have a snapshot."""
+    """List the tests that have known rows."""
     from runner.commands.known import views
 
     return _answer(flags, views.list_snapshots)
@@ -95,7 +95,7 @@ def list_snapshots(**flags: Any) -> int:
 @click.option("--version", type=_VERSION, help="Default: the one that runs use.")
 @options.common
 def show(test: str, version: int | None, **flags: Any) -> int:
-    """Show a snapshot's keys, and who made each version, when and why."""
+    """Show a test's known rows, and who made each version, when and why."""
     from runner.commands.known import views
 
     return _answer(flags, lambda at: views.show(at, test, version, all_rows=bool(flags["json_file"])))
@@ -133,7 +133,7 @@ def restore(test: str, version: int, **flags: Any) -> int:
 @options.intent(reason_required=False)
 @options.common
 def copy(tests: tuple[str, ...], source: str, target: str, yes: bool, **flags: Any) -> int:
-    """Make one environment's snapshots equal to another's."""
+    """Make one environment's known rows equal to another's."""
     from runner.commands.known.copy import copy
 
     return _answer(flags, lambda at: copy(at, source, target, tests, yes, _intent(flags)))
@@ -145,7 +145,7 @@ def copy(tests: tuple[str, ...], source: str, target: str, yes: bool, **flags: A
 @options.intent(reason_required=False)
 @options.common
 def move(old: str, new: str, **flags: Any) -> int:
-    """Give a renamed test the snapshot of its old name."""
+    """Give a renamed test the known rows of its old name."""
     from runner.commands.known.move import move
 
     return _answer(flags, lambda at: move(at, old, new, _intent(flags)))

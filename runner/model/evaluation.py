@@ -14,7 +14,7 @@ from runner.model.findings import Finding
 from runner.model.outcome import Outcome
 from runner.model.project import DataTest
 from runner.model.result import RowCounts
-from runner.model.rows import FailingRows, Guarantee, Meaning, RowIdentity, ValueKind
+from runner.model.rows import FailingRows, Guarantee, KeySource, Meaning, RowIdentity, ValueKind
 from runner.model.snapshot import Revision
 
 Sample = Mapping[str, str | None]
@@ -96,7 +96,10 @@ class Evaluation:
     @property
     def needs_end(self) -> bool:
         """Whether its rows have no guarantee, and so can be accepted only for a time."""
-        return self.layout is not None and self.layout.meaning.guarantee is Guarantee.NONE
+        layout = self.layout
+        return layout is not None and (
+            layout.meaning.guarantee is Guarantee.NONE or layout.identity.source is KeySource.COUNT
+        )
 
     def shown_samples(self, whole_rows: bool = False) -> list[Sample]:
         """A log may be public, so it gets the shown columns alone."""

@@ -58,7 +58,7 @@ def read_snapshots(workspace: Workspace, tests: Sequence[DataTest]) -> Snapshots
         catalog, unlisted = workspace.snapshots.survey()
     except StorageError as error:
         return Snapshots(
-            findings=(_unlisted("The snapshots", error),), unreadable=frozenset(t.unique_id for t in tests)
+            findings=(_unlisted("The known rows", error),), unreadable=frozenset(t.unique_id for t in tests)
         )
     hidden = _in_unlisted_folders(workspace, [t for t in tests if partition_of(t) not in catalog], unlisted)
 
@@ -91,7 +91,7 @@ def read_snapshots(workspace: Workspace, tests: Sequence[DataTest]) -> Snapshots
     faults = {unique_id: each for unique_id, each in found.items() if isinstance(each, Finding)}
     return Snapshots(
         catalog,
-        (*(_unlisted(f"The snapshots of {table}", error) for table, error in unlisted.items()), *faults.values()),
+        (*(_unlisted(f"The known rows of {table}", error) for table, error in unlisted.items()), *faults.values()),
         {unique_id: each for unique_id, each in found.items() if isinstance(each, Snapshot)},
         frozenset({*hidden, *faults}),
         {test.unique_id: series_of(test, catalog).latest or 0 for test in stored} | latest,
@@ -118,7 +118,7 @@ def _deleted(workspace: Workspace, test: DataTest, recorded: int, listed: int) -
 
 
 def _unlisted(which: str, error: StorageError) -> Finding:
-    message = f"{which} could not be listed, so none of their rows counts as known. {error}"
+    message = f"{which} could not be listed, so none of them is forgiven. {error}"
     return Finding("unreadable_snapshot", message, exit_code=ExitCode.NOT_JUDGED)
 
 
@@ -165,7 +165,7 @@ def _orphan_notice(
         step = f"If it is now {successor.name}: {command('known', 'move', old, successor.handle)}"
     else:
         step = f"If it is gone for good: {command('known', 'revoke', old, '--all', '--reason', REASON_PLACEHOLDER)}"
-    held = plural(snapshot.size, "known key")
+    held = plural(snapshot.size, "known row")
     return notice("orphan_snapshot", f"{old} has {held}, and is no longer a test of {project.name}. {step}")
 
 

@@ -14,21 +14,21 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from runner.model.enums import Verdict
+from runner.identity.keys import narrowed_keys, stored_keys
+from runner.model.enums import RowStatus, Verdict
 from runner.model.evaluation import Evaluation, SortedRows
 from runner.model.exception_rule import ExceptionRule
 from runner.model.findings import Finding, notice
 from runner.model.outcome import Outcome
 from runner.model.project import Thresholds
 from runner.model.result import RowCounts
-from runner.model.rows import FailingRows
+from runner.model.rows import FailingRows, Hash, RowIdentity, Shape
 from runner.model.snapshot import Draft, Revision
 from runner.model.tracking import ROW_ID, Absence, Tracking
 from runner.privacy.samples import layout_of, sample_rows
 from runner.text.phrases import listed, one_line, plural
 from runner.text.rows import MASK, describe_row
 from runner.triage.absence import AbsentRows, explain_absence, held_notices, lowered_rows, shrunk_tables
-from runner.triage.counts import count_rows
 from runner.triage.coverage import forgives, found_in, has_same_rule, is_another_tenant, is_other_data
 from runner.triage.evidence import LOWERED, Evidence, LookUps, RunContext
 from runner.triage.exceptions import expired_over, expiry_notice, wholesale_exception
@@ -97,7 +97,7 @@ def judge(
     stored, identity = evidence.suppressions, match.key.identity
     explained = explain_absence(absent, found, evidence, run) if absent else None
     fixed = pl.DataFrame(schema=LOWERED) if explained is None else lowered_rows(explained, Absence.FIXED)
-    counts, records = count_rows(rows, identity, marks, fixed, evidence.hashing.hasher)
+    counts, records = _count_rows(rows, identity, marks, fixed, evidence.hashing.hasher)
     wholesale, expired = wholesale_exception(outcome, match.exceptions, run.as_of)
     if counts.total and outcome.failing:
         is_new = marks.select(IS_NEW).to_series()
@@ -284,3 +284,37 @@ def _unacceptable(match: Match, evidence: Evidence, nameless: int) -> Iterator[F
         yield notice(
             "no_row_identity", f"{test.name}: {plural(nameless, 'row')} can't be accepted, {cause}. {step}", test.file
         )
+
+
+def _count_rows(
+    rows: FailingRows, identity: RowIdentity, marks: pl.DataFrame, lowered: pl.DataFrame, hasher: Hash | None
+) -> tuple[RowCounts, RowCounts | None]:
+    """dbt's rows, and the records where those are values. `lowered` holds the known keys that have fewer copies."""
+    fewer = int((lowered["had"] - lowered["keep"]).sum())
+    gone = lowered.filter(pl.col("keep") == 0)
+    fixed = gone.height if identity.weighted else fewer
+    if identity.value_columns:  # a value is fixed once no record has it
+        values = gone.select(narrowed_keys(pl.col("row_key"), identity.value_columns).unique()).to_series()
+        failing = stored_keys(rows, identity.value_columns, identity.hashed, hasher) if marks.height else values.clear()
+        fixed = int((~values.is_in(failing.implode())).sum())
+    each = marks.select("row_status").with_columns(count=1)
+    if rows.dbt_rows is not None:
+        # dbt's rows stand for the records in no way that we can follow, so as many of them as can be are new.
+        records = _tally(each, fewer)
+        new = min(rows.dbt_rows, records.new)
+        known = min(rows.dbt_rows - new, records.known) if records.excepted else rows.dbt_rows - new
+        return RowCounts(rows.dbt_rows, rows.dbt_rows - new - known, known, new, fixed), records
+    if rows.meaning.value_columns and marks.height:
+        # A value is new if any of its records is, and excepted only if all are.
+        by_value = marks.group_by(rows.values.select(pl.struct(rows.meaning.value_columns)).to_series().alias("value"))
+        return _tally(by_value.agg(pl.col("row_status").min()).with_columns(count=1), fixed), _tally(each, fewer)
+    if identity.value_columns or (rows.meaning.shape is Shape.VALUES and identity.weighted):
+        return _tally(each, fixed), _tally(marks.select("row_status", count="copies"), fewer)
+    return _tally(each, fixed), None
+
+
+def _tally(counted: pl.DataFrame, fixed: int) -> RowCounts:
+    sums = dict(counted.group_by("row_status").agg(pl.col("count").sum()).iter_rows())
+    return RowCounts(
+        sum(sums.values()), **{status.value: sums.get(status.value, 0) for status in RowStatus}, fixed=fixed
+    )

@@ -136,11 +136,14 @@ def test_a_half_loaded_or_narrowed_run_erases_no_backlog(each_shop, monkeypatch)
     assert shop.known("sliced") == {}
 
 
-def test_another_schema_with_other_vars_is_the_same_slice(shop):
+def test_another_schema_with_other_vars_is_another_tenant_until_someone_says_it_has_moved(shop):
     shop.failing(1, 2)
     shop.accept()
     shop.warehouse.sql("create schema copied; create table copied.orders as select * from orders where id <> 1")
     shop.profile(schema="copied")
+    elsewhere = shop.run("--vars", "{unrelated: 1}")
+    assert (elsewhere.rows(), elsewhere.notices[0], shop.known_ids()) == ({"new": 1}, "another_tenant", {1, 2})
+    assert shop.run("known", "relocate").exit_code == 0
     assert shop.run("--vars", "{unrelated: 1}").rows() == {"known": 1, "fixed": 1}
 
 

@@ -9,9 +9,15 @@ from functools import partial
 from pathlib import Path
 
 from runner.commands.answer import Answer
-from runner.commands.known.chosen_keys import keys_in_file, narrowed
+from runner.commands.known.accept_filters import (
+    acceptable_rows,
+    keys_in_file,
+    narrowed,
+    needs_an_end,
+    refusal_of,
+    with_sound_exceptions,
+)
 from runner.commands.known.names import Named, find_test
-from runner.commands.known.receipt import key_and_sample
 from runner.commands.known.recorded_rows import (
     Result,
     fixed_since,
@@ -21,7 +27,6 @@ from runner.commands.known.recorded_rows import (
     results_of_run,
     runs_with_vars,
 )
-from runner.commands.known.refusals import acceptable_rows, needs_an_end, refusal_of, with_sound_exceptions
 from runner.commands.known.writer import Edit, Intent, Writer
 from runner.config.settings import Settings
 from runner.dbt.engines import open_engine
@@ -34,10 +39,12 @@ from runner.model.findings import ExitCode, Finding, notice
 from runner.model.progress import Progress
 from runner.model.project import DataTest, Project
 from runner.model.request import Location, RunRequest, Selection
-from runner.model.rows import Hash
+from runner.model.rows import Guarantee, Hash, KeySource
+from runner.privacy.columns import masked_key
 from runner.state.snapshots.store import series_of
 from runner.text.dates import parse_last_day
 from runner.text.phrases import listed
+from runner.text.rows import describe_row
 from runner.text.shell import ENDS_IN_A_WEEK
 from runner.triage.accept import Terms, adding, replacing
 from runner.triage.accept_candidate import AcceptCandidate, with_exceptions, with_own_key
@@ -47,6 +54,12 @@ from runner.workspace import Workspace, day_in_force, open_workspace
 
 # A feed that has died looks the same every day, so a measure against the clock is not accepted for good by default.
 _AGAINST_THE_CLOCK = timedelta(days=7)
+_SAMPLES = 3
+_PROMISES = {
+    Guarantee.EXACT: "Any other record that fails is reported.",
+    Guarantee.COUNTED: "More records or a worse measure is reported. A swap that leaves the numbers equal is not.",
+    Guarantee.NONE: "Other failures can hide behind these.",
+}
 
 
 @dataclass(frozen=True)
@@ -87,47 +100,38 @@ def accept(location: Location, asked: Acceptance, intent: Intent, progress: Prog
         t.unique_id for t in tests if asked.replace or asked.names_keys or unwanted or t.unique_id in exceptions_of
     }
     results, candidates, skipped = _recorded(workspace, request, tests, in_full, asked, progress)
-    catalog, usable = workspace.snapshots.catalog(), []
-
-    def refuse(refusal: Finding) -> None:
-        # Among all the tests, one that can't have known rows is to be expected.
-        expected = not asked.tests and refusal.exit_code is ExitCode.BAD_INPUT
-        findings.append(replace(refusal, exit_code=ExitCode.OK) if expected else refusal)
-
-    endless: list[str] = []
+    # A model that a build did not reach may not exist yet, and `accept --all && retry` must still work.
+    unrun = {name for name in skipped if results[name]["dbt_status"] in (DbtStatus.SKIPPED, DbtStatus.ERROR)}
+    if unrun:
+        names = listed((test.name for test in tests if test.unique_id in unrun), 3)
+        findings.append(notice("not_accepted", f"These tests were skipped, and have no rows to accept yet: {names}."))
+    usable, endless = [], []
     for candidate, fixed in zip(candidates, fixed_since(workspace.history, candidates), strict=True):
         test, result = candidate.test, results[candidate.test.unique_id]
-        if test.unique_id in skipped and result["dbt_status"] in (DbtStatus.SKIPPED, DbtStatus.ERROR):
+        refusal = refusal_of(test, result, settings)
+        if test.unique_id in unrun or (refusal is None and result["key_columns"] is None):
             continue
-        if refusal := refusal_of(test, result, settings):
-            refuse(refusal)
-        elif result["key_columns"] is not None:
-            secret_id = candidate.identity.secret_id
-            hasher = _hasher(workspace, secret_id, intent) if secret_id else None
-            candidate = replace(candidate, rows=candidate.rows.with_columns(fixed_since=fixed), hasher=hasher)
-            candidate = with_exceptions(candidate, exceptions_of.get(test.unique_id, ()), settings)
-            keyed = _with_key_to_store(candidate, asked, settings)
-            if isinstance(keyed, Finding):
-                refuse(keyed)
-            elif refusal := needs_an_end(keyed, until, asked.replace):
-                refuse(refusal)
-                endless.append(test.handle)
-            else:
-                usable.append(keyed)
-    # A model that a build did not reach may not exist yet, and `accept --all && retry` must still work.
-    if unrun := [
-        c.test.name
-        for c in candidates
-        if c.test.unique_id in skipped and results[c.test.unique_id]["num_failing_rows"] is None
-    ]:
-        message = f"These tests were skipped and can't run yet, so they have no rows to accept: {listed(unrun, 3)}."
-        findings.append(notice("not_accepted", message))
+        hasher = None if refusal else _hasher(workspace, candidate.identity.secret_id, intent)
+        candidate = replace(candidate, rows=candidate.rows.with_columns(fixed_since=fixed), hasher=hasher)
+        keyed = refusal or _with_key_to_store(
+            with_exceptions(candidate, exceptions_of.get(test.unique_id, ()), settings), asked, settings
+        )
+        if not isinstance(keyed, Finding) and (refusal := needs_an_end(keyed, until, asked.replace)):
+            keyed = refusal
+            endless.append(test.handle)
+        if not isinstance(keyed, Finding):
+            usable.append(keyed)
+        elif asked.tests or keyed.exit_code is not ExitCode.BAD_INPUT:
+            findings.append(keyed)
+        else:  # among all the tests, one that can't have known rows is to be expected
+            findings.append(replace(keyed, exit_code=ExitCode.OK))
     wanted += keys_in_file(asked.keys_file, usable) if asked.keys_file else []
     usable = narrowed(usable, wanted, settings, keep=True) if wanted else usable
     usable = narrowed(usable, unwanted, settings, keep=False) if unwanted else usable
 
     edits: list[tuple[Named, Edit]] = []
     details: dict[str, list[str]] = {}
+    catalog = workspace.snapshots.catalog()
     for candidate in (acceptable_rows(candidate, findings) for candidate in usable):
         series, terms = series_of(candidate.test, catalog), _terms(candidate, writer, asked, until, settings)
         takes_rows = (
@@ -136,7 +140,7 @@ def accept(location: Location, asked: Acceptance, intent: Intent, progress: Prog
         if takes_rows or (asked.replace and series.latest):
             edit = partial(replacing if asked.replace else adding, candidate, terms, settings)
             edits.append((Named(candidate.test.handle, series, candidate.test), edit))
-            details[candidate.test.handle] = key_and_sample(candidate, terms)
+            details[candidate.test.handle] = _key_and_sample(candidate, terms)
     writer.write(edits, over_damage=asked.replace, details=details)
     if writer.changes:
         verb = "would be" if intent.dry_run else "are"
@@ -154,9 +158,9 @@ def accept(location: Location, asked: Acceptance, intent: Intent, progress: Prog
     )
 
 
-def _hasher(workspace: Workspace, secret_id: str, intent: Intent) -> Hash | None:
+def _hasher(workspace: Workspace, secret_id: str | None, intent: Intent) -> Hash | None:
     try:
-        return workspace.secrets.by_id(secret_id)
+        return workspace.secrets.by_id(secret_id) if secret_id else None
     except StorageError:
         if intent.dry_run:  # its own run had a secret that was never stored
             return workspace.secrets.current()
@@ -249,3 +253,31 @@ def _terms(
     names_known = asked.names_keys or (bool(asked.tests) and not candidate.rows.select(IS_NEW.any()).item())
     renews = until is not None and (names_known or asked.replace)
     return Terms(writer.change, until, renews, asked.yes or writer.dry_run)
+
+
+def _key_and_sample(candidate: AcceptCandidate, terms: Terms) -> list[str]:
+    """The key, a few accepted rows and what the key can miss, so that a bad key is seen at once."""
+    identity, meaning = candidate.identity, candidate.meaning
+    key = listed(identity.columns) or (
+        "none; only the number of rows" if identity.source is KeySource.COUNT else "the table"
+    )
+    kind = ", with its gap to passing" if identity.measured else ", with its count" if identity.weighted else ""
+    lines = [f"Key: {key}{kind}" + " (the whole row)" * (identity.source is KeySource.WHOLE_ROW)]
+    is_new = candidate.rows.select(IS_NEW).to_series()
+    first = (is_new if is_new.any() else ~is_new).arg_true().head(_SAMPLES)
+    # A log may be public, so it gets the shown columns alone.
+    for row_key in candidate.rows["row_key"].gather(first):
+        shown = {
+            k: v
+            for k, v in masked_key(row_key, candidate.pii_columns).items()
+            if k in candidate.shown_columns or identity.source is not KeySource.WHOLE_ROW
+        }
+        lines += [f"Such as: {describe_row(shown)}"] if shown else []
+    if meaning and meaning.guarantee:
+        lines.append(
+            f"Guarantee: {meaning.guarantee}. {_PROMISES[meaning.guarantee]} {meaning.blind_spot or ''}".strip()
+        )
+    return [
+        *dict.fromkeys(lines),
+        *([f"Until: {terms.until}. After that day they are new again."] if terms.until else []),
+    ]

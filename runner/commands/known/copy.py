@@ -34,7 +34,7 @@ def copy(
     if not theirs and not source.settings.is_configured:  # a typo here would empty every snapshot of the target
         raise bad_input("unknown_environment", f"'{source_env}' is not in the config and has no state. Check --from.")
     if not theirs:
-        message = f"{source_env} has no snapshots in {source.settings.state}. If it should, check its `state`."
+        message = f"{source_env} has no known rows in {source.settings.state}. If it should, check its `state`."
         writer.answer.findings.append(notice("nothing_to_copy", message))
     project, both = target.parse(), {**ours, **theirs}  # a CI job may lack the source's credentials
     chosen = [find_series(project, both, name) for name in names] or every_series(project, both)
@@ -57,4 +57,4 @@ def copy(
         return replace(named, series=ours.get(named.series.test) or Series(named.series.table, named.series.test))
 
     writer.write([(in_target(named), edit_for(named)) for named in chosen], over_damage=True)
-    return writer.finish(f"Nothing to copy: {target_env} already has the snapshots of {source_env}.")
+    return writer.finish(f"Nothing to copy: {target_env} already has the known rows of {source_env}.")

@@ -30,7 +30,7 @@ def move(location: Location, old_name: str, new_name: str, intent: Intent) -> An
     old, test = find_series(project, catalog, old_name), find_test(project, new_name)
     new = Named(test.handle, series_of(test, catalog), test)
     if new.series.test == old.series.test or not test.can_have_snapshot:
-        raise bad_input("usage", f"{new_name} can't take the snapshot. Name another data test, whose name is its own.")
+        raise bad_input("usage", f"{new_name} can't have known rows. Name another data test, whose name is its own.")
     newest = read_version(workspace, old, old.series.latest or 0)
     # Under a pin, the later versions hold rows that nobody has put in force.
     pin = new.pin(workspace.settings.env)
@@ -59,16 +59,20 @@ def move(location: Location, old_name: str, new_name: str, intent: Intent) -> An
     # In this order, a move that is cut short loses nothing and can be run again.
     if newest.size and writer.write([(new, take)]):
         writer.write([(old, leave)])
-    return writer.finish(f"Nothing to move: the snapshot of {old_name} is empty.")
+    return writer.finish(f"Nothing to move: {old_name} has no known rows.")
 
 
 def _for_test(snapshot: Snapshot, test: DataTest) -> tuple[Header, pl.LazyFrame]:
     old = snapshot.header
     header = replace(old, package=test.package, name=test.name, arguments_hash=test.arguments_hash)
     header = replace(header, generic=test.generic, column=test.column, table=test.table_name)
+    rows = snapshot.rows
+    if (old.column, old.table) != (test.column, test.table_name):
+        # The rule's columns have other names now, so the next run stores the rule and the watched values afresh.
+        rows = rows.with_columns(watched=pl.lit(None, pl.String), slice_window=pl.lit(None, pl.String))
     is_value = old.identity.source in (KeySource.BUILT_IN, KeySource.SHAPE) and old.column in old.identity.columns
     if not is_value or not test.column or test.column in old.identity.columns:
-        return header, snapshot.rows
+        return header, rows
 
     # A tested value is in the key under its column's name, and that column was renamed.
     def renamed(names: Iterable[str]) -> tuple[str, ...]:
@@ -88,6 +92,4 @@ def _for_test(snapshot: Snapshot, test: DataTest) -> tuple[Header, pl.LazyFrame]
         key_kinds=dict(zip(renamed(old.key_kinds), old.key_kinds.values(), strict=True)),
         pii_columns=renamed(old.pii_columns),
     )
-    return header, snapshot.rows.with_columns(
-        row_key=pl.when(HAS_OLD_KEY).then("row_key").otherwise(keys)
-    )
+    return header, rows.with_columns(row_key=pl.when(HAS_OLD_KEY).then("row_key").otherwise(keys))

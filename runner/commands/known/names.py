@@ -54,7 +54,7 @@ def find_series(project: Project, catalog: Mapping[str, Series], text: str) -> N
     test = find_test(project, text)
     series = series_of(test, catalog)
     if series.latest is None:
-        raise bad_input("no_snapshot", f"{test.name} has no snapshot here. `known list` shows the tests that do.")
+        raise bad_input("no_snapshot", f"{test.name} has no known rows here. `known list` shows the tests that do.")
     return Named(test.handle, series, test)
 
 
@@ -68,7 +68,11 @@ def every_series(project: Project, catalog: Mapping[str, Series]) -> list[Named]
 
 
 def _matching(project: Project, text: str) -> list[DataTest]:
-    tests = [test for test in project.tests if text in (test.name, test.name_in_dbt, test.unique_id, f"{test.package}.{test.name}")]
+    tests = [
+        test
+        for test in project.tests
+        if text in (test.name, test.name_in_dbt, test.unique_id, f"{test.package}.{test.name}")
+    ]
     return [test for test in tests if test.enabled] or tests
 
 

@@ -32,8 +32,8 @@ def revoke(location: Location, name: str, keys: Sequence[str], keys_file: Path |
         hasher = workspace.secrets.by_id(identity.secret_id) if identity.hashed and identity.secret_id else None
         matched, missed = match_keys(rows["row_key"], kinds, selectors, zone, identity.hashed, hasher)
         if missed:
-            raise Fault(*not_found(missed, hidden_columns(named, latest), f"in the snapshot of {named.name}"))
+            raise Fault(*not_found(missed, hidden_columns(named, latest), f"among the known rows of {named.name}"))
         return Draft(latest.header, rows.filter(~matched).lazy())
 
     writer.write([(named, edit)])
-    return writer.finish(f"Nothing to revoke: the snapshot of {named.name} is empty.")
+    return writer.finish(f"Nothing to revoke: {named.name} has no known rows.")

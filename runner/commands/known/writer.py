@@ -93,7 +93,7 @@ class Writer:
             )
         except StorageError as error:
             code = "unreadable_snapshot" if stage is ExitCode.NOT_JUDGED else "state_write_failed"
-            return Fault(Finding(code, f"The snapshot of {named.name} is unchanged. {error}", exit_code=stage))
+            return Fault(Finding(code, f"The known rows of {named.name} are unchanged. {error}", exit_code=stage))
         except Fault as fault:
             return fault
         return None if version is None else (version, *counts[-1])
