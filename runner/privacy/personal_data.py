@@ -83,11 +83,12 @@ class PersonalData:
             return True
         if marks.whole or column.column in marks.cleared:
             return column.column not in marks.cleared
-        # `select phone, phone as contact`, in a model that marks `phone` while its source does not.
-        selects = self.lineage.selects(column.relation) if marks.personal else ()
-        return any(
-            each.column in {ANY, *marks.personal} for select in selects for each in select.sources(column.column)
-        )
+        # `select tel as phone, tel as contact`, in a model that marks `phone` while its source has no mark.
+        for select in self.lineage.selects(column.relation) if marks.personal else ():
+            names = {ANY, *marks.personal, *(each.column for each in map(select.origin, marks.personal) if each)}
+            if any(source.column in names for source in select.sources(column.column)):
+                return True
+        return False
 
     def _unless_clean(self, column: Origin) -> Origin | None:
         return None if column in self._clean else self._to_follow(column)

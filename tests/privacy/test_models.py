@@ -125,8 +125,9 @@ def test_an_exceptions_value_is_shown_downstream_of_a_mark_only_for_a_column_tha
     assert scopes == ["id=7", "contact=***"]
 
 
-def test_a_copy_of_a_column_that_the_same_model_marks_is_personal():
-    staged = node("t_staged", "select id, phone, phone as contact from t_raw", pii={"phone": True})
+@pytest.mark.parametrize("raw", ["phone", "tel"])
+def test_a_copy_of_a_column_that_the_same_model_marks_is_personal(raw):
+    staged = node("t_staged", f"select id, {raw} as phone, {raw} as contact from t_raw", pii={"phone": True})
     assert Project(node("t_raw", kind="source"), staged).masked("t_staged", ["id", "contact"]) == {"contact"}
 
 
