@@ -47,5 +47,7 @@ def requests(folder: Path, new_warehouse, rounds: int) -> Iterator[Figure]:
             counts[versions], at_once = len(proxy.requests), proxy.most_at_once
     finally:
         server.stop()
-    yield Figure("500 snapshots on S3, 200 versions each", counts[200], "requests", "1 version each", counts[1], 1.1)
+    yield Figure(
+        "Known rows of 500 tests on S3, 200 versions each", counts[200], "requests", "1 version each", counts[1], 1.1
+    )
     yield Figure("The same, most in flight at once", at_once, "requests")

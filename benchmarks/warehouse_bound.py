@@ -32,7 +32,7 @@ def slow_statements(folder: Path, new_warehouse, rounds: int, tests: int = 500, 
     with slow_proxy(warehouse.server, delay) as proxy:
         _connect(project, proxy.profile)
         run(project, DBT, "parse")
-        work = f"{tests} tests, {failing} with snapshots, {delay} s for each statement"
+        work = f"{tests} tests, {failing} with known rows, {delay} s for each statement"
         yield from _compared(work, contenders, {"statements": lambda: len(proxy.statements)}, rounds, target=0.4)
 
 
