@@ -17,7 +17,7 @@ from runner.config.settings import Settings
 from runner.dbt.profile import profiles_folder
 from runner.errors import bad_input
 from runner.model.request import RunRequest, Selection
-from runner.privacy.secrets import looks_secret
+from runner.privacy.secrets import secret_values
 
 HIDDEN_VAR = "RUN_DATA_TESTS_HIDDEN_VAR_"
 # Of the flags after `--`: those that choose among the nodes, and those that `dbt ls` needs to choose the same.
@@ -35,7 +35,7 @@ class CommandLine:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._hidden: dict[str, str] = {}
-        self._vars = self._hide(settings.dbt_vars, secret=False)
+        self._vars = {name: self._hide(name, value) for name, value in settings.dbt_vars.items()}
 
     def arguments(self, project_dir: Path, output: Path, keeps_log: bool = False) -> list[str]:
         """For the project in `project_dir`. dbt writes to `output`, and nowhere else."""
@@ -72,13 +72,17 @@ class CommandLine:
             )
             raise bad_input("usage", message)
 
-    def _hide(self, value: Any, secret: bool) -> Any:
+    def _hide(self, var: str, value: Any) -> Any:
         """Anyone on the machine can read a command line, so a secret goes by the environment. `var()` renders it."""
-        if isinstance(value, Mapping):
-            return {key: self._hide(item, secret or looks_secret(str(key))) for key, item in value.items()}
-        if isinstance(value, list):
-            return [self._hide(item, secret) for item in value]
-        if not secret or not isinstance(value, str) or not value or "env_var(" in value:
+        secrets = [each for each in secret_values({var: value}) if each and "env_var(" not in each]
+        # `var()` renders nothing inside a mapping or a list. What `--vars` gave is on a command line already.
+        if secrets and isinstance(value, Mapping | list) and var not in self._settings.cli_vars:
+            message = (
+                f"The config's var '{var}' has a secret inside it, which can't be kept off the command line of the "
+                "dbt executable. Make the secret a var of its own, or read it with env_var()."
+            )
+            raise bad_input("usage", message)
+        if not secrets or not isinstance(value, str):
             return value
         name = f"{HIDDEN_VAR}{len(self._hidden)}"
         self._hidden[name] = value

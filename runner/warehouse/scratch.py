@@ -1,3 +1,0 @@
-from runner.warehouse.temp_tables import TempTableStore as Scratch
-
-__all__ = ["Scratch"]
