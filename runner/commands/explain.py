@@ -16,7 +16,7 @@ def explain(location: Location, name: str, key: str | None, run_id: str | None, 
     selector = None if key is None else parse_key(key)
     workspace = open_workspace(location)
     test = find_result(workspace.history, name, run_id)
-    said, result = explain_result(test, workspace.snapshots, workspace.settings, selector, whole_rows), test.result
+    said, result = explain_result(test, workspace.settings, selector, whole_rows), test.result
     rows: list[tuple[object, ...]] = [
         ("" if number else label, without_arns(line))
         for label, lines in said.sections.items()

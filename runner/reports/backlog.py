@@ -113,6 +113,8 @@ class BacklogTest:
             notes.append("The test could not run.")
         elif self.verdict is Verdict.SKIPPED:
             notes.append("The test was skipped.")
+        elif self.latest["sampled"]:
+            notes.append("It ran under --empty or --sample, so its rows are not counted.")
         elif self.status_only and self.dbt_count:
             notes.append(f"dbt counted {plural(self.dbt_count, 'failure')}, which the totals leave out.")
         if self.status_only and self.counts and self.counts.total:

@@ -118,7 +118,7 @@ class RecordedResult:
     @property
     def guarantee(self) -> Guarantee | None:
         """None if the run found no rows, or an older release recorded it."""
-        return self.meaning.guarantee and Guarantee(self.meaning.guarantee)
+        return self.meaning.guarantee
 
     @property
     def guarantee_lines(self) -> list[str]:
@@ -141,8 +141,9 @@ class RecordedResult:
 
     @property
     def masked_columns(self) -> frozenset[str]:
-        """No value of these may be shown."""
-        return self.also_personal.union(self["pii_columns"] or ())
+        """No value of these may be shown, nor the hash that a key holds in its place."""
+        personal = (self.meaning.private, self.meaning.hashed_watched)
+        return self.also_personal.union(self["pii_columns"] or (), self["hashed_columns"] or (), *personal)
 
     @property
     def notes(self) -> list[str]:

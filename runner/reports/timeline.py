@@ -10,7 +10,7 @@ import polars as pl
 from runner.model.enums import Verdict
 from runner.reports.reader import RecordedRun, finished_runs, read_run
 from runner.state.history.store import History
-from runner.state.history.summary import merged, read_whole
+from runner.state.history.summary import IS_SAMPLED, merged, read_whole
 from runner.state.history.tables import RESULTS, RUNS
 
 _MOST_DAYS = 366
@@ -94,7 +94,8 @@ def read_timeline(history: History, run_id: str | None, zone: str) -> tuple[Time
 def _with_counts(results: pl.DataFrame, runs: pl.DataFrame) -> pl.DataFrame:
     """Results, oldest first. `test` is the same for a test in every run: its name, or its id if the name is shared.
 
-    `n` is null for the runs after the report's, and the counts are null where rows were not loaded.
+    `n` is null for the runs after the report's, and for a pass on sampled data.
+    The counts are null where rows were not loaded.
     Where one of dbt's rows stands for many records, the counts are of the records, as the report's rows are.
     """
     passed, name = pl.col("status") == Verdict.PASS.value, pl.col("name")
@@ -108,6 +109,7 @@ def _with_counts(results: pl.DataFrame, runs: pl.DataFrame) -> pl.DataFrame:
         .with_columns(name=pl.concat_str("package", "test_name", separator="."))
         .with_columns(name_is_shared=name.is_in(name.filter("twin").unique().implode()))
         .with_columns(
+            n=pl.when(~IS_SAMPLED).then("n"),
             test=pl.when("name_is_shared").then("unique_id").otherwise(name),
             new=count("new") * ~passed,
             known=count("known"),

@@ -87,7 +87,7 @@ def test_a_row_is_followed_from_new_to_known_to_fixed_and_back(shop, aws):
     shop.warehouse.sql("delete from orders")
     shop.run()
     assert row(shop, "id=2")["status"] == "held"
-    assert "had no rows" in explained(shop).output
+    assert "orders has no rows" in explained(shop).output
 
 
 def test_it_says_why_nobody_was_told(shop, aws):
@@ -134,6 +134,7 @@ def test_personal_data_and_unshown_columns_stay_out(shop):
     shop.warehouse.sql(
         "insert into orders values (1, null, 'ann@x.org'), (2, null, 'ann@x.org'), (3, null, 'bo@x.org')"
     )
+    shop.write("models/orders.sql", "select 1 as id, 5 as amount, 'north' as region")
     shop.singular("whole_row", "select 7000 + 1 as code, 5 as amount")
     shop.exceptions({"entity_column": "region", "entity_key": "bo@x.org"})
     shop.columns({"primary_key": ["id", "region"]}, amount=["not_null"])

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, tzinfo
 from functools import cached_property
@@ -16,20 +17,32 @@ from functools import cached_property
 import polars as pl
 
 from runner.alerts.wording import describe_sample
-from runner.errors import bad_input
+from runner.errors import StorageError, bad_input
+from runner.identity.keys import key_fields, stored_keys
 from runner.identity.selectors import KeySelector, match_keys
 from runner.model.enums import RowStatus
-from runner.model.rows import HASHED_GAP, MEASURE, KeySource, ValueKind
+from runner.model.rows import HASHED_GAP, MEASURE, FailingRows, KeySource, RowIdentity, ValueKind
+from runner.model.tracking import Absence
 from runner.reports.explain.known_rows import KnownVersions, accepted, made, quoted, when
 from runner.reports.explain.notifications import KeyMessages, TopicStatus, key_messages, told_lines
-from runner.reports.reader import Record, ResultHistory
-from runner.state.history.records import coverage_in
-from runner.text.phrases import listed, plural
+from runner.reports.reader import Record, RecordedResult, ResultHistory
+from runner.state.hash_secret import HashSecrets
+from runner.state.history.records import coverage_in, identity_in
+from runner.state.tracking import TrackingStore
+from runner.text.phrases import listed, one_line, plural
 from runner.text.rows import MASK
-from runner.triage.coverage import forgives
+from runner.triage.coverage import forgives, is_other_data
 
 _MOST_KEYS = 3  # so that the answer fits a screen
 _STATUS = pl.col("row_status").cast(pl.Enum([status.value for status in RowStatus]))
+_WHY_KEPT = {
+    Absence.OUTSIDE_WINDOW: ("Out of view", "Its record is still bad, outside the test's window of time"),
+    Absence.FILTERED_OUT: ("Out of view", "Its record is still bad, and this run's `where` or vars leave it out"),
+    Absence.NOT_IN_RUN: ("Out of view", "This run looked at another span of time, or at a sample"),
+    Absence.TABLE_SHRANK: ("Held", "A table that the test needs is empty or has lost many rows (see Notes)"),
+    Absence.KEY_CHANGED: ("Held", "The same rows seem to fail under other keys (see Notes)"),
+    Absence.OTHER_SQL: ("Held", "The test's SQL is not what it was, and the record could not be looked up"),
+}
 Values = Mapping[str, str | None]
 
 
@@ -42,8 +55,8 @@ class _Key:
     failing: list[Record]
     # Its entry in each version of the known rows, newest first. None where a version lacks it.
     entries: dict[int, Record | None] = field(default_factory=dict)
-    # Whether the compared version holds it only for other data, such as another tenant's table.
-    accepted_elsewhere: bool = False
+    # Set if the compared version holds it only for something else, such as another tenant's table.
+    accepted_for: str | None = None
     last_failed_in: str | None = None
     since: datetime | None = None
     messages: Sequence[KeyMessages] = ()
@@ -71,24 +84,24 @@ class KeyExplainer:
         return next(filter(None, (each["shown_columns"] for each in self.test.results)), key)
 
     @cached_property
-    def _key_columns(self) -> Mapping[str, ValueKind] | None:
-        """Empty for a test that can fail in only one way, and None if the state does not show them.
+    def _key(self) -> tuple[RowIdentity, Mapping[str, ValueKind]] | None:
+        """The key and its columns, which are empty if the test can fail in only one way. None if no run shows them.
 
         A run that found no rows records no key, so the known rows or another run supply one.
         """
-        result = self.test.result
-        if result["num_failing_rows"] and result["key_columns"] is not None:
-            return result.key_columns
-        if known := self.versions.in_force:
-            return {name: known.header.key_kinds.get(name, ValueKind.TEXT) for name in known.header.identity.columns}
-        return next(filter(None, (each.key_columns for each in self.test.results)), None)
+        result: RecordedResult | None = self.test.result
+        if not self.test.result["num_failing_rows"] or self.test.result["key_columns"] is None:
+            if known := self.versions.in_force:
+                identity, kinds = known.header.identity, known.header.key_kinds
+                return identity, {name: kinds.get(name, ValueKind.TEXT) for name in identity.columns}
+            result = next((each for each in self.test.results if each.key_columns), None)
+        return (identity_in(result.record), result.key_columns) if result else None
 
     def explain(self, selector: KeySelector | None) -> tuple[dict[str, list[str]], dict[str, object]]:
         """The sections and the fields. Without a selector, a few new rows; or the only one, if the test has no key."""
-        columns = self._key_columns
-        if selector is None and columns != {}:
+        if selector is None and (self._key is None or self._key[1]):
             return {"New rows": self._new_rows()}, {}
-        keys, matched = ([], {}) if columns is None else self._find(selector, columns)
+        keys, matched = self._find(selector, *self._key) if self._key else ([], {})
         # What was typed is not repeated, since the state may not know that it is personal data.
         sections: dict[str, list[str]] = {}
         if selector and not keys:
@@ -110,6 +123,7 @@ class KeyExplainer:
                 {
                     "row": self._masked(row, self.shown_columns),
                     "status": status,
+                    "absence": self._absence(entry) if entry and status == "held" else None,
                     "why": [reason.strip() for reason in reasons],
                     "copies": {each.value: key.copies(each) for each in RowStatus},
                     "exceptions": [exception_place(part) for part in key.failing if part["exception_file"]],
@@ -142,25 +156,42 @@ class KeyExplainer:
     # Finding the keys
 
     def _find(
-        self, selector: KeySelector | None, columns: Mapping[str, ValueKind]
+        self, selector: KeySelector | None, identity: RowIdentity, columns: Mapping[str, ValueKind]
     ) -> tuple[list[_Key], dict[str, int]]:
         """The first few keys, new ones first, and how many failing rows match in each status."""
         test, versions = self.test, self.versions
         if selector:
-            self._check_columns(set(selector.values), columns)
+            self._check_columns(set(selector.values), identity, columns)
 
-        def matching(rows: pl.DataFrame) -> pl.DataFrame:
-            return rows.filter(match_keys(rows["row_key"], columns, [selector], self.zone)[0]) if selector else rows
+        secrets = HashSecrets(test.history.storage, read_only=True)
 
-        failing = matching(test.failing_rows(test.run.run_id))
-        known = {number: matching(rows.collect()) for number, rows in versions.rows(tuple(sorted(columns)))}
+        def matching(rows: pl.DataFrame, theirs: RowIdentity) -> pl.DataFrame:
+            """The rows that the selector names, with personal values hashed as they are in this run's keys."""
+            if selector:
+                hashed = selector.values.keys() & set(theirs.hashed)
+                hasher = secrets.by_id(theirs.secret_id or "") if hashed else None
+                rows = rows.filter(match_keys(rows["row_key"], columns, [selector], self.zone, hashed, hasher)[0])
+            if rows.height and (plain := set(identity.hashed) - set(theirs.hashed)):
+                values = rows.select(key_fields(pl.col("row_key"), identity.columns).struct.unnest())
+                as_text = FailingRows(values, dict.fromkeys(columns, ValueKind.TEXT))
+                return rows.with_columns(
+                    stored_keys(as_text, identity.columns, plain, secrets.by_id(identity.secret_id or ""))
+                )
+            return rows
+
+        failing = matching(test.failing_rows(test.run.run_id), identity)
+        known = {
+            each.version: matching(rows.collect(), each.header.identity)
+            for each, rows in versions.rows(identity.columns)
+        }
         found = _first_keys(failing)
         if versions.compared in known:
             found += _first_keys(known[versions.compared].join(failing, on="row_key", how="anti"))
-        alike = (
-            each["run_id"] for each in test.earlier if each["key_columns"] == sorted(columns) and failing.is_empty()
+        alike = (each for each in test.earlier if each["key_columns"] == sorted(columns) and failing.is_empty())
+        failures = (
+            (each["run_id"], _first_keys(matching(test.failing_rows(each["run_id"]), identity_in(each.record))))
+            for each in alike
         )
-        failures = ((run_id, _first_keys(matching(test.failing_rows(run_id)))) for run_id in alike)
         last_run, last_keys = next((failure for failure in failures if failure[1]), (None, []))
         found = found or last_keys or next(filter(None, map(_first_keys, known.values())), [])
 
@@ -170,33 +201,35 @@ class KeyExplainer:
             sums = (
                 failing.filter(its)
                 .group_by(_STATUS, *part[1:])
-                .agg(pl.sum("copies"), pl.min("first_seen"), pl.first("gaps"))
+                .agg(pl.sum("copies"), pl.min("first_seen"), pl.first("gaps", "watched", "record_time"))
             )
             key = _Key(
                 row_key, [*sums.sort(part).to_dicts()], last_failed_in=last_run if row_key in last_keys else None
             )
             for number, rows in known.items():
-                held = rows.filter(its).sort("accepted_at", descending=True).to_dicts()
-                key.entries[number] = next((entry for entry in held if self._applies(number, entry)), None)
-                key.accepted_elsewhere |= number == versions.compared and bool(held) and not key.entries[number]
+                self._add_entry(key, number, rows.filter(its).sort("accepted_at", descending=True).to_dicts())
             keys.append(key)
         self._add_dates([key for key in keys if key.failing])
         return keys, dict(failing["row_status"].value_counts().iter_rows())
 
-    def _applies(self, version: int, entry: Record) -> bool:
-        """Whether an entry was accepted for the data that the run looked at."""
-        snapshot = self.versions.get(version)
+    def _add_entry(self, key: _Key, version: int, entries: Sequence[Record]) -> None:
+        """Takes the entry that was accepted for the data that the run looked at."""
+        snapshot, now = self.versions.get(version), coverage_in(self.test.result.record)
         assert snapshot is not None
-        return forgives(snapshot.header.identity, coverage_in(self.test.result.record), coverage_in(entry))
+        identity = snapshot.header.identity
+        key.entries[version] = next((each for each in entries if forgives(identity, now, coverage_in(each))), None)
+        if version == self.versions.compared and entries and not key.entries[version]:
+            elsewhere = is_other_data(identity, now, coverage_in(entries[0]))
+            key.accepted_for = "other data" if elsewhere else "another span of time, or another rule"
 
-    def _check_columns(self, named: set[str], columns: Mapping[str, ValueKind]) -> None:
+    def _check_columns(self, named: set[str], identity: RowIdentity, columns: Mapping[str, ValueKind]) -> None:
         if not columns:
             raise bad_input("invalid_key", "This test has no key, since it can fail in only one way. Leave --key out.")
         if self.test.result.masked_columns and not named <= columns.keys():
             # A comma in a personal value makes its rest look like a column's name, so the name is not repeated.
             raise bad_input("invalid_key", f"--key may name only the key's columns: {listed(columns)}.")
-        if hashed := sorted(named.intersection(self.test.with_rows.meaning.private)):
-            message = f"Only a hash of {listed(hashed)} is stored, as it is personal data. Leave it out of --key."
+        if hashed := sorted(named.intersection(self.test.with_rows.meaning.private).difference(identity.hashed)):
+            message = f"This run can't be searched by {listed(hashed)}, which is personal data. Leave it out of --key."
             raise bad_input("invalid_key", message)
 
     def _add_dates(self, keys: list[_Key]) -> None:
@@ -246,8 +279,8 @@ class KeyExplainer:
         compared, latest = self.versions.compared, self.versions.series.latest
         if entry := key.entries.get(compared or 0):
             return [self._why_no_longer_known(key, entry), f"  Accepted {accepted(entry)}"]
-        if key.accepted_elsewhere:
-            return [f"version {compared} of the known rows holds its key only for other data."]
+        if key.accepted_for:
+            return [f"version {compared} of the known rows holds its key only for {key.accepted_for}."]
         known = f"version {compared} of the known rows lacks it" if compared else "the run had no known rows"
         lines = [f"no exception covers it, and {known}.", *self._how_it_was_dropped(key)]
         if entry := key.entries.get(latest or 0):
@@ -263,8 +296,47 @@ class KeyExplainer:
             # A gap is in the data's own units, so it could give a personal value away.
             withheld = self.test.result.masked_columns or self.test.with_rows.meaning.by_clock
             return f"it is further from passing than was accepted{'' if withheld else _widening(entry['gaps'], gaps)}."
-        failing = key.copies(RowStatus.NEW) + key.copies(RowStatus.KNOWN)
-        return f"{failing:,} copies fail, and {entry['copies']:,} {'is' if entry['copies'] == 1 else 'are'} known."
+        failing, row = key.copies(RowStatus.NEW) + key.copies(RowStatus.KNOWN), key.failing[0]
+        if failing > entry["copies"]:
+            return f"{failing:,} copies fail, and {entry['copies']:,} {'is' if entry['copies'] == 1 else 'are'} known."
+        if row["watched"] and entry["watched"] and row["watched"] not in entry["watched"].split("\n"):
+            return self._what_changed(
+                json.loads(entry["watched"].partition("\n")[0])["values"], json.loads(row["watched"])["values"]
+            )
+        if row["record_time"] != entry["record_time"]:
+            return "it left the test's window of time, and came back with another time."
+        return "it was fixed after it was accepted, and fails again."
+
+    def _what_changed(self, then: Values, now: Values) -> str:
+        """A value is quoted only where the row's other values are, since a log may be public."""
+        result = self.test.result
+        # With personal data about, a watched column that the rows lack might be derived from it.
+        readable = result.columns.keys() - result.masked_columns if result.masked_columns else now.keys()
+        readable = readable if self.whole_rows else readable & set(self.shown_columns)
+        if unread := sorted(now.keys() - then.keys()):
+            return f"it was accepted before the test read {listed(unread)}."
+        changes = [
+            f"{name} was {then[name] or 'empty'} when accepted, and is {now[name] or 'empty'}"
+            if name in readable
+            else f"{name} is not what it was when accepted"
+            for name in now
+            if now[name] != then[name]
+        ]
+        if not changes:
+            return "it breaks a condition that it did not break when accepted, or by much more."
+        return one_line(f"a watched value changed: {'; '.join(changes)}.")
+
+    def _absence(self, entry: Record) -> Absence | None:
+        """Why a known row that does not fail was kept. Only the test's latest run has this stored."""
+        result, store = self.test.result, TrackingStore(self.test.history.storage)
+        if result["sampled"]:
+            return Absence.NOT_IN_RUN
+        with suppress(StorageError):
+            for name in () if self.test.later else (result.qualified_name, result["unique_id"]):
+                if file := store.file_of(name, result["places"] or "", store.files()):
+                    rows = store.read(file).rows.filter(row_key=entry["row_key"], accepted_at=entry["accepted_at"])
+                    return next((Absence(each) for each in rows["absence"] if each in _WHY_KEPT), None)
+        return None
 
     def _why_absent(self, key: _Key) -> tuple[str, list[str]]:
         result, compared, written = self.test.result, self.versions.compared, self.versions.written
@@ -284,13 +356,10 @@ class KeyExplainer:
                 else "Fixed, or too old for the test to see"
             )
             return "fixed", [f"{fate}: it was known, and this run dropped it in version {written}.", *known]
-        causes = "A hold or a run with other vars (see Notes), a pin or `shrink: never` kept it there"
-        relapse = "" if self._has_run_out(entry) else ", so it would not count as new if it failed again"
-        return "held", [
-            f"Not failing, but held in version {written or compared} of the known rows.",
-            f"  {causes}{relapse}.",
-            *known,
-        ]
+        absence = self._absence(entry)
+        label, cause = _WHY_KEPT[absence] if absence else ("Held", "See Notes. A pin or `shrink: never` also keeps it")
+        kept = f"{label}: this run did not find it, and version {written or compared} of the known rows keeps it."
+        return "held", [kept, f"  {cause}.", *known]
 
     def _how_it_was_dropped(self, key: _Key) -> list[str]:
         compared = self.versions.compared or 0

@@ -13,6 +13,7 @@ from runner.model.findings import Finding, notice
 from runner.model.snapshot import Snapshot
 from runner.reports.reader import Record, RecordedResult
 from runner.state.snapshots.store import Series, SnapshotStore
+from runner.state.storage.base import Storage
 from runner.text.phrases import plural
 from runner.triage.known_rows import rows_under
 
@@ -23,7 +24,8 @@ _VERSIONS_SEARCHED = 60
 class KnownVersions:
     """Those of the test of one result. Any version may have been pruned since the run."""
 
-    def __init__(self, store: SnapshotStore, result: RecordedResult) -> None:
+    def __init__(self, storage: Storage, result: RecordedResult) -> None:
+        store = SnapshotStore(storage)
         self.series = store.catalog().get(result["snapshot_test_name"]) or Series("", result["snapshot_test_name"])
         self.compared: int | None = result["snapshot_version"]
         self.written: int | None = result["snapshot_written"]
@@ -33,13 +35,13 @@ class KnownVersions:
 
     @property
     def in_force(self) -> Snapshot | None:
-        """The version that the run compared, or else the latest."""
-        return self.get(self.compared) or self.get(self.series.latest)
+        """The version that the run left, or else the latest."""
+        return self.get(self.written) or self.get(self.compared) or self.get(self.series.latest)
 
     @property
     def personal_columns(self) -> set[str]:
-        versions = filter(None, map(self.get, (self.compared, self.series.latest)))
-        return {name for version in versions for name in version.header.pii_columns}
+        headers = [each.header for each in map(self.get, (self.compared, self.series.latest)) if each]
+        return {name for each in headers for name in (*each.pii_columns, *each.identity.hashed, *each.hashed_watched)}
 
     def get(self, version: int | None) -> Snapshot | None:
         """None if there is no such version, or it can't be read."""
@@ -53,13 +55,13 @@ class KnownVersions:
                 self._read[version] = None
         return self._read[version]
 
-    def rows(self, columns: tuple[str, ...]) -> Iterator[tuple[int, pl.LazyFrame]]:
+    def rows(self, columns: tuple[str, ...]) -> Iterator[tuple[Snapshot, pl.LazyFrame]]:
         """The latest version and those up to the run's, newest first, if their keys can be compared with these."""
         last = self.written or self.compared or self.series.latest or 0
         numbers = sorted(self.series.versions, reverse=True)
         for number in [n for n in numbers[:1] if n > last] + [n for n in numbers if n <= last][:_VERSIONS_SEARCHED]:
             if (snapshot := self.get(number)) and set(columns) <= set(snapshot.header.identity.columns):
-                yield number, rows_under(snapshot, columns)
+                yield snapshot, rows_under(snapshot, columns)
 
     def summary(self) -> tuple[list[str], dict[str, object]]:
         """The lines for people, and the fields for `--json`."""
@@ -72,7 +74,7 @@ class KnownVersions:
         else:
             lines = [f"Compared with version {self.compared}, of {plural(snapshot.size, 'key')}: {made(snapshot)}"]
         if self.written:
-            lines.append(f"This run shrank them to version {self.written}.")
+            lines.append(f"This run wrote version {self.written}.")
         if latest not in (self.compared, self.written) and (newest := self.get(latest)):
             lines.append(f"The latest is version {latest}: {made(newest)}")
         fields = {"compared": self.compared, "written": self.written, "latest": latest}

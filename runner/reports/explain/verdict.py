@@ -21,7 +21,6 @@ from runner.reports.explain.known_rows import KnownVersions, when
 from runner.reports.explain.notifications import topic_statuses
 from runner.reports.reader import COUNTED, Record, ResultHistory
 from runner.state.history.tables import EXCEPTIONS
-from runner.state.snapshots.store import SnapshotStore
 from runner.text.phrases import listed, plural
 from runner.triage.origins import trace_lines
 
@@ -37,12 +36,15 @@ class Explanation:
 
 
 def explain_result(
-    test: ResultHistory, snapshots: SnapshotStore, settings: Settings, selector: KeySelector | None, whole_rows: bool
+    test: ResultHistory, settings: Settings, selector: KeySelector | None, whole_rows: bool
 ) -> Explanation:
-    notes, versions = _notes(test), KnownVersions(snapshots, test.result)
+    notes, versions = _notes(test), KnownVersions(test.history.storage, test.result)
     test = test.masking(versions.personal_columns)
     result, run = test.result, test.run
     reasons, exceptions, told = _reasons(test), _exceptions(test), topic_statuses(test)
+    reasons += ["The run saw only some rows (--empty or --sample), so it proves nothing fixed."] * bool(
+        result["sampled"]
+    )
     keys = KeyExplainer(test, versions, exceptions, told, settings.timezone, whole_rows)
     trace = result.trace if whole_rows else result.trace.showing(set(keys.shown_columns))
     known_lines, known_fields = versions.summary()

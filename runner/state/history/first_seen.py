@@ -100,13 +100,14 @@ class SavedDates:
 
 
 def read_loaded(files: RunFiles, run_ids: Sequence[str], names: Sequence[str] | None = None) -> pl.DataFrame:
-    """The results that had their rows loaded, as `run_id`, `package`, `test_name`, `test` and a count of `rows`."""
+    """The results that had all their rows loaded, as `run_id`, `package`, `test_name`, `test` and their `rows`."""
 
     def loaded(rows: pl.LazyFrame) -> pl.LazyFrame:
         named = rows if names is None else rows.filter(pl.col("test_name").is_in(names))
         records = pl.sum_horizontal("num_new_records", "num_known_records", "num_excepted_records")
         count = pl.max_horizontal("num_failing_rows", records).alias("rows")
-        return named.filter(pl.col("num_new").is_not_null()).select("run_id", "package", "test_name", count)
+        saw_all = pl.col("num_new").is_not_null() & ~pl.col("sampled").fill_null(False)
+        return named.filter(saw_all).select("run_id", "package", "test_name", count)
 
     return files.read(RESULTS, run_ids, loaded, lenient=True).with_columns(TEST)
 

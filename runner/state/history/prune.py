@@ -23,7 +23,7 @@ from runner.state.history.first_seen import KEY, TEST, SavedDates, Streaks, read
 from runner.state.history.index import update_index
 from runner.state.history.order import save_order
 from runner.state.history.store import History
-from runner.state.history.summary import add_pruned
+from runner.state.history.summary import IS_SAMPLED, add_pruned
 from runner.state.history.tables import FAILING_ROWS, RUNS, SCHEMAS, file_of
 from runner.state.storage.base import Storage, in_parallel
 
@@ -92,7 +92,7 @@ def _needed_runs(history: History, finished: Sequence[str], old: Collection[str]
     day = pl.struct("run_date", "as_of", pl.col("run_id").is_in(list(history.order.moved)))
     runs = summary.runs.with_columns(day=pl.when(pl.col("started_at") >= daily_since).then(day))
     results = summary.results.join(runs.select("run_id", "day"), on="run_id", maintain_order="left")
-    test = ("day", "package", "test_name", pl.when("twin").then("unique_id"))
+    test = ("day", "package", "test_name", pl.when("twin").then("unique_id"), IS_SAMPLED)
     lasts = (
         (runs, ["day"]),
         (runs.drop_nulls("project_tests"), ["day"]),

@@ -40,6 +40,9 @@ _RUNS = pl.Schema({**{name: SCHEMAS[RUNS][name] for name in _OF_A_RUN}, "complet
 _RESULTS = pl.Schema({**{name: SCHEMAS[RESULTS][name] for name in _OF_A_RESULT}, "twin": pl.Boolean()})
 # One file holds both tables, so that they are written together. Only a run's row has `started_at`.
 _FILE = pl.Schema({**_RUNS, **_RESULTS})
+# In place of the status of a test that found nothing under `--empty` or `--sample`, which proves nothing.
+SAMPLED = "sampled"
+IS_SAMPLED = pl.col("status") == SAMPLED
 IS_RUN = pl.col("started_at").is_not_null()
 
 
@@ -66,7 +69,8 @@ class Summary:
         """
         day = [order.positions.str.head(8).alias("utc_day"), "run_date", "as_of"]
         marks = pl.col("pii_columns").list.join("\n")
-        same = pl.struct(*day, "unique_id", "table_name", "twin", "column_kinds", marks, pl.col("num_new").is_null())
+        kind = (pl.col("num_new").is_null(), IS_SAMPLED)
+        same = pl.struct(*day, "unique_id", "table_name", "twin", "column_kinds", marks, *kind)
         fixed = pl.sum_horizontal("num_fixed", "num_fixed_records") > 0
         days = self.runs.select("run_id", "run_date", "as_of")
         dated = self.results.join(days, on="run_id", maintain_order="left")
@@ -101,15 +105,28 @@ def merged(order: RunOrder, summaries: Iterable[Summary]) -> Summary:
 def read_whole(files: RunFiles, run_ids: Sequence[str]) -> Summary:
     """Every result of these runs, from their own files. A file that can't be read is skipped."""
     runs = files.read(RUNS, run_ids, lambda rows: rows.select(_OF_A_RUN), lenient=True)
-    results = files.read(RESULTS, runs["run_id"].to_list(), lambda rows: rows.select(_OF_A_RESULT), lenient=True)
+    results = files.read(RESULTS, runs["run_id"].to_list(), _in_brief, lenient=True)
     name = pl.struct("run_id", "package", "test_name")
-    ran = results.filter(name.is_first_distinct()).group_by("run_id").len("ran")
+    ran = results.filter(name.is_first_distinct() & ~IS_SAMPLED).group_by("run_id").len("ran")
     # Messages that were not sent matter only in their own run, and there may be many.
     sent = pl.when(pl.col("notifications").str.contains('"sent"', literal=True)).then("notifications")
     runs = runs.join(ran, on="run_id", how="left", maintain_order="left").with_columns(
         sent, complete=(pl.col("ran") >= pl.col("project_tests").list.len()).fill_null(False)
     )
     return Summary(runs.select(_RUNS.names()), results.with_columns(twin=name.is_duplicated()))
+
+
+def _in_brief(results: pl.LazyFrame) -> pl.LazyFrame:
+    """A sampled run sees only some rows, so it has no counts here. A failure that it found still stands."""
+    sampled, found_none = pl.col("sampled").fill_null(False), pl.col("status").is_in(["pass", "forgiven"])
+    return results.with_columns(
+        *(
+            pl.when(~sampled).then(name)
+            for name in _OF_A_RESULT
+            if name.startswith("num_") and name != "num_failing_rows"
+        ),
+        status=pl.when(sampled & found_none).then(pl.lit(SAMPLED)).otherwise("status"),
+    ).select(_OF_A_RESULT)
 
 
 def read_thinned(files: RunFiles, run_ids: Iterable[str]) -> Summary:
