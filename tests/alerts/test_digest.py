@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from runner.alerts.bad_rows import RowsOfTest
+from runner.alerts.bad_rows import RowsOfTest, observe
 from runner.alerts.channels.sns import publish_request
 from runner.alerts.decision import decide
 from runner.alerts.digest import compose
@@ -19,6 +19,7 @@ from runner.model.enums import MessageFormat
 from runner.model.findings import Finding
 from runner.model.project import Table
 from runner.model.result import RowCounts
+from runner.triage.evidence import Alerted
 from runner.triage.origins import records_noun
 from tests.support.values import NOON, a_exception, a_snapshot, a_test, judged, rows, tried
 
@@ -32,6 +33,11 @@ FACTS = RunFacts(
 )
 
 
+def new_rows(*arguments):
+    evaluation, sorted_rows = tried(*arguments)
+    return RowsOfTest(evaluation, observe(evaluation, sorted_rows, Alerted(), None, None))
+
+
 def item(subject, before=None):
     memory = decide(before.observation, None, NOON - 3 * DAY, DAY).if_sent if before else None
     return subject.item(decide(subject.observation, memory, NOON, DAY), memory)
@@ -42,14 +48,14 @@ def a_bit_of_everything():
     lapsed = a_exception(amount, key="12", expires_on=date(2026, 6, 14), ticket="FIN-88")
     failing = rows(id=[2, 3, 9, 10, 12], region=["north", "north", "south", None, "east"], amount=[None] * 5)
     unique = a_test("unique_items_sku", generic="unique", column="sku", table_name="items")
-    duplicates = RowsOfTest(*tried(rows(unique_field=["A-1"], n_records=[3]), unique))
+    duplicates = new_rows(rows(unique_field=["A-1"], n_records=[3]), unique)
     status = a_test("order_status", generic="accepted_values", column="status", arguments={"values": ["open", "paid"]})
     broken = a_test("refunds_match", table_name="refunds", description="Each refund has an order.")
     problem = Finding("missing_owner", "owner is empty. Write who answers for this exception.", "seeds/e.csv", 3)
     return [
-        item(RowsOfTest(*tried(failing, amount, [lapsed], a_snapshot(id=[1, 2, 3]))), RowsOfTest(*tried(rows(id=[9])))),
+        item(new_rows(failing, amount, [lapsed], a_snapshot(id=[1, 2, 3])), new_rows(rows(id=[9]))),
         item(duplicates, duplicates),
-        item(RowsOfTest(*tried(rows(id=[]), status)), RowsOfTest(*tried(rows(id=[5]), status))),
+        item(new_rows(rows(id=[]), status), new_rows(rows(id=[5]), status)),
         item(ErrorOfTest(judged(None, broken, status="error", message='relation "refunds" does not exist'))),
         item(group_problems([problem])[0]),
     ]
@@ -71,7 +77,7 @@ def test_a_digest_reads_as_its_golden_file(message_format, file):
 
 @pytest.mark.parametrize("message_format", list(MessageFormat))
 def test_500_tests_with_long_names_make_valid_messages_that_name_each_once(message_format):
-    one = item(RowsOfTest(*tried(rows(id=["値" * 500 + str(n) for n in range(20)]))))
+    one = item(new_rows(rows(id=["値" * 500 + str(n) for n in range(20)])))
     names = [f"検査{number:03}\n{'😀' * 200}" for number in range(500)]
     items = [replace(one, concern_key=name, name=name, accept_as=name, table=name) for name in names]
 
@@ -88,7 +94,7 @@ def test_500_tests_with_long_names_make_valid_messages_that_name_each_once(messa
 
 
 def test_samples_go_before_details_do():
-    one = item(RowsOfTest(*tried(rows(id=["x" * 70 + str(n) for n in range(20)]))))
+    one = item(new_rows(rows(id=["x" * 70 + str(n) for n in range(20)])))
     shown = [compose([one] * count, MessageFormat.TEXT, FACTS)[0].text for count in (1, 400, 1200, 3000)]
     per_test = [
         (text.count("- id=") // n, "Check:" in text) for text, n in zip(shown, (1, 400, 1200, 3000), strict=True)
@@ -116,20 +122,20 @@ def test_a_message_past_the_limits_of_sns_is_not_sent(change):
 def test_personal_data_is_in_no_format(message_format, test, failing):
     test = a_test(pii_columns=frozenset({"email"}), **test)
     lapsed = a_exception(test, key="secret", entity_column="email", expires_on=date(2026, 1, 1))
-    (message,) = compose([item(RowsOfTest(*tried(failing, test, [lapsed])))], message_format, FACTS)
+    (message,) = compose([item(new_rows(failing, test, [lapsed]))], message_format, FACTS)
     assert "***" in message.text
     assert "secret" not in message.text
 
 
 def test_where_the_whole_row_is_the_key_only_the_tested_and_chosen_columns_are_shown():
     test = a_test(tables=(Table("orders"),), column="amount", meta={"show_columns": ("region",)})
-    samples = item(RowsOfTest(*tried(rows(amount=[-1], region=["north"], note=["private"]), test))).samples
+    samples = item(new_rows(rows(amount=[-1], region=["north"], note=["private"]), test)).samples
     assert samples == [{"amount": "-1", "region": "north"}]
 
 
 def test_users_text_stays_text():
     name = "a'; rm -rf $HOME `x`"
-    failing = item(RowsOfTest(*tried(rows(id=["1\nWHAT TO DO\x1b[2J", "``` <!channel>"]), a_test(name))))
+    failing = item(new_rows(rows(id=["1\nWHAT TO DO\x1b[2J", "``` <!channel>"]), a_test(name)))
     text = compose([failing], MessageFormat.TEXT, FACTS)[0].text
     assert (text.splitlines().count("WHAT TO DO"), "\x1b" in text) == (1, False)
     assert shlex.split(text.splitlines()[-3])[3] == name
@@ -146,7 +152,7 @@ def test_records_are_named_after_their_table_where_that_is_clear(table, noun):
 
 
 def test_a_measure_is_a_failed_check_beside_the_bad_rows_and_is_told_in_words():
-    bad_rows = item(RowsOfTest(*tried(rows(id=[1, 2]))))
+    bad_rows = item(new_rows(rows(id=[1, 2])))
     words = {"measure": "999 rows; at least 1,000 expected"}
     measure = replace(bad_rows, table="items", is_measure=True, samples=[words], counts=RowCounts(1, new=1))
     (message,) = compose([bad_rows, measure], MessageFormat.TEXT, FACTS)

@@ -226,13 +226,13 @@ def test_variables_that_only_a_run_uses_need_not_be_set(load):
 fallback: {url: "https://chat.test/${TOKEN}", format: json}
 routes: [{tag: pii, notify: ["${TEAM}"]}]
 heartbeat_url: ${PING}
-footer: ${FOOTER}
+dbt_executable: ${DBT}
 environments:
-  prod: {footer: Ours, topics: {finance: {url: "${HOOK}"}}, publish_reports: {to: here, url: "${SITE}"}}
+  prod: {dbt_executable: dbt, topics: {finance: {url: "${HOOK}"}}, publish_reports: {to: here, url: "${SITE}"}}
 """)
     assert (settings.findings, sorted(settings.unset)) == ((), ["heartbeat_url", "publish_reports"])
     assert (settings.fallback, settings.topics["finance"].address) == ((TopicRef("${TOKEN}", "json"),), "${HOOK}")
-    assert (settings.heartbeat_url, settings.publish_reports, settings.footer) == (None, None, "Ours")
+    assert (settings.heartbeat_url, settings.publish_reports, settings.dbt_executable) == (None, None, "dbt")
 
 
 def test_dbts_variables_are_needed_only_to_start_dbt_unless_they_choose_the_state(load):

@@ -10,16 +10,15 @@ from dataclasses import replace
 import pytest
 import requests
 
-from runner.alerts.bad_rows import RowsOfTest
 from runner.alerts.channels import chat, dispatch
 from runner.alerts.channels.dispatch import Dispatcher
 from runner.alerts.digest import compose, trial_message
 from runner.alerts.wording import Report
 from runner.errors import DeliveryError
 from runner.model.enums import AlertKind, MessageFormat
-from tests.alerts.test_digest import FACTS, a_bit_of_everything, item
+from tests.alerts.test_digest import FACTS, a_bit_of_everything, item, new_rows
 from tests.support.inboxes import SILENT, TRICKLES, mail_inbox, web_inbox
-from tests.support.values import rows, tried
+from tests.support.values import rows
 
 SLACK = "https://hooks.slack.com/services/T000/B000/SECRET"
 TEAMS = (
@@ -94,7 +93,7 @@ def send(url, items=None, message_format=MessageFormat.TEXT):
 
 
 def with_values():
-    return [replace(item(RowsOfTest(*tried(rows(id=VALUES)))), table="@channel <!here>")]
+    return [replace(item(new_rows(rows(id=VALUES))), table="@channel <!here>")]
 
 
 def test_slack_gets_its_own_markup_at_the_address_that_was_given(unsent):
