@@ -25,7 +25,7 @@ class ErrorOfTest(Concern):
     """A test that dbt could not run."""
 
     evaluation: Evaluation
-    own_topic: bool = False  # whether its readers also get the test's failures
+    own_topic: bool = False  # whether `errors_to` also gets the test's failures
 
     @property
     def key(self) -> str:
@@ -37,7 +37,7 @@ class ErrorOfTest(Concern):
 
     @cached_property
     def observation(self) -> Observation:
-        causes = [] if self.urgency is Urgency.CLEAR else [_steady(self.evaluation.outcome.message)]
+        causes = [] if self.urgency is Urgency.CLEAR else [_without_numbers(self.evaluation.outcome.message)]
         # "Resolved" must not reach a topic whose last word on the test is that it fails.
         quiet = self.own_topic and urgency_of(self.evaluation) is not Urgency.CLEAR
         return Observation(
@@ -56,12 +56,12 @@ class ErrorOfTest(Concern):
 class UncheckedTest(Concern):
     """A failing test whose rows could not be compared with the forgiven ones.
 
-    That is our fault, and the engineers are told of it. The test's own topic hears only what is surely new, or that
-    the fault has lasted.
+    That is no fault in the data, so `errors_to` is told. The test's own topic hears only if more rows fail than
+    were known, or once the fault has lasted for `remind_after`.
     """
 
     evaluation: Evaluation
-    # The most rows that can have been forgiven or told. None if that is not known, or if no engineer is told.
+    # The most rows that can have been forgiven or told. None if that is not known, or if there is no `errors_to`.
     accounted_for: int | None = None
 
     @property
@@ -105,7 +105,7 @@ class UncheckedTest(Concern):
 
 @dataclass(frozen=True)
 class Problems(Concern):
-    """The problems with one code, about one test, model or topic. None at all means that it is solved."""
+    """The problems with one code, about one test, model or topic. With none, the problem is gone."""
 
     code: str
     seen_by: str | None
@@ -121,7 +121,7 @@ class Problems(Concern):
 
     @cached_property
     def observation(self) -> Observation:
-        causes = [f"{problem.file} {_steady(problem.message)}" for problem in self.problems]
+        causes = [f"{problem.file} {_without_numbers(problem.message)}" for problem in self.problems]
         return Observation(self.urgency, _counted(causes), label=self.code, seen_by=self.seen_by)
 
     def item(self, decision: Decision, memory: Memory | None) -> Item:
@@ -163,6 +163,6 @@ def _counted(causes: list[str]) -> pl.DataFrame:
     return counted.select(digests(counted["cause"]), pl.col("copies").cast(pl.Int64), gaps=pl.lit(None, pl.String))
 
 
-def _steady(message: str) -> str:
-    """Without the ids, times and counts that would make the same fault look new on every run."""
+def _without_numbers(message: str) -> str:
+    """Ids, times and counts would make the same fault look new on every run."""
     return re.sub(r"\b[0-9a-fTZ.:-]*\d[0-9a-fTZ.:-]*\b", "#", message)

@@ -1,4 +1,7 @@
-"""Which topics a test goes to, and why."""
+"""Which topics a test goes to, and why.
+
+routes: [{tag: finance, notify: ledger}], and a test tagged finance  →  Route(topics=(ledger,), rule="routes rule 1")
+"""
 
 from __future__ import annotations
 
@@ -42,22 +45,22 @@ def _by_table(test: DataTest, table: Table | None, settings: Settings) -> Route 
         if table.notify is not None:
             return Route(table.notify, f"meta.notify on {table.name}")
     for number, rule in enumerate(settings.routes, 1):
-        if rule.notify is not None and _holds(rule, test, table or Table("")):
+        if rule.notify is not None and _matches(rule, test, table or Table("")):
             return Route(rule.notify, f"routes rule {number}")
     return None
 
 
-def _holds(rule: Rule, test: DataTest, table: Table) -> bool:
+def _matches(rule: Rule, test: DataTest, table: Table) -> bool:
     column = table.columns.get(test.column or "")
     tags = test.tags | table.tags | (column.tags if column else frozenset())
     return (
         (not rule.tag or not tags.isdisjoint(rule.tag))
         and (not rule.group or (test.group or table.group) in rule.group)
         and (not rule.package or test.package in rule.package or table.package in rule.package)
-        and (not rule.path or any(_under(path, each) for path in (test.file, table.path) for each in rule.path))
+        and (not rule.path or any(_is_under(path, each) for path in (test.file, table.path) for each in rule.path))
     )
 
 
-def _under(path: str, pattern: str) -> bool:
+def _is_under(path: str, pattern: str) -> bool:
     pattern = pattern.replace("\\", "/").removeprefix("./").rstrip("/")
     return path.startswith(f"{pattern}/") or fnmatchcase(path, pattern) or fnmatchcase(path, f"{pattern}/*")

@@ -1,4 +1,7 @@
-"""Finds the address of each topic name: an SNS ARN or a URL."""
+"""Finds the address of each topic name: an SNS ARN or a URL.
+
+finance  →  $SNS_TOPIC_FINANCE, else CI's variables, else --vars, else the config's `topics`, else a dbt var
+"""
 
 from __future__ import annotations
 
@@ -41,15 +44,17 @@ class Topic:
         return None if self.address is None or is_url(self.address) else self.address
 
     @property
-    def readers(self) -> str:
+    def audience(self) -> str:
         """Equal for two topics that reach the same people, whatever their names."""
         everyone = _without_password(self.address) if self.address else self.name
         return everyone if self.recipient is None else f"{everyone} {self.recipient}"
 
+    readers = audience
+
     @cached_property
     def id(self) -> str:
-        """Names its memory. By address: a name that comes to mean another topic has new readers, who heard nothing."""
-        return short_hash(f"{self.readers} {self.format}")
+        """Names its memory. By address: a name that is pointed elsewhere reaches people who have heard nothing."""
+        return short_hash(f"{self.audience} {self.format}")
 
     def each_recipient(self) -> list[Topic]:
         """Each has a memory of its own, so that one who is refused does not have the others told again."""
@@ -85,7 +90,7 @@ class TopicBook:
         self._style_of = style_of
         self._settings = settings
         self._delivers = delivers
-        self._last_resort = environ.get(ERRORS_TO_VARIABLE, "").strip()
+        self._errors_to_variable = environ.get(ERRORS_TO_VARIABLE, "").strip()
         self._found: dict[TopicRef, Topic] = {}
         self.findings: list[Finding] = []
         self._variables = [
@@ -103,14 +108,14 @@ class TopicBook:
             topics = [topic for topic in topics if topic.address] or topics
         distinct: dict[object, Topic] = {}
         for topic in topics:
-            distinct.setdefault((topic.readers, topic.format), topic)
+            distinct.setdefault((topic.audience, topic.format), topic)
         return list(distinct.values())
 
     def errors_to(self) -> list[Topic]:
-        """Who is told of errors and problems. The variable stands in where the config can't say."""
+        """Who is told of errors and problems. RUN_DATA_TESTS_ERRORS_TO is used if the config gives no address."""
         topics = self.destinations(self._settings.errors_to)
-        if self._last_resort and not any(topic.address for topic in topics):
-            return self.destinations([TopicRef(self._last_resort)])
+        if self._errors_to_variable and not any(topic.address for topic in topics):
+            return self.destinations([TopicRef(self._errors_to_variable)])
         return topics
 
     def topic(self, ref: TopicRef) -> Topic:
@@ -129,18 +134,18 @@ class TopicBook:
     def _resolve(self, ref: TopicRef) -> Topic:
         name = name_of(ref)
         if ref.is_url or unset_variable(ref.text) or ref.text.lower().startswith("arn:"):
-            return self._at(ref.text, name, ref.format or MessageFormat.TEXT, "written in place")
+            return self._with_address(ref.text, name, ref.format or MessageFormat.TEXT, "written in place")
         configured = self._settings.topics.get(name)
         message_format = ref.format or (configured.format if configured else MessageFormat.TEXT)
         for source, value in self._candidates(name):
-            return self._at(value, name, message_format, source)
+            return self._with_address(value, name, message_format, source)
         step = (
             f"Set the environment variable SNS_TOPIC_{_variable_name(name).removeprefix('SNS_TOPIC_')}, or add it to "
             f"environments.{self._settings.env}.topics.{did_you_mean(name, set(self._settings.topics) - {name})}"
         )
         return Topic(name, None, message_format, step)
 
-    def _at(self, address: str, name: str, message_format: MessageFormat, source: str) -> Topic:
+    def _with_address(self, address: str, name: str, message_format: MessageFormat, source: str) -> Topic:
         if variable := unset_variable(address):
             return Topic(name, None, message_format, f"The environment variable {variable} is not set. Set it.")
         try:
@@ -153,7 +158,7 @@ class TopicBook:
             return Topic(name, None, message_format, f"The one that it was given ({source}) can't be used. {error}")
 
     def _candidates(self, name: str) -> Iterator[tuple[str, str]]:
-        def held_in(place: str, values: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+        def found_in(place: str, values: Mapping[str, str]) -> Iterator[tuple[str, str]]:
             bare = _variable_name(name)
             if f"SNS_TOPIC_{bare}" in values:
                 yield f"{place} SNS_TOPIC_{bare}", values[f"SNS_TOPIC_{bare}"]
@@ -161,11 +166,11 @@ class TopicBook:
                 yield f"{place} {bare}", values[bare]
 
         for place, values in self._variables:
-            yield from held_in(place, values)
+            yield from found_in(place, values)
         configured = self._settings.topics.get(name)
         if configured and configured.address:
             yield f"environments.{self._settings.env}.topics.{name}", configured.address.strip()
-        yield from held_in("the dbt var", self._project_vars)
+        yield from found_in("the dbt var", self._project_vars)
 
     def _ci_variables(self, environ: Mapping[str, str]) -> Mapping[str, object]:
         try:

@@ -52,7 +52,7 @@ class RunFacts:
 def headline(items: Sequence[Item], facts: RunFacts) -> str:
     """The digest in one line."""
     groups = _sections(items)
-    parts = [_news(groups[_NEW], facts)] if _NEW in groups else []
+    parts = [_headline_of_new(groups[_NEW], facts)] if _NEW in groups else []
     if broken := groups.get(_BROKEN):
         tests = sum(item.verdict is not None for item in broken)
         parts += [f"{plural(tests, 'check')} could not run"] if tests else []
@@ -78,10 +78,10 @@ def body(items: Sequence[Item], facts: RunFacts, samples: int | None) -> list[Li
         if samples is None:
             lines += [Line(Role.BULLET, _shortened(item.name)) for item in section]
             continue
-        for group in _folded(section):
+        for group in _grouped_by_cause(section):
             lines += [GAP, *_describe_group(group, samples, facts.now, settings.timezone)]
     lines += [GAP, Line(Role.HEADING, "WHAT TO DO"), GAP]
-    lines += [Line(Role.SENTENCE, step) for step in _steps(sections)]
+    lines += [Line(Role.SENTENCE, step) for step in _what_to_do(sections)]
     lines += links(facts) + ([] if facts.link else [Line(Role.SENTENCE, f"Run: {facts.run_id}")])
     if accept := accept_command(items, facts):
         advice = (
@@ -112,14 +112,14 @@ def accept_command(items: Sequence[Item], facts: RunFacts) -> str | None:
 
 
 def _sections(items: Sequence[Item]) -> dict[str, list[Item]]:
-    """In each, upstream comes first."""
+    """By title. Within a section, upstream tests come first."""
     groups: dict[str, list[Item]] = {title: [] for title in (_NEW, _BROKEN, _STILL, _FORGIVEN, _UNSEEN, _RESOLVED)}
     for item in sorted(items, key=lambda item: item.trace.position or 0):
         groups[_FORGIVEN if item.still_bad else _UNSEEN if item.out_of_sight else _TITLES[item.kind]].append(item)
     return {title: group for title, group in groups.items() if group}
 
 
-def _folded(section: Sequence[Item]) -> list[list[Item]]:
+def _grouped_by_cause(section: Sequence[Item]) -> list[list[Item]]:
     """Tests that fail on one cause's records go together, even where the cause is another topic's test."""
     groups: dict[object, list[Item]] = {}
     for number, item in enumerate(section):
@@ -128,16 +128,16 @@ def _folded(section: Sequence[Item]) -> list[list[Item]]:
     return list(groups.values())
 
 
-def _news(new: Sequence[Item], facts: RunFacts) -> str:
+def _headline_of_new(new: Sequence[Item], facts: RunFacts) -> str:
     counted, others = [item for item in new if item.news], [item for item in new if not item.news]
     if not counted:
         return f"{plural(len(new), 'failed check')} in {_tables(new)}"
-    groups = _folded(counted)
+    groups = _grouped_by_cause(counted)
     rows = sum(item.news for item in counted)
     if facts.origins and all(item.trace.position is not None for item in counted):
-        # The trace counts copies of one key once, so the total is never let fall below one test's own count.
+        # A record that fails several tests counts once. So do copies of a key, hence at least one test's own count.
         rows = max(facts.origins.count({item.unique_id for item in counted}), *(item.news for item in counted))
-        # Where the topic has heard of some of the rows, the trace can't say which.
+        # That total includes rows that the topic has already heard of, so it is capped by the untold ones.
         if any(item.bad_rows and item.news < item.bad_rows.new for item in counted):
             rows = min(rows, sum(max(item.news for item in group) for group in groups))
     said = f"{plural(rows, 'new bad row')} in {_tables([group[0] for group in groups])}"
@@ -150,7 +150,7 @@ def _tables(items: Sequence[Item]) -> str:
     return listed(tables) if len(tables) <= 2 else plural(len(tables), "table")
 
 
-def _steps(titles: Collection[str]) -> Iterator[str]:
+def _what_to_do(titles: Collection[str]) -> Iterator[str]:
     if _NEW in titles or _STILL in titles:
         yield "Correct the data where it comes from. You will be told when the check passes again."
     if _BROKEN in titles:

@@ -164,7 +164,7 @@ def _environment(
 
 
 def _valid_part(values: Any, faulty: list[KeyPath]) -> EnvironmentSection | None:
-    """The environment less its faulty keys, so that `errors_to` can be told of them. None if it may not deliver."""
+    """The environment without its faulty keys, so that `errors_to` can be told. None if `deliver` may be one."""
     if any(not place or place[0] == "deliver" or nearest(str(place[0]), ["deliver"]) for place in faulty):
         return None
     valid = {name: value for name, value in values.items() if (name,) not in {place[:1] for place in faulty}}

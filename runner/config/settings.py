@@ -87,7 +87,7 @@ class Settings:
     show_all: bool = False
     footer: str = ""
     ticket_url: str | None = None
-    # The flags that led here, so that a command we print works where ours did.
+    # Flags such as --config, which a command that we print needs to find the same project and state.
     place_flags: tuple[str, ...] = ()
     # The keys that were left out because a variable is not set, with the problem for a command that needs them.
     unset: Mapping[str, Finding] = field(default_factory=dict)
@@ -114,7 +114,7 @@ class Settings:
         return self.override_store_failures or not test.refuses_storage
 
     def allows_extra_sql(self, test: DataTest) -> bool:
-        """Whether queries of our own may follow the test. Its `meta` has the last word."""
+        """Whether queries of our own may follow the test. Its `meta` overrides the config."""
         allowed = self.extra_sql if test.meta.extra_sql is None else test.meta.extra_sql
         return allowed is not False and self.may_store(test)
 

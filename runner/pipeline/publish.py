@@ -51,7 +51,7 @@ def publish_reports(
 
 
 def _publish(run: Run, workspace: Workspace, place: ReportsPlace, topic: str, reporter: Reporter) -> Report:
-    settings, history = workspace.settings, _Rehearsal(_Overlay(workspace.history.storage, {}))
+    settings, history = workspace.settings, _PreviewHistory(_WritesInMemory(workspace.history.storage, {}))
     record_end(run, replace(workspace, history=history))
     storage, folder = open_storage(place.to, settings.env), f"{slug(topic)}/{run.run_id}"
     with tempfile.TemporaryDirectory(prefix="run-data-tests-") as temporary:
@@ -70,32 +70,32 @@ def _cause(error: BaseException) -> str:
     return " ".join(each.message for each in (error.findings if isinstance(error, Fault) else [unexpected(error)]))
 
 
-class _Rehearsal(History):
-    """A report needs a finished run, and a run finishes after its alerts. This finishes it for the report alone."""
+class _PreviewHistory(History):
+    """A report needs a finished run, but a run finishes after its alerts. This records the end in memory only."""
 
     def finish(self, run_id: str, run: pl.LazyFrame) -> None:
         self.write(RUNS, run_id, run)
 
 
 @dataclass(frozen=True)
-class _Overlay(Storage):
+class _WritesInMemory(Storage):
     """Reads a storage, and keeps in memory whatever is written."""
 
-    under: Storage
+    storage: Storage
     written: dict[str, bytes]
 
     def address(self, key: str) -> str:
-        return self.under.address(key)
+        return self.storage.address(key)
 
     def open(self, key: str) -> IO[bytes] | None:
-        return BytesIO(self.written[key]) if key in self.written else self.under.open(key)
+        return BytesIO(self.written[key]) if key in self.written else self.storage.open(key)
 
     def entries(self, prefix: str) -> list[Entry]:
-        stored = [entry for entry in self.under.entries(prefix) if entry.key not in self.written]
+        stored = [entry for entry in self.storage.entries(prefix) if entry.key not in self.written]
         return stored + [Entry(key, now()) for key in self.written if key.startswith(prefix)]
 
     def folders(self, prefix: str) -> list[str]:
-        return self.under.folders(prefix)
+        return self.storage.folders(prefix)
 
     def create(self, key: str, data: IO[bytes]) -> bool:
         self.replace(key, data)

@@ -33,9 +33,10 @@ FACTS = RunFacts(
 )
 
 
-def new_rows(*arguments):
+def new_rows(*arguments, told=None):
     evaluation, sorted_rows = tried(*arguments)
-    return RowsOfTest(evaluation, observe(evaluation, sorted_rows, Alerted(), None, None))
+    alerted = Alerted(rows=told.observation.rows) if told else Alerted()
+    return RowsOfTest(evaluation, observe(evaluation, sorted_rows, alerted, None, None))
 
 
 def item(subject, before=None):
@@ -52,8 +53,9 @@ def a_bit_of_everything():
     status = a_test("order_status", generic="accepted_values", column="status", arguments={"values": ["open", "paid"]})
     broken = a_test("refunds_match", table_name="refunds", description="Each refund has an order.")
     problem = Finding("missing_owner", "owner is empty. Write who answers for this exception.", "seeds/e.csv", 3)
+    before = new_rows(rows(id=[9]))
     return [
-        item(new_rows(failing, amount, [lapsed], a_snapshot(id=[1, 2, 3])), new_rows(rows(id=[9]))),
+        item(new_rows(failing, amount, [lapsed], a_snapshot(id=[1, 2, 3]), told=before), before),
         item(duplicates, duplicates),
         item(new_rows(rows(id=[]), status), new_rows(rows(id=[5]), status)),
         item(ErrorOfTest(judged(None, broken, status="error", message='relation "refunds" does not exist'))),
@@ -79,7 +81,7 @@ def test_a_digest_reads_as_its_golden_file(message_format, file):
 def test_500_tests_with_long_names_make_valid_messages_that_name_each_once(message_format):
     one = item(new_rows(rows(id=["値" * 500 + str(n) for n in range(20)])))
     names = [f"検査{number:03}\n{'😀' * 200}" for number in range(500)]
-    items = [replace(one, concern_key=name, name=name, accept_as=name, table=name) for name in names]
+    items = [replace(one, concern_key=name, name=name, accept_as=name, table=name, unique_id=name) for name in names]
 
     messages = compose(items, message_format, FACTS)
 
@@ -95,6 +97,7 @@ def test_500_tests_with_long_names_make_valid_messages_that_name_each_once(messa
 
 def test_samples_go_before_details_do():
     one = item(new_rows(rows(id=["x" * 70 + str(n) for n in range(20)])))
+    one = replace(one, unique_id="")  # so that its copies are not folded into one test
     shown = [compose([one] * count, MessageFormat.TEXT, FACTS)[0].text for count in (1, 400, 1200, 3000)]
     per_test = [
         (text.count("- id=") // n, "Check:" in text) for text, n in zip(shown, (1, 400, 1200, 3000), strict=True)
@@ -154,7 +157,9 @@ def test_records_are_named_after_their_table_where_that_is_clear(table, noun):
 def test_a_measure_is_a_failed_check_beside_the_bad_rows_and_is_told_in_words():
     bad_rows = item(new_rows(rows(id=[1, 2])))
     words = {"measure": "999 rows; at least 1,000 expected"}
-    measure = replace(bad_rows, table="items", is_measure=True, samples=[words], counts=RowCounts(1, new=1))
+    measure = replace(
+        bad_rows, unique_id="items", table="items", is_measure=True, samples=[words], counts=RowCounts(1, new=1)
+    )
     (message,) = compose([bad_rows, measure], MessageFormat.TEXT, FACTS)
     assert message.subject == "[prod] Data checks: 2 new bad rows in orders, 1 more failed check in items"
     assert "What it found:\n  - 999 rows; at least 1,000 expected\n" in message.text

@@ -201,7 +201,7 @@ def test_help_imports_nothing_heavy():
 def test_secrets_and_arns_are_not_stored_with_a_runs_vars():
     names = ["API-KEY", "dbPass", "stripe_key", "github_pat", "slack_webhook", "hash_salt", "DB_PASSWORD", "my_token"]
     values = {"year": 2026, "partition_key": "day", "passenger": "x", "deep": [dict.fromkeys(names, "hush")]}
-    values |= {"conn": "host=x password=hush", "url": "pg://me:hush@x", "to": "arn:aws:sns:us-east-1:111122223333:ops"}
+    values |= {"conn": "host=x password=pw12", "url": "pg://me:pw12@x", "to": "arn:aws:sns:eu-west-2:111122223333:ops"}
     assert json.loads(storable_vars(values)) == values | {
         "deep": [{}],
         "conn": "host=x password=***",

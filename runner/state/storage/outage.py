@@ -12,7 +12,7 @@ _PAUSE_SECONDS = 60
 
 
 class Outage:
-    """Without it, each of hundreds of files would wait out the same timeouts. One fault alone blocks nothing."""
+    """Without it, each of hundreds of files would wait out the same timeouts. A single timeout starts no pause."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()

@@ -127,7 +127,7 @@ def test_a_value_cannot_mention_link_or_change_the_type(unsent, url):
 def test_a_large_digest_is_split_to_fit_and_names_every_test(unsent, url, most):
     one = a_bit_of_everything()[0]
     names = [f"{'é' * 100}{number:03}" for number in range(60)]
-    send(url, [replace(one, name=name, concern_key=name, accept_as=name) for name in names])
+    send(url, [replace(one, name=name, concern_key=name, accept_as=name, unique_id=name) for name in names])
     bodies = [json.loads(request.body) for request in unsent]
     texts = [each.get("content") or each["attachments"][0].get("text") or json.dumps(each) for each in bodies]
     assert (len(texts) > 1, max(map(len, texts)) <= most) == (True, True)
