@@ -213,9 +213,9 @@ class Gatherer:
         keys = (header.identity, header.old_key) if header else ()
         older = next((key for key in keys if key and key.key_format < KEY_FORMAT), None)
         is_needed = older or any(map(older_keys.has_older_keys, self.memories))
-        if is_needed and self._inquiry and older_keys.were_judged_differently(rows, bool(self.test.pii_columns)):
-            as_before = replace(self._inquiry, unwrap=False, hash=older_keys.plain_hash)
-            self._reported = examine(as_before, self._dbts_rows)[0]
+        if is_needed and self._inquiry and rows.values.height:
+            reported = examine(replace(self._inquiry, unwrap=False, hash=older_keys.plain_hash), self._dbts_rows)[0]
+            self._reported = None if older_keys.are_alike(rows, reported) else reported
         if header is None or older is None:
             return None
         return older_keys.older_rows(rows, self._reported, older, set(header.carried) & set(header.pii_columns))

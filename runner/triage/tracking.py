@@ -5,6 +5,7 @@ accepted gap 990    gaps of 7 days: 3, 1, 1, 2, 1, 1, 1, 1    ->    the limit be
 
 from __future__ import annotations
 
+import json
 from dataclasses import replace
 from datetime import timedelta
 
@@ -14,7 +15,7 @@ from runner.model.findings import Finding, notice
 from runner.model.rows import Guarantee
 from runner.model.tracking import ROW_ID, TRACKED_ROW, Absence, Tracking
 from runner.text.phrases import plural
-from runner.triage.absence import ASK_EVERY, GONE
+from runner.triage.absence import ASK_EVERY, GONE, shrunk_tables
 from runner.triage.evidence import Evidence, LookUps, RunContext
 from runner.triage.known_rows import IS_KNOWN, IS_NEW
 from runner.triage.matching import Match, may_shrink
@@ -54,12 +55,17 @@ def next_tracking(
     last = before.coverage
     is_same = (coverage and (coverage.sql_hash, coverage.window)) == (last and (last.sql_hash, last.window))
     has_no_guarantee = match.key.snapshot and match.rows.meaning.guarantee is Guarantee.NONE and not match.may_revise
+    # The count of a table in the middle of a load must not stand for the rest of the day.
+    is_loading = rows["absence"].eq(Absence.TABLE_SHRANK.value).any() or shrunk_tables(
+        json.dumps(before.table_rows), found
+    )
+    counted_on = before.counted_on if found.table_rows is None else run.now.date()
     return Tracking(
         rows.sort(ROW_ID),
         last if is_same else coverage,
         before.seen_at if is_same else run.now,
         before.table_rows if found.table_rows is None else found.table_rows,
-        before.counted_on if found.table_rows is None else run.now.date(),
+        None if is_loading else counted_on,
         last_day_without_guarantee(evidence, run) if has_no_guarantee or _hid_records(match) else None,
     )
 

@@ -17,7 +17,7 @@ from runner.alerts.decision import Memory, digests
 from runner.identity.canonical_text import spell_documents
 from runner.identity.keys import keyed, stored_keys
 from runner.model.meta import Meta
-from runner.model.rows import KEY_FORMAT, WEIGHT, FailingRows, Hash, RowIdentity, ValueKind
+from runner.model.rows import KEY_FORMAT, MEASURE, WEIGHT, FailingRows, Hash, RowIdentity, ValueKind
 from runner.triage.evidence import OlderRows
 from runner.triage.gaps import is_wider
 
@@ -32,9 +32,20 @@ def plain_hash(values: pl.Series) -> pl.Series:
     return values.replace(distinct, hashes) if distinct else values
 
 
-def were_judged_differently(rows: FailingRows, has_personal_data: bool) -> bool:
-    """Whether an older release had other rows or gaps for this test, which takes a query to get."""
-    return rows.dbt_rows is not None or (rows.gaps is not None and has_personal_data)
+def are_alike(rows: FailingRows, reported: FailingRows) -> bool:
+    """Whether an older release, which would have judged `reported`, had the same rows and gaps as this one."""
+
+    def comparable(each: FailingRows) -> pl.DataFrame:
+        gaps = None if each.gaps is None else each.gaps.cast(pl.List(pl.Float64))
+        columns = sorted(set(each.kinds) - set(each.meaning.unsteady) - {MEASURE})
+        values = each.values.select(*columns, pl.lit(gaps).alias("#gaps"))
+        return values.hash_rows().sort().to_frame()
+
+    return (
+        rows.dbt_rows is None
+        and rows.kinds.keys() == reported.kinds.keys()
+        and comparable(rows).equals(comparable(reported))
+    )
 
 
 def as_keyed(rows: FailingRows, identity: RowIdentity, carried_personal: Collection[str]) -> FailingRows:
