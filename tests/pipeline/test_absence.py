@@ -87,6 +87,17 @@ def test_a_half_load_that_takes_45_known_rows_loses_none(open_desk):
     assert seen(desk) == (50, 0, 0, [])
 
 
+@pytest.mark.parametrize("missing", ["true", "id <= 45"], ids=["empty", "half loaded"])
+def test_a_second_bad_load_on_one_day_is_held_as_the_first_was(open_desk, missing):
+    desk = accepted(open_desk(), "id <= 5")
+    desk.sql("create table whole as from orders")
+    for _ in range(2):
+        desk.sql(f"delete from orders where {missing}")
+        assert seen(desk) == (0, 0, 0, [])
+        desk.sql("create or replace table orders as from whole")
+        assert seen(desk) == (5, 0, 0, [])
+
+
 @pytest.mark.parametrize(("deleted", "fixed"), [(29, 29), (30, 0)])
 def test_deleted_rows_are_fixed_unless_the_table_lost_a_tenth(open_desk, deleted, fixed):
     desk = accepted(open_desk(), "id <= 50")
