@@ -43,6 +43,7 @@ class Table:
     unique_id: str = ""
     source_name: str | None = None
     pii_columns: frozenset[str] = frozenset()
+    alias: str = ""  # what dbt calls a model in SQL, also in the name of an ephemeral model's CTE
 
 
 NO_SINGLE_TABLE = "_singular"

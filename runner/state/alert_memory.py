@@ -8,7 +8,6 @@ from datetime import datetime
 import polars as pl
 
 from runner.alerts.decision import TOLD_ROW, Memory, Urgency
-from runner.alerts.topics import Topic
 from runner.errors import StorageError
 from runner.model.coverage import Coverage
 from runner.model.moments import now
@@ -33,11 +32,6 @@ class Slot:
     @property
     def is_problem(self) -> bool:
         return self.concern.startswith("problem-")
-
-
-def topic_id(topic: Topic) -> str:
-    """By address: a name that comes to mean another topic has new readers, who have heard nothing."""
-    return short_hash(f"{topic.readers} {topic.format}")
 
 
 def concern_id(key: str) -> str:

@@ -89,7 +89,7 @@ def test_format_2_rows_take_todays_keys_values_and_guarantees_without_an_alert(s
     # Its first run does not see order 1 in the tests that have a window.
     upgraded = shop.run("--vars", "{ds: 2026-01-03}", "--as-of", "2027-01-01")
     assert (upgraded.verdicts, inbox.kinds()) == (usual, [])
-    assert sorted(upgraded.notices) == ["no_guarantee", "no_guarantee", "shrink_held"]
+    assert sorted(upgraded.notices) == ["no_guarantee", "no_guarantee", "shrink_held"], upgraded.output
     assert (
         "running: its known rows could hide other failures, so they are known only until 2027-01-31" in upgraded.output
     )
