@@ -15,9 +15,9 @@ def built(shop):
     """`orders` is a model over a source. Orders 1 to 3 have no amount, and are accepted."""
     shop.warehouse.sql(
         "drop table orders; create table raw as select n as id, if(n <= 3, null, 1) as amount, "
-        "now() - to_days(n::int * 2) as at from range(1, 11) t (n)"
+        "now() - to_days(n::int * 2) as loaded_at from range(1, 11) t (n)"
     )
-    source = {"name": "raw", "config": {"event_time": "at"}}
+    source = {"name": "raw", "config": {"event_time": "loaded_at"}}
     shop.write("models/raw.yml", {"sources": [{"name": "main", "tables": [source]}]})
     shop.write("models/orders.sql", "{{ config(materialized='table') }} select * from {{ source('main', 'raw') }}")
     shop.run("build"), shop.accept("--all")
@@ -53,7 +53,7 @@ def test_the_retry_of_a_sampled_build_proves_nothing_fixed(built):
 
 def test_an_hourly_window_on_the_clock_and_a_nightly_run(built):
     since = "{{ dbt.dateadd('day', 0 - var('days', 99), dbt.current_timestamp()) }}"
-    built.singular("recent", f"select * from {{{{ ref('orders') }}}} o where amount is null and o.at >= {since}")
+    built.singular("recent", f"select * from {{{{ ref('orders') }}}} where amount is null and loaded_at >= {since}")
     built.accept()
     built.warehouse.sql("update orders set amount = 1 where id = 3")
     assert built.run("--vars", "days: 3").rows("recent") == {"known": 1, "fixed": 1}
