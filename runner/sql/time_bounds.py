@@ -165,6 +165,11 @@ def _is_null_test(node: exp.Expr) -> bool:
 
 def _bound(left: exp.Expr, operator: str, right: exp.Expr, definition: Definition) -> Bound | None:
     """None unless one side has one column of time, and the rest is a date, the clock or the latest load."""
+    computed = definition(left) if isinstance(left, exp.Column) and right.is_number else None
+    if computed and isinstance(_unconverted(computed), (*_SUBTRACTS, *_DIFFERENCES)):
+        # With `current_date - day as age`, `age <= 7` is a window. `age > 30` is a rule, which no record outgrows.
+        bound = _bound(computed, operator, right, definition)
+        return bound if bound and bound.limit and bound.operator in (">", ">=") else None
     sides = [list(_parts(side, definition)) for side in (left, right)]
     if any(kind == "column" for kind, _ in sides[1]):
         left, right, operator, sides = right, left, _MIRRORED[operator], sides[::-1]

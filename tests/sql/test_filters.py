@@ -95,6 +95,7 @@ def test_each_warehouses_date_arithmetic_is_read(adapter, limit):
     [
         ("postgres", BAD + "now() - interval '1 day' < at"),
         ("postgres", BAD + "day = current_date"),
+        ("postgres", "select * from (select *, current_date - day as age from t) a where age <= 7 and x < 0"),
         ("postgres", BAD + "day >= (select start_date from settings)"),
         ("postgres", BAD + "day = (select max(day) from loads where status = 'done')"),
         ("postgres", BAD + "current_date - day <= 7"),
@@ -136,6 +137,7 @@ def test_a_window_on_the_clock_or_the_latest_load_moves(adapter, sql):
         "a placeholder": BAD + "valid_to = '9999-12-31'",
         "the latest failures": "with bad as (select * from t where x < 0) "
         "select * from bad where day = (select max(day) from bad)",
+        "days overdue": "select * from (select *, current_date - due as late from t) a where late > 30 and x < 0",
         "listed days": BAD + "day in (select day from holidays)",
         "the greatest id": BAD + "id = (select max(id) from orders)",
         "a number of eight digits": BAD + "id > 20260101",
