@@ -31,12 +31,10 @@ def outage(folder: Path, new_warehouse, rounds: int) -> Iterator[Figure]:
     yield Figure(work, hundred.megabytes, "MB", "10 of them", ten.megabytes, 1.2)
 
 
-def wide_project(folder: Path, warehouse, meta: dict) -> Path:
-    """One `not_null` test that fails on every row. Each row has a cell of 1 MB that does not compress."""
-    cell = "select string_agg(md5(cast(n * 100000 + k as text)), '') from generate_series(1, 31250) parts (k)"
-    warehouse.sql("create table documents (id integer, amount integer, body text)")
-    for n in range(0, LARGE_CELLS, 20):
-        warehouse.sql(f"insert into documents select n, null, ({cell}) from generate_series({n + 1}, {n + 20}) t (n)")
+def _wide_project(folder: Path, warehouse, meta: dict) -> Path:
+    """One `not_null` test that fails on every row. Each row has a cell of 1 MB."""
+    cells = "n as id, cast(null as integer) as amount, repeat(md5(cast(n as text)), 31250) as body"
+    warehouse.sql(f"create table documents as select {cells} from generate_series(1, {LARGE_CELLS}) t (n)")
     described = {"config": {"meta": meta}, "columns": [{"name": "amount", "data_tests": ["not_null"]}]}
     project = write_project(folder, warehouse, {"documents": described})
     (project / "run-data-tests.yml").write_text("fallback: data_team\n")
@@ -47,7 +45,7 @@ def wide_rows(folder: Path, new_warehouse, rounds: int) -> Iterator[Figure]:
     """What the rows add to a run, as a multiple of their size, which is what `max_bytes` counts."""
     for name, meta in (("keyed", {"primary_key": "id"}), ("keyless", {})):
         warehouse = new_warehouse()
-        project = wide_project(folder / name, warehouse, meta)
+        project = _wide_project(folder / name, warehouse, meta)
         new = run(project, OURS, exit_code=1, says=f"{LARGE_CELLS} new")
         accepted = accept_all(project)
         known = run(project, OURS, says="1 forgiven")

@@ -23,9 +23,9 @@ HOOK = "{% for r in results %} insert into heard values ('{{ r.node.name }}', '{
 
 def test_artifacts_hooks_and_packages_get_our_verdicts_and_no_name_of_ours(shop):
     shop.failing(1, 2)
-    shop.singular("partly_new", FAILING)
+    shop.singular("partly_new", FAILING + " or amount < 0")
     shop.accept()
-    shop.singular("partly_new", FAILING + " or id = 999")
+    shop.warehouse.sql("update orders set amount = -1 where id = 999")
     shop.warehouse.sql("create table seen (name text, alias text); create table heard (name text, status text)")
     shop.write("macros/test.sql", MATERIALIZATION)
     shop.write("dbt_project.yml", {**PROJECT, "on-run-end": [HOOK]})

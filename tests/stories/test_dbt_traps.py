@@ -203,7 +203,7 @@ def test_tests_that_share_a_name_have_no_snapshot(shop):
     assert shop.accept("--all").json["changes"] == []
 
 
-def test_a_generated_name_with_other_arguments_forgives_nothing_until_it_is_replaced(shop):
+def test_a_generated_name_with_other_arguments_forgives_nothing_until_it_is_accepted_again(shop):
     shop.write(
         "macros/holds.sql",
         "{% test holds(model, column_name, rule) %} select * from {{ model }} where {{ rule }} {% endtest %}",
@@ -212,9 +212,8 @@ def test_a_generated_name_with_other_arguments_forgives_nothing_until_it_is_repl
     shop.columns(id=[{"holds": {"arguments": {"rule": "id < 5"}}}])
     (name,) = [change["test"] for change in shop.accept().json["changes"]]
     shop.columns(id=[{"holds": {"arguments": {"rule": "id > 5"}}}])
-    mismatched = shop.run()
-    assert (mismatched.problems, mismatched.rows(name), mismatched.exit_code) == (["snapshot_mismatch"], {"new": 1}, 2)
-    assert shop.run("known", "accept", name, "--reason", "x").problems == ["snapshot_mismatch"]
+    edited = shop.run()
+    assert (edited.rows(name), edited.exit_code) == ({"new": 1, "fixed": 1}, 1)
     shop.accept(name, "--replace")
     assert (shop.run().exit_code, shop.known_ids(name)) == (0, {999})
 

@@ -122,13 +122,13 @@ def test_a_run_on_s3_beside_an_accept_loses_nothing(shop, aws, monkeypatch):
     shop.failing(1, 2)
     shop.accept()
     shop.failing(2)
-    shrink = pipeline.shrink_snapshots
+    shrink = pipeline.revise_snapshots
 
     def overtaken(run, workspace):
         Writer(workspace, "accept", Intent("Meanwhile")).write([(Named(AMOUNT, run.tests[0].series), adding("7"))])
         return shrink(run, workspace)
 
-    monkeypatch.setattr(pipeline, "shrink_snapshots", overtaken)
+    monkeypatch.setattr(pipeline, "revise_snapshots", overtaken)
     assert shop.run().test()["snapshot"] == {"compared": 1, "written": 3}
     assert [row["key"]["id"] for row in shop.run("known", "show", AMOUNT).json["rows"]] == ["2", "7"]
 
