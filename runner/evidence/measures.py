@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import polars as pl
 
@@ -24,6 +25,7 @@ from runner.sql.outline import branch_of, number_of_branch
 _UNSEEN = "Its rows do not hold the number that it judges, so a group that gets worse is not seen."
 _HASHED = "Its number is personal, so only a hash of it is kept: any change is new, even one for the better."
 _EXACT_TYPE = re.compile(r"(big)?(numeric|decimal)|number|money")
+_MOST_BRANCHES = 20
 Sides = Callable[[Term], Side]
 
 
@@ -44,6 +46,8 @@ class _Gauge:
     terms: list[Term]
     read: Callable[[Sides], _Reading]
     numbers: int | None = None  # how many of the terms, from the first, are its numbers. None for all.
+    # For a term that stands for one in each of several selects of a union, all of those.
+    families: Mapping[Term, Sequence[Term]] = field(default_factory=dict)
 
 
 def measure(draft: Draft, comparisons: Sequence[Comparison], shares: Sequence[Share]) -> FailingRows:
@@ -60,19 +64,27 @@ def measure(draft: Draft, comparisons: Sequence[Comparison], shares: Sequence[Sh
     unproved = replace(meaning, guarantee=Guarantee.NONE, blind_spot=_UNSEEN)
     if not shares and all(comparison.is_yes_or_no for comparison in comparisons):
         return by_numbers(draft, unproved)
-    gauges = [*(_of_comparison(draft, each) for each in comparisons), *(_of_share(draft, share) for share in shares)]
-    gauges = [_within_branch(draft, gauge) for gauge in gauges]
-    columns = {term: draft.working_column(term) for gauge in gauges for term in gauge.terms if number_of(term) is None}
+    families = _families(draft, comparisons)
+    gauges = [_within_branch(draft, _of_comparison(draft, family), family) for family in families]
+    gauges += [_of_share(draft, share) for share in shares]
+    columns: dict[Term, str | None] = {}
+    for gauge in gauges:
+        for term in gauge.terms:
+            if family := gauge.families.get(term):
+                columns[term] = outline.rewrite.carry(*family)
+            elif number_of(term) is None:
+                columns[term] = draft.working_column(term)
     needs_sql = any(info.clock and info.reads_data for info in map(info_of, columns))
     if not all(columns.values()) or (needs_sql and not draft.can_add):
         return by_numbers(draft, unproved, instead_of_gaps=True)
     if meaning.names_records:
         add_wanted(draft, outline.grain)
     rows = draft.fetch()
+    private = {columns.get(term) for gauge in gauges for term in gauge.terms if draft.is_private(term)}
 
     def side(term: Term, is_exact: bool = False) -> Side:
         if name := columns.get(term):
-            return Side(pl.col(name), rows.kinds[name], draft.is_private(term), is_exact)
+            return Side(pl.col(name), rows.kinds[name], name in private, is_exact)
         return Side(pl.lit(written_value(term)), ValueKind.NUMBER, is_exact=is_exact)
 
     def read(gauge: _Gauge) -> _Reading:
@@ -83,6 +95,23 @@ def measure(draft: Draft, comparisons: Sequence[Comparison], shares: Sequence[Sh
         counts = pl.any_horizontal(side(share.term).number.fill_null(0) != 0 for share in shares)
         rows = replace(rows, values=rows.values.filter(counts))
     return _finish(draft, rows, meaning, list(map(read, gauges)))
+
+
+def _families(draft: Draft, comparisons: Sequence[Comparison]) -> list[list[Comparison]]:
+    """Each comparison alone. In a long union, like ones of different selects share their columns and their gap."""
+    branches = set(draft.outline.grain.branches)
+    if len(branches) <= _MOST_BRANCHES or not (draft.can_add and draft.inquiry.unwrap):
+        return [[each] for each in comparisons]
+    families: dict[object, list[Comparison]] = defaultdict(list)
+    seen: Counter[object] = Counter()
+    for each in comparisons:
+        kind = (each.sign, bool(each.signed))
+        seen[kind, (branch := branch_of(each.left))] += 1
+        is_plain = branch in branches and not (
+            each.is_by_clock(as_released=False) or mean_of_peers(each) or draft.is_private(*each.sides)
+        )
+        families[(kind, seen[kind, branch]) if is_plain else each].append(each)
+    return list(families.values())
 
 
 def _is_exact(draft: Draft, rows: FailingRows, name: str) -> bool:
@@ -150,9 +179,10 @@ def _finish(draft: Draft, rows: FailingRows, meaning: Meaning, readings: Sequenc
     return draft.finish(rows, meaning)
 
 
-def _of_comparison(draft: Draft, comparison: Comparison) -> _Gauge:
+def _of_comparison(draft: Draft, family: Sequence[Comparison]) -> _Gauge:
+    comparison, *others = family
     left, sign, right = comparison.left, comparison.sign, comparison.right
-    around = words_around(left, draft.outline.dialect)
+    around = ("the measure is ", "") if others else words_around(left, draft.outline.dialect)
     if sign == CHANGED:
         return _Gauge([left], lambda side: _Reading(gaps.changed(side(left)), said(side(left), around)))
     if right is None:
@@ -164,7 +194,8 @@ def _of_comparison(draft: Draft, comparison: Comparison) -> _Gauge:
         return _Gauge([left], read_null)
     terms, widths = _widths(draft, comparison, right)
     distances = 0 if terms else {"=": 0, "!=": 2}.get(sign, 1)
-    signed = [comparison.signed] if comparison.signed and not terms and draft.can_add and draft.inquiry.unwrap else []
+    inner = comparison.signed
+    signed = [inner] if inner and not terms and draft.can_add and draft.inquiry.unwrap else []
 
     def read(side: Sides) -> _Reading:
         ours, bound = side(left), side(right)
@@ -219,7 +250,7 @@ def _of_share(draft: Draft, share: Share) -> _Gauge:
     return _Gauge([share.term], read)
 
 
-def _within_branch(draft: Draft, gauge: _Gauge) -> _Gauge:
+def _within_branch(draft: Draft, gauge: _Gauge, family: Sequence[Comparison]) -> _Gauge:
     """A condition in one branch of a union says nothing of the other branches' rows."""
     branch, branches = branch_of(gauge.terms[0]), draft.outline.grain.branches
     if branch is None or branch not in branches:
@@ -231,4 +262,11 @@ def _within_branch(draft: Draft, gauge: _Gauge) -> _Gauge:
         widths = [pl.when(inside).then(gap).otherwise(0.0) for gap in reading.gaps]
         return replace(reading, gaps=widths, words=pl.when(inside).then(reading.words))
 
-    return _Gauge([*gauge.terms, number], read, len(gauge.terms))
+    terms = [*gauge.terms, number]
+    if len(family) == 1:
+        return _Gauge(terms, read, len(gauge.terms))
+    rows = (
+        (*each.sides, *filter(None, [each.signed]), number_of_branch(branch_of(each.left) or branch, branches))
+        for each in family
+    )
+    return _Gauge(terms, read, len(gauge.terms), dict(zip(terms, zip(*rows, strict=True), strict=True)))

@@ -15,7 +15,7 @@ from runner.identity.forms.choice import with_guarantee
 from runner.model.findings import Finding
 from runner.model.rows import WEIGHT, FailingRows, Meaning, Shape
 from runner.sql.comparisons import always_holds, counts_copies, has_rows
-from runner.sql.expression_info import aggregates_rows, info_of
+from runner.sql.expression_info import info_of
 from runner.sql.fail_calc import Worse, direction_of, shares_of
 from runner.sql.outline import Outline
 from runner.sql.tree import Unfollowable
@@ -85,7 +85,7 @@ def _by_shape(draft: Draft) -> Examined:
         return values(draft, only)
     if grain.branches and draft.can_add:
         # Each branch of a union would need a select of its own to fetch its records, so their number is compared.
-        comparisons = [*comparisons, *(has_rows(each.block) for each in by_value if aggregates_rows(each.block))]
+        comparisons = [*comparisons, *(has_rows(each.block) for each in by_value if each.block.aggregates_rows)]
     if (comparisons or shares) and draft.asked:
         raise Unfollowable("a measure belongs to its window")
     if comparisons or shares:

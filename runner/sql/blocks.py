@@ -1,4 +1,10 @@
-"""The selects of a test, what each reads, and where each of its columns comes from."""
+"""The selects of a test, what each reads, and where each of its columns comes from.
+
+    select total from (select amount * 2 as total from orders) t
+
+is two `Block`s. The outer `total` is defined by the `Term` `amount * 2`, whose column is of the `Source` `orders`.
+sqlglot's `qualify` needs every table's columns to do this, and a dbt project describes only some.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +16,7 @@ from typing import TYPE_CHECKING
 from sqlglot import exp
 
 from runner.model.project import Table
-from runner.sql.tree import Unfollowable, is_stored_table, own_nodes, reads_a_table
+from runner.sql.tree import Unfollowable, is_aggregate, is_stored_table, own_nodes, reads_a_table
 
 if TYPE_CHECKING:
     from runner.sql.grain import Grain
@@ -31,7 +37,10 @@ class Term:
         """Equal for two terms that are the same column, or the same expression in one select."""
         if self.source:
             return self.source, self.node.name.lower()
-        return self.block, self.node.unnest().sql(normalize=True, comments=False)
+        node = self.node.unnest()
+        if isinstance(node, exp.Column):
+            return self.block, ".".join(part.name.lower() for part in node.parts)
+        return self.block, node.sql(normalize=True, comments=False)
 
     def part(self, node: exp.Expr) -> Term:
         """Another expression in the same select."""
@@ -42,8 +51,7 @@ class Term:
         node = self.node.this if isinstance(self.node, exp.Paren) else self.node
         if self.source or not isinstance(node, exp.Column):
             return (self.part(node),) if isinstance(self.node, exp.Paren) else ()
-        sources = [source for source in self.block.sources if node.table.lower() in ("", source.name)]
-        return find([output for source in sources for output in source.outputs], node.this)
+        return self.block.columns_of(node.table.lower()).find(node.this)
 
     def roots(self) -> tuple[Term, ...]:
         """Follows a plain column to the columns of tables, or to the expressions that compute it."""
@@ -60,17 +68,21 @@ class Output:
     left_out: frozenset[str] = frozenset()
 
 
-def find(outputs: Sequence[Output], name: exp.Expr) -> tuple[Term, ...]:
-    """The terms behind the column of this name. Empty if it may come from more than one table."""
-    word = name.name.lower()
-    named = next((output for output in outputs if output.name and output.name.name.lower() == word), None)
-    if named:
-        return named.terms
-    stars = [output for output in outputs if output.star and word not in output.left_out]
-    stars = [output for output in stars if output.star and output.star.is_known_to_have(word)][:1] or stars
-    if len(stars) != 1 or not stars[0].star:
-        return ()
-    return tuple(term.source.column(name) for term in stars[0].terms if term.source)
+class Columns:
+    """Some columns, by their names."""
+
+    def __init__(self, outputs: Sequence[Output]) -> None:
+        self._named = {output.name.name.lower(): output for output in reversed(outputs) if output.name}
+        self.stars = [output for output in outputs if output.star]
+
+    def find(self, name: exp.Expr) -> tuple[Term, ...]:
+        """The terms behind the column of this name. Empty if it may come from more than one table."""
+        word = name.name.lower()
+        if word in self._named:
+            return self._named[word].terms
+        stars = [output for output in self.stars if word not in output.left_out]
+        stars = [output for output in stars if output.star and output.star.is_known_to_have(word)][:1] or stars
+        return tuple(term.source.column(name) for term in stars[0].terms if term.source) if len(stars) == 1 else ()
 
 
 class Source:
@@ -84,6 +96,7 @@ class Source:
         plain = not (node.args.get("pivots") or node.args.get("joins"))
         self.is_table = plain and isinstance(node, exp.Table) and is_stored_table(node)
         self.table = find_table(node) if isinstance(node, exp.Table) and self.is_table else None
+        self._terms: dict[tuple[str, object], Term] = {}
         self.alias = self.alias or (node.this if self.is_table and isinstance(node.this, exp.Identifier) else None)
         self.name = self.alias.name.lower() if self.alias else ""
         self.inner: Block | Stack | None = None
@@ -94,7 +107,11 @@ class Source:
 
     def column(self, name: exp.Expr) -> Term:
         """A column of this source."""
-        return Term(self.block, exp.Column(this=name.copy(), table=self.alias and self.alias.copy()), self)
+        spelling = (name.name, name.args.get("quoted"))
+        if spelling not in self._terms:
+            node = exp.Column(this=name.copy(), table=self.alias and self.alias.copy())
+            self._terms[spelling] = Term(self.block, node, self)
+        return self._terms[spelling]
 
     def is_known_to_have(self, name: str) -> bool:
         """Whether the project describes this column."""
@@ -125,6 +142,7 @@ class Block:
         self.outputs: list[Output] = []
         self.grain: Grain | None = None  # of its rows before any grouping, once that has been worked out
         self._aliases: dict[str, exp.Expr] = {}
+        self._readable: dict[str, Columns] = {}
         select.set("expressions", [each for item in list(select.expressions) for each in self._take(item)])
 
     def _take(self, item: exp.Expr) -> Iterator[exp.Expr]:
@@ -151,9 +169,26 @@ class Block:
         ]
         names = [output.name.name.lower() for source, output in found if output.name and source.inner]
         if found and len(set(names)) == len(found) and not left_out:
-            yield from (source.column(output.name).node for source, output in found if output.name)
+            yield from (source.column(output.name).node.copy() for source, output in found if output.name)
         else:
             yield item
+
+    def columns_of(self, source_name: str) -> Columns:
+        """Those that it can read from one of its sources, or with no name from any."""
+        if source_name not in self._readable:
+            sources = (source for source in self.sources if source_name in ("", source.name))
+            self._readable[source_name] = Columns([output for source in sources for output in source.outputs])
+        return self._readable[source_name]
+
+    @cached_property
+    def columns(self) -> Columns:
+        return Columns(self.outputs)
+
+    @cached_property
+    def aggregates_rows(self) -> bool:
+        """Whether it makes one row of many."""
+        is_grouped = bool(self.select.args.get("group") or self.select.args.get("having"))
+        return is_grouped or any(is_aggregate(node) for item in self.select.expressions for node in own_nodes(item))
 
     @cached_property
     def ancestors(self) -> list[Block | Stack | Source]:
@@ -193,6 +228,8 @@ class Block:
 
     def _without_aliases(self, node: exp.Expr, applies: Callable[[exp.Expr], bool]) -> exp.Expr:
         """In `lower(name) as name` the name is still the table's column, and in `sum(x) as x` it is not."""
+        if not any(part.name.lower() in self._aliases for part in node.find_all(exp.Column)):
+            return node
         holder, changed = exp.Paren(this=node.copy()), False
         for column in [part for part in own_nodes(holder) if isinstance(part, exp.Column) and not part.table]:
             meant = self._aliases.get(column.name.lower())
@@ -218,14 +255,18 @@ class Stack:
             parts.append(left.expression)
             left = left.this
         self.branches = [relation(part.unnest(), self, find_table) for part in (left, *reversed(parts))]
-        self.outputs: list[Output] = list(self.branches[0].outputs)
-        for branch in self.branches[1:] if self.is_union else []:
-            if [not each.star for each in branch.outputs] != [not each.star for each in self.outputs]:
-                continue  # which of its columns is which can't be seen, so none is taken to hold its key
-            self.outputs = [
-                Output(ours.name, ours.terms + theirs.terms, ours.star, ours.left_out | theirs.left_out)
-                for ours, theirs in zip(self.outputs, branch.outputs, strict=True)
-            ]
+        # Where it can't be seen which of a select's columns is which, none is taken to hold its key.
+        stars = [[output.star is None for output in branch.outputs] for branch in self.branches]
+        alike = [branch.outputs for branch, each in zip(self.branches, stars, strict=True) if each == stars[0]]
+        self.outputs: list[Output] = [
+            Output(
+                outputs[0].name,
+                tuple(term for output in outputs for term in output.terms),
+                outputs[0].star,
+                frozenset(name for output in outputs for name in output.left_out),
+            )
+            for outputs in zip(*(alike if self.is_union else alike[:1]), strict=True)
+        ]
 
     @property
     def blocks(self) -> list[Block]:

@@ -11,7 +11,6 @@ from sqlglot import exp
 
 from runner.sql.blocks import Block, Stack, Term
 from runner.sql.expression_info import (
-    aggregates_rows,
     choices,
     info_of,
     is_label,
@@ -98,7 +97,7 @@ def comparisons_in(relation: Block | Stack, is_measure: Callable[[Term], bool], 
         relation.term(part) for clause in ("having", "qualify") for part in conjuncts(select.args.get(clause))
     ]
     below: list[Comparison] = []
-    if not aggregates_rows(relation):
+    if not relation.aggregates_rows:
         conditions += [Term(relation, part) for part in conjuncts(select.args.get("where"))]
         for source in relation.sources:
             if not is_anti_joined(source):

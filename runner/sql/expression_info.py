@@ -5,13 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from enum import Flag, auto
 
 from sqlglot import exp
 
-from runner.sql.blocks import Block, Source, Term
+from runner.sql.blocks import Source, Term
 from runner.sql.time_bounds import is_clock
-from runner.sql.tree import own_nodes, reads_a_table, uncast
+from runner.sql.tree import is_aggregate, reads_a_table, uncast
 
 _CHANCES = re.compile(r"rand(n|om|str)?|newid|nextval|(gen(erate|random)?)?uuid(string|(generate)?v\d)?")
 PLACES = (exp.RowNumber, exp.Rank, exp.DenseRank)
@@ -48,27 +47,20 @@ class ExpressionInfo:
         return bool(self.columns or self.aggregates or self.windows)
 
 
-class _Inside(Flag):
-    """What a part of an expression stands in."""
-
-    NOTHING = 0
-    AGGREGATE = auto()
-    COUNT = auto()
-    CONDITION = auto()
-    WINDOW = auto()
-    STATISTIC = auto()
+# What a part of an expression stands in, as bits.
+_AGGREGATE, _COUNT, _CONDITION, _WINDOW, _STATISTIC = (1 << place for place in range(5))
 
 
 def info_of(*terms: Term) -> ExpressionInfo:
     """Follows the terms down to the tables."""
     found = ExpressionInfo()
     seen: set[tuple[object, ...]] = set()
-    pending = [(term, _Inside.NOTHING) for term in reversed(terms)]
+    pending = [(term, 0) for term in reversed(terms)]
     while pending:
         term, inside = pending.pop()
         node, read = term.node, set[tuple[Source | None, str]]()
         if is_clock(node):
-            found.clock |= _Inside.CONDITION not in inside
+            found.clock |= not inside & _CONDITION
         if isinstance(node, exp.Column) and not is_clock(node) and (term.identity, inside) not in seen:
             seen.add((term.identity, inside))
             below = term.definitions()
@@ -79,52 +71,34 @@ def info_of(*terms: Term) -> ExpressionInfo:
             found.subqueries.append(term)
             read = {(None, column.name.lower()) for column in node.find_all(exp.Column)}
             read |= {(None, "*")} if reads_a_table(node) else set()
-            found.aggregates += [term] if _is_scalar_aggregate(node) and _Inside.AGGREGATE not in inside else []
+            found.aggregates += [term] if _is_scalar_aggregate(node) and not inside & _AGGREGATE else []
         elif not isinstance(node, exp.Column):
             inside = _note(found, term, inside)
             for child in node.iter_expressions(reverse=True):
-                pending.append((term.part(child), inside | _Inside.CONDITION if _picks(child) else inside))
+                pending.append((term.part(child), inside | _CONDITION if _picks(child) else inside))
         found.columns |= read
-        found.revealed |= set() if inside & (_Inside.COUNT | _Inside.CONDITION) else read
-        found.quoted |= set() if inside & (_Inside.COUNT | _Inside.CONDITION | _Inside.STATISTIC) else read
+        found.revealed |= set() if inside & (_COUNT | _CONDITION) else read
+        found.quoted |= set() if inside & (_COUNT | _CONDITION | _STATISTIC) else read
     return found
 
 
-def _note(found: ExpressionInfo, term: Term, inside: _Inside) -> _Inside:
+def _note(found: ExpressionInfo, term: Term, inside: int) -> int:
     """Notes a function or an operator, and returns what its arguments stand in."""
     node = term.node
     found.has_stamp |= is_stamp(node)
     found.chance |= bool(_CHANCES.fullmatch(_function_name(node)))
     # A date spine numbers its rows, and that is no measure.
-    is_outermost = _Inside.AGGREGATE not in inside and not term.block.is_literal
+    is_outermost = not inside & _AGGREGATE and not term.block.is_literal
     if isinstance(node, exp.Window):
         found.windows += [term] if is_outermost else []
-        return inside | _Inside.WINDOW
+        return inside | _WINDOW
     if is_aggregate(node) or _is_unknown_aggregate(term):
         found.aggregates += [term] if is_outermost else []
-        found.has_own_number |= is_outermost and _Inside.WINDOW not in inside
-        inside |= _Inside.AGGREGATE
+        found.has_own_number |= is_outermost and not inside & _WINDOW
+        inside |= _AGGREGATE
     if isinstance(node, STATISTICS):
-        inside |= _Inside.STATISTIC
-    return inside | _Inside.COUNT if isinstance(node, exp.Count | exp.CountIf) else inside
-
-
-def is_aggregate(node: exp.Expr) -> bool:
-    """Whether this is an aggregate with its `filter` or `within group`, and is no window function."""
-    wrappers = (exp.Filter, exp.WithinGroup, exp.IgnoreNulls, exp.RespectNulls)
-    if node.arg_key == "this" and isinstance(node.parent, (exp.Window, *wrappers)):
-        return False
-    return isinstance(node, exp.AggFunc | exp.Filter | exp.WithinGroup) or (
-        isinstance(node, wrappers) and isinstance(node.this, exp.AggFunc)
-    )
-
-
-def aggregates_rows(block: Block) -> bool:
-    """Whether a select makes one row of many."""
-    select = block.select
-    if select.args.get("group") or select.args.get("having"):
-        return True
-    return any(is_aggregate(node) for item in select.expressions for node in own_nodes(item))
+        inside |= _STATISTIC
+    return inside | _COUNT if isinstance(node, exp.Count | exp.CountIf) else inside
 
 
 def is_row_count(node: exp.Expr) -> bool:
@@ -175,7 +149,7 @@ def is_yes_or_no(node: exp.Expr) -> bool:
 
 def _is_unknown_aggregate(term: Term) -> bool:
     """Only an aggregate can read a column that its select does not group by."""
-    if not isinstance(term.node, exp.Anonymous) or term.node.find(exp.AggFunc) or not aggregates_rows(term.block):
+    if not isinstance(term.node, exp.Anonymous) or term.node.find(exp.AggFunc) or not term.block.aggregates_rows:
         return False
     grouped = {column.name.lower() for each in term.block.group_terms for column in each.node.find_all(exp.Column)}
     return any(column.name.lower() not in grouped for column in term.node.find_all(exp.Column))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from sqlglot import exp
 
 from runner.sql.blocks import Block, Source, Stack, Term
-from runner.sql.expression_info import aggregates_rows, info_of
+from runner.sql.expression_info import info_of
 from runner.sql.tree import conjuncts, uncast
 
 # One table as each branch of a union reads it. Without a union it has one member.
@@ -236,9 +236,9 @@ def _identities(terms: Sequence[Term]) -> set[tuple[object, str]]:
 
 def _grouped(block: Block, below: Grain) -> Grain:
     distinct = block.select.args.get("distinct")
-    if aggregates_rows(block):
+    if block.aggregates_rows:
         terms = block.group_terms
-    elif not distinct or distinct.args.get("on") or any(aggregates_rows(each.block) for each in below.groupings):
+    elif not distinct or distinct.args.get("on") or any(each.block.aggregates_rows for each in below.groupings):
         return below
     elif stars := [output for output in block.outputs if output.star]:
         return Grain(tables=tuple(tuple(term.source for term in star.terms if term.source) for star in stars))

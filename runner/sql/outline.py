@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -9,11 +10,10 @@ from sqlglot import exp
 
 from runner.model.connection import Query
 from runner.model.project import DataTest, Table
-from runner.sql.blocks import Block, Output, Source, Stack, Term, blocks_in, find, relation
+from runner.sql.blocks import Block, Source, Stack, Term, blocks_in, relation
 from runner.sql.comparisons import Comparison, comparisons_in
 from runner.sql.expression_info import (
     ExpressionInfo,
-    aggregates_rows,
     info_of,
     is_label,
     is_literal,
@@ -64,7 +64,7 @@ class Outline:
         self.root = Block(outer, None, self._find_table)
         self.reads_a_table = reads_a_table(outer)
         self.grain = grain_of(self.root)
-        self.columns = _aligned(self.root.outputs, names)
+        self.columns = _aligned(self.root, names)
         self.rewrite = Rewrite(self.root, self.dialect)
         self._roots = {name: [root for term in terms for root in term.roots()] for name, terms in self.columns.items()}
         self.infos: dict[str, ExpressionInfo] = {name: info_of(*terms) for name, terms in self.columns.items()}
@@ -78,6 +78,8 @@ class Outline:
     def comparisons(self) -> list[Comparison]:
         """Those that judge a number of the row's own group."""
         own = {grouping.block for grouping in self.grain.groupings}
+        if not (own or self.is_written_number or any(not block.sources for block in blocks_in(self.root))):
+            return []
 
         def is_measure(term: Term) -> bool:
             if self.is_written_number:
@@ -153,10 +155,9 @@ class Outline:
     def column_with(self, term: Term, loosely: bool = False) -> str | None:
         """The column that holds a term. `loosely` also takes a cast of it, or the `coalesce` of a full join."""
         wanted = {root.identity for root in term.roots()}
-        for held in (self._roots, self._loose_roots) if loosely else (self._roots,):
-            for name, roots in held.items():
-                if wanted <= {root.identity for root in roots}:
-                    return name
+        for held in (self._held, self._loosely_held) if loosely else (self._held,):
+            if found := next((name for name, roots in held.items() if wanted <= roots), None):
+                return found
         return None
 
     def relation(self, query: exp.Expr) -> Block | Stack:
@@ -195,18 +196,17 @@ class Outline:
 
     def can_carry(self, term: Term, grain: Grain) -> bool:
         """Whether a term can be carried out without changing which rows there are."""
-        records = [source for family in grain.tables for source in family if self.key_of(source)]
-        columns = info_of(term).columns
         for step in (step for step in term.block.ancestors if isinstance(step, Block)):
-            if aggregates_rows(step) or step.select.args.get("distinct"):
+            if step.aggregates_rows or step.select.args.get("distinct"):
                 # Only what a record's key decides can be grouped by as well.
-                below = grain_of(step, before_grouping=True)
+                records = {source for family in grain.tables for source in family if self.key_of(source)}
+                columns, below = info_of(term).columns, grain_of(step, before_grouping=True)
                 is_decided = all(source in records for source, _ in columns) or (
                     not below.terms and all(source in records for family in below.tables for source in family)
                 )
-                if grain.numberings or not is_decided or (aggregates_rows(step) and not step.group_terms):
+                if grain.numberings or not is_decided or (step.aggregates_rows and not step.group_terms):
                     return False
-            has_star = step is not term.block and term.source is None and any(each.star for each in step.outputs)
+            has_star = step is not term.block and term.source is None and bool(step.columns.stars)
             if has_star and isinstance(step.parent, Stack):  # its `*` would gain a column that the other selects lack
                 return False
         return True
@@ -223,17 +223,12 @@ class Outline:
 
     def branches_differ(self) -> bool:
         """Whether the labels show which branch of a union each row is from."""
-        marks = [
-            frozenset(
-                (name, literal.sql())
-                for name in self.labels
-                for root in self._roots[name]
-                if branch in root.block.ancestors
-                for literal in root.node.find_all(exp.Literal, exp.Boolean)
-            )
-            for branch in self.grain.branches
-        ]
-        return len(set(marks)) == len(marks)
+        marks: dict[object, set[tuple[str, str]]] = defaultdict(set)
+        for name in self.labels:
+            for root in self._roots[name]:
+                for step in (step for step in root.block.ancestors if isinstance(step, Block)):
+                    marks[step] |= {(name, str(each.this)) for each in root.node.find_all(exp.Literal, exp.Boolean)}
+        return len({frozenset(marks[branch]) for branch in self.grain.branches}) == len(self.grain.branches)
 
     def has_window_above(self, block: Block) -> bool:
         """Whether some select works across this one's rows, so that splitting them would change its result."""
@@ -253,16 +248,23 @@ class Outline:
 
     @cached_property
     def _by_roots(self) -> dict[frozenset[object], str]:
-        return {frozenset(root.identity for root in roots): name for name, roots in reversed(self._roots.items())}
+        return {roots: name for name, roots in reversed(self._held.items())}
 
     @cached_property
-    def _loose_roots(self) -> dict[str, list[Term]]:
+    def _held(self) -> dict[str, frozenset[object]]:
+        return {name: frozenset(root.identity for root in roots) for name, roots in self._roots.items()}
+
+    @cached_property
+    def _loosely_held(self) -> dict[str, frozenset[object]]:
         def loosened(root: Term) -> list[Term]:
             node = uncast(root.node)
             parts = [node.this, *node.expressions] if isinstance(node, exp.Coalesce) else [node]
             return [each for part in parts for each in root.part(part).roots()]
 
-        return {name: [each for root in roots for each in loosened(root)] for name, roots in self._roots.items()}
+        return {
+            name: frozenset(each.identity for root in roots for each in loosened(root))
+            for name, roots in self._roots.items()
+        }
 
     @cached_property
     def _fixed(self) -> dict[tuple[object, str], str]:
@@ -304,15 +306,16 @@ def _table(node: exp.Table, test: DataTest, query: Query) -> Table | None:
     return next((table for table in tables if node.name.lower() == EPHEMERAL + table.name.lower()), None)
 
 
-def _aligned(outputs: Sequence[Output], names: Sequence[str]) -> dict[str, tuple[Term, ...]]:
+def _aligned(root: Block, names: Sequence[str]) -> dict[str, tuple[Term, ...]]:
     """By name, or by place for a column that the SQL gives no name or that was renamed since."""
+    outputs, taken = root.outputs, set(names)
     stars = [place for place, output in enumerate(outputs) if output.star]
     placed = dict(zip(names, outputs, strict=True)) if not stars and len(names) == len(outputs) else {}
     if stars:
         placed = dict(zip(names, outputs[: stars[0]], strict=False))
         placed |= dict(zip(names[::-1], outputs[: stars[-1] : -1], strict=False))
-    unclaimed = {name: out for name, out in placed.items() if not out.name or out.name.name.lower() not in names}
+    unclaimed = {name: out for name, out in placed.items() if not out.name or out.name.name.lower() not in taken}
     return {
-        name: unclaimed[name].terms if name in unclaimed else find(outputs, exp.to_identifier(name, quoted=False))
+        name: unclaimed[name].terms if name in unclaimed else root.columns.find(exp.Identifier(this=name, quoted=False))
         for name in names
     }

@@ -17,8 +17,8 @@ from sqlglot import exp
 from sqlglot.dialects.dialect import Dialect
 from sqlglot.optimizer.normalize_identifiers import normalize_identifiers
 
-from runner.sql.blocks import Block, Source, Stack, Term, find
-from runner.sql.expression_info import aggregates_rows, info_of
+from runner.sql.blocks import Block, Source, Stack, Term
+from runner.sql.expression_info import info_of
 from runner.sql.time_bounds import is_clock
 from runner.sql.tree import Unfollowable, own_nodes
 
@@ -63,9 +63,10 @@ class Rewrite:
 
     def count(self, block: Block) -> str:
         """The name of a new column that says how many rows each of a select's groups has."""
-        if not aggregates_rows(block):  # a `distinct`
+        if not block.aggregates_rows:  # a `distinct`
             items = [item.unalias() for item in block.select.expressions]
             block.select.set("distinct", None)
+            block.aggregates_rows = True
             block.select.set("group", exp.Group(expressions=[item.copy() for item in items if item.find(exp.Column)]))
         return self.carry(Term(block, exp.Count(this=exp.Star())))
 
@@ -145,7 +146,7 @@ class Rewrite:
             if term.block is block:
                 parts[term] = self._spelled(term)
             elif (source := _source_of(term, block)) not in parts and source.inner:
-                parts[source] = source.column(self._expose(source.inner, paths, at_groups)).node
+                parts[source] = source.column(self._expose(source.inner, paths, at_groups)).node.copy()
         first, *others = parts.values()
         return exp.Coalesce(this=first, expressions=others) if others else first
 
@@ -191,14 +192,14 @@ def _source_of(term: Term, block: Block) -> Source:
 
 def _star_passes(block: Block, node: exp.Expr, terms: Sequence[Term]) -> bool:
     """Whether the select's `*` already has the column."""
-    if not (isinstance(node, exp.Column) and any(output.star for output in block.outputs)):
+    if not (isinstance(node, exp.Column) and block.columns.stars):
         return False
     is_the_tables = not node.name.startswith(PREFIX) and terms[0].source is not None
-    return is_the_tables and [each.identity for each in find(block.outputs, node.this)] == [terms[0].identity]
+    return is_the_tables and [each.identity for each in block.columns.find(node.this)] == [terms[0].identity]
 
 
 def _through_groups(block: Block, node: exp.Expr, at_groups: AtGroups) -> exp.Expr:
-    if at_groups is AtGroups.PASS or not aggregates_rows(block):
+    if at_groups is AtGroups.PASS or not block.aggregates_rows:
         return node
     if at_groups is AtGroups.PICK:
         return exp.Max(this=exp.cast(node, "text"))

@@ -15,12 +15,12 @@ from sqlglot import exp
 
 from runner.sql.blocks import Block, Source, Stack, Term
 from runner.sql.comparisons import FAILS, HOLDS, IS_NULL, MIRRORED, OPERATORS, SIGNS, Comparison, split
-from runner.sql.expression_info import PLACES, aggregates_rows, info_of, is_aggregate
+from runner.sql.expression_info import PLACES, info_of
 from runner.sql.filters import is_where_config, is_window, window_columns
 from runner.sql.grain import is_anti_joined, join_pairs, lies_in, optional_source
 from runner.sql.outline import Outline
 from runner.sql.parse import table_at
-from runner.sql.tree import conjuncts, outer_columns, own_nodes
+from runner.sql.tree import conjuncts, is_aggregate, outer_columns, own_nodes
 
 # The sign of a condition that the record has no match in another table.
 UNMATCHED = "unmatched"
@@ -123,7 +123,7 @@ def _conditions(relation: Block | Stack, grouped: set[Block]) -> Iterator[Term]:
         for branch in relation.branches if relation.is_union else relation.branches[:1]:
             yield from _conditions(branch, grouped)
         return
-    if aggregates_rows(relation) and relation not in grouped:
+    if relation.aggregates_rows and relation not in grouped:
         return
     select = relation.select
     yield from (relation.term(part) for clause in ("having", "qualify") for part in conjuncts(select.args.get(clause)))
@@ -131,7 +131,7 @@ def _conditions(relation: Block | Stack, grouped: set[Block]) -> Iterator[Term]:
     for source in relation.sources:
         join = source.join
         if join and join.kind == "ANTI":
-            yield Term(relation, exp.Is(this=source.column(exp.to_identifier("_")).node, expression=exp.Null()))
+            yield Term(relation, exp.Is(this=source.column(exp.to_identifier("_")).node.copy(), expression=exp.Null()))
         elif not (join and join.side == "LEFT"):
             yield from (Term(relation, part) for part in conjuncts(join and join.args.get("on")))
             yield from _conditions(source.inner, grouped) if source.inner else ()

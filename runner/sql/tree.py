@@ -61,6 +61,16 @@ def conjuncts(condition: exp.Expr | None) -> Iterator[exp.Expr]:
             yield part
 
 
+def is_aggregate(node: exp.Expr) -> bool:
+    """Whether this is an aggregate with its `filter` or `within group`, and is no window function."""
+    wrappers = (exp.Filter, exp.WithinGroup, exp.IgnoreNulls, exp.RespectNulls)
+    if node.arg_key == "this" and isinstance(node.parent, (exp.Window, *wrappers)):
+        return False
+    return isinstance(node, exp.AggFunc | exp.Filter | exp.WithinGroup) or (
+        isinstance(node, wrappers) and isinstance(node.this, exp.AggFunc)
+    )
+
+
 def uncast(node: exp.Expr) -> exp.Expr:
     """An expression without the casts and parentheses around it."""
     while isinstance(node, exp.Cast | exp.Paren):

@@ -26,7 +26,7 @@ HUB = {"dbt-labs/dbt_utils": [">=1.3.0", "<2.0.0"], "metaplane/dbt_expectations"
 GENERIC = re.compile(r"\{%-?\s*(?:test\s+|macro\s+test_(?=\w+\(\s*model\b))(\w+)")
 NAMES = {use.name for use in USES}
 _journeys = {}
-Journey = namedtuple("Journey", "results failing_statuses clean_statuses")
+Journey = namedtuple("Journey", "results failing_statuses clean_statuses guarantees")
 
 
 def dbt(folder, *words):
@@ -73,9 +73,10 @@ def journey(each_shop, packages):
         write_project(shop, packages)
         results = travel(shop, load)
         failing = statuses(shop, results["healthy load"])
+        guarantees = {each["test_name"]: each["guarantee"] for each in shop.run("known", "list").json["snapshots"]}
         shop.warehouse.sql(load(State(100, ())))
         # In another environment nothing is known, so the tests run as they do in a project without a backlog.
-        _journeys[kind] = Journey(results, failing, statuses(shop, shop.run(env="ci")))
+        _journeys[kind] = Journey(results, failing, statuses(shop, shop.run(env="ci")), guarantees)
     assert _journeys[kind], "The journey broke off in an earlier test."
     return _journeys[kind]
 
@@ -100,6 +101,13 @@ def test_on_bad_data_each_fails_as_in_plain_dbt(journey):
 def test_on_clean_data_each_has_plain_dbts_status(journey):
     ours, plain = journey.clean_statuses
     assert (ours, set(plain.values())) == (plain, {"pass", "fail"})
+
+
+def test_each_has_a_guarantee_and_one_that_is_exact_sees_swaps(journey):
+    assert {name for name in NAMES if journey.guarantees[name] not in ("exact", "counted")} == set()
+    unseen = {name for name in NAMES if journey.guarantees[name] == "exact"} - told(journey.results["swapped"])
+    # These say what is wrong with a column's type or place, which no swap of records changes.
+    assert {name for name in unseen if not name.endswith(("_type", "_type_list", "_to_exist"))} == set()
 
 
 def test_the_extra_sql_of_each_works(journey):

@@ -14,7 +14,7 @@ from sqlglot import exp
 
 from runner.sql.blocks import Block, Source, Stack, Term, blocks_in
 from runner.sql.comparisons import HOLDS, IS_NULL, Comparison, number_of, split
-from runner.sql.expression_info import PLACES, STATISTICS, aggregates_rows, info_of
+from runner.sql.expression_info import PLACES, STATISTICS, info_of
 from runner.sql.filters import is_where_config, is_window
 from runner.sql.grain import grain_of, is_anti_joined, optional_source
 from runner.sql.outline import Outline
@@ -206,12 +206,12 @@ def _check_subquery(outline: Outline, subquery: Term, part: Comparison, parts: l
 
 def check_totals(relation: Block | Stack, *parts: Comparison) -> None:
     """For comparisons of aggregates over these selects: one more bad record must change the aggregate."""
-    totals = [block for block in _makers(relation) if aggregates_rows(block)]
+    totals = [block for block in _makers(relation) if block.aggregates_rows]
     for block in totals:
         beneath = (each for source in block.sources if source.inner for each in _makers(source.inner))
         for each in beneath:
             own = (info_of(condition) for condition in conditions_of(each))
-            if any(total.block.sources and aggregates_rows(total.block) for info in own for total in info.aggregates):
+            if any(total.block.sources and total.block.aggregates_rows for info in own for total in info.aggregates):
                 raise NoGuarantee("It adds up groups that failed, so a group that gets worse is not seen. Select them.")
     for part in filter(asks_if_any, parts):
         for root in part.left.roots():

@@ -14,7 +14,7 @@ from sqlglot import exp
 from runner.identity.forms.clauses import conditions_of, has_rule_before
 from runner.sql.blocks import Block, Stack, Term
 from runner.sql.comparisons import number_of, split
-from runner.sql.expression_info import PLACES, aggregates_rows, info_of
+from runner.sql.expression_info import PLACES, info_of
 from runner.sql.outline import Outline
 
 
@@ -43,7 +43,7 @@ def _remove(relation: Block | Stack, in_union: bool) -> bool:
         firsts = [each for each in conditions if _keeps_the_first(each)]
         if len(firsts) == 1 and (firsts[0].node.parent is node.args.get("qualify") or len(conditions) == 1):
             found.append(node.args.get("qualify") or node.args.get("where"))
-        is_plain = not aggregates_rows(relation) and not any(i.find(exp.Window) for i in node.expressions)
+        is_plain = not relation.aggregates_rows and not any(i.find(exp.Window) for i in node.expressions)
         is_plain &= all(node.args.get(name) in (None, *found) for name in ("where", "qualify"))
         inner = relation.sources[0].inner if len(relation.sources) == 1 and is_plain else None
         below = [inner is not None and _remove(inner, in_union)]

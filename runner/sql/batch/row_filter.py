@@ -21,7 +21,7 @@ from sqlglot import TokenType, exp
 from sqlglot.errors import SqlglotError
 
 from runner.sql.batch.tokens import Span
-from runner.sql.expression_info import is_aggregate
+from runner.sql.tree import is_aggregate
 
 _NAMES = (TokenType.VAR, TokenType.IDENTIFIER)
 _BEYOND_ONE_ROW = (exp.Query, exp.Window, exp.Star, exp.Columns, exp.PositionalColumn, exp.Explode, exp.Unnest)
