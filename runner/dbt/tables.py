@@ -113,6 +113,7 @@ class Tables:
                     for name, c in getattr(node, "columns", {}).items()
                 },
                 unique_id=unique_id,
+                alias=getattr(node, "alias", None) or "",
                 source_name=getattr(node, "source_name", None),
                 pii_columns=self.pii_columns(unique_id),
             )

@@ -13,7 +13,7 @@ from runner.evidence.watched import watch
 from runner.identity.forms import difference, examples, record_count
 from runner.identity.forms.choice import with_guarantee
 from runner.model.findings import Finding
-from runner.model.rows import WEIGHT, FailingRows, Meaning, Shape
+from runner.model.rows import WEIGHT, FailingRows, Guarantee, Meaning, Shape
 from runner.sql.comparisons import always_holds, counts_copies, has_rows
 from runner.sql.expression_info import info_of
 from runner.sql.fail_calc import Worse, direction_of, shares_of
@@ -112,7 +112,11 @@ def _as_they_are(draft: Draft) -> FailingRows:
     outline = draft.outline
     if outline.numbers:
         key = tuple(name for name in outline.columns if name not in (*outline.numbers, *outline.unsteady))
-        return by_numbers(draft, Meaning(Shape.MEASURE, key, table=outline.table_name))
+        meaning = Meaning(Shape.MEASURE, key, table=outline.table_name)
+        if not (outline.grain.set_operations or any(outline.counts_rows_of(name) for name in outline.numbers)):
+            why = "It returns a number that another bad record need not change. Select or count the records."
+            meaning = replace(meaning, guarantee=Guarantee.NONE, blind_spot=why)
+        return by_numbers(draft, meaning)
     found = identify(draft, outline.grain)
     if found.names_records and not found.blind_spot and all(stack.is_union for stack in outline.grain.set_operations):
         return draft.finish(watch(draft, outline.grain)(draft.fetch()), replace(found, shape=Shape.RECORDS))

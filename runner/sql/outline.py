@@ -148,9 +148,10 @@ class Outline:
             for root in self._roots[name]
         )
 
-    def counts_rows_of(self, name: str, block: Block) -> bool:
-        """Whether a column is the `count(*)` of a select."""
-        return [(root.block, is_row_count(root.node)) for root in self._roots[name]] == [(block, True)]
+    def counts_rows_of(self, name: str, block: Block | None = None) -> bool:
+        """Whether a column is the `count(*)` of this select, or without one, of any."""
+        roots = self._roots[name]
+        return bool(roots) and all(is_row_count(root.node) and block in (None, root.block) for root in roots)
 
     def column_with(self, term: Term, loosely: bool = False) -> str | None:
         """The column that holds a term. `loosely` also takes a cast of it, or the `coalesce` of a full join."""
@@ -303,7 +304,7 @@ def _table(node: exp.Table, test: DataTest, query: Query) -> Table | None:
     if found := table_at(node, query):
         return found[1]
     tables = (*query.tables.values(), *test.tables)
-    return next((table for table in tables if node.name.lower() == EPHEMERAL + table.name.lower()), None)
+    return next((table for table in tables if node.name.lower() == EPHEMERAL + (table.alias or table.name).lower()), None)
 
 
 def _aligned(root: Block, names: Sequence[str]) -> dict[str, tuple[Term, ...]]:

@@ -73,7 +73,7 @@ def journey(each_shop, packages):
         write_project(shop, packages)
         results = travel(shop, load)
         failing = statuses(shop, results["healthy load"])
-        guarantees = {each["test_name"]: each["guarantee"] for each in shop.run("known", "list").json["snapshots"]}
+        guarantees = {each["test"]: each["guarantee"] for each in shop.run("known", "list").json["snapshots"]}
         shop.warehouse.sql(load(State(100, ())))
         # In another environment nothing is known, so the tests run as they do in a project without a backlog.
         _journeys[kind] = Journey(results, failing, statuses(shop, shop.run(env="ci")), guarantees)

@@ -160,8 +160,10 @@ def _is_first_in(below: list[exp.Expr | None], node: exp.Expr) -> bool:
 
 def _check_window(window: Term, part: Comparison, parts: list[Comparison]) -> None:
     function = window.node.this.this if isinstance(window.node.this, exp.IgnoreNulls | exp.Filter) else window.node.this
-    if isinstance(function, (*STATISTICS, exp.Lag, exp.Lead)):  # a running total, a mean, or the row before
+    if isinstance(function, exp.Lag | exp.Lead):
         is_permitted = not (part.sign == IS_NULL and part.is_certain and has_rule_before(window))
+    elif isinstance(function, STATISTICS):  # a running total of failing rows is a place among them
+        is_permitted = not (window.node.args.get("order") and has_rule_before(window))
     elif (
         isinstance(function, (*PLACES, exp.Count)) and info_of(window).aggregates and part.sign not in ("=", "<", "<=")
     ):
