@@ -177,7 +177,7 @@ def test_surprising_defaults_have_a_notice_and_a_damaged_memory_sends_again(shop
     shop.failing(1)
     assert (shop.run(env="dev").notices, data.read()) == (["delivery_off"], [])
     assert shop.run().notices == ["default_state"]
-    (memory,) = (shop.root / ".data-tests/prod/alert_memory").rglob("*.parquet")
+    (memory,) = (shop.root / ".data-tests/prod/alert_memory").rglob("rows-*.parquet")
     memory.write_bytes(b"damaged")
     assert "unreadable_memory" in shop.run().notices
     assert (shop.run().notices, data.kinds()) == ([], ["failure", "failure"])
