@@ -127,7 +127,8 @@ class Gatherer:
             answers = {kept: self._still_bad(evidence, absent, keys, kept) for kept, keys in asked}
             found = LookUps({kept: rows for kept, rows in answers.items() if rows is not None})
             gone = explain_absence(absent, found, evidence, run).filter(pl.col("absence").is_in(GONE))
-            must_count |= gone.height > 0
+            # Rows that are out of view need a recent count too, or a half load of a table that has grown looks whole.
+            must_count |= gone.height > 0 or (bool(found.still_bad) and evidence.tracking.counted_on != run.now.date())
             if notice := unsteady_key(self.sources.workspace.history, self.test, match, gone):
                 self.findings.append(notice[0])
                 found = replace(found, key_changed=notice[1])

@@ -98,6 +98,17 @@ def test_a_second_bad_load_on_one_day_is_held_as_the_first_was(open_desk, missin
         assert seen(desk) == (5, 0, 0, [])
 
 
+def test_a_half_load_is_held_although_the_table_has_grown_since_the_rows_left_the_window(open_desk):
+    desk = accepted(open_desk(LAST_DAYS), "id in (1, 2)", ds="2026-01-02", days=3)
+    seen(desk, ds="2026-01-09", days=3)
+    desk.sql("insert into orders select id + 300 * n, 1, status, region, day from orders, range(1, 5) t (n)")
+    desk.later = timedelta(days=2)
+    seen(desk, ds="2026-01-11", days=3)
+    desk.sql("delete from orders where id < 700")
+    desk.later = timedelta(days=4)
+    assert seen(desk, ds="2026-01-13", days=3) == (0, 0, 0, [])
+
+
 @pytest.mark.parametrize(("deleted", "fixed"), [(29, 29), (30, 0)])
 def test_deleted_rows_are_fixed_unless_the_table_lost_a_tenth(open_desk, deleted, fixed):
     desk = accepted(open_desk(), "id <= 50")
