@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from datetime import datetime, timezone
 from typing import TYPE_CHECKING
 
 from runner.config.load import load_settings
@@ -24,6 +25,7 @@ class EarlyLaunch:
 
     settings: Settings | Exception
     launch: Launch | None = None
+    launched_at: datetime | None = None
 
 
 def read_settings(request: RunRequest) -> Settings:
@@ -41,12 +43,12 @@ def early_launch(request: RunRequest) -> Iterator[EarlyLaunch]:
     except Exception as error:
         settings = error
     with ExitStack() as stack:
-        launch = None
+        launch, before = None, datetime.now(timezone.utc)
         if isinstance(settings, Settings) and _may_start(request, settings):
             with suppress(Exception):  # the run meets the same fault again, and reports it
                 check_target(settings)
                 launch = stack.enter_context(launch_early(settings, request))
-        yield EarlyLaunch(settings, launch)
+        yield EarlyLaunch(settings, launch, before if launch else None)
 
 
 def _may_start(request: RunRequest, settings: Settings) -> bool:

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 
 import polars as pl
 
@@ -23,6 +24,7 @@ from runner.evidence.traits import TraitFinder
 from runner.model.enums import Verdict
 from runner.model.exception_rule import ExceptionRule
 from runner.model.findings import Finding
+from runner.model.moments import now
 from runner.model.outcome import Outcome
 from runner.model.progress import Progress
 from runner.model.project import DataTest
@@ -63,6 +65,7 @@ class RunEvaluator:
     progress: Progress
     traits: TraitFinder | None = None  # None where nobody reads what the rows share
     afresh: bool = False
+    launched_at: datetime | None = None  # if dbt was started early
 
     snapshots: Snapshots = field(default_factory=Snapshots)
     tests: list[EvaluatedTest] = field(default_factory=list)
@@ -74,6 +77,8 @@ class RunEvaluator:
     def selected(self, tests: list[DataTest]) -> Plan:
         workspace, tracked = self.workspace, frozenset[str]()
         self.snapshots = read_snapshots(workspace, tests)
+        if self.launched_at:
+            self.run = replace(self.run, racing=(self.launched_at, now()))
         if self.afresh:
             self.snapshots = replace(self.snapshots, findings=(), in_force={}, unreadable=frozenset())
         self._routes = {test.unique_id: self.router.route(test) for test in tests}
@@ -124,7 +129,7 @@ class RunEvaluator:
 
         match = match_rows(evidence, rows, run)
         alerted, rekeyed = gatherer.alerted(evidence, match)
-        absent = find_absent(match, alerted, evidence)
+        absent = find_absent(match, alerted, evidence, run)
         found = gatherer.look_up(evidence, match, absent)
         result = judge(evidence, match, absent, found, run)
 

@@ -127,8 +127,18 @@ class _Steps:
         exceptions = ExceptionRules(list(run.exceptions)).by_test()
         log = self.log if self.history else None
         traits = TraitFinder(settings) if request.selection.only is None else None
+        launched_at = run.early_launch.launched_at if run.early_launch else None
         evaluator = RunEvaluator(
-            self.workspace, context, exceptions, self.router, log, self.spill, self.progress, traits, request.afresh
+            self.workspace,
+            context,
+            exceptions,
+            self.router,
+            log,
+            self.spill,
+            self.progress,
+            traits,
+            request.afresh,
+            launched_at,
         )
         ending = self.engine.run(request, TempTableStore(settings.max_rows, settings.max_bytes), evaluator)
         run = replace(run, built=tuple(evaluator.nodes)).noting(*evaluator.snapshots.findings, *ending.findings)

@@ -68,7 +68,7 @@ def lifts_holds(evidence: Evidence, run: RunContext) -> bool:
     return run.force_shrink or evidence.outcome.test.meta.shrink is ShrinkPolicy.ALWAYS
 
 
-def find_absent(match: Match, alerted: Alerted, evidence: Evidence) -> AbsentRows | None:
+def find_absent(match: Match, alerted: Alerted, evidence: Evidence, run: RunContext) -> AbsentRows | None:
     """None if there are none. An excepted row still fails, and is not absent."""
     snapshot, now = match.key.snapshot, evidence.outcome.slice
     identity, kinds = match.key.identity, match.rows.kinds
@@ -91,6 +91,8 @@ def find_absent(match: Match, alerted: Alerted, evidence: Evidence) -> AbsentRow
     if not any(part.height for part in parts):
         return None
     rows = pl.concat(part.select(_COLUMNS) for part in parts)
+    if run.racing:
+        rows = rows.filter(~pl.col("accepted_at").is_between(*run.racing).fill_null(False))
     if identity.value_columns and match.marks.height:
         # The records of an excepted value are not fetched, so nothing is known of them.
         record = [name for name in identity.columns if name not in identity.value_columns]

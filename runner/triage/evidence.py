@@ -35,6 +35,8 @@ class RunContext:
     force_shrink: bool = False
     # None if the run won't be recorded.
     run_id: str | None = None
+    # From when dbt started to when the known rows were read. A row accepted then may have broken after dbt looked.
+    racing: tuple[datetime, datetime] | None = None
 
 
 @dataclass(frozen=True)

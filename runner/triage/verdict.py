@@ -301,7 +301,7 @@ def _count_rows(
     if rows.dbt_rows is not None:
         # dbt's rows stand for the records in no way that we can follow, so as many of them as can be are new.
         records = _tally(each, fewer)
-        new = min(rows.dbt_rows, records.new)
+        new = min(rows.dbt_rows, records.new) if records.total else rows.dbt_rows  # no record proves nothing
         known = min(rows.dbt_rows - new, records.known) if records.excepted else rows.dbt_rows - new
         return RowCounts(rows.dbt_rows, rows.dbt_rows - new - known, known, new, fixed), records
     if rows.meaning.value_columns and marks.height:

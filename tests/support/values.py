@@ -111,6 +111,7 @@ def tried(
     settings=None,
     shrink=False,
     table_rows=None,
+    racing=None,
     as_of=TODAY,
     **outcome,
 ):
@@ -118,12 +119,12 @@ def tried(
     test, count = test or a_test(), failing.values.height if failing is not None else 0
     status = status or (DbtStatus.FAIL if count else DbtStatus.PASS)
     ran = Outcome(test, DbtStatus(status), **{"failures": count, "slice": SLICE, **outcome})
-    run = RunContext(Settings("prod", **(settings or {})), as_of, NOON, shrink)
+    run = RunContext(Settings("prod", **(settings or {})), as_of, NOON, shrink, racing=racing)
     evidence = Evidence(ran, failing and name_built_in_columns(test, failing), Suppressions(exceptions, snapshot))
     if failing is None or not ran.completed:
         return judge_by_status(evidence, run), None
     match = match_rows(evidence, evidence.rows, run)
-    result = judge(evidence, match, find_absent(match, Alerted(), evidence), LookUps(table_rows=table_rows), run)
+    result = judge(evidence, match, find_absent(match, Alerted(), evidence, run), LookUps(table_rows=table_rows), run)
     return result.evaluation, result.rows
 
 

@@ -21,6 +21,7 @@ EMPTY = {"table_rows": {"orders": 0}}
         ({}, {"slice": Coverage("sql", "other inputs")}, 1, False),
         ({}, ELSEWHERE, 0, True),
         ({}, EMPTY, 0, True),
+        ({}, {"racing": (NOON - timedelta(seconds=1), NOON)}, 0, False),
         ({}, {**ELSEWHERE, **EMPTY, "shrink": True}, 1, False),
         ({"shrink": ShrinkPolicy.ALWAYS}, {**ELSEWHERE, **EMPTY}, 1, False),
         ({"shrink": ShrinkPolicy.NEVER}, {"shrink": True}, 0, False),

@@ -1,5 +1,5 @@
 from collections import Counter
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from datetime import date
 from zoneinfo import ZoneInfo
 
@@ -264,3 +264,8 @@ def test_what_holds_for_any_rows(failing, known, excepted, limit, order):
     assert copies_in(after) == {f'{{"id":"{key}"}}': copies for key, copies in (stored & seen).items()}
     again = judged(rows(id=failing), test, exceptions, as_snapshot(after, 2), status)
     assert (again.revision, counts(again)[:3]) == (None, counts(evaluation)[:3])
+
+
+def test_a_count_whose_records_could_not_be_found_is_not_forgiven():
+    evaluation = judged(replace(rows(id=[]), dbt_rows=1), status="fail")
+    assert (evaluation.verdict, counts(evaluation)) == ("fail", (0, 0, 1, 0))
