@@ -49,8 +49,6 @@ class Topic:
         everyone = _without_password(self.address) if self.address else self.name
         return everyone if self.recipient is None else f"{everyone} {self.recipient}"
 
-    readers = audience
-
     @cached_property
     def id(self) -> str:
         """Names its memory. By address: a name that is pointed elsewhere reaches people who have heard nothing."""
