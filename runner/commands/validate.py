@@ -22,7 +22,14 @@ def validate(location: Location) -> Answer:
     for topics in (settings.fallback, settings.errors_to, *(each.topics for each in routes)):
         book.destinations(topics)
     answer = Answer(
-        settings.env, findings=[*settings.findings, *project.findings, *exceptions.findings, *book.findings]
+        settings.env,
+        findings=[
+            *settings.findings,
+            *settings.unset.values(),
+            *project.findings,
+            *exceptions.findings,
+            *book.findings,
+        ],
     )
     unrouted = [test.name for test, each in zip(tests, routes, strict=True) if each == UNROUTED]
     if unrouted and settings.deliver:

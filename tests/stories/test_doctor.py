@@ -114,6 +114,7 @@ def test_a_backlog_left_in_the_default_folder_is_found_and_imported(shop, aws, f
     doctor = shop.run("doctor")
     assert (doctor.exit_code, not_passed(doctor)["state: known rows"]) == (2, "fail")
     assert "run-data-tests known import --env prod" in detail(doctor, "state: known rows")
+    assert "stranded_backlog" in shop.run("--no-notify").notices
     assert shop.run("known", "import", "--dry-run").json["imported"] == [AMOUNT]
     assert shop.run("known", "import").json["imported"] == [AMOUNT]
     assert shop.run("known", "import").json["left"] == [AMOUNT]

@@ -20,7 +20,9 @@ from runner.workspace import Workspace
 def check_topics(workspace: Workspace, project: Project, send_test: bool) -> list[Check]:
     """Nothing is sent, and no service is asked, without `send_test`."""
     settings, book = workspace.settings, topic_book(workspace)
-    checks = [failed("topics", finding.message, finding.exit_code) for finding in book.findings]
+    checks = [
+        failed("topics", finding.message, finding.exit_code) for finding in (*book.findings, *settings.unset.values())
+    ]
     routed = [route(test, settings).topics for test in project.tests if test.enabled]
     topics = {book.topic(ref) for refs in (*routed, settings.fallback, settings.errors_to) for ref in refs or ()}
     checks += [_check(topic, settings, send_test) for topic in sorted(topics, key=lambda t: (t.name, t.format))]
@@ -35,9 +37,13 @@ def _check(topic: Topic, settings: Settings, send_test: bool) -> Check:
         return noted(name, f"It has no address, which {settings.env} does not need, as it sends no alerts.")
     if not send_test:
         return passed(name, f"From {topic.source}. --send-test would send it a message.")
+    if not topic.style.takes_recoveries:
+        return noted(name, "No test message was sent, as it would page somebody.")
     message = trial_message(topic.format, topic.style, settings.env)
     try:
         Dispatcher().publish(topic.address, message, settings.env, secrets.token_hex(8))
     except DeliveryError as error:
         return failed(name, str(error), ExitCode.NOT_WRITTEN)
+    if topic.style.pages:
+        return passed(name, "It took a request to resolve an incident that does not exist, which pages nobody.")
     return passed(name, "It took a test message. See that it arrives.")
