@@ -7,30 +7,41 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from runner.alerts.bad_rows import RowsOfTest
+from runner.alerts.bad_rows import RowsOfTest, alerted_rows, observe
 from runner.alerts.decision import Observation, Urgency, decide, digests
 from runner.alerts.plan import plan_alerts
 from runner.alerts.topics import Topic
 from runner.alerts.wording import RunFacts
 from runner.config.settings import Settings
 from runner.errors import DeliveryError
-from runner.model.coverage import Coverage
+from runner.model.coverage import Coverage, Filters
+from runner.model.rows import KeySource, RowIdentity
 from runner.pipeline.sender import AlertSender
 from runner.state.alert_memory import MemoryStore
 from runner.state.storage.folder import Folder
-from tests.support.values import NOON, SLICE, a_exception, a_snapshot, rows, tried
+from tests.support.values import NOON, a_exception, a_snapshot, rows, tried
 
 DAY = timedelta(hours=24)
-OTHER = {"slice": Coverage("other sql", "other inputs")}
+OTHER = {"coverage": Coverage("other sql", window=Filters("other rule", ("region",)).to_json())}
+FIRST = Coverage("sql", window=Filters("rule").to_json())
 
 
-def seen(keys, urgency=None, **fields):
-    """Each letter is one copy of a key."""
+def seen(keys, urgency=None, unresolved="", **fields):
+    """Each letter is one copy of a key. `unresolved` are the keys that a look-up found to be still bad."""
     copies = Counter(keys)
     frame = pl.DataFrame(
-        [list(copies), list(copies.values())], {"digest": pl.String, "copies": pl.Int64}, orient="col"
+        [list(copies), list(copies.values())], {"row_key": pl.String, "copies": pl.Int64}, orient="col"
     ).with_columns(gaps=pl.lit(None, pl.String))
-    return Observation(urgency or (Urgency.FAILING if keys else Urgency.CLEAR), frame, **{"slice": SLICE, **fields})
+    usual = {"coverage": FIRST, "identity": RowIdentity(("id",), KeySource.TABLE)}
+    urgency, unresolved = (
+        urgency or (Urgency.FAILING if keys else Urgency.CLEAR),
+        pl.Series([*unresolved], dtype=pl.String),
+    )
+    return Observation(urgency, frame, unresolved=unresolved, **usual | fields)
+
+
+def concern_of(evaluation, sorted_rows, *memories):
+    return RowsOfTest(evaluation, observe(evaluation, sorted_rows, alerted_rows(memories, None), None, None))
 
 
 # Each step is the hour, what the run saw, what it should decide, and optionally that it was not sent.
@@ -55,23 +66,24 @@ STORIES = {
         (2, seen("a"), "failure"),
     ],
     "a warning becomes a failure": [(0, seen("a", Urgency.WARNING), "failure"), (1, seen("a"), "failure")],
-    "another slice": [(0, seen("a"), "failure"), (1, seen("", **OTHER), None), (2, seen("a"), None)],
-    "a relapse in another slice": [
+    "out of view": [(0, seen("a"), "failure"), (1, seen("", unresolved="a", **OTHER), None), (2, seen("a"), None)],
+    "a relapse under another filter": [
         (0, seen("a"), "failure"),
-        (1, seen("", **OTHER), None),
+        (1, seen("", **OTHER), "recovery"),
         (2, seen("a", **OTHER), "failure"),
     ],
-    "two jobs on two slices": [
+    "two jobs with two filters": [
         (0, seen("aaa"), "failure"),
-        (1, seen("a", **OTHER), None),
+        (1, seen("a", unresolved="a", **OTHER), None),
         (2, seen("aaa"), None),
-        (3, seen("a", **OTHER), None),
-        (4, seen("aa", **OTHER), "failure"),
+        (3, seen("a", unresolved="a", **OTHER), None),
+        (4, seen("aaaa", **OTHER), "failure"),
     ],
-    "a recovery in the slice that last failed": [
+    "no recovery while another job's row is still bad": [
         (0, seen("a"), "failure"),
-        (1, seen("a", **OTHER), None),
-        (2, seen("", **OTHER), "recovery"),
+        (1, seen("b", unresolved="a", **OTHER), "failure"),
+        (2, seen("", unresolved="a", **OTHER), None),
+        (3, seen(""), "recovery"),
     ],
     "an empty table": [(0, seen("a"), "failure"), (1, seen("", in_doubt=True), None), (2, seen("a"), "failure")],
     "--shrink": [(0, seen("a"), "failure"), (1, seen("", holds_lifted=True, **OTHER), "recovery")],
@@ -110,8 +122,8 @@ def test_digests_never_change():
     ],
 )
 def test_a_recovery_says_what_became_of_the_rows(later, says):
-    memory = decide(RowsOfTest(*tried(rows(id=[1, 2]))).observation, None, NOON, DAY).if_sent
-    concern = RowsOfTest(*later)
+    memory = decide(concern_of(*tried(rows(id=[1, 2]))).observation, None, NOON, DAY).if_sent
+    concern = concern_of(*later, memory)
     assert concern.item(decide(concern.observation, memory, NOON, DAY), memory).details[0].endswith(says)
 
 
@@ -142,7 +154,9 @@ def test_every_new_row_is_told_and_nothing_is_told_twice_too_soon(tmp_path_facto
             published.append(message)
 
         snapshot = a_snapshot(id=known, copies=list(known.values())) if known else None
-        concern = RowsOfTest(*tried(rows(id=failing.elements()), snapshot=snapshot))
+        concern = concern_of(
+            *tried(rows(id=failing.elements()), snapshot=snapshot), *map(memories.read, memories.slots())
+        )
         facts, stored = RunFacts(Settings("prod"), "run", now), {s.topic: memories.read(s) for s in memories.slots()}
         plan = plan_alerts(concern, [topic], stored, facts, routes_are_final=True)
         AlertSender(memories, SimpleNamespace(publish=publish), facts).send([topic], plan)
