@@ -127,7 +127,7 @@ class Draft:
             if rows.values.is_empty() and not self._is_idle:
                 raise Disagreement("it gave no rows where dbt had some")
             return rows
-        if not self.outline.rewrite.added:
+        if not (self.outline.rewrite.added or self.outline.rewrite.breaks_ties):
             return self.rows
         rows, expected = self.read(), self.rows.values.height
         if rows.values.height != expected:

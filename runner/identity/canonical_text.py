@@ -46,14 +46,6 @@ def spell_documents(values: pl.Series, kind: ValueKind) -> pl.Series:
     return _respell(values, values.is_not_null(), lambda text: _document(text, kind))
 
 
-def to_microseconds(values: pl.Series, kind: ValueKind) -> pl.Series:
-    """Spelled values as snapshots of format 1 hold them: those dropped every digit past the microsecond."""
-    if kind not in (ValueKind.TIMESTAMP, ValueKind.INSTANT, ValueKind.TIMESTAMP_ARRAY):
-        return values
-    cut = spell_documents(values, kind).str.replace_all(r"(:\d\d\.\d{6})\d+", "$1")
-    return cut.str.replace_all(r"(T\d\d:\d\d:\d\d)\.000000", "$1")
-
-
 def read_typed(values: pl.Series, kind: ValueKind, zone: tzinfo) -> pl.Series:
     """Reads what a person typed as the column's type. What is not of that type stays, and matches nothing."""
     if kind is ValueKind.TEXT:

@@ -48,6 +48,7 @@ class Rewrite:
         self._names = (exp.to_identifier(f"{PREFIX}{number}") for number in itertools.count())
         self._carried: dict[tuple[object, ...], str] = {}
         self._guessed_in: dict[Source, None] = {}
+        self.breaks_ties = False
 
     @property
     def added(self) -> list[str]:
@@ -94,6 +95,7 @@ class Rewrite:
             return
         order = window.node.args.get("order") or exp.Order()
         window.node.set("order", order)
+        self.breaks_ties = True
         for term in key:
             order.append("expressions", exp.Ordered(this=self._lift([term], window.block), nulls_first=False))
 

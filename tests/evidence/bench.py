@@ -1,6 +1,7 @@
 """Examines SQL on DuckDB in memory, without dbt."""
 
 from dataclasses import replace
+from datetime import date
 
 import duckdb
 import polars as pl
@@ -10,9 +11,12 @@ from runner.evidence.examine import examine
 from runner.evidence.inquiry import Inquiry
 from runner.evidence.look_up import look_up
 from runner.identity.canonical_text import spell
+from runner.identity.choice import choose_identity
 from runner.model.connection import Query
 from runner.model.project import DataTest, Kind, Table, Thresholds
-from runner.model.rows import WEIGHT, FailingRows, Shape
+from runner.model.rows import FailingRows
+from runner.triage.known_rows import IS_NEW, Hashing, mark_rows
+from runner.triage.watched import one_for_each_key
 from runner.warehouse.dialects.duckdb import DuckDb
 from tests.evidence.shop_data import BASE, KEYS, PERSONAL, load
 
@@ -78,26 +82,15 @@ class Bench:
         return FailingRows(pl.DataFrame(columns), kinds, types=types)
 
 
-def failures(rows):
-    """Each key with what is compared under it: its gaps, or else its copies."""
-    meaning = rows.meaning
-    assert meaning.shape is not Shape.CONSTANT
-    key = meaning.key if meaning.key is not None else [name for name in rows.kinds if name not in meaning.unsteady]
-    found = {}
-    for place, row in enumerate(rows.values.iter_rows(named=True)):
-        name = tuple((column, row[column]) for column in sorted(key))
-        copies = int(row[WEIGHT]) if meaning.weighted else 1
-        found[name] = (
-            rows.gaps[place].cast(pl.Float64).to_list() if rows.gaps is not None else [found.get(name, [0])[0] + copies]
-        )
-    return found
-
-
 def is_told(accepted, now):
-    """Whether anything fails that was not accepted, with no tolerance at all."""
-    known = failures(accepted)
-    return any(
-        key not in known
-        or any(gap != old if None in (gap, old) else gap > old for gap, old in zip(gaps, known[key], strict=True))
-        for key, gaps in failures(now).items()
-    )
+    """Whether the product's matcher finds a new row among those of `now`, once those of `accepted` are known."""
+    test = DataTest("test.shop.t", "shop", "t", Kind.SINGULAR)
+    identity = choose_identity(test, accepted.values.columns, accepted.meaning, accepted.gaps is not None, ())
+
+    def marks(rows, known):
+        no_exception = pl.repeat(None, rows.values.height, dtype=pl.UInt32, eager=True)
+        return mark_rows(rows, identity, no_exception, known, Hashing(), test.meta, date(2026, 1, 1))[0]
+
+    stored = (pl.col("copies").sum(), pl.col("gaps", "first_seen", "accepted_at").first())
+    known = marks(accepted, None).group_by("row_key").agg(*stored, one_for_each_key(pl.col("watched")))
+    return marks(now, known.with_columns(until=pl.lit(None, pl.Date)).lazy()).select(IS_NEW.any()).item()

@@ -7,10 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runner.errors import Fault
-from runner.identity.canonical_text import read_typed, spell, spell_documents, to_microseconds
+from runner.identity.canonical_text import read_typed, spell, spell_documents
 from runner.identity.selectors import match_keys, parse_key, read_keys_file
-from runner.model.rows import ValueKind
+from runner.model.rows import FailingRows, KeySource, RowIdentity, ValueKind
 from runner.model.stored_names import slug
+from runner.state.migrations.keys import as_keyed
 from runner.text.dates import parse_day
 from runner.warehouse.dialects import dialect_for
 
@@ -67,7 +68,9 @@ def test_a_typed_time_keeps_its_nanoseconds():
     ],
 )
 def test_a_value_can_be_cut_to_what_format_1_stored(kind, text, released):
-    assert to_microseconds(spell(pl.Series([text]), ValueKind(kind)), ValueKind(kind)).to_list() == [released]
+    rows = FailingRows(spell(pl.Series("at", [text]), ValueKind(kind)).to_frame(), {"at": ValueKind(kind)})
+    identity = RowIdentity(("at",), KeySource.DECLARED, key_format=1)
+    assert as_keyed(rows, identity, ()).values["at"].to_list() == [released]
 
 
 @given(st.decimals(allow_nan=False, allow_infinity=False, places=6), st.floats(allow_nan=False, allow_infinity=False))

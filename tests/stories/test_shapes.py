@@ -34,6 +34,32 @@ def test_a_key_that_was_made_with_capitals_is_carried(pg_shop):
     assert pg_shop.known_ids("negative") == {1}
 
 
+def test_an_ephemeral_model_with_an_alias_keeps_its_key(shop):
+    config = "{{ config(materialized='ephemeral', alias='latest', meta={'primary_key': 'id'}) }}"
+    shop.write("models/recent.sql", config + " select * from {{ ref('orders') }}")
+    shop.singular("no_amount", "select region from {{ ref('recent') }} where amount is null")
+    shop.failing(1, 2)
+    shop.accept()
+    assert shop.known_ids("no_amount") == {1, 2}
+
+
+def test_duplicates_in_citext_and_a_cent_in_a_large_sum(pg_shop):
+    def load(codes, cents):
+        rows = ", ".join(f"({n}, {5 * 10**12 * (n == 0)}.{cents * (n == 0):02}, '{c}')" for n, c in enumerate(codes))
+        pg_shop.warehouse.sql(f"delete from orders; insert into orders values {rows}")
+
+    pg_shop.warehouse.sql("create extension citext schema public")
+    pg_shop.warehouse.sql("alter table orders alter region type citext, alter amount type numeric(20, 2)")
+    pg_shop.columns(region=["unique"])
+    pg_shop.singular("total", "select 1 as bad from {{ ref('orders') }} having sum(amount) != 5000000000000")
+    load(["EU", "eu"], 1)
+    pg_shop.accept()
+    load(["eu", "EU"], 1)
+    assert set(pg_shop.run().verdicts.values()) == {"forgiven"}
+    load(["eu", "EU", "Eu"], 2)
+    assert set(pg_shop.run().verdicts.values()) == {"fail"}
+
+
 def test_a_personal_key_that_no_test_selects_is_nowhere_in_the_state_or_the_output(shop):
     describe(shop, KEYS)
     shop.warehouse.sql(load(BASE))
