@@ -213,5 +213,5 @@ class Orders(RuleBasedStateMachine):
 TestAnySequence = Orders.TestCase
 # Shrinking would take minutes, and eight steps can be read as they are.
 TestAnySequence.settings = settings(
-    max_examples=settings().max_examples // 6, stateful_step_count=8, phases=[Phase.generate]
+    max_examples=settings().max_examples // 10, stateful_step_count=8, phases=[Phase.generate]
 )

@@ -83,8 +83,8 @@ def test_the_subject_counts_each_order_once_and_names_the_source(bad_load):
 
 def test_the_orders_are_listed_once_and_the_tests_downstream_take_a_line_each(bad_load):
     text = digest(bad_load.result_of_load, "ingest")["message"]
-    assert (text.count("Table: "), text.count("Orders to look at (10 of 3,000)")) == (1, 1)
-    assert text.count("\n  - stg_orders, 3,000 orders: ") == 3
+    assert (text.count("Table: "), text.count("Orders to look at (10 shown)")) == (1, 1)
+    assert text.count("\n  - stg_orders, 3,000 rows: ") == 3
 
 
 def test_a_shared_value_is_shown_only_where_its_column_may_be(bad_load):
