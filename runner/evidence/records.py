@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from runner.evidence.draft import Draft
+from runner.evidence.draft import Disagreement, Draft
 from runner.evidence.watched import watch
 from runner.identity.forms.records import copy_numbers
 from runner.model.rows import WEIGHT, FailingRows, Guarantee, Meaning, Shape, ValueKind
@@ -38,12 +38,34 @@ def records(draft: Draft) -> FailingRows:
         outline.counts_rows_of(WEIGHT, each.block) for each in outline.own_groupings
     )
     shape = Shape.RECORDS if outline.grain.tables else Shape.ROWS
+    count = _count_behind_key(draft)
     with_watched = watch(draft, outline.grain)
-    rows = draft.finish(with_watched(draft.fetch()), replace(meaning, shape=shape, weighted=weighted))
+    fetched = _each_record(draft, count, weighted) if count else draft.fetch()
+    rows = draft.finish(with_watched(fetched), replace(meaning, shape=shape, weighted=weighted))
     is_whole_row = set(meaning.key or ()) == set(rows.kinds) - set(rows.meaning.unsteady)
     return (
         replace(rows, meaning=replace(rows.meaning, key=None)) if is_whole_row and not meaning.names_records else rows
     )
+
+
+def _count_behind_key(draft: Draft) -> str | None:
+    """A group by a table's key is one record only if the key is unique, so its rows are counted to be sure."""
+    outline, grain = draft.outline, draft.outline.grain
+    if not (draft.can_add and draft.inquiry.unwrap and len(outline.own_groupings) == 1 and grain.tables):
+        return None
+    block = outline.own_groupings[0].block
+    is_plain = not (outline.own_groupings[0].merges_rows or grain.branches or outline.has_window_above(block))
+    return outline.rewrite.count(block) if is_plain else None
+
+
+def _each_record(draft: Draft, count: str, is_weighted: bool) -> FailingRows:
+    rows, own = draft.read(), draft.rows.values.height
+    if not is_weighted:
+        each = pl.int_range(pl.len()).repeat_by(pl.col(count).cast(pl.Int64)).explode().drop_nulls()
+        rows = replace(rows, values=rows.values.select(pl.all().gather(each)))
+    if rows.values.height < own and not draft.asked:
+        raise Disagreement(f"it gave {rows.values.height:,} rows where dbt had {own:,}")
+    return replace(rows, dbt_rows=own) if rows.values.height > own else rows
 
 
 def _settle_ties(draft: Draft, meaning: Meaning) -> FailingRows | None:

@@ -31,6 +31,8 @@ def interpret(draft: Draft) -> Examined:
     if inquiry.unwrap and inquiry.reader and thresholds.counts_rows and (beneath := _beneath(draft)):
         try:
             rows, notices = _judged(beneath)
+            if not rows.values.width:
+                raise Unfollowable("nothing tells the rows beneath apart")
             return replace(rows, dbt_rows=draft.rows.values.height), notices
         except TooManyRows:
             rows, _ = _judged(Draft(inquiry, draft.rows, draft.asked, draft.watches))
@@ -46,8 +48,7 @@ def _beneath(draft: Draft) -> Draft | None:
         if tree := form.query(outline):
             names = [] if form is record_count else list(outline.columns)
             below = Outline(test, query, names, tree)
-            # Without a key, a count is quieter than whole records, which any edit makes new.
-            if form is record_count and not (below.comparisons or below.grain.key_terms() or below.own_groupings):
+            if form is record_count and not record_count.is_worth_reading(below):
                 break
             outline = found = below
     return Draft(draft.inquiry, draft.rows, draft.asked, draft.watches, found) if found else None

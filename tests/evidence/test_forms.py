@@ -5,7 +5,7 @@ import pytest
 
 from runner.evidence import draft
 from runner.model.meta import Meta
-from runner.model.project import Thresholds
+from runner.model.project import Table, Thresholds
 from runner.model.rows import Shape
 from runner.sql import parse
 from tests.evidence.bench import Bench, is_told
@@ -39,6 +39,7 @@ def worse():
         ("select customer_id from {orders} except select id from {customers}", "counted", None),
         ("select distinct customer_id from {orders} except select id from {customers}", "counted", None),
         ("select * from {orders} except select * from {shipped}", "exact", None),
+        ("select count(*) as n from (from {orders} except from {shipped}) having count(*) > 0", "counted", None),
         ("select id from {orders} qualify row_number() over (partition by code) > 1", "counted", None),
         (
             "select * from {orders} where code in (select code from {orders} group by 1 having count(*) > 1)",
@@ -108,6 +109,14 @@ def test_a_declared_key_makes_a_keyless_test_exact(bench):
     sql, declared = "select status from {events} where amount < 0", {"meta": Meta(primary_key=("id",))}
     assert bench.examine(sql).meaning.guarantee == "counted"
     assert bench.examine(sql, wanted=["id"], test=declared).meaning.guarantee == "exact"
+
+
+@pytest.mark.parametrize("selected", ["region", "region, count(*) as n", "region, count(*) as n_records"])
+def test_a_group_by_a_key_that_is_not_unique_is_not_one_record(bench, selected):
+    sql, tables = f"select {selected} {BAD} group by 1", {"main.orders": Table("orders", primary_key=("region",))}
+    more = Bench(State(100, (*BASE.bad, 10)))
+    assert is_told(bench.examine(sql, tables=tables), more.examine(sql, tables=tables))
+    assert bench.notices == more.notices == ()
 
 
 def test_a_count_that_falls_to_0_is_not_fewer_duplicates(bench):

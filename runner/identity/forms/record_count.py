@@ -16,6 +16,12 @@ from runner.sql.outline import Outline
 from runner.sql.rewrite import PREFIX
 
 
+def is_worth_reading(beneath: Outline) -> bool:
+    """Only rows with a key or a group. Whole records would be new at any edit, which makes the count the quieter."""
+    has_key = beneath.grain.is_of_records and beneath.grain.key_terms() is not None
+    return not beneath.grain.set_operations and (has_key or bool(beneath.grain.terms and beneath.own_groupings))
+
+
 def query(outline: Outline) -> exp.Query | None:
     """It has no columns of its own. None if the test is of another form."""
     if len(outline.comparisons) != 1 or outline.grain.terms or outline.grain.tables or outline.grain.branches:
