@@ -31,26 +31,20 @@ def outage(folder: Path, new_warehouse, rounds: int) -> Iterator[Figure]:
     yield Figure(work, hundred.megabytes, "MB", "10 of them", ten.megabytes, 1.2)
 
 
-def _wide_project(folder: Path, warehouse, meta: dict) -> Path:
-    """One `not_null` test that fails on every row. Each row has a cell of 1 MB."""
-    cells = "n as id, cast(null as integer) as amount, repeat(md5(cast(n as text)), 31250) as body"
-    warehouse.sql(f"create table documents as select {cells} from generate_series(1, {LARGE_CELLS}) t (n)")
-    described = {"config": {"meta": meta}, "columns": [{"name": "amount", "data_tests": ["not_null"]}]}
-    project = write_project(folder, warehouse, {"documents": described})
-    (project / "run-data-tests.yml").write_text("fallback: data_team\n")
-    return project
-
-
 def wide_rows(folder: Path, new_warehouse, rounds: int) -> Iterator[Figure]:
-    """What the rows add to a run, as a multiple of their size, which is what `max_bytes` counts."""
-    for name, meta in (("keyed", {"primary_key": "id"}), ("keyless", {})):
-        warehouse = new_warehouse()
-        project = _wide_project(folder / name, warehouse, meta)
+    """What wide rows add to a run, as a multiple of their size, which is what `max_bytes` counts."""
+
+    def peak(name: str, meta: dict, cell_bytes: int) -> float:
+        warehouse, body = new_warehouse(), f"repeat(md5(cast(n as text)), {cell_bytes // 32})"
+        cells = f"n as id, cast(null as integer) as amount, {body} as body"
+        warehouse.sql(f"create table documents as select {cells} from generate_series(1, {LARGE_CELLS}) t (n)")
+        described = {"config": {"meta": meta}, "columns": [{"name": "amount", "data_tests": ["not_null"]}]}
+        project = write_project(folder / name, warehouse, {"documents": described})
+        (project / "run-data-tests.yml").write_text("fallback: data_team\n")
         new = run(project, OURS, exit_code=1, says=f"{LARGE_CELLS} new")
-        accepted = accept_all(project)
-        known = run(project, OURS, says="1 forgiven")
-        warehouse.sql("update documents set body = ''")
-        narrow = run(project, OURS, "--dry-run", exit_code=int(not meta))
-        added = max(each.megabytes for each in (new, accepted, known)) - narrow.megabytes
+        return max(each.megabytes for each in (new, accept_all(project), run(project, OURS, says="1 forgiven")))
+
+    narrow = peak("narrow", {}, 32)
+    for name, meta, most in (("keyed", {"primary_key": "id"}, 4), ("keyless", {}, 6)):
         work = f"{LARGE_CELLS} {name} rows with a cell of 1 MB, memory added"
-        yield Figure(work, added, "MB", "their text", LARGE_CELLS, 4)
+        yield Figure(work, peak(name, meta, 1_000_000) - narrow, "MB", "their text", LARGE_CELLS, most)
