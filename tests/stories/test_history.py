@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from runner.commands import history as commands
+from runner.model.moments import now
 from tests.support.shop import AMOUNT
 
 RELEASED = Path(__file__).with_name("released_state") / "format_1"
@@ -41,3 +42,18 @@ def test_a_released_history_gives_the_same_answers_after_pruning(shop):
     assert before[1][0] is not None
     assert len(shop.run("history", "prune", "--keep", "30d").json["deleted"]) == 1
     assert answers() == before
+
+
+def test_a_run_on_a_fast_clock_does_not_stay_the_latest_in_a_bucket(shop, aws, monkeypatch):
+    shop.config(prod={"state": f"s3://{aws.bucket()}/qc"})
+    shop.failing(1)
+    with monkeypatch.context() as patch:
+        patch.setattr("runner.pipeline.run.now", lambda: now() + timedelta(days=365))
+        fast = shop.run().json["run_id"]
+    shop.failing(2)
+    last = shop.run()
+    assert (fast > last.json["run_id"], last.problems) == (True, [])
+    assert shop.run("report", "--html", "report.html").json["run_id"] == last.json["run_id"]
+    shop.accept(AMOUNT)
+    assert shop.run("explain", AMOUNT, "--key", "id=1").json["keys"][0]["accepted"] is None
+    assert shop.run().verdicts[AMOUNT] == "forgiven"
