@@ -103,7 +103,8 @@ class Source:
         self.is_literal = False  # a list of values or a date spine: rows that the SQL makes without a table
         if plain and isinstance(node, exp.Subquery) and isinstance(node.unnest(), exp.Select | exp.SetOperation):
             self.inner = relation(node.unnest(), self, find_table)
-            self.is_literal = not reads_a_table(node) and node.find(exp.From, exp.SetOperation) is not None
+            makes_rows = node.find(exp.From, exp.SetOperation, exp.GenerateSeries, exp.Explode) is not None
+            self.is_literal = makes_rows and not reads_a_table(node)
 
     def column(self, name: exp.Expr) -> Term:
         """A column of this source."""

@@ -38,7 +38,15 @@ def worse():
         ("select count(*) as n from {events} where amount < 0 having count(*) > 0", "counted", None),
         ("select customer_id from {orders} except select id from {customers}", "counted", None),
         ("select distinct customer_id from {orders} except select id from {customers}", "counted", None),
+        (
+            "with a as (select distinct status from {orders}) from a except select status from {shipped}",
+            "counted",
+            None,
+        ),
+        ("select cast(customer_id as text) from {orders} except select name from {customers}", "counted", None),
         ("select * from {orders} except select * from {shipped}", "exact", None),
+        (f"select id {BAD} and region in (select region from {{shipped}} where loss = 0)", "exact", None),
+        ("select n from (select unnest(generate_series(1, 101)) as n) anti join {orders} on id = n", "exact", None),
         ("select count(*) as n from (from {orders} except from {shipped}) having count(*) > 0", "counted", None),
         ("select id from {orders} qualify row_number() over (partition by code) > 1", "counted", None),
         (

@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from runner.identity.forms import difference, duplicates, measure, records, values, written
-from runner.identity.forms.clauses import NoGuarantee, check_clauses
+from runner.identity.forms.clauses import NoGuarantee
+from runner.identity.forms.conditions import check_clauses
 from runner.model.project import DataTest
 from runner.model.rows import FailingRows, Guarantee, Meaning, Shape
 from runner.sql.fail_calc import fewer_rows_can_be_worse

@@ -19,7 +19,8 @@ from collections.abc import Sequence
 
 from sqlglot import exp
 
-from runner.identity.forms.clauses import NoGuarantee, check_excuses
+from runner.identity.forms.clauses import NoGuarantee
+from runner.identity.forms.conditions import check_excuses
 from runner.model.rows import WEIGHT, Meaning
 from runner.sql.blocks import Block, Output, Stack
 from runner.sql.grain import Grain, grain_of
@@ -61,14 +62,17 @@ def check_set_operations(outline: Outline, grain: Grain, is_counted: bool = Fals
 
 def query(outline: Outline) -> exp.Query | None:
     """The test's rows, as groups of one row for each record. None if each is one record, or they can't be counted."""
+    for select in (each.blocks[0].select for each in outline.grain.set_operations):
+        for place, item in enumerate(select.expressions):
+            if not isinstance(item, exp.Alias | exp.Column | exp.Star):
+                item.replace(item.copy().as_(item.output_name or f"rdt_column_{place}"))
+    outline = outline.copy()
     stacks = [stack for stack in outline.grain.set_operations if _merges(outline, stack)]
     names = [_names(each.outputs) for each in (outline.root, *stacks)]
-    if not stacks or not all(names) or WEIGHT in outline.columns or not all(map(_can_count, stacks)):
+    if not stacks or not all(names) or WEIGHT in outline.columns or not all(map(_keep_repeats, stacks)):
         return None
     for stack, columns in zip(stacks, names[1:], strict=True):
         left, *rights = (each.select if isinstance(each, Block) else each.node for each in stack.branches)
-        left.set("distinct", None)
-        left.set("group", None)
         sides = _side(left, "1")
         for right in rights:
             sides = exp.union(sides, _side(right, "0"), distinct=False, copy=False)
@@ -86,12 +90,22 @@ def _merges(outline: Outline, stack: Stack) -> bool:
     return drops_repeats and not outline.holds_records(stack)
 
 
-def _can_count(stack: Stack) -> bool:
-    left = stack.branches[0]
-    if not (isinstance(stack.node, exp.Except) and isinstance(left, Block)) or left.select.args.get("having"):
-        return False
-    below = grain_of(left, before_grouping=True)
-    return not (below.groupings or below.set_operations or any(i.find(exp.AggFunc) for i in left.select.expressions))
+def _keep_repeats(stack: Stack) -> bool:
+    """Takes `distinct` and the like out of the left side, and says whether it now has a row for each record."""
+    block = stack.branches[0]
+    while isinstance(stack.node, exp.Except) and isinstance(block, Block):
+        select = block.select
+        if select.args.get("having") or any(item.find(exp.AggFunc, exp.Window) for item in select.expressions):
+            break
+        select.set("distinct", None)
+        select.set("group", None)
+        below = grain_of(block, before_grouping=True)
+        if not (below.groupings or below.set_operations):
+            return True
+        if len(block.sources) != 1 or block.sources[0].inner is None:
+            break
+        block = block.sources[0].inner
+    return False
 
 
 def _names(outputs: Sequence[Output]) -> list[exp.Column]:

@@ -8,8 +8,8 @@ Key: the value, with its number of copies. Query: the test, with the count added
 
 from __future__ import annotations
 
-from runner.identity.forms.clauses import check_totals
 from runner.identity.forms.records import check_one_row_each
+from runner.identity.forms.totals import check_totals
 from runner.model.rows import Meaning, Shape
 from runner.sql.comparisons import counts_copies
 from runner.sql.outline import Outline

@@ -8,8 +8,9 @@ Key: the group, with the gap of each comparison. Query: the test, with the group
 
 from __future__ import annotations
 
-from runner.identity.forms.clauses import NoGuarantee, check_totals
+from runner.identity.forms.clauses import NoGuarantee
 from runner.identity.forms.difference import check_set_operations
+from runner.identity.forms.totals import check_totals
 from runner.model.rows import Meaning, Shape
 from runner.sql.expression_info import info_of
 from runner.sql.outline import Outline

@@ -10,7 +10,8 @@ from __future__ import annotations
 
 from sqlglot import exp
 
-from runner.identity.forms.clauses import asks_if_any, conditions_of, has_rule
+from runner.identity.forms.clauses import conditions_of, has_rule
+from runner.identity.forms.totals import asks_if_any
 from runner.sql.blocks import Block
 from runner.sql.outline import Outline
 from runner.sql.rewrite import PREFIX

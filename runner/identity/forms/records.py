@@ -9,7 +9,8 @@ Query: the test, with the key and the watched values added.
 
 from __future__ import annotations
 
-from runner.identity.forms.clauses import NoGuarantee, conditions_of, finds_later_copies
+from runner.identity.forms.clauses import NoGuarantee, conditions_of
+from runner.identity.forms.conditions import finds_later_copies
 from runner.identity.forms.difference import check_set_operations
 from runner.model.rows import Meaning
 from runner.sql.blocks import Term, blocks_in

@@ -9,8 +9,9 @@ Query: the test, grouped by the table's key as well.
 
 from __future__ import annotations
 
-from runner.identity.forms.clauses import NoGuarantee, check_totals
+from runner.identity.forms.clauses import NoGuarantee
 from runner.identity.forms.records import check_one_row_each
+from runner.identity.forms.totals import check_totals
 from runner.model.rows import Meaning, Shape
 from runner.sql.outline import Outline
 
