@@ -111,10 +111,10 @@ def _print_in_full(console: Console, run: Run, tested: EvaluatedTest) -> None:
         say(console, _INDENT, (line, "cyan"))
     _print_notes(console, tested, _INDENT)
     if counts and counts.new:
-        samples = evaluation.shown_samples(whole_rows=at_terminal and not evaluation.is_measure)[:_MAX_SAMPLES]
-        for row in samples:
+        samples = evaluation.shown_samples(whole_rows=at_terminal and not evaluation.is_measure)
+        for row in samples[:_MAX_SAMPLES]:
             say(console, _INDENT, ("new  ", "red"), describe_sample(row, evaluation.is_measure))
-        if samples and counts.new > len(samples):
+        if len(samples) > _MAX_SAMPLES:
             say(console, _INDENT, ("     and more, which `report` lists", "dim"))
 
 
