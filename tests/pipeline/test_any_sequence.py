@@ -105,6 +105,10 @@ class Orders(RuleBasedStateMachine):
         if relapses:
             self.breaks(order, job, None)
 
+    @rule(order=st.sampled_from([1, 2]), deletes=st.booleans(), days=st.sampled_from([30, 999]))
+    def a_backlog_row_is_fixed_and_relapses(self, order, deletes, days):
+        self.fixes(order, Job(days=days), deletes, None, True)
+
     @rule(job=JOB, until=st.none() | st.just(3))
     def accepts(self, job, until):
         tenant, visible = self.tenants[job.tenant], self.check(job)
