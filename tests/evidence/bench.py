@@ -15,7 +15,7 @@ from runner.identity.choice import choose_identity
 from runner.model.connection import Query
 from runner.model.project import DataTest, Kind, Table, Thresholds
 from runner.model.rows import FailingRows
-from runner.triage.known_rows import IS_NEW, Hashing, mark_rows
+from runner.triage.known_rows import IS_NEW, Hashing, describe_rows, mark_rows
 from runner.triage.watched import one_for_each_key
 from runner.warehouse.dialects.duckdb import DuckDb
 from tests.evidence.shop_data import BASE, KEYS, PERSONAL, load
@@ -86,11 +86,9 @@ def is_told(accepted, now):
     """Whether the product's matcher finds a new row among those of `now`, once those of `accepted` are known."""
     test = DataTest("test.shop.t", "shop", "t", Kind.SINGULAR)
     identity = choose_identity(test, accepted.values.columns, accepted.meaning, accepted.gaps is not None, ())
-
-    def marks(rows, known):
-        no_exception = pl.repeat(None, rows.values.height, dtype=pl.UInt32, eager=True)
-        return mark_rows(rows, identity, no_exception, known, Hashing(), test.meta, date(2026, 1, 1))[0]
-
-    stored = (pl.col("copies").sum(), pl.col("gaps", "first_seen", "accepted_at").first())
-    known = marks(accepted, None).group_by("row_key").agg(*stored, one_for_each_key(pl.col("watched")))
-    return marks(now, known.with_columns(until=pl.lit(None, pl.Date)).lazy()).select(IS_NEW.any()).item()
+    stored = describe_rows(accepted, identity, Hashing()).group_by("row_key")
+    known = stored.agg(pl.col("copies").sum(), pl.col("gaps").first(), one_for_each_key(pl.col("watched")))
+    known = known.with_columns(first_seen=None, accepted_at=None, until=pl.lit(None, pl.Date)).lazy()
+    no_exception = pl.repeat(None, now.values.height, dtype=pl.UInt32, eager=True)
+    marks, _ = mark_rows(now, identity, no_exception, known, Hashing(), test.meta, date(2026, 1, 1))
+    return marks.select(IS_NEW.any()).item()

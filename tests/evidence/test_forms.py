@@ -45,6 +45,7 @@ def worse():
         ),
         ("select cast(customer_id as text) from {orders} except select name from {customers}", "counted", None),
         ("select * from {orders} except select * from {shipped}", "exact", None),
+        ("select n.* from {notes} n join {lines} l on l.order_id = n.id where l.price = 0", "counted", None),
         (f"select id {BAD} and region in (select region from {{shipped}} where loss = 0)", "exact", None),
         ("select n from (select unnest(generate_series(1, 101)) as n) anti join {orders} on id = n", "exact", None),
         ("select count(*) as n from (from {orders} except from {shipped}) having count(*) > 0", "counted", None),

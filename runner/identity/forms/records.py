@@ -30,7 +30,12 @@ def blind_spot(outline: Outline, meaning: Meaning, is_declared: bool) -> str | N
     check_one_row_each(outline, outline.grain, is_counted=meaning.weighted)
     if meaning.weighted or copy_numbers(outline):
         return "Copies are known by their number: one that takes the place of another is not seen."
-    return None if is_declared else meaning.blind_spot
+    if is_declared:
+        return None
+    keyed = {bool(outline.key_of(family[0])) for family in outline.grain.tables if family[0].is_table}
+    if keyed == {True, False} and not meaning.names_records:
+        return meaning.blind_spot or "One of its tables has no key, so rows that are alike can take each other's place."
+    return meaning.blind_spot
 
 
 def check_one_row_each(outline: Outline, grain: Grain, is_counted: bool = False) -> None:
