@@ -63,6 +63,9 @@ class DeliveryError(Exception):
 class NotAccepted(DeliveryError):
     """The message surely did not arrive, and another try may work."""
 
+    # The HTTP statuses that say so. A gateway's 502 or 504 does not: the server behind it may have taken the message.
+    STATUSES = (408, 429, 500, 503)
+
 
 class NoAnswer(DeliveryError):
     """The service did not answer, so further messages would probably wait in vain too."""

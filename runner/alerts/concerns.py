@@ -54,7 +54,7 @@ class Item:
         return None if self.is_measure else self.records or self.counts
 
     @property
-    def news(self) -> int:
+    def newly_reported(self) -> int:
         """How many bad rows the topic now hears of for the first time."""
         if self.bad_rows is None:
             return 0

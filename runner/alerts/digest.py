@@ -1,4 +1,4 @@
-"""A topic's items as messages that fit its channel, in the topic's format."""
+"""Turns a topic's items into messages that fit its channel, in the topic's format."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _SAMPLE_COUNTS = (MOST_SAMPLES, 3, 0, None)
 
 @dataclass(frozen=True)
 class Message:
-    """What is sent to a topic at one go."""
+    """One message to a topic."""
 
     subject: str
     text: str

@@ -38,7 +38,7 @@ class ErrorOfTest(Concern):
     @cached_property
     def observation(self) -> Observation:
         causes = [] if self.urgency is Urgency.CLEAR else [_without_numbers(self.evaluation.outcome.message)]
-        # "Resolved" must not reach a topic whose last word on the test is that it fails.
+        # A topic that is being told that the test fails must not also be told "resolved".
         quiet = self.own_topic and urgency_of(self.evaluation) is not Urgency.CLEAR
         return Observation(
             self.urgency, _counted(causes), announces_recovery=not quiet, label=self.evaluation.test.name
@@ -105,7 +105,7 @@ class UncheckedTest(Concern):
 
 @dataclass(frozen=True)
 class Problems(Concern):
-    """The problems with one code, about one test, model or topic. With none, the problem is gone."""
+    """The problems with one code, about one test, model or topic. Empty `problems` means that it is resolved."""
 
     code: str
     seen_by: str | None

@@ -56,7 +56,7 @@ def plan_alerts(
     memories: Mapping[str, Memory | None],
     facts: RunFacts,
     routes_are_final: bool,
-    trace: Trace = Trace(),  # noqa: B008
+    trace: Trace | None = None,
     held_back: tuple[str, ...] = (),
 ) -> list[PlannedAlert]:
     """`memories` are the stored ones by recipient id, with None for one that is damaged.
@@ -84,7 +84,7 @@ def plan_alerts(
         if decision.kind is AlertKind.RECOVERY and not topic.style.takes_recoveries:
             return replace(alert, before_sending=LazyMemory.of(decision.if_sent))
         item = concern.item(decision, memory)
-        item = replace(item, trace=trace, held_back=held_back) if is_failing else item
+        item = replace(item, trace=trace or Trace(), held_back=held_back) if is_failing else item
         return replace(alert, item=item, once_sent=LazyMemory.of(decision.if_sent))
 
     alerts = {each.id: plan(topic, topic.id, each.id) for topic in topics for each in topic.each_recipient()}

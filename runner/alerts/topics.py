@@ -43,19 +43,15 @@ class Topic:
         """The address, where it is no secret."""
         return None if self.address is None or is_url(self.address) else self.address
 
-    @property
-    def audience(self) -> str:
-        """Equal for two topics that reach the same people, whatever their names."""
-        everyone = _without_password(self.address) if self.address else self.name
-        return everyone if self.recipient is None else f"{everyone} {self.recipient}"
-
     @cached_property
     def id(self) -> str:
-        """Names its memory. By address: a name that is pointed elsewhere reaches people who have heard nothing."""
-        return short_hash(f"{self.audience} {self.format}")
+        """Names its alert memory. It follows the address, not the name: a new address has not been told anything."""
+        everyone = _without_password(self.address) if self.address else self.name
+        audience = everyone if self.recipient is None else f"{everyone} {self.recipient}"
+        return short_hash(f"{audience} {self.format}")
 
     def each_recipient(self) -> list[Topic]:
-        """Each has a memory of its own, so that one who is refused does not have the others told again."""
+        """Each has its own alert memory, so a failed send to one does not repeat the message to the others."""
         return [replace(self, recipient=position) for position in range(self.style.recipients)] or [self]
 
 
@@ -104,9 +100,9 @@ class TopicBook:
         if self._delivers and any(topic.address is None for topic in topics):
             topics += [self.topic(ref) for ref in self._settings.fallback or ()]
             topics = [topic for topic in topics if topic.address] or topics
-        distinct: dict[object, Topic] = {}
+        distinct: dict[str, Topic] = {}
         for topic in topics:
-            distinct.setdefault((topic.audience, topic.format), topic)
+            distinct.setdefault(topic.id, topic)
         return list(distinct.values())
 
     def errors_to(self) -> list[Topic]:

@@ -129,17 +129,18 @@ def _grouped_by_cause(section: Sequence[Item]) -> list[list[Item]]:
 
 
 def _headline_of_new(new: Sequence[Item], facts: RunFacts) -> str:
-    counted, others = [item for item in new if item.news], [item for item in new if not item.news]
+    counted = [item for item in new if item.newly_reported]
+    others = [item for item in new if not item.newly_reported]
     if not counted:
         return f"{plural(len(new), 'failed check')} in {_tables(new)}"
-    groups = _grouped_by_cause(counted)
-    rows = sum(item.news for item in counted)
+    groups, counts = _grouped_by_cause(counted), [item.newly_reported for item in counted]
+    rows = sum(counts)
     if facts.origins and all(item.trace.position is not None for item in counted):
-        # A record that fails several tests counts once. So do copies of a key, hence at least one test's own count.
-        rows = max(facts.origins.count({item.unique_id for item in counted}), *(item.news for item in counted))
-        # That total includes rows that the topic has already heard of, so it is capped by the untold ones.
-        if any(item.bad_rows and item.news < item.bad_rows.new for item in counted):
-            rows = min(rows, sum(max(item.news for item in group) for group in groups))
+        # A record that fails several tests counts once. Copies of a key do too, so one test's count may be larger.
+        rows = max(facts.origins.count({item.unique_id for item in counted}), *counts)
+        # That total includes rows from earlier messages, so it is capped by the rows that this message adds.
+        if any(item.bad_rows and item.newly_reported < item.bad_rows.new for item in counted):
+            rows = min(rows, sum(max(item.newly_reported for item in group) for group in groups))
     said = f"{plural(rows, 'new bad row')} in {_tables([group[0] for group in groups])}"
     said += f", failing {len(counted):,} checks" if len(groups) < len(counted) else ""
     return said + (f", {plural(len(others), 'more failed check')} in {_tables(others)}" if others else "")

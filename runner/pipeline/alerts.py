@@ -101,7 +101,7 @@ def _publish_reports(
 
 
 def _problems(run: Run, router: AlertRouter, published: bool) -> list[Problems]:
-    """This run's, and those that `errors_to` was told of and that this run shows to be gone."""
+    """This run's problems, and the earlier ones that `errors_to` was told of and that are now resolved."""
     current = {each.key: each for each in group_problems(run.problems)}
     if run.tests is None or run.project is None:  # it did not get far enough to see that a problem is gone
         return list(current.values())

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from runner.alerts.channels.deadline import within_deadline
+from runner.alerts.channels.dispatch import within_deadline
 from runner.model.findings import Finding, notice
 
 _DEADLINE_SECONDS = 20

@@ -80,7 +80,7 @@ class AlertRouter:
                 before_sending=alert.before_sending and self._spilled(alert.before_sending),
                 once_sent=self._spilled(alert.once_sent) if alert.once_sent and self.withheld is None else None,
             )
-            for alert in plan_alerts(concern, topics, memories, self.facts, is_final, trace or Trace(), held_back)
+            for alert in plan_alerts(concern, topics, memories, self.facts, is_final, trace, held_back)
         ]
 
     def _slots_of(self, concern_key: str) -> Sequence[Slot]:

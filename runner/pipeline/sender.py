@@ -77,7 +77,8 @@ class AlertSender:
         return dict.fromkeys(errors, Finding("state_write_failed", message, exit_code=ExitCode.NOT_WRITTEN))
 
     def _deliver(self, topic: Topic, plan: Sequence[PlannedAlert]) -> Delivery:
-        # Fixed rows are forgotten first. If that fails, their recovery is not sent, as a relapse would go untold.
+        # Fixed rows leave the alert memory first. If that write fails, the recovery is not sent: the topic would hear
+        # "resolved", and then nothing when the same rows fail again.
         unsaved = self.remember((alert, alert.before_sending) for alert in plan)
         delivery, unanswered = Delivery(findings=list(unsaved.values())), list[NoAnswer]()
         missed: dict[str, set[int]] = defaultdict(set)

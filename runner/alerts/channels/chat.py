@@ -12,7 +12,6 @@ from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 from runner.alerts.channels import pagers
-from runner.alerts.channels.base import RETRIED_STATUSES, Channel
 from runner.alerts.channels.library_logs import LoggedWarning, captured_logs
 from runner.alerts.digest import Message
 from runner.alerts.markup import HTML, MARKDOWN, PLAIN, SLACK, TEAMS, Style
@@ -45,7 +44,7 @@ _NEVER_PLAIN = {
 _RECIPIENT_LISTS = ("targets", "channels", "topics", "users", "groups", "rooms", "devices", "phone")
 
 
-class Chat(Channel):
+class Chat:
     """Apprise's own error messages can hold a part of the secret URL, so none is passed on."""
 
     def style(self, address: str, message_format: MessageFormat) -> Style:
@@ -121,7 +120,7 @@ def _delivery_error(warnings: Sequence[LoggedWarning]) -> DeliveryError:
     if found := re.search(r"error=(\d{3})\b", " ".join(warning.text for warning in warnings)):
         status = int(found[1])
         cause = f"the server answered with HTTP {status}."
-        if status in RETRIED_STATUSES:
+        if status in NotAccepted.STATUSES:
             return NotAccepted(cause)
         step = "Check that the URL is right, and has not been revoked."
         return DeliveryError(f"{cause} {step if status < 500 else 'The message may have arrived.'}")

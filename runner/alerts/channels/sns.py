@@ -6,7 +6,6 @@ import re
 import threading
 from typing import Any
 
-from runner.alerts.channels.base import RETRIED_STATUSES, Channel
 from runner.alerts.digest import LONGEST_SUBJECT, Message
 from runner.alerts.markup import Style
 from runner.errors import DeliveryError, NoAnswer, NotAccepted, Unreachable
@@ -43,7 +42,7 @@ def publish_request(arn: str, message: Message, env: str, message_id: str) -> di
     return request
 
 
-class Sns(Channel):
+class Sns:
     """Sends through SNS. boto3 is slow to import, so that waits for the first message."""
 
     def __init__(self) -> None:
@@ -62,7 +61,7 @@ class Sns(Channel):
         except exceptions.ClientError as error:
             code, cause = (error.response.get("Error", {}).get(part, "") for part in ("Code", "Message"))
             status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode")
-            kind = NotAccepted if "Throttl" in code or status in RETRIED_STATUSES else DeliveryError
+            kind = NotAccepted if "Throttl" in code or status in NotAccepted.STATUSES else DeliveryError
             step = _NEXT_STEPS.get(code.removesuffix("Exception"), "")
             raise kind(without_arns(f"{code} ({cause}). {step}").strip()) from error
         except (exceptions.BotoCoreError, ValueError) as error:
