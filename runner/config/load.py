@@ -69,6 +69,7 @@ def load_settings(location: Location, default_target: DefaultTarget) -> Settings
     reports = either("publish_reports")
     executable = either("dbt_executable")
     executable = location.dbt_executable or (str(path(executable)) if "/" in (executable or "") else executable)
+    flags = {"profiles_dir": location.profiles_dir, "dbt_executable": location.dbt_executable}
     return Settings(
         env=env,
         target=section.target or env,
@@ -113,7 +114,7 @@ def load_settings(location: Location, default_target: DefaultTarget) -> Settings
         footer=config.footer.strip(),
         ticket_url=config.ticket_url or None,
         place_flags=_place_flags(location, state_vars),
-        unset={key: problem for key, problem in deferred.items() if not _is_set_by_flag(key, location)},
+        unset={key: problem for key, problem in deferred.items() if not flags.get(key)},
         findings=(*problems, *env_findings),
     )
 
@@ -128,7 +129,7 @@ def _shared_settings(document: Document, deferred: dict[str, Finding]) -> tuple[
     config = ConfigFile.model_validate({k: v for k, v in shared.items() if k not in faulty})
     problems = [document.problem(key, message) for key, message in faults]
     if faulty - set(ConfigFile.model_fields) and "environments" not in document.data:
-        raise Fault(*problems)  # the unknown key may be the one that says not to deliver
+        raise Fault(*problems)  # a mistyped `environments` may hold `deliver: false`, so nothing may be sent
     return config, problems
 
 
@@ -239,10 +240,6 @@ def _read_vars(given: Mapping[str, object] | str) -> dict[str, object]:
     if values is not None and not isinstance(values, dict):
         raise bad_input("usage", "--vars must be a YAML mapping, as in --vars '{year: 2026}'.")
     return {str(name): value for name, value in (values or {}).items()}
-
-
-def _is_set_by_flag(key: str, location: Location) -> bool:
-    return key in ("profiles_dir", "dbt_executable") and bool(getattr(location, key))
 
 
 def _place_flags(location: Location, state_vars: Mapping[str, object]) -> tuple[str, ...]:

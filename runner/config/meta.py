@@ -22,7 +22,7 @@ def read_columns(value: object) -> tuple[str, ...]:
     return tuple(dict.fromkeys(column_name(name) for name in names))
 
 
-def read_switch(value: object) -> bool:
+def _switch(value: object) -> bool:
     """True or false, also as text. Raises ValueError for anything else."""
     if str(value).lower() not in ("true", "false"):
         raise ValueError("must be true or false")
@@ -79,7 +79,7 @@ def _scope(value: object) -> dict[str, Any]:
     return {
         "scope": Scope(
             entity_columns=read_columns(value.get("entity_columns") or []),
-            allows_days=day is not None if allows_days is None else read_switch(allows_days),
+            allows_days=day is not None if allows_days is None else _switch(allows_days),
             day_column=column_name(day) if day else None,
         )
     }
@@ -122,10 +122,10 @@ _READERS: dict[str, Callable[[object], dict[str, Any]]] = {
     "exception_scope": _scope,
     "known_failures": _known_failures,
     "tolerance": _tolerance,
-    "extra_sql": _as("extra_sql", read_switch),
-    "batch": _as("batch", read_switch),
+    "extra_sql": _as("extra_sql", _switch),
+    "batch": _as("batch", _switch),
     "notify": _as("notify", read_notify),
-    "notify_on_warn": _as("notify_on_warn", read_switch),
+    "notify_on_warn": _as("notify_on_warn", _switch),
     **{name: _as(name, str) for name in ("table_name", "column_name", "category", "description")},
 }
 META_KEYS = tuple(_READERS)
@@ -142,7 +142,7 @@ _WHEN_UNREADABLE: dict[str, dict[str, Any]] = {
 
 @cache
 def mistyped_meta_key(key: str) -> str | None:
-    """The key of ours that this one is probably a typo of, if losing it would change what is forgiven or told."""
+    """The key of ours that this one is probably a typo of, if losing it would change a verdict or an alert."""
     important = (
         "primary_key",
         "ignore_columns",

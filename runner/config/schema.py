@@ -56,15 +56,13 @@ def _topics(value: Any) -> Any:
     return value
 
 
-def _reminder(value: str) -> str:
-    if value.strip().lower() != "never":
-        parse_duration(value)
-    return value
-
-
 def _duration(value: str) -> str:
     parse_duration(value)
     return value
+
+
+def _reminder(value: str) -> str:
+    return value if value.strip().lower() == "never" else _duration(value)
 
 
 def _web_address(value: str) -> str:

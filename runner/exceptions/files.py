@@ -18,7 +18,7 @@ from runner.text.phrases import nearest
 from runner.text.sheets import Record, Sheet, format_record, read_sheet
 
 _UNREADABLE = "unreadable_exceptions"
-# They may be absent, and a row whose cell was lost to a typo in one of them would cover more.
+# Optional columns that narrow a row. If a typo in the header hid one, its rows would cover more than was meant.
 _NARROWING_COLUMNS = ("expires_on", "target_model", "target_column", "entity_keys_from")
 
 
@@ -60,17 +60,17 @@ def read_exceptions(project: Project, extra: Iterable[Path], require_scope: bool
             exceptions.doubtful |= {test.unique_id for test in project.tests if package in (project.name, test.package)}
             continue
         for record in sheet.records:
-            if cause := _misshapen(sheet, record):
+            if cause := _cell_count_fault(sheet, record):
                 exceptions.findings.append(Finding(_UNREADABLE, cause, context.file, record.line))
                 exceptions.doubtful |= context.targets.named_among(record.cells)
                 continue
             check = RowCheck(context, record.line, dict(zip(sheet.header, record.cells, strict=False)))
             if exception := check.exception():
                 exceptions.valid.append(exception)
+            elif check.test:
+                exceptions.doubtful.add(check.test.unique_id)
             else:
-                exceptions.doubtful |= (
-                    {check.test.unique_id} if check.test else context.targets.named_among(record.cells)
-                )
+                exceptions.doubtful |= context.targets.named_among(record.cells)
             exceptions.findings += check.findings
     return exceptions
 
@@ -90,9 +90,8 @@ def append_exception(
         raise bad_input(_UNREADABLE, message, file, sheet.header_line)
     package = exception_files(project, [path]).get(path, project.name)
     context = FileContext(file, package, Targets(project, package), KeyLists(project), require_scope)
-    check = RowCheck(
-        context, len(path.read_bytes().decode(sheet.encoding).rstrip("\x1a").encode().splitlines()) + 1, cells
-    )
+    lines = path.read_bytes().decode(sheet.encoding).rstrip("\x1a").encode().splitlines()
+    check = RowCheck(context, len(lines) + 1, cells)
     exception = check.exception()
     if exception is None:
         raise Fault(*check.findings)
@@ -138,7 +137,7 @@ def _read(path: Path) -> Sheet:
     return sheet
 
 
-def _misshapen(sheet: Sheet, record: Record) -> str | None:
+def _cell_count_fault(sheet: Sheet, record: Record) -> str | None:
     if sheet.overflows(record):
         return (
             f"The row has {len(record.cells)} cells, more than the header names. "

@@ -58,20 +58,18 @@ class Targets:
             raise NoSingleTarget("unregistered_target_key", message)
         candidates = _narrowed(key, candidates, model, column)
         # The same test may be defined once for each environment, with all but one disabled.
-        enabled = {_essence(test) for test in candidates if test.enabled}
+        enabled = {_definition(test) for test in candidates if test.enabled}
         distinct = {
-            test.unique_id if test.enabled else _essence(test): test
+            test.unique_id if test.enabled else _definition(test): test
             for test in candidates
-            if test.enabled or _essence(test) not in enabled
+            if test.enabled or _definition(test) not in enabled
         }
         if len(distinct) > 1:
             handles = {test.handle for test in distinct.values()}
-            names = listed(
-                sorted(handles if len(handles) == len(distinct) else (t.unique_id for t in distinct.values()))
-            )
+            names = handles if len(handles) == len(distinct) else [test.unique_id for test in distinct.values()]
             message = (
                 f"target_key '{key}' fits {len(distinct)} tests. "
-                f"Add target_model and target_column, or write one of these as target_key: {names}."
+                f"Add target_model and target_column, or write one of these as target_key: {listed(sorted(names))}."
             )
             raise NoSingleTarget("ambiguous_target_key", message)
         return next(iter(distinct.values()))
@@ -126,5 +124,6 @@ def _model_label(test: DataTest) -> str:
     return f"{test.source_name}.{test.table_name}" if test.source_name else test.table_name
 
 
-def _essence(test: DataTest) -> tuple[object, ...]:
+def _definition(test: DataTest) -> tuple[object, ...]:
+    """Equal for the copies of one test that are each enabled in another environment."""
     return test.name, test.kind, test.generic and (_model_label(test), test.arguments_hash)

@@ -50,7 +50,7 @@ class FileContext:
 
 @dataclass
 class RowCheck:
-    """Checks one row of an exceptions file, and gathers its faults."""
+    """Call `exception`, then read `findings`, and `test` for the test that the row names."""
 
     context: FileContext
     line: int
@@ -89,7 +89,7 @@ class RowCheck:
         return self.cells.get(name, "").strip()
 
     def _prose(self, name: str) -> str:
-        """Less the quote that keeps a spreadsheet from running it as a formula."""
+        """Without the leading quote that keeps a spreadsheet from running it as a formula."""
         text = self._text(name)
         return text[1:] if text.startswith("'") and FORMULA.match(text[1:]) else text
 

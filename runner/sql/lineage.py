@@ -3,8 +3,9 @@
     select id, lower(email) as contact, to_json(c) as details from customers c
     ->  id: customers.id, unchanged    contact: customers.email    details: customers.*
 
-The tables' own columns are not known, and a doubt adds sources, so none is ever missed. sqlglot's `lineage` can't
-promise that: it needs every table's columns, and even then loses whole rows, `columns(…)` and `union by name`.
+The tables' own columns are not known. If a column could come from several places, all are listed, so none is missed.
+sqlglot's `lineage` can't promise that: it needs every table's columns, and even then does not follow a whole row,
+`columns(…)` or `union by name`.
 """
 
 from __future__ import annotations
@@ -80,7 +81,10 @@ class Columns:
     def extend(self, items: Iterable[Field | Star]) -> None:
         for item in items:
             self.items.append(item)
-            self.stars.append(item) if isinstance(item, Star) else self.named.setdefault(item.name, []).append(item)
+            if isinstance(item, Star):
+                self.stars.append(item)
+            else:
+                self.named.setdefault(item.name, []).append(item)
 
     @property
     def fields(self) -> list[Field]:
