@@ -373,13 +373,12 @@ def _exception_uses(
         if own := [row for row in every if row["test"]]:
             first, covered = own[0], [row["shown"] for row in own if row["shown"] is not None]
             days_left = (first["expires_on"] - runs["as_of"][-1]).days if first["expires_on"] else None
+            masked = {name for row in own for name in row["test"].loaded.masked_columns}
             uses.append(
                 ExceptionUse(
                     place=place,
                     tests=tuple(row["test"].name for row in own),
-                    scope=masked_scope(
-                        first["scope"], {name for row in own for name in row["test"].loaded.masked_columns}
-                    ),
+                    scope=masked_scope(first["scope"], masked),
                     reason=first["reason"],
                     owner=first["owner"],
                     ticket=first["ticket"],
@@ -410,5 +409,5 @@ def _with_coverage(rows: pl.DataFrame, reader: FailingRowReader, counted: pl.Dat
 
 
 def _exception_urgency(use: ExceptionUse) -> tuple[bool, bool, bool, float]:
-    days_left = float("inf") if use.days_left is None else abs(use.days_left)
+    days_left = math.inf if use.days_left is None else abs(use.days_left)
     return not use.expires_soon, not use.expired, not use.covers_nothing, days_left

@@ -18,7 +18,8 @@ from runner.model.enums import RowStatus, Verdict
 from runner.model.rows import ValueKind
 from runner.reports.reader import PersonalColumns, RecordedResult
 from runner.reports.timeline import COUNTS, Timeline
-from runner.state.history.store import History, Narrow
+from runner.state.history.files import Narrow
+from runner.state.history.store import History
 from runner.state.history.tables import FAILING_ROWS
 from runner.state.storage.base import in_parallel
 from runner.text.phrases import did_you_mean, listed

@@ -33,9 +33,7 @@ def junit_xml(result: RunResult, evaluations: Sequence[Evaluation]) -> str:
             headline = f"{verdict}: {counts_line(evaluation)}"
             attributes = {"message": _text(headline)} if verdict in _ELEMENTS else {}
             note = SubElement(case, _ELEMENTS.get(verdict, "system-out"), attributes)
-            note.text = "\n".join(
-                _text(line) for line in (headline, *detail_lines(evaluation, traces.get(test.unique_id)))
-            )
+            note.text = "\n".join(map(_text, (headline, *detail_lines(evaluation, traces.get(test.unique_id)))))
     # A run that could not judge everything must not look green.
     for problem in result.problems:
         case = SubElement(suite, "testcase", classname=PROGRAM, name=_text(f"{problem.code} {problem.place}".strip()))

@@ -198,7 +198,7 @@ class ResultHistory:
 
     @property
     def results(self) -> list[RecordedResult]:
-        """This run's comes first."""
+        """This run's result first, then the later and the earlier ones."""
         return [self.result, *self.later, *self.earlier]
 
     @property

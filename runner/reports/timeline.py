@@ -58,10 +58,8 @@ def read_timeline(history: History, run_id: str | None, zone: str) -> tuple[Time
     run, order, summary = read_run(history, run_id or finished[-1]), history.order, history.summary(finished)
     is_later = order.positions > pl.lit(order.position(run.run_id))
     # A run with a wrong clock recorded a wrong day, and `--as-of` defaults to that day.
-    moved, true_day = (
-        pl.col("run_id").is_in(list(order.moved)),
-        pl.col("started_at").dt.convert_time_zone(zone).dt.date(),
-    )
+    moved = pl.col("run_id").is_in(list(order.moved))
+    true_day = pl.col("started_at").dt.convert_time_zone(zone).dt.date()
     every = summary.runs.with_columns(
         run_date=pl.when(moved).then(true_day).otherwise("run_date"),
         as_of=pl.when(moved & (pl.col("as_of") == pl.col("run_date"))).then(true_day).otherwise("as_of"),

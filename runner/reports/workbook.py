@@ -114,9 +114,8 @@ def _write_summary(
         )
         alarm = test.needs_attention and test.verdict is not Verdict.WARN
         for column, value in enumerate(values):
-            cells.own(
-                sheet, row, column, None if value == "" else value, cells.alarm if alarm and column == 3 else None
-            )
+            style = cells.alarm if alarm and column == 3 else None
+            cells.own(sheet, row, column, None if value == "" else value, style)
     sheet.freeze_panes(top + 1, 0)
     sheet.autofilter(top, 0, top + len(backlog.tests), len(_SUMMARY_COLUMNS) - 1)
 
@@ -139,10 +138,7 @@ class RowSheets:
         at = MOST_ROWS
         for test in self._tests:
             # A key stays text, as it is compared.
-            kinds = {
-                name: ValueKind.TEXT if name in test.loaded.key_columns else k
-                for name, k in test.loaded.columns.items()
-            }
+            kinds = test.loaded.columns | dict.fromkeys(test.loaded.key_columns, ValueKind.TEXT)
             sheets = self.sheets_of[test.id] = []
             for row in self._rows[test.id].select(_FIELDS).iter_rows():
                 if at == MOST_ROWS:

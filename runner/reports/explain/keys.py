@@ -261,10 +261,8 @@ class KeyExplainer:
             label = part["row_status"].capitalize() + (f" ({plural(part['copies'], 'copy', 'copies')})" * several)
             if part["row_status"] == RowStatus.EXCEPTED:
                 place = exception_place(part)
-                first, rest = (
-                    f"{place} covers it.",
-                    [f"  {exception_terms(e)}" for e in self.exceptions if exception_place(e) == place],
-                )
+                first = f"{place} covers it."
+                rest = [f"  {exception_terms(each)}" for each in self.exceptions if exception_place(each) == place]
             elif part["row_status"] == RowStatus.KNOWN:
                 first = f"version {self.versions.compared} of the known rows holds it."
                 rest = [f"  Accepted {accepted(entry)}" if entry else "  No version that is left says who accepted it."]
@@ -350,11 +348,8 @@ class KeyExplainer:
         # The version that the run wrote, or the nearest after it if that was pruned.
         left = min((number for number in key.entries if written and number >= written), default=None)
         if left and not key.entries[left]:
-            fate = (
-                "Fixed"
-                if result["num_fixed"] or result["num_fixed_records"]
-                else "Fixed, or too old for the test to see"
-            )
+            any_fixed = result["num_fixed"] or result["num_fixed_records"]
+            fate = "Fixed" if any_fixed else "Fixed, or too old for the test to see"
             return "fixed", [f"{fate}: it was known, and this run dropped it in version {written}.", *known]
         absence = self._absence(entry)
         label, cause = _WHY_KEPT[absence] if absence else ("Held", "See Notes. A pin or `shrink: never` also keeps it")

@@ -22,7 +22,7 @@ _VERSIONS_SEARCHED = 60
 
 
 class KnownVersions:
-    """Those of the test of one result. Any version may have been pruned since the run."""
+    """The versions for the test of one result. Any version may have been pruned since the run."""
 
     def __init__(self, storage: Storage, result: RecordedResult) -> None:
         store = SnapshotStore(storage)

@@ -42,9 +42,8 @@ def explain_result(
     test = test.masking(versions.personal_columns)
     result, run = test.result, test.run
     reasons, exceptions, told = _reasons(test), _exceptions(test), topic_statuses(test)
-    reasons += ["The run saw only some rows (--empty or --sample), so it proves nothing fixed."] * bool(
-        result["sampled"]
-    )
+    if result["sampled"]:
+        reasons.append("The run saw only some rows (--empty or --sample), so it proves nothing fixed.")
     keys = KeyExplainer(test, versions, exceptions, told, settings.timezone, whole_rows)
     trace = result.trace if whole_rows else result.trace.showing(set(keys.shown_columns))
     known_lines, known_fields = versions.summary()
@@ -122,18 +121,14 @@ def _reasons(test: ResultHistory) -> list[str]:
     if not result["thresholds"]:
         return [*lines, f"One new {noun} is enough for the test to {verdict}."]
     outcome = {Verdict.FORGIVEN: "is within it", Verdict.WARN: "makes a warning"}.get(verdict, "makes it fail")
-    return [
-        *lines,
-        f"Known and new rows both count against its threshold, and {result['num_known'] + new:,} {outcome}.",
-    ]
+    counted = f"{result['num_known'] + new:,}"
+    return [*lines, f"Known and new rows both count against its threshold, and {counted} {outcome}."]
 
 
 def _notes(test: ResultHistory) -> list[str]:
     """The test's own, and the run's problems that may bear on it though they name no test."""
-    notes, problems = (
-        [line for note in test.result.notes for line in note.splitlines() if line.strip()],
-        test.run.problems,
-    )
+    notes = [line for note in test.result.notes for line in note.splitlines() if line.strip()]
+    problems = test.run.problems
     if test.result.verdict in (Verdict.FAIL, Verdict.WARN):
         if refused := [f"{each.file}:{each.line} ({each.code})" for each in problems if each.line]:
             notes.append(f"The run refused these lines, so they covered nothing: {listed(refused, 3)}.")

@@ -133,7 +133,7 @@ def _delete_runs(files: RunFiles, expired: Collection[str], cutoff: datetime) ->
 def _runs_after_gaps(
     files: RunFiles, finished: Sequence[str], expired: Collection[str]
 ) -> Iterator[tuple[str, dict[str, list[int]]]]:
-    """Each run that stays and has rows of tests that a expired run loaded last.
+    """Each run that stays and has rows of tests that an expired run loaded last.
 
     The tests are grouped by the previous run that stays and loaded them, or by "" if there is none.
     """

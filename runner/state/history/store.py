@@ -11,7 +11,7 @@ from typing import Any
 import polars as pl
 
 from runner.errors import StorageError
-from runner.state.history.files import Narrow, RunFiles, newest_first
+from runner.state.history.files import RunFiles, newest_first
 from runner.state.history.first_seen import date_keys
 from runner.state.history.index import is_up_to_date, read_index, update_index
 from runner.state.history.order import save_order, with_run_placed
@@ -19,7 +19,7 @@ from runner.state.history.summary import IS_RUN, Summary, merged, read_pruned, r
 from runner.state.history.tables import RESULTS, RUNS
 from runner.state.storage.base import Storage
 
-__all__ = ["RECENT_RUNS", "History", "Narrow", "newest_first"]
+__all__ = ["RECENT_RUNS", "History", "newest_first"]
 
 # A search reads this many of the newest runs before it turns to the index.
 RECENT_RUNS = 21

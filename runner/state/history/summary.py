@@ -119,12 +119,9 @@ def read_whole(files: RunFiles, run_ids: Sequence[str]) -> Summary:
 def _in_brief(results: pl.LazyFrame) -> pl.LazyFrame:
     """A sampled run sees only some rows, so it has no counts here. A failure that it found still stands."""
     sampled, found_none = pl.col("sampled").fill_null(False), pl.col("status").is_in(["pass", "forgiven"])
+    counts = [name for name in _OF_A_RESULT if name.startswith("num_") and name != "num_failing_rows"]
     return results.with_columns(
-        *(
-            pl.when(~sampled).then(name)
-            for name in _OF_A_RESULT
-            if name.startswith("num_") and name != "num_failing_rows"
-        ),
+        *(pl.when(~sampled).then(name) for name in counts),
         status=pl.when(sampled & found_none).then(pl.lit(SAMPLED)).otherwise("status"),
     ).select(_OF_A_RESULT)
 
