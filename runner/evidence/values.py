@@ -12,13 +12,14 @@ from runner.evidence.records import add_wanted, group_columns, identify, record_
 from runner.evidence.watched import watch
 from runner.model.findings import Finding, notice
 from runner.model.project import DataTest
-from runner.model.rows import MOST_RECORDS, WEIGHT, FailingRows, Meaning, Shape, ValueKind
+from runner.model.rows import MOST_RECORDS, WEIGHT, FailingRows, Guarantee, Meaning, Shape, ValueKind
 from runner.sql.comparisons import Comparison
 from runner.sql.grain import Grouping
 from runner.text.phrases import listed
 
 # More excepted values than this are fetched with the others, as the SQL that names them would be too long.
 _MOST_LEFT_OUT = 5_000
+_UNCOUNTED = "Its rows do not say how many records have each value. Add `count(*) as n_records`."
 
 
 def duplicates(draft: Draft, grouping: Grouping, comparison: Comparison) -> FailingRows | None:
@@ -51,7 +52,8 @@ def values(draft: Draft, grouping: Grouping) -> tuple[FailingRows, tuple[Finding
     weighted = count is not None and (count == WEIGHT or not draft.has(WEIGHT))
     blind_spot = without_key_advice(below.tables[0][0], key) if below.tables else _by_count(key)
     summary = Meaning(Shape.VALUES, key, table=table, weighted=weighted, blind_spot=blind_spot)
-    rows = draft.finish(_with_weight(counted, count) if weighted else counted, summary)
+    uncounted = replace(summary, guarantee=Guarantee.NONE, blind_spot=_UNCOUNTED)
+    rows = draft.finish(_with_weight(counted, count), summary) if weighted else draft.finish(counted, uncounted)
     if count is None or not draft.can_add or not below.is_of_records:
         return rows, ()
     keys = [record_key(draft, family, below) for family in below.tables]
@@ -64,12 +66,12 @@ def values(draft: Draft, grouping: Grouping) -> tuple[FailingRows, tuple[Finding
         )
     except TooManyRows:
         why = "have its values, so they are known by value and count. Fix some, or write an exception for a value."
-        too_many = replace(rows, meaning=replace(rows.meaning, blind_spot=_by_count(key)))
+        too_many = replace(rows, meaning=replace(rows.meaning, blind_spot=_by_count(key) if weighted else _UNCOUNTED))
         return too_many, (too_many_records(draft.inquiry.test, why),)
-    # Where the test declares the value to be its key, the records' number is compared.
-    declared = set(draft.inquiry.test.meta.primary_key)
-    by_count = draft.inquiry.unwrap and weighted and bool(declared) and declared <= set(key)
-    expanded = _with_weight(expanded, count) if by_count else expanded
+    record_columns = set(draft.inquiry.test.meta.primary_key) or {name for found in keys for _, name in found}
+    if draft.inquiry.unwrap and record_columns <= set(key):  # so each record is one copy of its value
+        rows = replace(with_watched(expanded), dbt_rows=counted.values.height)
+        return draft.finish(rows, replace(summary, weighted=False)), ()
     meaning = Meaning(
         Shape.VALUES,
         tuple(dict.fromkeys((*key, *(name for found in keys for _, name in found)))),
@@ -77,7 +79,6 @@ def values(draft: Draft, grouping: Grouping) -> tuple[FailingRows, tuple[Finding
         record_key=tuple(keys[0]),
         table=table,
         value_columns=key,
-        weighted=by_count,
         blind_spot=None if all(keys) else without_key_advice(below.tables[keys.index([])][0], key),
     )
     return draft.finish(with_watched(expanded), meaning), ()

@@ -32,6 +32,7 @@ from runner.sql.tree import (
     conjuncts,
     flatten,
     is_stored_table,
+    outer_columns,
     own_nodes,
     reads_a_table,
     uncast,
@@ -78,13 +79,18 @@ class Outline:
     def comparisons(self) -> list[Comparison]:
         """Those that judge a number of the row's own group."""
         own = {grouping.block for grouping in self.grain.groupings}
-        if not (own or self.is_written_number or any(not block.sources for block in blocks_in(self.root))):
+        if not (self.is_written_number or self.root.select.find(exp.AggFunc, exp.Group, exp.Having, exp.WithinGroup)):
             return []
+
+        def is_own(total: Term) -> bool:
+            """Also a subquery that adds something up for each record."""
+            is_of_record = isinstance(total.node, exp.Query) and not self.as_released and outer_columns(total.node)
+            return total.block in own or not total.block.sources or bool(is_of_record)
 
         def is_measure(term: Term) -> bool:
             if self.is_written_number:
                 return term.node.find(exp.Column) is not None
-            return any(each.block in own or not each.block.sources for each in info_of(term).aggregates)
+            return any(map(is_own, info_of(term).aggregates))
 
         return comparisons_in(self.root, is_measure, self.as_released)
 
@@ -304,7 +310,9 @@ def _table(node: exp.Table, test: DataTest, query: Query) -> Table | None:
     if found := table_at(node, query):
         return found[1]
     tables = (*query.tables.values(), *test.tables)
-    return next((table for table in tables if node.name.lower() == EPHEMERAL + (table.alias or table.name).lower()), None)
+    return next(
+        (table for table in tables if node.name.lower() == EPHEMERAL + (table.alias or table.name).lower()), None
+    )
 
 
 def _aligned(root: Block, names: Sequence[str]) -> dict[str, tuple[Term, ...]]:

@@ -45,6 +45,7 @@ def worse():
         ),
         ("select cast(customer_id as text) from {orders} except select name from {customers}", "counted", None),
         ("select * from {orders} except select * from {shipped}", "exact", None),
+        (f"select id from {{customers}} c where (select count(*) {BAD} and c.id < customer_id) > 0", "counted", None),
         ("select n.* from {notes} n join {lines} l on l.order_id = n.id where l.price = 0", "counted", None),
         (f"select id {BAD} and region in (select region from {{shipped}} where loss = 0)", "exact", None),
         ("select n from (select unnest(generate_series(1, 101)) as n) anti join {orders} on id = n", "exact", None),
@@ -92,6 +93,7 @@ def test_a_form_with_a_guarantee_tells_of_more_bad_records(bench, worse, sql, gu
         ("select count(*) as n from {orders} except select count(*) from {shipped}", "both numbers"),
         (f"select distinct region from (select distinct region, status {BAD})", "any number of records"),
         ("select 1 as bad from {orders} having not bool_and(amount > 0)", "whichever records"),
+        (f"select o.id from (select id {BAD}) o, (select id {BAD}) x group by 1 having o.id = min(x.id)", "or last"),
         ("select 1 as failed", "not what"),
     ],
 )
@@ -126,6 +128,13 @@ def test_a_group_by_a_key_that_is_not_unique_is_not_one_record(bench, selected):
     more = Bench(State(100, (*BASE.bad, 10)))
     assert is_told(bench.examine(sql, tables=tables), more.examine(sql, tables=tables))
     assert bench.notices == more.notices == ()
+
+
+@pytest.mark.parametrize("test", [{}, {"meta": Meta(primary_key=("status",))}], ids=["no key", "the value as its key"])
+def test_records_that_only_their_value_tells_apart_are_counted(bench, worse, test):
+    sql, options = "select distinct status from {events} where amount < 0", {"wanted": ["id"], "test": test}
+    rows = bench.examine(sql, **options)
+    assert (rows.meaning.guarantee, is_told(rows, worse.examine(sql, **options))) == ("counted", True)
 
 
 def test_a_count_that_falls_to_0_is_not_fewer_duplicates(bench):

@@ -49,13 +49,14 @@ def test_duplicates_in_citext_and_a_cent_in_a_large_sum(pg_shop):
         pg_shop.warehouse.sql(f"delete from orders; insert into orders values {rows}")
 
     pg_shop.warehouse.sql("create extension citext schema public")
-    pg_shop.warehouse.sql("alter table orders alter region type citext, alter amount type numeric(20, 2)")
+    pg_shop.warehouse.sql("alter table orders alter region type public.citext, alter amount type numeric(20, 2)")
     pg_shop.columns(region=["unique"])
     pg_shop.singular("total", "select 1 as bad from {{ ref('orders') }} having sum(amount) != 5000000000000")
     load(["EU", "eu"], 1)
     pg_shop.accept()
     load(["eu", "EU"], 1)
-    assert set(pg_shop.run().verdicts.values()) == {"forgiven"}
+    result = pg_shop.run()
+    assert set(result.verdicts.values()) == {"forgiven"}, result.output
     load(["eu", "EU", "Eu"], 2)
     assert set(pg_shop.run().verdicts.values()) == {"fail"}
 

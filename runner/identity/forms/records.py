@@ -9,6 +9,8 @@ Query: the test, with the key and the watched values added.
 
 from __future__ import annotations
 
+from sqlglot import exp
+
 from runner.identity.forms.clauses import NoGuarantee, conditions_of
 from runner.identity.forms.conditions import finds_later_copies
 from runner.identity.forms.difference import check_set_operations
@@ -42,7 +44,8 @@ def check_one_row_each(outline: Outline, grain: Grain, is_counted: bool = False)
     """Raises NoGuarantee if one of these rows can stand for several records, without a count of them."""
     check_set_operations(outline, grain)
     for grouping in (each for each in grain.groupings if not each.is_joined and not each.block.is_literal):
-        if grouping.merges_rows and not is_counted:
+        has_totals = grouping.block.select.find(exp.Rollup, exp.Cube, exp.GroupingSets) is not None
+        if (grouping.merges_rows or has_totals) and not is_counted:
             raise NoGuarantee(
                 "One of its rows can stand for any number of records, so more of them are not seen. "
                 "Select the records, or add `count(*) as n_records`."

@@ -29,6 +29,10 @@ def check_totals(relation: Block | Stack, *parts: Comparison) -> None:
     for condition in (condition for block in beneath for condition in conditions_of(block)):
         if any(total.block.aggregates_rows for total in info_of(condition).aggregates):
             raise NoGuarantee("It adds up groups that failed, so a group that gets worse is not seen. Select them.")
+    for part in (part for part in parts if part.sign == "=" and part.right and info_of(part.right).columns):
+        extremes = (each for each in info_of(*part.sides).aggregates if isinstance(each.node, exp.Min | exp.Max))
+        if any(has_rule(each.block.select, (exp.Where,)) for each in extremes):
+            raise NoGuarantee("It keeps the first or last of its failing rows, so the others stay out of sight.")
     for part in filter(asks_if_any, parts):
         for root in part.left.roots():
             if root.block.aggregates_rows:

@@ -9,7 +9,6 @@ Query: the test, grouped by the table's key as well.
 
 from __future__ import annotations
 
-from runner.identity.forms.clauses import NoGuarantee
 from runner.identity.forms.records import check_one_row_each
 from runner.identity.forms.totals import check_totals
 from runner.model.rows import Meaning, Shape
@@ -21,11 +20,9 @@ def fits(outline: Outline, meaning: Meaning) -> bool:
 
 
 def blind_spot(outline: Outline, meaning: Meaning, is_declared: bool) -> str | None:
-    if not (meaning.weighted or meaning.value_columns):
-        raise NoGuarantee("Its rows do not say how many records have each value. Add `count(*) as n_records`.")
     check_totals(outline.root)
     check_one_row_each(outline, outline.grain, is_counted=True)
-    if meaning.weighted:
+    if not meaning.value_columns:
         return meaning.blind_spot or "A record that gets the value of one that was fixed is not seen."
     if any(grouping.below.set_operations for grouping in outline.own_groupings):
         return "The values beneath its set operation can't be watched."
