@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -156,7 +157,8 @@ class CompiledTest:
 
         def env_var(var: str, *args: Any, **kwargs: Any) -> Any:
             value = read_variable(var, *args, **kwargs)
-            self.env_vars[var] = str(value)
+            if var in os.environ:  # a default is part of the project, and no input of the run
+                self.env_vars[var] = str(value)
             return value
 
         def get(name: str, *args: Any, **kwargs: Any) -> Any:

@@ -68,13 +68,13 @@ class Recorder:
     def selected(self, tests):
         return Plan()
 
-    def judge(self, outcome, access=None):
-        if access is None:  # a evaluator must not raise
+    def judge(self, outcome, handle=None):
+        if handle is None:  # an evaluator must not raise
             self.seen[outcome.test.key] = outcome.message
             return GateDecision(Verdict.ERROR)
-        rows = access.load()
+        rows = handle.load()
         values = sorted(rows.values.rows(), key=str), rows.kinds, rows.unreadable
-        self.seen[outcome.test.key] = (outcome.status, outcome.slice, access.query.tables, access.row_count, values)
+        self.seen[outcome.test.key] = (outcome.status, outcome.slice, handle.query.tables, handle.row_count, values)
         return GateDecision(Verdict.PASS)
 
 
@@ -86,7 +86,7 @@ def as_seen_by(executable):
     return project, recorder.seen
 
 
-def test_both_read_the_same_project_slices_and_rows(each_shop):
+def test_both_read_the_same_project_coverage_and_rows(each_shop):
     shop = each_shop
     shop.failing(1, 2)
     shop.write("dbt_project.yml", {**PROJECT, "vars": {"least": 0}})
@@ -108,7 +108,7 @@ def test_both_read_the_same_project_slices_and_rows(each_shop):
     assert (seen, len(seen)) == (own_seen, 13)
 
 
-def test_a_secret_var_reaches_sql_and_its_stand_in_never_does(shop):
+def test_a_secret_var_reaches_sql_and_its_placeholder_never_does(shop):
     shop.singular("mine", "select 1 as id where '{{ var('api_token') }}' = 'hunter' || '22'")
     assert shop.run("--vars", "{api_token: hunter22}").verdicts["mine"] == "fail"
     shop.failing(1)
