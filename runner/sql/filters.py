@@ -288,6 +288,8 @@ def _rule_hash(flow: DataFlow) -> str:
     judged = _judged_names(flow, conditions)
     conditions += [node for select in flow.selects for node in _conditions_in_aggregates(select)]
     items = [item for select in flow.selects for item in select.expressions if isinstance(item, exp.Alias)]
+    if all(read.query for select in flow.selects for read in flow.reads(select)):
+        items = []  # it reads no table, so Jinja wrote the finding into these, such as a table's number of columns
     hashes = _hashes(flow.tree, with_dates=False)
     # A date that chooses the rows of a total, in a form that is no window to us, must tell one day from the next.
     totals = [select for select in flow.selects if _has_aggregate(select)]

@@ -165,6 +165,7 @@ def test_the_marks_are_on_the_conditions_and_survive_a_copy():
         ("select '2026-01-01 10:00' as at from t where x < 0", "select '2026-01-02 11:00' as at from t where x < 0"),
         ("select 1 from t having max(day) < '2026-01-01'", "select 1 from t having max(day) < '2026-01-02'"),
         (CONFIG.format("day = '2026-01-01'", "x < 0"), "select * from orders where x < 0"),
+        tuple(f"with t as (select {n} as found, 1 as wanted) select * from t where found != wanted" for n in (4, 3)),
         ("select from where ( '2026-01-01'", "select from where ( '2026-01-02'"),
     ],
 )
