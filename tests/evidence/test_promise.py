@@ -25,7 +25,7 @@ def rows_of(case, state):
 @each_case
 def test_shape_and_key(case):
     meaning = rows_of(case, BASE).meaning
-    assert meaning.shape is case.shape
+    assert (meaning.shape, meaning.guarantee in ("exact", "counted")) == (case.shape, True), meaning.blind_spot
     assert meaning.key is None if case.key is None else sorted(meaning.key) == sorted(case.key.split())
 
 

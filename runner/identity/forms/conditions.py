@@ -145,7 +145,10 @@ def _check_picked(outline: Outline, query: exp.Expr, block: Block, is_bound: boo
     is_compared = is_bound and any(source.node is query for source in block.sources) and bool(outline.comparisons)
     if is_same_table and has_rule(query) and not is_compared:
         raise NoGuarantee(_BY_POSITION)
-    if not (is_bound or _has_other_rule(query, parts)):
+    only_counts = not query.find(exp.Limit) and all(
+        isinstance(each, (*STATISTICS, exp.Count)) for each in query.find_all(exp.AggFunc)
+    )
+    if not (is_bound or only_counts or _has_other_rule(query, parts)):
         raise NoGuarantee(_BY_POSITION)
 
 
