@@ -44,7 +44,6 @@ def run(
 
     It prints nothing and raises nothing but a signal's exception: look at `exit_code` and `problems`.
     """
-    from runner.commands.topic_report import write_topic_report
     from runner.model.request import Location, RunRequest, Selection
     from runner.pipeline.run import Run  # here, so that `--help` need not import Polars
     from runner.pipeline.steps import execute
@@ -73,4 +72,4 @@ def run(
         write_artifacts=write_artifacts,
         no_batch=no_batch,
     )
-    return execute(Run.of(request), reporter=write_topic_report).result()
+    return execute(Run.of(request)).result()

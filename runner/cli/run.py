@@ -11,7 +11,6 @@ from typing import Any
 from runner.cli.output import as_json, open_console, write_output
 from runner.cli.progress import shown_progress
 from runner.cli.summary import print_summary
-from runner.commands.topic_report import write_topic_report
 from runner.errors import interrupted
 from runner.model.request import RunRequest
 from runner.pipeline.early_launch import EarlyLaunch
@@ -32,7 +31,7 @@ def run_command(request: RunRequest, started: EarlyLaunch, flags: dict[str, Any]
             shown_progress(console, request.verbose) as progress,
         ):
             run = configure(run, progress)
-            run = execute(run, progress, reporter=write_topic_report)
+            run = execute(run, progress)
     except KeyboardInterrupt as signal:
         run = run.noting(interrupted(signal))
 

@@ -21,7 +21,7 @@ from runner.model.enums import DeliveryStatus, Verdict
 from runner.model.findings import Finding, notice
 from runner.model.progress import Progress
 from runner.model.project import Project
-from runner.pipeline.publish import PUBLISHING, Reporter, publish_reports
+from runner.pipeline.publish import PUBLISHING, publish_reports
 from runner.pipeline.router import AlertRouter
 from runner.pipeline.run import EvaluatedTest, Run
 from runner.pipeline.sender import AlertSender
@@ -29,8 +29,8 @@ from runner.text.phrases import listed
 from runner.triage.origins import shown_trace
 
 
-def send_alerts(run: Run, router: AlertRouter, progress: Progress, reporter: Reporter | None = None) -> Run:
-    """Without a `reporter`, no report is published."""
+def send_alerts(run: Run, router: AlertRouter, progress: Progress) -> Run:
+    """Returns the run with what was sent, and with the problems of sending."""
     plans = []
     for test in run.tests or ():
         try:
@@ -42,7 +42,7 @@ def send_alerts(run: Run, router: AlertRouter, progress: Progress, reporter: Rep
             run = run.noting(replace(fault, message=message, seen_by=named.key))
     plan = [alert for _, alerts in plans for alert in alerts]
     run = run.noting(*router.findings, *_setup_findings(run, router))
-    run, reports = _publish_reports(run, router, plans, reporter)
+    run, reports = _publish_reports(run, router, plans)
     facts = replace(router.facts, recorded=run.recorded or run.request.dry_run, origins=run.origins)
     sender = AlertSender(router.store, router.dispatcher, facts, router.withheld, reports)
 
@@ -80,12 +80,12 @@ def _send(run: Run, sender: AlertSender, topics: Iterable[Topic], plan: Sequence
 
 
 def _publish_reports(
-    run: Run, router: AlertRouter, plans: list[tuple[EvaluatedTest, list[PlannedAlert]]], reporter: Reporter | None
+    run: Run, router: AlertRouter, plans: list[tuple[EvaluatedTest, list[PlannedAlert]]]
 ) -> tuple[Run, dict[str, list[Report]]]:
     """The reports that each topic's digest links to, by the topic's id. Two names can mean one topic."""
     linked: dict[str, list[Report]] = defaultdict(list)
     place = router.facts.settings.publish_reports
-    if place is None or reporter is None or run.workspace is None or not run.recorded or router.withheld is not None:
+    if place is None or run.workspace is None or not run.recorded or router.withheld is not None:
         return run, linked
     alerted = {
         topic.name: topic.id
@@ -94,7 +94,7 @@ def _publish_reports(
         if topic.address and test.evaluation.verdict is not Verdict.ERROR
         if any(alert.item and alert.is_failing and alert.topic_id == topic.id for alert in alerts)
     }
-    reports, findings = publish_reports(run, run.workspace, place, alerted, reporter)
+    reports, findings = publish_reports(run, run.workspace, place, alerted)
     for name, report in reports.items():
         linked[alerted[name]].append(report)
     return run.noting(*findings), linked

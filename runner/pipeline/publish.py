@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from io import BytesIO
 from pathlib import Path
@@ -13,7 +13,7 @@ from urllib.parse import quote
 import polars as pl
 
 from runner.alerts.wording import Report
-from runner.config.settings import ReportsPlace, Settings
+from runner.config.settings import ReportsPlace
 from runner.errors import Fault, StorageError, unexpected
 from runner.model.findings import ExitCode, Finding
 from runner.model.moments import now
@@ -26,20 +26,18 @@ from runner.state.storage.base import Entry, Storage
 from runner.state.storage.locations import open_storage
 from runner.workspace import Workspace
 
-# Writes one topic's page and workbook, as of one run, to these two paths.
-Reporter = Callable[[History, Settings, str, str, Path, Path], None]
 # Only a run that publishes can see that a problem with this `seen_by` is gone.
 PUBLISHING = "publish_reports"
 
 
 def publish_reports(
-    run: Run, workspace: Workspace, place: ReportsPlace, topics: Iterable[str], reporter: Reporter
+    run: Run, workspace: Workspace, place: ReportsPlace, topics: Iterable[str]
 ) -> tuple[dict[str, Report], list[Finding]]:
     """The reports that were written, by topic. No fault is raised, as none may stop the alerts."""
     reports, findings = {}, []
     for topic in topics:
         try:
-            reports[topic] = _publish(run, workspace, place, topic, reporter)
+            reports[topic] = _publish(run, workspace, place, topic)
         except (Exception, pl.exceptions.PanicException) as error:
             message = f"A report was not published, so its digest has no link to it. {_cause(error)}"
             findings.append(
@@ -50,13 +48,20 @@ def publish_reports(
     return reports, findings
 
 
-def _publish(run: Run, workspace: Workspace, place: ReportsPlace, topic: str, reporter: Reporter) -> Report:
+def _publish(run: Run, workspace: Workspace, place: ReportsPlace, topic: str) -> Report:
+    # Most runs publish nothing, so they need not import the reports.
+    from runner.reports.backlog import read_backlog
+    from runner.reports.page import write_page
+    from runner.reports.workbook import write_workbook
+
     settings, history = workspace.settings, _PreviewHistory(_WritesInMemory(workspace.history.storage, {}))
     record_end(run, replace(workspace, history=history))
     storage, folder = open_storage(place.to, settings.env), f"{slug(topic)}/{run.run_id}"
     with tempfile.TemporaryDirectory(prefix="run-data-tests-") as temporary:
         page, workbook = Path(temporary, "report.html"), Path(temporary, "report.xlsx")
-        reporter(history, settings, run.run_id, topic, page, workbook)
+        backlog = read_backlog(history, settings, run.run_id, topic)
+        write_page(backlog, page, settings.ticket_url)
+        write_workbook(backlog, workbook)
         for path in (page, workbook):
             with path.open("rb") as data:
                 storage.replace(f"{folder}/{path.name}", data)

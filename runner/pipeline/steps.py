@@ -36,7 +36,6 @@ from runner.pipeline.alerts import send_alerts
 from runner.pipeline.early_launch import read_settings
 from runner.pipeline.evaluator import RunEvaluator
 from runner.pipeline.heartbeat import call_heartbeat
-from runner.pipeline.publish import Reporter
 from runner.pipeline.record import publish_mirror, record_end, record_results
 from runner.pipeline.router import AlertRouter
 from runner.pipeline.run import Run
@@ -57,12 +56,10 @@ def configure(run: Run, progress: Progress) -> Run:
     return _attempt(run, progress, _configure)
 
 
-def execute(
-    run: Run, progress: Progress | None = None, trial_history: History | None = None, reporter: Reporter | None = None
-) -> Run:
+def execute(run: Run, progress: Progress | None = None, trial_history: History | None = None) -> Run:
     """Every fault becomes a finding of the run; only a signal is raised.
 
-    A dry run is recorded in `trial_history`, if there is one. `reporter` writes what `publish_reports` asks for.
+    A dry run is recorded in `trial_history`, if there is one.
     """
     _let_ctrl_c_end_waits()
     progress = progress or Progress()
@@ -76,9 +73,7 @@ def execute(
                 return run
             spill, log = Spill(folder), stack.enter_context(closing(RowLog(run.run_id)))
             history = trial_history or (None if run.request.dry_run else workspace.history)
-            return _Steps(
-                workspace, history, AlertRouter(run, workspace, spill), log, spill, progress, stack, reporter
-            ).take(run)
+            return _Steps(workspace, history, AlertRouter(run, workspace, spill), log, spill, progress, stack).take(run)
 
         return _attempt(run, progress, whole)
 
@@ -94,7 +89,6 @@ class _Steps:
     spill: Spill
     progress: Progress
     stack: ExitStack
-    reporter: Reporter | None
     engine: Engine | None = None
 
     def take(self, run: Run) -> Run:
@@ -174,7 +168,7 @@ class _Steps:
 
     def _alert(self, run: Run) -> Run:
         self.progress.step("Sending alerts")
-        return send_alerts(run, self.router, self.progress, self.reporter)
+        return send_alerts(run, self.router, self.progress)
 
     def _finish(self, run: Run) -> Run:
         if run.recorded and self.history:

@@ -6,7 +6,6 @@ import json
 import openpyxl
 import pytest
 
-from runner.commands import topic_report
 from tests.support.desk import Desk
 
 SITE = "https://qc.example.com/reports"
@@ -61,7 +60,7 @@ def test_a_place_that_takes_no_write_stops_no_alert(desk):
 
 
 def test_a_fault_in_the_report_stops_no_alert(desk, monkeypatch):
-    monkeypatch.setattr(topic_report, "write_topic_report", lambda *_: 1 / 0)
+    monkeypatch.setattr("runner.reports.page.write_page", lambda *_: 1 / 0)
     desk.run()
     assert (desk.heard(), "report_not_published" in desk.notices) == (["failure"], True)
 
