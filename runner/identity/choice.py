@@ -32,7 +32,7 @@ def choose_identity(
         return by(set(meaning.key or columns) - left_out, KeySource.WHOLE_ROW)
     of_record = {name for _, name in meaning.record_key}
     # With the value that `relationships` returns, so that `--key customer_id=7` names all of its records.
-    tested = built_in_identity(test, set(columns) - set(meaning.added))
+    tested = None if meaning.shape is Shape.VALUES else built_in_identity(test, set(columns) - set(meaning.added))
     key = {*meaning.key, *(tested.columns if tested else ())}
     return by(key, KeySource.TABLE if of_record and of_record == key else KeySource.SHAPE)
 
