@@ -129,8 +129,7 @@ class RunEvaluator:
 
         match = match_rows(evidence, rows, run)
         alerted, rekeyed = gatherer.alerted(evidence, match)
-        absent = find_absent(match, alerted, evidence, run)
-        found = gatherer.look_up(evidence, match, absent)
+        absent, found = gatherer.look_up(evidence, match, find_absent(match, alerted, evidence, run))
         result = judge(evidence, match, absent, found, run)
 
         result = replace(result, evaluation=by_status, rows=None) if by_status else result

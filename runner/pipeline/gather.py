@@ -100,11 +100,8 @@ class Gatherer:
         """The rows that topics were told of, under this run's key; and which had another key, for `Observed`."""
         identity, parts = match.key.identity, []
         for memory in self.memories if match.marks.height else ():
-            theirs = memory.identity
-            if older_keys.has_older_keys(memory) or (theirs.columns, theirs.hashed) != (
-                identity.columns,
-                identity.hashed,
-            ):
+            is_alike = (memory.identity.columns, memory.identity.hashed) == (identity.columns, identity.hashed)
+            if older_keys.has_older_keys(memory) or not is_alike:
                 old = older_keys.told_under(memory, match.rows, self._reported, evidence.hashing.hasher, self.test.meta)
                 marks = match.marks.with_columns(old_row_key=old).drop_nulls("old_row_key")
                 today = by_key(marks, pl.lit(1)).select("row_key", "gaps", "record_time", "accepted_at", copies="now")
@@ -113,29 +110,35 @@ class Gatherer:
         alerted = alerted_rows(self.memories, rekeyed)
         return (alerted if rekeyed is None else replace(alerted, identity=identity)), rekeyed
 
-    def look_up(self, evidence: Evidence, match: Match, absent: AbsentRows | None) -> LookUps:
-        """Asks whether absent rows are still bad, and counts the tables if any seems fixed or a day has passed."""
-        run, handle = self.sources.run, self.handle
-        if handle is None or self.outcome.sampled:
-            return LookUps()
-        is_failing = match.marks.select((~IS_EXCEPTED).any()).item() and self.test.can_have_snapshot
-        counts_today = is_failing and run.run_id and run.settings.allows_extra_sql(self.test)
-        must_count = bool(counts_today) and evidence.tracking.counted_on != run.now.date()
-        found = LookUps()
-        if absent and not lifts_holds(evidence, run):
+    def look_up(
+        self, evidence: Evidence, match: Match, absent: AbsentRows | None
+    ) -> tuple[pl.DataFrame | None, LookUps]:
+        """The absent rows with why each is absent; and the tables' counts, if any seems fixed or a day has passed."""
+        run, handle, found = self.sources.run, self.handle, LookUps()
+        explained, answers = None, {}
+        if absent:
             asked = questions(absent, evidence, run).items()
-            answers = {kept: self._still_bad(evidence, absent, keys, kept) for kept, keys in asked}
-            found = LookUps({kept: rows for kept, rows in answers.items() if rows is not None})
-            gone = explain_absence(absent, found, evidence, run).filter(pl.col("absence").is_in(GONE))
-            # Rows that are out of view need a recent count too, or a half load of a table that has grown looks whole.
-            must_count |= gone.height > 0 or (bool(found.still_bad) and evidence.tracking.counted_on != run.now.date())
+            replies = ((kept, self._still_bad(evidence, absent, keys, kept)) for kept, keys in asked)
+            answers = {kept: rows for kept, rows in replies if rows is not None}
+            explained = explain_absence(absent, answers, evidence, run)
+        if handle is None or self.outcome.sampled:
+            return explained, found
+        is_failing = match.marks.select((~IS_EXCEPTED).any()).item() and self.test.can_have_snapshot
+        # Rows that are out of view need a recent count too, or a half load of a table that has grown looks whole.
+        counts_daily = answers or (is_failing and run.run_id and run.settings.allows_extra_sql(self.test))
+        must_count = bool(counts_daily) and evidence.tracking.counted_on != run.now.date()
+        if explained is not None and not lifts_holds(evidence, run):
+            gone = explained.filter(pl.col("absence").is_in(GONE))
+            must_count |= gone.height > 0
             if notice := unsteady_key(self.sources.workspace.history, self.test, match, gone):
                 self.findings.append(notice[0])
-                found = replace(found, key_changed=notice[1])
-        if not must_count:
-            return found
-        names = {table.unique_id: table.name for table in handle.query.tables.values()}
-        return replace(found, table_rows=self.sources.tables.counts(handle.query, handle.reader), table_names=names)
+                found = LookUps(key_changed=notice[1])
+        if must_count:
+            names = {table.unique_id: table.name for table in handle.query.tables.values()}
+            found = replace(
+                found, table_rows=self.sources.tables.counts(handle.query, handle.reader), table_names=names
+            )
+        return explained, found
 
     def _dbts_result(self) -> FailingRows | Finding | None:
         test, handle = self.test, self.handle
@@ -223,13 +226,8 @@ class Gatherer:
 
     def _coverage(self, rows: FailingRows | Finding | None) -> Coverage:
         """Reading the SQL takes milliseconds, so a test that has nothing to do with other runs' rows is spared it."""
-        test, handle, run, known, now = (
-            self.test,
-            self.handle,
-            self.sources.run,
-            self.suppressions.known,
-            self.outcome.slice,
-        )
+        test, handle, run = self.test, self.handle, self.sources.run
+        known, now = self.suppressions.known, self.outcome.slice
         if handle is None or not (handle.row_count or self.outcome.failing or known or self.memories):
             return now
         from runner.sql.filters import filters_of  # sqlglot is slow to import
@@ -237,7 +235,7 @@ class Gatherer:
         filters = filters_of(handle.query)
         identities = [*([known.header.identity] if known else []), *(memory.identity for memory in self.memories)]
         has_records = isinstance(rows, FailingRows) and rows.gaps is None and rows.meaning.shape is not Shape.CONSTANT
-        if not has_records or any(map(belongs_to_window, identities)):
+        if not has_records or any(each.measured or belongs_to_window(each) for each in identities):
             if run.settings.allows_extra_sql(test):
                 filters = resolve_window(handle.query, handle.reader, filters)
             if filters.start and not filters.end:  # or `day >= ds` would overlap every later day's window

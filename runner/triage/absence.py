@@ -14,7 +14,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 
 import polars as pl
@@ -30,6 +30,7 @@ from runner.text.phrases import listed, plural
 from runner.triage.coverage import (
     belongs_to_window,
     coverages_in,
+    dormant_among,
     forgives,
     found_in,
     has_same_rule,
@@ -101,7 +102,7 @@ def find_absent(match: Match, alerted: Alerted, evidence: Evidence, run: RunCont
         values = values.filter(unfetched & match.marks.select(IS_EXCEPTED).to_series())
         keys = pl.when(pl.col("row_key").str.starts_with("{")).then("row_key")
         rows = rows.filter(~narrowed_keys(keys, identity.value_columns).is_in(values.implode()))
-    return AbsentRows(_as_last_seen(rows, identity, evidence), identity, kinds) if rows.height else None
+    return AbsentRows(_as_last_seen(rows, identity, match, evidence), identity, kinds) if rows.height else None
 
 
 def questions(absent: AbsentRows, evidence: Evidence, run: RunContext) -> dict[frozenset[str], pl.Series]:
@@ -117,7 +118,7 @@ def questions(absent: AbsentRows, evidence: Evidence, run: RunContext) -> dict[f
 
 
 def still_bad(absent: AbsentRows, found: FailingRows, kept: frozenset[str], evidence: Evidence) -> pl.DataFrame:
-    """What a look-up found, for `LookUps`.
+    """The records that a look-up found: their `row_key`, `copies` and `record_time`.
 
     A condition that it left out may be the rule itself, as `amount > var('most')` is. Every record then comes back, so
     one that has been changed to pass that condition does not count.
@@ -130,24 +131,49 @@ def still_bad(absent: AbsentRows, found: FailingRows, kept: frozenset[str], evid
     return rows.filter(~were_mended(found.watched, rows["watched"], rows["accepted"]))
 
 
-def explain_absence(absent: AbsentRows, found: LookUps, evidence: Evidence, run: RunContext) -> pl.DataFrame:
-    """The rows with their `absence`, and with what is to be tracked of them."""
-    now = evidence.outcome.slice
+def explain_absence(
+    absent: AbsentRows, answers: Mapping[frozenset[str], pl.DataFrame], evidence: Evidence, run: RunContext
+) -> pl.DataFrame:
+    """The rows with their `absence` before any hold, and with what is to be tracked of them.
+
+    `answers` has what `still_bad` gave for each of the `questions` that was answered.
+    """
+    now, every = evidence.outcome.slice, replace(absent, rows=absent.rows.with_columns(is_back=False))
     if evidence.outcome.sampled or lifts_holds(evidence, run):
-        return absent.rows.with_columns(absence=_lit(Absence.NOT_IN_RUN if evidence.outcome.sampled else Absence.FIXED))
+        return every.rows.with_columns(absence=_lit(Absence.NOT_IN_RUN if evidence.outcome.sampled else Absence.FIXED))
     parts = []
-    for rows, then, kept in _groups(absent, now):
-        without_query = _lit(_without_query(absent.identity, now, then, rows["can_ask"][0] and kept is None))
-        if kept is None:
-            parts.append(rows.with_columns(absence=without_query))
-            continue
-        skipped = _was_asked_today(now, kept, run)
-        parts.append(rows.filter(skipped).with_columns(absence=_out_of_view(now, kept)))
-        if kept in found.still_bad:
-            parts.append(_with_answer(rows.filter(~skipped), found, now, then, kept, run))
+    for rows, then, kept in _groups(every, now):
+        if kept is not None:
+            skipped = _was_asked_today(now, kept, run)
+            parts.append(rows.filter(skipped).with_columns(absence=_out_of_view(now, kept)))
+            rows = rows.filter(~skipped)
+        if kept is not None and kept in answers:
+            parts.append(_with_answer(rows, answers[kept], now, then, kept, run))
         else:
-            parts.append(rows.filter(~skipped).with_columns(absence=without_query))
-    return _with_holds(pl.concat(parts), found, evidence, run)
+            is_record = kept is None and rows["can_ask"][0]
+            parts.append(rows.with_columns(absence=_lit(_without_query(absent.identity, now, then, is_record))))
+    return pl.concat(parts)
+
+
+def with_holds(rows: pl.DataFrame, found: LookUps, evidence: Evidence, run: RunContext) -> pl.DataFrame:
+    """Holds the rows that seem fixed while a table looks half loaded. After `hold_for`, it is not being loaded."""
+    if evidence.outcome.sampled or lifts_holds(evidence, run):
+        return rows
+    since = pl.col("held_since").fill_null(pl.lit(evidence.tracking.held_since or run.now, MOMENT))
+    may_hold = _ABSENCE.is_in(GONE) & (since > run.now - run.settings.hold_for)
+    shrank = [text for text in rows["table_rows"].unique() if shrunk_tables(json.loads(text), found)]
+    absence = (
+        pl.when(may_hold & pl.col("table_rows").is_in(shrank))
+        .then(_lit(Absence.TABLE_SHRANK))
+        .when(may_hold & IS_ACCEPTED & found.key_changed)
+        .then(_lit(Absence.KEY_CHANGED))
+        .otherwise(_ABSENCE)
+    )
+    is_held = ~_ABSENCE.is_in((*GONE, *OUT_OF_VIEW, Absence.NOT_IN_RUN.value))
+    counted = pl.when(pl.col("is_back") & bool(found.table_rows)).then(pl.lit(json.dumps(found.table_rows)))
+    return rows.with_columns(absence=absence).with_columns(
+        held_since=pl.when(is_held).then(since), table_rows=counted.otherwise("table_rows")
+    )
 
 
 def lowered_rows(explained: pl.DataFrame, *reasons: Absence) -> pl.DataFrame:
@@ -167,9 +193,8 @@ def held_notices(explained: pl.DataFrame, found: LookUps, evidence: Evidence, ru
         elif absence == Absence.OTHER_SQL:
             cause = "the test's SQL is not what it was, and their records can't be looked up"
         elif absence == Absence.TABLE_SHRANK:
-            tables = {
-                name: said for text in rows["table_rows"].unique() for name, said in shrunk_tables(text, found).items()
-            }
+            counts = map(json.loads, rows["table_rows"].unique())
+            tables = {name: said for before in counts for name, said in shrunk_tables(before, found).items()}
             ends = rows.select(pl.col("held_since").min()).item() + run.settings.hold_for
             cause = f"{listed(tables.values())} (until {ends:%Y-%m-%d %H:%M} UTC)"
         else:
@@ -192,7 +217,7 @@ def _absent_known(match: Match, evidence: Evidence) -> pl.DataFrame:
     parts = [lowered.with_columns(can_ask=snapshot.header.guarantee is not Guarantee.NONE)]
     # The rows that could not be compared with this run's: those of another window or rule, or under an old key.
     identity, coverages = snapshot.header.identity, snapshot.coverages
-    dormant = [e for e in coverages if not forgives(identity, now, e) and not is_other_data(identity, now, e)]
+    dormant = dormant_among(identity, now, coverages)
     if dormant or snapshot.header.old_key:
         seen = pl.concat([match.marks["row_key"], match.key.old_keys_seen])
         ours = found_in(coverages, lambda then: not is_other_data(identity, now, then))
@@ -202,13 +227,23 @@ def _absent_known(match: Match, evidence: Evidence) -> pl.DataFrame:
     return pl.concat(part.with_columns(had="copies").select(_COLUMNS) for part in parts).collect()
 
 
-def _as_last_seen(rows: pl.DataFrame, identity: RowIdentity, evidence: Evidence) -> pl.DataFrame:
-    """A known row without an entry of its own failed in the last run, unless it has been accepted since."""
+def _as_last_seen(rows: pl.DataFrame, identity: RowIdentity, match: Match, evidence: Evidence) -> pl.DataFrame:
+    """Gives each row the SQL, time and table counts with which it last failed.
+
+    A known row that is not tracked failed in the last run, unless it has been accepted, restored or rekeyed since.
+    """
     tracking, last = evidence.tracking, evidence.tracking.coverage
+    change = match.key.snapshot.change if match.key.snapshot else None
+    if change and change.operation == "restore" and tracking.seen_at and change.at > tracking.seen_at:
+        last = None
+    # A tracked row that is now neither absent nor failing has another key, as when its column has been hashed.
+    rekeyed = tracking.rows.drop_nulls(["absence", "accepted_at"]).join(rows, on=ROW_ID, how="anti")
+    rekeyed = rekeyed.join(match.marks, on=ROW_ID, how="anti") if rekeyed.height else rekeyed
     rows = rows.join(tracking.rows, on=ROW_ID, how="left", nulls_equal=True, suffix="_tracked")
     # An alerted row has its own coverage kept up to date, and a measure belongs to the one that it was accepted in.
     follows_runs = IS_ACCEPTED & (not belongs_to_window(identity))
     in_last_run = follows_runs & (pl.col("accepted_at") <= pl.lit(tracking.seen_at, MOMENT))
+    in_last_run &= ~pl.col("accepted_at").is_in(rekeyed["accepted_at"].implode())
     has_entry = follows_runs & pl.col("sql_hash_tracked").is_not_null()
     of_last_run = (last.sql_hash, last.window) if last else (None, None)
     return rows.with_columns(
@@ -223,7 +258,7 @@ def _as_last_seen(rows: pl.DataFrame, identity: RowIdentity, evidence: Evidence)
             for name, value in zip(_LAST_FAILED, of_last_run, strict=True)
         ),
         record_time=pl.coalesce(pl.when(IS_ACCEPTED).then("record_time_tracked"), "record_time"),
-        table_rows=pl.col("table_rows").fill_null(json.dumps(tracking.table_rows)),
+        table_rows=pl.col("table_rows").fill_null(json.dumps(None if tracking.held_since else tracking.table_rows)),
     ).drop("^.*_tracked$")
 
 
@@ -276,45 +311,32 @@ def _out_of_view(now: Coverage, kept: frozenset[str]) -> pl.Expr:
 
 
 def _with_answer(
-    rows: pl.DataFrame, found: LookUps, now: Coverage, then: Coverage, kept: frozenset[str], run: RunContext
+    rows: pl.DataFrame, answer: pl.DataFrame, now: Coverage, then: Coverage, kept: frozenset[str], run: RunContext
 ) -> pl.DataFrame:
-    answer = found.still_bad[kept].group_by("row_key").agg(found=pl.sum("copies"), time=pl.max("record_time"))
+    answer = answer.group_by("row_key").agg(found=pl.sum("copies"), time=pl.max("record_time"))
     is_back = pl.col("found").fill_null(0) > pl.col("keep")
     # Only a run with the record's own filters can say that a change of its time is what took it away.
     if has_same_rule(now, then) and not _leaves_out_conditions(now, kept):
         is_back &= (pl.col("time") == pl.col("record_time")).fill_null(True)
     asked_today = (pl.col("asked_at") > run.now - ASK_EVERY).fill_null(False)
     askers = pl.concat_str(pl.when(asked_today).then("asked_by"), pl.lit(_asker(now, kept)), ignore_nulls=True)
-    counted = json.dumps(found.table_rows) if found.table_rows else None
     joined = rows.join(answer, on="row_key", how="left").with_columns(is_back=is_back)
     return joined.with_columns(
         absence=pl.when("is_back").then(_out_of_view(now, kept)).otherwise(_lit(Absence.FIXED)),
         record_time=pl.coalesce("record_time", "time"),
-        table_rows=pl.coalesce(pl.when("is_back").then(pl.lit(counted, pl.String)), "table_rows"),
         asked_at=pl.when("is_back").then(pl.when(asked_today).then("asked_at").otherwise(pl.lit(run.now, MOMENT))),
         asked_by=pl.when("is_back").then(askers),
     ).select(rows.columns)
 
 
-def _with_holds(rows: pl.DataFrame, found: LookUps, evidence: Evidence, run: RunContext) -> pl.DataFrame:
-    """A table that has looked unloaded for all of `hold_for` is not in the middle of a load."""
-    since = pl.col("held_since").fill_null(pl.lit(evidence.tracking.held_since or run.now, MOMENT))
-    may_hold = _ABSENCE.is_in(GONE) & (since > run.now - run.settings.hold_for)
-    shrank = pl.col("table_rows").is_in([text for text in rows["table_rows"].unique() if shrunk_tables(text, found)])
-    absence = (
-        pl.when(may_hold & shrank)
-        .then(_lit(Absence.TABLE_SHRANK))
-        .when(may_hold & IS_ACCEPTED & found.key_changed)
-        .then(_lit(Absence.KEY_CHANGED))
-        .otherwise(_ABSENCE)
-    )
-    is_held = ~_ABSENCE.is_in((*GONE, *OUT_OF_VIEW, Absence.NOT_IN_RUN.value))
-    return rows.with_columns(absence=absence).with_columns(held_since=pl.when(is_held).then(since))
+def shrunk_tables(before: Mapping[str, int] | None, found: LookUps) -> dict[str, str]:
+    """The tables that are empty, or have lost a tenth of their rows and at least 20, each with that in words.
 
-
-def shrunk_tables(table_rows: str, found: LookUps) -> dict[str, str]:
-    """The tables that are empty, or have lost a tenth of their rows and at least 20, each with that in words."""
-    before, shrunk = json.loads(table_rows), {}
+    `before` is None for a hold that began without a count. That goes on until it runs out.
+    """
+    if before is None:
+        return {"": "a table looked empty or half loaded when they vanished"}
+    shrunk = {}
     for unique_id, count in (found.table_rows or {}).items():
         had, name = before.get(unique_id), found.table_names.get(unique_id, unique_id)
         if count == 0 and had != 0:  # one that was empty while the rows failed explains nothing

@@ -6,30 +6,27 @@ latest 4, 5    the run's rows 5, 9     ->    `replacing` 5, 9, where 5 keeps its
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import date
+from functools import partial
 
 import polars as pl
 
 from runner.config.settings import Settings
-from runner.errors import bad_input
+from runner.errors import Fault, bad_input
 from runner.identity.choice import narrow_identity
 from runner.identity.keys import narrowed_keys
 from runner.model.moments import MOMENT
-from runner.model.rows import Meaning, RowIdentity
+from runner.model.rows import Hash, KeySource, Meaning, RowIdentity
 from runner.model.snapshot import KNOWN_ROW, Change, Draft, Header, Snapshot
 from runner.text.phrases import plural
 from runner.triage.accept_candidate import AcceptCandidate
-from runner.triage.coverage import (
-    belongs_to_window,
-    coverage_columns,
-    found_in,
-    is_other_data,
-    windows_overlap,
-)
+from runner.triage.coverage import coverage_columns, found_in, is_another_tenant, is_same_data
 from runner.triage.gaps import is_wider
 from runner.triage.key_choice import mismatch, narrowed_snapshot, retyped
-from runner.triage.known_rows import HAS_OLD_KEY, IS_NEW, rows_that_apply
+from runner.triage.known_rows import HAS_OLD_KEY, IS_NEW, rows_that_apply, under_old_key
+from runner.triage.rekey import with_hashed_keys
 from runner.triage.versions import same_content
 from runner.triage.watched import one_for_each_key
 
@@ -48,18 +45,33 @@ class Terms:
     may_grow: bool = False
 
 
-def adding(candidate: AcceptCandidate, terms: Terms, settings: Settings, latest: Snapshot | None) -> Draft | None:
-    """The latest version with the candidate's new rows. None if it has them all."""
+def adding(
+    candidate: AcceptCandidate,
+    terms: Terms,
+    settings: Settings,
+    hasher_of: Callable[[str], Hash],
+    latest: Snapshot | None,
+) -> Draft | None:
+    """The latest version with the candidate's new rows. None if it has them all. `hasher_of` takes a secret's id."""
     if latest is None or not latest.size:
         return Draft(_header(candidate, candidate.identity), _accepted(candidate, candidate.identity, terms, True))
-    if _have_unlike_keys(candidate, latest.header):
-        return _beside_other_keys(candidate, terms, latest)
-    identity, cause = _fit(candidate, latest, settings)
-    if cause:
-        message = f"No row of {candidate.test.name} is accepted: {cause}. Start its known rows again with --replace."
-        raise bad_input("snapshot_mismatch", message, candidate.test.file)
-    latest, now = narrowed_snapshot(latest, identity), candidate.coverage
-    before = rows_that_apply(latest, now).select("row_key", pl.exclude("row_key").name.prefix("had_"))
+    ours, theirs, now, is_old = candidate.identity, latest.header.identity, candidate.coverage, False
+    # If an older release made one of the two and keyed its rows in another way, those wait under the old key.
+    if ours.key_format == theirs.key_format or (ours.columns, ours.hashed) == (theirs.columns, theirs.hashed):
+        identity, cause = _fit(candidate, latest, settings)
+        if cause:
+            raise _mismatch(candidate, f"{cause}. Use --rerun, or start its known rows again with --replace")
+        latest = narrowed_snapshot(latest, identity)
+    elif ours.key_format > theirs.key_format:
+        identity, header = ours, replace(_header(candidate, ours), old_key=theirs)
+        latest = replace(latest, header=_merged(header, latest.header), rows=latest.rows.with_columns(old_key=True))
+    else:
+        candidate, is_old = _under_old_key(candidate, latest.header, hasher_of), True
+        identity = candidate.identity
+        latest = replace(latest, header=replace(latest.header, old_key=identity))
+
+    known = rows_that_apply(under_old_key(latest) if is_old else latest, now)
+    before = known.select("row_key", pl.exclude("row_key").name.prefix("had_"))
     offered = _accepted(candidate, identity, terms, not terms.renews).join(before, on="row_key", how="left").collect()
     had_end = pl.col("had_until").is_not_null() | terms.renews
     changes = pl.col("copies") > pl.col("had_copies").fill_null(0)
@@ -74,38 +86,44 @@ def adding(candidate: AcceptCandidate, terms: Terms, settings: Settings, latest:
     added = offered.filter(changes).with_columns(
         first_seen=pl.coalesce("had_first_seen", "first_seen"),
         acceptances=pl.col("had_acceptances").fill_null(1) + has_changed.fill_null(False),
+        old_key=pl.lit(is_old or None, pl.Boolean),
     )
     if not added.height:
         return None
     # Another tenant's row with the same key, or a measure of another window, is another row, and stays.
-    is_replaced = found_in(
-        latest.coverages,
-        lambda then: (
-            not is_other_data(identity, now, then) and (not belongs_to_window(identity) or windows_overlap(now, then))
-        ),
-    )
-    kept = latest.rows.filter(~(is_replaced & ~HAS_OLD_KEY & pl.col("row_key").is_in(added["row_key"].implode())))
-    header, ours = latest.header, _header(candidate, identity)
-    header = replace(header, pii_columns=tuple(sorted({*header.pii_columns, *ours.pii_columns})))
-    return Draft(header, pl.concat([rows.select(KNOWN_ROW.names()) for rows in (kept, added.lazy())]))
+    is_replaced = found_in(latest.coverages, partial(is_same_data, identity, now)) & HAS_OLD_KEY.eq(is_old)
+    kept = latest.rows.filter(~(is_replaced & pl.col("row_key").is_in(added["row_key"].implode())))
+    rows = pl.concat([part.select(KNOWN_ROW.names()) for part in (kept, added.lazy())])
+    return Draft(_merged(latest.header, _header(candidate, identity)), rows)
 
 
 def replacing(candidate: AcceptCandidate, terms: Terms, settings: Settings, latest: Snapshot | None) -> Draft | None:
-    """A version of the candidate's rows alone. None if that is what the latest one holds."""
+    """A version of the candidate's rows alone, and other tenants'. None if that is what the latest one holds."""
     # A passing test does not empty its snapshot here: its table may be empty, which only a run checks.
     if latest and candidate.passed and not _fit(candidate, latest, settings)[1]:
         return None
     draft = Draft(_header(candidate, candidate.identity), _accepted(candidate, candidate.identity, terms, False))
     if latest is None or not latest.size:
         return None if latest and same_content(latest, draft) else draft
-    had, has = (rows.select(pl.sum("copies")).collect().item() for rows in (latest.rows, draft.rows))
+    is_foreign = found_in(latest.coverages, partial(is_another_tenant, candidate.coverage))
+    own, foreign = latest.rows.filter(~is_foreign), latest.rows.filter(is_foreign)
+    had, has, others = (rows.select(pl.sum("copies")).collect().item() for rows in (own, draft.rows, foreign))
+    keeps_others = _form_of(latest.header) == _form_of(draft.header)
+    name = candidate.test.name
     if has > had and not terms.may_grow:
         message = (
-            f"{candidate.test.name} has {plural(had, 'known row')}, and --replace would make that {has:,}, so it would "
+            f"{name} has {plural(had, 'known row')}, and --replace would make that {has:,}, so it would "
             "take in rows that nobody has accepted. Look at them with --dry-run or `report`, and add --yes."
         )
         raise bad_input("usage", message, candidate.test.file)
-    draft = replace(draft, rows=_with_earlier_terms(draft, latest, terms))
+    if others and not keeps_others and not terms.may_grow:
+        message = (
+            f"{name} has {plural(others, 'known row')} of other tenants, which --replace would drop, as its key or its "
+            "rule has changed. Add --yes, and then accept each tenant's rows."
+        )
+        raise bad_input("usage", message, candidate.test.file)
+    rows = _with_earlier_terms(draft, replace(latest, rows=own), terms)
+    draft = replace(draft, rows=pl.concat([rows, foreign]) if others and keeps_others else rows)
     compared = ("row_key", "copies", "gaps", "watched", "until", "places", "slice_window")
     return None if same_content(latest, draft, compared) else draft
 
@@ -124,33 +142,35 @@ def _with_earlier_terms(draft: Draft, latest: Snapshot, terms: Terms) -> pl.Lazy
     return both.with_columns(kept).select(KNOWN_ROW.names())
 
 
-def _have_unlike_keys(candidate: AcceptCandidate, header: Header) -> bool:
-    """Whether one of the two was made by an older release, and keyed its rows in another way."""
-    ours, theirs = candidate.identity, header.identity
-    return ours.key_format != theirs.key_format and (ours.columns, ours.hashed) != (theirs.columns, theirs.hashed)
+def _form_of(header: Header) -> tuple[object, ...]:
+    """What rows must have in common to be in one version."""
+    rule = (header.generic, header.column, header.arguments_hash)
+    return replace(header.identity, source=KeySource.SHAPE), header.old_key, header.hashed_watched, rule
 
 
-def _beside_other_keys(candidate: AcceptCandidate, terms: Terms, latest: Snapshot) -> Draft | None:
-    """The rows with the older key wait under it, until a run sees them."""
-    header, identity = latest.header, replace(candidate.identity, measured=candidate.rows["gaps"].count() > 0)
-    rows, stored = _accepted(candidate, identity, terms, True), latest.rows
-    if identity.key_format > header.identity.key_format:
-        ours = _header(candidate, candidate.identity)
-        carried, kinds = (*header.carried, *ours.carried), {**header.key_kinds, **ours.key_kinds}
-        header = replace(ours, old_key=header.identity, key_kinds=kinds, carried=tuple(dict.fromkeys(carried)))
-        return Draft(header, pl.concat([stored.with_columns(old_key=True), rows]))
-    if header.old_key and header.old_key.columns != identity.columns:
-        message = f"No row of {candidate.test.name} is accepted: run {candidate.run_id} has another key. Use --rerun."
-        raise bad_input("snapshot_mismatch", message, candidate.test.file)
-    rows = rows.join(stored.filter(HAS_OLD_KEY), on="row_key", how="anti").with_columns(old_key=True)
-    ours = _header(candidate, identity)
-    header = replace(
-        header,
-        old_key=header.old_key or identity,
-        key_kinds={**ours.key_kinds, **header.key_kinds},
-        pii_columns=tuple(sorted({*header.pii_columns, *ours.pii_columns})),
-    )
-    return Draft(header, pl.concat([stored, rows])) if rows.select(pl.len()).collect().item() else None
+def _under_old_key(candidate: AcceptCandidate, header: Header, hasher_of: Callable[[str], Hash]) -> AcceptCandidate:
+    """An older release's run, with its personal values hashed as the snapshot's are."""
+    rows, identity, secret_id = candidate.rows, candidate.identity, header.identity.secret_id
+    old = header.old_key
+    if old and old.columns != identity.columns:
+        raise _mismatch(candidate, f"run {candidate.run_id} has another key. Use --rerun")
+    if secret_id:
+        personal = old.hashed if old else (*header.identity.hashed, *candidate.pii_columns)
+        rows, identity = with_hashed_keys(rows, replace(identity, secret_id=secret_id), personal, hasher_of(secret_id))
+    return replace(candidate, rows=rows, identity=old or identity)
+
+
+def _merged(header: Header, other: Header) -> Header:
+    """The first, with what both know of their keys' columns."""
+    header = replace(header, pii_columns=tuple(sorted({*header.pii_columns, *other.pii_columns})))
+    if header.old_key is None:
+        return header
+    carried = tuple(dict.fromkeys((*header.carried, *other.carried)))
+    return replace(header, key_kinds={**other.key_kinds, **header.key_kinds}, carried=carried)
+
+
+def _mismatch(candidate: AcceptCandidate, cause: str) -> Fault:
+    return bad_input("snapshot_mismatch", f"No row of {candidate.test.name} is accepted: {cause}.", candidate.test.file)
 
 
 def _fit(candidate: AcceptCandidate, latest: Snapshot, settings: Settings) -> tuple[RowIdentity, str | None]:
@@ -164,8 +184,10 @@ def _fit(candidate: AcceptCandidate, latest: Snapshot, settings: Settings) -> tu
     if has_rows and (unmeasured or not set(identity.columns) <= set(ours.columns)):
         cause = cause or f"run {candidate.run_id} lacks what its known rows are keyed by"
     is_hashed_alike = set(ours.hashed) & set(identity.columns) == set(identity.hashed)
+    if candidate.meaning and candidate.rows["watched"].count():
+        is_hashed_alike &= set(candidate.meaning.hashed_watched) == set(header.hashed_watched)
     if has_rows and not (is_hashed_alike and (ours.secret_id in (None, identity.secret_id) or not identity.secret_id)):
-        cause = cause or f"run {candidate.run_id} stored personal values in another way than its known rows do"
+        cause = cause or f"run {candidate.run_id} and its known rows store personal values in different ways"
     return replace(identity, secret_id=identity.secret_id or ours.secret_id), cause
 
 

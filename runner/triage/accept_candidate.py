@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, datetime
@@ -17,6 +18,7 @@ from runner.model.enums import RowStatus
 from runner.model.exception_rule import ExceptionRule
 from runner.model.project import DataTest
 from runner.model.rows import WEIGHT, FailingRows, Hash, Meaning, RowIdentity, ValueKind
+from runner.privacy.samples import describe_scope
 from runner.triage.exceptions import covering_exception, fit_to_columns
 from runner.triage.known_rows import IS_NEW, ROW_STATUS
 
@@ -40,6 +42,8 @@ class AcceptCandidate:
     shown_columns: tuple[str, ...]
     # row_key, copies, gaps, watched, record_time, row_status, first_seen, and `row` where it is needed
     rows: pl.DataFrame
+    # What each exception that was in force covered, as `describe_scope` says it.
+    exception_scopes: tuple[str, ...] = ()
     hasher: Hash | None = None  # of the key's hashed columns
 
     @property
@@ -70,6 +74,17 @@ class AcceptCandidate:
         own = choose_identity(self.test, list(self.kinds), self.meaning, measured, settings.ignored_columns(self.test))
         hashed = tuple(name for name in self.identity.hashed if name in own.columns)
         return replace(own, hashed=hashed, secret_id=self.identity.secret_id, key_format=self.identity.key_format)
+
+
+def unchecked_exception(candidate: AcceptCandidate, exceptions: Sequence[ExceptionRule]) -> ExceptionRule | None:
+    """One that came after the run, and names a column that the run masked or did not fetch."""
+    applied = Counter(candidate.exception_scopes)
+    for exception in exceptions if candidate.rows.height else ():
+        if exception.entity_column not in (None, *candidate.readable_kinds) and not exception.expired(candidate.as_of):
+            applied[scope := describe_scope(exception)] -= 1
+            if applied[scope] < 0:
+                return exception
+    return None
 
 
 def with_exceptions(
@@ -112,7 +127,7 @@ def with_own_key(candidate: AcceptCandidate, settings: Settings) -> AcceptCandid
 
 
 def fixed_by(candidate: AcceptCandidate, later_key: tuple[str, ...], later_keys: pl.Series) -> pl.Series:
-    """Which of the offer's rows a later run no longer found. If one fails now it is a relapse that nobody has seen."""
+    """Which of the candidate's new rows a later run no longer found. If one fails now, it is a relapse."""
     keys, own = candidate.rows["row_key"], candidate.identity.columns
     if len(later_keys) and later_key != own:
         shared = sorted(set(later_key) & set(own))

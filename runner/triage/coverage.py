@@ -5,7 +5,14 @@
     then: count(*) for 5 January         now: … for 6 January               it neither forgives nor ends
     then: count(*) for 1 to 7 January    now: … for 2 to 8 January          it forgives, and a pass ends it
 
-A record is the same record whichever filter found it, so only the first line applies to records.
+A record is the same record whichever filter found it, so only the first line applies to records. A measure of one
+record, such as the sum of an order's lines, also stays known when a filter is only added or taken away.
+
+Three questions are asked elsewhere, and the rest are their parts:
+
+    is_other_data    Have these rows nothing to do with this run? Then they neither forgive nor are dropped.
+    forgives         Is a row of this run with the same key the same failure?
+    sees_all_of      Would this run have found the row, if it were still bad?
 """
 
 from __future__ import annotations
@@ -55,38 +62,53 @@ def without_varying_inputs(now: Coverage, earlier: Iterable[Coverage]) -> Covera
 
 def belongs_to_window(identity: RowIdentity) -> bool:
     """Whether a row is a number about all the data that the test looked at, and not about one record."""
-    return identity.source is KeySource.COUNT or (identity.measured and identity.source is not KeySource.TABLE)
+    return _is_number(identity) and identity.source is not KeySource.TABLE
 
 
 def is_other_data(identity: RowIdentity, now: Coverage, then: Coverage) -> bool:
     """Whether rows that were found `then` have nothing to do with this run."""
-    return is_another_tenant(now, then) or (belongs_to_window(identity) and has_other_conditions(now, then))
+    if is_another_tenant(now, then):
+        return True
+    if not (_is_number(identity) and has_other_conditions(now, then)):
+        return False
+    ours, theirs = _conditions(now), _conditions(then)
+    return belongs_to_window(identity) or not (ours < theirs or theirs < ours)
+
+
+def is_same_data(identity: RowIdentity, now: Coverage, then: Coverage) -> bool:
+    """Whether a key means the same row in both, so that only one acceptance of it is kept."""
+    return not is_other_data(identity, now, then) and (not _is_number(identity) or windows_overlap(now, then))
 
 
 def forgives(identity: RowIdentity, now: Coverage, then: Coverage) -> bool:
     """Whether a row that was found `then` is the same failure as a row of this run with its key."""
-    if is_other_data(identity, now, then):
-        return False
-    if belongs_to_window(identity):
-        return has_same_rule(now, then) and windows_overlap(now, then)
     # A gap means nothing once its bound has moved.
-    return not identity.measured or has_same_rule(now, then) or has_other_conditions(now, then)
+    same_bound = not _is_number(identity) or has_same_rule(now, then) or has_other_conditions(now, then)
+    return same_bound and is_same_data(identity, now, then)
+
+
+def dormant_among(identity: RowIdentity, now: Coverage, coverages: Iterable[Coverage]) -> list[Coverage]:
+    """Those of measures that are about this run's data, but of another window or rule."""
+    return [then for then in coverages if not forgives(identity, now, then) and not is_other_data(identity, now, then)]
+
+
+def has_edited_rule(now: Coverage, then: Coverage) -> bool:
+    """Whether the rule is surely another, and no `where` config or var explains that."""
+    return bool(rule_of(now) and rule_of(then)) and not has_same_rule(now, then) and not has_other_conditions(now, then)
 
 
 def has_other_conditions(now: Coverage, then: Coverage) -> bool:
     """Whether the `where` config, or a condition that holds a var's value, differs."""
-    if now.sql_hash == then.sql_hash or now.filters is None or then.filters is None or not then.filters.rule:
-        return False
-    return set(now.filters.conditions) != set(then.filters.conditions)
+    are_read = now.filters is not None and bool(rule_of(then))
+    return now.sql_hash != then.sql_hash and are_read and _conditions(now) != _conditions(then)
 
 
 def has_same_rule(now: Coverage, then: Coverage) -> bool:
     """Whether the conditions are the same, but for the windows of time."""
-    ours, theirs = now.filters or Filters(), then.filters or Filters()
-    if ours.rule and theirs.rule:
-        return ours.rule == theirs.rule
+    if rule_of(now) and rule_of(then):
+        return rule_of(now) == rule_of(then)
     # Without both rules, other SQL is the same rule only if no var or `where` can have chosen other rows.
-    return now.sql_hash == then.sql_hash or (bool(ours.rule) and not ours.conditions)
+    return now.sql_hash == then.sql_hash or (bool(rule_of(now)) and _conditions(now) == _conditions(then))
 
 
 def has_same_sql(now: Coverage, then: Coverage) -> bool:
@@ -123,7 +145,7 @@ def sees_all_of(now: Coverage, then: Coverage) -> bool:
         return not (now.filters and now.filters.moves)
     if now.filters is None or not now.filters.rule or now.filters.has_window:
         return False
-    return set(now.filters.conditions) <= set(then.filters.conditions if then.filters else ())
+    return _conditions(now) <= _conditions(then)
 
 
 def coverages_in(rows: pl.LazyFrame) -> tuple[Coverage, ...]:
@@ -144,6 +166,25 @@ def found_in(coverages: Iterable[Coverage], chosen: Callable[[Coverage], bool]) 
 def coverage_columns(coverage: Coverage) -> dict[str, pl.Expr]:
     """A coverage as the columns that stored rows have for it."""
     return {name: pl.lit(value, pl.String) for name, value in zip(COVERAGE_COLUMNS, astuple(coverage), strict=True)}
+
+
+def restamped(coverage: Coverage) -> dict[str, pl.Expr]:
+    """The same for rows that are stored already. Those that `known copy` left without a place get none."""
+    has_place = pl.col("places").fill_null("") != ""
+    return coverage_columns(coverage) | {"places": pl.when(has_place).then(pl.lit(coverage.places))}
+
+
+def rule_of(coverage: Coverage) -> str:
+    """The hash of its rule. Empty where its SQL was not read, or an older release stored it."""
+    return coverage.filters.rule if coverage.filters else ""
+
+
+def _is_number(identity: RowIdentity) -> bool:
+    return identity.measured or identity.source is KeySource.COUNT
+
+
+def _conditions(coverage: Coverage) -> set[str]:
+    return set(coverage.filters.conditions if coverage.filters else ())
 
 
 def _pairs(text: str) -> dict[str, str]:

@@ -90,10 +90,8 @@ class Alerted:
 
 @dataclass(frozen=True)
 class LookUps:
-    """What the warehouse said about the rows that no longer fail."""
+    """What may show that rows which seem fixed are not."""
 
-    # For each look-up that was answered, by the conditions that it kept: `row_key`, `copies` and `record_time`.
-    still_bad: Mapping[frozenset[str], pl.DataFrame] = field(default_factory=dict)
     # By the table's unique id. None if the tables were not counted.
     table_rows: Mapping[str, int] | None = None
     table_names: Mapping[str, str] = field(default_factory=dict)

@@ -8,7 +8,7 @@ failing  id=9 amount=-1                             ->  new
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 
 import polars as pl
@@ -78,10 +78,17 @@ def rows_that_apply(snapshot: Snapshot, now: Coverage) -> pl.LazyFrame:
     identity, coverages = snapshot.header.identity, snapshot.coverages
     rows = snapshot.rows.filter(found_in(coverages, lambda then: forgives(identity, now, then)))
     rows = rows.filter(~HAS_OLD_KEY) if snapshot.header.old_key else rows
-    if len(coverages) > 1 and (identity.allows_null_key or len({each.places for each in coverages}) > 1):
-        # Two windows may each have accepted the same key.
+    # Two overlapping windows may each have accepted a key, and so may two tenants whose rows were then copied.
+    if len(coverages) > 1 and rows.select(pl.col("row_key").hash().n_unique() < pl.len()).collect().item():
         rows = rows.sort("accepted_at").unique("row_key", keep="last", maintain_order=True).collect().lazy()
     return rows
+
+
+def under_old_key(snapshot: Snapshot) -> Snapshot:
+    """The rows that still have the old key, as a snapshot with that key."""
+    assert snapshot.header.old_key is not None
+    header = replace(snapshot.header, identity=snapshot.header.old_key, old_key=None)
+    return replace(snapshot, header=header, rows=snapshot.rows.filter(HAS_OLD_KEY))
 
 
 def is_nameless(identity: RowIdentity) -> pl.Expr:

@@ -12,7 +12,6 @@ from dataclasses import dataclass, field, replace
 
 import polars as pl
 
-from runner.model.coverage import Coverage
 from runner.model.enums import RowStatus
 from runner.model.exception_rule import ExceptionRule
 from runner.model.findings import Finding, notice
@@ -22,17 +21,19 @@ from runner.model.snapshot import Snapshot
 from runner.model.tracking import ROW_ID, Absence
 from runner.text.shell import ENDS_IN_A_WEEK
 from runner.triage.coverage import (
-    coverage_columns,
     coverages_in,
     found_in,
+    has_edited_rule,
     has_moved,
     has_same_sql,
     is_another_tenant,
+    restamped,
+    rule_of,
 )
 from runner.triage.evidence import LOWERED, Evidence, RunContext
 from runner.triage.exceptions import covering_exception, fit_to_columns, never_matching
 from runner.triage.key_choice import KeyChoice, choose_key, mismatch_problem, retyped
-from runner.triage.known_rows import IS_KNOWN, ROW_STATUS, mark_rows, rows_that_apply
+from runner.triage.known_rows import IS_KNOWN, IS_NEW, ROW_STATUS, mark_rows, rows_that_apply
 from runner.triage.rekey import last_day_without_guarantee
 from runner.triage.versions import pin_of, with_fewer_copies
 from runner.triage.watched import one_for_each_key
@@ -58,6 +59,8 @@ class Match:
     # Whether the run may write a version of the snapshot.
     may_revise: bool = False
     findings: tuple[Finding, ...] = ()
+    # Whether rows are new because the test's rule was edited, and no watched value shows what that changed.
+    rule_was_edited: bool = False
 
 
 def match_rows(evidence: Evidence, rows: FailingRows, run: RunContext) -> Match:
@@ -91,11 +94,13 @@ def _with_key(key: KeyChoice, evidence: Evidence, rows: FailingRows, covered: pl
         problem = mismatch_problem(test, cause, run)  # the keys that are absent may be the ones that are unmatched
         return _with_key(KeyChoice(key.identity, is_usable=False, findings=(problem,)), evidence, rows, covered, run)
     marks, relapsed = _without_doubtful_returns(marks, known, snapshot, evidence, run)
+    edited = _of_an_edited_rule(marks, known, snapshot, evidence, rows)
+    marks = marks if edited is None else _as_new(marks, pl.lit(edited))
     if rows.values.height and not evidence.is_partial:
         snapshot = _brought_up_to_date(snapshot, evidence, rows, marks, known)
     key = replace(key, snapshot=snapshot, is_revised=key.is_revised or snapshot is not key.snapshot)
     frozen = pin_of(test, run.settings.env) or not key.may_revise or evidence.outcome.sampled
-    return Match(rows, key, marks, changed, (), (), known, relapsed, not frozen, tuple(findings))
+    return Match(rows, key, marks, changed, (), (), known, relapsed, not frozen, tuple(findings), edited is not None)
 
 
 def may_shrink(match: Match, evidence: Evidence) -> bool:
@@ -152,9 +157,33 @@ def _without_doubtful_returns(
     relapsed = back.filter(absence == Absence.OUTSIDE_WINDOW.value, pl.col("time_now") != pl.col("record_time"))
     too_long = pl.col("held_since") <= run.now - run.settings.hold_for
     lapsed = back.filter(absence == Absence.OTHER_SQL.value, too_long, "other_sql")
-    is_doubtful = IS_KNOWN & pl.col("row_key").is_in(pl.concat([relapsed, lapsed])["row_key"].implode())
-    status = pl.when(is_doubtful).then(pl.lit(RowStatus.NEW.value, ROW_STATUS)).otherwise("row_status")
-    return marks.with_columns(row_status=status), relapsed.select(*ROW_ID, "had", keep=pl.lit(0, pl.Int64))
+    marks = _as_new(marks, pl.col("row_key").is_in(pl.concat([relapsed, lapsed])["row_key"].implode()))
+    return marks, relapsed.select(*ROW_ID, "had", keep=pl.lit(0, pl.Int64))
+
+
+def _of_an_edited_rule(
+    marks: pl.DataFrame, known: pl.LazyFrame, snapshot: Snapshot, evidence: Evidence, rows: FailingRows
+) -> pl.Series | None:
+    """Which known rows were accepted under another rule, and have no watched values to compare. None if none."""
+    test, now = evidence.outcome.test, evidence.outcome.slice
+    edited = [then for then in snapshot.coverages if has_edited_rule(now, then)]
+    # A key that holds the tested value, as `status=lost` does, names its fault whatever else the rule lists.
+    if (
+        not edited
+        or not marks.height
+        or test.meta.watch_columns == ()
+        or test.column in snapshot.header.identity.columns
+    ):
+        return None
+    watches = rows.watched is not None and bool(rows.watched.values.width)
+    unwatched = found_in(snapshot.coverages, edited.__contains__) & (pl.col("watched").is_null() | (not watches))
+    which = _at(known, unwatched, marks).fill_null(False) & marks.select(IS_KNOWN).to_series()
+    return which if which.any() else None
+
+
+def _as_new(marks: pl.DataFrame, which: pl.Expr) -> pl.DataFrame:
+    new = pl.lit(RowStatus.NEW.value, ROW_STATUS)
+    return marks.with_columns(row_status=pl.when(IS_KNOWN & which).then(new).otherwise("row_status"))
 
 
 def _brought_up_to_date(
@@ -164,20 +193,14 @@ def _brought_up_to_date(
     test, now, stored, coverages = evidence.outcome.test, evidence.outcome.slice, snapshot.rows, snapshot.coverages
     seen = marks.filter(pl.col("position").is_not_null())
     lacks_values = rows.watched is not None and known.select(pl.col("watched").null_count()).collect().item()
-    if lacks_values and (unwatched := seen.filter(_at(known, "watched", seen).is_null())).height:
+    if lacks_values and (unwatched := seen.filter(~IS_NEW, _at(known, pl.col("watched").is_null(), seen))).height:
         values = unwatched.group_by(ROW_ID).agg(one_for_each_key(pl.col("watched")), pl.col("record_time").max())
         stored = stored.update(values.lazy(), on=ROW_ID, maintain_order="left")
-
-    def lacks_rule(then: Coverage) -> bool:
-        return bool(now.filters and now.filters.rule) and not (then.filters and then.filters.rule)
-
-    has_places = pl.col("places").fill_null("") != ""  # a copy has none, and gets none
-    if any(map(lacks_rule, coverages)):
-        unread = known.filter(found_in(coverages, lacks_rule)).join(seen.lazy(), on=ROW_ID, how="semi")
-        columns = coverage_columns(now) | {"places": pl.when(has_places).then(pl.lit(now.places))}
-        if (stamped := unread.select(*ROW_ID, **columns).collect()).height:
-            stored = stored.update(stamped.lazy(), on=ROW_ID, maintain_order="left")
-    # Or the next change of any input would make the tables' new place look like another tenant's.
+    if rule_of(now) and not all(map(rule_of, coverages)):
+        unread = known.filter(found_in(coverages, lambda then: not rule_of(then)))
+        stamped = unread.join(seen.lazy(), on=ROW_ID, how="semi").select(*ROW_ID, **restamped(now)).collect()
+        stored = stored.update(stamped.lazy(), on=ROW_ID, maintain_order="left") if stamped.height else stored
+    # The rows follow tables that the code has moved. If not, the next change of any var would look like another tenant.
     if moved := [then for then in coverages if has_moved(now, then) and not is_another_tenant(now, then)]:
         here = found_in(coverages_in(stored), moved.__contains__)
         stored = stored.with_columns(
@@ -192,5 +215,6 @@ def _brought_up_to_date(
     return replace(snapshot, header=header, rows=stored, coverages=coverages_in(stored))
 
 
-def _at(known: pl.LazyFrame, column: str, marks: pl.DataFrame) -> pl.Series:
-    return known.select(column).collect().to_series().gather(marks["position"])
+def _at(known: pl.LazyFrame, value: pl.Expr, marks: pl.DataFrame) -> pl.Series:
+    """For each mark, the value in its known row."""
+    return known.select(value).collect().to_series().gather(marks["position"])

@@ -8,6 +8,7 @@ A row moves only if it is known under its old key. One that the run does not see
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import replace
 from datetime import date, timedelta
 
@@ -15,11 +16,11 @@ import polars as pl
 
 from runner.identity.keys import key_fields, stored_keys
 from runner.model.findings import Finding, notice
-from runner.model.rows import KEY_FORMAT, FailingRows, RowIdentity, ValueKind
+from runner.model.rows import KEY_FORMAT, FailingRows, Hash, RowIdentity, ValueKind
 from runner.model.snapshot import KNOWN_ROW, Snapshot
 from runner.model.tracking import ROW_ID
 from runner.text.phrases import plural
-from runner.triage.coverage import coverage_columns, coverages_in
+from runner.triage.coverage import coverages_in, restamped
 from runner.triage.evidence import Evidence, OlderRows, RunContext
 from runner.triage.known_rows import (
     HAS_OLD_KEY,
@@ -30,6 +31,7 @@ from runner.triage.known_rows import (
     mark_rows,
     positions_in,
     rows_that_apply,
+    under_old_key,
 )
 from runner.triage.watched import one_for_each_key, with_hashes
 
@@ -46,26 +48,33 @@ def with_hashes_of_personal_data(
     snapshot: Snapshot, rows: FailingRows, hashing: Hashing, secret_id: str | None
 ) -> Snapshot:
     """With keyed hashes in place of the values that have been marked as personal since. Else the same object."""
-    header, hasher, identity = snapshot.header, hashing.hasher, snapshot.header.identity
-    personal = {*hashing.columns, *header.pii_columns}
-    in_key = [name for name in identity.columns if name in personal and name not in identity.hashed]
-    watched = set(hashing.watched) - set(header.hashed_watched)
-    if hasher is None or not (in_key or watched or (secret_id and not identity.secret_id)):
+    header, hasher = snapshot.header, hashing.hasher
+    personal, watched = {*hashing.columns, *header.pii_columns}, set(hashing.watched) - set(header.hashed_watched)
+    keys = [key for key in (header.identity, header.old_key) if key]
+    is_plain = any(personal.intersection(key.columns) - set(key.hashed) for key in keys)
+    if hasher is None or not (is_plain or watched or (secret_id and not header.identity.secret_id)):
         return snapshot
-    stored = snapshot.rows.collect()
-    if in_key:
-        parts = FailingRows(stored.select(key_fields(pl.col("row_key"), identity.columns).struct.unnest()), {})
-        parts = replace(parts, kinds=dict.fromkeys(identity.columns, ValueKind.TEXT))
-        keys = stored_keys(parts, identity.columns, in_key, hasher)
-        stored = stored.with_columns(row_key=pl.when(HAS_OLD_KEY).then("row_key").otherwise(keys))
+    stored, parts = snapshot.rows.collect(), []
     if watched:
         stored = stored.with_columns(with_hashes(stored["watched"], rows.watched, watched, hasher))
-    header = replace(
-        header,
-        identity=replace(identity, hashed=tuple(sorted((*identity.hashed, *in_key))), secret_id=hashing.secret_id),
-        hashed_watched=tuple(sorted({*header.hashed_watched, *watched})),
-    )
-    return replace(snapshot, header=header, rows=stored.lazy())
+    for key, which in zip(keys, (~HAS_OLD_KEY, HAS_OLD_KEY), strict=False):
+        parts.append(with_hashed_keys(stored.filter(which), key, personal, hasher))
+    identity, *old_key = (replace(key, secret_id=hashing.secret_id) for _, key in parts)
+    hashed_watched = tuple(sorted({*header.hashed_watched, *watched}))
+    header = replace(header, identity=identity, old_key=next(iter(old_key), None), hashed_watched=hashed_watched)
+    return replace(snapshot, header=header, rows=pl.concat(part for part, _ in parts).lazy())
+
+
+def with_hashed_keys(
+    rows: pl.DataFrame, identity: RowIdentity, personal: Collection[str], hasher: Hash
+) -> tuple[pl.DataFrame, RowIdentity]:
+    """Stored rows and their key, once those of its columns that are `personal` are hashed."""
+    plain = [name for name in identity.columns if name in personal and name not in identity.hashed]
+    if plain:
+        parts = rows.select(key_fields(pl.col("row_key"), identity.columns).struct.unnest())
+        as_text = FailingRows(parts, dict.fromkeys(identity.columns, ValueKind.TEXT))
+        rows = rows.with_columns(stored_keys(as_text, identity.columns, plain, hasher))
+    return rows, replace(identity, hashed=tuple(sorted((*identity.hashed, *plain))))
 
 
 def with_key(snapshot: Snapshot, identity: RowIdentity, rows: FailingRows, is_same_text: bool) -> Snapshot:
@@ -91,24 +100,25 @@ def move_to_new_key(
     header, old, now = snapshot.header, snapshot.header.old_key, evidence.outcome.slice
     if old is None:
         return snapshot, pl.Series(dtype=pl.String), ()
-    as_old = replace(snapshot, header=replace(header, identity=old, old_key=None))
-    known = rows_that_apply(replace(as_old, rows=snapshot.rows.filter(HAS_OLD_KEY)), now).collect()
+    known = rows_that_apply(under_old_key(snapshot), now).collect()
     older = evidence.older if evidence.older and old.key_format < KEY_FORMAT else OlderRows(rows)
     position, was_unseen, seen = _positions(older, old, known, evidence)
-
     terms = known.select(*_TERMS, old_row_key="row_key", old_gaps="gaps")[position]
     ends = pl.min_horizontal("until", pl.lit(last_day_without_guarantee(evidence, run)))
-    # The accepted gaps stay the limits, if they are still measured in the same way.
-    gaps = "old_gaps" if old.measured and older.reported is None else "gaps"
-    moving = (
+    covered = (
         describe_rows(rows, header.identity, evidence.hashing)
         .hstack(terms)
         .with_columns(until=pl.when(was_unseen).then(ends).otherwise("until"), was_unseen=was_unseen)
         .filter(position.is_not_null(), exception.is_null(), ~is_nameless(header.identity))
     )
-    if not moving.height:
+    if not covered.height and snapshot.rows.select(HAS_OLD_KEY.any()).collect().item():
         return snapshot, seen, ()
-    places = pl.when(pl.col("places").fill_null("") != "").then(pl.lit(now.places))  # a copy has none, and gets none
+    # Once some of an old row's records have been accepted under the new key, it says nothing of the others.
+    accepted = rows_that_apply(snapshot, now).select("row_key", again_at="accepted_at").collect()
+    is_superseded = (pl.col("again_at") > pl.col("accepted_at")).any().over("old_row_key")
+    moving = covered.join(accepted, on="row_key", how="left").filter(pl.col("again_at").is_null(), ~is_superseded)
+    # The accepted gaps stay the limits, if they are still measured in the same way.
+    gaps = "old_gaps" if old.measured and older.reported is None else "gaps"
     moved = (
         moving.group_by("row_key")
         .agg(
@@ -118,10 +128,10 @@ def move_to_new_key(
             pl.col(_TERMS).first(),
             gaps=pl.when(header.identity.measured).then(pl.col(gaps).first()),
         )
-        .with_columns(**coverage_columns(now) | {"places": places}, old_key=None)
-        .join(rows_that_apply(snapshot, now).select("row_key").collect(), on="row_key", how="anti")
+        .with_columns(**restamped(now), old_key=None)
     )
-    rest = snapshot.rows.collect().join(moving.select("accepted_at", row_key="old_row_key"), on=ROW_ID, how="anti")
+    used = covered.select("accepted_at", row_key="old_row_key", old_key=True)
+    rest = snapshot.rows.collect().join(used, on=[*ROW_ID, "old_key"], how="anti")
     every = pl.concat([rest, moved.select(pl.col(name).cast(kind) for name, kind in KNOWN_ROW.items())])
     if not every["old_key"].any():
         columns = header.identity.columns

@@ -5,7 +5,6 @@ accepted gap 990    gaps of 7 days: 3, 1, 1, 2, 1, 1, 1, 1    ->    the limit be
 
 from __future__ import annotations
 
-import json
 from dataclasses import replace
 from datetime import timedelta
 
@@ -56,9 +55,7 @@ def next_tracking(
     is_same = (coverage and (coverage.sql_hash, coverage.window)) == (last and (last.sql_hash, last.window))
     has_no_guarantee = match.key.snapshot and match.rows.meaning.guarantee is Guarantee.NONE and not match.may_revise
     # The count of a table in the middle of a load must not stand for the rest of the day.
-    is_loading = rows["absence"].eq(Absence.TABLE_SHRANK.value).any() or shrunk_tables(
-        json.dumps(before.table_rows), found
-    )
+    is_loading = rows["absence"].eq(Absence.TABLE_SHRANK.value).any() or shrunk_tables(before.table_rows, found)
     counted_on = before.counted_on if found.table_rows is None else run.now.date()
     return Tracking(
         rows.sort(ROW_ID),
@@ -89,7 +86,7 @@ def returned_notice(match: Match, evidence: Evidence) -> list[Finding]:
 
 
 def tighten(
-    match: Match, is_held: bool, evidence: Evidence, run: RunContext
+    match: Match, found: LookUps, evidence: Evidence, run: RunContext
 ) -> tuple[pl.DataFrame | None, pl.DataFrame | None]:
     """For a measure: each known row's streak of narrow gaps, and the new `gaps` of those with a long one."""
     distances, known = match.rows.distances, match.known
@@ -97,7 +94,7 @@ def tighten(
         return None, None
     before = evidence.tracking.rows.select(*ROW_ID, *_STREAK)
     seen = match.marks.filter(pl.col("position").is_not_null()).unique(ROW_ID).select(*ROW_ID, "gaps")
-    if not may_shrink(match, evidence) or is_held:
+    if not may_shrink(match, evidence) or shrunk_tables(evidence.tracking.table_rows, found):
         return before.join(seen, on=ROW_ID, how="semi").drop_nulls("narrow_since"), None
     blank = ",".join("" for _ in distances)
     texts = ("gaps", "limit", *_STREAK)

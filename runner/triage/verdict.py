@@ -28,8 +28,8 @@ from runner.model.tracking import ROW_ID, Absence, Tracking
 from runner.privacy.samples import layout_of, sample_rows
 from runner.text.phrases import listed, one_line, plural
 from runner.text.rows import MASK, describe_row
-from runner.triage.absence import AbsentRows, explain_absence, held_notices, lowered_rows, shrunk_tables
-from runner.triage.coverage import forgives, found_in, has_same_rule, is_another_tenant, is_other_data
+from runner.triage.absence import held_notices, lowered_rows, with_holds
+from runner.triage.coverage import dormant_among, found_in, has_same_rule, is_another_tenant
 from runner.triage.evidence import LOWERED, Evidence, LookUps, RunContext
 from runner.triage.exceptions import expired_over, expiry_notice, wholesale_exception
 from runner.triage.key_choice import not_compared
@@ -90,12 +90,12 @@ def judge_by_status(evidence: Evidence, run: RunContext) -> Evaluation:
 
 
 def judge(
-    evidence: Evidence, match: Match, absent: AbsentRows | None, found: LookUps, run: RunContext
+    evidence: Evidence, match: Match, absent: pl.DataFrame | None, found: LookUps, run: RunContext
 ) -> EvaluatedRows:
-    """The verdict of a test whose rows were loaded."""
+    """The verdict of a test whose rows were loaded. `absent` is from `explain_absence`."""
     outcome, test, rows, marks = evidence.outcome, evidence.outcome.test, match.rows, match.marks
     stored, identity = evidence.suppressions, match.key.identity
-    explained = explain_absence(absent, found, evidence, run) if absent else None
+    explained = None if absent is None else with_holds(absent, found, evidence, run)
     fixed = pl.DataFrame(schema=LOWERED) if explained is None else lowered_rows(explained, Absence.FIXED)
     counts, records = _count_rows(rows, identity, marks, fixed, evidence.hashing.hasher)
     wholesale, expired = wholesale_exception(outcome, match.exceptions, run.as_of)
@@ -121,8 +121,7 @@ def judge(
         *map(expiry_notice, expired),
     ]
 
-    is_held = bool(shrunk_tables(json.dumps(evidence.tracking.table_rows), found))
-    streaks, limits = tighten(match, is_held, evidence, run)
+    streaks, limits = tighten(match, found, evidence, run)
     tracking: Tracking | None = evidence.tracking
     if not outcome.sampled and not is_lost and match.key.may_revise:
         tracking = next_tracking(match, explained, streaks, found, evidence, run)
@@ -223,9 +222,9 @@ def _why_new(match: Match, evidence: Evidence) -> Iterator[str]:
         yield "A record keeps changing. If that is no news, list the columns that matter in meta.watch_columns."
     if match.relapsed.height:
         yield f"{plural(match.relapsed.height, 'known row')} left the check's window, and came back with another time."
-    identity = match.key.identity
-    dormant = [e for e in snapshot.coverages if not forgives(identity, now, e) and not is_other_data(identity, now, e)]
-    if dormant:
+    if match.rule_was_edited:
+        yield "What was accepted was for another rule."
+    if dormant := dormant_among(match.key.identity, now, snapshot.coverages):
         new_keys = match.marks.select(pl.col("row_key").filter(IS_NEW)).to_series()
         same_key = snapshot.rows.filter(found_in(snapshot.coverages, dormant.__contains__))
         if same_key.select(pl.col("row_key").is_in(new_keys.implode()).any()).collect().item():

@@ -1,6 +1,10 @@
+from contextlib import nullcontext
+
 import pytest
 
-from tests.support.desk import Desk
+from runner import workspace
+from runner.model.request import Location
+from tests.support.desk import Desk, _Engine
 
 
 @pytest.fixture
@@ -15,6 +19,10 @@ def open_desk(tmp_path, monkeypatch):
             "from range(1, 301) t (n)"
         )
         desk.bad = lambda where: desk.sql(f"update orders set amount = if({where}, null, 1)")
+        # For the `known` commands other than `accept`.
+        desk.location = Location("prod", desk.config)
+        monkeypatch.setattr(workspace, "check_target", lambda _: None)
+        monkeypatch.setattr(workspace, "open_engine", lambda settings: nullcontext(_Engine(desk, settings)))
         return desk
 
     return opened

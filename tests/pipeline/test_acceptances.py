@@ -217,12 +217,15 @@ class TestANamedTestWhoseArgumentsAreEdited:
     def edit(self, desk, arguments, column=None):
         desk.test = replace(desk.test, generic="a_generic", column=column, arguments_hash=arguments)
 
-    def test_a_record_that_was_accepted_under_another_rule_is_not_forgiven(self, open_desk):
-        desk = open_desk()
+    @pytest.mark.parametrize(
+        ("meta", "notices"), [({}, []), ({"extra_sql": False}, ["snapshot_mismatch"])], ids=["watched", "unwatched"]
+    )
+    def test_a_record_that_was_accepted_under_another_rule_is_not_forgiven(self, open_desk, meta, notices):
+        desk = open_desk(meta=meta)
         desk.bad("id = 1"), self.edit(desk, "amount is not null"), desk.accept(rerun=True)
         desk.text = "select * from {orders} where id = 1 and region = 'eu'"
         self.edit(desk, "region <> 'eu'")
-        assert (desk.run().verdict, list(desk.notices)) == ("fail", ["snapshot_mismatch"])
+        assert (desk.run().verdict, list(desk.notices)) == ("fail", notices)
         desk.accept(replace=True)
         assert (desk.run().verdict, desk.notices) == ("forgiven", {})
 

@@ -1,20 +1,16 @@
 """Guarantees, `--replace`, hashes of personal keys, and checks of the known rows against the history."""
 
-from contextlib import nullcontext
 from dataclasses import replace
 from datetime import timedelta
 
 import pytest
 
-from runner import workspace
 from runner.commands.known.relocate import relocate
 from runner.commands.known.restore import restore
 from runner.commands.known.revoke import revoke
 from runner.commands.known.views import list_snapshots
 from runner.commands.known.writer import Intent
 from runner.model.meta import Meta
-from runner.model.request import Location
-from tests.support.desk import _Engine
 from tests.support.state import all_text, known_rows, versions
 
 # Only the worst record is shown, and its rank among the others can't be taken out.
@@ -23,12 +19,8 @@ ANN = Intent("Why", "ann")
 
 
 @pytest.fixture
-def desk(open_desk, monkeypatch):
-    desk = open_desk()
-    monkeypatch.setattr(workspace, "check_target", lambda _: None)
-    monkeypatch.setattr(workspace, "open_engine", lambda settings: nullcontext(_Engine(desk, settings)))
-    desk.location = Location("prod", desk.config)
-    return desk
+def desk(open_desk):
+    return open_desk()
 
 
 def codes(answer):

@@ -15,7 +15,7 @@ from runner.model.outcome import Outcome
 from runner.model.project import DataTest, Kind, Table
 from runner.model.rows import FailingRows, KeySource, Meaning, RowIdentity, Shape, ValueKind
 from runner.model.snapshot import KNOWN_ROW, Change, Draft, Header, Snapshot
-from runner.triage.absence import find_absent
+from runner.triage.absence import explain_absence, find_absent
 from runner.triage.coverage import coverage_columns, coverages_in
 from runner.triage.evidence import Alerted, Evidence, LookUps, RunContext, Suppressions
 from runner.triage.matching import match_rows
@@ -124,7 +124,10 @@ def tried(
     if failing is None or not ran.completed:
         return judge_by_status(evidence, run), None
     match = match_rows(evidence, evidence.rows, run)
-    result = judge(evidence, match, find_absent(match, Alerted(), evidence, run), LookUps(table_rows=table_rows), run)
+    absent = find_absent(match, Alerted(), evidence, run)
+    result = judge(
+        evidence, match, absent and explain_absence(absent, {}, evidence, run), LookUps(table_rows=table_rows), run
+    )
     return result.evaluation, result.rows
 
 

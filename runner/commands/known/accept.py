@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from functools import partial
@@ -35,6 +35,7 @@ from runner.errors import StorageError, bad_input
 from runner.exceptions.files import read_exceptions
 from runner.identity.selectors import parse_key
 from runner.model.enums import DbtStatus
+from runner.model.exception_rule import ExceptionRule
 from runner.model.findings import ExitCode, Finding, notice
 from runner.model.progress import Progress
 from runner.model.project import DataTest, Project
@@ -47,7 +48,7 @@ from runner.text.phrases import listed
 from runner.text.rows import describe_row
 from runner.text.shell import ENDS_IN_A_WEEK
 from runner.triage.accept import Terms, adding, replacing
-from runner.triage.accept_candidate import AcceptCandidate, with_exceptions, with_own_key
+from runner.triage.accept_candidate import AcceptCandidate, unchecked_exception, with_exceptions, with_own_key
 from runner.triage.coverage import belongs_to_window
 from runner.triage.known_rows import IS_NEW
 from runner.workspace import Workspace, day_in_force, open_workspace
@@ -113,9 +114,7 @@ def accept(location: Location, asked: Acceptance, intent: Intent, progress: Prog
             continue
         hasher = None if refusal else _hasher(workspace, candidate.identity.secret_id, intent)
         candidate = replace(candidate, rows=candidate.rows.with_columns(fixed_since=fixed), hasher=hasher)
-        keyed = refusal or _with_key_to_store(
-            with_exceptions(candidate, exceptions_of.get(test.unique_id, ()), settings), asked, settings
-        )
+        keyed = refusal or _as_to_be_stored(candidate, exceptions_of.get(test.unique_id, ()), asked, settings)
         if not isinstance(keyed, Finding) and (refusal := needs_an_end(keyed, until, asked.replace)):
             keyed = refusal
             endless.append(test.handle)
@@ -138,7 +137,8 @@ def accept(location: Location, asked: Acceptance, intent: Intent, progress: Prog
             candidate.rows.height if asked.replace or terms.renews else candidate.rows.select(IS_NEW.any()).item()
         )
         if takes_rows or (asked.replace and series.latest):
-            edit = partial(replacing if asked.replace else adding, candidate, terms, settings)
+            edit: Edit = partial(adding, candidate, terms, settings, workspace.secrets.by_id)
+            edit = partial(replacing, candidate, terms, settings) if asked.replace else edit
             edits.append((Named(candidate.test.handle, series, candidate.test), edit))
             details[candidate.test.handle] = _key_and_sample(candidate, terms)
     writer.write(edits, over_damage=asked.replace, details=details)
@@ -225,13 +225,19 @@ def _recorded(
     return results, candidates, skipped
 
 
-def _with_key_to_store(candidate: AcceptCandidate, asked: Acceptance, settings: Settings) -> AcceptCandidate | Finding:
-    """The test's own key, unless the run used a snapshot's and the rows are added to that."""
-    natural = candidate.natural_identity(settings)
-    if not asked.replace and (natural.columns, natural.weighted) != (
-        candidate.identity.columns,
-        candidate.identity.weighted,
-    ):
+def _as_to_be_stored(
+    candidate: AcceptCandidate, exceptions: Sequence[ExceptionRule], asked: Acceptance, settings: Settings
+) -> AcceptCandidate | Finding:
+    """With today's exceptions, and the test's own key unless the run used a snapshot's and the rows join that."""
+    if late := unchecked_exception(candidate, exceptions):
+        message = (
+            f"No row of {candidate.test.name} is accepted: this exception came after run {candidate.run_id}, which did "
+            f"not record {late.entity_column}, so the rows that it covers can't be left out. Use --rerun."
+        )
+        return Finding("no_rows_to_accept", message, late.file, late.line)
+    candidate, natural = with_exceptions(candidate, exceptions, settings), candidate.natural_identity(settings)
+    used = candidate.identity
+    if not asked.replace and (natural.columns, natural.weighted) != (used.columns, used.weighted):
         return candidate
     message = (
         f"No row of {candidate.test.name} is accepted: run {candidate.run_id} has its new key masked. Use --rerun."

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 
 import polars as pl
 
@@ -14,9 +15,10 @@ from runner.errors import bad_input
 from runner.identity.keys import key_fields
 from runner.model.project import DataTest
 from runner.model.request import Location
-from runner.model.rows import KeySource
+from runner.model.rows import KeySource, RowIdentity
 from runner.model.snapshot import Draft, Header, Snapshot
 from runner.state.snapshots.store import series_of
+from runner.triage.coverage import coverages_in, found_in, is_same_data
 from runner.triage.known_rows import HAS_OLD_KEY
 from runner.triage.versions import emptied, same_content
 from runner.workspace import open_workspace
@@ -44,11 +46,17 @@ def move(location: Location, old_name: str, new_name: str, intent: Intent) -> An
     def take(latest: Snapshot | None) -> Draft | None:
         if latest is None or not latest.size:
             return Draft(header, rows)
-        if replace(latest.header.identity, source=header.identity.source) != header.identity:
+        theirs, identity = latest.header, header.identity
+        is_alike = (theirs.old_key, theirs.hashed_watched) == (header.old_key, header.hashed_watched)
+        if replace(theirs.identity, source=identity.source) != identity or not is_alike:
             message = f"{new_name} has known rows with other key columns. Revoke them first, or leave them."
             raise bad_input("snapshot_mismatch", message)
+        # Of a key that both have, the row with more copies stays: one for each tenant, and each measure's window.
         merged = pl.concat([latest.rows, rows]).sort("copies", maintain_order=True)
-        draft = Draft(header, merged.unique("row_key", keep="last").collect().lazy())
+        every = coverages_in(merged)
+        data = (pl.when(found_in(every, partial(is_same_data, identity, each))).then(n) for n, each in enumerate(every))
+        merged = merged.with_columns(data=pl.coalesce(data)).unique(["row_key", "old_key", "data"], keep="last")
+        draft = Draft(header, merged.drop("data").collect().lazy())
         return None if same_content(latest, draft) else draft
 
     def leave(latest: Snapshot | None) -> Draft | None:
@@ -67,29 +75,37 @@ def _for_test(snapshot: Snapshot, test: DataTest) -> tuple[Header, pl.LazyFrame]
     header = replace(old, package=test.package, name=test.name, arguments_hash=test.arguments_hash)
     header = replace(header, generic=test.generic, column=test.column, table=test.table_name)
     rows = snapshot.rows
-    if (old.column, old.table) != (test.column, test.table_name):
-        # The rule's columns have other names now, so the next run stores the rule and the watched values afresh.
-        rows = rows.with_columns(watched=pl.lit(None, pl.String), slice_window=pl.lit(None, pl.String))
-    is_value = old.identity.source in (KeySource.BUILT_IN, KeySource.SHAPE) and old.column in old.identity.columns
-    if not is_value or not test.column or test.column in old.identity.columns:
+    if old.column != test.column:  # the values are stored under the column's name, so the next run stores them afresh
+        rows = rows.with_columns(watched=pl.lit(None, pl.String))
+    # The next run stores the rule afresh too. A measure whose arguments were edited keeps its own, and so is new.
+    if (old.column, old.table) != (test.column, test.table_name) or not old.identity.measured:
+        blank = {e.window: replace(e.filters, rule="").to_json() for e in snapshot.coverages if e.filters}
+        rows = rows.with_columns(pl.col("slice_window").replace(blank)) if blank else rows
+    if not (old.column and test.column):
         return header, rows
+    names = {old.column: test.column}
+    identity, rows = _with_renamed_value(old.identity, rows, ~HAS_OLD_KEY, names)
+    old_key, rows = _with_renamed_value(old.old_key, rows, HAS_OLD_KEY, names) if old.old_key else (None, rows)
+    if (identity, old_key) != (old.identity, old.old_key):
+        kinds = {names.get(name, name): kind for name, kind in old.key_kinds.items()}
+        header = replace(header, key_kinds=kinds, pii_columns=_renamed(old.pii_columns, names))
+    return replace(header, identity=identity, old_key=old_key), rows
 
-    # A tested value is in the key under its column's name, and that column was renamed.
-    def renamed(names: Iterable[str]) -> tuple[str, ...]:
-        return tuple(test.column if name == old.column and test.column else name for name in names)
 
-    columns, identity = renamed(old.identity.columns), old.identity
+def _with_renamed_value(
+    identity: RowIdentity, rows: pl.LazyFrame, which: pl.Expr, names: Mapping[str, str]
+) -> tuple[RowIdentity, pl.LazyFrame]:
+    """A tested value is in the key under its column's name, so it follows that column to its new name."""
+    columns = _renamed(identity.columns, names)
+    is_value = identity.source in (KeySource.BUILT_IN, KeySource.SHAPE)
+    if not is_value or columns == identity.columns or len(set(columns)) < len(columns):
+        return identity, rows
     fields = key_fields(pl.col("row_key"), identity.columns).struct.rename_fields(columns)
     keys = pl.struct(fields.struct.field(name) for name in sorted(columns)).struct.json_encode()
-    header = replace(
-        header,
-        identity=replace(
-            identity,
-            columns=tuple(sorted(columns)),
-            value_columns=renamed(identity.value_columns),
-            hashed=renamed(identity.hashed),
-        ),
-        key_kinds=dict(zip(renamed(old.key_kinds), old.key_kinds.values(), strict=True)),
-        pii_columns=renamed(old.pii_columns),
-    )
-    return header, rows.with_columns(row_key=pl.when(HAS_OLD_KEY).then("row_key").otherwise(keys))
+    values, hashed = _renamed(identity.value_columns, names), tuple(sorted(_renamed(identity.hashed, names)))
+    identity = replace(identity, columns=tuple(sorted(columns)), value_columns=values, hashed=hashed)
+    return identity, rows.with_columns(row_key=pl.when(which).then(keys).otherwise("row_key"))
+
+
+def _renamed(columns: Iterable[str], names: Mapping[str, str]) -> tuple[str, ...]:
+    return tuple(names.get(name, name) for name in columns)

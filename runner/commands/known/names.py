@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from runner.errors import bad_input
 from runner.model.project import DataTest, Project
-from runner.model.snapshot import Snapshot
+from runner.model.snapshot import Header, Snapshot
 from runner.model.stored_names import slug
 from runner.privacy.columns import private_columns
 from runner.state.snapshots.store import Series, series_of
@@ -86,5 +86,11 @@ def read_version(workspace: Workspace, named: Named, version: int) -> Snapshot:
 
 def hidden_columns(named: Named, snapshot: Snapshot) -> set[str]:
     """Those that were personal data when the rows were accepted, and those that are now."""
-    now_private = private_columns(named.test, snapshot.header.identity.columns) if named.test else ()
-    return {*snapshot.header.pii_columns, *snapshot.header.identity.hashed, *now_private}
+    header = snapshot.header
+    now_private = private_columns(named.test, {*header.identity.columns, *header.key_kinds}) if named.test else ()
+    return {*header.pii_columns, *hashed_columns(header), *now_private}
+
+
+def hashed_columns(header: Header) -> set[str]:
+    """Of its key and of its old key."""
+    return {*header.identity.hashed, *(header.old_key.hashed if header.old_key else ())}

@@ -25,7 +25,7 @@ from runner.privacy.secrets import had_vars
 from runner.reports.reader import check_run
 from runner.state.history.records import coverage_in, identity_in, meaning_in
 from runner.state.history.store import History, newest_first
-from runner.state.history.tables import FAILING_ROWS, RESULTS, RUNS
+from runner.state.history.tables import EXCEPTIONS, FAILING_ROWS, RESULTS, RUNS
 from runner.state.storage.folder import Folder
 from runner.triage.accept_candidate import AcceptCandidate, fixed_by
 from runner.triage.coverage import sees_all_of
@@ -105,8 +105,9 @@ def load_candidates(
         rows = _rows_of(history, run_id, {then: test for test, then in zip(of_run, ids_then, strict=True)}, full)
         parts = rows.partition_by("unique_id", as_dict=True) if len(of_run) > 1 else {(ids_then[0],): rows}
         as_of = history.read(RUNS, [run_id])["as_of"][0]
+        exceptions = history.read(EXCEPTIONS, [run_id] if full else [], lenient=True).filter(~pl.col("expired"))
         for test, then in zip(of_run, ids_then, strict=True):
-            result = results[test.unique_id]
+            result, its = results[test.unique_id], parts.get((then,), rows.clear()).drop("unique_id")
             candidates.append(
                 AcceptCandidate(
                     test,
@@ -116,19 +117,20 @@ def load_candidates(
                     coverage_in(result),
                     result["dbt_status"] == DbtStatus.PASS,
                     result["snapshot_version"] is not None,
-                    identity_in(result),
+                    replace(identity_in(result), measured=its["gaps"].count() > 0),
                     meaning_in(result),
                     {name: ValueKind(kind) for name, kind in json.loads(result["column_kinds"] or "{}").items()},
                     tuple(result["pii_columns"] or ()),
                     tuple(result["shown_columns"] or ()),
-                    parts.get((then,), rows.clear()).drop("unique_id"),
+                    its,
+                    tuple(exceptions.filter(unique_id=then)["scope"]),
                 )
             )
     return candidates
 
 
 def fixed_since(history: History, candidates: Sequence[AcceptCandidate]) -> list[pl.Series]:
-    """For each offer, which of its new rows a later run looked for and did not find."""
+    """For each candidate, which of its new rows a later run looked for and did not find."""
     fixed = [pl.repeat(False, candidate.rows.height, eager=True) for candidate in candidates]
     due = {(o.test.package, o.test.name): at for at, o in enumerate(candidates) if o.rows.select(IS_NEW.any()).item()}
     finished, position = history.run_ids(), history.order.position

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from runner.commands.answer import Answer
-from runner.commands.known.names import find_series, hidden_columns
+from runner.commands.known.names import find_series, hashed_columns, hidden_columns
 from runner.commands.known.writer import Intent, Writer
 from runner.errors import Fault
 from runner.identity.selectors import match_keys, not_found, parse_key, read_keys_file
@@ -28,9 +28,9 @@ def revoke(location: Location, name: str, keys: Sequence[str], keys_file: Path |
         kinds = latest.header.key_kinds
         selectors = typed + (read_keys_file(keys_file, kinds) if keys_file else [])
         rows = latest.rows.collect()
-        identity, zone = latest.header.identity, workspace.settings.timezone
-        hasher = workspace.secrets.by_id(identity.secret_id) if identity.hashed and identity.secret_id else None
-        matched, missed = match_keys(rows["row_key"], kinds, selectors, zone, identity.hashed, hasher)
+        hashed, secret_id = hashed_columns(latest.header), latest.header.identity.secret_id
+        hasher = workspace.secrets.by_id(secret_id) if hashed and secret_id else None
+        matched, missed = match_keys(rows["row_key"], kinds, selectors, workspace.settings.timezone, hashed, hasher)
         if missed:
             raise Fault(*not_found(missed, hidden_columns(named, latest), f"among the known rows of {named.name}"))
         return Draft(latest.header, rows.filter(~matched).lazy())
