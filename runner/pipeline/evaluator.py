@@ -139,9 +139,8 @@ class RunEvaluator:
         observed = replace(observed, holds_lifted=lifts_holds(evidence, run) and not outcome.sampled)
         evaluated = self._record(result, observed, alerted, gatherer.handle, gatherer.findings)
         counts, tracking, file = found.table_rows, result.tracking, gatherer.tracking_file
-        if tracking is not evidence.tracking and (
-            file if tracking is None else not is_unchanged(evidence.tracking, tracking)
-        ):
+        has_changed = file is not None if tracking is None else not is_unchanged(evidence.tracking, tracking)
+        if has_changed:
             kept = None if tracking is None else self.spill.put(tracking.rows)
             change = TrackingChange(tracking and replace(tracking, rows=pl.DataFrame()), kept, file)
             evaluated = replace(evaluated, tracking=change)
@@ -161,11 +160,8 @@ class RunEvaluator:
         snapshot, series = self.snapshots.in_force.get(test.unique_id), series_of(test, self.snapshots.catalog)
         if self.log and rows:
             self.log.add(test, rows)
-        relapse = (
-            once_known(self.workspace, test, series, snapshot, rows)
-            if snapshot and rows and evaluation.acceptable
-            else None
-        )
+        has_new = evaluation.acceptable
+        relapse = once_known(self.workspace, test, series, snapshot, rows) if has_new and snapshot and rows else None
         revision = evaluation.revision
         evaluation = replace(
             evaluation,

@@ -57,7 +57,7 @@ class Sources:
 
 @dataclass
 class Gatherer:
-    """One test's. `handle` is None for a test that has no rows to fetch, such as a unit test."""
+    """Gathers for one test. `handle` is None for a test that has no rows to fetch, such as a unit test."""
 
     sources: Sources
     outcome: Outcome
@@ -76,9 +76,8 @@ class Gatherer:
 
     @property
     def tracking_file(self) -> str | None:
-        return self.sources.workspace.tracking.file_of(
-            self.test.key, self.outcome.slice.places, self.sources.tracking_files
-        )
+        store = self.sources.workspace.tracking
+        return store.file_of(self.test.key, self.outcome.slice.places, self.sources.tracking_files)
 
     def load(self) -> Evidence:
         """The test's rows with what its SQL leaves out of them, and what is needed to compare them."""
@@ -161,17 +160,15 @@ class Gatherer:
         return named
 
     def _hasher(self, rows: FailingRows | Finding | None) -> Hasher | None:
-        """That of the secret which the test's stored keys have, or else the environment's own."""
+        """With the secret of the test's stored keys, or else the environment's. None if nothing is personal."""
         known, store = self.suppressions.known, self.sources.workspace.secrets
         needed = known.header.identity.secret_id if known else None
         for memory in self.memories if not needed else ():
             with suppress(StorageError):  # without it, the topic is told again
                 if memory.identity.secret_id:
                     return store.by_id(memory.identity.secret_id)
-        is_personal = known and known.header.pii_columns
-        if not (
-            needed or is_personal or (self.test.pii_columns and isinstance(rows, FailingRows) and rows.values.height)
-        ):
+        has_personal_rows = self.test.pii_columns and isinstance(rows, FailingRows) and rows.values.height
+        if not (needed or has_personal_rows or (known and known.header.pii_columns)):
             return None
         try:
             return store.by_id(needed) if needed else store.current()
@@ -213,6 +210,7 @@ class Gatherer:
         return replace(inquiry, hash=hasher) if hasher else inquiry
 
     def _as_older_releases_saw(self, rows: FailingRows) -> OlderRows | None:
+        """None unless the snapshot has keys of an older format. It also sets `_reported`, for such alert memories."""
         header = self.suppressions.known.header if self.suppressions.known else None
         keys = (header.identity, header.old_key) if header else ()
         older = next((key for key in keys if key and key.key_format < KEY_FORMAT), None)
@@ -222,10 +220,12 @@ class Gatherer:
             self._reported = None if older_keys.are_alike(rows, reported) else reported
         if header is None or older is None:
             return None
-        return older_keys.older_rows(rows, self._reported, older, set(header.carried) & set(header.pii_columns))
+        personal = set(header.carried) & set(header.pii_columns)
+        reported = self._reported and older_keys.as_keyed(self._reported, older, personal)
+        return OlderRows(older_keys.as_keyed(rows, older, personal), reported)
 
     def _coverage(self, rows: FailingRows | Finding | None) -> Coverage:
-        """Reading the SQL takes milliseconds, so a test that has nothing to do with other runs' rows is spared it."""
+        """With the SQL's filters. Parsing is skipped for a test that passes and has no known or alerted rows."""
         test, handle, run = self.test, self.handle, self.sources.run
         known, now = self.suppressions.known, self.outcome.slice
         if handle is None or not (handle.row_count or self.outcome.failing or known or self.memories):
@@ -263,9 +263,7 @@ class Gatherer:
         # dbt logs each statement, so no personal value goes into one. An older key may not hold the value itself.
         personal = {*identity.hashed, *self.test.pii_columns, *(known.header.pii_columns if known else ())}
         named = [name for name in identity.columns if name not in personal and name in absent.key_kinds]
-        parts = (
-            keys.to_frame("key").select(key_fields(pl.col("key"), named).struct.unnest()) if named else pl.DataFrame()
-        )
+        parts = pl.select(key_fields(pl.lit(keys), named).struct.unnest()) if named else pl.DataFrame()
         inquiry = replace(self._inquiry, wanted=self._inquiry.wanted | set(identity.columns))
         rows = look_up(inquiry, self._dbts_rows, parts.unique(), absent.key_kinds, kept)
         if rows is None or (rows.values.height and not set(identity.columns) <= set(rows.kinds) - set(rows.unreadable)):

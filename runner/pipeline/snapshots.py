@@ -68,11 +68,8 @@ def read_snapshots(workspace: Workspace, tests: Sequence[DataTest]) -> Snapshots
             return workspace.snapshots.read(series, version_in_force(test, env, series.latest))
         except StorageError as error:
             show = workspace.settings.command("known", "show", test.handle)
-            step = (
-                "Correct meta.known_failures.pin"
-                if pin_of(test, env)
-                else "If it is damaged, `known restore` an older version"
-            )
+            step = "If it is damaged, `known restore` an older version"
+            step = "Correct meta.known_failures.pin" if pin_of(test, env) else step
             message = f"No row of {test.name} counts as known. {error} {step}; this lists them: {show}"
             return Finding("unreadable_snapshot", message, exit_code=ExitCode.NOT_JUDGED, seen_by=test.key)
 
@@ -193,10 +190,8 @@ def revise_snapshots(run: Run, workspace: Workspace) -> Run:
                 evaluated, revision = replace(evaluated, written=written, unsaved_fixes=None), None
             if tracked := evaluated.tracking:
                 rows = pl.DataFrame() if tracked.rows is None else tracked.rows.collect()
-                tracking, places = (
-                    tracked.tracking and replace(tracked.tracking, rows=rows),
-                    evaluated.evaluation.outcome.slice.places,
-                )
+                tracking = tracked.tracking and replace(tracked.tracking, rows=rows)
+                places = evaluated.evaluation.outcome.slice.places
                 workspace.tracking.write(test.key, places, tracking, tracked.read_from)
         except StorageError as error:
             if revision and revision.shrinks:  # the history says that these rows must not be forgiven again

@@ -13,8 +13,9 @@ A measure is fixed when a window passes that overlaps its own and is as long.
 from __future__ import annotations
 
 import json
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import timedelta
 
 import polars as pl
@@ -29,6 +30,7 @@ from runner.model.tracking import ROW_ID, Absence
 from runner.text.phrases import listed, plural
 from runner.triage.coverage import (
     belongs_to_window,
+    conditions_of,
     coverages_in,
     dormant_among,
     forgives,
@@ -37,6 +39,7 @@ from runner.triage.coverage import (
     has_same_sql,
     is_as_long,
     is_other_data,
+    rule_of,
     sees_all_of,
     windows_overlap,
 )
@@ -58,7 +61,8 @@ _COLUMNS = (*ROW_ID, "had", "keep", "can_ask", "watched", "record_time", *_LAST_
 class AbsentRows:
     """The known and alerted rows of which fewer copies fail than before."""
 
-    # `_COLUMNS` and what was tracked of each, as of when it last failed. An alerted row has no `accepted_at`.
+    # `had` copies failed before, and `keep` fail now. `can_ask` is false where the key names no record that could be
+    # looked up. The other columns are as of when the row last failed. An alerted row has no `accepted_at`.
     rows: pl.DataFrame
     identity: RowIdentity
     key_kinds: Mapping[str, ValueKind]
@@ -107,14 +111,11 @@ def find_absent(match: Match, alerted: Alerted, evidence: Evidence, run: RunCont
 
 def questions(absent: AbsentRows, evidence: Evidence, run: RunContext) -> dict[frozenset[str], pl.Series]:
     """The keys to look up, by the conditions that stay in the SQL for them."""
-    asked: dict[frozenset[str], list[pl.Series]] = {}
-    if lifts_holds(evidence, run) or evidence.outcome.sampled:
-        return {}
-    for rows, _, kept in _groups(absent, evidence.outcome.slice):
-        if kept is not None:
-            due = rows.filter(~_was_asked_today(evidence.outcome.slice, kept, run))
-            asked.setdefault(kept, []).extend([due["row_key"]] if due.height else [])
-    return {kept: pl.concat(keys).unique() for kept, keys in asked.items() if keys}
+    now, asked = evidence.outcome.slice, defaultdict(list)
+    for rows, _, kept in () if lifts_holds(evidence, run) or evidence.outcome.sampled else _groups(absent, now):
+        if kept is not None and (due := rows.filter(~_was_asked_today(now, kept, run))).height:
+            asked[kept].append(due["row_key"])
+    return {kept: pl.concat(keys).unique() for kept, keys in asked.items()}
 
 
 def still_bad(absent: AbsentRows, found: FailingRows, kept: frozenset[str], evidence: Evidence) -> pl.DataFrame:
@@ -124,7 +125,7 @@ def still_bad(absent: AbsentRows, found: FailingRows, kept: frozenset[str], evid
     one that has been changed to pass that condition does not count.
     """
     rows = describe_rows(found, absent.identity, evidence.hashing)
-    if found.watched is None or not _leaves_out_conditions(evidence.outcome.slice, kept):
+    if found.watched is None or kept == conditions_of(evidence.outcome.slice):
         return rows
     accepted = absent.rows.filter(IS_ACCEPTED).unique("row_key").select("row_key", accepted="watched")
     rows = rows.join(accepted, on="row_key", how="left")
@@ -138,11 +139,11 @@ def explain_absence(
 
     `answers` has what `still_bad` gave for each of the `questions` that was answered.
     """
-    now, every = evidence.outcome.slice, replace(absent, rows=absent.rows.with_columns(is_back=False))
+    now = evidence.outcome.slice
     if evidence.outcome.sampled or lifts_holds(evidence, run):
-        return every.rows.with_columns(absence=_lit(Absence.NOT_IN_RUN if evidence.outcome.sampled else Absence.FIXED))
+        return absent.rows.with_columns(absence=_lit(Absence.NOT_IN_RUN if evidence.outcome.sampled else Absence.FIXED))
     parts = []
-    for rows, then, kept in _groups(every, now):
+    for rows, then, kept in _groups(absent, now):
         if kept is not None:
             skipped = _was_asked_today(now, kept, run)
             parts.append(rows.filter(skipped).with_columns(absence=_out_of_view(now, kept)))
@@ -204,6 +205,7 @@ def held_notices(explained: pl.DataFrame, found: LookUps, evidence: Evidence, ru
 
 
 def _absent_known(match: Match, evidence: Evidence) -> pl.DataFrame:
+    """It goes by position, so that only the absent rows of a large snapshot are unpacked."""
     snapshot, known, now = match.key.snapshot, match.known, evidence.outcome.slice
     assert snapshot is not None and known is not None
     had = known.select("copies").collect().to_series()
@@ -259,6 +261,7 @@ def _as_last_seen(rows: pl.DataFrame, identity: RowIdentity, match: Match, evide
         ),
         record_time=pl.coalesce(pl.when(IS_ACCEPTED).then("record_time_tracked"), "record_time"),
         table_rows=pl.col("table_rows").fill_null(json.dumps(None if tracking.held_since else tracking.table_rows)),
+        is_back=False,  # until a look-up finds it
     ).drop("^.*_tracked$")
 
 
@@ -266,15 +269,14 @@ def _groups(absent: AbsentRows, now: Coverage) -> Iterator[tuple[pl.DataFrame, C
     """Rows that last failed under one SQL, with the conditions that a look-up keeps. None if none is to be made."""
     for (sql_hash, window, can_ask), rows in absent.rows.group_by(*_LAST_FAILED, "can_ask"):
         then = Coverage(sql_hash=str(sql_hash), window=str(window))
-        ours, theirs = now.filters or Filters(), then.filters or Filters()
-        if not can_ask or not ours.rule or belongs_to_window(absent.identity) or sees_all_of(now, then):
+        if not can_ask or not rule_of(now) or belongs_to_window(absent.identity) or sees_all_of(now, then):
             yield rows, then, None
         else:
-            same = now.sql_hash == then.sql_hash
-            yield rows, then, frozenset(each for each in ours.conditions if same or each in theirs.conditions)
+            yield rows, then, conditions_of(now) & conditions_of(now if now.sql_hash == then.sql_hash else then)
 
 
 def _without_query(identity: RowIdentity, now: Coverage, then: Coverage, is_record: bool) -> Absence:
+    """Why rows are absent that were not looked up. `is_record` is false if they could not be."""
     if belongs_to_window(identity):
         if not has_same_rule(now, then):
             return Absence.OTHER_SQL
@@ -287,13 +289,9 @@ def _without_query(identity: RowIdentity, now: Coverage, then: Coverage, is_reco
     return Absence.MAYBE_TOO_OLD if now.filters and now.filters.moves else Absence.FIXED
 
 
-def _leaves_out_conditions(now: Coverage, kept: frozenset[str]) -> bool:
-    return now.filters is not None and kept != set(now.filters.conditions)
-
-
 def _asker(now: Coverage, kept: frozenset[str]) -> str:
     """What must stay the same for a row to stay out of view. A condition hides it whatever the window is."""
-    return now.filters.rule if now.filters and _leaves_out_conditions(now, kept) else now.sql_hash
+    return now.sql_hash if kept == conditions_of(now) else rule_of(now)
 
 
 def _was_asked_today(now: Coverage, kept: frozenset[str], run: RunContext) -> pl.Expr:
@@ -305,7 +303,7 @@ def _was_asked_today(now: Coverage, kept: frozenset[str], run: RunContext) -> pl
 
 
 def _out_of_view(now: Coverage, kept: frozenset[str]) -> pl.Expr:
-    if not _leaves_out_conditions(now, kept):
+    if kept == conditions_of(now):
         return _lit(Absence.OUTSIDE_WINDOW)
     return pl.when(_ABSENCE == Absence.OUTSIDE_WINDOW.value).then(_ABSENCE).otherwise(_lit(Absence.FILTERED_OUT))
 
@@ -316,7 +314,7 @@ def _with_answer(
     answer = answer.group_by("row_key").agg(found=pl.sum("copies"), time=pl.max("record_time"))
     is_back = pl.col("found").fill_null(0) > pl.col("keep")
     # Only a run with the record's own filters can say that a change of its time is what took it away.
-    if has_same_rule(now, then) and not _leaves_out_conditions(now, kept):
+    if has_same_rule(now, then) and kept == conditions_of(now):
         is_back &= (pl.col("time") == pl.col("record_time")).fill_null(True)
     asked_today = (pl.col("asked_at") > run.now - ASK_EVERY).fill_null(False)
     askers = pl.concat_str(pl.when(asked_today).then("asked_by"), pl.lit(_asker(now, kept)), ignore_nulls=True)

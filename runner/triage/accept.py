@@ -31,6 +31,7 @@ from runner.triage.versions import same_content
 from runner.triage.watched import one_for_each_key
 
 _TERMS = ("first_seen", "accepted_at", "accepted_by", "reason", "until", "acceptances")
+_FAULT = ("watched", "gaps")
 
 
 @dataclass(frozen=True)
@@ -134,10 +135,14 @@ def _with_earlier_terms(draft: Draft, latest: Snapshot, terms: Terms) -> pl.Lazy
     if not (set(ours) <= set(theirs) or set(theirs) <= set(ours)):
         return draft.rows
     shared = narrowed_keys(pl.col("row_key"), sorted(set(ours) & set(theirs))).alias("shared")
-    earlier = latest.rows.filter(~HAS_OLD_KEY).sort("until", nulls_last=True).select(shared, *_TERMS)
+    earlier = latest.rows.filter(~HAS_OLD_KEY).sort("until", nulls_last=True).select(shared, *_TERMS, *_FAULT)
     both = draft.rows.with_columns(shared).join(earlier.unique("shared", keep="first"), on="shared", how="left")
     is_matched = pl.col("accepted_at_right").is_not_null()
     both = both.with_columns(until_right=pl.col("until") if terms.renews else pl.coalesce("until_right", "until"))
+    # Alerts tell acceptances apart by their time, so a row that is accepted with another fault needs a new one.
+    is_same = pl.all_horizontal(pl.col(name).eq_missing(pl.col(f"{name}_right")) for name in _FAULT)
+    moment = pl.when(is_matched & ~is_same).then("accepted_at").otherwise("accepted_at_right")
+    both = both.with_columns(accepted_at_right=moment)
     kept = (pl.when(is_matched).then(f"{name}_right").otherwise(name).alias(name) for name in _TERMS)
     return both.with_columns(kept).select(KNOWN_ROW.names())
 
@@ -193,10 +198,8 @@ def _fit(candidate: AcceptCandidate, latest: Snapshot, settings: Settings) -> tu
 
 def _accepted(candidate: AcceptCandidate, identity: RowIdentity, terms: Terms, only_new: bool) -> pl.LazyFrame:
     """A key with a new row is accepted with all of its copies, the known ones too."""
-    rows, change = (
-        candidate.rows.select("row_key", "copies", "gaps", "watched", "record_time", "first_seen", is_new=IS_NEW),
-        terms.change,
-    )
+    change = terms.change
+    rows = candidate.rows.select("row_key", "copies", "gaps", "watched", "record_time", "first_seen", is_new=IS_NEW)
     if identity.columns != candidate.identity.columns:
         rows = rows.with_columns(row_key=narrowed_keys(pl.col("row_key"), identity.columns))
     if rows["row_key"].hash().n_unique() < rows.height:

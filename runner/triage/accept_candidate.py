@@ -47,6 +47,10 @@ class AcceptCandidate:
     hasher: Hash | None = None  # of the key's hashed columns
 
     @property
+    def has_new_rows(self) -> bool:
+        return bool(self.rows.select(IS_NEW.any()).item())
+
+    @property
     def key_kinds(self) -> dict[str, ValueKind]:
         return {name: kind for name, kind in self.kinds.items() if name in self.identity.columns}
 

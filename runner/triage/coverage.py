@@ -71,7 +71,7 @@ def is_other_data(identity: RowIdentity, now: Coverage, then: Coverage) -> bool:
         return True
     if not (_is_number(identity) and has_other_conditions(now, then)):
         return False
-    ours, theirs = _conditions(now), _conditions(then)
+    ours, theirs = conditions_of(now), conditions_of(then)
     return belongs_to_window(identity) or not (ours < theirs or theirs < ours)
 
 
@@ -100,7 +100,7 @@ def has_edited_rule(now: Coverage, then: Coverage) -> bool:
 def has_other_conditions(now: Coverage, then: Coverage) -> bool:
     """Whether the `where` config, or a condition that holds a var's value, differs."""
     are_read = now.filters is not None and bool(rule_of(then))
-    return now.sql_hash != then.sql_hash and are_read and _conditions(now) != _conditions(then)
+    return now.sql_hash != then.sql_hash and are_read and conditions_of(now) != conditions_of(then)
 
 
 def has_same_rule(now: Coverage, then: Coverage) -> bool:
@@ -108,14 +108,13 @@ def has_same_rule(now: Coverage, then: Coverage) -> bool:
     if rule_of(now) and rule_of(then):
         return rule_of(now) == rule_of(then)
     # Without both rules, other SQL is the same rule only if no var or `where` can have chosen other rows.
-    return now.sql_hash == then.sql_hash or (bool(rule_of(now)) and _conditions(now) == _conditions(then))
+    return now.sql_hash == then.sql_hash or (bool(rule_of(now)) and conditions_of(now) == conditions_of(then))
 
 
 def has_same_sql(now: Coverage, then: Coverage) -> bool:
     """Apart from what can't change which rows fail, such as a comment or the time of the run in a selected column."""
-    if now.sql_hash == then.sql_hash:
-        return True
-    return bool(now.filters and now.filters.rule and now.filters.is_resolved and now.filters == then.filters)
+    is_read = now.filters is not None and bool(now.filters.rule) and now.filters.is_resolved
+    return now.sql_hash == then.sql_hash or (is_read and now.filters == then.filters)
 
 
 def windows_overlap(now: Coverage, then: Coverage) -> bool:
@@ -145,7 +144,7 @@ def sees_all_of(now: Coverage, then: Coverage) -> bool:
         return not (now.filters and now.filters.moves)
     if now.filters is None or not now.filters.rule or now.filters.has_window:
         return False
-    return _conditions(now) <= _conditions(then)
+    return conditions_of(now) <= conditions_of(then)
 
 
 def coverages_in(rows: pl.LazyFrame) -> tuple[Coverage, ...]:
@@ -183,8 +182,9 @@ def _is_number(identity: RowIdentity) -> bool:
     return identity.measured or identity.source is KeySource.COUNT
 
 
-def _conditions(coverage: Coverage) -> set[str]:
-    return set(coverage.filters.conditions if coverage.filters else ())
+def conditions_of(coverage: Coverage) -> frozenset[str]:
+    """The hashes of its `where` config's conditions, and of those that hold a var's value."""
+    return frozenset(coverage.filters.conditions if coverage.filters else ())
 
 
 def _pairs(text: str) -> dict[str, str]:

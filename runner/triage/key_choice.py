@@ -50,6 +50,8 @@ class KeyChoice:
     is_revised: bool = False
     # The old keys of this run's rows, while the snapshot has rows under an old key.
     old_keys_seen: pl.Series = field(default_factory=lambda: pl.Series(dtype=pl.String))
+    # Records that the test's SQL hid behind the known rows, and that are now known for a time.
+    hidden_records: int = 0
     findings: tuple[Finding, ...] = ()
 
 
@@ -75,6 +77,7 @@ def choose_key(evidence: Evidence, rows: FailingRows, exception: pl.Series, run:
     if cause:
         return KeyChoice(own, is_usable=False, findings=(mismatch_problem(test, cause, run),))
     if identity.value_columns and rows.meaning.weighted and _records(rows) > MOST_RECORDS:
+        # There are too many records to fetch, so this run compares each value's count, and rewrites nothing.
         by_value = tuple(sorted(identity.value_columns))
         in_hashes = tuple(name for name in identity.hashed if name in by_value)
         identity = RowIdentity(by_value, KeySource.SHAPE, True, hashed=in_hashes, secret_id=identity.secret_id)
@@ -90,9 +93,11 @@ def choose_key(evidence: Evidence, rows: FailingRows, exception: pl.Series, run:
         snapshot = with_key(narrowed, own, rows, is_same_text=False)
     elif is_older:
         snapshot = with_key(narrowed, replace(identity, key_format=KEY_FORMAT), rows, is_same_text=as_stored is rows)
-    snapshot, seen, notices = move_to_new_key(snapshot, evidence, rows, exception, run)
+    snapshot, seen, hidden = move_to_new_key(snapshot, evidence, rows, exception, run)
     is_revised = hashed is not stored or snapshot is not narrowed
-    return KeyChoice(snapshot.header.identity, snapshot, is_revised=is_revised, old_keys_seen=seen, findings=notices)
+    return KeyChoice(
+        snapshot.header.identity, snapshot, is_revised=is_revised, old_keys_seen=seen, hidden_records=hidden
+    )
 
 
 def mismatch(test: DataTest, header: Header, identity: RowIdentity, columns: Collection[str]) -> str | None:

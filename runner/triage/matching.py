@@ -19,6 +19,7 @@ from runner.model.meta import ShrinkPolicy
 from runner.model.rows import FailingRows, Guarantee, KeySource, RowIdentity
 from runner.model.snapshot import Snapshot
 from runner.model.tracking import ROW_ID, Absence
+from runner.text.phrases import plural
 from runner.text.shell import ENDS_IN_A_WEEK
 from runner.triage.coverage import (
     coverages_in,
@@ -59,6 +60,8 @@ class Match:
     # Whether the run may write a version of the snapshot.
     may_revise: bool = False
     findings: tuple[Finding, ...] = ()
+    # Whether the run gave an end to rows that nothing guarantees.
+    gave_an_end: bool = False
     # Whether rows are new because the test's rule was edited, and no watched value shows what that changed.
     rule_was_edited: bool = False
 
@@ -82,6 +85,7 @@ def _with_key(key: KeyChoice, evidence: Evidence, rows: FailingRows, covered: pl
         snapshot = replace(snapshot, rows=with_fewer_copies(snapshot.rows, evidence.suppressions.unsaved_fixes.lazy()))
     if snapshot and rows.meaning.guarantee is Guarantee.NONE and rows.values.height:
         snapshot, findings = _with_end(snapshot, evidence, rows, run)
+    findings += [_hidden_notice(key.hidden_records, evidence, run)] if key.hidden_records else []
     known = rows_that_apply(snapshot, now) if snapshot else None
     marks, changed = mark_rows(rows, key.identity, covered, known, evidence.hashing, test.meta, run.as_of)
     rows = _with_guarantee(rows, key.identity, marks, run.settings.ignored_columns(test))
@@ -93,14 +97,15 @@ def _with_key(key: KeyChoice, evidence: Evidence, rows: FailingRows, covered: pl
     if cause and marks["position"].has_nulls() and marks["position"].drop_nulls().n_unique() < snapshot.size:
         problem = mismatch_problem(test, cause, run)  # the keys that are absent may be the ones that are unmatched
         return _with_key(KeyChoice(key.identity, is_usable=False, findings=(problem,)), evidence, rows, covered, run)
-    marks, relapsed = _without_doubtful_returns(marks, known, snapshot, evidence, run)
+    marks, relapsed = _with_relapses_as_new(marks, known, snapshot, evidence, run)
     edited = _of_an_edited_rule(marks, known, snapshot, evidence, rows)
     marks = marks if edited is None else _as_new(marks, pl.lit(edited))
     if rows.values.height and not evidence.is_partial:
         snapshot = _brought_up_to_date(snapshot, evidence, rows, marks, known)
     key = replace(key, snapshot=snapshot, is_revised=key.is_revised or snapshot is not key.snapshot)
     frozen = pin_of(test, run.settings.env) or not key.may_revise or evidence.outcome.sampled
-    return Match(rows, key, marks, changed, (), (), known, relapsed, not frozen, tuple(findings), edited is not None)
+    match = Match(rows, key, marks, changed, known=known, relapsed=relapsed, may_revise=not frozen)
+    return replace(match, findings=tuple(findings), gave_an_end=bool(findings), rule_was_edited=edited is not None)
 
 
 def may_shrink(match: Match, evidence: Evidence) -> bool:
@@ -139,7 +144,16 @@ def _with_end(
     return ended, [notice("no_guarantee", message, test.file)]
 
 
-def _without_doubtful_returns(
+def _hidden_notice(count: int, evidence: Evidence, run: RunContext) -> Finding:
+    test, look = evidence.outcome.test, run.settings.command("known", "show", evidence.outcome.test.handle)
+    message = (
+        f"{test.name}: its SQL hid {plural(count, 'failing record')} behind the known rows. They count as known until "
+        f"{last_day_without_guarantee(evidence, run)}, and are then new. Look at them: {look}"
+    )
+    return notice("no_guarantee", message, test.file)
+
+
+def _with_relapses_as_new(
     marks: pl.DataFrame, known: pl.LazyFrame, snapshot: Snapshot, evidence: Evidence, run: RunContext
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """A known row that was absent is new if it may have been fixed and broken meanwhile."""

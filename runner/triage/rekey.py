@@ -15,11 +15,9 @@ from datetime import date, timedelta
 import polars as pl
 
 from runner.identity.keys import key_fields, stored_keys
-from runner.model.findings import Finding, notice
 from runner.model.rows import KEY_FORMAT, FailingRows, Hash, RowIdentity, ValueKind
 from runner.model.snapshot import KNOWN_ROW, Snapshot
 from runner.model.tracking import ROW_ID
-from runner.text.phrases import plural
 from runner.triage.coverage import coverages_in, restamped
 from runner.triage.evidence import Evidence, OlderRows, RunContext
 from runner.triage.known_rows import (
@@ -95,24 +93,24 @@ def with_key(snapshot: Snapshot, identity: RowIdentity, rows: FailingRows, is_sa
 
 def move_to_new_key(
     snapshot: Snapshot, evidence: Evidence, rows: FailingRows, exception: pl.Series, run: RunContext
-) -> tuple[Snapshot, pl.Series, tuple[Finding, ...]]:
-    """The snapshot, which is the same object if no row moves; the old keys that the run saw; and notices."""
+) -> tuple[Snapshot, pl.Series, int]:
+    """The snapshot, which is the same object if no row moves; the old keys that fail; and the hidden records."""
     header, old, now = snapshot.header, snapshot.header.old_key, evidence.outcome.slice
     if old is None:
-        return snapshot, pl.Series(dtype=pl.String), ()
+        return snapshot, pl.Series(dtype=pl.String), 0
     known = rows_that_apply(under_old_key(snapshot), now).collect()
     older = evidence.older if evidence.older and old.key_format < KEY_FORMAT else OlderRows(rows)
-    position, was_unseen, seen = _positions(older, old, known, evidence)
+    position, was_hidden, seen = _positions(older, old, known, evidence)
     terms = known.select(*_TERMS, old_row_key="row_key", old_gaps="gaps")[position]
     ends = pl.min_horizontal("until", pl.lit(last_day_without_guarantee(evidence, run)))
     covered = (
         describe_rows(rows, header.identity, evidence.hashing)
         .hstack(terms)
-        .with_columns(until=pl.when(was_unseen).then(ends).otherwise("until"), was_unseen=was_unseen)
+        .with_columns(until=pl.when(was_hidden).then(ends).otherwise("until"), was_hidden=was_hidden)
         .filter(position.is_not_null(), exception.is_null(), ~is_nameless(header.identity))
     )
     if not covered.height and snapshot.rows.select(HAS_OLD_KEY.any()).collect().item():
-        return snapshot, seen, ()
+        return snapshot, seen, 0
     # Once some of an old row's records have been accepted under the new key, it says nothing of the others.
     accepted = rows_that_apply(snapshot, now).select("row_key", again_at="accepted_at").collect()
     is_superseded = (pl.col("again_at") > pl.col("accepted_at")).any().over("old_row_key")
@@ -142,8 +140,7 @@ def move_to_new_key(
             carried=tuple(name for name in header.carried if name in columns),
         )
     revised = replace(snapshot, header=header, rows=every.lazy(), coverages=coverages_in(every.lazy()))
-    unseen = int(moving["was_unseen"].sum())
-    return revised, seen, (_unseen_notice(evidence, unseen, run),) if unseen else ()
+    return revised, seen, int(moving["was_hidden"].sum())
 
 
 def _positions(
@@ -160,30 +157,19 @@ def _positions(
         marks = mark_rows(rows, old, no_exception, known.lazy(), hashing, evidence.outcome.test.meta, date.min)[0]
         return marks.select("row_key", position=pl.when(IS_KNOWN).then("position"))
 
-    nowhere = pl.repeat(None, height, dtype=pl.UInt32, eager=True)
+    # `direct` compares today's rows. `reported` compares those that an older release judged, if they were others.
     is_number = old.allows_null_key or old.weighted
     direct = None if older.reported and is_number else marks_of(older.rows)
     reported = marks_of(older.reported) if older.reported else None
-    seen = pl.concat(
-        [pl.Series("row_key", dtype=pl.String), *(e["row_key"] for e in (direct, reported) if e is not None)]
-    )
-    position = nowhere if direct is None else direct["position"]
-    if reported is None or not reported.height:
-        return position, nowhere.is_not_null(), seen
-    if is_number and set(old.columns) <= set(older.rows.kinds):  # each record goes with the count of its group
-        groups = reported.unique("row_key")
-        keys = stored_keys(older.rows, old.columns, old.hashed, hashing.hasher)
-        return groups["position"].gather(positions_in(keys, groups["row_key"])), nowhere.is_not_null(), seen
-    if reported["position"].has_nulls():
-        return position, nowhere.is_not_null(), seen
-    # Every row that the test showed was known. Those that it left out, as behind a `limit`, were never accepted.
-    return position.fill_null(reported["position"][0]), position.is_null() & (not is_number), seen
-
-
-def _unseen_notice(evidence: Evidence, count: int, run: RunContext) -> Finding:
-    test, look = evidence.outcome.test, run.settings.command("known", "show", evidence.outcome.test.handle)
-    message = (
-        f"{test.name}: its SQL hid {plural(count, 'failing record')} behind the known rows. They count as known until "
-        f"{last_day_without_guarantee(evidence, run)}, and are then new. Look at them: {look}"
-    )
-    return notice("no_guarantee", message, test.file)
+    seen = [each["row_key"] for each in (direct, reported) if each is not None]
+    position = pl.repeat(None, height, dtype=pl.UInt32, eager=True) if direct is None else direct["position"]
+    was_hidden = pl.repeat(False, height, eager=True)
+    if reported is not None and reported.height:
+        if is_number and set(old.columns) <= set(older.rows.kinds):  # each record goes with the count of its group
+            groups = reported.unique("row_key")
+            keys = stored_keys(older.rows, old.columns, old.hashed, hashing.hasher)
+            position = groups["position"].gather(positions_in(keys, groups["row_key"]))
+        elif not reported["position"].has_nulls():
+            # Every row that the test showed was known. Those that it left out, as behind a `limit`, were not accepted.
+            position, was_hidden = position.fill_null(reported["position"][0]), position.is_null() & (not is_number)
+    return position, was_hidden, pl.concat([pl.Series("row_key", dtype=pl.String), *seen])

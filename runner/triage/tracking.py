@@ -11,10 +11,10 @@ from datetime import timedelta
 import polars as pl
 
 from runner.model.findings import Finding, notice
-from runner.model.rows import Guarantee
 from runner.model.tracking import ROW_ID, TRACKED_ROW, Absence, Tracking
 from runner.text.phrases import plural
 from runner.triage.absence import ASK_EVERY, GONE, shrunk_tables
+from runner.triage.coverage import rule_of
 from runner.triage.evidence import Evidence, LookUps, RunContext
 from runner.triage.known_rows import IS_KNOWN, IS_NEW
 from runner.triage.matching import Match, may_shrink
@@ -53,7 +53,8 @@ def next_tracking(
     coverage = now if may_shrink(match, evidence) or match.key.snapshot is None else None
     last = before.coverage
     is_same = (coverage and (coverage.sql_hash, coverage.window)) == (last and (last.sql_hash, last.window))
-    has_no_guarantee = match.key.snapshot and match.rows.meaning.guarantee is Guarantee.NONE and not match.may_revise
+    # A pinned snapshot can't be given an end, so it is kept here. It must not move on with each run.
+    ends = last_day_without_guarantee(evidence, run) if match.gave_an_end else before.ends
     # The count of a table in the middle of a load must not stand for the rest of the day.
     is_loading = rows["absence"].eq(Absence.TABLE_SHRANK.value).any() or shrunk_tables(before.table_rows, found)
     counted_on = before.counted_on if found.table_rows is None else run.now.date()
@@ -63,7 +64,7 @@ def next_tracking(
         before.seen_at if is_same else run.now,
         before.table_rows if found.table_rows is None else found.table_rows,
         None if is_loading else counted_on,
-        last_day_without_guarantee(evidence, run) if has_no_guarantee or _hid_records(match) else None,
+        None if match.may_revise else ends,
     )
 
 
@@ -125,13 +126,8 @@ def tighten(
     return rows.filter("goes_on").select(*ROW_ID, *_STREAK), tightened if tightened.height else None
 
 
-def _hid_records(match: Match) -> bool:
-    """A pinned snapshot is moved to today's key on every run, and the end that this gives must stay the same."""
-    return not match.may_revise and any(finding.code == "no_guarantee" for finding in match.key.findings)
-
-
 def _still_failing(match: Match, known: pl.LazyFrame, evidence: Evidence, run: RunContext) -> pl.DataFrame:
-    """The known rows that fail, and of which more must be remembered than that."""
+    """The failing known rows that need an entry: their time has changed, or a recent run found them out of view."""
     now, marks = evidence.outcome.slice, match.marks.filter(pl.col("position").is_not_null())
     accepted = known.select("record_time").collect().to_series().gather(marks["position"])
     marks = marks.with_columns(accepted_time=accepted)
@@ -142,7 +138,7 @@ def _still_failing(match: Match, known: pl.LazyFrame, evidence: Evidence, run: R
         .agg(time=pl.max("record_time"), accepted_time=pl.first("accepted_time"), is_new=IS_NEW.any())
         .join(evidence.tracking.rows, on=ROW_ID, how="left")
     )
-    askers = [now.sql_hash, *([now.filters.rule] if now.filters and now.filters.rule else [])]
+    askers = [now.sql_hash, rule_of(now) or now.sql_hash]
     still_asked = (pl.col("asked_at") > run.now - ASK_EVERY) & ~pl.col("asked_by").str.contains_any(askers)
     # A run without a window does not see the record's time, so it can't say that the window has the record again.
     outside = (_ABSENCE == Absence.OUTSIDE_WINDOW.value) & (pl.col("time").is_null() | pl.col("is_new"))

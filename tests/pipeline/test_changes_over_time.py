@@ -21,6 +21,7 @@ from tests.support.state import known_rows, versions
 
 ANN = Intent("Why", "ann")
 BAD_STATUS = "select status, count(*) as n_records from {orders} group by status having status <> 'open'"
+HEADER = "exception_kind,target_kind,target_key,entity_column,entity_key,day_from,day_to,reason,owner,expires_on\n"
 NEGATIVE = "select * from {orders} where amount < 0"
 DAILY_COUNT = "select count(*) as n from {orders} where day = '{ds}' having count(*) < 50"
 
@@ -239,10 +240,9 @@ def test_an_edit_of_a_rule_without_watched_values_forgives_nothing(open_desk, be
 @pytest.mark.parametrize(("key", "refusals"), [("id", ["no_rows_to_accept"]), ("status", [])], ids=["masked", "hashed"])
 def test_an_exception_on_a_personal_column_that_came_after_the_run_is_not_accepted(open_desk, key, refusals):
     desk = open_desk(key=(key,), exceptions="exceptions.csv")
-    header = "target_key,entity_column,entity_key,day_from,day_to,reason,owner,expires_on\n"
-    (desk.folder / "exceptions.csv").write_text(header)
+    (desk.folder / "exceptions.csv").write_text(HEADER)
     desk.sql("update orders set status = 'ssn-' || id"), desk.bad("id <= 2"), mark(desk, "status"), desk.run()
-    (desk.folder / "exceptions.csv").write_text(f"{header}check,status,ssn-1,,,Asked,ann,2099-01-01\n")
+    (desk.folder / "exceptions.csv").write_text(f"{HEADER}temporary,singular,check,status,ssn-1,,,Asked,ann,2099-01-01\n")
     assert codes(desk.accept()) == refusals
     desk.accept(rerun=bool(refusals))
     assert known_rows(desk).height == 1
@@ -263,3 +263,48 @@ def test_a_hold_of_format_2_goes_on_until_it_would_have_ended(open_desk):
     assert desk.run().rows.fixed == 1
     desk.later = timedelta(days=8)
     assert desk.run().rows.fixed == 150
+
+
+def test_a_record_that_gets_worse_again_after_replace_is_told_again(open_desk):
+    desk = open_desk(NEGATIVE)
+    desk.sql("update orders set amount = -1 where id = 1"), desk.accept(rerun=True)
+    desk.sql("update orders set amount = -100 where id = 1"), desk.run(), desk.accept(replace=True)
+    desk.sql("update orders set amount = -9000 where id = 1")
+    assert (desk.run().verdict, desk.heard()) == ("fail", ["failure"])
+
+
+def test_a_run_that_passes_does_not_move_the_end_of_pinned_rows_without_a_guarantee(open_desk):
+    desk = open_desk(meta={"watch_columns": ()})
+    desk.bad("id = 1"), desk.accept(rerun=True), edit(desk, meta=Meta(pins={"prod": 1}, watch_columns=()))
+    desk.text = "select id from {orders} where amount is null qualify sum(id) over (order by id) < 4"
+    for day, bad, verdict in [(0, "id = 1", "forgiven"), (20, "false", "pass"), (31, "id = 1", "fail")]:
+        desk.later = timedelta(days=day)
+        desk.bad(bad)
+        assert desk.run().verdict == verdict
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "select * from {orders} where amount is null order by id limit 2",
+        "select count(*) as n from {orders} where amount is null having count(*) > 0",
+    ],
+    ids=["limit", "count"],
+)
+def test_a_new_record_behind_excepted_and_known_ones_is_reported(open_desk, sql):
+    desk = open_desk(sql, exceptions="exceptions.csv")
+    (desk.folder / "exceptions.csv").write_text(f"{HEADER}temporary,singular,check,id,1,,,Asked,ann,2099-01-01\n")
+    desk.bad("id <= 3"), desk.accept(rerun=True)
+    assert (desk.run().verdict, known_rows(desk).height) == ("forgiven", 2)
+    desk.bad("id in (1, 2, 9)")
+    assert (desk.run().verdict, desk.heard(), known_rows(desk).height) == ("fail", ["failure"], 1)
+
+
+def test_a_value_follows_its_renamed_column(open_desk):
+    desk = open_desk(BAD_STATUS)
+    edit(desk, generic="a_generic", column="status"), lose(desk, "id <= 2"), desk.accept(rerun=True)
+    desk.sql("alter table orders rename status to state")
+    desk.text = BAD_STATUS.replace("status", "state")
+    edit(desk, name="renamed", unique_id="test.shop.renamed", column="state")
+    move(desk.location, "check", "renamed", ANN)
+    assert desk.run().verdict == "forgiven"

@@ -133,9 +133,7 @@ def accept(location: Location, asked: Acceptance, intent: Intent, progress: Prog
     catalog = workspace.snapshots.catalog()
     for candidate in (acceptable_rows(candidate, findings) for candidate in usable):
         series, terms = series_of(candidate.test, catalog), _terms(candidate, writer, asked, until, settings)
-        takes_rows = (
-            candidate.rows.height if asked.replace or terms.renews else candidate.rows.select(IS_NEW.any()).item()
-        )
+        takes_rows = candidate.rows.height if asked.replace or terms.renews else candidate.has_new_rows
         if takes_rows or (asked.replace and series.latest):
             edit: Edit = partial(adding, candidate, terms, settings, workspace.secrets.by_id)
             edit = partial(replacing, candidate, terms, settings) if asked.replace else edit
@@ -248,17 +246,14 @@ def _as_to_be_stored(
 def _terms(
     candidate: AcceptCandidate, writer: Writer, asked: Acceptance, until: date | None, settings: Settings
 ) -> Terms:
-    filters, is_measure = candidate.coverage.filters, belongs_to_window(candidate.natural_identity(settings))
-    if until is None and (
-        (candidate.meaning and candidate.meaning.by_clock) or (is_measure and filters and filters.moves)
-    ):
-        return Terms(
-            writer.change, day_in_force(None, settings) + _AGAINST_THE_CLOCK, may_grow=asked.yes or writer.dry_run
-        )
+    filters, may_grow = candidate.coverage.filters, asked.yes or writer.dry_run
+    window_moves = filters and filters.moves and belongs_to_window(candidate.natural_identity(settings))
+    if until is None and (window_moves or (candidate.meaning and candidate.meaning.by_clock)):
+        return Terms(writer.change, day_in_force(None, settings) + _AGAINST_THE_CLOCK, may_grow=may_grow)
     # Someone who names rows that are known already, and gives `--until`, wants to change their end.
-    names_known = asked.names_keys or (bool(asked.tests) and not candidate.rows.select(IS_NEW.any()).item())
+    names_known = asked.names_keys or (bool(asked.tests) and not candidate.has_new_rows)
     renews = until is not None and (names_known or asked.replace)
-    return Terms(writer.change, until, renews, asked.yes or writer.dry_run)
+    return Terms(writer.change, until, renews, may_grow)
 
 
 def _key_and_sample(candidate: AcceptCandidate, terms: Terms) -> list[str]:
@@ -280,10 +275,7 @@ def _key_and_sample(candidate: AcceptCandidate, terms: Terms) -> list[str]:
         }
         lines += [f"Such as: {describe_row(shown)}"] if shown else []
     if meaning and meaning.guarantee:
-        lines.append(
-            f"Guarantee: {meaning.guarantee}. {_PROMISES[meaning.guarantee]} {meaning.blind_spot or ''}".strip()
-        )
-    return [
-        *dict.fromkeys(lines),
-        *([f"Until: {terms.until}. After that day they are new again."] if terms.until else []),
-    ]
+        promise = f"Guarantee: {meaning.guarantee}. {_PROMISES[meaning.guarantee]} {meaning.blind_spot or ''}"
+        lines.append(promise.strip())
+    lines += [f"Until: {terms.until}. After that day they are new again."] if terms.until else []
+    return list(dict.fromkeys(lines))

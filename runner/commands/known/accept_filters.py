@@ -9,10 +9,7 @@ from pathlib import Path
 
 import polars as pl
 
-from runner.commands.known.recorded_rows import (
-    Result,
-    is_outdated,
-)
+from runner.commands.known.recorded_rows import Result, is_outdated
 from runner.config.settings import Settings
 from runner.errors import Fault, bad_input
 from runner.exceptions.files import ExceptionRules

@@ -72,11 +72,7 @@ def latest_results(history: History, tests: Sequence[DataTest], settings: Settin
         if records.keys() >= set(names):
             break
     found = ((test, records.get((test.package, test.name))) for test in tests)
-    return {
-        test.unique_id: record
-        for test, record in found
-        if record and not record["sampled"] and not is_outdated(test, record)
-    }
+    return {test.unique_id: its for test, its in found if its and not its["sampled"] and not is_outdated(test, its)}
 
 
 @contextmanager
@@ -99,14 +95,18 @@ def load_candidates(
     """Each run's file is read once, however many tests it serves. Tests `in_full` get their `row` too."""
     candidates = []
     for run_id in sorted({result["run_id"] for result in results.values()}):
-        of_run = [test for test in tests if test.unique_id in results and results[test.unique_id]["run_id"] == run_id]
-        ids_then = [results[test.unique_id]["unique_id"] for test in of_run]
-        full = [then for test, then in zip(of_run, ids_then, strict=True) if test.unique_id in in_full]
-        rows = _rows_of(history, run_id, {then: test for test, then in zip(of_run, ids_then, strict=True)}, full)
-        parts = rows.partition_by("unique_id", as_dict=True) if len(of_run) > 1 else {(ids_then[0],): rows}
+        # By the unique id that each had in that run.
+        of_run = {
+            results[test.unique_id]["unique_id"]: test
+            for test in tests
+            if results.get(test.unique_id, {}).get("run_id") == run_id
+        }
+        full = [then for then, test in of_run.items() if test.unique_id in in_full]
+        rows = _rows_of(history, run_id, of_run, full)
+        parts = rows.partition_by("unique_id", as_dict=True) if len(of_run) > 1 else {tuple(of_run): rows}
         as_of = history.read(RUNS, [run_id])["as_of"][0]
         exceptions = history.read(EXCEPTIONS, [run_id] if full else [], lenient=True).filter(~pl.col("expired"))
-        for test, then in zip(of_run, ids_then, strict=True):
+        for then, test in of_run.items():
             result, its = results[test.unique_id], parts.get((then,), rows.clear()).drop("unique_id")
             candidates.append(
                 AcceptCandidate(
@@ -132,7 +132,7 @@ def load_candidates(
 def fixed_since(history: History, candidates: Sequence[AcceptCandidate]) -> list[pl.Series]:
     """For each candidate, which of its new rows a later run looked for and did not find."""
     fixed = [pl.repeat(False, candidate.rows.height, eager=True) for candidate in candidates]
-    due = {(o.test.package, o.test.name): at for at, o in enumerate(candidates) if o.rows.select(IS_NEW.any()).item()}
+    due = {(each.test.package, each.test.name): at for at, each in enumerate(candidates) if each.has_new_rows}
     finished, position = history.run_ids(), history.order.position
     earliest = min((position(candidates[at].run_id) for at in due.values()), default=None)
     later = [run_id for run_id in finished if position(run_id) > earliest][-_RUNS_SEARCHED:] if earliest else []

@@ -18,7 +18,6 @@ from runner.identity.canonical_text import spell_documents
 from runner.identity.keys import keyed, stored_keys
 from runner.model.meta import Meta
 from runner.model.rows import KEY_FORMAT, MEASURE, WEIGHT, FailingRows, Hash, RowIdentity, ValueKind
-from runner.triage.evidence import OlderRows
 from runner.triage.gaps import is_wider
 
 _TIMES = (ValueKind.TIMESTAMP, ValueKind.INSTANT, ValueKind.TIMESTAMP_ARRAY)
@@ -62,14 +61,6 @@ def as_keyed(rows: FailingRows, identity: RowIdentity, carried_personal: Collect
         *(_to_microseconds(spell_documents(rows.values[name], rows.kinds[name])) for name in cut),
     )
     return replace(rows, values=values, kinds={**rows.kinds, **dict.fromkeys(hashed, ValueKind.TEXT)})
-
-
-def older_rows(
-    rows: FailingRows, reported: FailingRows | None, identity: RowIdentity, carried_personal: Collection[str]
-) -> OlderRows:
-    return OlderRows(
-        as_keyed(rows, identity, carried_personal), reported and as_keyed(reported, identity, carried_personal)
-    )
 
 
 def has_older_keys(memory: Memory) -> bool:

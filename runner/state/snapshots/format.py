@@ -23,6 +23,7 @@ _ORDER = (
     *("snapshot_date", "places", "slice_window", "until", "gaps"),
     *("inputs", "watched", "record_time", "acceptances", "old_key"),
 )
+_TEXTS = ("package", "name", "arguments_hash", "generic", "column", "table", "blind_spot")
 FILE_SCHEMA = pl.Schema({name: KNOWN_ROW.get(name, pl.Date()) for name in _ORDER})
 
 
@@ -59,30 +60,10 @@ def encode_snapshot(draft: Draft, change: Change) -> IO[bytes]:
     if not size:  # one marker row, so that SQL which takes the highest version finds this one
         rows = pl.DataFrame(schema=KNOWN_ROW).clear(1).lazy().with_columns(copies=0)
     header = draft.header
-    return encode(
-        rows.with_columns(snapshot_date=change.at.date()),
-        FILE_SCHEMA,
-        FORMAT_VERSION,
-        package=header.package,
-        name=header.name,
-        generic=header.generic,
-        column=header.column,
-        arguments_hash=header.arguments_hash,
-        **encode_key(header.identity),
-        old_key=header.old_key and encode_key(header.old_key),
-        guarantee=header.guarantee,
-        blind_spot=header.blind_spot,
-        hashed_watched=header.hashed_watched,
-        table=header.table,
-        carried=header.carried,
-        key_kinds=dict(header.key_kinds),
-        pii_columns=header.pii_columns,
-        keys=size,
-        operation=change.operation,
-        by=change.by,
-        at=change.at.isoformat(),
-        reason=change.reason,
-    )
+    footer = {**vars(header), **vars(change), **encode_key(header.identity), "keys": size, "at": change.at.isoformat()}
+    footer |= {"old_key": header.old_key and encode_key(header.old_key), "key_kinds": dict(header.key_kinds)}
+    del footer["identity"]
+    return encode(rows.with_columns(snapshot_date=change.at.date()), FILE_SCHEMA, FORMAT_VERSION, **footer)
 
 
 def decode_snapshot(data: IO[bytes], version: int, address: str) -> Snapshot:
@@ -97,18 +78,12 @@ def decode_snapshot(data: IO[bytes], version: int, address: str) -> Snapshot:
         if checks["keys"][0] != footer["keys"]:
             raise ValueError(f"it should hold {footer['keys']} keys")
         header = Header(
-            package=footer["package"],
-            name=footer["name"],
+            **{name: footer[name] for name in _TEXTS},
             identity=decode_key(footer),
             key_kinds={name: ValueKind(kind) for name, kind in footer["key_kinds"].items()},
             pii_columns=tuple(footer["pii_columns"]),
-            arguments_hash=footer["arguments_hash"],
-            generic=footer["generic"],
-            column=footer["column"],
-            table=footer["table"],
             carried=tuple(footer["carried"]),
             guarantee=footer["guarantee"] and Guarantee(footer["guarantee"]),
-            blind_spot=footer["blind_spot"],
             hashed_watched=tuple(footer["hashed_watched"]),
             old_key=footer["old_key"] and decode_key(footer["old_key"]),
         )
