@@ -53,6 +53,7 @@ OUT_OF_VIEW = (Absence.OUTSIDE_WINDOW.value, Absence.FILTERED_OUT.value)
 GONE = (Absence.FIXED.value, Absence.MAYBE_TOO_OLD.value)
 IS_ACCEPTED = pl.col("accepted_at").is_not_null()
 _ABSENCE = pl.col("absence")
+_RECORD_DAYS = pl.col("record_time").str.extract_all(r"\d{4}-\d\d-\d\d")
 _LAST_FAILED = ("sql_hash", "slice_window")
 _COLUMNS = (*ROW_ID, "had", "keep", "can_ask", "watched", "record_time", *_LAST_FAILED)
 
@@ -289,14 +290,18 @@ def _without_query(identity: RowIdentity, now: Coverage, then: Coverage, is_reco
     return Absence.MAYBE_TOO_OLD if now.filters and now.filters.moves else Absence.FIXED
 
 
-def _asker(now: Coverage, kept: frozenset[str]) -> str:
-    """What must stay the same for a row to stay out of view. A condition hides it whatever the window is."""
-    return now.sql_hash if kept == conditions_of(now) else rule_of(now)
+def _asker(now: Coverage, kept: frozenset[str]) -> pl.Expr:
+    """What must stay the same for a row to stay out of view: the rule if a condition surely hid it, else the SQL."""
+    filters, day = now.filters or Filters(), _RECORD_DAYS
+    is_inside = (day.list.min() > (filters.start or "")[:10]) & (day.list.max() < (filters.end or "9999")[:10])
+    is_inside = (is_inside & filters.is_resolved) | (not filters.has_window)
+    by_condition = is_inside & (kept != conditions_of(now))
+    return pl.when(by_condition).then(pl.lit(filters.rule)).otherwise(pl.lit(now.sql_hash))
 
 
 def _was_asked_today(now: Coverage, kept: frozenset[str], run: RunContext) -> pl.Expr:
     """Which rows a recent look-up found out of view, and can't have come into view since."""
-    filters, day = now.filters or Filters(), pl.col("record_time").str.extract_all(r"\d{4}-\d\d-\d\d")
+    filters, day = now.filters or Filters(), _RECORD_DAYS
     is_outside = (day.list.max() < (filters.start or "")[:10]) | (day.list.min() > (filters.end or "9999")[:10])
     stays_out = pl.col("asked_by").str.contains(_asker(now, kept), literal=True) | is_outside
     return ((pl.col("asked_at") > run.now - ASK_EVERY) & stays_out).fill_null(False)
@@ -317,7 +322,7 @@ def _with_answer(
     if has_same_rule(now, then) and kept == conditions_of(now):
         is_back &= (pl.col("time") == pl.col("record_time")).fill_null(True)
     asked_today = (pl.col("asked_at") > run.now - ASK_EVERY).fill_null(False)
-    askers = pl.concat_str(pl.when(asked_today).then("asked_by"), pl.lit(_asker(now, kept)), ignore_nulls=True)
+    askers = pl.concat_str(pl.when(asked_today).then("asked_by"), _asker(now, kept), ignore_nulls=True)
     joined = rows.join(answer, on="row_key", how="left").with_columns(is_back=is_back)
     return joined.with_columns(
         absence=pl.when("is_back").then(_out_of_view(now, kept)).otherwise(_lit(Absence.FIXED)),

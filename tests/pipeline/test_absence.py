@@ -214,6 +214,16 @@ class TestTheRecordIsAsked:
         assert seen(desk, ds="2026-01-09", days=99) == (1, 1, 0, ["failure"])
 
 
+def test_a_row_that_only_the_window_hid_is_asked_about_again_in_a_wider_one(open_desk):
+    desk = accepted(open_desk(LAST_DAYS), "id = 1", ds="2026-01-03", days=3)
+    desk.where = "id <> 99"
+    seen(desk, ds="2026-01-03", days=1)
+    desk.bad("false")
+    assert seen(desk, ds="2026-01-03", days=3) == (0, 0, 1, [])
+    desk.bad("id = 1")
+    assert seen(desk, ds="2026-01-03", days=3) == (0, 1, 0, ["failure"])
+
+
 def test_a_parent_that_arrives_is_a_fix(open_desk):
     desk = open_desk("select id from {orders} where day >= '{ds}' and id not in (select id from main.paid)")
     desk.sql("create table paid as select id from orders where id > 22")
