@@ -141,7 +141,7 @@ class FailingRows:
     values: pl.DataFrame
     kinds: Mapping[str, ValueKind]
     meaning: Meaning = Meaning()
-    # For a measure, a list of numbers as text in each row: how far each of its conditions is from passing. Larger is worse.
+    # For a measure, how far each condition is from passing, as a list of numbers in text. Larger is worse.
     gaps: pl.Series | None = None
     # Columns whose values could not be read or spelled without loss, each with why. They hold nulls.
     unreadable: Mapping[str, str] = field(default_factory=dict)

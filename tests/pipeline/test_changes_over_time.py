@@ -242,7 +242,9 @@ def test_an_exception_on_a_personal_column_that_came_after_the_run_is_not_accept
     desk = open_desk(key=(key,), exceptions="exceptions.csv")
     (desk.folder / "exceptions.csv").write_text(HEADER)
     desk.sql("update orders set status = 'ssn-' || id"), desk.bad("id <= 2"), mark(desk, "status"), desk.run()
-    (desk.folder / "exceptions.csv").write_text(f"{HEADER}temporary,singular,check,status,ssn-1,,,Asked,ann,2099-01-01\n")
+    (desk.folder / "exceptions.csv").write_text(
+        f"{HEADER}temporary,singular,check,status,ssn-1,,,Asked,ann,2099-01-01\n"
+    )
     assert codes(desk.accept()) == refusals
     desk.accept(rerun=bool(refusals))
     assert known_rows(desk).height == 1

@@ -55,6 +55,7 @@ def with_forms(shop, aws, monkeypatch):
     shop.failing(1, 2, 3)
     shop.warehouse.sql(
         "alter table orders add placed date; update orders set placed = date '2026-01-01' + id; create table people as "
-        "from (values ('555-0101', 'Ann Lee', -7), ('555-0102', 'Ann Lee', -9), ('555-0103', 'Bo', 5)) t (phone, name, pay)"
+        "from (values ('555-0101', 'Ann Lee', -7), ('555-0102', 'Ann Lee', -9), ('555-0103', 'Bo', 5)) "
+        "t (phone, name, pay)"
     )
     return inbox
