@@ -221,8 +221,8 @@ class Gatherer:
         if header is None or older is None:
             return None
         personal = set(header.carried) & set(header.pii_columns)
-        reported = self._reported and older_keys.as_keyed(self._reported, older, personal)
-        return OlderRows(older_keys.as_keyed(rows, older, personal), reported)
+        as_reported = self._reported and older_keys.as_keyed(self._reported, older, personal)
+        return OlderRows(older_keys.as_keyed(rows, older, personal), as_reported)
 
     def _coverage(self, rows: FailingRows | Finding | None) -> Coverage:
         """With the SQL's filters. Parsing is skipped for a test that passes and has no known or alerted rows."""

@@ -76,7 +76,8 @@ class Rule:
 
 def rule_of(outline: Outline) -> Rule:
     """Conditions that read nothing of the record, such as `1 = 1`, are left out."""
-    rule, keys = Rule(), []
+    rule = Rule()
+    keys: list[Check] = []
     for condition in _conditions(outline.root, {grouping.block for grouping in outline.own_groupings}):
         node = condition.node
         if is_window(node):

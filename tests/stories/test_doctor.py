@@ -109,7 +109,6 @@ def test_a_backlog_left_in_the_default_folder_is_found_and_imported(shop, aws, f
         shop.accept()
     assert shop.run("known", "import").problems == ["usage"]
     shop.config(prod={"state": f"s3://{aws.bucket()}/qc"})
-    shop.amount_test(meta={"known_failures": {"pin": {"prod": 1}}})
 
     doctor = shop.run("doctor")
     assert (doctor.exit_code, not_passed(doctor)["state: known rows"]) == (2, "fail")
@@ -119,6 +118,7 @@ def test_a_backlog_left_in_the_default_folder_is_found_and_imported(shop, aws, f
     assert shop.run("known", "import").json["imported"] == [AMOUNT]
     assert shop.run("known", "import").json["left"] == [AMOUNT]
 
+    shop.amount_test(meta={"known_failures": {"pin": {"prod": 1}}})
     run = shop.run("--no-notify")
     assert run.rows() == {"known": 1, "new": 1}, "the pin still means version 1"
     assert "stranded_backlog" not in run.notices

@@ -109,7 +109,9 @@ def _check_subquery(outline: Outline, subquery: Term, part: Comparison, parts: l
     if not reads_a_table(query):
         return
     if not subquery.block.sources:  # the subquery is all that the test reads
-        check_clauses(outline, inner := outline.relation(exp.select("*").from_(query.unnest().subquery())))
+        check_clauses(
+            outline, inner := outline.relation(exp.select("*").from_(exp.Subquery(this=query.unnest().copy())))
+        )
         check_totals(inner, part)
     elif not isinstance(holder, exp.In | exp.Exists | exp.Any | exp.All):
         _check_picked(outline, query, subquery.block, part.sign != "=", parts)

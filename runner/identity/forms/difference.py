@@ -42,7 +42,7 @@ def blind_spot(outline: Outline, meaning: Meaning, is_declared: bool) -> str | N
         return "A row is known with its number of records: one that takes the place of another is not seen."
     if not outline.holds_records(outline.root) and outline.own_groupings:
         raise NoGuarantee(_MERGED)
-    stars = [any(output.star for output in each.outputs) for each in (outline.root, *stacks)]
+    stars = [any(output.star for output in outputs) for outputs in _outputs(outline, stacks)]
     is_whole = len(set(stars)) == 1 and all(len(outline.root.outputs) >= len(stack.outputs) for stack in stacks)
     return (
         None if is_whole and outline.holds_records(outline.root) else "Only the columns that it returns are compared."
@@ -68,7 +68,7 @@ def query(outline: Outline) -> exp.Query | None:
                 item.replace(item.copy().as_(item.output_name or f"rdt_column_{place}"))
     outline = outline.copy()
     stacks = [stack for stack in outline.grain.set_operations if _merges(outline, stack)]
-    names = [_names(each.outputs) for each in (outline.root, *stacks)]
+    names = [_names(outputs) for outputs in _outputs(outline, stacks)]
     if not stacks or not all(names) or WEIGHT in outline.columns or not all(map(_keep_repeats, stacks)):
         return None
     for stack, columns in zip(stacks, names[1:], strict=True):
@@ -106,6 +106,10 @@ def _keep_repeats(stack: Stack) -> bool:
             break
         block = block.sources[0].inner
     return False
+
+
+def _outputs(outline: Outline, stacks: Sequence[Stack]) -> list[Sequence[Output]]:
+    return [outline.root.outputs, *(stack.outputs for stack in stacks)]
 
 
 def _names(outputs: Sequence[Output]) -> list[exp.Column]:

@@ -53,9 +53,10 @@ def _remove(relation: Block | Stack, in_union: bool) -> bool:
 
 
 def _keeps_the_first(condition: Term) -> bool:
-    (part, *others) = list(split(condition, lambda _: True)) or [None]
-    if part is None or others or isinstance(condition.node.parent, exp.And):
+    parts = list(split(condition, lambda _: True))
+    if len(parts) != 1 or isinstance(condition.node.parent, exp.And):
         return False
+    (part,) = parts
     (root, *more), bound = part.left.roots(), number_of(part.right) or 0
     is_place = not more and isinstance(root.node, exp.Window) and isinstance(root.node.this, PLACES)
     is_first = (part.sign, bound) == ("=", 1) or (part.sign == "<=" and bound >= 1) or (part.sign == "<" and bound > 1)
