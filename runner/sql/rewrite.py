@@ -157,7 +157,8 @@ class Rewrite:
         if isinstance(relation, Block):
             node = self._within(relation, paths, at_groups)
             if _star_passes(relation, node, paths[relation]):
-                return exp.to_identifier(node.this)
+                name: exp.Expr = node.this
+                return name
             return self._select(relation, _through_groups(relation, node, at_groups))
         if any(isinstance(step, Stack) and not step.keeps_every_row for step in paths):
             raise Unfollowable("a column can't be added to a set operation")
