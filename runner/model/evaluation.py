@@ -63,6 +63,8 @@ class Evaluation:
     uncompared: bool = False
     oldest_known: datetime | None = None
     revision: Revision | None = None
+    # `LOWERED`: the known and alerted rows that are proved to be fixed. They may wait on disk.
+    fixed_rows: pl.LazyFrame | None = None
     # For each known row that is new because of its watched values, what they were and are. Not for a log.
     changed_values: tuple[str, ...] = ()
     # Whether `known accept` can take any of the new rows.

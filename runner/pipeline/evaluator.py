@@ -40,7 +40,7 @@ from runner.pipeline.spill import Spill
 from runner.privacy.secrets import without_secrets
 from runner.state.history.row_log import RowLog
 from runner.state.snapshots.store import series_of
-from runner.triage.absence import find_absent, lifts_holds
+from runner.triage.absence import find_absent, fixed_rows, lifts_holds
 from runner.triage.evidence import Alerted, Evidence, RunContext, Suppressions
 from runner.triage.known_rows import IS_NEW
 from runner.triage.matching import match_rows
@@ -168,6 +168,7 @@ class RunEvaluator:
             findings=(*findings, *evaluation.findings),
             remarks=(*evaluation.remarks, *filter(None, [relapse])),
             revision=revision and replace(revision, lowered=self.spill.put(revision.lowered.collect())),
+            fixed_rows=None if result.absent is None else self.spill.put(fixed_rows(result.absent)),
         )
         if evaluation.uncompared and self.router.engineers:  # if none is told of our fault, the test's topic must be
             observed = replace(observed, accounted_for=rows_accounted_for(self.workspace.history, test, snapshot))

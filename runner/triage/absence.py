@@ -183,6 +183,11 @@ def lowered_rows(explained: pl.DataFrame, *reasons: Absence) -> pl.DataFrame:
     return explained.filter(IS_ACCEPTED, _ABSENCE.is_in([each.value for each in reasons])).select(LOWERED.names())
 
 
+def fixed_rows(explained: pl.DataFrame) -> pl.DataFrame:
+    """`LOWERED` for the known and alerted rows that are proved to be fixed."""
+    return explained.filter(absence=Absence.FIXED.value).select(LOWERED.names())
+
+
 def held_notices(explained: pl.DataFrame, found: LookUps, evidence: Evidence, run: RunContext) -> Iterator[Finding]:
     """Says why absent rows stay known."""
     test = evidence.outcome.test

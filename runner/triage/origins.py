@@ -75,10 +75,10 @@ class Origins:
 def trace_origins(project: Project, failures: Iterable[Failure]) -> Origins:
     """Says for each failure where it began, which others follow from it, and what is built on its tables."""
     every = list(failures)
-    above = {each.test.unique_id: _with_ancestors(project, _table_ids(each.test)) for each in every}
+    above = {each.test.unique_id: with_ancestors(project, _table_ids(each.test)) for each in every}
     # This puts upstream first, since a table has more ancestors than any of its ancestors has.
     every.sort(key=lambda f: (len(above[f.test.unique_id]), table_label(f.test), -_size(f), f.test.name))
-    exposed = [(exposure, _with_ancestors(project, [exposure.unique_id])) for exposure in project.exposures]
+    exposed = [(exposure, with_ancestors(project, [exposure.unique_id])) for exposure in project.exposures]
     causes: dict[str, Link | None] = {}
     origins: list[Failure] = []
     followers: dict[str, list[Failure]] = {}
@@ -115,7 +115,8 @@ def _table_ids(test: DataTest) -> list[str]:
     return [table.unique_id for table in test.tables]
 
 
-def _with_ancestors(project: Project, unique_ids: Iterable[str]) -> set[str]:
+def with_ancestors(project: Project, unique_ids: Iterable[str]) -> set[str]:
+    """These nodes, and all that they are built from."""
     found, pending = set(), list(unique_ids)
     while pending:
         if (unique_id := pending.pop()) not in found:
