@@ -39,6 +39,7 @@ def run(
     write_artifacts: bool = False,
     no_batch: bool = False,
     dbt_executable: str | os.PathLike[str] | None = None,
+    baseline: str | None = None,
 ) -> RunResult:
     """Does what the command does, with an argument for each flag, and returns what `--json` would hold.
 
@@ -56,7 +57,7 @@ def run(
 
     executable = None if dbt_executable is None else os.fspath(dbt_executable)
     request = RunRequest(
-        Location(env, path(config), path(project_dir), path(profiles_dir), vars or {}, executable),
+        Location(env, path(config), path(project_dir), path(profiles_dir), vars or {}, executable, baseline),
         Selection(words(select), words(exclude), selector),
         threads=threads,
         warn_error=warn_error,

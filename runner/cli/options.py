@@ -35,6 +35,7 @@ common = _combine(
     click.option("--json", "json_file", metavar="FILE", help="Write the result as JSON; - is standard output."),
     click.option("--verbose", is_flag=True, help="Show dbt's own log, and the traceback of an unexpected fault."),
 )
+baseline = click.option("--baseline", metavar="ENV", help="Fail only for rows that do not fail in this environment.")
 dry_run = click.option("--dry-run", is_flag=True, help="Show what would change, and write nothing.")
 as_of = click.option("--as-of", metavar="DATE", help="The day that expires_on is compared with. Default: today.")
 run = _combine(
@@ -47,6 +48,7 @@ run = _combine(
     click.option("--dry-run", is_flag=True, help="Run and judge the tests, but write no state and send nothing."),
     click.option("--no-notify", is_flag=True, help="Write state, but send nothing."),
     as_of,
+    baseline,
     click.option("--shrink", is_flag=True, help="Count every absent known row as fixed, even a held one."),
     click.option("--freshness", is_flag=True, help="Check the freshness of the selected sources first."),
     click.option("--write-artifacts", is_flag=True, help="Write run_results.json and the rest, as dbt does."),
@@ -71,7 +73,7 @@ def intent(reason_required: bool) -> Callable[[Command], Command]:
 def location_of(flags: dict[str, Any]) -> Location:
     """The flags that every command takes, as a value."""
     env, config, project, profiles = (flags[name] for name in ("env", "config", "project_dir", "profiles_dir"))
-    return Location(env, config, project, profiles, flags["vars"] or {}, flags["dbt_executable"])
+    return Location(env, config, project, profiles, flags["vars"] or {}, flags["dbt_executable"], flags.get("baseline"))
 
 
 def exactly_one(**choices: object) -> None:

@@ -66,6 +66,7 @@ def load_settings(location: Location, default_target: DefaultTarget) -> Settings
     def place(text: str) -> str:
         return text if "://" in text else str(path(text))
 
+    baseline = location.baseline or section.baseline
     reports = either("publish_reports")
     executable = either("dbt_executable")
     executable = location.dbt_executable or (str(path(executable)) if "/" in (executable or "") else executable)
@@ -78,8 +79,9 @@ def load_settings(location: Location, default_target: DefaultTarget) -> Settings
         profiles_dir=profiles_dir.resolve() if profiles_dir else None,
         state=place(state),
         state_is_default=section.state is None,
-        deliver=env in ("prod", "production") if section.deliver is None else section.deliver,
-        deliver_is_default=section.deliver is None,
+        deliver=(env in ("prod", "production") and not baseline) if section.deliver is None else section.deliver,
+        deliver_is_default=section.deliver is None and not baseline,
+        baseline=baseline,
         publish_schema=section.publish_schema,
         cli_vars=cli_vars,
         config_vars=section.vars,

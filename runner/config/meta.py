@@ -9,8 +9,9 @@ from typing import Any
 
 from runner.config.variables import unset_variable
 from runner.model.enums import MessageFormat
-from runner.model.meta import Meta, Notify, Scope, ShrinkPolicy, TopicRef, is_url
+from runner.model.meta import Adoption, Meta, Notify, Scope, ShrinkPolicy, TopicRef, is_url
 from runner.text.columns import column_name
+from runner.text.dates import parse_day
 from runner.text.phrases import did_you_mean, nearest
 
 
@@ -20,6 +21,21 @@ def read_columns(value: object) -> tuple[str, ...]:
     if not isinstance(names, list | tuple) or not all(isinstance(name, str) and name for name in names):
         raise ValueError("must be a column name or a list of them")
     return tuple(dict.fromkeys(column_name(name) for name in names))
+
+
+def read_names(value: object) -> tuple[str, ...]:
+    """The former names in a `meta.renamed_from`."""
+    names = [value] if isinstance(value, str) else value
+    if not isinstance(names, list | tuple) or not all(isinstance(name, str) and name.strip() for name in names):
+        raise ValueError("must be the former name, or a list of them")
+    return tuple(dict.fromkeys(name.strip() for name in names))
+
+
+def read_count(value: object) -> int:
+    """A number of records, also as text."""
+    if not re.fullmatch(r"[0-9]+", str(value).strip()):
+        raise ValueError("must be a whole number that is not negative, such as 100")
+    return int(str(value))
 
 
 def _switch(value: object) -> bool:
@@ -87,14 +103,34 @@ def _scope(value: object) -> dict[str, Any]:
 
 def _known_failures(value: object) -> dict[str, Any]:
     if not isinstance(value, Mapping):
-        raise ValueError("must be a mapping of pin and shrink")
-    _only_keys(value, ("pin", "shrink"))
+        raise ValueError("must be a mapping of pin, shrink and adopt")
+    _only_keys(value, ("pin", "shrink", "adopt"))
     pins, shrink = value.get("pin") or {}, str(value.get("shrink", "auto")).lower()
     if not isinstance(pins, Mapping) or not all(str(v).isdecimal() and int(v) > 0 for v in pins.values()):
         raise ValueError("pin must give a version for each environment, as in pin: {prod: 3}")
     if shrink not in list(ShrinkPolicy):
         raise ValueError("shrink must be auto, always or never")
-    return {"pins": {str(env): int(version) for env, version in pins.items()}, "shrink": ShrinkPolicy(shrink)}
+    return {
+        "pins": {str(env): int(version) for env, version in pins.items()},
+        "shrink": ShrinkPolicy(shrink),
+        "adopt": None if value.get("adopt") is None else _adoption(value["adopt"]),
+    }
+
+
+def _adoption(value: object) -> Adoption:
+    keys = ("reason", "at_most", "before")
+    if isinstance(value, Mapping):
+        _only_keys(value, keys)
+    if not isinstance(value, Mapping) or any(value.get(key) is None or not str(value[key]).strip() for key in keys):
+        raise ValueError("adopt must have all three of {reason: Old orders, at_most: 450, before: 2027-01-15}")
+    try:
+        before = parse_day(str(value["before"]))
+    except ValueError as error:
+        raise ValueError(f"adopt.before '{value['before']}' {error}. Write it as YYYY-MM-DD") from None
+    try:
+        return Adoption(str(value["reason"]).strip(), read_count(value["at_most"]), before)
+    except ValueError as error:
+        raise ValueError(f"adopt.at_most {error}") from None
 
 
 def _show_columns(value: object) -> dict[str, Any]:
@@ -122,6 +158,8 @@ _READERS: dict[str, Callable[[object], dict[str, Any]]] = {
     "exception_scope": _scope,
     "known_failures": _known_failures,
     "tolerance": _tolerance,
+    "block_above": _as("block_above", read_count),
+    "renamed_from": _as("renamed_from", read_names),
     "extra_sql": _as("extra_sql", _switch),
     "batch": _as("batch", _switch),
     "notify": _as("notify", read_notify),
@@ -136,6 +174,7 @@ _WHEN_UNREADABLE: dict[str, dict[str, Any]] = {
     "known_failures": {"unusable": True},
     "extra_sql": {"extra_sql": False},
     "batch": {"batch": False},
+    "block_above": {"block_above": 0},
     "exception_scope": {"scope": Scope(forbidden=True)},
 }
 
@@ -150,6 +189,8 @@ def mistyped_meta_key(key: str) -> str | None:
         "pii_columns",
         "exception_scope",
         "known_failures",
+        "block_above",
+        "renamed_from",
         "notify",
         "notify_on_warn",
     )

@@ -170,7 +170,9 @@ class EnvironmentSection(EitherSection):
     state: Annotated[Text, AfterValidator(_state)] | None = None
     """A folder, s3://bucket/prefix or gs://bucket/prefix. Default: .data-tests in the dbt project."""
     deliver: Switch | None = None
-    """Whether alerts are sent. Default: only in prod and production."""
+    """Whether alerts are sent. Default: only in prod and production, and not with a baseline."""
+    baseline: Text | None = None
+    """The environment whose known and failing rows don't fail this one. Its state is only read."""
     publish_schema: Text | None = None
     """A Postgres schema to mirror the state into."""
     vars: dict[str, Any] = {}

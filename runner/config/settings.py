@@ -60,6 +60,7 @@ class Settings:
     state_is_default: bool = True
     deliver: bool = False
     deliver_is_default: bool = True
+    baseline: str | None = None
     publish_schema: str | None = None
     cli_vars: Mapping[str, object] = field(default_factory=dict)
     config_vars: Mapping[str, object] = field(default_factory=dict)
@@ -97,6 +98,11 @@ class Settings:
     @property
     def dbt_vars(self) -> dict[str, object]:
         return {**self.config_vars, **self.cli_vars}
+
+    @property
+    def offers_accept(self) -> bool:
+        """Not in a pull request's job, whose folder ends with it."""
+        return self.baseline is None or "://" in self.state
 
     def require_dbt_keys(self) -> None:
         """Raises Fault if dbt would start without a setting that the config gives it."""

@@ -69,6 +69,12 @@ class Evaluation:
     changed_values: tuple[str, ...] = ()
     # Whether `known accept` can take any of the new rows.
     acceptable: bool = False
+    # `block_above` made a `warn` of its `fail`. Its topics hear of it as of a failure.
+    lowered: bool = False
+    # What its first run adopted, in a sentence, for as long as the known rows are just those.
+    adopted: str | None = None
+    # A few of the rows that count as known because they fail in the baseline too.
+    inherited_samples: tuple[Sample, ...] = ()
     wholesale: ExceptionRule | None = None
     # Rows that each exception in force covered, by its file and line.
     covered: Mapping[tuple[str, int], int] = field(default_factory=dict)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import date
 
 from runner.model.enums import MessageFormat, StrEnum
 
@@ -48,6 +49,15 @@ class Scope:
 
 
 @dataclass(frozen=True)
+class Adoption:
+    """`known_failures.adopt`: the terms on which a new test's first run accepts its backlog."""
+
+    reason: str
+    at_most: int
+    before: date  # the last day on which it may
+
+
+@dataclass(frozen=True)
 class Meta:
     """The keys of a test's `meta` that the runner reads. Column names are in lower case."""
 
@@ -61,6 +71,9 @@ class Meta:
     scope: Scope | None = None
     pins: Mapping[str, int] = field(default_factory=dict)
     shrink: ShrinkPolicy = ShrinkPolicy.AUTO
+    adopt: Adoption | None = None
+    block_above: int | None = None
+    renamed_from: tuple[str, ...] = ()
     # The settings that decide which rows are known could not be read, so none is.
     unusable: bool = False
     # How much wider than was accepted a measure's gap may be: in the measure's own unit, or as a share of the gap.

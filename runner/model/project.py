@@ -20,11 +20,12 @@ class TableName:
 
 @dataclass(frozen=True)
 class Column:
-    """What a described column says about who is told."""
+    """What a described column says of itself."""
 
     notify: Notify = None
     tags: frozenset[str] = frozenset()
     is_public: bool = False  # it says `pii: false`
+    renamed_from: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,8 @@ class Table:
     source_name: str | None = None
     pii_columns: frozenset[str] = frozenset()
     alias: str = ""  # what dbt calls a model in SQL, also in the name of an ephemeral model's CTE
+    renamed_from: tuple[str, ...] = ()
+    block_above: int | None = None
 
 
 NO_SINGLE_TABLE = "_singular"
@@ -81,6 +84,17 @@ class Thresholds:
 
 
 @dataclass(frozen=True)
+class Renames:
+    """What `meta.renamed_from` changes for one test."""
+
+    # The test as it may have been before, with the fewest changes first. It can have had the same name.
+    tests: tuple[DataTest, ...] = ()
+    # From the former name to the present one.
+    columns: Mapping[str, str] = field(default_factory=dict)
+    tables: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class DataTest:
     """What the runner needs of a test, whichever dbt parsed it."""
 
@@ -111,6 +125,7 @@ class DataTest:
     refuses_storage: bool = False
     reads_exceptions_seed: bool = False
     meta: Meta = field(default_factory=Meta)
+    renames: Renames = field(default_factory=Renames)
 
     @property
     def handle(self) -> str:
@@ -135,6 +150,16 @@ class DataTest:
     @property
     def can_have_snapshot(self) -> bool:
         return self.kind in (Kind.SINGULAR, Kind.GENERIC) and not self.name_is_shared
+
+    @property
+    def former_names(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(test.name for test in self.renames.tests if test.name != self.name))
+
+    @property
+    def block_above(self) -> int:
+        """The most new records that let a build go on: the test's own number, or the least of its tables'."""
+        inherited = min((table.block_above or 0 for table in self.tables), default=0)
+        return inherited if self.meta.block_above is None else self.meta.block_above
 
     @property
     def table(self) -> Table | None:

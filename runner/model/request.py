@@ -18,6 +18,7 @@ class Location:
     profiles_dir: Path | None = None
     vars: Mapping[str, object] | str = field(default_factory=dict)
     dbt_executable: str | None = None
+    baseline: str | None = None  # only a run takes it
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,8 @@ class RowCounts:
     known: int = 0
     new: int = 0
     fixed: int = 0
+    # Those of `known` that nobody has accepted, and that fail in the baseline too.
+    inherited: int = 0
 
 
 @dataclass(frozen=True)

@@ -49,7 +49,7 @@ def test_the_result_has_the_documented_shape_and_standard_output_holds_nothing_e
         "table": "orders",
         "dbt_status": "fail",
         "verdict": "fail",
-        "rows": {"total": 1, "excepted": 0, "known": 0, "new": 1, "fixed": 0},
+        "rows": {"total": 1, "excepted": 0, "known": 0, "new": 1, "fixed": 0, "inherited": 0},
         "snapshot": {"compared": None, "written": None},
         "topics": [],
         "message": None,
