@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Protocol
 
 from runner.dbt.models import CompiledModels
 from runner.model.connection import Connection, Query, Reader, RowStore
-from runner.model.enums import Verdict
+from runner.model.enums import DbtStatus, Verdict
 from runner.model.findings import Finding
 from runner.model.outcome import Outcome
 from runner.model.project import DataTest, Project
@@ -38,6 +39,18 @@ class ResultHandle:
     load: Callable[[], FailingRows | Finding]
     # The models behind the test, for following personal data. None without dbt.
     models: CompiledModels | None = None
+    # The project's vars, of which the secret ones must be masked wherever its SQL is shown.
+    variables: Mapping[str, object] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class RecordedResult:
+    """What an earlier run found for a test."""
+
+    unique_id: str
+    tested_at: datetime
+    status: DbtStatus
+    query: tuple[str, str]  # the `sql_hash` and `places` of its Coverage
 
 
 @dataclass(frozen=True)

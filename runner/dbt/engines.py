@@ -6,6 +6,7 @@ import shutil
 import sysconfig
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
+from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
 from runner.config.settings import Settings
@@ -17,13 +18,15 @@ from runner.model.request import RunRequest
 if TYPE_CHECKING:
     from runner.dbt.executable.launch import Launch
 
+_early: ContextVar[Launch | None] = ContextVar("early", default=None)
+
 
 def open_engine(
     settings: Settings, verbose: bool = False, launch: Launch | None = None
 ) -> AbstractContextManager[Engine]:
     """The executable that the settings name, else dbt in this process, else the executable of the installed dbt."""
     if settings.dbt_executable:
-        return _open_executable(launch or _launch(settings.dbt_executable, settings, verbose))
+        return _open_executable(launch or _early.get() or _launch(settings.dbt_executable, settings, verbose))
     reason = incompatibility()
     if reason is None:
         return open_in_process(settings, verbose)
@@ -39,7 +42,11 @@ def launch_early(settings: Settings, request: RunRequest) -> Iterator[Launch]:
     """Has the executable that the settings name begin on the request. `open_engine` takes it from there."""
     with closing(_launch(str(settings.dbt_executable), settings, verbose=False)) as launch:
         launch.listing(request)
-        yield launch
+        token = _early.set(launch)
+        try:
+            yield launch
+        finally:
+            _early.reset(token)
 
 
 def _launch(name: str, settings: Settings, verbose: bool) -> Launch:
