@@ -44,6 +44,7 @@ class Item:
     out_of_sight: bool = False
     # The models that were not built because it fails.
     held_back: tuple[str, ...] = ()
+    is_warning: bool = False
     unique_id: str = ""
     trace: Trace = field(default_factory=Trace)
     noun: str = "rows"  # what its records are, such as "orders"
@@ -96,8 +97,8 @@ def unchecked_key(test_key: str) -> str:
 
 
 def urgency_of(evaluation: Evaluation) -> Urgency:
-    """A warning counts as clear unless the test has `notify_on_warn`."""
-    if evaluation.verdict is Verdict.FAIL:
+    """A warning counts as clear unless the test has `notify_on_warn`, or only `block_above` made it one."""
+    if evaluation.verdict is Verdict.FAIL or evaluation.lowered:
         return Urgency.FAILING
     warned = evaluation.verdict is Verdict.WARN and evaluation.test.meta.notify_on_warn
     return Urgency.WARNING if warned else Urgency.CLEAR
@@ -115,6 +116,7 @@ def item_of_test(key: str, decision: Decision, evaluation: Evaluation) -> Item:
         what_it_checks(test),
         evaluation.verdict.value,
         since=since,
+        is_warning=evaluation.verdict is Verdict.WARN and not evaluation.lowered,
         unique_id=test.unique_id,
         noun=records_noun(evaluation),
     )

@@ -9,7 +9,7 @@ from datetime import datetime, tzinfo
 from runner.alerts.concerns import Item
 from runner.alerts.markup import GAP, Line, Role
 from runner.config.settings import Settings
-from runner.model.enums import AlertKind, Verdict
+from runner.model.enums import AlertKind
 from runner.model.exception_rule import ExceptionRule
 from runner.model.rows import MEASURE, WEIGHT
 from runner.model.trace import Link
@@ -234,7 +234,7 @@ def _identity(item: Item) -> list[Line]:
 
 
 def _check(item: Item) -> str:
-    warning = item.verdict == Verdict.WARN and item.kind is not AlertKind.RECOVERY
+    warning = item.is_warning and item.kind is not AlertKind.RECOVERY
     return one_line(item.checks, _LONGEST_LINE - 30) + (" (This is only a warning.)" if warning else "")
 
 

@@ -29,7 +29,7 @@ from runner.workspace import Workspace
 
 
 class AlertRouter:
-    """Lists the memories once, when the run begins, and reads each at most once."""
+    """Lists the memories when the run begins, and reads each at most once."""
 
     def __init__(self, run: Run, workspace: Workspace, spill: Spill) -> None:
         settings, request = workspace.settings, run.request
@@ -44,6 +44,12 @@ class AlertRouter:
         self._unreadable: list[Finding] = []
         self._read: dict[Slot, LazyMemory] = {}
         self._slots: dict[str, list[Slot]] = defaultdict(list)
+        self.list_memories()
+
+    def list_memories(self) -> None:
+        """Call it again if memories have been written since the run began."""
+        self._read.clear()
+        self._slots.clear()
         try:
             for slot in self.store.slots():
                 self._slots[slot.concern].append(slot)
