@@ -82,12 +82,13 @@ def revoke(test: str, every: bool, **flags: Any) -> int:
 
 
 @known.command("list")
+@click.option("--expiring", metavar="7d", help="Only those with an acceptance that has ended or will within this time.")
 @options.common
-def list_snapshots(**flags: Any) -> int:
+def list_snapshots(expiring: str | None, **flags: Any) -> int:
     """List the tests that have known rows."""
     from runner.commands.known import views
 
-    return _answer(flags, views.list_snapshots)
+    return _answer(flags, lambda at: views.list_snapshots(at, expiring))
 
 
 @known.command()

@@ -60,8 +60,9 @@ def read_document(path: Path | None) -> Document:
     lines: dict[KeyPath, int] = {}
     try:
         text = read_text(path)[0]
-        _note_lines(yaml.compose(text, yaml.SafeLoader), (), lines)
-        data = yaml.safe_load(text)
+        root = yaml.compose(text, yaml.SafeLoader)
+        _note_lines(root, (), lines)
+        data = root and yaml.constructor.SafeConstructor().construct_document(root)
     except UnreadableFile as error:
         raise bad_input("invalid_config", str(error), str(path), error.line) from None
     except (yaml.YAMLError, ValueError, RecursionError) as error:
@@ -83,6 +84,8 @@ def _note_lines(node: yaml.Node | None, key: KeyPath, lines: dict[KeyPath, int])
             if here in lines:
                 raise UnreadableFile(f"'{name.value}' is already set on line {lines[here]}. Keep one.", line)
             lines[here] = line
+            if key[:1] == ("groupings",) and name.value != "<<":  # or the region NO is false, and the store 010 is 8
+                name.tag = "tag:yaml.org,2002:str"
             _note_lines(value, here, lines)
     elif isinstance(node, yaml.SequenceNode):
         for index, item in enumerate(node.value):

@@ -14,14 +14,25 @@ import yaml
 from pydantic import ValidationError
 
 from runner.config.document import Document, find_config, nearest_project, read_document
-from runner.config.meta import read_columns, read_topics
-from runner.config.schema import ConfigFile, EnvironmentSection, ReportsSection, RouteSection, Section, TopicSection
+from runner.config.meta import read_columns, read_notify_by, read_topics
+from runner.config.schema import (
+    ConfigFile,
+    EnvironmentSection,
+    GroupingSection,
+    LookupSection,
+    ReportsSection,
+    RouteSection,
+    Section,
+    TopicSection,
+)
 from runner.config.settings import RUN_KEYS, ReportsPlace, Rule, Settings, TopicSetting
 from runner.config.variables import STATE_VAR, KeyPath, expand, unset_message, with_vars
 from runner.errors import Fault, bad_input
 from runner.model.enums import MessageFormat
 from runner.model.findings import Finding, notice
+from runner.model.grouping import Grouping, Lookup
 from runner.model.request import Location
+from runner.text.columns import column_name
 from runner.text.dates import parse_duration
 from runner.text.phrases import did_you_mean, listed, nearest
 
@@ -91,10 +102,8 @@ def load_settings(location: Location, default_target: DefaultTarget) -> Settings
         },
         exception_files=tuple(path(text) for text in config.exceptions),
         require_scope=config.require_scope,
-        routes=tuple(
-            Rule(read_topics(r.notify), tuple(r.tag), tuple(r.path), tuple(r.group), tuple(r.package))
-            for r in config.routes
-        ),
+        routes=tuple(map(_rule, config.routes)),
+        groupings={name: _grouping(name, each) for name, each in config.groupings.items()},
         fallback=fallback,
         errors_to=fallback if errors_to is None else errors_to,
         remind_after=None if remind == "never" else parse_duration(remind),
@@ -115,10 +124,26 @@ def load_settings(location: Location, default_target: DefaultTarget) -> Settings
         show_all=config.show_columns == ["all"],
         footer=config.footer.strip(),
         ticket_url=config.ticket_url or None,
+        accept_url=config.accept_url or None,
         place_flags=_place_flags(location, state_vars),
         unset={key: problem for key, problem in deferred.items() if not flags.get(key)},
         findings=(*problems, *env_findings),
     )
+
+
+def _rule(rule: RouteSection) -> Rule:
+    notify_by = None if rule.notify_by is None else read_notify_by(rule.notify_by)
+    conditions = tuple(rule.tag), tuple(rule.path), tuple(rule.group), tuple(rule.package)
+    return Rule(read_topics(rule.notify), *conditions, notify_by)
+
+
+def _grouping(name: str, section: GroupingSection) -> Grouping:
+    lookup = None
+    if written := section.lookup:
+        match = {column_name(ours): column_name(theirs) for ours, theirs in written.match.items()}
+        lookup = Lookup(written.model or written.source or "", written.source is not None, match)
+    notify = {value: topics for value, each in section.notify.items() if (topics := read_topics(each)) is not None}
+    return Grouping(name, column_name(section.column), lookup, notify)
 
 
 def _shared_settings(document: Document, deferred: dict[str, Finding]) -> tuple[ConfigFile, list[Finding]]:
@@ -222,6 +247,8 @@ def _explain(key: KeyPath, error: Any) -> str:
     if error["type"] == "extra_forbidden":
         sections: dict[int, type[Section]] = {1: ConfigFile, 3: EnvironmentSection, 5: TopicSection}
         section = RouteSection if key[0] == "routes" else sections.get(len(key), ReportsSection)
+        if key[0] == "groupings" and len(key) > 1:
+            section = GroupingSection if len(key) == 3 else LookupSection
         allowed = list(section.model_fields)
         if len(key) == 1 and key[0] in EnvironmentSection.model_fields:
             return f"'{name}' belongs to an environment. Move it under environments.<name>."

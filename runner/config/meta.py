@@ -53,6 +53,15 @@ def read_notify(value: object) -> Notify:
     return topics
 
 
+def read_notify_by(value: object) -> str:
+    """The name of a grouping, or an empty one for `false`."""
+    if str(value).lower() == "false":
+        return ""
+    if not isinstance(value, str) or not value.strip():
+        raise ValueError("must be the name of one of the config's groupings, or false")
+    return value.strip()
+
+
 def read_topics(value: object) -> Notify:
     """The topics that a key of the config names."""
     if value is False or (isinstance(value, str) and value.lower() == "false"):
@@ -163,6 +172,7 @@ _READERS: dict[str, Callable[[object], dict[str, Any]]] = {
     "extra_sql": _as("extra_sql", _switch),
     "batch": _as("batch", _switch),
     "notify": _as("notify", read_notify),
+    "notify_by": _as("notify_by", read_notify_by),
     "notify_on_warn": _as("notify_on_warn", _switch),
     **{name: _as(name, str) for name in ("table_name", "column_name", "category", "description")},
 }
@@ -192,6 +202,7 @@ def mistyped_meta_key(key: str) -> str | None:
         "block_above",
         "renamed_from",
         "notify",
+        "notify_by",
         "notify_on_warn",
     )
     return None if key in _READERS else nearest(key, important, cutoff=0.85)

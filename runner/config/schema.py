@@ -18,7 +18,7 @@ from pydantic import (
     model_validator,
 )
 
-from runner.config.meta import read_topics
+from runner.config.meta import read_notify_by, read_topics
 from runner.config.variables import STATE_VAR
 from runner.model.meta import is_url
 from runner.text.dates import parse_duration
@@ -54,6 +54,18 @@ def _not_empty(value: list[str]) -> list[str]:
 def _topics(value: Any) -> Any:
     read_topics(value)
     return value
+
+
+def _notify_by(value: Any) -> Any:
+    read_notify_by(value)
+    return value
+
+
+def _grouping_names(groupings: dict[str, Any]) -> dict[str, Any]:
+    for name in groupings:
+        if not re.fullmatch(r"[a-z_][a-z0-9_]*", name):
+            raise ValueError(f"'{name}' can't name a grouping. Use lower-case letters, digits and _")
+    return groupings
 
 
 def _duration(value: str) -> str:
@@ -113,7 +125,41 @@ class RouteSection(Section):
     path: Condition = []
     group: Condition = []
     package: Condition = []
-    notify: Topics
+    notify: Topics = None
+    notify_by: Annotated[Any, BeforeValidator(_notify_by, json_schema_input_type=str | bool)] = None
+    """The grouping whose values choose each row's topics."""
+
+    @model_validator(mode="after")
+    def _sends_somewhere(self) -> RouteSection:
+        if self.model_fields_set.isdisjoint(("notify", "notify_by")):
+            raise ValueError("notify is missing. Add it, or notify_by")
+        return self
+
+
+class LookupSection(Section):
+    """The table that has the column, for records that lack it."""
+
+    model: Text | None = None
+    """A model, seed or snapshot."""
+    source: Text | None = None
+    """As in shop.stores."""
+    match: Annotated[dict[Text, Text], Field(min_length=1)]
+    """Each column of the record, with the column of that table that it equals."""
+
+    @model_validator(mode="after")
+    def _has_one_table(self) -> LookupSection:
+        if bool(self.model) == bool(self.source):
+            raise ValueError("must have either model or source")
+        return self
+
+
+class GroupingSection(Section):
+    """A column that says whose a failing row is, such as its region."""
+
+    column: Text
+    lookup: LookupSection | None = None
+    notify: dict[str, Topics] = {}
+    """Each value's topics, for tests that have notify_by."""
 
 
 class TopicSection(Section):
@@ -191,6 +237,7 @@ class ConfigFile(EitherSection):
     """Only tests that declare exception_scope can be excepted."""
     routes: list[RouteSection] = []
     """The first rule that matches a test gives its topics."""
+    groupings: Annotated[dict[str, GroupingSection], AfterValidator(_grouping_names)] = {}
     fallback: Topics = None
     """Gets the failing tests that nothing else routes."""
     errors_to: Topics = None
@@ -212,6 +259,8 @@ class ConfigFile(EitherSection):
     """Shown in alerts and logs beside the key; or "all"."""
     ticket_url: Annotated[str, AfterValidator(_web_address)] | None = None
     """Where the page links an exception's ticket to, with {ticket} for its name."""
+    accept_url: Annotated[str, AfterValidator(_web_address)] | None = None
+    """A form on which rows can be accepted, which digests link to."""
     footer: str = ""
     """Ends every digest."""
     environments: dict[str, EnvironmentSection] = {}

@@ -11,13 +11,14 @@ from zoneinfo import ZoneInfo
 from runner.errors import Fault
 from runner.model.enums import MessageFormat
 from runner.model.findings import Finding
+from runner.model.grouping import Grouping
 from runner.model.meta import Notify
 from runner.model.project import DataTest
 from runner.text.shell import REASON_PLACEHOLDER, command
 
 # A command needs only the variables that it uses. These keys serve only to start dbt, or only a whole run.
 _DBT_KEYS = ("target", "vars", "profiles_dir", "dbt_executable")
-RUN_KEYS = (*_DBT_KEYS, "heartbeat_url", "publish_reports", "publish_schema", "footer")
+RUN_KEYS = (*_DBT_KEYS, "heartbeat_url", "publish_reports", "publish_schema", "footer", "accept_url")
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Rule:
     path: tuple[str, ...] = ()
     group: tuple[str, ...] = ()
     package: tuple[str, ...] = ()
+    notify_by: str | None = None
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,7 @@ class Settings:
     exception_files: tuple[Path, ...] = ()
     require_scope: bool = False
     routes: tuple[Rule, ...] = ()
+    groupings: Mapping[str, Grouping] = field(default_factory=dict)
     fallback: Notify = None
     errors_to: Notify = None
     remind_after: timedelta | None = timedelta(hours=24)
@@ -88,6 +91,7 @@ class Settings:
     show_all: bool = False
     footer: str = ""
     ticket_url: str | None = None
+    accept_url: str | None = None
     # Flags such as --config, which a command that we print needs to find the same project and state.
     place_flags: tuple[str, ...] = ()
     # The keys that were left out because a variable is not set, with the problem for a command that needs them.

@@ -14,7 +14,9 @@ from typing import Any
 KeyPath = tuple[str | int, ...]
 
 _PLACEHOLDER = re.compile(r"\$\$\{|\$\{(\w+)(?::-([^}]*))?\}|\$\{")
-_TOPIC_KEY = re.compile(r"(environments/[^/]+/topics/[^/]+|fallback|errors_to|routes/\d+/notify)(/\d+)?(/url|/arn)?")
+_TOPIC_KEY = re.compile(
+    r"(environments/[^/]+/topics/[^/]+|fallback|errors_to|routes/\d+/notify|groupings/\w+/notify/.+)(/\d+)?(/url|/arn)?"
+)
 STATE_VAR = re.compile(r"""\{\{\s*var\(\s*['"](\w+)['"]\s*(?:,\s*['"]([^'"]*)['"]\s*)?\)\s*\}\}""")
 
 

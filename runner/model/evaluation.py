@@ -43,6 +43,12 @@ class SortedRows:
     exceptions: tuple[ExceptionRule, ...] = ()
     # The known rows that they were compared with, which `position` in `marks` points into.
     known: pl.LazyFrame | None = None
+    # In the order of the rows: a column for each grouping that applies. Null where a row has no value, or several.
+    groups: pl.DataFrame | None = None
+    # The groupings whose values could not be had in this run.
+    failed_groupings: tuple[str, ...] = ()
+    # The names of each row's topics, where `notify_by` chose them.
+    topics: pl.Series | None = None
 
 
 @dataclass(frozen=True)

@@ -83,6 +83,7 @@ class Meta:
     extra_sql: bool | None = None
     batch: bool = True
     notify: Notify = None
+    notify_by: str | None = None  # a grouping's name; empty for `false`
     notify_on_warn: bool = False
     table_name: str | None = None
     column_name: str | None = None

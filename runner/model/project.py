@@ -47,6 +47,7 @@ class Table:
     alias: str = ""  # what dbt calls a model in SQL, also in the name of an ephemeral model's CTE
     renamed_from: tuple[str, ...] = ()
     block_above: int | None = None
+    notify_by: str | None = None
 
 
 NO_SINGLE_TABLE = "_singular"

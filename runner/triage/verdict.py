@@ -97,7 +97,7 @@ def judge(
     stored, identity = evidence.suppressions, match.key.identity
     explained = None if absent is None else with_holds(absent, found, evidence, run)
     fixed = pl.DataFrame(schema=LOWERED) if explained is None else lowered_rows(explained, Absence.FIXED)
-    counts, records = _count_rows(rows, identity, marks, fixed, evidence.hashing.hasher)
+    counts, records = count_rows(rows, identity, marks, fixed, evidence.hashing.hasher)
     wholesale, expired = wholesale_exception(outcome, match.exceptions, run.as_of)
     if counts.total and outcome.failing:
         is_new = marks.select(IS_NEW).to_series()
@@ -285,7 +285,7 @@ def _unacceptable(match: Match, evidence: Evidence, nameless: int) -> Iterator[F
         )
 
 
-def _count_rows(
+def count_rows(
     rows: FailingRows, identity: RowIdentity, marks: pl.DataFrame, lowered: pl.DataFrame, hasher: Hash | None
 ) -> tuple[RowCounts, RowCounts | None]:
     """dbt's rows, and the records where those are values. `lowered` holds the known keys that have fewer copies."""

@@ -9,7 +9,7 @@ import polars as pl
 
 from runner.commands.answer import Answer, Grid
 from runner.commands.known.names import Named, every_series, find_series, hidden_columns, read_version
-from runner.errors import StorageError
+from runner.errors import StorageError, bad_input
 from runner.model.coverage import COVERAGE_COLUMNS
 from runner.model.findings import ExitCode, Finding
 from runner.model.request import Location
@@ -17,27 +17,34 @@ from runner.model.snapshot import Snapshot
 from runner.privacy.columns import masked_key
 from runner.state.snapshots.store import name_of
 from runner.state.storage.base import in_parallel
+from runner.text.dates import parse_duration
 from runner.text.phrases import listed, plural
 from runner.text.rows import describe_row
 from runner.triage.known_rows import rows_under
-from runner.workspace import Workspace, open_workspace
+from runner.workspace import Workspace, day_in_force, open_workspace
 
 _MOST_ROWS_SHOWN = 50
 
 
-def list_snapshots(location: Location) -> Answer:
-    """`known list`."""
+def list_snapshots(location: Location, expiring: str | None = None) -> Answer:
+    """`known list`. With `expiring`, only the tests that have an acceptance that has ended or will within that time."""
+    try:
+        within = None if expiring is None else parse_duration(expiring)
+    except ValueError as error:
+        raise bad_input("usage", f"--expiring {error}.") from None
     workspace = open_workspace(location)
-    env = workspace.settings.env
+    env, today = workspace.settings.env, day_in_force(None, workspace.settings)
     answer = Answer(env)
 
     def entry(named: Named) -> dict[str, Any]:
         version = named.in_force(env)
         snapshot = _read_or_note(workspace, named, version, answer)
         totals = {"copies": None, "oldest": None}
+        ends = []
         if snapshot:
             sums = snapshot.rows.select(pl.col("copies").sum(), oldest=pl.col("first_seen").min())
             totals = sums.collect().row(0, named=True)
+            ends = snapshot.rows.drop_nulls("until").group_by("until").len("keys").sort("until").collect().to_dicts()
         return {
             "test": name_of(named.series, snapshot.header) if snapshot and not named.test else named.name,
             "table": named.series.table,
@@ -47,9 +54,12 @@ def list_snapshots(location: Location) -> Answer:
             "guarantee": snapshot and snapshot.header.guarantee,
             **_version_fields(version, snapshot),
             **totals,
+            "ends": ends,
         }
 
     entries = in_parallel(entry, every_series(workspace.parse(), workspace.snapshots.catalog()))
+    if within is not None:
+        entries = [e for e in entries if e["ends"] and e["ends"][0]["until"] - today <= within]
     answer.fields["snapshots"] = entries
     rows: list[tuple[object, ...]] = [
         (
@@ -59,12 +69,14 @@ def list_snapshots(location: Location) -> Answer:
             e["keys"],
             e["guarantee"] or "",
             e["oldest"] and e["oldest"].date(),
+            listed((f"{end['until']} ({plural(end['keys'], 'key')})" for end in e["ends"]), 2),
             "test is gone" if e["orphan"] else f"pinned; latest is {e['latest']}" if e["pinned"] else "",
         )
         for e in entries
     ]
-    header = ("Test", "Table", "Version", "Keys", "Guarantee", "Oldest", "Note")
-    answer.parts.append(Grid(header, rows) if rows else f"No test has known failures in {env}.")
+    header = ("Test", "Table", "Version", "Keys", "Guarantee", "Oldest", "Ends", "Note")
+    nothing = f"No test has known failures in {env}" + (f" that end within {expiring}." if expiring else ".")
+    answer.parts.append(Grid(header, rows) if rows else nothing)
     return answer
 
 
