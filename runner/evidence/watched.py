@@ -18,8 +18,7 @@ from runner.evidence import gaps
 from runner.evidence.draft import Draft
 from runner.evidence.gaps import Side
 from runner.identity.canonical_text import spell_documents
-from runner.model.rows import Condition, FailingRows, ValueKind, Watched
-from runner.model.stored_names import short_hash
+from runner.model.rows import Condition, FailingRows, ValueKind, Watched, condition_name
 from runner.sql.blocks import Term
 from runner.sql.comparisons import IS_NOT_NULL, IS_NULL, written_value
 from runner.sql.grain import Grain
@@ -74,6 +73,8 @@ def watch(draft: Draft, grain: Grain) -> Callable[[FailingRows], FailingRows]:
     private = frozenset(
         name for name in columns if draft.is_private(*families[name]) or name in draft.inquiry.test.pii_columns
     )
+    sources = ((name, term.source and term.source.table, term) for name in columns for term in families[name])
+    origins = {(name, table.unique_id, term.node.name.lower()) for name, table, term in sources if table}
 
     def read_from(rows: FailingRows) -> FailingRows:
         def frame(names: dict[str, str]) -> pl.DataFrame:
@@ -85,7 +86,7 @@ def watch(draft: Draft, grain: Grain) -> Callable[[FailingRows], FailingRows]:
         watched = Watched(values, conditions, frozenset(compared - unplanned), private & set(values.columns))
         held = frame({name: column for name, column in times.items() if column})
         joined = held.select(pl.concat_str(pl.all().fill_null(""), separator=",")).to_series() if held.width else None
-        return replace(rows, watched=watched, times=joined)
+        return replace(rows, watched=replace(watched, origins=tuple(sorted(origins))), times=joined)
 
     return read_from
 
@@ -162,14 +163,13 @@ def _conditions(rows: FailingRows, plans: Sequence[_Plan]) -> tuple[tuple[Condit
         has_distance = plan.check.can_have_distance and gaps.are_comparable(rows.values, comparison.sign, *sides)
         for sign, gap in _gaps(plan, sides, has_distance).items():
             gap = pl.when(pl.col(plan.inside).is_not_null()).then(gap) if plan.inside else gap
-            parts = (*(",".join(side) for side in plan.names if side), sign, *plan.check.tables)
-            found[short_hash("|".join(parts), 8), read].append(gap)
+            found[condition_name(plan.names, sign, plan.check.tables), read].append(gap)
             optional += [] if comparison.is_certain else [gap.is_null()]
         if comparison.sign != IS_NOT_NULL:
             (compared if has_distance or comparison.sign == IS_NULL else by_value).update(read)
     if optional:  # as when `not coalesce(amount >= 0, false)` fails by a null
         columns = tuple(dict.fromkeys(name for plan in plans for name in _read_by(plan)))
-        found[short_hash("none of them", 8), columns].append(pl.when(pl.all_horizontal(optional)).then(0.0))
+        found[condition_name((), "none", ()), columns].append(pl.when(pl.all_horizontal(optional)).then(0.0))
     widest = {name: pl.max_horizontal(each).cast(pl.Float64) for (name, _), each in found.items()}
     every = rows.values.with_columns(**widest)
     return tuple(Condition(name, read, every[name]) for name, read in found), compared - by_value

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -14,6 +14,8 @@ MEASURE = "measure"
 MOST_RECORDS = 100_000
 # A stored gap of this size or more is a hash in place of a number, so no tolerance applies to it.
 HASHED_GAP = 1e200
+# For each watched value that is a column of the project's tables: its name, the table's unique id and the column.
+WatchedOrigins = tuple[tuple[str, str, str], ...]
 
 
 class Shape(StrEnum):
@@ -68,6 +70,7 @@ class Meaning:
     guarantee: Guarantee | None = None
     # The watched columns that are stored as keyed hashes.
     hashed_watched: tuple[str, ...] = ()
+    watched_origins: WatchedOrigins = ()
 
 
 if TYPE_CHECKING:
@@ -114,12 +117,30 @@ class KeySource(StrEnum):
 class Condition:
     """One condition of a test's rule, such as `amount < 0`, with a value for each failing row."""
 
-    # A hash of its columns, its operator and the side that fails, without its literals. It is stored.
-    name: str
+    name: str  # from `condition_name`
     columns: tuple[str, ...]  # of `Watched.values`
     # Float64. Null where the row does not break it. Otherwise the distance between two numbers or times (in seconds),
     # or 0 for a condition that has no distance.
     gap: pl.Series
+
+
+def condition_name(sides: Sequence[Sequence[str]], sign: str, tables: Sequence[str]) -> str:
+    """The columns of each side, the sign that fails and the tables that it looks into, as in `paid;total|<|`.
+
+    It is stored. It has no literals, so an edit of a bound leaves it the same.
+    """
+    texts = [",".join(sorted(side)) for side in sides if side]
+    if texts != sorted(texts):
+        texts, sign = sorted(texts), {"<": ">", ">": "<"}.get(sign, sign)
+    return f"{';'.join(texts)}|{sign}|{','.join(sorted(tables))}"
+
+
+def condition_parts(name: str) -> tuple[list[list[str]], str, list[str]] | None:
+    """What `condition_name` was given. None for any other name."""
+    if name.count("|") != 2:
+        return None
+    sides, sign, tables = name.split("|")
+    return [side.split(",") for side in sides.split(";")], sign, tables.split(",") if tables else []
 
 
 @dataclass(frozen=True)
@@ -132,6 +153,7 @@ class Watched:
     # The columns that are read only by comparisons with a distance, or by those and null tests.
     compared: frozenset[str] = frozenset()
     private: frozenset[str] = frozenset()
+    origins: WatchedOrigins = ()
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 For the rule `amount < 0 or note is null`, a record is stored with its values and the gap of each condition it breaks:
 
-    accepted  {"values":{"amount":"-1","note":"a"},"broken":{"4f1c":1.0,"9b0e":null}}
+    accepted  {"values":{"amount":"-1","note":"a"},"broken":{"amount|<|":1.0,"note|is null|":null}}
     amount -8      known: its gap is at most ten times the accepted one
     amount -11     new
     note "b"       new: any other watched value is new when it changes
