@@ -24,7 +24,7 @@ def run_command(request: RunRequest, started: EarlyLaunch, flags: dict[str, Any]
     """Runs, and writes what `--json` and `--junit` ask for."""
     takes_stdout = "-" in (flags["json_file"], flags["junit"])
     console = open_console("-" if takes_stdout else None)
-    run = Run.of(request, started)
+    run = Run.of(request, started.settings)
     try:
         with (
             redirect_stdout(sys.stderr) if takes_stdout else nullcontext(),

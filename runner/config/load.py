@@ -44,7 +44,7 @@ def load_settings(location: Location, default_target: DefaultTarget) -> Settings
     """The settings of the chosen environment, from the flags, the config file and the defaults."""
     document = read_document(find_config(location))
     folder = document.path.parent if document.path else nearest_project()
-    cli_vars = _read_vars(location.vars)
+    cli_vars = read_vars(location.vars)
     deferred: dict[str, Finding] = {}
     config, problems = _shared_settings(document, deferred)
 
@@ -261,7 +261,7 @@ def _explain(key: KeyPath, error: Any) -> str:
     return f"{name}: {cause}" + ("" if cause.endswith((".", "?")) else ".")
 
 
-def _read_vars(given: Mapping[str, object] | str) -> dict[str, object]:
+def read_vars(given: Mapping[str, object] | str) -> dict[str, object]:
     try:
         values = yaml.safe_load(given) if isinstance(given, str) else dict(given)
     except (yaml.YAMLError, ValueError):

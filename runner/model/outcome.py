@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from datetime import datetime
 
 from runner.model.coverage import Coverage
 from runner.model.enums import DbtStatus
@@ -22,6 +23,8 @@ class Outcome:
     warn_error: bool = False
     # The run had `--empty` or `--sample`, so its tables hold only a part of their rows.
     sampled: bool = False
+    # When dbt ran the test, if that was before this run.
+    tested_at: datetime | None = None
 
     @property
     def completed(self) -> bool:

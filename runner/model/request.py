@@ -55,3 +55,5 @@ class RunRequest:
     no_batch: bool = False
     # Judge as if no test had a snapshot, so that `known accept --replace` gets today's keys.
     afresh: bool = False
+    # The folder of a finished `dbt test` or `dbt build`, to judge in place of running one.
+    from_artifacts: Path | None = None

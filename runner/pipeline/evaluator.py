@@ -18,7 +18,7 @@ from runner.alerts.concerns import urgency_of
 from runner.alerts.decision import Urgency
 from runner.alerts.routes import Route
 from runner.alerts.topics import Topic
-from runner.dbt.engine import GateDecision, Plan, ResultHandle
+from runner.dbt.engine import GateDecision, Plan, RecordedResult, ResultHandle
 from runner.errors import StorageError, unexpected
 from runner.evidence.traits import TraitFinder
 from runner.model.enums import Verdict
@@ -33,6 +33,7 @@ from runner.model.rows import FailingRows
 from runner.pipeline.gather import Gatherer, Sources
 from runner.pipeline.history_lookups import EarlierCoverage, once_known, rows_accounted_for
 from runner.pipeline.memory_gate import MemoryGate
+from runner.pipeline.recorded_results import recorded_results
 from runner.pipeline.router import AlertRouter
 from runner.pipeline.run import EvaluatedTest, TrackingChange
 from runner.pipeline.snapshots import Snapshots, read_snapshots
@@ -65,7 +66,6 @@ class RunEvaluator:
     progress: Progress
     traits: TraitFinder | None = None  # None where nobody reads what the rows share
     afresh: bool = False
-    launched_at: datetime | None = None  # if dbt was started early
 
     snapshots: Snapshots = field(default_factory=Snapshots)
     tests: list[EvaluatedTest] = field(default_factory=list)
@@ -74,11 +74,11 @@ class RunEvaluator:
     _routes: dict[str, tuple[Route, tuple[Topic, ...]]] = field(default_factory=dict)
     _memory_gate: MemoryGate = field(default_factory=MemoryGate)
 
-    def selected(self, tests: list[DataTest]) -> Plan:
+    def selected(self, tests: list[DataTest], since: datetime | None = None) -> Plan:
         workspace, tracked = self.workspace, frozenset[str]()
         self.snapshots = read_snapshots(workspace, tests)
-        if self.launched_at:
-            self.run = replace(self.run, racing=(self.launched_at, now()))
+        if since:
+            self.run = replace(self.run, racing=(since, now()))
         if self.afresh:
             self.snapshots = replace(self.snapshots, findings=(), in_force={}, unreadable=frozenset())
         self._routes = {test.unique_id: self.router.route(test) for test in tests}
@@ -111,6 +111,9 @@ class RunEvaluator:
         with suppress(Exception):  # a closed terminal is no reason to stop
             self.progress.finished(test, outcome.status)
         return GateDecision(evaluated.evaluation.verdict, evaluated.evaluation.counts)
+
+    def recorded(self, since: datetime | None) -> list[RecordedResult]:
+        return recorded_results(self.workspace.history, since)
 
     def built(self, node: BuiltNode) -> None:
         self.nodes.append(node)
@@ -182,7 +185,8 @@ class RunEvaluator:
             unsaved_fixes=self.snapshots.unsaved_fixes.get(test.unique_id),
         )
         if handle and evaluation.verdict is not Verdict.PASS:
-            evaluated = replace(evaluated, compiled_sql=without_secrets(handle.query.sql, self.run.settings.dbt_vars))
+            variables = {**handle.variables, **self.run.settings.dbt_vars}
+            evaluated = replace(evaluated, compiled_sql=without_secrets(handle.query.sql, variables))
         if evaluation.verdict in (Verdict.FAIL, Verdict.WARN) and not evaluation.uncompared:
             failure = self._failure(evaluated, result, alerted, handle)
             records = None if failure.records is None else self.spill.put_once(failure.records)

@@ -10,6 +10,7 @@ import polars as pl
 from runner.alerts.bad_rows import Observed
 from runner.alerts.routes import Route
 from runner.alerts.topics import Topic
+from runner.config.settings import Settings
 from runner.model.enums import Verdict
 from runner.model.evaluation import Evaluation
 from runner.model.exception_rule import ExceptionRule
@@ -21,7 +22,6 @@ from runner.model.result import BuiltNode, DataTestResult, RunResult, SnapshotVe
 from runner.model.snapshot import Snapshot
 from runner.model.trace import Trace
 from runner.model.tracking import Tracking
-from runner.pipeline.early_launch import EarlyLaunch
 from runner.pipeline.sender import Sent
 from runner.state.history.tables import new_run_id
 from runner.state.snapshots.store import Series
@@ -77,7 +77,7 @@ class Run:
     request: RunRequest
     run_id: str
     started_at: datetime
-    early_launch: EarlyLaunch | None = None
+    settings: Settings | Exception | None = None  # if the config was read before the run began
     workspace: Workspace | None = None
     as_of: date = date.min
     project: Project | None = None
@@ -91,9 +91,9 @@ class Run:
     findings: tuple[Finding, ...] = ()
 
     @classmethod
-    def of(cls, request: RunRequest, early_launch: EarlyLaunch | None = None) -> Run:
+    def of(cls, request: RunRequest, settings: Settings | Exception | None = None) -> Run:
         started_at = now()
-        return cls(request, new_run_id(started_at), started_at, early_launch)
+        return cls(request, new_run_id(started_at), started_at, settings)
 
     def noting(self, *findings: Finding | None) -> Run:
         return replace(self, findings=tuple(dict.fromkeys((*self.findings, *filter(None, findings)))))

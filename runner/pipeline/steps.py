@@ -24,7 +24,6 @@ from runner.dbt.engine import Engine
 from runner.dbt.engines import open_engine
 from runner.dbt.profile import check_target
 from runner.errors import Fault, bad_input, unexpected
-from runner.evidence.examine import import_sql_readers
 from runner.evidence.traits import TraitFinder
 from runner.exceptions.files import ExceptionRules, read_exceptions
 from runner.model.enums import Verdict
@@ -100,12 +99,10 @@ class _Steps:
     def _parse(self, run: Run) -> Run:
         if run.problems:
             return run
-        settings, launch = self.workspace.settings, run.early_launch.launch if run.early_launch else None
+        settings = self.workspace.settings
         check_target(settings)
         self.progress.step("Waiting for dbt" if settings.dbt_executable else "Reading the dbt project")
-        self.engine = self.stack.enter_context(open_engine(settings, run.request.verbose, launch))
-        if launch:  # this process has nothing else to do until dbt answers
-            import_sql_readers(launch.adapter_type)
+        self.engine = self.stack.enter_context(open_engine(settings, run.request.verbose))
         project = self.engine.parse(run.request)
         exceptions = read_exceptions(project, settings.exception_files, settings.require_scope)
         return replace(run, project=project, exceptions=tuple(exceptions.valid)).noting(
@@ -121,7 +118,6 @@ class _Steps:
         exceptions = ExceptionRules(list(run.exceptions)).by_test()
         log = self.log if self.history else None
         traits = TraitFinder(settings) if request.selection.only is None else None
-        launched_at = run.early_launch.launched_at if run.early_launch else None
         evaluator = RunEvaluator(
             self.workspace,
             context,
@@ -132,11 +128,10 @@ class _Steps:
             self.progress,
             traits,
             request.afresh,
-            launched_at,
         )
         ending = self.engine.run(request, TempTableStore(settings.max_rows, settings.max_bytes), evaluator)
         run = replace(run, built=tuple(evaluator.nodes)).noting(*evaluator.snapshots.findings, *ending.findings)
-        if not evaluator.tests and not run.built and not request.allow_empty:
+        if not evaluator.tests and not run.built and not (request.allow_empty or request.from_artifacts):
             message = "No test was selected. Check the selection with `dbt ls`, or pass --allow-empty."
             return run.noting(*bad_input("no_tests_selected", message).findings)
         tests = sorted(evaluator.tests, key=lambda test: test.evaluation.test.unique_id)
@@ -198,7 +193,7 @@ def _traced(run: Run, project: Project, held_back: Mapping[str, tuple[str, ...]]
 
 
 def _configure(run: Run) -> Run:
-    settings = run.early_launch.settings if run.early_launch else read_settings(run.request)
+    settings = run.settings or read_settings(run.request)
     if isinstance(settings, Exception):
         raise settings
     as_of = day_in_force(run.request.as_of, settings)
