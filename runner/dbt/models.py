@@ -55,12 +55,12 @@ class CompiledModels:
         return self._tables_read(unique_id)
 
     def queries(self, unique_id: str) -> Sequence[Query] | str:
-        self._compile([unique_id])
+        self.compile([unique_id])
         return self._queries[unique_id]
 
     def compile_for(self, tests: Iterable[str]) -> None:
         """Compiles together all the models that lie between a marked column and one of these tests."""
-        self._compile(self.to_follow(tests))
+        self.compile(self.to_follow(tests))
 
     def to_follow(self, tests: Iterable[str]) -> set[str]:
         """The tables behind these tests that have a mark on them or upstream. One that is all personal ends the way."""
@@ -89,7 +89,8 @@ class CompiledModels:
                 found |= {f"__dbt__cte__{node.alias or node.name}": self.tables[key], **self.tables_read(key)}
         return found
 
-    def _compile(self, unique_ids: Collection[str]) -> None:
+    def compile(self, unique_ids: Collection[str]) -> None:
+        """Compiles these together, which for a dbt executable is one start."""
         with self._lock:
             nodes = []
             for node in (self._node(key) for key in sorted(unique_ids) if key not in self._queries):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections import Counter
 from collections.abc import Mapping
@@ -12,6 +11,7 @@ from typing import Any
 
 from runner.config.meta import mistyped_meta_key, read_meta
 from runner.config.settings import Settings
+from runner.dbt.former_names import arguments_hash, generated_name_suffix, with_former_names
 from runner.dbt.freshness import with_freshness_checks
 from runner.dbt.profile import Templates, project_vars
 from runner.dbt.tables import Tables, file_of, group_of, invalid_meta, meta_of, parents_of, tags_of
@@ -27,7 +27,6 @@ from runner.model.project import (
     Thresholds,
     names_exceptions_seed,
 )
-from runner.model.stored_names import short_hash
 from runner.text.columns import column_name
 
 _TESTED = re.compile(r"\b(ref|source)\(\s*'([^']*)'(?:\s*,\s*'([^']*)')?")
@@ -68,7 +67,7 @@ def read_project(manifest: Any, name: str, settings: Settings, target: Mapping[s
             TableName(node.database, node.schema) for node, live in nodes if live and node.resource_type == "test"
         ),
     )
-    return with_freshness_checks(project, manifest)
+    return with_former_names(with_freshness_checks(project, manifest))
 
 
 def _exposure(node: Any) -> Exposure:
@@ -136,7 +135,7 @@ def _with_arguments(test: DataTest, node: Any, generic: str) -> DataTest:
         test,
         generic=generic,
         arguments=arguments,
-        arguments_hash=short_hash(json.dumps([generic, arguments], sort_keys=True, default=str)),
+        arguments_hash=arguments_hash(generic, arguments),
         name_is_generated=(
             node.name.replace("source_", "").startswith(prefix.replace("source_", ""))
             and node.name.endswith(generated_name_suffix(arguments))
@@ -144,14 +143,6 @@ def _with_arguments(test: DataTest, node: Any, generic: str) -> DataTest:
         column=_column(node),
         table_version=version[1] if version else None,
     )
-
-
-def generated_name_suffix(arguments: Mapping[str, Any]) -> str:
-    """How dbt ends the name of a generic test: its arguments' values, in the order of the arguments' names."""
-    values: list[object] = []
-    for value in (value for name, value in sorted(arguments.items()) if name != "model"):
-        values += value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else [value]
-    return "_" + "__".join(re.sub(r"\W+", "_", str(value), flags=re.ASCII) for value in values)
 
 
 def is_exceptions_seed(node: Any) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import PurePath
 from typing import Any, TypeVar
 
-from runner.config.meta import read_columns, read_notify
+from runner.config.meta import read_columns, read_count, read_names, read_notify
 from runner.dbt.profile import Templates
 from runner.model.findings import Finding
 from runner.model.models import UNNAMED, Marks
@@ -97,6 +97,8 @@ class Tables:
             node = self._nodes[unique_id]
             meta = meta_of(node)
             declared = self._read(node, meta, "primary_key", read_columns)
+            # dbt merges a source's meta into that of each of its tables.
+            is_its_sources = meta.get("renamed_from") == (getattr(node, "source_meta", None) or {}).get("renamed_from")
             self._tables[unique_id] = Table(
                 name=node.name,
                 package=node.package_name,
@@ -106,16 +108,13 @@ class Tables:
                 notify=self._read(node, meta, "notify", read_notify),
                 primary_key=declared or _constrained_key(node) or self._tested_key(unique_id) or _snapshot_key(node),
                 key_is_declared=bool(declared),
-                columns={
-                    column_name(name): Column(
-                        self._read(node, meta_of(c), "notify", read_notify), tags_of(c), _says_personal(c) is False
-                    )
-                    for name, c in getattr(node, "columns", {}).items()
-                },
+                columns={column_name(name): self._column(node, c) for name, c in getattr(node, "columns", {}).items()},
                 unique_id=unique_id,
                 alias=getattr(node, "alias", None) or "",
                 source_name=getattr(node, "source_name", None),
                 pii_columns=self.pii_columns(unique_id),
+                renamed_from=self._read(node, {} if is_its_sources else meta, "renamed_from", read_names) or (),
+                block_above=self._read(node, meta, "block_above", read_count),
             )
         return self._tables[unique_id]
 
@@ -134,6 +133,12 @@ class Tables:
             names = (inherited - marks.cleared) | marks.personal
             self._pii[pending.pop()] = names | {UNNAMED} if marks.whole or inherited else names
         return self._pii[unique_id]
+
+    def _column(self, node: Any, column: Any) -> Column:
+        meta = meta_of(column)
+        notify = self._read(node, meta, "notify", read_notify)
+        renamed_from = self._read(node, meta, "renamed_from", read_columns) or ()
+        return Column(notify, tags_of(column), _says_personal(column) is False, renamed_from)
 
     def _tested_key(self, unique_id: str) -> tuple[str, ...]:
         """Not dbt's own `primary_key`, which can join unrelated tests or come from a disabled one."""

@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 
 from runner.dbt.executable.manifest import Manifest
-from runner.dbt.nodes import generated_name_suffix
+from runner.dbt.former_names import generated_name_suffix
 from runner.model.findings import ExitCode, Finding
 from runner.model.project import Kind, Project
 from runner.text.phrases import plural
