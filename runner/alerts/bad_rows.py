@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import cached_property
 
 import polars as pl
 
-from runner.alerts.concerns import Concern, Item, item_of_test, rows_key, urgency_of
+from runner.alerts.concerns import Concern, Item, Section, item_of_test, rows_key, urgency_of
 from runner.alerts.decision import (
     NO_KEY,
     SEEN_ROW,
@@ -20,13 +20,16 @@ from runner.alerts.decision import (
     Urgency,
     digests,
     is_accounted_for,
+    moved_rows,
 )
+from runner.alerts.samples import digest_samples
+from runner.alerts.topics import Topic
 from runner.model.coverage import COVERAGE_COLUMNS
 from runner.model.enums import AlertKind, RowStatus, Verdict
 from runner.model.evaluation import Evaluation, Sample, SortedRows
 from runner.model.exception_rule import ExceptionRule
+from runner.model.trace import Trace
 from runner.model.tracking import Absence
-from runner.privacy.samples import sample_rows
 from runner.text.phrases import plural
 from runner.triage.absence import GONE, IS_ACCEPTED
 from runner.triage.evidence import ALERTED_ROW, Alerted
@@ -34,6 +37,27 @@ from runner.triage.known_rows import IS_EXCEPTED, IS_KNOWN, IS_NEW, MARKS
 
 _MOST_FORGIVERS = 5
 _STATE_OF_ROW = ("row_key", "copies", "gaps", "record_time", "accepted_at")
+
+
+@dataclass(frozen=True)
+class Ending:
+    """An acceptance that ends soon, with how many of its rows still fail."""
+
+    by: str
+    reason: str
+    until: date
+    rows: int
+
+
+@dataclass(frozen=True)
+class Share:
+    """One topic's part of a test that has `notify_by`."""
+
+    evaluation: Evaluation  # of its own rows alone
+    topics: tuple[str, ...]  # its names
+    scope: str  # which rows these are, as in "region N"
+    is_whole: bool = False  # it has every new row of the test
+    moved_to: str = ""  # the topics that have taken rows from it
 
 
 @dataclass(frozen=True)
@@ -56,11 +80,23 @@ class Observed:
     maybe_too_old: bool = False
     # For a test whose rows could not be compared: the most that can have been forgiven or told.
     accounted_for: int | None = None
+    endings: tuple[Ending, ...] = ()
+
+    # Where `notify_by` has divided the rows: each topic's part by its id, and the topics that have rows.
+    shares: Mapping[str, Observed] | None = None
+    topics: tuple[Topic, ...] | None = None
+    has_unowned_rows: bool = True  # some new rows go to the usual topics
+    # The grouping could not be read, so the rows are not divided.
+    owners_unknown: bool = False
+    # In a topic's part: what the part is, and the `row_key` of each that it was told of and that is now another's.
+    share: Share | None = None
+    moved: pl.LazyFrame | None = None
 
     def kept_by(self, keep: Callable[[pl.DataFrame], pl.LazyFrame]) -> Observed:
         """The same, with each frame passed through `keep`, which may move it to disk."""
         frames = {name: keep(value.collect()) for name, value in vars(self).items() if isinstance(value, pl.LazyFrame)}
-        return replace(self, **frames)  # type: ignore[arg-type]
+        shares = self.shares and {topic_id: each.kept_by(keep) for topic_id, each in self.shares.items()}
+        return replace(self, shares=shares, **frames)  # type: ignore[arg-type]
 
 
 def by_key(marks: pl.DataFrame, weight: pl.Expr) -> pl.DataFrame:
@@ -122,7 +158,7 @@ def observe(
     new_keys = rows.marks.select(pl.col("row_key").filter(IS_NEW).hash()).to_series()
     keys = by_key(rows.marks.filter(pl.col("row_key").hash().is_in(new_keys.implode())), weight).filter(IS_NEW)
     untold = keys.filter(~was_told | pl.col("accepted_at").is_not_null())["row_key"]
-    samples = sample_rows(rows, untold) if alerted.rows.height and keys.height else evaluation.samples
+    samples = digest_samples(evaluation, rows, untold if alerted.rows.height else None) if keys.height else ()
     return replace(observed, keys=keys.lazy().select(*_STATE_OF_ROW, "new") if keys.height else None, samples=samples)
 
 
@@ -132,6 +168,10 @@ class RowsOfTest(Concern):
 
     evaluation: Evaluation
     observed: Observed = field(default_factory=Observed)
+    trace: Trace = field(default_factory=Trace)
+    # The ids of the topics that get rows only by `notify_by`.
+    owners: frozenset[str] = frozenset()
+    others_fail: bool = False  # for a topic's part: the test has new rows, whether or not they are in it
 
     @property
     def key(self) -> str:
@@ -140,6 +180,25 @@ class RowsOfTest(Concern):
     @property
     def urgency(self) -> Urgency:
         return urgency_of(self.evaluation)
+
+    def for_topic(self, topic_id: str) -> Concern | None:
+        observed, evaluation, is_clear = self.observed, self.evaluation, self.urgency is Urgency.CLEAR
+        if observed.shares is None:
+            if topic_id not in self.owners:
+                return None if observed.owners_unknown and is_clear else self
+            # Without the rows' owners, only a test that no longer fails shows that an owner's rows are fine.
+            return None if observed.owners_unknown or evaluation.outcome.failing else self
+        own = observed.shares.get(topic_id)
+        if own is None or (share := own.share) is None:
+            return None
+        own, trace = replace(own, holds_lifted=observed.holds_lifted), self.trace
+        if share.is_whole:
+            return RowsOfTest(replace(share.evaluation, remarks=evaluation.remarks), own, trace)
+        # The clues count every topic's rows. So does the cause, unless it is the cause of each.
+        counts = share.evaluation.counts_for_people
+        cause = replace(trace.cause, shared=counts.new) if trace.cause and trace.folded and counts else None
+        trace = replace(trace, records=cause.shared if cause else None, cause=cause, followers=(), traits=())
+        return RowsOfTest(share.evaluation, own, trace, others_fail=not is_clear)
 
     @cached_property
     def observation(self) -> Observation:
@@ -154,9 +213,10 @@ class RowsOfTest(Concern):
             self.urgency,
             rows,
             evaluation.outcome.slice,
-            pl.Series(dtype=pl.String) if observed.unresolved is None else observed.unresolved.collect().to_series(),
-            observed.in_doubt,
-            observed.holds_lifted,
+            _keys(observed.unresolved),
+            _keys(observed.moved),
+            in_doubt=observed.in_doubt,
+            holds_lifted=observed.holds_lifted,
             label=evaluation.test.name,
             identity=identity,
             key_kinds={name: kind for name, kind in layout.kinds.items() if name in identity.columns} if layout else {},
@@ -172,16 +232,23 @@ class RowsOfTest(Concern):
         return replace(memory, told=told, identity=layout.identity, key_kinds=self.observation.key_kinds)
 
     def item(self, decision: Decision, memory: Memory | None) -> Item:
-        evaluation, counts = replace(self.evaluation, samples=tuple(self.observed.samples)), self.evaluation.counts
+        evaluation, counts, share = self.evaluation, self.evaluation.counts, self.observed.share
         item = replace(item_of_test(self.key, decision, evaluation), counts=counts, records=evaluation.records)
+        item = replace(item, topics=share.topics, scope=share.scope) if share else item
+        moved = moved_rows(self.observation, memory)["row_key"] if memory else pl.Series(dtype=pl.String)
         if decision.kind is AlertKind.RECOVERY and memory:
             settled = memory.told.filter(is_accounted_for(self.observation, memory))
-            details, still_bad = self._recovery(settled)
+            details, section = self._recovery(settled, moved)
             if unseen := memory.told.height - settled.height:
                 details.append(f"{plural(unseen, 'other row')} may still be bad: the check no longer looks there.")
-            return replace(item, details=tuple(details), still_bad=still_bad, out_of_sight=self.observed.maybe_too_old)
+            section = section or (Section.UNSEEN if self.observed.maybe_too_old else None)
+            return replace(item, details=tuple(details), section=section)
 
         details = [*evaluation.remarks, *evaluation.changed_values]
+        details += [f"Of the rows reported before, {len(moved):,} {self._moved}."] if len(moved) else []
+        if self.observed.owners_unknown:
+            details.append("These rows could not be sent to their own teams, so all of them are here.")
+        item = replace(item, trace=self.trace)
         item = replace(item, expired=evaluation.expired, is_measure=evaluation.is_measure)
         if counts is None or not counts.total:
             failures = evaluation.outcome.failures
@@ -190,40 +257,59 @@ class RowsOfTest(Concern):
         if memory and memory.told.height and self.observed.keys is not None:
             untold = self.observation.rows.filter(pl.col("row_key").is_in(decision.untold.implode()))
             item = replace(item, untold=int(untold["new"].sum()))
-        if not (samples := evaluation.shown_samples()):
+        if not (samples := self.observed.samples):
             found = f"It found {plural(counts.new, 'row')} with no key to show here. The report has them in full."
             details.insert(0, found)
         accept_as = evaluation.test.handle if evaluation.acceptable and not evaluation.needs_end else None
         return replace(item, details=tuple(details), samples=samples, accept_as=accept_as)
 
-    def _recovery(self, told: pl.DataFrame) -> tuple[list[str], bool]:
-        """What became of the told rows, and whether any of them is forgiven and still bad."""
+    @property
+    def _moved(self) -> str:
+        to = self.observed.share.moved_to if self.observed.share else ""
+        return f"moved to {to}, and not fixed" if to else "no longer sent to any team, and not fixed"
+
+    def _recovery(self, told: pl.DataFrame, moved: pl.Series) -> tuple[list[str], Section | None]:
+        """What became of the told rows, and the section that says so if any is still bad."""
         evaluation, counts, keys = self.evaluation, self.evaluation.counts, self.observed.told_keys
         fixed = "fixed, or too old for the check to see" if self.observed.maybe_too_old else "fixed"
         if whole := evaluation.wholesale:
-            return ["The check still finds failures, and an exception now covers it.", _excepted(whole)], True
+            return [
+                "The check still finds failures, and an exception now covers it.",
+                _excepted(whole),
+            ], Section.FORGIVEN
+        can_pick_out = told["row_key"].str.starts_with("{").any()
+        if self.others_fail and told.height and not can_pick_out:
+            return ["The check still fails, on rows that are sent to other teams."], Section.MOVED
         if keys is None or counts is None:
             under = evaluation.verdict is Verdict.WARN or evaluation.outcome.failures > 0
-            return ["The failures are now under the check's threshold." if under else f"The rows were {fixed}."], False
-        if not told["row_key"].str.starts_with("{").any():  # the told rows can't be picked out
+            return ["The failures are now under the check's threshold." if under else f"The rows were {fixed}."], None
+        if not can_pick_out:
             if counts.new:
-                return ["The rows that still fail are under the check's threshold."], False
-            return ["No new rows are left: those that still fail are accepted or covered by an exception."], True
+                return ["The rows that still fail are under the check's threshold."], None
+            return [
+                "No new rows are left: those that still fail are accepted or covered by an exception."
+            ], Section.FORGIVEN
         # A key with fewer copies than were told, and none of them new, is back to what was known before.
         still = told.join(keys.collect(), on="row_key").filter((pl.col("now") >= pl.col("copies")) | IS_NEW)
-        fates = dict(still["row_status"].value_counts().iter_rows())
+        stayed = still.filter(~pl.col("row_key").is_in(moved.implode()))
+        fates = dict(stayed["row_status"].value_counts().iter_rows())
         parts = [
             (told.height - still.height, fixed),
             (fates.get(RowStatus.KNOWN.value, 0), "accepted as known"),
             (fates.get(RowStatus.EXCEPTED.value, 0), "covered by an exception"),
             (fates.get(RowStatus.NEW.value, 0), "still failing, under the check's threshold"),
+            (still.height - stayed.height, self._moved),
         ]
         summary = "Of the rows reported: " + "; ".join(f"{count:,} {fate}" for count, fate in parts if count) + "."
         forgivers = (
             still["forgiven_by"].drop_nulls().value_counts().sort("count", "forgiven_by", descending=[True, False])
         )
         lines = forgivers["forgiven_by"].head(_MOST_FORGIVERS).to_list()
-        return [summary, *lines], bool(lines)
+        return [summary, *lines], Section.FORGIVEN if lines else Section.MOVED if len(moved) else None
+
+
+def _keys(frame: pl.LazyFrame | None) -> pl.Series:
+    return pl.Series(dtype=pl.String) if frame is None else frame.collect().to_series()
 
 
 def _with_todays_keys(told: pl.DataFrame, rekeyed: pl.DataFrame | None) -> pl.DataFrame:

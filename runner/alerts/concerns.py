@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
+from enum import Enum
 from typing import Protocol
 
 from runner.alerts.decision import Decision, Memory, Observation, Urgency
@@ -17,6 +18,22 @@ from runner.model.trace import Trace
 from runner.triage.origins import records_noun, table_label
 
 
+class Section(Enum):
+    """The parts of a digest, in order, with their titles."""
+
+    NEW = "NEW FAILURES"
+    BROKEN = "COULD NOT BE CHECKED"
+    HELD = "NOT REFRESHED"
+    STILL = "STILL FAILING"
+    ENDING = "ACCEPTANCE ENDS SOON"
+    ADOPTED = "NEW CHECKS WITH A BACKLOG"
+    FORGIVEN = "ACCEPTED, NOT FIXED"
+    MOVED = "MOVED, NOT FIXED"
+    UNSEEN = "NO LONGER SEEN"
+    RESOLVED = "RESOLVED"
+    BUILT = "REFRESHED AGAIN"
+
+
 @dataclass(frozen=True)
 class Item:
     """One entry of a digest. It holds only what a message may show."""
@@ -26,11 +43,13 @@ class Item:
     name: str
     table: str = ""
     checks: str = ""
-    verdict: str | None = None  # None for a problem
+    verdict: str | None = None  # None for a problem or a model
     counts: RowCounts | None = None
     untold: int | None = None  # new rows that this topic has not heard of, if it has heard of others
     since: datetime | None = None
     samples: Sequence[Sample] = ()
+    # The samples' columns that a log may show. The rest are the values that broke the rule.
+    logged_columns: tuple[str, ...] = ()
     details: tuple[str, ...] = ()
     expired: tuple[ExceptionRule, ...] = ()
     accept_as: str | None = None
@@ -38,16 +57,28 @@ class Item:
     records: RowCounts | None = None
     # Its rows are numbers out of bounds, and not bad records.
     is_measure: bool = False
-    # A recovery whose rows are accepted or excepted, and not fixed.
-    still_bad: bool = False
-    # A recovery of a test that looks only at recent data, whose rows may just have become too old.
-    out_of_sight: bool = False
+    # Where its kind does not say, as for a recovery whose rows are not fixed.
+    section: Section | None = None
     # The models that were not built because it fails.
     held_back: tuple[str, ...] = ()
     is_warning: bool = False
+    # For a model that was not built, the unique ids of the tests that stopped it.
+    held_by: tuple[str, ...] = ()
+    # The names by which its rows reach this topic. `scope` says which rows, if other topics have the rest.
+    topics: tuple[str, ...] = ()
+    scope: str | None = None
     unique_id: str = ""
     trace: Trace = field(default_factory=Trace)
     noun: str = "rows"  # what its records are, such as "orders"
+
+    @property
+    def is_model(self) -> bool:
+        return self.section in (Section.HELD, Section.BUILT)
+
+    def for_log(self) -> Item:
+        """A log may be public, so it gets the shown columns alone."""
+        rows = (tuple(cell for cell in row.items() if cell[0] in self.logged_columns) for row in self.samples)
+        return replace(self, samples=[dict(row) for row in dict.fromkeys(rows) if row])
 
     @property
     def bad_rows(self) -> RowCounts | None:
@@ -63,7 +94,7 @@ class Item:
 
 
 class Concern(Protocol):
-    """A test's rows, a test's error, a test that goes unchecked, or one kind of problem."""
+    """A test's rows, a test's error, a test that goes unchecked, one kind of problem, or a heads-up."""
 
     @property
     def key(self) -> str: ...
@@ -73,6 +104,10 @@ class Concern(Protocol):
 
     @property
     def observation(self) -> Observation: ...
+
+    def for_topic(self, topic_id: str) -> Concern | None:
+        """As that topic is to see it. With None, the topic is told nothing and its memory is left as it is."""
+        return self
 
     def recalled(self, memory: Memory) -> Memory:
         """The memory, in the terms of this run's observation."""
@@ -96,6 +131,16 @@ def unchecked_key(test_key: str) -> str:
     return f"unchecked {test_key}"
 
 
+def ending_key(test_key: str) -> str:
+    """The alert memory's name for a test's acceptances that end soon."""
+    return f"ending {test_key}"
+
+
+def adopted_key(test_key: str) -> str:
+    """The alert memory's name for the rows that a test's first run adopted."""
+    return f"adopted {test_key}"
+
+
 def urgency_of(evaluation: Evaluation) -> Urgency:
     """A warning counts as clear unless the test has `notify_on_warn`, or only `block_above` made it one."""
     if evaluation.verdict is Verdict.FAIL or evaluation.lowered:
@@ -117,6 +162,7 @@ def item_of_test(key: str, decision: Decision, evaluation: Evaluation) -> Item:
         evaluation.verdict.value,
         since=since,
         is_warning=evaluation.verdict is Verdict.WARN and not evaluation.lowered,
+        logged_columns=evaluation.layout.shown_columns if evaluation.layout else (),
         unique_id=test.unique_id,
         noun=records_noun(evaluation),
     )

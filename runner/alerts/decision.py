@@ -86,6 +86,9 @@ class Observation:
     coverage: Coverage = field(default_factory=Coverage)
     # The keys that were told and do not fail, but are not proved to be fixed.
     unresolved: pl.Series = field(default_factory=lambda: pl.Series(dtype=pl.String))
+    # The keys that were told and still fail, and are now another topic's.
+    moved: pl.Series = field(default_factory=lambda: pl.Series(dtype=pl.String))
+    reminds: bool = True
     # Its table is empty, half loaded or sampled, so that a clear result is no recovery yet.
     in_doubt: bool = False
     holds_lifted: bool = False
@@ -134,14 +137,16 @@ def decide(seen: Observation, memory: Memory | None, now: datetime, remind_after
 
     heard, untold = _heard(seen, current, memory)
     unseen = _unseen(seen, current, memory, now)
-    remaining = _ordered(pl.concat([heard, unseen]))
+    # A row that has moved is remembered until the topic has heard so, or it would later pass for fixed.
+    moved = moved_rows(seen, memory)
+    remaining = _ordered(pl.concat([heard, unseen, moved]))
     # Rows that stopped failing are forgotten even if nothing is sent, so that a relapse is news.
     unsent = memory if remaining.equals(_ordered(memory.told)) else replace(memory, told=remaining)
     if seen.urgency is Urgency.CLEAR:
         if not seen.announces_recovery or memory.waiting:
             return Decision(None, untold, None, None)
         if _has_recovered(seen, memory, unseen):
-            return Decision(AlertKind.RECOVERY, untold, unsent if unseen.height else None, unsent)
+            return Decision(AlertKind.RECOVERY, untold, replace(memory, told=unseen) if unseen.height else None, unsent)
         # Rows that were out of view for too long are forgotten without a word.
         return Decision(None, untold, None, None if not remaining.height and not _settled(seen, memory) else unsent)
 
@@ -149,7 +154,8 @@ def decide(seen: Observation, memory: Memory | None, now: datetime, remind_after
         unsent = replace(unsent, coverage=seen.coverage, identity=seen.identity, key_kinds=seen.key_kinds)
     worse = memory.urgency is Urgency.WARNING and seen.urgency is Urgency.FAILING
     wait = remind_after or (_LONGEST_WAIT if memory.waiting else None)
-    due = wait is not None and now - memory.last_told >= wait * _REMINDER_SHARE
+    due = seen.reminds and wait is not None and now - memory.last_told >= wait * _REMINDER_SHARE
+    due |= moved.height > 0 and not seen.in_doubt
     if not len(untold) and not worse and not due:
         unsent = unsent if seen.urgency is memory.urgency else replace(unsent, urgency=seen.urgency)
         return Decision(None, untold, None, unsent)
@@ -165,6 +171,13 @@ def is_accounted_for(seen: Observation, memory: Memory) -> pl.Expr:
     if seen.holds_lifted:
         return found_in(coverages_in(memory.told.lazy()), lambda then: not is_other_data(identity, now, then))
     return _is_same_failure(seen, memory) & ~pl.col("row_key").is_in(seen.unresolved.implode())
+
+
+def moved_rows(seen: Observation, memory: Memory) -> pl.DataFrame:
+    """The told rows that are now another topic's."""
+    if seen.moved.is_empty():
+        return memory.told.clear()
+    return memory.told.filter(is_accounted_for(seen, memory), pl.col("row_key").is_in(seen.moved.implode()))
 
 
 def _is_same_failure(seen: Observation, memory: Memory) -> pl.Expr:

@@ -30,7 +30,7 @@ class Message:
     kind: AlertKind
     items: tuple[Item, ...] = ()
     format: MessageFormat = MessageFormat.TEXT
-    # The text without a chat service's or an email's markup, for `--dry-run` and `--json`.
+    # For `--dry-run` and `--json`: the text without markup, and without the values that a log must not have.
     readable: str = ""
     # The position of the one recipient that it is for, where the address has several.
     recipient: int | None = None
@@ -83,11 +83,16 @@ class _Writer:
         title = f"[{self.facts.settings.env}] Data checks: {headline(items, self.facts)}"
         subject = one_line(title, LONGEST_SUBJECT - len(part)) + part
         kind = max((item.kind for item in items), key=list(AlertKind).index)
-        if self.format is MessageFormat.JSON:
-            text = json.dumps(_document(items, self.facts, samples, subject, kind), ensure_ascii=False)
-            return Message(subject, text, kind, tuple(items), self.format, text)
-        message = _from_lines(subject, body(items, self.facts, samples), kind, self.format, self.style)
-        return replace(message, items=tuple(items))
+
+        def written(items: Sequence[Item]) -> Message:
+            if self.format is MessageFormat.JSON:
+                text = json.dumps(_document(items, self.facts, samples, subject, kind), ensure_ascii=False)
+                return Message(subject, text, kind, (), self.format, text)
+            return _from_lines(subject, body(items, self.facts, samples), kind, self.format, self.style)
+
+        message, logged = replace(written(items), items=tuple(items)), [item.for_log() for item in items]
+        is_alike = all(list(item.samples) == each.samples for item, each in zip(items, logged, strict=True))
+        return message if is_alike else replace(message, readable=written(logged).readable)
 
     def fits(self, message: Message) -> bool:
         if self.format is MessageFormat.CHATBOT:
@@ -139,6 +144,8 @@ def _document(
             "checks": item.checks or None,
             "rows": asdict(item.counts) if item.counts else None,
             **({"records": asdict(item.records)} if item.records else {}),
+            **({"scope": item.scope} if item.scope else {}),
+            **({"section": item.section.name.lower()} if item.section else {}),
             **({"held_back": item.held_back} if item.held_back else {}),
             **({"trace": item.trace.to_dict()} if item.trace.position is not None else {}),
             "since": item.since.isoformat() if item.since else None,
@@ -147,6 +154,11 @@ def _document(
             "expired_exceptions": [describe_expired(exception) for exception in item.expired],
         }
 
+    models = [
+        {"name": item.name, "kind": item.kind, "causes": item.details if samples is not None else ()}
+        for item in items
+        if item.is_model
+    ]
     return {
         "schema_version": 1,
         "env": facts.settings.env,
@@ -154,9 +166,11 @@ def _document(
         "kind": kind,
         "subject": subject,
         "tests": [described(item) for item in items if item.verdict is not None],
-        "problems": [described(item) for item in items if item.verdict is None],
+        "problems": [described(item) for item in items if item.verdict is None and not item.is_model],
+        **({"models": models} if models else {}),
         "link": facts.link,
         **({"reports": [asdict(report) for report in facts.reports]} if facts.reports else {}),
+        **({"accept_url": facts.settings.accept_url} if facts.settings.accept_url else {}),
         "accept_command": accept_command(items, facts),
         "footer": facts.settings.footer[:2000] or None,
     }

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import polars as pl
@@ -15,6 +15,7 @@ from runner.alerts.decision import SEEN_ROW, Decision, Memory, Observation, Urge
 from runner.model.enums import AlertKind, Verdict
 from runner.model.evaluation import Evaluation
 from runner.model.findings import Finding
+from runner.model.trace import Trace
 from runner.text.phrases import plural
 
 _MOST_DETAILS = 20
@@ -63,6 +64,7 @@ class UncheckedTest(Concern):
     evaluation: Evaluation
     # The most rows that can have been forgiven or told. None if that is not known, or if there is no `errors_to`.
     accounted_for: int | None = None
+    trace: Trace = field(default_factory=Trace)
 
     @property
     def key(self) -> str:
@@ -87,6 +89,7 @@ class UncheckedTest(Concern):
         item = item_of_test(self.key, decision, self.evaluation)
         if decision.kind is AlertKind.RECOVERY:
             return replace(item, details=("The check works again, and finds nothing new.",))
+        item = replace(item, trace=self.trace)
         found = f"It finds {plural(self._found, 'failure')}, which could not be compared with those already known."
         if self._surplus:
             more = f"That is more than were known, so at least {self._surplus:,} must be new."

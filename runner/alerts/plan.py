@@ -16,7 +16,6 @@ from runner.alerts.decision import Memory, Urgency, decide
 from runner.alerts.topics import Topic
 from runner.alerts.wording import RunFacts
 from runner.model.enums import AlertKind
-from runner.model.trace import Trace
 
 
 @dataclass(frozen=True)
@@ -56,7 +55,6 @@ def plan_alerts(
     memories: Mapping[str, Memory | None],
     facts: RunFacts,
     routes_are_final: bool,
-    trace: Trace | None = None,
     held_back: tuple[str, ...] = (),
 ) -> list[PlannedAlert]:
     """`memories` are the stored ones by recipient id, with None for one that is damaged.
@@ -64,17 +62,21 @@ def plan_alerts(
     A topic that remembers the concern and no longer gets it is sent nothing, and its memory is cleared. That waits
     until `routes_are_final`: on a laptop, a topic may be missing only because its secret is.
     """
-    key, is_failing = concern.key, concern.urgency is not Urgency.CLEAR
-    if not is_failing and not memories:
+    key = concern.key
+    if concern.urgency is Urgency.CLEAR and not memories:
         return []
 
     def plan(topic: Topic | None, topic_id: str, recipient_id: str) -> PlannedAlert:
         # An earlier release kept one memory for all of a topic's recipients. Each starts from it.
         source = recipient_id if recipient_id in memories else topic_id
-        stored, seen = memories.get(source), concern.observation
+        own = concern.for_topic(topic_id)
+        if own is None:
+            return PlannedAlert(topic_id, recipient_id, key)
+        stored, seen = memories.get(source), own.observation
+        is_failing = own.urgency is not Urgency.CLEAR and seen.reminds
         if topic and topic.style.pages:  # an open incident must be resolved, whatever else the topic hears
             seen = replace(seen, announces_recovery=True)
-        memory = stored and concern.recalled(stored)
+        memory = stored and own.recalled(stored)
         decision = decide(seen, memory, facts.now, facts.settings.remind_after)
         must_rewrite = source in memories and (stored is None or source != recipient_id)
         before = LazyMemory.of(decision.if_not_sent) if must_rewrite or decision.if_not_sent is not stored else None
@@ -83,13 +85,15 @@ def plan_alerts(
             return alert
         if decision.kind is AlertKind.RECOVERY and not topic.style.takes_recoveries:
             return replace(alert, before_sending=LazyMemory.of(decision.if_sent))
-        item = concern.item(decision, memory)
-        item = replace(item, trace=trace or Trace(), held_back=held_back) if is_failing else item
+        item = own.item(decision, memory)
+        item = replace(item, topics=item.topics or (topic.name,), held_back=held_back if is_failing else ())
         return replace(alert, item=item, once_sent=LazyMemory.of(decision.if_sent))
 
     alerts = {each.id: plan(topic, topic.id, each.id) for topic in topics for each in topic.each_recipient()}
     for former in sorted(memories.keys() - alerts.keys()):
         is_obsolete = routes_are_final or any(topic.id == former for topic in topics)
+        if any(topic.id == former for topic in topics) and concern.for_topic(former) is None:
+            continue  # its recipients have yet to start from it
         forget = PlannedAlert(former, former, key, before_sending=FORGET)
         alerts[former] = forget if is_obsolete else replace(plan(None, former, former), is_failing=False)
     return list(alerts.values())

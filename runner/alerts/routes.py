@@ -5,12 +5,13 @@ routes: [{tag: finance, notify: ledger}], and a test tagged finance  →  Route(
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 from runner.config.settings import Rule, Settings
-from runner.model.meta import TopicRef
-from runner.model.project import DataTest, Table
+from runner.model.meta import Notify, TopicRef
+from runner.model.project import Column, DataTest, Kind, Table
 
 
 @dataclass(frozen=True)
@@ -19,12 +20,54 @@ class Route:
 
     topics: tuple[TopicRef, ...]
     rule: str
+    # The grouping whose values choose each row's topics. `topics` are then the usual ones, for rows without an owner.
+    grouping: str = ""
+    is_decided: bool = True  # false if nothing chose the topics, not even `false`
 
 
-UNROUTED = Route((), "nothing")
+UNROUTED = Route((), "nothing", is_decided=False)
 
 
 def route(test: DataTest, settings: Settings) -> Route:
+    """Its usual topics, with the grouping that its rows are sent by if it has one that can be used."""
+    usual, (name, place) = _usual_route(test, settings), notify_by(test, settings)
+    if name not in settings.groupings or not settings.groupings[name].notify:
+        return usual
+    return replace(usual, rule=f"{place} ({name}); else {usual.rule}", grouping=name)
+
+
+def route_of_table(table: Table, settings: Settings) -> Route:
+    """The topics that a test of the table would have, if it said nothing itself."""
+    return _usual_route(DataTest("", table.package, "", Kind.SINGULAR, tables=(table,)), settings)
+
+
+def topics_of(chosen: Route, settings: Settings) -> tuple[TopicRef, ...]:
+    """Every topic that a row may go to."""
+    by_value = settings.groupings[chosen.grouping].notify.values() if chosen.grouping else ()
+    return tuple(dict.fromkeys((*chosen.topics, *(ref for refs in by_value for ref in refs))))
+
+
+def notify_by(test: DataTest, settings: Settings) -> tuple[str, str]:
+    """The name in the nearest `notify_by`, and where that is. A nearer `notify: false` silences it."""
+
+    def levels(table: Table) -> Iterator[tuple[str | None, Notify, str]]:
+        yield test.meta.notify_by, test.meta.notify, "meta.notify_by on the test"
+        yield None, table.columns.get(test.column or "", Column()).notify, ""
+        yield table.notify_by, table.notify, f"meta.notify_by on {table.name}"
+        for number, rule in enumerate(settings.routes, 1):
+            if _matches(rule, test, table):
+                yield rule.notify_by, rule.notify, f"routes rule {number}"
+
+    for table in test.tables or (Table(""),):
+        for name, notify, place in levels(table):
+            if name:
+                return name, place
+            if name is not None or notify == ():
+                break
+    return "", ""
+
+
+def _usual_route(test: DataTest, settings: Settings) -> Route:
     """The test's `meta.notify`, else its column's or table's, else the first rule that fits, else the fallback."""
     if test.meta.notify is not None:
         return Route(test.meta.notify, "meta.notify on the test")

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, tzinfo
 
-from runner.alerts.concerns import Item
+from runner.alerts.concerns import Item, Section
 from runner.alerts.markup import GAP, Line, Role
 from runner.config.settings import Settings
 from runner.model.enums import AlertKind
@@ -19,11 +19,42 @@ from runner.text.rows import describe_row
 from runner.triage.origins import Origins, describe_exposures, describe_trait
 
 _LONGEST_LINE = 600
-_MOST_EXPIRED = 5
+_MOST_EXPIRED, _MOST_CAUSES, _MOST_TABLES = 5, 5, 20
 _LONGEST_FOOTER = 2000
-_FORGIVEN, _UNSEEN = "ACCEPTED, NOT FIXED", "NO LONGER SEEN"
-_NEW, _STILL, _BROKEN, _RESOLVED = "NEW FAILURES", "STILL FAILING", "COULD NOT BE CHECKED", "RESOLVED"
-_TITLES = {AlertKind.FAILURE: _NEW, AlertKind.ERROR: _BROKEN, AlertKind.REMINDER: _STILL, AlertKind.RECOVERY: _RESOLVED}
+_SECTION_OF = {
+    AlertKind.FAILURE: Section.NEW,
+    AlertKind.ERROR: Section.BROKEN,
+    AlertKind.REMINDER: Section.STILL,
+    AlertKind.RECOVERY: Section.RESOLVED,
+}
+# What a headline counts in each section, and says of it.
+_COUNTED = {
+    Section.HELD: ("table", "not refreshed"),
+    Section.STILL: ("check", "still failing"),
+    Section.ENDING: ("check", "with an acceptance that ends soon"),
+    Section.ADOPTED: ("new check", "with a backlog"),
+    Section.FORGIVEN: ("earlier alert", "accepted, not fixed"),
+    Section.MOVED: ("earlier alert", "moved to another team"),
+    Section.UNSEEN: ("earlier alert", "no longer seen"),
+    Section.RESOLVED: ("earlier alert", "resolved"),
+    Section.BUILT: ("table", "refreshed again"),
+}
+_CORRECT = "Correct the data where it comes from. You will be told when the check passes again."
+_WHAT_TO_DO = {
+    Section.NEW: _CORRECT,
+    Section.BROKEN: "An engineer needs to look at what could not be checked: until then, bad data may go unnoticed.",
+    Section.HELD: "What was not refreshed still has its earlier data. You will be told when it is refreshed.",
+    Section.STILL: _CORRECT,
+    Section.ENDING: "Correct the accepted rows by their last day, or have them accepted for longer. "
+    "After that day they fail the check again, which may stop the tables that are built from them.",
+    Section.ADOPTED: "A new check's backlog is on record, and no reminder will come. "
+    "Only further bad rows are reported.",
+    Section.FORGIVEN: "Accepted rows are still bad, and no reminder will come. "
+    "If that is wrong, tell whoever accepted them.",
+    Section.MOVED: "Rows that have moved are still bad, and you will get no reminder of them.",
+    Section.UNSEEN: "Rows that are no longer seen may still be bad, and no reminder will come. "
+    "See that they were corrected.",
+}
 
 
 @dataclass(frozen=True)
@@ -52,19 +83,12 @@ class RunFacts:
 def headline(items: Sequence[Item], facts: RunFacts) -> str:
     """The digest in one line."""
     groups = _sections(items)
-    parts = [_headline_of_new(groups[_NEW], facts)] if _NEW in groups else []
-    if broken := groups.get(_BROKEN):
+    parts = [_headline_of_new(groups[Section.NEW], facts)] if Section.NEW in groups else []
+    if broken := groups.get(Section.BROKEN):
         tests = sum(item.verdict is not None for item in broken)
         parts += [f"{plural(tests, 'check')} could not run"] if tests else []
         parts += [f"{plural(len(broken) - tests, 'problem')} with the run"] if len(broken) > tests else []
-    if still := groups.get(_STILL):
-        parts.append(f"{plural(len(still), 'check')} still failing")
-    if forgiven := groups.get(_FORGIVEN):
-        parts.append(f"{plural(len(forgiven), 'earlier alert')} accepted, not fixed")
-    if unseen := groups.get(_UNSEEN):
-        parts.append(f"{plural(len(unseen), 'earlier alert')} no longer seen")
-    if resolved := groups.get(_RESOLVED):
-        parts.append(f"{plural(len(resolved), 'earlier alert')} resolved")
+    parts += [f"{plural(len(groups[each]), noun)} {said}" for each, (noun, said) in _COUNTED.items() if each in groups]
     return _shortened(", ".join(parts))
 
 
@@ -74,20 +98,28 @@ def body(items: Sequence[Item], facts: RunFacts, samples: int | None) -> list[Li
     summary = f"Data checks in {settings.env}, {_timestamp(facts.now, settings.timezone)}: {headline(items, facts)}."
     lines = [Line(Role.SUMMARY, summary)]
     for title, section in sections.items():
-        lines += [GAP, Line(Role.HEADING, title)]
+        lines += [GAP, Line(Role.HEADING, title.value)]
         if samples is None:
             lines += [Line(Role.BULLET, _shortened(item.name)) for item in section]
+            continue
+        if section[0].is_model:
+            lines += _describe_models(section)
             continue
         for group in _grouped_by_cause(section):
             lines += [GAP, *_describe_group(group, samples, facts.now, settings.timezone)]
     lines += [GAP, Line(Role.HEADING, "WHAT TO DO"), GAP]
-    lines += [Line(Role.SENTENCE, step) for step in _what_to_do(sections)]
+    steps = dict.fromkeys(_WHAT_TO_DO[each] for each in sections if each in _WHAT_TO_DO)
+    lines += [Line(Role.SENTENCE, step) for step in steps or ["Nothing. This is for your information."]]
     lines += links(facts) + ([] if facts.link else [Line(Role.SENTENCE, f"Run: {facts.run_id}")])
     if accept := accept_command(items, facts):
         advice = (
             "If the rows can't be corrected now, an engineer can accept them as known with the command below.",
             "Put the reason in place of WHY. The rows stay on record, and only further bad rows are reported.",
         )
+        if settings.accept_url:
+            lines += [GAP, Line(Role.LINK, settings.accept_url, "To accept rows that can't be corrected now")]
+            lines.append(Line(Role.SENTENCE, _shortened(f"Give the check's name, {_accept_fields(items, facts)}.")))
+            advice = ("Or an engineer can use the command below.", advice[1])
         lines += [GAP, *(Line(Role.SENTENCE, each) for each in advice), GAP, Line(Role.COMMAND, accept)]
     if settings.footer:
         lines += [GAP, Line(Role.FOOTER, settings.footer[:_LONGEST_FOOTER])]
@@ -108,15 +140,30 @@ def accept_command(items: Sequence[Item], facts: RunFacts) -> str | None:
     tests = [item.accept_as for item in items if item.accept_as]
     if not tests or not facts.recorded:
         return None
-    return facts.settings.accept_command(*tests, "--run", facts.run_id)
+    topics = (word for name in _accept_topics(items) for word in ("--topic", name))
+    return facts.settings.accept_command(*tests, "--run", facts.run_id, *topics)
 
 
-def _sections(items: Sequence[Item]) -> dict[str, list[Item]]:
-    """By title. Within a section, upstream tests come first."""
-    groups: dict[str, list[Item]] = {title: [] for title in (_NEW, _BROKEN, _STILL, _FORGIVEN, _UNSEEN, _RESOLVED)}
+def _accept_topics(items: Sequence[Item]) -> list[str]:
+    """The topic's names, if any of these tests has rows that are not its own."""
+    acceptable = [item for item in items if item.accept_as]
+    is_divided = any(item.scope is not None for item in acceptable)
+    return list(dict.fromkeys(name for item in acceptable for name in item.topics)) if is_divided else []
+
+
+def _accept_fields(items: Sequence[Item], facts: RunFacts) -> str:
+    topics = _accept_topics(items)
+    return (f"the topic {listed(topics)}, " if topics else "") + f"and the run {facts.run_id}"
+
+
+def _sections(items: Sequence[Item]) -> dict[Section, list[Item]]:
+    """Within a section, upstream tests come first. A table is left out if the tests that hold it back say so here."""
+    groups: dict[Section, list[Item]] = {section: [] for section in Section}
+    holding = {item.unique_id for item in items if item.held_back}
     for item in sorted(items, key=lambda item: item.trace.position or 0):
-        groups[_FORGIVEN if item.still_bad else _UNSEEN if item.out_of_sight else _TITLES[item.kind]].append(item)
-    return {title: group for title, group in groups.items() if group}
+        if not (item.held_by and holding.issuperset(item.held_by)):
+            groups[item.section or _SECTION_OF[item.kind]].append(item)
+    return {section: group for section, group in groups.items() if group}
 
 
 def _grouped_by_cause(section: Sequence[Item]) -> list[list[Item]]:
@@ -138,8 +185,10 @@ def _headline_of_new(new: Sequence[Item], facts: RunFacts) -> str:
     if facts.origins and all(item.trace.position is not None for item in counted):
         # A record that fails several tests counts once. Copies of a key do too, so one test's count may be larger.
         rows = max(facts.origins.count({item.unique_id for item in counted}), *counts)
-        # That total includes rows from earlier messages, so it is capped by the rows that this message adds.
-        if any(item.bad_rows and item.newly_reported < item.bad_rows.new for item in counted):
+        # That total includes other topics' rows and earlier messages', so it is capped by what this one adds.
+        if any(
+            item.scope is not None or (item.bad_rows and item.newly_reported < item.bad_rows.new) for item in counted
+        ):
             rows = min(rows, sum(max(item.newly_reported for item in group) for group in groups))
     said = f"{plural(rows, 'new bad row')} in {_tables([group[0] for group in groups])}"
     said += f", failing {len(counted):,} checks" if len(groups) < len(counted) else ""
@@ -151,23 +200,22 @@ def _tables(items: Sequence[Item]) -> str:
     return listed(tables) if len(tables) <= 2 else plural(len(tables), "table")
 
 
-def _what_to_do(titles: Collection[str]) -> Iterator[str]:
-    if _NEW in titles or _STILL in titles:
-        yield "Correct the data where it comes from. You will be told when the check passes again."
-    if _BROKEN in titles:
-        yield "An engineer needs to look at what could not be checked: until then, bad data may go unnoticed."
-    if _FORGIVEN in titles:
-        yield "Accepted rows are still bad, and no reminder will come. If that is wrong, tell whoever accepted them."
-    if _UNSEEN in titles:
-        yield "Rows that are no longer seen may still be bad, and no reminder will come. See that they were corrected."
-    if list(titles) == [_RESOLVED]:
-        yield "Nothing. This is for your information."
+def _describe_models(models: Sequence[Item]) -> Iterator[Line]:
+    """Those with the same causes go together."""
+    by_causes: dict[tuple[str, ...], list[str]] = {}
+    for model in models:
+        by_causes.setdefault(model.details, []).append(model.name)
+    for causes, names in by_causes.items():
+        yield from (GAP, _field("Table", listed(names, _MOST_TABLES)))
+        yield from (_field("Cause", cause) for cause in causes[:_MOST_CAUSES])
 
 
 def _describe_group(group: Sequence[Item], samples: int, now: datetime, zone: tzinfo) -> Iterator[Line]:
     """The first in full, and each of the rest in a line."""
     item, rest = group[0], group[1:]
     yield from _identity(item)
+    if item.scope and item.kind is not AlertKind.RECOVERY:
+        yield _field("For", item.scope)
     if item.bad_rows and item.bad_rows.total and item.kind is not AlertKind.RECOVERY:
         yield _field("Rows", _counts(item))
     if item.since:

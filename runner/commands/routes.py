@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 
 from runner.alerts.channels.dispatch import Dispatcher
-from runner.alerts.routes import route
+from runner.alerts.groupings import grouping_problems
+from runner.alerts.routes import route, topics_of
 from runner.alerts.topics import Topic, TopicBook
 from runner.commands.answer import Answer, Grid
 from runner.dbt.profile import project_vars
@@ -25,14 +26,24 @@ def routes(location: Location) -> Answer:
     ]
     errors_to = book.errors_to()
     refs = [
-        *(ref for _, each, _ in routed for ref in each.topics),
+        *(ref for _, each, _ in routed for ref in topics_of(each, settings)),
         *(settings.fallback or ()),
         *(settings.errors_to or ()),
     ]
     topics = sorted({book.topic(ref) for ref in refs}, key=lambda topic: topic.name)
-    answer = Answer(settings.env, findings=[*project.findings, *book.findings])
-    chosen = Grid(("Test", "Topics", "Chosen by"), [(t.handle, _names(to), each.rule) for t, each, to in routed])
-    answer.parts += [chosen, ""]
+    by_value = [
+        (name, value, book.destinations(refs))
+        for name in sorted({each.grouping for _, each, _ in routed} - {""})
+        for value, refs in settings.groupings[name].notify.items()
+    ]
+    answer = Answer(settings.env, findings=[*project.findings, *grouping_problems(project, settings), *book.findings])
+    chosen: list[tuple[object, ...]] = [
+        (test.handle, f"by {each.grouping}, else " * bool(each.grouping) + _names(to), each.rule)
+        for test, each, to in routed
+    ]
+    answer.parts += [Grid(("Test", "Topics", "Chosen by"), chosen), ""]
+    if by_value:
+        answer.parts += [Grid(("Grouping", "Value", "Topics"), [(n, v, _names(to)) for n, v, to in by_value]), ""]
     if topics:
         answer.parts += [Grid(("Topic", "Address", "From"), [(t.name, _address(t), t.source) for t in topics]), ""]
     sends = "sends alerts" if settings.deliver else "sends no alerts"
@@ -42,7 +53,11 @@ def routes(location: Location) -> Answer:
         "errors_to": [_topic_fields(topic) for topic in errors_to],
         "routes": [
             {"test": test.name, "unique_id": test.unique_id, "rule": each.rule, "topics": list(map(_topic_fields, to))}
+            | {"notify_by": each.grouping or None}
             for test, each, to in routed
+        ],
+        "groupings": [
+            {"grouping": name, "value": value, "topics": list(map(_topic_fields, to))} for name, value, to in by_value
         ],
     }
     return answer

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from runner.alerts.routes import UNROUTED, route
+from runner.alerts.groupings import grouping_problems
+from runner.alerts.routes import route, topics_of
 from runner.commands.answer import Answer
 from runner.commands.routes import topic_book
 from runner.exceptions.files import exception_files, read_exceptions
@@ -19,7 +20,7 @@ def validate(location: Location) -> Answer:
     exceptions, book = read_exceptions(project, settings.exception_files, settings.require_scope), topic_book(workspace)
     tests = [test for test in project.tests if test.enabled]
     routes = [route(test, settings) for test in tests]
-    for topics in (settings.fallback, settings.errors_to, *(each.topics for each in routes)):
+    for topics in (settings.fallback, settings.errors_to, *(topics_of(each, settings) for each in routes)):
         book.destinations(topics)
     answer = Answer(
         settings.env,
@@ -28,10 +29,11 @@ def validate(location: Location) -> Answer:
             *settings.unset.values(),
             *project.findings,
             *exceptions.findings,
+            *grouping_problems(project, settings),
             *book.findings,
         ],
     )
-    unrouted = [test.name for test, each in zip(tests, routes, strict=True) if each == UNROUTED]
+    unrouted = [test.name for test, each in zip(tests, routes, strict=True) if not each.is_decided]
     if unrouted and settings.deliver:
         message = f"No topic would get the alerts of {listed(unrouted, 5)}. Set `fallback` in the config."
         answer.findings.append(notice("unrouted", message))

@@ -17,10 +17,11 @@ import polars as pl
 
 from runner.config.settings import Settings
 from runner.errors import WarehouseError
+from runner.evidence.own_columns import own_columns
 from runner.identity.canonical_text import DOCUMENT_KINDS
 from runner.model.connection import Query, Reader
 from runner.model.project import DataTest
-from runner.model.rows import WEIGHT, FailingRows, Meaning, Shape, ValueKind
+from runner.model.rows import WEIGHT, FailingRows, Shape, ValueKind
 from runner.model.trace import Trait
 
 if TYPE_CHECKING:
@@ -46,15 +47,6 @@ _MOST_CHANCE = 1e-5
 _TIME_KINDS = (ValueKind.DATE, ValueKind.TIMESTAMP, ValueKind.INSTANT)
 # The ranges that are tried, as shares of the sorted values. The narrower ones leave out strays.
 _RANGES = ((0.0, 1.0), (0.0, 0.9), (0.05, 0.95), (0.1, 1.0), (0.0, 0.7), (0.15, 0.85), (0.3, 1.0))
-
-
-@dataclass(frozen=True)
-class _OwnColumns:
-    """Columns of one table that a test's rows hold unchanged. Each mapping is from the table's name to the rows'."""
-
-    relation: str
-    columns: dict[str, str]
-    primary_key: dict[str, str]  # empty unless the rows hold all of it
 
 
 @dataclass(frozen=True)
@@ -146,9 +138,8 @@ def _failing(test: DataTest, query: Query, rows: FailingRows) -> _Failing | None
         return None
     if values.estimated_size() > _WIDEST_ROW * values.height:
         return None
-    unusable = {*meaning.private, *meaning.unsteady, *rows.unreadable}
-    usable = [name for name in values.columns if name not in unusable and rows.kinds[name] not in DOCUMENT_KINDS]
-    own = _own_columns(test, query, usable, meaning)
+    # dbt logs each statement, so no personal value may go into one.
+    own = own_columns(test, query, rows, left_out={*meaning.private, *test.pii_columns})
     if own is None:
         return None
     columns, key = own.columns, own.primary_key
@@ -166,41 +157,6 @@ def _failing(test: DataTest, query: Query, rows: FailingRows) -> _Failing | None
         by_value or meaning.weighted,
         count,
     )
-
-
-def _own_columns(
-    test: DataTest, query: Query, names: Collection[str], meaning: Meaning | None = None
-) -> _OwnColumns | None:
-    """Those of the table whose key the rows hold, or else of the tested one. None if there are none to be sure of.
-
-    Personal columns are left out: dbt logs each statement, so none of their values may go into one.
-    """
-    from runner.sql.lineage import trace_columns
-
-    traced = trace_columns(query)
-    selected = {each.name for each in traced.fields} if traced else set()
-    tested = next((relation for relation, table in query.tables.items() if table == test.table), None)
-    own: dict[str, dict[str, str]] = {tested: {}} if tested else {}
-    holder = next((name for name, table in query.tables.items() if meaning and table.name == meaning.table), None)
-    carried = {ours: theirs for theirs, ours in meaning.record_key} if meaning else {}
-    for name in names:
-        if holder and name in carried:
-            relation, column = holder, carried[name]
-        elif traced and (origin := traced.origin(name)):
-            relation, column = origin.relation, origin.column
-        elif tested and name not in selected and name in (test.column, *query.tables[tested].primary_key):
-            relation, column = tested, name  # the runner added it, or named it after the tested column
-        else:
-            continue
-        if test.pii_columns.isdisjoint((name, column)):
-            own.setdefault(relation, {})[column] = name
-    found = []
-    for relation, columns in own.items():
-        key = tuple(carried.values()) if carried and relation == holder else query.tables[relation].primary_key
-        primary_key = {name: columns[name] for name in key} if set(key) <= set(columns) else {}
-        if primary_key or (columns and traced):
-            found.append(_OwnColumns(relation, columns, primary_key))
-    return min(found, key=lambda each: not each.primary_key, default=None)
 
 
 def _read_sample(query: Query, reader: Reader, failing: _Failing, where: str) -> _Sample | None:

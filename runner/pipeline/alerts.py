@@ -12,10 +12,13 @@ from runner.alerts.bad_rows import RowsOfTest
 from runner.alerts.concerns import urgency_of
 from runner.alerts.decision import Urgency
 from runner.alerts.faults import ErrorOfTest, Problems, UncheckedTest, group_problems
+from runner.alerts.groupings import grouping_problems
+from runner.alerts.heads_up import Adoption, EndingAcceptances, HeldModel, held_key
 from runner.alerts.plan import PlannedAlert
-from runner.alerts.routes import UNROUTED, Route, route
+from runner.alerts.routes import Route, route, topics_of
 from runner.alerts.topics import Topic, name_of
 from runner.alerts.wording import Report
+from runner.dbt.coverage import is_sampled
 from runner.errors import unexpected
 from runner.model.enums import DeliveryStatus, Verdict
 from runner.model.findings import Finding, notice
@@ -26,7 +29,7 @@ from runner.pipeline.router import AlertRouter
 from runner.pipeline.run import EvaluatedTest, Run
 from runner.pipeline.sender import AlertSender
 from runner.text.phrases import listed
-from runner.triage.origins import shown_trace
+from runner.triage.origins import shown_trace, table_label
 
 
 def send_alerts(run: Run, router: AlertRouter, progress: Progress) -> Run:
@@ -34,13 +37,14 @@ def send_alerts(run: Run, router: AlertRouter, progress: Progress) -> Run:
     plans = []
     for test in run.tests or ():
         try:
-            plans.append((test, _plan_test(test, router)))
+            plans.append((test, _plan_test(run, test, router)))
         except (Exception, pl.exceptions.PanicException) as error:  # the other tests' alerts must still go out
             progress.crashed(error)
             fault, named = unexpected(error), test.evaluation.test
             message = f"No alert was written for {named.name} (verdict: {test.evaluation.verdict}). {fault.message}"
             run = run.noting(replace(fault, message=message, seen_by=named.key))
-    plan = [alert for _, alerts in plans for alert in alerts]
+    model_topics, model_plan = _plan_models(run, router)
+    plan = [*(alert for _, alerts in plans for alert in alerts), *model_plan]
     run = run.noting(*router.findings, *_setup_findings(run, router))
     run, reports = _publish_reports(run, router, plans)
     facts = replace(router.facts, recorded=run.recorded or run.request.dry_run, origins=run.origins)
@@ -48,7 +52,8 @@ def send_alerts(run: Run, router: AlertRouter, progress: Progress) -> Run:
 
     # `errors_to` comes last, so that its digest can say which other topics could not be told.
     errors_to = {topic.id: topic for topic in router.engineers}
-    topics = {topic.id: topic for test, _ in plans for topic in test.topics if topic.id not in errors_to}
+    reached = (topic for test, _ in plans for topic in (*test.topics, *router.audience(test.evaluation.test)))
+    topics = {topic.id: topic for topic in (*model_topics, *reached) if topic.id not in errors_to}
     run = _send(run, sender, topics.values(), plan)
     for problems in _problems(run, router, published=bool(reports)):
         plan += router.plan(problems, router.engineers)
@@ -59,18 +64,59 @@ def send_alerts(run: Run, router: AlertRouter, progress: Progress) -> Run:
     return run.noting(*router.findings, *unsaved.values(), _default_state_notice(run, router))
 
 
-def _plan_test(test: EvaluatedTest, router: AlertRouter) -> list[PlannedAlert]:
-    """Its rows go to its own topics, and its error to `errors_to`."""
-    evaluation, plan = test.evaluation, []
-    context = shown_trace(test.trace, evaluation), test.held_back
+def _plan_test(run: Run, test: EvaluatedTest, router: AlertRouter) -> list[PlannedAlert]:
+    """Its rows go to their own topics, and its error to `errors_to`."""
+    evaluation, observed, plan = test.evaluation, test.observed, []
+    usual, audience = router.route(evaluation.test)[1], router.audience(evaluation.test)
+    trace = shown_trace(test.trace, evaluation)
     if evaluation.outcome.completed:
         if not evaluation.uncompared:
-            plan += router.plan(RowsOfTest(evaluation, test.observed), test.topics, *context)
-        plan += router.plan(UncheckedTest(evaluation, test.observed.accounted_for), test.topics, *context)
+            owners = frozenset(topic.id for topic in audience) - {topic.id for topic in usual}
+            plan += router.plan(RowsOfTest(evaluation, observed, trace, owners), audience, test.held_back)
+        plan += router.plan(UncheckedTest(evaluation, observed.accounted_for, trace), usual, test.held_back)
+    parts = {topic.id: observed for topic in usual} if observed.shares is None else observed.shares
+    if endings := {topic_id: part.endings for topic_id, part in parts.items() if part.endings}:
+        plan += router.plan(EndingAcceptances(evaluation, run.as_of, endings), _without_pagers(audience))
+    if evaluation.adopted:
+        adopted = Adoption(evaluation, frozenset(topic.id for topic in test.topics))
+        plan += router.plan(adopted, _without_pagers(audience))
     if evaluation.verdict is not Verdict.SKIPPED:
         error = ErrorOfTest(evaluation, own_topic=any(topic in test.topics for topic in router.engineers))
-        plan += router.plan(error, router.engineers, *context)
+        plan += router.plan(error, router.engineers, test.held_back)
     return plan
+
+
+def _plan_models(run: Run, router: AlertRouter) -> tuple[list[Topic], list[PlannedAlert]]:
+    """For the models that tests held back, and those that were held back before and are now built."""
+    causes: dict[str, dict[str, str]] = defaultdict(dict)
+    for test in run.tests or ():
+        for name in test.held_back:
+            causes[name][test.evaluation.test.unique_id] = _as_cause(test, router)
+    topics, plan = [], []
+    for node in () if is_sampled(run.request) else run.built:
+        held_by = causes.get(node.name, {}) if node.status == "skipped" else {}
+        is_built = node.status == "success" and router.is_remembered(held_key(node.unique_id))
+        if (held_by or is_built) and run.project and (table := run.project.tables.get(node.unique_id)):
+            own = _without_pagers(router.topics_of_table(table))
+            topics += own
+            plan += router.plan(HeldModel(node.unique_id, node.name, held_by), own)
+    return topics, plan
+
+
+def _as_cause(test: EvaluatedTest, router: AlertRouter) -> str:
+    evaluation, shares = test.evaluation, test.observed.shares
+    topics, what = test.topics, "fails"
+    if evaluation.verdict is Verdict.ERROR:
+        topics, what = tuple(router.engineers), "could not run"
+    elif shares:
+        topics = tuple(topic for topic in topics if shares[topic.id].keys is not None)
+    team = f" (team {listed(topic.name for topic in topics)})" if topics else ""
+    return f"The check {evaluation.test.name} {what} on {table_label(evaluation.test) or 'its data'}{team}."
+
+
+def _without_pagers(topics: Iterable[Topic]) -> list[Topic]:
+    """A heads-up is no failure of the topic's own, so it pages nobody."""
+    return [topic for topic in topics if not topic.style.pages]
 
 
 def _send(run: Run, sender: AlertSender, topics: Iterable[Topic], plan: Sequence[PlannedAlert]) -> Run:
@@ -119,7 +165,9 @@ def _not_looked_at(run: Run, project: Project, router: AlertRouter) -> set[str]:
     always_used = (*(settings.fallback or ()), *(settings.errors_to or ()))
 
     def topics(routes: Iterable[Route]) -> set[str]:
-        return {f"topic {name_of(ref)}" for ref in (*always_used, *(ref for each in routes for ref in each.topics))}
+        return {
+            f"topic {name_of(ref)}" for ref in (*always_used, *(ref for r in routes for ref in topics_of(r, settings)))
+        }
 
     used = set() if router.withheld is DeliveryStatus.DISABLED else topics(test.route for test in run.tests or ())
     completed = {evaluation.test.key for evaluation in run.evaluations if evaluation.outcome.completed}
@@ -130,13 +178,17 @@ def _not_looked_at(run: Run, project: Project, router: AlertRouter) -> set[str]:
 
 
 def _setup_findings(run: Run, router: AlertRouter) -> Iterator[Finding]:
-    """Failures that reach nobody, where that may not be meant, and settings that lack a variable."""
+    """Failures that reach nobody, where that may not be meant, and settings that can't be used."""
     settings = router.facts.settings
     if not run.request.dry_run and run.request.selection.only is None:
         yield from settings.unset.values()
+    if run.project and run.request.selection.only is None:
+        yield from grouping_problems(run.project, settings)
     failing = [test for test in run.tests or () if urgency_of(test.evaluation) is not Urgency.CLEAR]
     errored = [evaluation.test for evaluation in run.evaluations if evaluation.verdict is Verdict.ERROR]
-    unrouted = [test.evaluation.test for test in failing if test.route == UNROUTED]
+    unrouted = [
+        test.evaluation.test for test in failing if not test.route.is_decided and test.observed.has_unowned_rows
+    ]
     if unheard := unrouted + (errored if settings.errors_to is None and not router.engineers else []):
         step = "Set `fallback` in the config" + ("." if errored else ", or meta.notify on each.")
         yield notice("unrouted", f"No topic gets the alerts of {listed(test.name for test in unheard)}. {step}")

@@ -11,7 +11,7 @@ from runner.alerts.channels.dispatch import Dispatcher
 from runner.alerts.concerns import Concern, rows_key
 from runner.alerts.decision import Memory
 from runner.alerts.plan import FORGET, LazyMemory, PlannedAlert, plan_alerts
-from runner.alerts.routes import Route, route
+from runner.alerts.routes import Route, route, route_of_table, topics_of
 from runner.alerts.topics import Topic, TopicBook
 from runner.alerts.wording import RunFacts
 from runner.dbt.profile import project_vars
@@ -19,8 +19,7 @@ from runner.errors import StorageError
 from runner.model.enums import DeliveryStatus
 from runner.model.findings import Finding, notice
 from runner.model.moments import now
-from runner.model.project import DataTest
-from runner.model.trace import Trace
+from runner.model.project import DataTest, Table
 from runner.pipeline import provenance
 from runner.pipeline.run import Run
 from runner.pipeline.spill import Spill
@@ -41,6 +40,7 @@ class AlertRouter:
         self._book = TopicBook(settings, os.environ, project_vars(settings), delivers, self.dispatcher.style)
         self._book.destinations(settings.fallback)  # so that a fallback without an address is found before it is needed
         self.engineers = self._book.errors_to()
+        self._owners: dict[str, dict[str, tuple[Topic, ...]]] = {}
         self._unreadable: list[Finding] = []
         self._read: dict[Slot, LazyMemory] = {}
         self._slots: dict[str, list[Slot]] = defaultdict(list)
@@ -64,9 +64,28 @@ class AlertRouter:
         chosen = route(test, self.facts.settings)
         return chosen, tuple(self._book.destinations(chosen.topics))
 
-    def memories_of(self, test: DataTest) -> list[Memory]:
-        """What the topics that were told of this test's rows remember. One that can't be read is left out."""
-        return list(filter(None, map(self._recall, self._slots_of(rows_key(test.key)))))
+    def owners(self, chosen: Route) -> dict[str, tuple[Topic, ...]]:
+        """The topics of each value of the route's grouping, if it has one."""
+        name = chosen.grouping
+        if name and name not in self._owners:
+            by_value = self.facts.settings.groupings[name].notify
+            self._owners[name] = {value: tuple(self._book.destinations(refs)) for value, refs in by_value.items()}
+        return self._owners.get(name, {})
+
+    def audience(self, test: DataTest) -> list[Topic]:
+        """Every topic that may get some of the test's rows, the usual ones first."""
+        return self._book.destinations(topics_of(route(test, self.facts.settings), self.facts.settings))
+
+    def topics_of_table(self, table: Table) -> list[Topic]:
+        return self._book.destinations(route_of_table(table, self.facts.settings).topics)
+
+    def is_remembered(self, concern_key: str, topic: Topic | None = None) -> bool:
+        """Whether this topic, or any, has a memory of it."""
+        return bool(self._slots_of(concern_key, topic))
+
+    def memories_of(self, test: DataTest, topic: Topic | None = None) -> list[Memory]:
+        """What this topic, or each, remembers of the test's rows. A memory that can't be read is left out."""
+        return list(filter(None, map(self._recall, self._slots_of(rows_key(test.key), topic))))
 
     def problem_memories(self) -> list[Memory]:
         """What `errors_to` remembers of problems."""
@@ -74,9 +93,7 @@ class AlertRouter:
         slots = (slot for _, group in sorted(self._slots.items()) for slot in group)
         return list(filter(None, (self._recall(slot) for slot in slots if slot.is_problem and slot.topic in ids)))
 
-    def plan(
-        self, concern: Concern, topics: Sequence[Topic], trace: Trace | None = None, held_back: tuple[str, ...] = ()
-    ) -> list[PlannedAlert]:
+    def plan(self, concern: Concern, topics: Sequence[Topic], held_back: tuple[str, ...] = ()) -> list[PlannedAlert]:
         """`plan_alerts` with the concern's memories. The rows of the plan are then moved to disk."""
         memories = {slot.topic: self._recall(slot) for slot in self._slots_of(concern.key)}
         is_final = self.withheld is None and not self._book.findings
@@ -86,11 +103,15 @@ class AlertRouter:
                 before_sending=alert.before_sending and self._spilled(alert.before_sending),
                 once_sent=self._spilled(alert.once_sent) if alert.once_sent and self.withheld is None else None,
             )
-            for alert in plan_alerts(concern, topics, memories, self.facts, is_final, trace, held_back)
+            for alert in plan_alerts(concern, topics, memories, self.facts, is_final, held_back)
         ]
 
-    def _slots_of(self, concern_key: str) -> Sequence[Slot]:
-        return self._slots.get(concern_id(concern_key), ()) if self._slots else ()
+    def _slots_of(self, concern_key: str, topic: Topic | None = None) -> Sequence[Slot]:
+        slots = self._slots.get(concern_id(concern_key), ()) if self._slots else ()
+        if topic is None or not slots:
+            return slots
+        ids = {each.id for each in (topic, *topic.each_recipient())}
+        return [slot for slot in slots if slot.topic in ids]
 
     def _recall(self, slot: Slot) -> Memory | None:
         if slot not in self._read:
