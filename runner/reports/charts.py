@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
-from itertools import groupby
+from itertools import groupby, pairwise
 from operator import sub
 
 from runner.reports.backlog import day_in_words
@@ -17,6 +17,12 @@ _MOST_BARS = 45
 _MOST_LABELLED_BARS = 10
 _LABEL_HEIGHT = HEIGHT // 10
 _SPARK_STEPS = 60
+_MOST_CHANGES = 8
+
+# (layer, percent from the left, percent from the top, text)
+Label = tuple[str, float, float, str]
+# (percent from the left, text anchor, text, step)
+AxisLabel = tuple[float, str, str, int]
 
 
 @dataclass(frozen=True)
@@ -28,8 +34,19 @@ class Plot:
     layers: list[tuple[str, str]]
     # (percent from the top, text)
     ticks: list[tuple[float, str]]
-    # Each count on its own part of a bar: (layer, percent from the left, percent from the top, text)
-    labels: list[tuple[str, float, float, str]]
+    # Each count on its own part of a bar, if the bars are few.
+    labels: list[Label]
+    # Each step's total, and the height of its bar.
+    sums: list[int]
+    heights: list[int]
+
+    def totals(self, axis: Sequence[AxisLabel]) -> list[Label]:
+        """The total of each step that the axis names. It clears the steps beside it, where those are narrow."""
+        reach = self.steps // 12
+        return [
+            ("total", x, _from_top(max(self.heights[max(0, at - reach) : at + reach + 1])), compact(self.sums[at]))
+            for x, _, _, at in axis
+        ]
 
 
 def plot(series: Sequence[Counts], stacked: Sequence[str], lines: int) -> Plot:
@@ -50,10 +67,10 @@ def plot(series: Sequence[Counts], stacked: Sequence[str], lines: int) -> Plot:
         for at, (count, height, floor) in enumerate(zip(map(sub, values, below), heights, floors, strict=True)):
             # The top layer's label goes above the bar, where there is always room.
             if count and (name == stacked[-1] or height - floor >= _LABEL_HEIGHT):
-                labels.append((name, _middle(at, len(series)), round(100 - height / HEIGHT * 100, 2), compact(count)))
+                labels.append((name, _middle(at, len(series)), _from_top(height), compact(count)))
         below, floors = values, heights
     ticks = [(round(100 - value / highest * 100, 2), compact(value)) for value in range(0, highest + 1, interval)]
-    return Plot(len(series), layers[::-1], ticks, labels if len(series) <= _MOST_LABELLED_BARS else [])
+    return Plot(len(series), layers[::-1], ticks, labels if len(series) <= _MOST_LABELLED_BARS else [], below, floors)
 
 
 def _bars(heights: Sequence[int], floors: Sequence[int]) -> str:
@@ -75,6 +92,10 @@ def _round_interval(least: float) -> int:
     return int(next(power * factor for factor in (1, 2, 5, 10) if power * factor >= least))
 
 
+def _from_top(height: int) -> float:
+    return round(100 - height / HEIGHT * 100, 2)
+
+
 def _middle(at: int, steps: int) -> float:
     return round((at + 0.5) / steps * 100, 2)
 
@@ -92,20 +113,25 @@ def step_name(step: date, with_year: bool = True) -> str:
     return f"{step:%H:%M:%S}" if isinstance(step, datetime) else day_in_words(step, with_year)
 
 
-def axis(steps: Sequence[date], most: int) -> list[tuple[float, str, str]]:
-    """(percent from the left, text anchor, text), with the first and last step among them."""
+def axis(steps: Sequence[date], most: int) -> list[AxisLabel]:
+    """Evenly spaced steps, with the first and last among them."""
     count, years = len(steps), steps[0].year != steps[-1].year
-    shown = min(count, most - 1 if years and most > 2 else most)
-    if count <= shown:
-        return [(_middle(at, count), "middle", step_name(step, years)) for at, step in enumerate(steps)]
+    shown = min(count, most - 2 if years or isinstance(steps[0], datetime) else most)
     gaps = next((n for n in range(shown - 1, 0, -1) if (count - 1) % n == 0 or count > _MOST_BARS), 1)
-    inner = [round(n * (count - 1) / gaps) for n in range(1, gaps)]
-    labels = [(_middle(at, count), "middle", step_name(steps[at], years)) for at in inner]
-    if count <= _MOST_LABELLED_BARS:
-        first, last = (_middle(0, count), "middle"), (_middle(count - 1, count), "middle")
-    else:
-        first, last = (0, "start"), (100, "end")
-    return [(*first, step_name(steps[0], years)), *labels, (*last, step_name(steps[-1], years))]
+    ends = {} if count <= _MOST_LABELLED_BARS else {0: (0.0, "start"), count - 1: (100.0, "end")}
+    named = sorted({round(n * (count - 1) / gaps) for n in range(gaps + 1)})
+    return [(*ends.get(at, (_middle(at, count), "middle")), step_name(steps[at], years), at) for at in named]
+
+
+def trend_in_words(values: Sequence[int], steps: Sequence[date]) -> str:
+    """The first value, the peak and the latest changes, each with its step. The values end with the steps."""
+    changes = [at for at in range(1, len(values)) if values[at] != values[at - 1]]
+    named = sorted({0, values.index(max(values)), *changes[-_MOST_CHANGES:]})
+    parts = []
+    for before, at in pairwise([0, *named]):
+        parts += ["…"] * any(before < other < at for other in changes)
+        parts.append(f"{values[at]:,} ({step_name(steps[at - len(values)])})")
+    return " → ".join(parts)
 
 
 def sparkline(values: Sequence[int]) -> str:

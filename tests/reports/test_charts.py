@@ -14,6 +14,12 @@ def test_the_axis_names_the_first_and_last_day_and_few_between(count):
     assert len(labels) <= 5 and labels == sorted(labels)
 
 
+def test_a_long_trend_names_its_start_its_peak_and_its_last_changes():
+    days = [date(2025, 1, 1) + timedelta(days=n) for n in range(22)]
+    said = charts.trend_in_words([5, 99, *range(18, 0, -1), 1], days)
+    assert said.startswith("5 (2 Jan 2025) → 99 (3 Jan 2025) → … → 8 (14 Jan") and said.endswith("1 (21 Jan 2025)")
+
+
 def test_one_new_row_among_a_million_is_drawn():
     layers = dict(charts.plot([Counts(new=1, known=1_000_000)], ["known", "tolerated", "new"], 4).layers)
     assert list(layers) == ["new", "known"] and all(layers.values())

@@ -22,7 +22,10 @@ def report(tmp_path_factory):
             result("wind_" + "x" * 90, new=[wide] if left == 9 else [], topics=["weather"]),
             result("clean"),
             unloaded("broken", "error", notes=["No such table"]),
-            exceptions=[exception("regions", 2, 1, expires_on=march(5)), exception("amounts", 20, 0, ticket=TICKET)],
+            exceptions=[
+                exception("regions", 2, 1, expires_on=march(5), owner="ops"),
+                exception("amounts", 20, 0, ticket=TICKET),
+            ],
         )
     ledger.report()
     return ledger.html
@@ -101,6 +104,7 @@ def test_dark_follows_the_system_until_the_button_is_pressed(visit, report):
 
     assert brightness("backgroundColor") < 50 < 200 < brightness("color")
     page.click("#theme")
+    page.reload()
     assert brightness("color") < 50 < 200 < brightness("backgroundColor")
 
 
@@ -174,8 +178,36 @@ def test_the_charts_labels_are_the_tiles_figures(visit, report):
     assert labels == page.locator(".tiles .figure").all_inner_texts()[:2] == ["1", "21"]
 
 
-def test_a_trend_has_numbers(visit, report):
-    assert words(visit(report).locator(".tests > tbody", has_text="amounts").locator(".trend")) == "30 → 9"
+def test_a_trend_has_numbers_and_dates(visit, report):
+    test = visit(report, "#test=amounts").locator(".open")
+    assert words(test.locator(".trend")) == "30 → 9 since 1 Mar"
+    assert words(test.locator(".changes")) == "Failing rows: 30 (1 Mar 2026) → 20 (2 Mar 2026) → 9 (3 Mar 2026)"
+
+
+def test_a_teams_chart_has_numbers_and_dates(visit, report):
+    chart = visit(report).locator(".chart", has_text="finance")
+    assert chart.locator(".label").all_text_contents() == ["30", "20", "9"]
+    assert chart.locator(".axis text").all_text_contents() == ["1 Mar", "2 Mar", "3 Mar"]
+
+
+@pytest.mark.parametrize(
+    ("link", "focus"),
+    [("nav [href='#exceptions']", "#exceptions h2"), ("#attention a >> nth=0", ".open [aria-expanded]")],
+    ids=["a section", "a test"],
+)
+def test_a_link_takes_the_focus_along_and_back_returns_to_it(visit, report, link, focus):
+    page = visit(report, viewport={"width": 1200, "height": 500})
+    page.press(link, "Enter")
+    assert page.locator(f"{focus}:focus").count() == 1 and page.evaluate("scrollY") > 500
+    page.go_back()
+    page.wait_for_function("() => scrollY === 0")
+    assert page.locator(link).evaluate("link => link === document.activeElement")
+
+
+def test_on_a_phone_an_exceptions_cells_keep_their_labels(visit, report):
+    cells = visit(report, viewport={"width": 360, "height": 700}).locator(".exceptions > tbody").first.locator("td")
+    labels = cells.evaluate_all("cells => cells.map(cell => getComputedStyle(cell, '::before').content)")
+    assert labels == ['"Covers"', '"Owner"', '"Expires"', '"Rows"']
 
 
 def view(page):
@@ -219,6 +251,7 @@ def test_a_link_to_a_test_that_is_gone_says_so(visit, report):
         ("#exceptions=structural", ["Reason 20"]),
         ("#exceptions=expired", []),
         ("#exceptions_of=regions", ["Reason 2"]),
+        ("#exception_owner=ops", ["Reason 2"]),
         ("#exception_search=TICKETS", ["Reason 20"]),
     ],
 )

@@ -10,6 +10,7 @@ import pytest
 from runner.identity.selectors import parse_key, read_keys_file
 from runner.reports import page as page_module
 from runner.state.history.tables import FAILING_ROWS
+from runner.text.rows import describe_row
 from tests.reports.ledger import Ledger, result
 from tests.support.browser import column, words
 
@@ -54,16 +55,55 @@ def report(tmp_path_factory):
 def test_the_search_finds_a_row_by_its_values(visit, report, typed, ids):
     page = visit(report)
     page.fill("#search", typed)
-    assert (words(page.locator("#shown")), words(page.locator(".found:visible"))) == ("1 of 4", "1 matching row")
     page.click(".found:visible")
-    assert column(page, "id") == ids
+    assert (words(page.locator("#shown")), column(page, "id")) == ("1 of 4", ids)
+    assert words(page.locator(".found:visible")) == f"1 matching row: {column(page, 'Status')[0]}"
+
+
+def test_every_key_that_an_alert_prints_finds_its_row(visit, ledger):
+    names = [*AWKWARD, "Ann", "Ann Lee", "Lee, Ann", 'Ann "Jo" Lee', "Lee,", "x=1", None, "long " * 30, "a\u2028b"]
+    rows = [{"full name": name, "city": "St Paul"} for name in names]
+    ledger.run(result("a", new=rows, key_columns=["city", "full name"]))
+    ledger.report()
+    page = visit(ledger.html, "#test=a")
+    for box in ("#row-search", "#search"):
+        for row in rows:
+            page.fill(box, describe_row(row))
+            assert column(page, "full name") == ["null" if row["full name"] is None else row["full name"]]
+
+
+def test_a_word_of_the_description_makes_no_row_match(visit, ledger):
+    rows = [{"id": "1", "carrier": "UA", "origin": "LGA"}, {"id": "2", "carrier": "HA", "origin": "JFK"}]
+    ledger.run(result("has_a_plane", new=rows, description="Each flight has a plane.", topics=["hangar"]))
+    ledger.report()
+    page = visit(ledger.html)
+    for typed, found in {"HA LGA": [], "HA JFK": ["1 matching row: new"], "has_a_plane": []}.items():
+        page.fill("#search", typed)
+        assert page.locator(".found:visible").all_inner_texts() == found
+
+
+def test_a_hit_counts_its_rows_by_status(visit, report):
+    assert words(visit(report, "#search=fine").locator(".found:visible")) == "501 matching rows: 500 known, 1 excepted"
+
+
+def test_neither_search_box_narrows_the_rows_unseen(visit, report):
+    page = visit(report, "#test=orders&rows=id%3D7&status=known")
+    page.fill("#search", "twice")
+    assert (column(page, "id"), page.input_value("#row-search")) == (["4"], "")
+    assert words(page.locator("#narrowed")) == "Only the rows that match twice. Show all"
+    page.click("#all-rows")
+    assert words(page.locator("#rows-shown")) == "1 to 25 of 505 rows"
 
 
 def test_the_rows_come_a_page_at_a_time(visit, report):
     page = visit(report, "#test=orders&status=known")
     page.click("#next")
+    page.reload()
     assert column(page, "id") == [str(n) for n in range(125, 150)]
     assert words(page.locator("#rows-shown")) == "26 to 50 of 500 rows found among 505"
+    page.select_option("#row-status", "")
+    assert words(page.locator("#rows-shown")) == "1 to 25 of 505 rows"
+    assert words(visit(report, "#test=orders&page=99").locator("#rows-shown")) == "501 to 505 of 505 rows"
 
 
 def test_numbers_sort_as_numbers(visit, report):
@@ -163,6 +203,27 @@ def test_copy_waits_for_a_reason(visit, report):
     page.keyboard.type("Resent\n")
     page.get_by_role("button", name="Copied").wait_for()
     assert "--key id=1 --reason Resent --env prod" in page.evaluate("navigator.clipboard.readText()")
+
+
+@pytest.mark.parametrize("width", [360, 1200])
+def test_a_ticked_row_and_the_form_are_both_on_screen(visit, report, width):
+    page = visit(report, "#test=many", viewport={"width": width, "height": 640})
+    for box in page.locator("#rows tbody input").all()[3::10]:
+        box.check()
+        row, form = box.bounding_box(), page.locator("#accept").bounding_box()
+        assert 0 <= row["y"] < row["y"] + row["height"] <= form["y"] < form["y"] + form["height"] <= 640
+        page.focus("#reason")
+        assert box.bounding_box() == row
+
+
+def test_the_form_refuses_a_past_day(visit, report):
+    page = visit(report, "#test=orders")
+    page.locator("#rows tbody input").first.check()
+    page.fill("#reason", "Resent")
+    page.fill("#until", "2020-01-31")
+    page.click("#copy")
+    assert page.locator("#until:focus").count() == 1
+    assert "--until DAY" in page.text_content("#command")
 
 
 def test_rows_with_a_personal_key_cannot_be_ticked(visit, report):

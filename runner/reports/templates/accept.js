@@ -38,6 +38,11 @@ function keysFileName(rows) {
   return fileName(rows.name, `keys-${sum.toString(36)}`);
 }
 
+function today() {
+  const now = new Date();
+  return new Date(now - now.getTimezoneOffset() * 60000).toISOString().slice(0, 10);
+}
+
 // Returns the function that shows the form for a test's rows.
 function setUpAccept(repaint) {
   const [form, reason, until, command, copy] = ["#accept", "#reason", "#until", "#command", "#copy"].map((id) => one(id));
@@ -46,7 +51,9 @@ function setUpAccept(repaint) {
   function write() {
     const why = reason.value.replace(UNSEEN, " ").trim() || "WHY";
     const [head, tail] = rows.accept;
-    const end = until.value || rows.needsEnd ? ["--until", shellWord(until.value || "DAY")] : [];
+    until.min = today();
+    const day = (until.validity.valid && until.value) || "DAY";
+    const end = until.value || !until.validity.valid ? ["--until", shellWord(day)] : [];
     command.textContent = [head, ...keys, ...end, "--reason", shellWord(why), tail].join(" ");
     copy.textContent = "Copy";
   }

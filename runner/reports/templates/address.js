@@ -21,9 +21,19 @@ function paint() {
   }
 }
 
+// Choices that would go on narrowing the rows, unseen, after a change of the one that they were made under.
+const MADE_UNDER = {
+  test: ["rows", "status", "order", "page"],
+  search: ["rows", "status", "page"],
+  rows: ["page"],
+  status: ["page"],
+  order: ["page"],
+};
+
 // A word that is typed into `box` makes one step for Back, not one for each letter.
-function choose(changes, box = null) {
-  for (const [name, value] of Object.entries(changes)) value ? chosen.set(name, value) : chosen.delete(name);
+function choose(name, value, box = null) {
+  for (const other of MADE_UNDER[name] ?? []) chosen.delete(other);
+  value ? chosen.set(name, value) : chosen.delete(name);
   paint();
   history[box && box === typingIn ? "replaceState" : "pushState"](null, "", `#${chosen}`);
   typingIn = box;
@@ -47,26 +57,40 @@ function readAddress() {
   paint();
 }
 
-function scrollToChoice() {
+// Takes the keyboard and screen readers along, so that Tab goes on from there.
+function goTo(place) {
+  const start = one("h2, [aria-expanded]", place);
+  if (start.matches("h2")) start.tabIndex = -1;
+  place.scrollIntoView();
+  start.focus({ preventScroll: true });
+}
+
+function goToChoice() {
   const names = [...chosen.keys()];
   const section = names.every((name) => name.startsWith("exception")) ? "#exceptions" : "#tests";
-  if (names.length) (one(".tests > .open:not([hidden])") ?? one(section)).scrollIntoView();
+  if (names.length) goTo(one(".tests > .open:not([hidden])") ?? one(section));
 }
 
 function followAddress() {
+  const followed = [];
   document.addEventListener("input", ({ target }) => {
-    if (target.dataset.state) choose({ [target.dataset.state]: target.value }, target.type === "search" ? target : null);
+    if (target.dataset.state) choose(target.dataset.state, target.value, target.type === "search" ? target : null);
   });
   document.addEventListener("click", (event) => {
     const link = event.target.closest('a[href^="#"]');
     if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
     event.preventDefault();
-    if (!link.hash.includes("=")) return one(link.hash).scrollIntoView();
-    history.pushState(null, "", link.hash);
+    // Every link is a step for Back. One to a section keeps the choices.
+    const isSection = !link.hash.includes("=");
+    history.replaceState({ link: followed.push(link) - 1 }, "");
+    history.pushState(null, "", isSection ? location.href : link.hash);
     readAddress();
-    scrollToChoice();
+    isSection ? goTo(one(link.hash)) : goToChoice();
   });
-  addEventListener("popstate", readAddress);
+  addEventListener("popstate", ({ state }) => {
+    readAddress();
+    followed[state?.link]?.focus({ preventScroll: true });
+  });
   readAddress();
-  scrollToChoice();
+  goToChoice();
 }

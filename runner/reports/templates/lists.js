@@ -7,6 +7,7 @@ function setUpTests(showRows) {
   const tests = [...table.tBodies].map((body) => ({
     body,
     name: body.dataset.name,
+    names: [body.dataset.name, body.dataset.table].map((name) => name.toLowerCase()),
     cells: [...body.rows[0].cells],
     is: body.dataset.is.split(" "),
     topics: JSON.parse(body.dataset.topics),
@@ -17,18 +18,14 @@ function setUpTests(showRows) {
 
   const rowsOf = (test) => (test.rows ??= new Rows(test.name, test.data.textContent));
 
-  // A test matches if its rows have every term, or those that its own name and description lack.
-  function search(test, terms) {
-    const lacking = terms.filter((term) => !test.text.includes(term));
-    const rowsWith = (some) => {
-      const found = some.length && test.data ? rowsOf(test).matching(some) : [];
-      return found.length ? found : null;
-    };
-    test.found = rowsWith(terms) ?? (lacking.length < terms.length ? rowsWith(lacking) : null);
-    test.matches = Boolean(test.found) || !lacking.length;
-    const note = one(".found", test.body);
-    note.hidden = !test.found;
-    note.textContent = test.found ? plural(test.found.length, "matching row") : "";
+  // A row matches only by its own values. The whole name of a test or its table just says where to look.
+  function search(test, text) {
+    const terms = termsOf(text);
+    const ofRows = terms.filter((term) => !test.names.includes(term));
+    const found = ofRows.length && test.data ? rowsOf(test).search(text, undefined, ofRows) : [];
+    test.found = found.length ? found : null;
+    test.matches = Boolean(test.found) || terms.every((term) => test.text.includes(term));
+    Object.assign(one(".found", test.body), { hidden: !test.found, textContent: test.found ? test.rows.describe(found) : "" });
   }
 
   function sort(order) {
@@ -42,7 +39,7 @@ function setUpTests(showRows) {
   }
 
   painters.push(() => {
-    if (searched !== choice("search")) for (const test of tests) search(test, termsOf(choice("search")));
+    if (searched !== choice("search")) for (const test of tests) search(test, choice("search"));
     if (sortedBy !== choice("sort")) sort(choice("sort"));
     [searched, sortedBy] = [choice("search"), choice("sort")];
     const [show, topic] = [choice("show"), choice("topic")];
@@ -64,14 +61,14 @@ function setUpTests(showRows) {
   for (const header of headers) {
     const { name } = header.dataset;
     const [first, second] = header.classList.contains("n") ? [`-${name}`, name] : [name, `-${name}`];
-    header.addEventListener("click", () => choose({ sort: choice("sort") === first ? second : first }));
+    header.addEventListener("click", () => choose("sort", choice("sort") === first ? second : first));
   }
   for (const { body, name } of tests) {
     body.rows[0].addEventListener("click", (event) => {
       if (event.detail > 0 && !getSelection().isCollapsed && body.contains(getSelection().anchorNode)) return;
       // The test that closes may be above this one, which must stay under the pointer.
       const top = body.getBoundingClientRect().top;
-      choose({ test: choice("test") === name ? "" : name, rows: "", status: "", order: "" });
+      choose("test", choice("test") === name ? "" : name);
       scrollBy(0, body.getBoundingClientRect().top - top);
     });
   }
@@ -87,12 +84,13 @@ function setUpExceptions() {
   if (!exceptions.length) return;
 
   painters.push(() => {
-    const [search, show, test] = ["exception_search", "exceptions", "exceptions_of"].map(choice);
+    const [search, show, test, owner] = ["exception_search", "exceptions", "exceptions_of", "exception_owner"].map(choice);
     // A row links to its exception by file and line, and line 2 is not line 20.
     const isPlace = exceptions.some(({ body }) => body.dataset.place === search);
     for (const { body, is, tests, text } of exceptions) {
       const matches = isPlace ? body.dataset.place === search : termsOf(search).every((term) => text.includes(term));
-      body.hidden = !(matches && (!show || is.includes(show)) && (!test || tests.includes(test)));
+      const isChosen = (!show || is.includes(show)) && (!test || tests.includes(test)) && (!owner || body.dataset.owner === owner);
+      body.hidden = !(matches && isChosen);
     }
     const shown = exceptions.filter(({ body }) => !body.hidden).length;
     one("#exceptions-shown").value = `${number(shown)} of ${number(exceptions.length)}`;

@@ -1,16 +1,29 @@
 
 // Starts the page.
 
+const THEME = "run-data-tests theme";
+
 function setUpTheme() {
   const button = one("#theme");
   const system = matchMedia("(prefers-color-scheme: dark)");
   const root = document.documentElement.dataset;
   const isDark = () => (root.theme ? root.theme === "dark" : system.matches);
   const show = () => button.setAttribute("aria-pressed", isDark());
+  // A browser may refuse storage, as in a sandboxed frame. The setting then lasts until a reload.
+  const stored = (use) => {
+    try {
+      return use(localStorage);
+    } catch {
+      return null;
+    }
+  };
   button.addEventListener("click", () => {
     root.theme = isDark() ? "light" : "dark";
+    stored((storage) => storage.setItem(THEME, root.theme));
     show();
   });
+  const theme = stored((storage) => storage.getItem(THEME));
+  if (theme) root.theme = theme;
   system.addEventListener("change", show);
   show();
 }

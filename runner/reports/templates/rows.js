@@ -28,14 +28,43 @@ class Rows {
   matcher(term) {
     const [name, ...rest] = term.split("=");
     const column = rest.length ? this.values[this.columns.indexOf(name)] : null;
-    const wanted = rest.join("=");
-    if (column) return (row) => (column[row] ?? "").toLowerCase() === wanted || (wanted === "null" && column[row] === null);
+    if (column) {
+      const isWanted = valueMatcher(rest.join("="));
+      return (row) => isWanted(column[row]);
+    }
     this.texts ??= this.every.map((row) => this.values.map((values) => values[row]).join("\n").toLowerCase());
     return (row) => this.texts[row].includes(term);
   }
 
   matching(terms, among = this.every) {
     return terms.reduce((rows, term) => rows.filter(this.matcher(term)), among);
+  }
+
+  // The terms of a key as an alert prints it, whose values may hold spaces and commas: `name=Lee, Ann, city=(no value)`.
+  keyTerms(text) {
+    const startsPair = (part) => this.columns.some((name) => part.startsWith(`${name}=`));
+    const terms = [];
+    for (const part of text.trim().toLowerCase().replace(/^[-•*] /, "").split(", ")) {
+      if (startsPair(part)) terms.push(part);
+      else if (terms.length) terms.push(`${terms.pop()}, ${part}`);
+      else return null;
+    }
+    return terms;
+  }
+
+  // The rows that have this key, or else all these terms.
+  search(text, among = this.every, terms = termsOf(text)) {
+    const key = this.keyTerms(text);
+    const found = key ? this.matching(key, among) : [];
+    return found.length ? found : this.matching(terms, among);
+  }
+
+  // Such as "3 matching rows: 1 new, 2 known".
+  describe(rows) {
+    const counts = new Map();
+    for (const row of rows) counts.set(this.status[row], (counts.get(this.status[row]) ?? 0) + 1);
+    const parts = [...counts].map(([status, count]) => (counts.size > 1 ? `${number(count)} ${status}` : status));
+    return `${plural(rows.length, "matching row")}: ${parts.join(", ")}`;
   }
 
   // Nulls go last, whichever way the rest is sorted.
@@ -59,10 +88,24 @@ class Rows {
   }
 }
 
-// Words, and phrases in double quotes. A comma may end a term, as in the keys that alerts print.
+// Words, and phrases in double quotes. A comma may end a term.
 function termsOf(text) {
-  const terms = text.toLowerCase().match(/(?:[^\s"]|"[^"]*"?)+/g) ?? [];
+  const terms = text.toLowerCase().match(/(?:\(no value\)|[^\s"]|"[^"]*"?)+/g) ?? [];
   return terms.map((term) => term.replace(/,$/, "").replaceAll('"', "")).filter(Boolean);
+}
+
+// Takes a value as it is, or as `describe_row` prints it: in quotes, with escapes, or cut short with an ellipsis.
+function valueMatcher(typed) {
+  const unescape = (_, code) => ({ n: "\n", r: "\r", t: "\t" })[code] ?? String.fromCharCode(parseInt(code.slice(1), 16));
+  const unquoted = typed.replace(/^"(.*)"$/, "$1");
+  const whole = [typed, unquoted, unquoted.replace(/\\([nrt]|x[\da-f]{2}|u[\da-f]{4})/g, unescape)];
+  const starts = whole.filter((text) => /.…$/.test(text)).map((text) => text.slice(0, -1));
+  const takesNull = ["", "null", "(no value)"].includes(typed);
+  return (value) => {
+    if (value === null) return takesNull;
+    const text = value.toLowerCase();
+    return whole.includes(text) || starts.some((start) => text.startsWith(start));
+  };
 }
 
 function fileName(test, suffix) {

@@ -40,6 +40,12 @@ function setUpViewer() {
     showAccept(rows);
   }
 
+  // The form stays at the bottom of the window, where it may lie over the control in use.
+  function uncover(control) {
+    const form = one("#accept");
+    if (!form.hidden) scrollBy(0, Math.max(0, control.getBoundingClientRect().bottom + 10 - form.getBoundingClientRect().top));
+  }
+
   function showPage() {
     const page = shown.slice(start, start + PAGE_ROWS);
     const [hasCopies, hasException] = [page.some((row) => rows.copies[row] > 1), page.some((row) => rows.exception[row])];
@@ -76,33 +82,47 @@ function setUpViewer() {
   table.addEventListener("change", ({ target }) => {
     for (const row of target.chosenRows()) rows.ticked[target.checked ? "add" : "delete"](rows.key(row));
     showTicks();
+    uncover(target);
   });
+  viewer.addEventListener("focusin", ({ target }) => target.matches("#rows :focus-visible, .pager :focus-visible") && uncover(target));
   table.tHead.addEventListener("click", ({ target }) => {
     const name = target.closest("th")?.dataset.name;
     if (!name) return;
-    choose({ order: choice("order") === name ? `-${name}` : name });
+    choose("order", choice("order") === name ? `-${name}` : name);
     one("[aria-sort] button", table)?.focus();
   });
-  for (const [id, step] of [["#previous", -PAGE_ROWS], ["#next", PAGE_ROWS]]) {
+  for (const [id, other, step] of [["#previous", "#next", -1], ["#next", "#previous", 1]]) {
     one(id).addEventListener("click", () => {
-      start += step;
-      showPage();
+      const page = start / PAGE_ROWS + 1 + step;
+      choose("page", page > 1 ? page : "");
+      if (one(id).disabled) one(other).focus();
     });
   }
+  one("#all-rows").addEventListener("click", () => {
+    choose("search", "");
+    goToChoice();
+  });
   one("#save").addEventListener("click", () => saveCsv(fileName(rows.name, "rows"), rows.csv(shown)));
 
   return (place, ofTest, found) => {
-    const now = JSON.stringify(["test", "search", "rows", "status", "order"].map(choice));
-    if (now === lastChoice) return;
     if (ofTest !== rows) {
       rows = ofTest;
       const statuses = [...new Set([...rows.status, choice("status")])].filter(Boolean);
       one("#row-status").replaceChildren(new Option("Any status", ""), ...statuses.map((status) => new Option(`Status: ${status}`, status)));
       place.append(viewer);
     }
-    const ofStatus = choice("status") ? found.filter((row) => rows.status[row] === choice("status")) : found;
-    shown = rows.sorted(rows.matching(termsOf(choice("rows")), ofStatus), choice("order"));
-    [tickable, start, lastChoice] = [shown.filter(canTick), 0, now];
+    const now = JSON.stringify(["test", "search", "rows", "status", "order"].map(choice));
+    if (now !== lastChoice) {
+      const ofStatus = choice("status") ? found.filter((row) => rows.status[row] === choice("status")) : found;
+      shown = rows.sorted(rows.search(choice("rows"), ofStatus), choice("order"));
+      [tickable, start, lastChoice] = [shown.filter(canTick), null, now];
+      one("#narrowed").hidden = found.length === rows.every.length;
+      one("#narrowed b").textContent = choice("search");
+    }
+    const page = Math.min(parseInt(choice("page")) || 1, Math.ceil(shown.length / PAGE_ROWS));
+    const first = Math.max(0, page - 1) * PAGE_ROWS;
+    if (first === start) return;
+    start = first;
     showPage();
   };
 }
