@@ -16,7 +16,16 @@ from benchmarks.measuring import OURS, Figure, run, side_by_side
 from benchmarks.projects import many_tests
 from runner.model.moments import now
 from runner.state.history.store import History
-from runner.state.history.tables import FAILING_ROWS, FORMAT_VERSION, RESULTS, RUNS, SCHEMAS, file_of, new_run_id
+from runner.state.history.tables import (
+    FAILING_ROWS,
+    FORMAT_VERSION,
+    OF_EVERY_RUN,
+    RESULTS,
+    RUNS,
+    SCHEMAS,
+    file_of,
+    new_run_id,
+)
 from runner.state.parquet import FOOTER_KEY
 from runner.state.storage.base import in_parallel
 from runner.state.storage.folder import Folder
@@ -34,7 +43,7 @@ def year(folder: Path, new_warehouse, rounds: int) -> Iterator[Figure]:
     run_ids = _write_year(History(Folder(project / "real/bench")), project / "year/bench")
     tenth = run_ids[-len(run_ids) // 10 :]
     for run_id in tenth:
-        for dataset in SCHEMAS:
+        for dataset in OF_EVERY_RUN:
             target = project / "tenth/bench" / file_of(dataset, run_id)
             target.parent.mkdir(parents=True, exist_ok=True)
             os.link(project / "year/bench" / file_of(dataset, run_id), target)
@@ -80,7 +89,7 @@ def _config(project: Path, state: str) -> tuple[str, str]:
 
 def _write_year(real: History, root: Path) -> list[str]:
     """Repeats a real run, with a message sent once a day."""
-    model = {dataset: real.read(dataset, real.run_ids()) for dataset in SCHEMAS}
+    model = {dataset: real.read(dataset, real.run_ids()) for dataset in OF_EVERY_RUN}
     failing = model[RESULTS].filter(pl.col("num_new") > 0)
     told = {f"rows bench.{name}": "reminder" for name in failing["test_name"]}
     model[RESULTS] = model[RESULTS].with_columns(topics=["finance"])

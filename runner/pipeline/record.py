@@ -14,44 +14,54 @@ from runner.model.connection import Connection
 from runner.model.findings import ExitCode, Finding, notice
 from runner.model.moments import now
 from runner.pipeline import provenance
-from runner.pipeline.run import Run
+from runner.pipeline.run import EvaluatedTest, Run
 from runner.privacy.secrets import storable_vars
-from runner.state.history.records import ResultExtras, exception_rows, result_rows
+from runner.state.history.fixed_rows import fixed_rows
+from runner.state.history.records import ResultExtras, exception_rows, fixes_by_test, result_rows
 from runner.state.history.row_log import RowLog
 from runner.state.history.store import History
-from runner.state.history.tables import EXCEPTIONS, RESULTS, RUNS, SCHEMAS
+from runner.state.history.tables import EXCEPTIONS, FIXED_ROWS, OF_EVERY_RUN, RESULTS, RUNS, SCHEMAS
 from runner.state.snapshots.format import DATASET
 from runner.state.snapshots.store import DATASET_SCHEMA
+from runner.triage.origins import with_ancestors
 from runner.workspace import Workspace
 
 
 def record_results(run: Run, history: History, log: RowLog) -> Run:
-    """Writes the run's failing rows, results and exceptions. A fault becomes a problem of the run."""
-    records = run.origins.records_by_topic({t.evaluation.test.unique_id: t.topic_names for t in run.tests or ()})
-    judged = [
-        (
-            test.evaluation,
-            ResultExtras(
-                test.topic_names,
-                test.route.rule,
-                test.series.test,
-                test.written,
-                test.compiled_sql,
-                test.trace and replace(test.trace, records_by_topic=_only(records, "", *test.topic_names)),
-                test.empty_tables,
-                test.written or test.snapshot_latest,
-                test.unsaved_fixes,
-            ),
-        )
-        for test in run.tests or ()
-    ]
+    """Writes the run's failing and fixed rows, its results and its exceptions. A fault becomes a problem of the run."""
+    tests = run.tests or ()
     try:
         log.store(history)
+        fixed = fixed_rows(history, run.run_id, run.started_at, ((test.evaluation, test.snapshot) for test in tests))
+        fixes, fixed = fixes_by_test(fixed), fixed.filter(pl.col("copies") > 0)
+        # A warehouse can't read a dataset that has no file, so the first is written even if it is empty.
+        if fixed.height or not history.storage.folders(f"{FIXED_ROWS}/"):
+            history.write(FIXED_ROWS, run.run_id, fixed.lazy())
+        judged = [(test.evaluation, _extras(run, test, log, fixes)) for test in tests]
         history.write(RESULTS, run.run_id, result_rows(run.run_id, judged))
         history.write(EXCEPTIONS, run.run_id, exception_rows(run.run_id, run.exceptions, run.evaluations, run.as_of))
     except StorageError as error:
         return _not_recorded(run, error)
     return replace(run, recorded=True)
+
+
+def _extras(run: Run, evaluated: EvaluatedTest, log: RowLog, fixes: Mapping[str, str]) -> ResultExtras:
+    test, lineage = evaluated.evaluation.test, None
+    if run.project and evaluated.trace and evaluated.trace.records:
+        lineage = {each.unique_id: sorted(with_ancestors(run.project, [each.unique_id])) for each in test.tables}
+    return ResultExtras(
+        evaluated.topic_names,
+        evaluated.route.rule,
+        evaluated.series.test,
+        evaluated.written,
+        evaluated.compiled_sql,
+        evaluated.trace,
+        evaluated.empty_tables,
+        evaluated.written or evaluated.snapshot_latest,
+        evaluated.unsaved_fixes,
+        lineage,
+        {**log.owners.get(test.unique_id, {}), "fixes": fixes.get(test.unique_id)},
+    )
 
 
 def record_end(run: Run, workspace: Workspace) -> Run:
@@ -85,10 +95,6 @@ def record_end(run: Run, workspace: Workspace) -> Run:
     return run
 
 
-def _only(records: Mapping[str, int], *topics: str) -> dict[str, int]:
-    return {topic: records[topic] for topic in topics if topic in records}
-
-
 def _not_recorded(run: Run, error: StorageError) -> Run:
     message = f"This run is not in the history, so its rows can't be accepted or reported. {error}"
     return replace(run, recorded=False).noting(Finding("state_write_failed", message, exit_code=ExitCode.NOT_WRITTEN))
@@ -103,16 +109,16 @@ def publish_mirror(workspace: Workspace, connection: Connection, schema: str) ->
 
     history, snapshots = workspace.history, workspace.snapshots
     try:
-        finished = history.run_ids()
+        runs = dict.fromkeys(OF_EVERY_RUN, history.run_ids()) | {FIXED_ROWS: list(history.stored_at(FIXED_ROWS))}
         datasets = [
             Dataset(
                 name,
-                columns,
+                SCHEMAS[name],
                 ("run_id",),
-                {(each,): partial(history.read, name, [each], lenient=True) for each in finished},
-                follows=None if name == RUNS else RUNS,
+                {(each,): partial(history.read, name, [each], lenient=True) for each in run_ids},
+                follows=None if name in (RUNS, FIXED_ROWS) else RUNS,
             )
-            for name, columns in SCHEMAS.items()
+            for name, run_ids in runs.items()
         ]
         versions: dict[tuple[str | int, ...], partial[pl.DataFrame]] = {
             (series.test, version): partial(snapshots.dataset_rows, series, version)

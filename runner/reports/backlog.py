@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -13,12 +14,26 @@ import polars as pl
 
 from runner.config.settings import Settings
 from runner.errors import bad_input
-from runner.model.enums import Verdict
-from runner.model.rows import MEASURE, Guarantee, KeySource
+from runner.model.enums import RowStatus, Verdict
+from runner.model.grouping import Grouping
+from runner.model.rows import MEASURE, Guarantee, KeySource, ValueKind
 from runner.model.trace import Trace
 from runner.privacy.samples import masked_scope
-from runner.reports.failing_rows import FailingRowReader, Where
+from runner.reports.failing_rows import FailingRowReader, Where, with_groupings
+from runner.reports.progress import Progress, Standing, first_step_with
 from runner.reports.reader import PersonalColumns, RecordedResult
+from runner.reports.records import different_records
+from runner.reports.scope import (
+    RESULT,
+    Scope,
+    fixes_in,
+    has_grouping,
+    shares_in,
+    stored_shares,
+    with_counts_of,
+    with_present_topics,
+    with_test,
+)
 from runner.reports.timeline import (
     COUNTS,
     Counts,
@@ -27,14 +42,13 @@ from runner.reports.timeline import (
     last_of_each_step,
     read_timeline,
     tests_in_project,
-    totals,
 )
 from runner.state.history.store import History
 from runner.state.history.tables import EXCEPTIONS, RESULTS
 from runner.text.phrases import did_you_mean, listed, plural
+from runner.text.rows import MASK, describe_row
 
 SOON_DAYS = 14
-NO_TOPIC = "(no topic)"
 _GRAVEST_FIRST = (Verdict.FAIL, Verdict.ERROR, Verdict.WARN, Verdict.SKIPPED, Verdict.FORGIVEN, Verdict.PASS)
 _NEEDS_ATTENTION = _GRAVEST_FIRST[:3]
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
@@ -57,15 +71,18 @@ class BacklogTest:
     # The latest result with loaded rows, or else `latest`.
     loaded: RecordedResult
     in_this_run: bool
-    # The rest obeys `--where`.
+    # The title of the column that shows each of its groupings. It is one of the test's own if that is the same.
+    groupings: Mapping[str, str]
+    # Whether the report may leave some of its rows out. The rest obeys that filter.
+    filtered: bool
     counts: Counts | None
     dbt_count: int | None
     trend: Sequence[int]
     oldest_known: date | None
     trace: Trace
-    # It takes all the new rows, also those that `--where` leaves out.
+    # It takes all the new rows, also those that the filter leaves out.
     accept_command: str | None
-    # It fails or warns, but only on rows that `--where` leaves out.
+    # It fails or warns, but only on rows that the filter leaves out.
     fails_elsewhere: bool
 
     @property
@@ -99,11 +116,12 @@ class BacklogTest:
         return not self.needs_attention, _GRAVEST_FIRST.index(self.verdict), upstream, most_rows, self.name
 
     @property
-    def columns(self) -> list[str]:
-        """What identifies a row comes first, after a measure in words."""
-        rows = self.loaded
-        leading = (*[MEASURE] * rows.is_measure, *(rows["shown_columns"] or ()), *rows.key_columns)
-        return [name for name in dict.fromkeys((*leading, *rows.columns)) if name in rows.columns]
+    def columns(self) -> dict[str, ValueKind]:
+        """What identifies a row comes first, after a measure in words, and then whose it is."""
+        rows, titles = self.loaded, self.groupings.values()
+        kinds = dict.fromkeys(titles, ValueKind.TEXT) | rows.columns
+        leading = (*[MEASURE] * rows.is_measure, *(rows["shown_columns"] or ()), *rows.key_columns, *titles)
+        return {name: kinds[name] for name in (*leading, *rows.columns) if name in kinds}
 
     @property
     def notes(self) -> list[str]:
@@ -117,6 +135,8 @@ class BacklogTest:
             notes.append("It ran under --empty or --sample, so its rows are not counted.")
         elif self.status_only and self.dbt_count:
             notes.append(f"dbt counted {plural(self.dbt_count, 'failure')}, which the totals leave out.")
+        if failed := self.latest["failed_groupings"]:
+            notes.append(f"The look-up of {listed(failed)} failed, so it is not known whose its rows are.")
         if self.status_only and self.counts and self.counts.total:
             day = day_in_words(self.loaded["day"])
             notes.append(f"Its rows and counts are those of {day}, the last that were loaded.")
@@ -162,11 +182,10 @@ class Backlog:
     ci_url: str | None
     topic: str | None
     where: str | None
-    # The chart's steps: days, or the moments of runs if all were on one day.
-    steps: Sequence[date]
-    overall: Sequence[Counts]
-    by_topic: Mapping[str, Sequence[Counts]]
-    fixed: int | None
+    overall: Standing
+    # Empty in a topic's report.
+    by_topic: Sequence[Standing]
+    by_grouping: Mapping[str, Sequence[Standing]]
     tests: Sequence[BacklogTest]
     exceptions: Sequence[ExceptionUse]
     problems: Sequence[str]
@@ -176,7 +195,25 @@ class Backlog:
 
     def rows(self, most_bytes: int | None = None) -> dict[str, pl.DataFrame]:
         """Reads each test's failing rows, masked. See `FailingRowReader.rows`."""
-        return self._reader.rows(self._counted, {test.id: test.loaded for test in self.tests}, most_bytes)
+        rows = self._reader.rows(self._counted, {test.id: test.loaded for test in self.tests}, most_bytes)
+        added = {
+            test.id: {name: title for name, title in test.groupings.items() if title not in test.loaded.columns}
+            for test in self.tests
+        }
+        return {test: with_groupings(of_test, added[test]) for test, of_test in rows.items()}
+
+    def different_records(self) -> int | None:
+        """The new rows, with each record counted once. None if no record fails twice."""
+        return different_records(self._reader, self._counted, {test.id: test.loaded for test in self.tests})
+
+    @property
+    def steps(self) -> Sequence[date]:
+        """The chart's steps: days, or the moments of runs if all were on one day."""
+        return self.overall.steps
+
+    @property
+    def counts(self) -> Counts:
+        return self.overall.series[-1]
 
 
 def day_in_words(day: date, with_year: bool = True) -> str:
@@ -188,38 +225,56 @@ def read_backlog(
     history: History, settings: Settings, run_id: str | None, topic: str | None, where: Where | None = None
 ) -> Backlog:
     """The backlog after a run, by default the newest."""
-    timeline, results = read_timeline(history, run_id, settings.timezone.key)
-    personal = PersonalColumns(history, results)
-    results, caveats = results.drop_nulls("n"), []
-    if where and (gone := _steps_without_rows(results, timeline)):
+    return backlog_of(read_timeline(history, run_id, settings.timezone.key), history, settings, topic, where)
+
+
+def backlog_of(
+    timeline: Timeline, history: History, settings: Settings, topic: str | None, where: Where | None
+) -> Backlog:
+    """Several reports can be drawn from one timeline."""
+    personal = PersonalColumns(history, timeline.results)
+    results, caveats = with_present_topics(timeline.results.drop_nulls("n")), []
+    groupings = _recorded_groupings(settings, results, personal)
+    values = {name: where.values[name] for name in groupings if name in where.values} if where else {}
+    topic = None if topic is None else _find_topic(results, settings, topic)
+    scope, columns = Scope(topic, values), where and where.without(values)
+    every_step = last_of_each_step(results.filter(_LOADED), timeline)
+    if columns and (gone := _steps_without_rows(every_step, timeline)):
         timeline = timeline.after(max(gone))
         caveats.append(f"The rows of older runs have been pruned, so the chart starts on {timeline.steps['day'][0]}.")
-    reader = FailingRowReader(history, timeline, where, settings.timezone.key)
+    elif start := max((first_step_with(name, every_step) for name in values), default=0):
+        timeline = timeline.after(start - 1)
+    reader = FailingRowReader(history, timeline, scope, columns)
     present = tests_in_project(results, timeline)
     now = present.filter(pl.col("step") == timeline.steps.height - 1)
-    if topic is not None:
-        topic = _find_topic(_last(results), topic)
-        results = _of(results, _last(results).filter(pl.col("topics").list.contains(topic)))
+    if topic:
+        results = _of(results, results.filter(pl.col("topics").list.contains(topic)))
 
+    results = scope.without_guesses(results)
     loaded = results.filter(_LOADED)
     if where:
-        results, loaded, left_out = _within(where.with_filterable(results, personal))
+        results = columns.with_filterable(results, personal) if columns else results.with_columns(filterable=True)
+        results = results.with_columns(filterable=pl.all_horizontal("filterable", *map(has_grouping, values)))
+        results, loaded, left_out = _within(results)
         if names := sorted(_of(left_out, now)["test_name"]):
             lacking = f"{plural(len(names), 'test')} with failing rows can't be filtered by {listed(where.values)}"
             caveats.append(f"{lacking}, so this report leaves out: {listed(names)}.")
-    counted = last_of_each_step(loaded, timeline)
-    if where:
-        counted = reader.recounted(counted.filter(~_PRUNED))
-    grid = carried_forward(counted, _of(present, results))
-    latest, counted = _of(_last(results), now), _of(_last(counted), now)
+    stepped = last_of_each_step(loaded, timeline).filter(~_PRUNED | (columns is None))
+    shares = shares_in(scope, reader.shares(stepped) if columns else stored_shares(stepped), stepped)
+    stepped, present = with_counts_of(shares, stepped), _of(present, results)
+    latest, counted = _of(_last(results), now), _of(_last(stepped), now)
     if (gone_tests := pl.concat([rows.filter(_PRUNED)["test"] for rows in (latest, counted)]).unique()).len():
         latest, counted = (rows.filter(~pl.col("test").is_in(gone_tests.implode())) for rows in (latest, counted))
         caveats.append(f"This report does not list {plural(gone_tests.len(), 'test')} whose last run has been pruned.")
-    tests = _tests(settings, reader, personal, topic, latest, counted, grid)
+    oldest = with_test(reader.oldest(counted), counted)
+    tests = _tests(settings, reader, personal, groupings, latest, counted, carried_forward(stepped, present), oldest)
 
-    named = pl.when(pl.col("topics").list.len() > 0).then("topics").otherwise([NO_TOPIC])
-    routes = _last(results).select("test", topics=named).explode("topics")
-    by_topic = {} if topic else grid.join(routes, on="test").partition_by("topics", as_dict=True)
+    fixes = None if columns else fixes_in(scope, results)
+    progress = Progress(timeline, stepped, present, shares, fixes, _with_shown_keys(oldest, tests))
+    by_grouping = {name: progress.by_grouping(name) for name in groupings}
+    for name, wanted in values.items():
+        if unseen := sorted({*wanted} - {each.owner for each in by_grouping[name]}):
+            caveats.append(f"No row of this period has {Where({name: unseen}, settings.timezone)}.")
     by_name = {name: test for test in tests for name in (test.latest["unique_id"], test.id)}
     exceptions, run = _exception_uses(reader, counted, by_name), timeline.run
     problems = [f"{each.place}: {each.message}" if each.file else each.message for each in run.problems]
@@ -227,7 +282,6 @@ def read_backlog(
     if problems and (topic or any(test.in_this_run and test.latest.may_quote_personal_data for test in tests)):
         problems = [f"The run had {plural(len(problems), 'problem')}, which its own output lists."]
     project = timeline.runs["root_package"].forward_fill()[-1]
-    first_run = timeline.runs.filter(day=timeline.steps["day"][0])["n"][0]
     return Backlog(
         title=" · ".join(str(part) for part in ("Data tests", project, settings.env, topic, where) if part),
         run_id=run.run_id,
@@ -237,10 +291,9 @@ def read_backlog(
         ci_url=run.ci_url,
         topic=topic,
         where=str(where) if where else None,
-        steps=timeline.steps["label"].to_list(),
-        overall=totals(grid, timeline),
-        by_topic={str(name): totals(part, timeline) for (name,), part in by_topic.items()},
-        fixed=None if where else int(results.filter(pl.col("n") >= first_run)["fixed"].sum()),
+        overall=progress.overall(),
+        by_topic=[] if topic else progress.by_topic(),
+        by_grouping=by_grouping,
         tests=sorted(tests, key=lambda test: test.urgency),
         exceptions=exceptions,
         problems=problems,
@@ -254,13 +307,14 @@ def _tests(
     settings: Settings,
     reader: FailingRowReader,
     personal: PersonalColumns,
-    topic: str | None,
+    groupings: Collection[str],
     latest: pl.DataFrame,
     counted: pl.DataFrame,
     grid: pl.DataFrame,
+    oldest: pl.DataFrame,
 ) -> list[BacklogTest]:
     """Joins each test's latest result, its latest counted one, and its counts at each step."""
-    runs, where = reader.timeline.runs, reader.where
+    runs, topic = reader.timeline.runs, reader.scope.topic
 
     def in_full(results: pl.DataFrame) -> dict[str, RecordedResult]:
         """The summary's columns and `day`, with the other stored columns but the SQL."""
@@ -275,11 +329,13 @@ def _tests(
     trends = grid.group_by("test").agg(trend=pl.sum_horizontal(COUNTS).sort_by("step"))
     needs_no_package = pl.col("package").is_in(runs["root_package"].implode()) & pl.col("test_name").is_unique()
     latest = latest.with_columns(name=pl.when(needs_no_package).then("test_name").otherwise("test"))
-    oldest, with_rows, shown, tests = reader.oldest_known(counted), in_full(counted), set(latest["unique_id"]), []
+    known = dict(oldest.filter(row_status=RowStatus.KNOWN.value).group_by("test").agg(pl.min("first_seen")).iter_rows())
+    applying = {name: set(counted.filter(has_grouping(name))["test"]) for name in groupings}
+    with_rows, shown, tests = in_full(counted), set(latest["unique_id"]), []
     for test, result in in_full(latest.join(trends, on="test")).items():
         loaded, name = with_rows.get(test, result), result["name"]
         counts = Counts(*(loaded[status] for status in COUNTS)) if test in with_rows else None
-        has_new = bool(counts and counts.new)
+        has_new, filtered = bool(counts and counts.new), reader.filters(result.record)
         acceptable = has_new and loaded["run_id"] == result["run_id"] and not result["name_is_shared"]
         tests.append(
             BacklogTest(
@@ -289,28 +345,59 @@ def _tests(
                 latest=result,
                 loaded=loaded,
                 in_this_run=result["n"] == runs.height - 1,
+                groupings={
+                    each: _title(settings.groupings[each], loaded) for each in groupings if test in applying[each]
+                },
+                filtered=filtered,
                 counts=counts,
-                dbt_count=None if where else result["num_failing_rows"],
+                dbt_count=None if filtered else result["num_failing_rows"],
                 trend=result["trend"],
-                oldest_known=oldest.get(test),
-                trace=_trace_within(result.trace, shown, filtered=where is not None),
+                oldest_known=known.get(test),
+                trace=_trace_within(result.trace, shown, filtered),
                 accept_command=settings.accept_command(name, "--run", result["run_id"]) if acceptable else None,
-                fails_elsewhere=bool(where and result["new"] and not has_new),
+                fails_elsewhere=bool(filtered and result["new"] and not has_new),
             )
         )
     return tests
 
 
 def _trace_within(trace: Trace, shown: Collection[str], filtered: bool) -> Trace:
-    """Without other teams' tests downstream, or figures of rows that `--where` leaves out."""
+    """Without other teams' tests downstream, or figures of rows that the filter leaves out."""
     if filtered:
         return replace(trace, records=None, cause=None, followers=(), traits=())
     return replace(trace, followers=tuple(link for link in trace.followers if link.unique_id in shown))
 
 
-def _find_topic(latest: pl.DataFrame, asked: str) -> str:
-    """The topic as the history spells it."""
-    topics: list[str] = sorted(latest["topics"].explode().drop_nulls().unique())
+def _recorded_groupings(settings: Settings, results: pl.DataFrame, personal: PersonalColumns) -> list[str]:
+    """The config's groupings that the history has, but for one whose column has been marked as personal since."""
+    found = []
+    for name, grouping in settings.groupings.items():
+        tests = results.filter(has_grouping(name)).select("test", "table_name").unique().rows()
+        tables = [*tests, *([("", grouping.lookup.table.rpartition(".")[2])] if grouping.lookup else [])]
+        if tests and not any(grouping.column in personal.marked_after("", *each) for each in tables):
+            found.append(name)
+    return found
+
+
+def _title(grouping: Grouping, result: RecordedResult) -> str:
+    is_own_column = grouping.column == grouping.name and grouping.lookup is None
+    return grouping.name if is_own_column or grouping.name not in result.columns else f"{grouping.name} (grouping)"
+
+
+def _with_shown_keys(oldest: pl.DataFrame, tests: Sequence[BacklogTest]) -> pl.DataFrame:
+    masked = {test.id: test.loaded.masked_columns for test in tests}
+    keys = [
+        describe_row({name: MASK if name in masked[test] else value for name, value in json.loads(key).items()})
+        for test, key in oldest.select("test", "row_key").iter_rows()
+    ]
+    return oldest.with_columns(key=pl.Series(keys, dtype=pl.String))
+
+
+def _find_topic(results: pl.DataFrame, settings: Settings, asked: str) -> str:
+    """The topic as the history spells it. A grouping's topic may not have had a row yet."""
+    named = (ref.text for each in settings.groupings.values() for refs in each.notify.values() for ref in refs)
+    of_values = (text for text in named if ":" not in text)  # an ARN or a URL is a secret
+    topics: list[str] = sorted({*results["topics"].explode().drop_nulls().unique(), *of_values})
     found = next((topic for topic in topics if topic.lower() == asked.lower()), None)
     if found is None:
         hint = did_you_mean(asked, topics) or (f" The topics are {listed(topics)}." if topics else " Leave it out.")
@@ -326,9 +413,8 @@ def _of(rows: pl.DataFrame, tests: pl.DataFrame) -> pl.DataFrame:
     return rows.filter(pl.col("test").is_in(tests["test"].unique().implode()))
 
 
-def _steps_without_rows(results: pl.DataFrame, timeline: Timeline) -> list[int]:
+def _steps_without_rows(counted: pl.DataFrame, timeline: Timeline) -> list[int]:
     """The steps whose counts can't be filtered, because they come from a run whose rows have been pruned."""
-    counted = last_of_each_step(results.filter(_LOADED), timeline)
     until = pl.col("step").shift(-1).over("test").fill_null(timeline.steps.height) - 1
     return counted.with_columns(until=until).filter(_PRUNED)["until"].to_list()
 
@@ -370,7 +456,8 @@ def _exception_uses(
         by_place[f"{row['exception_file']}:{row['exception_line']}"].append(row)
     uses = []
     for place, every in by_place.items():
-        if own := [row for row in every if row["test"]]:
+        # One that covers only rows which the filter leaves out is another team's.
+        if own := [row for row in every if row["test"] and not (row["num_covered"] and row["shown"] == 0)]:
             first, covered = own[0], [row["shown"] for row in own if row["shown"] is not None]
             days_left = (first["expires_on"] - runs["as_of"][-1]).days if first["expires_on"] else None
             masked = {name for row in own for name in row["test"].loaded.masked_columns}
@@ -392,20 +479,20 @@ def _exception_uses(
 
 
 def _with_coverage(rows: pl.DataFrame, reader: FailingRowReader, counted: pl.DataFrame) -> pl.DataFrame:
-    """Fills `num_covered` for tests that the run left out, and adds `shown`, which obeys `--where`."""
-    test = ["run_id", "unique_id"]
+    """Fills `num_covered` for tests that the run left out, and adds `shown`, which obeys the filter."""
     counted = counted.join(rows, on=["package", "test_name"], how="semi")
     measured = reader.history.read(EXCEPTIONS, sorted(counted["run_id"].unique()), lenient=True)
-    measured = measured.join(counted, on=test, how="semi")
-    if reader.where:
-        matching = reader.per_test(counted, lambda rows: rows.group_by(*test, *_PLACE).len("shown"))
-        measured = measured.join(matching, on=[*test, *_PLACE], how="left").with_columns(pl.col("shown").fill_null(0))
-    else:
-        measured = measured.with_columns(shown="num_covered")
+    measured = measured.join(counted, on=RESULT, how="semi")
+    filtered = counted.filter(pl.Series([reader.filters(each) for each in counted.to_dicts()], dtype=pl.Boolean))
+    matching = reader.per_test(filtered, lambda rows: rows.group_by(*RESULT, *_PLACE).len("shown"))
+    is_filtered = pl.col("unique_id").is_in(filtered["unique_id"].implode())
+    measured = measured.join(matching, on=[*RESULT, *_PLACE], how="left").with_columns(
+        shown=pl.when(is_filtered).then(pl.col("shown").fill_null(0))
+    )
     sums = measured.group_by(_SAME_EXCEPTION).agg(pl.col("shown").max(), earlier=pl.col("num_covered").max())
     joined = rows.join(sums, on=_SAME_EXCEPTION, how="left", maintain_order="left")
     joined = joined.with_columns(pl.coalesce("num_covered", "earlier"))
-    return joined if reader.where else joined.with_columns(shown="num_covered")
+    return joined if reader.where else joined.with_columns(pl.coalesce("shown", "num_covered"))
 
 
 def _exception_urgency(use: ExceptionUse) -> tuple[bool, bool, bool, float]:

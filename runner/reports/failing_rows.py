@@ -1,4 +1,4 @@
-"""Reads the failing rows that a report shows, filtered by `--where` and masked."""
+"""Reads the failing rows that a report shows, filtered by `--topic` and `--where`, and masked."""
 
 from __future__ import annotations
 
@@ -7,20 +7,21 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import date, tzinfo
+from datetime import tzinfo
 
 import polars as pl
 
 from runner.errors import bad_input
 from runner.identity.canonical_text import read_typed
 from runner.identity.keys import key_fields
-from runner.model.enums import RowStatus, Verdict
+from runner.model.enums import RowStatus
 from runner.model.rows import ValueKind
-from runner.reports.reader import PersonalColumns, RecordedResult
+from runner.reports.reader import PersonalColumns, Record, RecordedResult
+from runner.reports.scope import RESULT, Scope
 from runner.reports.timeline import COUNTS, Timeline
 from runner.state.history.files import Narrow
 from runner.state.history.store import History
-from runner.state.history.tables import FAILING_ROWS
+from runner.state.history.tables import FAILING_ROWS, OWNER
 from runner.state.storage.base import in_parallel
 from runner.text.phrases import did_you_mean, listed
 from runner.text.rows import MASK
@@ -62,6 +63,11 @@ class Where:
 
     def __str__(self) -> str:
         return ", ".join(f"{name} = {' or '.join(v or '(empty)' for v in vs)}" for name, vs in self.values.items())
+
+    def without(self, names: Collection[str]) -> Where | None:
+        """The other conditions, if there are any."""
+        others = {name: values for name, values in self.values.items() if name not in names}
+        return Where(others, self.zone) if others else None
 
     def with_filterable(self, results: pl.DataFrame, personal: PersonalColumns) -> pl.DataFrame:
         """Adds `filterable`, which says that a result's rows can be filtered.
@@ -111,43 +117,52 @@ class Where:
 
 @dataclass(frozen=True)
 class FailingRowReader:
-    """The history's failing rows, as far as `--where` lets them through."""
+    """The history's failing rows, as far as the scope and the conditions on columns let them through."""
 
     history: History
     timeline: Timeline
+    scope: Scope
     where: Where | None
-    zone: str
 
-    def recounted(self, counted: pl.DataFrame) -> pl.DataFrame:
-        """These results with the counts of their matching rows alone."""
-        passed = pl.col("status") == Verdict.PASS.value
-        in_records = pl.sum_horizontal(COUNTS) > pl.col("num_failing_rows")
-        sums = {status: (_STATUS == status).sum().cast(pl.Int64) for status in _ORDER}
-        sums |= {f"{status}_copies": pl.col("copies").filter(_STATUS == status).sum() for status in _ORDER}
-        found = self.per_test(counted, lambda rows: rows.group_by("run_id", "unique_id").agg(**sums))
-        return (
-            counted.with_columns(in_records=in_records)
-            .drop(COUNTS)
-            .join(found, on=["run_id", "unique_id"], how="left", maintain_order="left")
-            .with_columns(pl.when("in_records").then(f"{s}_copies").otherwise(s).fill_null(0).alias(s) for s in _ORDER)
-            .drop("in_records", "^.*_copies$")
-            .with_columns(new=pl.col("new") * ~passed, tolerated=pl.col("new") * passed)
-        )
+    def filters(self, result: Record) -> bool:
+        """Whether some of a result's rows may be left out."""
+        return bool(self.where or self.scope.values or (self.scope.topic and result["by_row"]))
+
+    def shares(self, counted: pl.DataFrame) -> pl.DataFrame:
+        """As `stored_shares`, counted from the matching rows."""
+        in_records = counted.filter(pl.sum_horizontal(COUNTS) > pl.col("num_failing_rows"))
+        by_copies = pl.concat_str(RESULT).is_in(in_records.select(pl.concat_str(RESULT)).to_series().implode())
+        weight = pl.when(by_copies).then("copies").otherwise(1)
+        sums = {status: (weight * (_STATUS == status)).sum() for status in _ORDER}
+        return self.per_test(counted, lambda rows: rows.group_by(*RESULT, *OWNER).agg(**sums))
 
     def per_test(self, counted: pl.DataFrame, then: Narrow) -> pl.DataFrame:
         """Passes the rows of these results through `then`, reading each run's file once."""
         parts = in_parallel(lambda run: self._read(*run, then), self._runs_with_rows(counted))
         return pl.concat([self.history.read(FAILING_ROWS, [], then), *parts])
 
-    def oldest_known(self, counted: pl.DataFrame) -> dict[str, date]:
-        """The day on which each test's oldest known row was first seen."""
+    def oldest(self, counted: pl.DataFrame) -> pl.DataFrame:
+        """Each test's oldest new and known row of each owner, with the `moment` and the day it was `first_seen`."""
+        alike = ["run_id", "package", "test_name", "unique_id", "row_status", *OWNER]
 
-        def oldest(rows: pl.LazyFrame) -> pl.LazyFrame:
-            known = rows.filter(_STATUS == RowStatus.KNOWN.value)
-            return known.group_by("unique_id").agg(pl.col("first_seen").min())
+        def first(rows: pl.LazyFrame, *more: str) -> pl.LazyFrame:
+            earliest = pl.col("first_seen") == pl.min("first_seen")
+            return rows.group_by(*alike, *more).agg(pl.col("row_key").filter(earliest).min(), pl.min("first_seen"))
 
-        found = self.per_test(counted.filter(pl.col("known") > 0), oldest).join(counted, on="unique_id")
-        return dict(found.select("test", self._day(pl.col("first_seen"))).iter_rows())
+        def candidates(rows: pl.LazyFrame) -> pl.LazyFrame:
+            rows = rows.filter(_STATUS != RowStatus.EXCEPTED.value).select(*alike, "row_key", "first_seen")
+            return pl.concat([first(rows.drop_nulls("first_seen")), rows.filter(pl.col("first_seen").is_null())])
+
+        def dated(run_id: str, tests: pl.DataFrame) -> pl.DataFrame:
+            rows = self._read(run_id, tests, candidates)
+            tolerant = tests.filter(pl.col("tolerated") > 0)["unique_id"].implode()
+            rows = rows.filter((_STATUS != RowStatus.NEW.value) | ~pl.col("unique_id").is_in(tolerant))
+            return first(self._dated(rows, run_id, _RUNS_SEARCHED).lazy(), "or_earlier").collect()
+
+        runs = list(self._runs_with_rows(counted.filter(pl.col("new") + pl.col("known") > 0)))
+        none = first(self.history.read(FAILING_ROWS, []).lazy().with_columns(or_earlier=False), "or_earlier").collect()
+        found = pl.concat([none, *(dated(*run) for run in runs)])
+        return found.with_columns(moment="first_seen", first_seen=self.timeline.day_of(pl.col("first_seen")))
 
     def rows(
         self, counted: pl.DataFrame, results: Mapping[str, RecordedResult], most: int | None
@@ -189,7 +204,7 @@ class FailingRowReader:
 
     def _read(self, run_id: str, tests: pl.DataFrame, then: Narrow) -> pl.DataFrame:
         def narrow(rows: pl.LazyFrame) -> pl.LazyFrame:
-            own = rows.filter(pl.col("unique_id").is_in(tests["unique_id"].to_list()))
+            own = rows.filter(pl.col("unique_id").is_in(tests["unique_id"].to_list()), self.scope.holds)
             return then(self.where.keep(own, tests) if self.where else own)
 
         return self.history.read(FAILING_ROWS, [run_id], narrow)
@@ -199,26 +214,19 @@ class FailingRowReader:
         undated = rows.filter(pl.col("first_seen").is_null()).select(key).unique()
         dates = self.history.first_seen(run_id, undated, most_runs).rename({"first_seen": "since"})
         dated = rows.join(dates, on=key, how="left", maintain_order="left")
-        return dated.with_columns(pl.coalesce("first_seen", "since"))
-
-    def _day(self, moment: pl.Expr) -> pl.Expr:
-        """A row is first seen when a run starts, so it takes that run's day, which `--as-of` may have set."""
-        runs = self.timeline.runs.unique("started_at")
-        local = moment.dt.convert_time_zone(self.zone).dt.date()
-        starts = runs["started_at"].dt.epoch("ms")
-        of_run = moment.dt.epoch("ms").replace_strict(starts, runs["day"], default=None, return_dtype=pl.Date)
-        return pl.coalesce(of_run, local).alias("first_seen")
+        return dated.with_columns(pl.coalesce("first_seen", "since"), pl.col("or_earlier").fill_null(False))
 
     def _shown(self, rows: pl.DataFrame, result: RecordedResult, tolerated: bool) -> pl.DataFrame:
         return rows.select(
             _STATUS.replace(RowStatus.NEW.value, TOLERATED if tolerated else RowStatus.NEW.value).alias("status"),
-            self._day(pl.col("first_seen")),
-            pl.col("or_earlier").fill_null(False),
+            self.timeline.day_of(pl.col("first_seen")).alias("first_seen"),
+            "or_earlier",
             "recorded",  # how many rows of this status the test has, with those that were left out
             "copies",
             pl.concat_str("exception_file", "exception_line", separator=":").alias("exception"),
             _masked("row_key", sorted(result.key_columns), result.masked_columns),
             _masked("row", list(result.columns), result.masked_columns),
+            "groupings",
         )
 
 
@@ -238,6 +246,15 @@ def _masked(document: str, columns: list[str], private: frozenset[str]) -> pl.Ex
     fields = pl.col(document).str.json_decode(pl.Struct(dict.fromkeys(columns, pl.String)))
     masks = [pl.lit(MASK).alias(name) for name in columns if name in private]
     return fields.struct.with_fields(masks).struct.json_encode().alias(document)
+
+
+def with_groupings(rows: pl.DataFrame, titles: Mapping[str, str]) -> pl.DataFrame:
+    """Adds the rows' values of these groupings to `row`, each under its title."""
+    if not titles:
+        return rows
+    values = key_fields(pl.col("groupings"), list(titles)).struct.rename_fields([titles[n] for n in sorted(titles)])
+    members = values.struct.json_encode().str.strip_prefix("{")
+    return rows.with_columns(row=pl.concat_str(pl.col("row").str.strip_suffix("}"), members, separator=","))
 
 
 def sheet_header(columns: Collection[str]) -> list[str]:

@@ -24,9 +24,11 @@ from markupsafe import Markup
 from runner.model.enums import RowStatus, Verdict
 from runner.model.rows import ValueKind
 from runner.reports import charts
-from runner.reports.backlog import NO_TOPIC, SOON_DAYS, Backlog, BacklogTest, day_in_words
+from runner.reports.backlog import SOON_DAYS, Backlog, BacklogTest, day_in_words
 from runner.reports.failing_rows import EXCEPTED_SHARE, MOST_BYTES, TOLERATED, sheet_header
+from runner.reports.progress import NO_TOPIC
 from runner.text.phrases import one_line, plural
+from runner.text.rows import describe_row
 from runner.text.shell import REASON_PLACEHOLDER
 from runner.triage.origins import trace_lines
 
@@ -44,34 +46,37 @@ GLOSSARY = {
     "known": "A row that someone accepted as backlog. It is new again if it is fixed and breaks once more.",
     "excepted": "A row that an exception in the dbt project covers.",
     TOLERATED: "A new row of a test that allows a few, and still passes.",
+    "fixed": "A known or alerted row that has stopped failing, and that is not just out of the test's view.",
+    "backlog": "The new and the known rows.",
     "forgiven": "A test that dbt fails, but that passes once its known and excepted rows are set aside.",
     "structural": "An exception with no end date, for data that is this way by design.",
 }
 
 
-def write_page(backlog: Backlog, path: Path, ticket_url: str | None) -> list[str]:
-    """Returns what the page had no room for. The page says it too."""
+def write_page(backlog: Backlog, path: Path, ticket_url: str | None, by: str | None = None) -> list[str]:
+    """Returns what the page had no room for. The page says it too. Each value of `by` gets a section."""
     rows = backlog.rows(MOST_BYTES)
     missing = {test: left_out(of_test) for test, of_test in rows.items()}
     limits = _limits(sum(map(Counter, missing.values()), Counter()))
     style, script = ("".join(map(_source, names)) for names in (_STYLES, _SCRIPTS))
-    topics = sorted(
-        ((name, series) for name, series in backlog.by_topic.items() if any(counts.total for counts in series)),
-        key=lambda topic: ([-count for count in topic[1][-1]], topic[0]),
-    )
+    topics = [each for each in backlog.by_topic if any(counts.total for counts in each.series)]
+    topics.sort(key=lambda each: -each.series[-1].new)
     exceptions = backlog.exceptions[:_MOST_EXCEPTIONS]
     parts = (
         _environment()
         .get_template("page.html")
         .generate(
             backlog=backlog,
+            by=by,
+            records=backlog.different_records(),
+            tests={test.id: test for test in backlog.tests},
             limits=limits,
             missing=missing,
             rows=rows,
             cards=cards(backlog),
             names={test.latest["unique_id"]: test.name for test in backlog.tests},
             link_to=partial(_ticket_address, ticket_url),
-            topics=topics if len(backlog.by_topic) > 1 else [],
+            topics=topics if len(topics) > 1 else [],
             topic_names=sorted({topic for test in backlog.tests for topic in test.topics or (NO_TOPIC,)}),
             exceptions=exceptions,
             exceptions_of=Counter(name for use in exceptions for name in set(use.tests)),
@@ -89,43 +94,35 @@ def write_page(backlog: Backlog, path: Path, ticket_url: str | None) -> list[str
 # The top of the page
 
 
-def headline(backlog: Backlog) -> tuple[str, str]:
-    """The verdict on the whole, and a sentence for it."""
+def headline(backlog: Backlog, records: int | None) -> tuple[str, str]:
+    """The verdict on the whole, and a sentence for it. `records` is from `Backlog.different_records`."""
     by_verdict = {v: [t for t in backlog.tests if t.needs_attention and t.verdict is v] for v in Verdict}
     failing, errors, warnings = by_verdict[Verdict.FAIL], by_verdict[Verdict.ERROR], by_verdict[Verdict.WARN]
     unrun = f"{plural(len(errors), 'test')} could not run"
     if failing:
-        return "fail", _failures(failing, warnings, backlog.topic) + (f"; {unrun}" if errors else "")
+        return "fail", _failures(failing, warnings, records) + (f"; {unrun}" if errors else "")
     if errors:
         return "error", unrun
     if backlog.problems:
         return "error", "The run had problems"
     if warnings:
         return "warn", f"No test fails, and {plural(len(warnings), 'test warns', 'tests warn')}"
+    if backlog.topic and not backlog.tests:
+        return "skipped", "No test has had rows for this topic"
     if not any(test.in_this_run and test.verdict is not Verdict.SKIPPED for test in backlog.tests):
         return "skipped", "No test ran"
     return "pass", "Nothing new"
 
 
-def _failures(failing: Sequence[BacklogTest], warnings: Sequence[BacklogTest], topic: str | None) -> str:
+def _failures(failing: Sequence[BacklogTest], warnings: Sequence[BacklogTest], records: int | None) -> str:
     if any(test.status_only or not (test.counts and test.counts.new) for test in failing):
         return f"{plural(len(failing), 'test is', 'tests are')} failing"
     tests = [test for test in (*failing, *warnings) if test.counts and test.counts.new]
-    records = different_records(tests, topic)
     rows = sum(test.counts.new for test in tests if test.counts and not test.loaded.is_measure)
     measures = sum(test.counts.new for test in tests if test.counts and test.loaded.is_measure)
     found = [plural(records or rows, "new failing record" if records else "new failing row")] if rows else []
     found += [f"{plural(measures, 'measure')} out of bounds"] if measures else []
     return f"{' and '.join(found)} in {plural(len(tests), 'test')}"
-
-
-def different_records(tests: Sequence[BacklogTest], topic: str | None) -> int | None:
-    """Their new rows, with each record counted once, as in the run's digest. None if no record fails twice."""
-    traces = [test.trace for test in tests if test.in_this_run and test.trace.records]
-    apart = sum(trace.records or 0 for trace in traces)
-    twice = apart - max((trace.records_by_topic.get(topic or "", apart) for trace in traces), default=0)
-    every = sum(test.trace.records or test.counts.new for test in tests if test.counts and not test.loaded.is_measure)
-    return every - twice if twice > 0 else None
 
 
 def cards(backlog: Backlog) -> list[tuple[BacklogTest, list[BacklogTest]]]:
@@ -142,8 +139,9 @@ def cards(backlog: Backlog) -> list[tuple[BacklogTest, list[BacklogTest]]]:
 
 def known_change(backlog: Backlog) -> tuple[int, date]:
     """How much the known rows have grown since the chart's first step that had any, and that step."""
-    start = next((at for at, counts in enumerate(backlog.overall) if counts.known), 0)
-    return backlog.overall[-1].known - backlog.overall[start].known, backlog.steps[start]
+    series = backlog.overall.series
+    start = next((at for at, counts in enumerate(series) if counts.known), 0)
+    return series[-1].known - series[start].known, backlog.steps[start]
 
 
 def rows_by_status(counts: Mapping[str, int]) -> str:
@@ -156,7 +154,7 @@ def rows_by_status(counts: Mapping[str, int]) -> str:
 
 def new_rows(test: BacklogTest, rows: pl.DataFrame) -> dict[str, object] | None:
     """For a card at the top: the days on which the new rows were first seen, and the start of a few."""
-    new, columns = rows.filter(status=RowStatus.NEW.value), test.columns[:_SAMPLE_COLUMNS]
+    new, columns = rows.filter(status=RowStatus.NEW.value), list(test.columns)[:_SAMPLE_COLUMNS]
     if not new.height:
         return None
     documents = map(json.loads, new["row"].head(_SAMPLE_ROWS))
@@ -171,19 +169,19 @@ def left_out(rows: pl.DataFrame) -> dict[str, int]:
     return {status: count for status, count in counts.iter_rows() if count}
 
 
-def rows_as_json(test: BacklogTest, rows: pl.DataFrame, filtered: bool) -> str:
-    """Safe inside a script element. `filtered` says that `--where` chose the rows."""
-    columns = test.columns
+def rows_as_json(test: BacklogTest, rows: pl.DataFrame) -> str:
+    """Safe inside a script element."""
+    columns = list(test.columns)
     values = rows["row"].str.json_decode(pl.Struct(dict.fromkeys(columns, pl.String))).struct.unnest()
     about = {
         "columns": columns,
-        "numeric": [test.loaded.columns[name] in _NUMBERS for name in columns],
+        "numeric": [kind in _NUMBERS for kind in test.columns.values()],
         "keyColumns": sorted(test.loaded.key_columns),
         "header": sheet_header(columns),
         "accept": _around_reason(test.accept_command) if test.accept_command and not test.key_is_masked else None,
         "needsEnd": test.needs_end,
         "blindSpot": test.loaded.meaning.blind_spot,
-        "holdsEveryNewRow": not filtered and RowStatus.NEW.value not in left_out(rows),
+        "holdsEveryNewRow": not test.filtered and RowStatus.NEW.value not in left_out(rows),
     }
     day = pl.col("first_seen").cast(pl.String)
     lists = {
@@ -245,6 +243,7 @@ def _environment() -> jinja2.Environment:
     environment.filters.update(
         number="{:,}".format,
         plural=plural,
+        days=lambda days: f"{days:,g} day{'s' * (days != 1)}",
         day=day_in_words,
         step=charts.step_name,
         breakable=_breakable,
@@ -254,12 +253,12 @@ def _environment() -> jinja2.Environment:
     environment.globals.update(
         charts=charts,
         headline=headline,
-        different_records=different_records,
         clues=lambda test: trace_lines(replace(test.trace, followers=(), exposures=())),
         known_change=known_change,
         new_rows=new_rows,
         rows_as_json=rows_as_json,
         address=lambda **state: urlencode(state),
+        describe_row=describe_row,
         GLOSSARY=GLOSSARY,
         NO_TOPIC=NO_TOPIC,
         SOON_DAYS=SOON_DAYS,

@@ -29,6 +29,11 @@ class Counts(NamedTuple):
     def total(self) -> int:
         return sum(self)
 
+    @property
+    def backlog(self) -> int:
+        """The rows that someone has to fix."""
+        return self.new + self.known
+
 
 COUNTS = Counts._fields
 
@@ -45,6 +50,16 @@ class Timeline:
     run: RecordedRun
     # Whether pruning has thinned the results of the run's day, up to this run.
     thinned: bool
+    # Every run's, as `_with_counts` describes.
+    results: pl.DataFrame
+    zone: str
+
+    def day_of(self, moment: pl.Expr) -> pl.Expr:
+        """A row is first seen when a run starts, so it takes that run's day, which `--as-of` may have set."""
+        runs = self.runs.unique("started_at")
+        starts = runs["started_at"].dt.epoch("ms")
+        of_run = moment.dt.epoch("ms").replace_strict(starts, runs["day"], default=None, return_dtype=pl.Date)
+        return pl.coalesce(of_run, moment.dt.convert_time_zone(self.zone).dt.date())
 
     def after(self, step: int) -> Timeline:
         """With only the later steps, and always the last."""
@@ -52,8 +67,8 @@ class Timeline:
         return replace(self, steps=later.drop("step").with_row_index("step"))
 
 
-def read_timeline(history: History, run_id: str | None, zone: str) -> tuple[Timeline, pl.DataFrame]:
-    """The timeline up to a run, by default the newest, and the results that `_with_counts` describes."""
+def read_timeline(history: History, run_id: str | None, zone: str) -> Timeline:
+    """The timeline up to a run, by default the newest."""
     finished = finished_runs(history, run_id)
     run, order, summary = read_run(history, run_id or finished[-1]), history.order, history.summary(finished)
     is_later = order.positions > pl.lit(order.position(run.run_id))
@@ -85,8 +100,8 @@ def read_timeline(history: History, run_id: str | None, zone: str) -> tuple[Time
     else:
         steps = runs.filter(pl.col("day").is_last_distinct()).tail(_MOST_DAYS).with_columns(label="day")
     thinned = not every.filter(pruned & same_day & is_later).is_empty()
-    timeline = Timeline(runs, steps.select("n", "day", "label").with_row_index("step"), run, thinned)
-    return timeline, _with_counts(summary.results, runs)
+    steps = steps.select("n", "day", "label").with_row_index("step")
+    return Timeline(runs, steps, run, thinned, _with_counts(summary.results, runs), zone)
 
 
 def _with_counts(results: pl.DataFrame, runs: pl.DataFrame) -> pl.DataFrame:
@@ -158,14 +173,7 @@ def tests_in_project(results: pl.DataFrame, timeline: Timeline) -> pl.DataFrame:
 
 
 def carried_forward(counted: pl.DataFrame, tests: pl.DataFrame) -> pl.DataFrame:
-    """The counts of each test at each step: the last that were loaded, or zeros."""
-    counts = counted.select("step", "test", *COUNTS).sort("step")
+    """The counts of each test at each step: the last that were loaded, with their `run_id`, or zeros."""
+    counts = counted.select("step", "test", "run_id", *COUNTS).sort("step")
     joined = tests.sort("step").join_asof(counts, on="step", by="test", check_sortedness=False)
     return joined.with_columns(pl.col(COUNTS).fill_null(0))
-
-
-def totals(grid: pl.DataFrame, timeline: Timeline) -> list[Counts]:
-    """The counts of all the grid's tests at each step."""
-    sums = grid.group_by("step").agg(pl.col(COUNTS).sum())
-    every = timeline.steps.join(sums, on="step", how="left", maintain_order="left")
-    return [Counts(*row) for row in every.select(pl.col(COUNTS).fill_null(0)).iter_rows()]

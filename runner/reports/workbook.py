@@ -1,6 +1,6 @@
-"""The workbook: a summary, then the failing rows of each category. Rows copied with their header are a keys file.
+"""The workbook: a summary, the progress, then the failing rows of each category.
 
-Excel shows every cell as it is: no formula, no link, no lost digit.
+Rows copied with their header are a keys file. Excel shows every cell as it is: no formula, no link, no lost digit.
 """
 
 from __future__ import annotations
@@ -44,6 +44,10 @@ _SUMMARY_COLUMNS = {
     "Excepted": 12, "Oldest known": 16, "Guarantee": 13, "Sheet": 22, "What it checks": 60, "Blind spot": 60,
     "Remarks": 60,
 }  # fmt: skip
+_PROGRESS_COLUMNS = {
+    "By": 14, "Name": 26, "Backlog": 11, "New": 9, "Known": 10, "Change": 11, "Since": 12, "Fixed": 9,
+    "Median days to fix": 21, "Oldest row first seen": 23, "Its age in days": 17, "Its test": 46, "Its key": 40,
+}  # fmt: skip
 
 
 def write_workbook(backlog: Backlog, path: Path) -> list[str]:
@@ -58,6 +62,7 @@ def write_workbook(backlog: Backlog, path: Path) -> list[str]:
         book = xlsxwriter.Workbook(path, {"constant_memory": True, "tmpdir": scratch, "use_zip64": True})
         cells, names = Cells(book), SheetNames()
         summary = book.add_worksheet(names.claim("Summary"))
+        _write_progress(book.add_worksheet(names.claim("Progress")), cells, backlog)
         sheets_of: dict[str, list[str]] = {}
         limits = []
         for category, tests in categories.items():
@@ -81,12 +86,10 @@ def write_workbook(backlog: Backlog, path: Path) -> list[str]:
 def _write_summary(
     sheet: Any, cells: Cells, backlog: Backlog, sheets_of: Mapping[str, list[str]], limits: Sequence[str]
 ) -> None:
-    for column, width in enumerate(_SUMMARY_COLUMNS.values()):
-        sheet.set_column(column, column, width)
     cells.text(sheet, 0, 0, backlog.title, cells.title)
     cells.text(sheet, 1, 0, f"As of {backlog.as_of}, run {backlog.run_id}")
     cells.text(sheet, 2, 0, "All tests", cells.strong)
-    for column, count in enumerate(backlog.overall[-1], 4):
+    for column, count in enumerate(backlog.counts, 4):
         cells.own(sheet, 2, column, count)
     warnings = [*backlog.caveats, *limits]
     if backlog.problems:
@@ -96,8 +99,7 @@ def _write_summary(
     for row, warning in enumerate(warnings, 3):
         cells.text(sheet, row, 0, warning, cells.strong)
     top = len(warnings) + 4
-    for column, title in enumerate(_SUMMARY_COLUMNS):
-        cells.text(sheet, top, column, title, cells.header)
+    _write_header(sheet, cells, top, _SUMMARY_COLUMNS, len(backlog.tests))
     for row, test in enumerate(backlog.tests, top + 1):
         values = (
             test.name,
@@ -116,8 +118,30 @@ def _write_summary(
         for column, value in enumerate(values):
             style = cells.alarm if alarm and column == 3 else None
             cells.own(sheet, row, column, None if value == "" else value, style)
-    sheet.freeze_panes(top + 1, 0)
-    sheet.autofilter(top, 0, top + len(backlog.tests), len(_SUMMARY_COLUMNS) - 1)
+
+
+def _write_progress(sheet: Any, cells: Cells, backlog: Backlog) -> None:
+    names = {test.id: test.name for test in backlog.tests}
+    kinds = [("", [backlog.overall]), ("topic", backlog.by_topic), *backlog.by_grouping.items()]
+    standings = [(kind, each) for kind, of_kind in kinds for each in of_kind]
+    _write_header(sheet, cells, 0, _PROGRESS_COLUMNS, len(standings))
+    for row, (kind, each) in enumerate(standings, 1):
+        now, since, oldest = each.series[-1], each.steps[0], each.oldest
+        values = (
+            *(kind or None, each.label, each.backlog, now.new, now.known, each.change),
+            *(since.date() if isinstance(since, datetime) else since, each.fixed, each.median_days),
+            *((oldest.first_seen, oldest.days, names[oldest.test], oldest.key) if oldest else ()),
+        )
+        for column, value in enumerate(values):
+            cells.own(sheet, row, column, value)
+
+
+def _write_header(sheet: Any, cells: Cells, row: int, widths: Mapping[str, int], height: int) -> None:
+    for column, (title, width) in enumerate(widths.items()):
+        sheet.set_column(column, column, width)
+        cells.text(sheet, row, column, title, cells.header)
+    sheet.freeze_panes(row + 1, 0)
+    sheet.autofilter(row, 0, row + height, len(widths) - 1)
 
 
 class RowSheets:
@@ -138,7 +162,7 @@ class RowSheets:
         at = MOST_ROWS
         for test in self._tests:
             # A key stays text, as it is compared.
-            kinds = test.loaded.columns | dict.fromkeys(test.loaded.key_columns, ValueKind.TEXT)
+            kinds = test.columns | dict.fromkeys(test.loaded.key_columns, ValueKind.TEXT)
             sheets = self.sheets_of[test.id] = []
             for row in self._rows[test.id].select(_FIELDS).iter_rows():
                 if at == MOST_ROWS:
@@ -211,12 +235,12 @@ class Cells:
         else:
             sheet.write_string(row, column, value, style or self.plain)
 
-    def own(self, sheet: Any, row: int, column: int, value: str | int | date | None, style: Any = None) -> None:
+    def own(self, sheet: Any, row: int, column: int, value: str | float | date | None, style: Any = None) -> None:
         """One of the report's own values."""
         if isinstance(value, date):
             sheet.write_datetime(row, column, value, self._day)
-        elif isinstance(value, int):
-            sheet.write_number(row, column, value, self._count)
+        elif isinstance(value, int | float):
+            sheet.write_number(row, column, value, self._count if isinstance(value, int) else None)
         elif value is not None:
             self.text(sheet, row, column, value, style)
 

@@ -29,13 +29,13 @@ def test_the_backlog_falls_overall_and_for_each_topic(ledger):
         )
     backlog = ledger.backlog()
     assert backlog.steps == [march(1), march(2), march(3)]
-    assert backlog.overall == [Counts(new=1, known=n, excepted=1) for n in (4, 3, 2)]
-    assert {name: known(series) for name, series in backlog.by_topic.items()} == {
+    assert backlog.overall.series == [Counts(new=1, known=n, excepted=1) for n in (4, 3, 2)]
+    assert {each.label: known(each.series) for each in backlog.by_topic} == {
         "finance": [4, 3, 2],
         "ops": [1, 1, 1],
         "(no topic)": [0, 0, 0],
     }
-    assert (backlog.fixed, named(backlog, "a").trend) == (2, [3, 2, 1])
+    assert (backlog.overall.fixed, named(backlog, "a").trend) == (2, [3, 2, 1])
     assert backlog.tests[0].name == "c"
 
 
@@ -53,7 +53,7 @@ def test_the_backlog_falls_overall_and_for_each_topic(ledger):
 def test_a_run_without_a_tests_rows_does_not_lower_the_backlog(ledger, results, fields, remark):
     ledger.run(result("a", known=["k1", "k2"], new=["k3"]), result("b"))
     ledger.run(*results, **fields)
-    assert ledger.backlog().overall == [Counts(new=1, known=2)] * 2
+    assert ledger.backlog().overall.series == [Counts(new=1, known=2)] * 2
     ledger.report()
     assert remark in ledger.html.read_text()
     assert remark in str(list(ledger.book()["Summary"].values))
@@ -63,13 +63,13 @@ def test_a_run_without_a_tests_rows_does_not_lower_the_backlog(ledger, results, 
 def test_a_status_only_test_that_finds_nothing_has_no_backlog(ledger):
     ledger.run(result("a", known=[1]))
     ledger.run(unloaded("a", "pass", 0))
-    assert known(ledger.backlog().overall) == [1, 0]
+    assert known(ledger.backlog().overall.series) == [1, 0]
 
 
 def test_an_unfinished_run_does_not_count(ledger):
     finished = ledger.run(result("a", known=[1]))
     ledger.run(result("a"), finished=False)
-    assert (ledger.backlog().run_id, known(ledger.backlog().overall)) == (finished, [1])
+    assert (ledger.backlog().run_id, known(ledger.backlog().overall.series)) == (finished, [1])
 
 
 def test_a_deleted_test_leaves_the_backlog_on_the_day_it_left_the_project(ledger):
@@ -77,7 +77,7 @@ def test_a_deleted_test_leaves_the_backlog_on_the_day_it_left_the_project(ledger
     ledger.run(result("kept", known=[1]), gone=["old"])
     ledger.run(project_tests=None)
     backlog = ledger.backlog()
-    assert known(backlog.overall) == [3, 1, 1]
+    assert known(backlog.overall.series) == [3, 1, 1]
     assert [test.name for test in backlog.tests] == ["kept"]
 
 
@@ -86,7 +86,7 @@ def test_a_new_unique_id_is_the_same_test_and_tests_of_one_name_are_not(ledger):
     ledger.run(result("a", known=[1], unique_id="test.shop.a.1"), *twins)
     ledger.run(twins[0])
     ledger.run(result("a", known=[1], unique_id="test.shop.a.2"), twins[0])
-    assert ledger.backlog().overall == [Counts(3, 1), Counts(3, 1), Counts(1, 1)]
+    assert ledger.backlog().overall.series == [Counts(3, 1), Counts(3, 1), Counts(1, 1)]
 
 
 def test_rows_under_a_threshold_are_no_alarm(ledger):
@@ -100,7 +100,7 @@ def test_replayed_days_date_the_chart_and_the_rows(ledger):
     for day, left in ((9, 4), (9, 3), (12, 2)):
         ledger.run(result("a", known=range(left)), as_of=date(2013, 2, day), after=MINUTE if left < 4 else timedelta(1))
     backlog = ledger.backlog()
-    assert (backlog.steps, known(backlog.overall)) == ([date(2013, 2, 9), date(2013, 2, 12)], [3, 2])
+    assert (backlog.steps, known(backlog.overall.series)) == ([date(2013, 2, 9), date(2013, 2, 12)], [3, 2])
     assert backlog.tests[0].oldest_known == date(2013, 2, 9)
 
 
@@ -113,14 +113,14 @@ def test_days_that_jump_back_give_way_to_the_calendar(ledger):
 def test_the_runs_of_a_first_day_are_shown_one_by_one(ledger):
     ledger.run(result("a", new=[1]))
     ledger.run(result("a", known=[1]), after=MINUTE)
-    assert ledger.backlog().overall == [Counts(new=1), Counts(known=1)]
+    assert ledger.backlog().overall.series == [Counts(new=1), Counts(known=1)]
 
 
 def test_an_earlier_run_is_reported_as_things_stood(ledger):
     first = ledger.run(result("a", new=[1]))
     ledger.run(result("a"), result("b", new=[1, 2]))
     backlog = ledger.backlog(first)
-    assert ([test.name for test in backlog.tests], backlog.overall) == (["a"], [Counts(new=1)])
+    assert ([test.name for test in backlog.tests], backlog.overall.series) == (["a"], [Counts(new=1)])
 
 
 def test_exceptions_that_need_a_look_come_first(ledger):
@@ -160,13 +160,13 @@ def test_a_history_of_one_run_that_could_not_start(ledger):
     ledger.run(project_tests=None, root_package=None)
     ledger.report()
     assert "No test ran" in ledger.html.read_text()
-    assert ledger.book().sheetnames == ["Summary"]
+    assert ledger.book().sheetnames == ["Summary", "Progress"]
 
 
 def test_a_damaged_old_run_is_left_out_and_a_damaged_last_run_stops_the_report(ledger):
     runs = [ledger.run(result("a", known=range(left))) for left in (3, 2, 1)]
     next(ledger.state.glob(f"test_run_result/*/{runs[1]}.parquet")).write_text("damaged")
     assert "unreadable_history" in ledger.report().notices
-    assert known(ledger.backlog().overall) == [3, 3, 1]
+    assert known(ledger.backlog().overall.series) == [3, 3, 1]
     next(ledger.state.glob(f"test_run_result/*/{runs[2]}.parquet")).write_text("damaged")
     assert ledger.command("--html", ledger.html).exit_code == 3

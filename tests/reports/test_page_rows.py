@@ -312,4 +312,4 @@ def test_a_filtered_report_counts_records_where_the_whole_one_does(ledger):
     ledger.history.write(
         FAILING_ROWS, run_id, ledger.history.read(FAILING_ROWS, [run_id]).lazy().with_columns(copies=3)
     )
-    assert [ledger.backlog(where=where).overall[-1].new for where in ([], ["id=1"])] == [6, 3]
+    assert [ledger.backlog(where=where).overall.series[-1].new for where in ([], ["id=1"])] == [6, 3]

@@ -1,5 +1,7 @@
 """Where a failure began, what its rows share and who is affected, in the reports."""
 
+import json
+
 import pytest
 
 from runner.model.project import Exposure
@@ -17,14 +19,19 @@ def orders(count):
     return [{"id": str(n), "region": "south" if n else "north"} for n in range(count)]
 
 
+def records(name, count, trace, **fields):
+    """Its table is named as it is, and is built from the source's."""
+    lineage = json.dumps({f"model.shop.{name}_orders": ["model.shop.source_orders"]})
+    meaning = json.dumps({"shape": "records", "key": ["id"], "names_records": True})
+    return result(name, new=orders(count), trace=trace.to_json(), **{"lineage": lineage, "meaning": meaning} | fields)
+
+
 def bad_load(ledger, **source):
     traits = (Trait("region", "south", 2, 3, 0.02),)
-    first = Trace(3, None, (MART,), traits, (REVENUE, SCRIPT), 0, {"": 5, "ingest": 3})
-    counted = {"records_by_topic": {"": 5, "finance": 5}}
     return ledger.run(
-        result("another", new=orders(5), trace=Trace(5, SOURCE, position=2, **counted).to_json()),
-        result("mart", new=orders(3), trace=Trace(3, SOURCE, position=1, **counted).to_json()),
-        result("source", new=orders(3), trace=first.to_json(), topics=["ingest"], **source),
+        records("another", 5, Trace(5, SOURCE, position=2)),
+        records("mart", 3, Trace(3, SOURCE, position=1)),
+        records("source", 3, Trace(3, None, (MART,), traits, (REVENUE, SCRIPT), 0), topics=["ingest"], **source),
     )
 
 
@@ -51,6 +58,25 @@ def test_the_test_upstream_comes_first_with_its_repeats_under_it(page_of):
 @pytest.mark.parametrize(("flags", "tests"), [((), 3), (("--topic", "finance"), 2)], ids=["all", "without the cause"])
 def test_the_headline_counts_a_record_once(page_of, flags, tests):
     assert words(page_of(*flags).locator("h1")) == f"5 new failing records in {tests} tests"
+
+
+@pytest.mark.parametrize(
+    ("selected", "said"),
+    [
+        pytest.param(records("mart", 7, Trace(7)), "7 new failing records in 3 tests", id="one of them again"),
+        pytest.param(records("later", 6, Trace(6)), "6 new failing records in 4 tests", id="another of these tables"),
+        pytest.param(
+            records("other", 2, Trace(2), lineage='{"model.other.orders": []}'),
+            "7 new failing records in 4 tests",
+            id="equal keys of an unrelated table",
+        ),
+    ],
+)
+def test_the_headline_still_counts_it_once_after_a_run_of_some_tests(ledger, selected, said):
+    bad_load(ledger)
+    ledger.run(selected)
+    ledger.report()
+    assert f">{said}</h1>" in ledger.html.read_text()
 
 
 def test_the_headline_does_not_call_a_measure_a_row(visit, ledger):

@@ -26,7 +26,7 @@ def test_a_topics_report_holds_nothing_of_other_teams(ledger):
     written = ledger.everything_written() + done.output
     assert "our_row" in written and "Reason 3" in written and "The run had 1 problem" in written
     assert "secret" not in written
-    assert (done.json["rows"]["new"], ledger.backlog(topic="finance").fixed) == (1, 0)
+    assert (done.json["rows"]["new"], ledger.backlog(topic="finance").overall.fixed) == (1, 0)
 
 
 @pytest.mark.parametrize(
@@ -44,7 +44,7 @@ def test_where_keeps_the_matching_rows(ledger, conditions, ids):
     rows = [order(1, "north"), order(2, "south, east"), order(3, "north", "2.5"), order(4, None), order(5, "")]
     ledger.run(result("a", new=rows, kinds=KINDS))
     done = ledger.report(*(word for condition in conditions for word in ("--where", condition)))
-    assert [row["id"] for sheet in ledger.book().worksheets[1:] for row in table(sheet)] == ids
+    assert [row["id"] for sheet in ledger.book().worksheets[2:] for row in table(sheet)] == ids
     assert done.json["rows"]["new"] == len(ids)
 
 
@@ -58,9 +58,9 @@ def test_where_filters_every_count_and_says_what_it_cannot_filter(ledger):
             exceptions=[exception("a", 2, 2)],
         )
     backlog = ledger.backlog(where=["region=north"])
-    assert backlog.overall == [Counts(known=2, excepted=1), Counts(known=1, excepted=1)]
+    assert backlog.overall.series == [Counts(known=2, excepted=1), Counts(known=1, excepted=1)]
     assert [(test.name, test.needs_attention) for test in backlog.tests] == [("too_big", True), ("a", False)]
-    assert (backlog.fixed, backlog.exceptions[0].covered) == (None, 1)
+    assert (backlog.overall.fixed, backlog.exceptions[0].covered) == (None, 1)
     assert "no_region" in ledger.report("--where", "region=north").message("partial_report")
     assert "south" not in ledger.everything_written()
     assert "123,456" not in ledger.everything_written()

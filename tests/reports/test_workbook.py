@@ -29,7 +29,7 @@ def test_a_summary_then_a_sheet_for_each_category(ledger):
     )
     ledger.report()
     book = ledger.book()
-    assert book.sheetnames == ["Summary", "gaps", "orders"]
+    assert book.sheetnames == ["Summary", "Progress", "gaps", "orders"]
     assert [(r["Test"], r["id"], r["region"], r["Row status"], r["First seen"].day) for r in table(book["gaps"])] == [
         ("a", "8", None, "new", 1),
         ("a", "9", None, "new", 2),
@@ -57,7 +57,7 @@ def test_control_characters_are_escaped(ledger):
     ledger.run(result("a", new=["a\x00b\x1b\uffff"]))
     ledger.report()
     assert table(ledger.book()["orders"])[0]["Test"] == "a"
-    assert b"a_x0000_b_x001B__xFFFF_" in zipfile.ZipFile(ledger.xlsx).read("xl/worksheets/sheet2.xml")
+    assert b"a_x0000_b_x001B__xFFFF_" in zipfile.ZipFile(ledger.xlsx).read("xl/worksheets/sheet3.xml")
 
 
 def test_numbers_and_dates_are_real_where_excel_holds_them_exactly(ledger):
@@ -81,7 +81,7 @@ def test_sheet_names_are_valid_and_distinct(ledger):
     categories = ["a/b:[c]?", "Gaps", "gaps", "summary", "History", "'quoted'", "***", "x" * 40, "x" * 41]
     ledger.run(*(result(f"t{n}", new=[n], category=category) for n, category in enumerate(categories)))
     ledger.report()
-    assert ledger.book().sheetnames[1:] == [
+    assert ledger.book().sheetnames[2:] == [
         *("a b c", "Gaps", "gaps (2)", "summary (2)", "History (2)", "quoted", "Other"),
         *("x" * 31, "x" * 27 + " (2)"),
     ]
@@ -92,7 +92,7 @@ def test_what_exceeds_excels_limits_is_split_or_counted(ledger, monkeypatch):
     monkeypatch.setattr(workbook, "MOST_COLUMNS", 8)
     ledger.run(result("a", new=[{"id": str(n), "text": "😀" * 20_000 * (n == 0), "last": "x"} for n in range(5)]))
     done = ledger.report()
-    sheets = ledger.book().worksheets[1:]
+    sheets = ledger.book().worksheets[2:]
     assert [[row["id"] for row in table(sheet)] for sheet in sheets] == [["0", "1"], ["2", "3"], ["4"]]
     text = table(sheets[0])[0]["text"]
     assert text.endswith("(cut)") and len(text.encode("utf-16-le")) // 2 <= 32_767

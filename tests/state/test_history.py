@@ -17,7 +17,7 @@ from runner.model.request import Location
 from runner.state.history import first_seen, index, prune, store
 from runner.state.history.order import RunOrder
 from runner.state.history.store import History
-from runner.state.history.tables import FAILING_ROWS, RESULTS, RUNS, SCHEMAS, file_of, start_of
+from runner.state.history.tables import FAILING_ROWS, OF_EVERY_RUN, RESULTS, RUNS, file_of, start_of
 from runner.state.storage.folder import Folder
 from tests.reports.ledger import START, Ledger, result, unloaded
 
@@ -158,7 +158,7 @@ class TestIndex:
         past.assert_dates_are_true(some(past))
 
     def test_the_report_adds_up_every_fix(self, past, report):
-        assert report.fixed == past.history.read(RESULTS, past.history.run_ids())["num_fixed"].sum() > 0
+        assert report.overall.fixed == past.history.read(RESULTS, past.history.run_ids())["num_fixed"].sum() > 0
 
     @pytest.mark.parametrize("days_behind", [0, 3])
     def test_it_changes_no_answer(self, past, report, days_behind):
@@ -174,7 +174,7 @@ class TestIndex:
             if path.stem > run_id:
                 path.unlink()
         expected = past.ledger.backlog()
-        assert (shown.overall, shown.fixed) == (expected.overall, expected.fixed)
+        assert (shown.overall.series, shown.overall.fixed) == (expected.overall.series, expected.overall.fixed)
 
     @pytest.mark.parametrize("ask", ["report", "first_seen", "latest_results", "messages"])
     def test_old_runs_files_are_not_read(self, past, ask):
@@ -227,7 +227,10 @@ class TestIndex:
             (past.ledger.state / file_of(RUNS, run_id)).unlink()
         indexed = past.ledger.backlog()
         shutil.rmtree(past.ledger.state / "history_index")
-        same(indexed, past.ledger.backlog())
+        rebuilt = past.ledger.backlog()
+        # Only the index remembers when a row was first seen in a run that is gone.
+        same(indexed, rebuilt, but=("overall", "by_topic"))
+        assert (indexed.overall.series, indexed.overall.fixed) == (rebuilt.overall.series, rebuilt.overall.fixed)
 
     def test_a_damaged_run_is_still_reported_as_damaged(self, past):
         (past.ledger.state / file_of(RESULTS, list(past.dates)[10])).write_text("damaged")
@@ -328,7 +331,7 @@ class TestPrune:
     def test_every_file_of_a_run_goes_and_recent_runs_stay(self, past):
         deleted = past.prune("2d").fields["deleted"]
         assert max(map(start_of, deleted)) < NOW - timedelta(days=2)
-        assert all(past.history.stored_at(name).keys() == past.dates.keys() - deleted for name in SCHEMAS)
+        assert all(past.history.stored_at(name).keys() == past.dates.keys() - deleted for name in OF_EVERY_RUN)
 
     @pytest.mark.parametrize("changes", [2, 9, 26])
     def test_one_that_is_cut_short_loses_nothing_and_can_be_repeated(self, past, report, monkeypatch, changes):
@@ -373,8 +376,8 @@ class TestPrune:
         whole = past.ledger.backlog(where=["side=a"])
         past.prune("2d", "5d")
         cut = past.ledger.backlog(where=["side=a"])
-        assert 5 <= len(cut.overall) < len(whole.overall)
-        assert cut.overall == whole.overall[-len(cut.overall) :]
+        assert 5 <= len(cut.overall.series) < len(whole.overall.series)
+        assert cut.overall.series == whole.overall.series[-len(cut.overall.series) :]
         assert f"the chart starts on {cut.steps[0]}" in " ".join(cut.caveats)
 
     def test_every_run_that_stays_can_be_reported(self, past, original):
@@ -382,7 +385,7 @@ class TestPrune:
         for run_id in past.history.run_ids()[1:6:2]:
             shown = past.ledger.backlog(run_id)
             expected = original.ledger.backlog(run_id)
-            assert "pruned" in " ".join(shown.caveats) or shown.overall[-1] == expected.overall[-1]
+            assert "pruned" in " ".join(shown.caveats) or shown.overall.series[-1] == expected.overall.series[-1]
 
     def test_a_damaged_summary_stops_the_report(self, past):
         past.prune()

@@ -19,6 +19,7 @@ def test_the_backlog_model_shows_it_going_down(each_shop, monkeypatch):
         shop.run()
 
     shutil.copytree(QC_MODELS, shop.root / "models/qc")
+    (shop.root / "models/qc/fixed.sql").write_text("select * from {{ source('qc', 'test_fixed_row') }}")
     monkeypatch.setenv("QC_STATE", str(shop.state / "prod"))
     project = {"name": "shop", "profile": "shop", "models": {"+materialized": "table"}, "vars": {"qc": True}}
     shop.write("dbt_project.yml", project)
@@ -27,6 +28,8 @@ def test_the_backlog_model_shows_it_going_down(each_shop, monkeypatch):
     backlog = shop.warehouse.sql("select num_new, num_known, num_fixed from qc_backlog order by started_at")
     assert backlog == [(3, 0, 0), (0, 2, 1), (1, 1, 1)]
     assert shop.warehouse.sql("select row_key from qc_known_failures") == [('{"id":"3"}',)]
+    fixed = shop.warehouse.sql("select row_key, row_status, first_seen < fixed_at from fixed order by fixed_at")
+    assert fixed == [('{"id":"1"}', "known", True), ('{"id":"2"}', "known", True)]
 
 
 def test_the_mirror_adds_only_what_is_missing_and_all_or_nothing(pg_shop):

@@ -17,6 +17,8 @@ sources:
         description: One row for each test in each run.
       - name: test_run_failing_row
         description: Every failing row of every run, forgiven ones too.
+      - name: test_fixed_row
+        description: Each known or alerted row that was fixed, with when it was first seen and when it was fixed.
 
 models:
   - name: qc_backlog

@@ -18,5 +18,7 @@ sources:
         description: One row for each test in each run, with its verdict and counts.
       - name: test_run_failing_row
         description: Every failing row of each run, forgiven ones too.
+      - name: test_fixed_row
+        description: Each known or alerted row that was fixed, with when it was first seen and when it was fixed.
       - name: test_run_exception
         description: The valid exceptions at each run, and how many rows each covered.

@@ -1,7 +1,8 @@
 
 // The legend shows the counts of the day under the pointer, or of the one that the arrow keys chose.
-function setUpChart(chart, steps) {
+function setUpChart(chart, everyStep) {
   const series = chart.dataset.series.split(" ").map((counts) => counts.split(",").map(Number));
+  const steps = everyStep.slice(-series.length);
   const plots = one(".plots", chart);
   const last = steps.length - 1;
   let at = last;

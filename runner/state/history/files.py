@@ -1,4 +1,4 @@
-"""Reads and writes the history's files: the four datasets, and the files that are derived from them.
+"""Reads and writes the history's files: the datasets, and the files that are derived from them.
 
 A run counts as finished only once its `test_run` file exists.
 """
@@ -29,7 +29,7 @@ _DERIVED_FORMAT = 1
 
 
 class RunFiles:
-    """The four datasets. `tolerated` is the kind of fault that a lenient read skips.
+    """The datasets. `tolerated` is the kind of fault that a lenient read skips.
 
     Code that stores what it has read passes `DamagedFile`, so that a network fault is not stored as a missing run.
     """
@@ -98,7 +98,7 @@ class RunFiles:
         """One file's rows, with the columns of the newest format."""
         key = file_of(dataset, run_id)
         rows, footer = decode(_open(self.storage, key), FORMAT_VERSION, self.storage.address(key))
-        return migrations.history(dataset, rows, footer["format_version"]).select(SCHEMAS[dataset].names())
+        return _with_columns_of(SCHEMAS[dataset], migrations.history(dataset, rows, footer["format_version"]))
 
     def skip(self, run_id: str, error: StorageError) -> None:
         """Notes that a file of this run could not be read, or raises the error if it is not tolerated."""
@@ -114,7 +114,7 @@ def load_derived(
     """The rows and the footer of a file of the index or the summary. A missing file raises `DamagedFile`."""
     rows, footer = decode(_open(storage, key), _DERIVED_FORMAT, storage.address(key))
     with damage_as_error(storage.address(key)):
-        return narrow(rows.select(schema.names()).cast(schema)).collect(), footer
+        return narrow(_with_columns_of(schema, rows).cast(schema)).collect(), footer
 
 
 def save_derived(storage: Storage, key: str, schema: pl.Schema, rows: pl.DataFrame, **footer: Any) -> None:
@@ -134,6 +134,12 @@ def summary_files(storage: Storage, prefix: str) -> dict[str, list[str]]:
 def new_summary_key(prefix: str, name: str) -> str:
     """A file of the summary is never overwritten, so one prune can't undo what another has written."""
     return f"{prefix}{name}.{secrets.token_hex(4)}.parquet"
+
+
+def _with_columns_of(schema: pl.Schema, rows: pl.LazyFrame) -> pl.LazyFrame:
+    """A column that was added after the file was written is null."""
+    stored = rows.collect_schema()
+    return rows.select(name if name in stored else pl.lit(None, kind).alias(name) for name, kind in schema.items())
 
 
 def _open(storage: Storage, key: str) -> IO[bytes]:

@@ -24,7 +24,7 @@ from runner.state.history.index import update_index
 from runner.state.history.order import save_order
 from runner.state.history.store import History
 from runner.state.history.summary import IS_SAMPLED, add_pruned
-from runner.state.history.tables import FAILING_ROWS, RUNS, SCHEMAS, file_of
+from runner.state.history.tables import FAILING_ROWS, OF_EVERY_RUN, RUNS, file_of
 from runner.state.storage.base import Storage, in_parallel
 
 _LOCKS = f"{SUMMARY}pruning/"
@@ -97,7 +97,7 @@ def _needed_runs(history: History, finished: Sequence[str], old: Collection[str]
         (runs, ["day"]),
         (runs.drop_nulls("project_tests"), ["day"]),
         (results, test),
-        (results.drop_nulls("num_new"), test),
+        (results.drop_nulls("num_new"), (*test, pl.col("failed_groupings").is_null())),
     )
     return {run_id for rows, group in lasts for run_id in rows.filter(pl.struct(*group).is_last_distinct())["run_id"]}
 
@@ -122,7 +122,7 @@ def _delete_runs(files: RunFiles, expired: Collection[str], cutoff: datetime) ->
     finished = set(files.run_ids())
     keys = [
         file_of(dataset, run_id)
-        for dataset in SCHEMAS.keys() - {RUNS}
+        for dataset in {*OF_EVERY_RUN} - {RUNS}
         for run_id, stored_at in files.stored_at(dataset).items()
         if run_id in expired or (run_id not in finished and stored_at < cutoff)
     ]

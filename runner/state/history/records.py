@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field, fields
 from datetime import date
 from typing import Any
 
@@ -12,7 +12,7 @@ import polars as pl
 
 from runner.alerts.descriptions import what_it_checks
 from runner.model.coverage import COVERAGE_COLUMNS, Coverage
-from runner.model.enums import Verdict
+from runner.model.enums import RowStatus, Verdict
 from runner.model.evaluation import Evaluation, SortedRows
 from runner.model.exception_rule import ExceptionRule
 from runner.model.models import UNNAMED
@@ -20,7 +20,7 @@ from runner.model.project import DataTest, Kind, Thresholds
 from runner.model.rows import KEY_FORMAT, Guarantee, KeySource, Meaning, RowIdentity, Shape
 from runner.model.trace import Trace
 from runner.privacy.samples import describe_scope
-from runner.state.history.tables import EXCEPTIONS, FAILING_ROWS, RESULTS, SCHEMAS
+from runner.state.history.tables import EXCEPTIONS, FAILING_ROWS, FIX, OWNER, RESULTS, SCHEMAS, SHARE
 from runner.text.rows import MASK
 
 
@@ -37,6 +37,10 @@ class ResultExtras:
     empty_tables: Sequence[str] | None = None
     snapshot_latest: int | None = None
     unsaved_fixes: str | None = None
+    # The unique id of each of its tables, with those of the table's ancestors.
+    lineage: Mapping[str, Sequence[str]] | None = None
+    # More columns of its record, from `owners_of` and `fixes_by_test`.
+    of_rows: Mapping[str, object] = field(default_factory=dict)
 
 
 def result_rows(run_id: str, judged: Sequence[tuple[Evaluation, ResultExtras]]) -> pl.LazyFrame:
@@ -48,8 +52,8 @@ def result_rows(run_id: str, judged: Sequence[tuple[Evaluation, ResultExtras]]) 
 def _result(evaluation: Evaluation, extras: ResultExtras) -> dict[str, object]:
     test, outcome, counts, rows = evaluation.test, evaluation.outcome, evaluation.counts, evaluation.layout
     record: dict[str, object] = {
-        **_names(test),
-        "table_name": _table_name(test),
+        **names_of(test),
+        **extras.of_rows,
         "column_name": test.meta.column_name or test.column,
         "category": test.meta.category,
         "description": what_it_checks(test),
@@ -63,10 +67,12 @@ def _result(evaluation: Evaluation, extras: ResultExtras) -> dict[str, object]:
         "slice_window": outcome.slice.window or None,
         "inputs": outcome.slice.inputs or None,
         "sampled": outcome.sampled,
+        "tested_at": outcome.tested_at,
         "snapshot_latest": extras.snapshot_latest,
         "unsaved_fixes": extras.unsaved_fixes,
         "compiled_sql": extras.compiled_sql,
         "trace": extras.trace.to_json() if extras.trace else None,
+        "lineage": json.dumps(extras.lineage) if extras.lineage else None,
         "empty_tables": None if extras.empty_tables is None else list(extras.empty_tables),
         "arguments_hash": test.arguments_hash,
         "snapshot_version": evaluation.compared,
@@ -128,9 +134,9 @@ def failing_rows(run_id: str, test: DataTest, rows: SortedRows) -> pl.LazyFrame:
     ]
     # Numbered, so that a test's own `copies` or `row_key` can't clash with ours.
     numbered = [series.alias(f"#{number}") for number, series in enumerate(values)]
-    constants = {"run_id": run_id, **_names(test), "table_name": _table_name(test)}
+    constants = {"run_id": run_id, **names_of(test)}
     return (
-        rows.marks.hstack(numbered)
+        rows.marks.hstack([*numbered, *_owners(rows)])
         .lazy()
         .with_columns(
             **{name: pl.lit(value) for name, value in constants.items()},
@@ -140,6 +146,35 @@ def failing_rows(run_id: str, test: DataTest, rows: SortedRows) -> pl.LazyFrame:
         )
         .select(pl.col(name).cast(dtype) for name, dtype in SCHEMAS[FAILING_ROWS].items())
     )
+
+
+def _owners(rows: SortedRows) -> list[pl.Series]:
+    """The columns of `OWNER`."""
+    groupings = None if rows.groups is None else rows.groups.to_struct().struct.json_encode()
+    return [
+        pl.repeat(None, rows.marks.height, dtype=kind, eager=True).alias(name) if column is None else column.alias(name)
+        for column, (name, kind) in zip((groupings, rows.topics), OWNER.items(), strict=True)
+    ]
+
+
+def owners_of(rows: SortedRows) -> dict[str, object]:
+    """A result's `shares` and `failed_groupings`. With them, a report counts each owner's rows without reading any."""
+    columns: dict[str, object] = {"failed_groupings": list(rows.failed_groupings) or None}
+    if rows.groups is not None or rows.topics is not None:
+        # As in the result's own counts, a value stands for its `n_records` unless each record has a row.
+        by_value = rows.layout.identity.weighted and rows.layout.meaning.shape is Shape.VALUES
+        weight = pl.col("copies") if by_value and not rows.layout.meaning.value_columns else pl.lit(1)
+        counts = {status.value: (weight * (pl.col("row_status") == status.value)).sum() for status in RowStatus}
+        shares = rows.marks.hstack(_owners(rows)).group_by(*OWNER, maintain_order=True).agg(**counts)
+        columns["shares"] = shares.select(*SHARE).write_json()
+    return columns
+
+
+def fixes_by_test(fixed_rows: pl.DataFrame) -> dict[str, str]:
+    """Each result's `fixes`, by its unique id."""
+    fixes = fixed_rows.group_by("unique_id", *OWNER, pl.col("first_seen").dt.epoch("ms")).agg(fixed=pl.sum("copies"))
+    parts = fixes.sort("first_seen", "groupings").partition_by("unique_id")
+    return {part["unique_id"][0]: part.filter(pl.col("fixed") > 0).select(*FIX).write_json() for part in parts}
 
 
 def meaning_in(result: Mapping[str, Any]) -> Meaning | None:
@@ -189,7 +224,7 @@ def exception_rows(
             "run_id": run_id,
             "exception_file": exception.file,
             "exception_line": exception.line,
-            **_names(exception.test),
+            **names_of(exception.test),
             "exception_kind": exception.exception_kind,
             "scope": describe_scope(exception),
             "expires_on": exception.expires_on,
@@ -211,9 +246,7 @@ def _covered(exception: ExceptionRule, evaluation: Evaluation | None) -> int | N
     return evaluation.covered.get((exception.file, exception.line)) or int(evaluation.wholesale is exception)
 
 
-def _names(test: DataTest) -> dict[str, str]:
-    return {"package": test.package, "test_name": test.name, "unique_id": test.unique_id}
-
-
-def _table_name(test: DataTest) -> str:
-    return test.meta.table_name or test.table_name
+def names_of(test: DataTest) -> dict[str, str]:
+    """The columns that say which test a record is of."""
+    table = test.meta.table_name or test.table_name
+    return {"package": test.package, "test_name": test.name, "unique_id": test.unique_id, "table_name": table}

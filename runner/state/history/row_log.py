@@ -12,7 +12,7 @@ from polars.io.plugins import register_io_source
 from runner.errors import StorageError
 from runner.model.evaluation import SortedRows
 from runner.model.project import DataTest
-from runner.state.history.records import failing_rows
+from runner.state.history.records import failing_rows, owners_of
 from runner.state.history.store import History
 from runner.state.history.tables import FAILING_ROWS, FORMAT_VERSION, SCHEMAS
 from runner.state.parquet import encode
@@ -33,11 +33,14 @@ class RowLog:
         self._waiting_bytes = 0
         self._parts: list[tuple[IO[bytes], int, int]] = []  # a file, its rows, and the rows of one group
         self._fault: StorageError | None = None
+        # By the test's unique id.
+        self.owners: dict[str, dict[str, object]] = {}
 
     def add(self, test: DataTest, rows: SortedRows) -> None:
         height, values = rows.marks.height, rows.rows.values
         if not height:
             return
+        self.owners[test.unique_id] = owners_of(rows)
         size = int(values.estimated_size()) + height * (200 + sum(len(name) + 6 for name in values.columns))
         records = failing_rows(self._run_id, test, rows)
         if size > _BYTES_AT_ONCE:

@@ -33,6 +33,7 @@ _OF_A_RESULT = (
     *("run_id", "package", "test_name", "unique_id", "table_name", "status", "topics", "pii_columns", "column_kinds"),
     *("num_failing_rows", "num_excepted", "num_known", "num_new", "num_fixed"),
     *("num_excepted_records", "num_known_records", "num_new_records", "num_fixed_records"),
+    *("shares", "fixes", "failed_groupings"),
 )
 # `complete`: the run covered every test of the project.
 # `twin` (a stored name): another test in the run has the same name.
@@ -69,9 +70,9 @@ class Summary:
         """
         day = [order.positions.str.head(8).alias("utc_day"), "run_date", "as_of"]
         marks = pl.col("pii_columns").list.join("\n")
-        kind = (pl.col("num_new").is_null(), IS_SAMPLED)
+        kind = (pl.col("num_new").is_null(), IS_SAMPLED, pl.col("failed_groupings").is_null())
         same = pl.struct(*day, "unique_id", "table_name", "twin", "column_kinds", marks, *kind)
-        fixed = pl.sum_horizontal("num_fixed", "num_fixed_records") > 0
+        fixed = (pl.sum_horizontal("num_fixed", "num_fixed_records") > 0) | (pl.col("fixes") != "[]")
         days = self.runs.select("run_id", "run_date", "as_of")
         dated = self.results.join(days, on="run_id", maintain_order="left")
         listing = pl.struct(*day, pl.col("project_tests").is_null()).is_last_distinct()

@@ -16,10 +16,20 @@ RUNS = "test_run"
 RESULTS = "test_run_result"
 FAILING_ROWS = "test_run_failing_row"
 EXCEPTIONS = "test_run_exception"
+# Only a run that fixed rows has a file here, and a prune deletes none.
+FIXED_ROWS = "test_fixed_row"
+OF_EVERY_RUN = (RUNS, RESULTS, FAILING_ROWS, EXCEPTIONS)
 
 RUN_ID = re.compile(r"\d{8}T\d{9}Z-[0-9a-f]{8}")
 
 _TEXT, _COUNT, _NAMES = pl.String(), pl.Int64(), pl.List(pl.String())
+
+# Whose a row is. `groupings` is a JSON object of its values. `topics` is null unless its test is routed by row.
+OWNER = pl.Schema({"groupings": _TEXT, "topics": _NAMES})
+# An entry of a result's `shares`: its failing rows of one owner, by status.
+SHARE = pl.Schema({**OWNER, "new": _COUNT, "known": _COUNT, "excepted": _COUNT})
+# An entry of a result's `fixes`: its fixed rows of one owner that were first seen at one time, in epoch milliseconds.
+FIX = pl.Schema({**OWNER, "first_seen": _COUNT, "fixed": _COUNT})
 
 SCHEMAS = {
     RUNS: pl.Schema(
@@ -95,6 +105,11 @@ SCHEMAS = {
             "key_format": _COUNT,
             "snapshot_latest": _COUNT,
             "unsaved_fixes": _TEXT,
+            "shares": _TEXT,
+            "fixes": _TEXT,
+            "failed_groupings": _NAMES,
+            "lineage": _TEXT,
+            "tested_at": MOMENT,
         }
     ),
     FAILING_ROWS: pl.Schema(
@@ -114,6 +129,22 @@ SCHEMAS = {
             "gaps": _TEXT,
             "watched": _TEXT,
             "record_time": _TEXT,
+            **OWNER,
+        }
+    ),
+    FIXED_ROWS: pl.Schema(
+        {
+            "run_id": _TEXT,
+            "package": _TEXT,
+            "test_name": _TEXT,
+            "unique_id": _TEXT,
+            "table_name": _TEXT,
+            "row_key": _TEXT,
+            "copies": _COUNT,
+            "row_status": _TEXT,
+            "first_seen": MOMENT,
+            "fixed_at": MOMENT,
+            **OWNER,
         }
     ),
     EXCEPTIONS: pl.Schema(
