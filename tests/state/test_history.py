@@ -16,8 +16,9 @@ from runner.errors import Fault, StorageError
 from runner.model.request import Location
 from runner.state.history import first_seen, index, prune, store
 from runner.state.history.order import RunOrder
+from runner.state.history.renames import Rename
 from runner.state.history.store import History
-from runner.state.history.tables import FAILING_ROWS, OF_EVERY_RUN, RESULTS, RUNS, file_of, start_of
+from runner.state.history.tables import FAILING_ROWS, OF_EVERY_RUN, RESULTS, RUNS, file_of, new_run_id, start_of
 from runner.state.storage.folder import Folder
 from tests.reports.ledger import START, Ledger, result, unloaded
 
@@ -406,3 +407,20 @@ class TestPrune:
     def test_a_bad_period_is_refused(self, past, keep, keep_daily, cause):
         with pytest.raises(Fault, match=cause):
             past.prune(keep, keep_daily)
+
+
+def test_a_rename_carries_the_index_and_the_pruned_runs_along_once(past, report):
+    """The two names are swapped, so a rename that applied twice would undo itself."""
+    past.index()
+    past.prune("4d")
+    swap = {"often": "seldom", "seldom": "often"}
+    past.history.add_renames([Rename(new_run_id(NOW), {f"shop.{old}": new for old, new in swap.items()}, {}, {})])
+    past.dates = {
+        run_id: {(swap.get(name, name), key): since for (name, key), since in dates.items()}
+        for run_id, dates in past.dates.items()
+    }
+    trends = {swap.get(test.name, test.name): test.trend for test in report.tests}
+    for keep in ("4d", "1d"):
+        past.prune(keep)
+        assert {test.name: test.trend for test in past.ledger.backlog().tests} == trends
+        past.assert_dates_are_true(some(past))

@@ -8,6 +8,7 @@ from __future__ import annotations
 import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
+from functools import cached_property
 from typing import IO, Any
 
 import polars as pl
@@ -16,6 +17,7 @@ from runner.errors import DamagedFile, StorageError
 from runner.model.findings import Finding, notice
 from runner.state import migrations
 from runner.state.history.order import RunOrder, read_order
+from runner.state.history.renames import Rename, read_renames, save_renames, with_todays_names
 from runner.state.history.tables import FORMAT_VERSION, RUN_ID, RUNS, SCHEMAS, file_of
 from runner.state.parquet import damage_as_error, decode, encode
 from runner.state.storage.base import Storage, in_parallel
@@ -42,6 +44,15 @@ class RunFiles:
         self.unreadable: set[str] = set()
         # The finished runs as they were last listed, and their order.
         self._listed: tuple[Mapping[str, datetime], RunOrder] | None = None
+
+    @cached_property
+    def renames(self) -> list[Rename]:
+        """Whatever is read has today's names."""
+        return read_renames(self.storage)
+
+    def add_renames(self, more: Sequence[Rename]) -> None:
+        self.renames = [*read_renames(self.storage), *more]
+        save_renames(self.storage, self.renames)
 
     def write(self, dataset: str, run_id: str, rows: pl.LazyFrame) -> None:
         """Stores one dataset's file of a run."""
@@ -81,11 +92,12 @@ class RunFiles:
         If `lenient`, a file that can't be read is left out, and noted in `skipped`.
         """
         nothing = narrow(pl.LazyFrame(schema=SCHEMAS[dataset])).collect()
+        renames = self.renames if run_ids else []  # a fault here is no fault of a run, so it is never skipped
 
         def read_one(run_id: str) -> pl.DataFrame:
             try:
                 with damage_as_error(self.storage.address(file_of(dataset, run_id))):
-                    return narrow(self.scan(dataset, run_id)).collect()
+                    return narrow(with_todays_names(self._scan(dataset, run_id), renames, run_id)).collect()
             except StorageError as error:
                 if not lenient:
                     raise
@@ -94,7 +106,7 @@ class RunFiles:
 
         return pl.concat([nothing, *in_parallel(read_one, run_ids)])
 
-    def scan(self, dataset: str, run_id: str) -> pl.LazyFrame:
+    def _scan(self, dataset: str, run_id: str) -> pl.LazyFrame:
         """One file's rows, with the columns of the newest format."""
         key = file_of(dataset, run_id)
         rows, footer = decode(_open(self.storage, key), FORMAT_VERSION, self.storage.address(key))
@@ -107,19 +119,23 @@ class RunFiles:
         self.unreadable.add(run_id)
         self.skipped.append(notice("unreadable_history", f"Run {run_id} is left out. {error}"))
 
+    def load_derived(
+        self, key: str, schema: pl.Schema, narrow: Narrow = lambda rows: rows
+    ) -> tuple[pl.DataFrame, Mapping[str, Any]]:
+        """The rows and the footer of a file of the index or the summary. A missing file raises `DamagedFile`."""
+        address = self.storage.address(key)
+        rows, footer = decode(_open(self.storage, key), _DERIVED_FORMAT, address)
+        renames = self.renames_since(footer) if "test_name" in schema else []
+        with damage_as_error(address):
+            return narrow(with_todays_names(_with_columns_of(schema, rows).cast(schema), renames)).collect(), footer
 
-def load_derived(
-    storage: Storage, key: str, schema: pl.Schema, narrow: Narrow = lambda rows: rows
-) -> tuple[pl.DataFrame, Mapping[str, Any]]:
-    """The rows and the footer of a file of the index or the summary. A missing file raises `DamagedFile`."""
-    rows, footer = decode(_open(storage, key), _DERIVED_FORMAT, storage.address(key))
-    with damage_as_error(storage.address(key)):
-        return narrow(_with_columns_of(schema, rows).cast(schema)).collect(), footer
+    def save_derived(self, key: str, schema: pl.Schema, rows: pl.DataFrame, **footer: Any) -> None:
+        with encode(rows.lazy(), schema, _DERIVED_FORMAT, renames=len(self.renames), **footer) as data:
+            self.storage.replace(key, data)
 
-
-def save_derived(storage: Storage, key: str, schema: pl.Schema, rows: pl.DataFrame, **footer: Any) -> None:
-    with encode(rows.lazy(), schema, _DERIVED_FORMAT, **footer) as data:
-        storage.replace(key, data)
+    def renames_since(self, footer: Mapping[str, Any]) -> list[Rename]:
+        """A derived file has the names of its day. No rename may apply twice, as a former name can be used again."""
+        return self.renames[footer.get("renames", 0) :]
 
 
 def summary_files(storage: Storage, prefix: str) -> dict[str, list[str]]:

@@ -18,16 +18,8 @@ import polars as pl
 
 from runner.errors import StorageError
 from runner.model.moments import MOMENT
-from runner.state.history.files import (
-    INDEX,
-    SUMMARY,
-    RunFiles,
-    load_derived,
-    new_summary_key,
-    newest_first,
-    save_derived,
-    summary_files,
-)
+from runner.state.history.files import INDEX, SUMMARY, RunFiles, new_summary_key, newest_first, summary_files
+from runner.state.history.renames import with_todays_names
 from runner.state.history.tables import FAILING_ROWS, RESULTS
 from runner.state.storage.base import in_parallel
 
@@ -86,7 +78,7 @@ class SavedDates:
         found = []
         for key in self.by_run.get(run_id, ()):
             try:
-                found.append(load_derived(self._files.storage, key, _SAVED_SCHEMA)[0])
+                found.append(self._files.load_derived(key, _SAVED_SCHEMA)[0])
             except StorageError as error:
                 self._files.skip(run_id, error)
         return found
@@ -94,7 +86,7 @@ class SavedDates:
     def add(self, run_id: str, dates: pl.DataFrame) -> None:
         """Joins the dates to the run's earlier files, which it replaces."""
         storage, earlier, key = self._files.storage, self.by_run.get(run_id, []), new_summary_key(_SAVED, run_id)
-        save_derived(storage, key, _SAVED_SCHEMA, pl.concat([dates, *self.of(run_id)]).unique(KEY))
+        self._files.save_derived(key, _SAVED_SCHEMA, pl.concat([dates, *self.of(run_id)]).unique(KEY))
         self.by_run[run_id] = [key]
         in_parallel(storage.delete, earlier)
 
@@ -248,7 +240,7 @@ class Checkpoint:
 
     def save(self, files: RunFiles) -> None:
         footer = {"run_ids": self.run_ids, "unlisted": self.unlisted.rows(), "moved": files.order.among(self.run_ids)}
-        save_derived(files.storage, _CHECKPOINT, _CHECKPOINT_SCHEMA, self.keys, **footer)
+        files.save_derived(_CHECKPOINT, _CHECKPOINT_SCHEMA, self.keys, **footer)
 
 
 def load_checkpoint(files: RunFiles, finished: Sequence[str], names: Sequence[str] | None = None) -> Checkpoint:
@@ -258,11 +250,11 @@ def load_checkpoint(files: RunFiles, finished: Sequence[str], names: Sequence[st
     """
     wanted = pl.lit(True) if names is None else pl.col("test_name").is_in(names)
     try:
-        keys, footer = load_derived(files.storage, _CHECKPOINT, _CHECKPOINT_SCHEMA, lambda rows: rows.filter(wanted))
+        keys, footer = files.load_derived(_CHECKPOINT, _CHECKPOINT_SCHEMA, lambda rows: rows.filter(wanted))
         seen, unlisted = footer["run_ids"], pl.DataFrame(footer["unlisted"], _NAMES, orient="row")
     except (StorageError, KeyError):
         return Checkpoint()
-    order = files.order
+    order, unlisted = files.order, with_todays_names(unlisted.lazy(), files.renames_since(footer)).collect()
     covered = [run_id for run_id in finished if order.position(run_id) <= order.position(seen[-1])]
     fits = covered[-1:] == seen[-1:] and set(covered) <= set(seen) and footer.get("moved", {}) == order.among(seen)
     return Checkpoint(covered, keys, unlisted) if fits else Checkpoint()

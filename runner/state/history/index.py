@@ -15,7 +15,7 @@ from itertools import zip_longest
 import polars as pl
 
 from runner.errors import DamagedFile, StorageError
-from runner.state.history.files import INDEX, Narrow, RunFiles, load_derived, save_derived
+from runner.state.history.files import INDEX, Narrow, RunFiles
 from runner.state.history.first_seen import SavedDates, load_checkpoint
 from runner.state.history.order import RunOrder
 from runner.state.history.summary import Summary, by_month, load_summary, merged, read_thinned
@@ -47,14 +47,14 @@ def update_index(storage: Storage, moment: datetime, seconds: float) -> int:
     for _ in zip_longest(_summary_steps(files, settled), _checkpoint_steps(files, finished, settled)):
         if time.monotonic() > deadline:
             return 0
-    save_derived(storage, _PROGRESS, _PROGRESS_SCHEMA, pl.DataFrame({"before": [before]}))
+    files.save_derived(_PROGRESS, _PROGRESS_SCHEMA, pl.DataFrame({"before": [before]}))
     return len(settled)
 
 
-def is_up_to_date(storage: Storage, moment: datetime) -> bool:
+def is_up_to_date(files: RunFiles, moment: datetime) -> bool:
     """Whether the day's update has been made. It takes one request."""
     with suppress(DamagedFile):
-        progress, _ = load_derived(storage, _PROGRESS, _PROGRESS_SCHEMA)
+        progress, _ = files.load_derived(_PROGRESS, _PROGRESS_SCHEMA)
         return progress["before"].to_list() == [_first_day_left_out(moment)]
     return False
 
@@ -72,7 +72,7 @@ def _month(
 ) -> tuple[Summary, Sequence[str]]:
     """The part of a month's summary that still fits, and the runs that were unreadable when it was made."""
     try:
-        summary, footer = load_summary(files.storage, _key(month), narrow)
+        summary, footer = load_summary(files, _key(month), narrow)
     except StorageError:
         return merged(files.order, []), ()
     then, kept = RunOrder(footer.get("moved", {})), set(finished)
@@ -96,7 +96,7 @@ def _summary_steps(files: RunFiles, settled: Sequence[str]) -> Iterator[None]:
             damaged = [run_id for run_id in batch if run_id in files.unreadable]
             summary = merged(order, [summary, added.where(~pl.col("run_id").is_in(damaged))]).thinned(order)
             unreadable = [*unreadable, *damaged]
-            summary.save(files.storage, _key(month), unreadable=unreadable, moved=order.among(summary.run_ids))
+            summary.save(files, _key(month), unreadable=unreadable, moved=order.among(summary.run_ids))
             yield
 
 

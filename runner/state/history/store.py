@@ -45,7 +45,7 @@ class History(RunFiles):
             self._placed.add(run_id)
         # The index only saves time, so no fault in it may fail a run. `history index` shows such a fault.
         with suppress(Exception, pl.exceptions.PanicException):
-            if not is_up_to_date(self.storage, start := self.order.start_of(run_id)):
+            if not is_up_to_date(self, start := self.order.start_of(run_id)):
                 update_index(self.storage, start, _SECONDS_FOR_THE_INDEX)
 
     def summary(self, finished: Sequence[str]) -> Summary:

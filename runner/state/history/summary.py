@@ -14,18 +14,10 @@ from typing import Any
 import polars as pl
 
 from runner.errors import DamagedFile
-from runner.state.history.files import (
-    SUMMARY,
-    Narrow,
-    RunFiles,
-    load_derived,
-    new_summary_key,
-    save_derived,
-    summary_files,
-)
+from runner.state.history.files import SUMMARY, Narrow, RunFiles, new_summary_key, summary_files
 from runner.state.history.order import RunOrder
 from runner.state.history.tables import RESULTS, RUNS, SCHEMAS
-from runner.state.storage.base import Storage, in_parallel
+from runner.state.storage.base import in_parallel
 
 _PRUNED = f"{SUMMARY}runs/"
 _OF_A_RUN = ("run_id", "started_at", "run_date", "as_of", "root_package", "project_tests", "notifications")
@@ -81,13 +73,13 @@ class Summary:
             dated.filter(same.is_last_distinct() | fixed).select(_RESULTS.names()),
         )
 
-    def save(self, storage: Storage, key: str, **footer: object) -> None:
-        save_derived(storage, key, _FILE, pl.concat([self.runs, self.results], how="diagonal"), **footer)
+    def save(self, files: RunFiles, key: str, **footer: object) -> None:
+        files.save_derived(key, _FILE, pl.concat([self.runs, self.results], how="diagonal"), **footer)
 
 
-def load_summary(storage: Storage, key: str, narrow: Narrow = lambda rows: rows) -> tuple[Summary, Mapping[str, Any]]:
+def load_summary(files: RunFiles, key: str, narrow: Narrow = lambda rows: rows) -> tuple[Summary, Mapping[str, Any]]:
     """A saved summary and its footer. `narrow` must keep the runs' rows."""
-    rows, footer = load_derived(storage, key, _FILE, narrow)
+    rows, footer = files.load_derived(key, _FILE, narrow)
     return Summary(rows.filter(IS_RUN).select(_RUNS.names()), rows.filter(~IS_RUN).select(_RESULTS.names())), footer
 
 
@@ -143,7 +135,7 @@ def read_pruned(files: RunFiles, narrow: Narrow = lambda rows: rows) -> Summary:
     """The summary of every pruned run. It says which columns are personal data, so no file of it may be skipped."""
     keys = [key for month in summary_files(files.storage, _PRUNED).values() for key in month]
     try:
-        return merged(files.order, in_parallel(lambda key: load_summary(files.storage, key, narrow)[0], keys))
+        return merged(files.order, in_parallel(lambda key: load_summary(files, key, narrow)[0], keys))
     except DamagedFile as error:
         step = "If `history prune` is running, try again. Otherwise restore the file, or delete it and lose its runs."
         raise DamagedFile(f"{error} {step}") from error
@@ -154,6 +146,6 @@ def add_pruned(files: RunFiles, run_ids: Iterable[str]) -> None:
     storage, order = files.storage, files.order
     for month, of_month in by_month(order, run_ids).items():
         earlier = summary_files(storage, _PRUNED).get(month, [])
-        whole = merged(order, [read_thinned(files, of_month), *(load_summary(storage, key)[0] for key in earlier)])
-        whole.thinned(order).save(storage, new_summary_key(_PRUNED, month))
+        whole = merged(order, [read_thinned(files, of_month), *(load_summary(files, key)[0] for key in earlier)])
+        whole.thinned(order).save(files, new_summary_key(_PRUNED, month))
         in_parallel(storage.delete, earlier)
