@@ -264,7 +264,7 @@ class TestIndex:
         for _ in range(5):
             storage = Watched(past.ledger.state)
             finish(storage, list(past.dates)[-1])
-            reads.append(len(storage.opened) - 1)
+            reads.append(len(storage.opened) - 2)  # `finish` here reads the renames and the run
         assert max(reads) < 5 * index.RUNS_IN_A_STEP
         assert reads[1] > index.RUNS_IN_A_STEP
         assert reads[-1] == 1
