@@ -92,7 +92,7 @@ def write_reports(
 
 def _paths_of_values(whole: Path, values: Sequence[str]) -> dict[str, Path]:
     """As in `backlog-N.xlsx`. A value that a file name can't hold, or that differs only in case, gains a hash."""
-    plain = {value: re.sub(r"[^A-Za-z0-9_-]+", "_", value)[:60] or "no_value" for value in values}
+    plain = {value: re.sub(r"[^A-Za-z0-9_-]+", "_", value)[:60].strip("_") or "no_value" for value in values}
     taken = Counter(name.lower() for name in plain.values())
     names = {
         value: name if value in (name, "") and taken[name.lower()] == 1 else f"{name}.{short_hash(value, 8)}"

@@ -372,9 +372,11 @@ def _recorded_groupings(settings: Settings, results: pl.DataFrame, personal: Per
     """The config's groupings that the history has, but for one whose column has been marked as personal since."""
     found = []
     for name, grouping in settings.groupings.items():
-        tests = results.filter(has_grouping(name)).select("test", "table_name").unique().rows()
-        tables = [*tests, *([("", grouping.lookup.table.rpartition(".")[2])] if grouping.lookup else [])]
-        if tests and not any(grouping.column in personal.marked_after("", *each) for each in tables):
+        last = _last(results.filter(has_grouping(name))).select("run_id", "test", "table_name", "pii_columns").rows()
+        # A personal column of that name which the test had all along was not the one that the run read.
+        marked = [personal.marked_after(*result) - {*(then or ())} for *result, then in last]
+        marked += [personal.marked_after("", "", grouping.lookup.table.rpartition(".")[2])] if grouping.lookup else []
+        if last and not any(grouping.column in columns for columns in marked):
             found.append(name)
     return found
 

@@ -113,14 +113,18 @@ def step_name(step: date, with_year: bool = True) -> str:
     return f"{step:%H:%M:%S}" if isinstance(step, datetime) else day_in_words(step, with_year)
 
 
-def axis(steps: Sequence[date], most: int) -> list[AxisLabel]:
-    """Evenly spaced steps, with the first and last among them."""
-    count, years = len(steps), steps[0].year != steps[-1].year
-    shown = min(count, most - 2 if years or isinstance(steps[0], datetime) else most)
+def axis(steps: Sequence[date], most: int, narrow: bool = False) -> list[AxisLabel]:
+    """Evenly spaced steps, with the first and last among them. If `narrow`, the others give only a day of the month."""
+    count, first, last = len(steps), steps[0], steps[-1]
+    years, one_month = first.year != last.year, f"{first:%Y%m}" == f"{last:%Y%m}" and not isinstance(first, datetime)
+    shown = min(count, 2 if narrow and not one_month else most - 1 if years else most)
     gaps = next((n for n in range(shown - 1, 0, -1) if (count - 1) % n == 0 or count > _MOST_BARS), 1)
     ends = {} if count <= _MOST_LABELLED_BARS else {0: (0.0, "start"), count - 1: (100.0, "end")}
-    named = sorted({round(n * (count - 1) / gaps) for n in range(gaps + 1)})
-    return [(*ends.get(at, (_middle(at, count), "middle")), step_name(steps[at], years), at) for at in named]
+    labels = []
+    for at in sorted({round(n * (count - 1) / gaps) for n in range(gaps + 1)}):
+        name = str(steps[at].day) if narrow and 0 < at < count - 1 else step_name(steps[at], years)
+        labels.append((*ends.get(at, (_middle(at, count), "middle")), name, at))
+    return labels
 
 
 def trend_in_words(values: Sequence[int], steps: Sequence[date]) -> str:

@@ -27,6 +27,7 @@ from runner.reports import charts
 from runner.reports.backlog import SOON_DAYS, Backlog, BacklogTest, day_in_words
 from runner.reports.failing_rows import EXCEPTED_SHARE, MOST_BYTES, TOLERATED, sheet_header
 from runner.reports.progress import NO_TOPIC
+from runner.reports.timeline import Counts
 from runner.text.phrases import one_line, plural
 from runner.text.rows import describe_row
 from runner.text.shell import REASON_PLACEHOLDER
@@ -135,6 +136,12 @@ def cards(backlog: Backlog) -> list[tuple[BacklogTest, list[BacklogTest]]]:
             followers[cause.latest["unique_id"]].append(test)
             del followers[test.latest["unique_id"]]
     return [(tests[unique_id], others) for unique_id, others in followers.items()]
+
+
+def owners_of_new_rows(backlog: Backlog, test: BacklogTest) -> list[str]:
+    """Under `notify_by`, some of a test's topics may have only known rows."""
+    with_new = {each.owner for each in backlog.by_topic if each.tests.get(test.id, Counts()).new}
+    return [topic for topic in test.topics if topic in with_new]
 
 
 def known_change(backlog: Backlog) -> tuple[int, date]:
@@ -256,6 +263,7 @@ def _environment() -> jinja2.Environment:
         clues=lambda test: trace_lines(replace(test.trace, followers=(), exposures=())),
         known_change=known_change,
         new_rows=new_rows,
+        owners_of_new_rows=owners_of_new_rows,
         rows_as_json=rows_as_json,
         address=lambda **state: urlencode(state),
         describe_row=describe_row,

@@ -187,7 +187,7 @@ def test_a_trend_has_numbers_and_dates(visit, report):
 def test_a_teams_chart_has_numbers_and_dates(visit, report):
     chart = visit(report).locator(".chart", has_text="finance")
     assert chart.locator(".label").all_text_contents() == ["30", "20", "9"]
-    assert chart.locator(".axis text").all_text_contents() == ["1 Mar", "2 Mar", "3 Mar"]
+    assert chart.locator(".axis text").all_text_contents() == ["1 Mar", "2", "3 Mar"]
 
 
 @pytest.mark.parametrize(

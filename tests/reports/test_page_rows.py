@@ -70,6 +70,9 @@ def test_every_key_that_an_alert_prints_finds_its_row(visit, ledger):
         for row in rows:
             page.fill(box, describe_row(row))
             assert column(page, "full name") == ["null" if row["full name"] is None else row["full name"]]
+        for more in (", limit=9", " (found 2 times)", ": 9 rows, at least 10 expected"):
+            page.fill(box, f"- full name=Ann Lee, city=St Paul{more}")
+            assert column(page, "full name") == ["Ann Lee"]
 
 
 def test_a_word_of_the_description_makes_no_row_match(visit, ledger):

@@ -19,13 +19,19 @@ function setUpTests(showRows) {
   const rowsOf = (test) => (test.rows ??= new Rows(test.name, test.data.textContent));
 
   // A row matches only by its own values. The whole name of a test or its table just says where to look.
-  function search(test, text) {
+  function search(text) {
     const terms = termsOf(text);
-    const ofRows = terms.filter((term) => !test.names.includes(term));
-    const found = ofRows.length && test.data ? rowsOf(test).search(text, undefined, ofRows) : [];
-    test.found = found.length ? found : null;
-    test.matches = Boolean(test.found) || terms.every((term) => test.text.includes(term));
-    Object.assign(one(".found", test.body), { hidden: !test.found, textContent: test.found ? test.rows.describe(found) : "" });
+    const inRows = (find) => tests.map((test) => {
+      const ofRows = terms.filter((term) => !test.names.includes(term));
+      return ofRows.length && test.data ? find(rowsOf(test), ofRows) : [];
+    });
+    let hits = inRows((rows, ofRows) => rows.search(text, rows.every, ofRows));
+    if (!hits.some((found) => found.length)) hits = inRows((rows) => rows.searchByKey(text));
+    tests.forEach((test, at) => {
+      test.found = hits[at].length ? hits[at] : null;
+      test.matches = Boolean(test.found) || terms.every((term) => test.text.includes(term));
+      Object.assign(one(".found", test.body), { hidden: !test.found, textContent: test.found ? test.rows.describe(test.found) : "" });
+    });
   }
 
   function sort(order) {
@@ -39,7 +45,7 @@ function setUpTests(showRows) {
   }
 
   painters.push(() => {
-    if (searched !== choice("search")) for (const test of tests) search(test, choice("search"));
+    if (searched !== choice("search")) search(choice("search"));
     if (sortedBy !== choice("sort")) sort(choice("sort"));
     [searched, sortedBy] = [choice("search"), choice("sort")];
     const [show, topic] = [choice("show"), choice("topic")];

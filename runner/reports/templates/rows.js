@@ -40,23 +40,29 @@ class Rows {
     return terms.reduce((rows, term) => rows.filter(this.matcher(term)), among);
   }
 
-  // The terms of a key as an alert prints it, whose values may hold spaces and commas: `name=Lee, Ann, city=(no value)`.
-  keyTerms(text) {
-    const startsPair = (part) => this.columns.some((name) => part.startsWith(`${name}=`));
-    const terms = [];
-    for (const part of text.trim().toLowerCase().replace(/^[-•*] /, "").split(", ")) {
-      if (startsPair(part)) terms.push(part);
-      else if (terms.length) terms.push(`${terms.pop()}, ${part}`);
-      else return null;
+  // The terms of a row as an alert prints it, whose values may hold spaces and commas: `name=Lee, Ann, city=(no value)`.
+  pairsOf(text) {
+    const pairs = [];
+    for (const part of text.trim().toLowerCase().replace(/^([-•*]|new:?) +/, "").split(", ")) {
+      if (this.columns.some((name) => part.startsWith(`${name}=`))) pairs.push(part);
+      else if (pairs.length) pairs.push(`${pairs.pop()}, ${part}`);
+      else return [];
     }
-    return terms;
+    return pairs;
   }
 
-  // The rows that have this key, or else all these terms.
+  // The rows that an alert's line names, or else those with all these terms.
   search(text, among = this.every, terms = termsOf(text)) {
-    const key = this.keyTerms(text);
-    const found = key ? this.matching(key, among) : [];
+    const pairs = this.pairsOf(text);
+    const found = pairs.length ? this.matching(pairs, among) : [];
     return found.length ? found : this.matching(terms, among);
+  }
+
+  // For when that finds nothing. After the key, an alert may give a count, a measure, or values that the rows lack.
+  searchByKey(text, among = this.every) {
+    const pairs = this.pairsOf(text).map((pair) => pair.replace(/( \(found .*\)|: .*|, \w+=.*)$/, ""));
+    const isWholeKey = this.keyColumns.every((name) => pairs.some((pair) => pair.startsWith(`${name}=`)));
+    return pairs.length && isWholeKey ? this.matching(pairs, among) : [];
   }
 
   // Such as "3 matching rows: 1 new, 2 known".

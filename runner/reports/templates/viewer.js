@@ -114,7 +114,8 @@ function setUpViewer() {
     const now = JSON.stringify(["test", "search", "rows", "status", "order"].map(choice));
     if (now !== lastChoice) {
       const ofStatus = choice("status") ? found.filter((row) => rows.status[row] === choice("status")) : found;
-      shown = rows.sorted(rows.search(choice("rows"), ofStatus), choice("order"));
+      const hits = rows.search(choice("rows"), ofStatus);
+      shown = rows.sorted(hits.length ? hits : rows.searchByKey(choice("rows"), ofStatus), choice("order"));
       [tickable, start, lastChoice] = [shown.filter(canTick), null, now];
       one("#narrowed").hidden = found.length === rows.every.length;
       one("#narrowed b").textContent = choice("search");
