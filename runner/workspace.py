@@ -18,6 +18,7 @@ from runner.state.hash_secret import HashSecrets
 from runner.state.history.store import History
 from runner.state.snapshots.store import SnapshotStore
 from runner.state.storage.locations import open_storage
+from runner.state.storage.overlay import Overlay
 from runner.state.tracking import TrackingStore
 from runner.text.dates import parse_day
 
@@ -36,8 +37,9 @@ class Workspace:
     @classmethod
     def of(cls, settings: Settings, dry_run: bool = False) -> Workspace:
         storage = open_storage(settings.state, settings.env, settings.state_is_default)
+        storage = Overlay(storage) if dry_run else storage
         stores = (SnapshotStore(storage), History(storage), MemoryStore(storage), TrackingStore(storage))
-        return cls(settings, *stores, HashSecrets(storage, read_only=dry_run))
+        return cls(settings, *stores, HashSecrets(storage))
 
     def parse(self) -> Project:
         check_target(self.settings)

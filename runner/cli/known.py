@@ -44,6 +44,7 @@ def known() -> None:
 @click.option("--rerun", is_flag=True, help="Run the tests first, sending nothing.")
 @click.option("--replace", is_flag=True, help="Start the test's known rows again from these rows.")
 @click.option("--yes", is_flag=True, help="Let --replace take in more rows than were known.")
+@click.option("--downstream", is_flag=True, help="Also accept these records in the tests that they held back.")
 @click.option("--until", metavar="DATE", help="Their last day as known, or a time from today such as 3d.")
 @options.intent(reason_required=True)
 @options.common
@@ -143,13 +144,14 @@ def copy(tests: tuple[str, ...], source: str, target: str, yes: bool, **flags: A
 @known.command()
 @click.argument("old")
 @click.argument("new")
+@click.option("--yes", is_flag=True, help="Needed when the new test fails on none of the keys.")
 @options.intent(reason_required=False)
 @options.common
-def move(old: str, new: str, **flags: Any) -> int:
+def move(old: str, new: str, yes: bool, **flags: Any) -> int:
     """Give a renamed test the known rows of its old name."""
     from runner.commands.known.move import move
 
-    return _answer(flags, lambda at: move(at, old, new, _intent(flags)))
+    return _answer(flags, lambda at: move(at, old, new, yes, _intent(flags)))
 
 
 @known.command()

@@ -14,6 +14,7 @@ from runner.alerts.wording import describe_sample
 from runner.cli.output import print_findings, say
 from runner.config.settings import Settings
 from runner.model.enums import DeliveryStatus, Verdict
+from runner.model.evaluation import Evaluation
 from runner.model.moments import now
 from runner.model.project import Kind
 from runner.model.result import RowCounts, RunResult
@@ -116,6 +117,12 @@ def _print_in_full(console: Console, run: Run, tested: EvaluatedTest) -> None:
             say(console, _INDENT, ("new  ", "red"), describe_sample(row, evaluation.is_measure))
         if len(samples) > _MAX_SAMPLES:
             say(console, _INDENT, ("     and more, which `report` lists", "dim"))
+    _print_inherited(console, evaluation)
+
+
+def _print_inherited(console: Console, evaluation: Evaluation) -> None:
+    for row in evaluation.shown_samples(inherited=True)[:_MAX_SAMPLES]:
+        say(console, _INDENT, ("inherited  ", "yellow"), describe_sample(row, evaluation.is_measure))
 
 
 def _print_followers(console: Console, followers: Sequence[EvaluatedTest]) -> None:
@@ -141,11 +148,12 @@ def _print_accept_command(console: Console, run: Run, group: Sequence[EvaluatedT
     if acceptable and (run.recorded or not (settings.cli_vars or run.request.dbt_args)):
         source = ("--run", run.run_id) if run.recorded else ("--rerun",)
         end = ENDS_IN_A_WEEK if any(each.needs_end for each in acceptable) else ()
+        flags = ["--downstream"] * (run.recorded and any(tested.held_back for tested in group))
         say(console, _INDENT, ("Fix the rows, or accept them:", "dim"))
         say(
             console,
             _INDENT,
-            (settings.accept_command(*(each.test.handle for each in acceptable), *source, *end), "blue"),
+            (settings.accept_command(*(each.test.handle for each in acceptable), *source, *end, *flags), "blue"),
         )
 
 
@@ -164,6 +172,7 @@ def _print_briefly(console: Console, run: Run, by_verdict: dict[Verdict, list[Ev
         why = [(f"whole test excepted by {whole.file}:{whole.line}", "")] if whole else _counts(counts or RowCounts())
         name = evaluation.test.name.ljust(width)
         say(console, _label(Verdict.FORGIVEN), f"{name}  ", *why, (_shrink_note(run, tested), "dim"))
+        _print_inherited(console, evaluation)
     if skipped := by_verdict[Verdict.SKIPPED]:
         say(console, _label(Verdict.SKIPPED), plural(len(skipped), "test"))
     if passed := by_verdict[Verdict.PASS]:
@@ -191,7 +200,9 @@ def _label(verdict: Verdict) -> tuple[str, str]:
 def _counts(counts: RowCounts) -> list[tuple[str, str]]:
     return [
         (f"{counts.new:,} new", "bold" if counts.new else ""),
-        (f", {counts.known:,} known, {counts.excepted:,} excepted, ", ""),
+        (f", {counts.known:,} known", ""),
+        (f" ({counts.inherited:,} inherited)" if counts.inherited else "", "yellow"),
+        (f", {counts.excepted:,} excepted, ", ""),
         (f"{counts.fixed:,} fixed", "green" if counts.fixed else ""),
     ]
 

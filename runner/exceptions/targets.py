@@ -23,6 +23,7 @@ class Targets:
     def __init__(self, project: Project, package: str) -> None:
         self._by_name: dict[str, list[DataTest]] = defaultdict(list)
         self._by_generic: dict[str, list[DataTest]] = defaultdict(list)
+        self._by_former_name: dict[str, list[DataTest]] = defaultdict(list)
         self._elsewhere: dict[str, str] = {}
         self._hints: dict[str, str] = {}
         self._is_root = package == project.name
@@ -38,13 +39,15 @@ class Targets:
             for prefix in {f"{test.package}.", "" if test.package == package else f"{test.package}."}:
                 for name in {test.name, test.name_in_dbt}:
                     self._by_name[prefix + name].append(test)
+                for name in test.former_names:
+                    self._by_former_name[prefix + name].append(test)
                 if test.kind is Kind.FRESHNESS:
                     self._by_name[f"{prefix}{test.source_name}.{test.table_name}"].append(test)
                 for generic in generics:
                     self._by_generic[prefix + generic].append(test)
 
     def find(self, kind: Kind | None, key: str, model: str, column: str) -> DataTest:
-        named = self._by_name.get(key, [])
+        named = self._by_name.get(key) or self._by_former_name.get(key, [])
         of_generic = self._by_generic.get(key, [])
         candidates = [test for test in named if kind in (None, test.kind)]
         if not candidates and of_generic and kind in (None, Kind.GENERIC):
@@ -105,13 +108,15 @@ def _narrowed(key: str, tests: list[DataTest], model: str, column: str) -> list[
         exact = [
             test for test in tests if _model_label(test).lower() in (model.lower(), model.lower().replace(".v", "_v"))
         ]
-        tests = exact or [test for test in tests if test.table_name.lower() == model.lower()]
+        tests = exact or [t for t in tests if model.lower() in (e.table_name.lower() for e in (t, *t.renames.tests))]
         if not tests:
             hint = did_you_mean(model, labels) or f" It is on: {listed(labels)}."
             raise NoSingleTarget("unregistered_target_key", f"'{key}' is not on target_model '{model}'.{hint}")
     if column:
         columns = sorted({test.column for test in tests if test.column})
-        tests = [test for test in tests if test.column == column.lower()]
+        tests = [test for test in tests if test.column == column.lower()] or [
+            test for test in tests if test.column and test.renames.columns.get(column.lower()) == test.column
+        ]
         if not tests:
             hint = did_you_mean(column, columns) or f" It is on: {listed(columns) or 'no column'}."
             raise NoSingleTarget("unregistered_target_key", f"'{key}' is not on target_column '{column}'.{hint}")

@@ -99,6 +99,10 @@ class RowCheck:
     def _fault(self, code: str, message: str) -> None:
         self.findings.append(Finding(code, message, self.context.file, self.line))
 
+    def _renamed(self, name: str, now: str) -> None:
+        message = f"{self._quoted(name)} works only while meta.renamed_from names it. Write {now}."
+        self.findings.append(notice("former_name", message, self.context.file, self.line))
+
     def _target(self) -> DataTest | None:
         kind = _TARGET_KINDS.get(self._text("target_kind").lower())
         if kind is None:
@@ -110,6 +114,12 @@ class RowCheck:
         except NoSingleTarget as error:
             self._fault(error.code, str(error))
             return None
+        if key.removeprefix(f"{test.package}.") in test.former_names:
+            self._renamed("target_key", test.handle)
+        if test.renames.tables.get(self._text("target_model")) == test.table_name:
+            self._renamed("target_model", test.table_name)
+        if test.column and test.renames.columns.get(self._text("target_column").lower()) == test.column:
+            self._renamed("target_column", test.column)
         scope = test.meta.scope
         if scope and scope.forbidden:
             message = f"'{key}' forbids exceptions. Delete the row, or change the test's meta.exception_scope."
@@ -144,6 +154,9 @@ class RowCheck:
         column, source = column_name(self._text("entity_column")), self._text("entity_keys_from")
         keys: tuple[str, ...] = (self.cells["entity_key"],) if self._text("entity_key") else ()
         scope = test.meta.scope if test else None
+        if test and column in test.renames.columns and not any(column in table.columns for table in test.tables):
+            column = test.renames.columns[column]
+            self._renamed("entity_column", column)
         if test and test.kind is Kind.FRESHNESS and (column or keys or source):
             message = "A source's freshness has no rows to choose among. Empty entity_column and the keys."
             self._fault("unknown_entity_column", message)

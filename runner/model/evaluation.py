@@ -115,8 +115,9 @@ class Evaluation:
             layout.meaning.guarantee is Guarantee.NONE or layout.identity.source is KeySource.COUNT
         )
 
-    def shown_samples(self, whole_rows: bool = False) -> list[Sample]:
+    def shown_samples(self, whole_rows: bool = False, inherited: bool = False) -> list[Sample]:
         """A log may be public, so it gets the shown columns alone."""
         shown = self.layout.shown_columns if self.layout else ()
-        rows = ({name: row[name] for name in row if whole_rows or name in shown} for row in self.samples)
+        samples = self.inherited_samples if inherited else self.samples
+        rows = ({name: row[name] for name in row if whole_rows or name in shown} for row in samples)
         return [row for row in rows if row]

@@ -87,6 +87,7 @@ class RunResult:
     notifications: list[Notification]
     schema_version: int = SCHEMA_VERSION
     models: list[BuiltNode] = field(default_factory=list)
+    baseline: str | None = None
 
     def to_dict(self) -> dict[str, object]:
         return {
@@ -99,4 +100,5 @@ class RunResult:
             "notices": [notice.to_dict() for notice in self.notices],
             "notifications": [asdict(notification) for notification in self.notifications],
             "models": [asdict(model) for model in self.models],
+            **({"baseline": self.baseline} if self.baseline else {}),
         }

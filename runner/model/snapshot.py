@@ -12,6 +12,8 @@ from runner.model.coverage import COVERAGE_COLUMNS, Coverage
 from runner.model.moments import MOMENT
 from runner.model.rows import Guarantee, RowIdentity, ValueKind
 
+# `accepted_by` of the rows that a run takes from its baseline's failures. They are never stored.
+INHERITED = "(inherited)"
 KNOWN_ROW = pl.Schema(
     {
         "row_key": pl.String(),
@@ -27,6 +29,7 @@ KNOWN_ROW = pl.Schema(
         "record_time": pl.String(),  # its values in the columns that the test's window of time looks at
         "acceptances": pl.Int64(),  # how often it has been accepted without being fixed in between
         "old_key": pl.Boolean(),  # its `row_key` is made as `Header.old_key` says
+        "downstream": pl.String(),  # with `--downstream`: the run whose skipped tests may accept this record too
     }
 )
 

@@ -1,7 +1,11 @@
 """Takes each test through its stages as dbt finishes it. Each stage takes values and returns values.
 
-load its rows → match them → look up those that are absent → judge → record → let the rows go
-  gather.py    triage/matching.py        gather.py        triage/verdict.py
+load its rows                    gather.py
+match them                       triage/matching.py
+accept those that it may         acceptances.py
+look up those that are absent    gather.py
+judge                            triage/verdict.py
+record, and let the rows go
 """
 
 from __future__ import annotations
@@ -22,17 +26,22 @@ from runner.dbt.engine import GateDecision, Plan, RecordedResult, ResultHandle
 from runner.errors import StorageError, unexpected
 from runner.evidence.traits import TraitFinder
 from runner.model.enums import Verdict
+from runner.model.evaluation import Evaluation
 from runner.model.exception_rule import ExceptionRule
 from runner.model.findings import Finding
 from runner.model.moments import now
 from runner.model.outcome import Outcome
 from runner.model.progress import Progress
-from runner.model.project import DataTest
+from runner.model.project import DataTest, Project
 from runner.model.result import BuiltNode
 from runner.model.rows import FailingRows
+from runner.model.snapshot import Snapshot
+from runner.pipeline.acceptances import Accepted, RunAcceptances, adoption_in_words
+from runner.pipeline.baseline import Baseline
 from runner.pipeline.gather import Gatherer, Sources
 from runner.pipeline.history_lookups import EarlierCoverage, once_known, rows_accounted_for
 from runner.pipeline.memory_gate import MemoryGate
+from runner.pipeline.orphans import Orphans
 from runner.pipeline.recorded_results import recorded_results
 from runner.pipeline.router import AlertRouter
 from runner.pipeline.run import EvaluatedTest, TrackingChange
@@ -40,11 +49,11 @@ from runner.pipeline.snapshots import Snapshots, read_snapshots
 from runner.pipeline.spill import Spill
 from runner.privacy.secrets import without_secrets
 from runner.state.history.row_log import RowLog
-from runner.state.snapshots.store import series_of
+from runner.state.snapshots.store import partition_of, series_of
 from runner.triage.absence import find_absent, fixed_rows, lifts_holds
 from runner.triage.evidence import Alerted, Evidence, RunContext, Suppressions
 from runner.triage.known_rows import IS_NEW
-from runner.triage.matching import match_rows
+from runner.triage.matching import Match, match_rows
 from runner.triage.origins import Failure, record_hashes
 from runner.triage.tracking import is_unchanged
 from runner.triage.verdict import EvaluatedRows, judge, judge_by_status
@@ -58,6 +67,7 @@ class RunEvaluator:
     """The Evaluator that an engine calls. Once the engine is done, `tests` and `nodes` hold what it found."""
 
     workspace: Workspace
+    project: Project
     run: RunContext
     exceptions: Mapping[str, Sequence[ExceptionRule]]
     router: AlertRouter
@@ -66,17 +76,33 @@ class RunEvaluator:
     progress: Progress
     traits: TraitFinder | None = None  # None where nobody reads what the rows share
     afresh: bool = False
+    baseline: Baseline | None = None
 
     snapshots: Snapshots = field(default_factory=Snapshots)
     tests: list[EvaluatedTest] = field(default_factory=list)
     nodes: list[BuiltNode] = field(default_factory=list)
+    orphans: Orphans | None = None
     _sources: Sources = field(init=False)
+    _acceptances: RunAcceptances = field(init=False)
+    # The baseline's snapshots, or else the environment's, of the tests in `_tests_read`.
+    _theirs: Snapshots = field(default_factory=Snapshots)
+    _tests_read: set[str] = field(default_factory=set)
     _routes: dict[str, tuple[Route, tuple[Topic, ...]]] = field(default_factory=dict)
     _memory_gate: MemoryGate = field(default_factory=MemoryGate)
 
     def selected(self, tests: list[DataTest], since: datetime | None = None) -> Plan:
         workspace, tracked = self.workspace, frozenset[str]()
-        self.snapshots = read_snapshots(workspace, tests)
+        self.snapshots = self._theirs = read_snapshots(workspace, tests)
+        self._tests_read = {test.unique_id for test in tests}
+        if self.baseline:
+            self._theirs = theirs = self.baseline.read(tests)
+            findings, unreadable = (
+                (*self.snapshots.findings, *theirs.findings),
+                self.snapshots.unreadable | theirs.unreadable,
+            )
+            self.snapshots = replace(self.snapshots, findings=findings, unreadable=unreadable)
+        known = self.baseline.workspace if self.baseline else workspace
+        self.orphans = Orphans(known, self.project, self._theirs.catalog)
         if since:
             self.run = replace(self.run, racing=(since, now()))
         if self.afresh:
@@ -85,8 +111,10 @@ class RunEvaluator:
         with suppress(StorageError):  # holds start again, and the alert memory reports the same fault
             tracked = workspace.tracking.files()
         self._sources = Sources(workspace, self.run, tracked, EarlierCoverage(workspace.history))
+        self._acceptances = RunAcceptances(known, self.project, self.run, self._sources.earlier, self._known_rows)
         self.progress.started(len(tests))
-        backlog = {unique_id: each.size for unique_id, each in self.snapshots.in_force.items() if each.size}
+        in_force = {**self.snapshots.in_force, **self._theirs.in_force}
+        backlog = {unique_id: each.size for unique_id, each in in_force.items() if each.size}
         excepted = {test.unique_id: 0 for test in tests if test.meta.scope or test.unique_id in self.exceptions}
         return Plan(excepted | backlog)
 
@@ -94,6 +122,10 @@ class RunEvaluator:
         test = outcome.test
         suppressions = self.snapshots.suppressions_of(test, self.exceptions.get(test.unique_id, ()))
         try:
+            if self.baseline:
+                theirs = self._theirs.suppressions_of(test, ())
+                known = self.baseline.known_rows(test, theirs.snapshot, suppressions.snapshot, outcome.slice)
+                suppressions = replace(suppressions, snapshot=known, unsaved_fixes=theirs.unsaved_fixes)
             with self._memory_gate.for_rows(handle.row_count if handle else 0) as make_room:
                 memories = self.router.memories_of(test) if outcome.completed else []
                 gatherer = Gatherer(self._sources, outcome, handle, suppressions, memories)
@@ -120,6 +152,20 @@ class RunEvaluator:
         with suppress(Exception):
             self.progress.built(node)
 
+    def _known_rows(self, tests: Sequence[DataTest], evidence: Evidence) -> dict[str, Snapshot]:
+        """Also of tests that the run does not select. Those are read when they are first asked for."""
+        baseline, catalog = self.baseline, self._theirs.catalog
+        if unread := [
+            t for t in tests if t.unique_id not in self._tests_read and (baseline or partition_of(t) in catalog)
+        ]:
+            more = baseline.read(unread) if baseline else read_snapshots(self.workspace, unread)
+            self._theirs = replace(self._theirs, in_force={**self._theirs.in_force, **more.in_force})
+            self._tests_read |= {test.unique_id for test in unread}
+        found = ((test, self._theirs.in_force.get(test.unique_id)) for test in tests)
+        if baseline:
+            found = ((test, baseline.known_rows(test, known, None, evidence.outcome.slice)) for test, known in found)
+        return {test.unique_id: known for test, known in found if known and known.size}
+
     def _evaluate(self, gatherer: Gatherer, evidence: Evidence) -> EvaluatedTest:
         run, outcome, rows, by_status = self.run, evidence.outcome, evidence.rows, None
         has_past = evidence.suppressions.known or gatherer.memories or gatherer.tracking_file
@@ -130,17 +176,27 @@ class RunEvaluator:
             # It passes, and what its topics were told is judged as if it had no rows.
             rows, evidence = _NO_ROWS, replace(evidence, suppressions=Suppressions())
 
-        match = match_rows(evidence, rows, run)
+        test, match = outcome.test, match_rows(evidence, rows, run)
+        accepted, series = Accepted(), series_of(test, self._theirs.catalog)
+        if not self.afresh:
+            accepted = self._acceptances.accept(evidence, match, gatherer.handle, series)
+        if accepted.snapshot:
+            evidence = replace(evidence, suppressions=replace(evidence.suppressions, snapshot=accepted.snapshot))
+            match = match_rows(evidence, rows, run)
+        self._acceptances.note(test, match)
         alerted, rekeyed = gatherer.alerted(evidence, match)
         absent, found = gatherer.look_up(evidence, match, find_absent(match, alerted, evidence, run))
         result = judge(evidence, match, absent, found, run)
 
         result = replace(result, evaluation=by_status, rows=None) if by_status else result
+        result = replace(result, evaluation=self._with_context(result.evaluation, evidence, match, accepted))
         observed = Observed()
         if self._routes[outcome.test.unique_id][1] or gatherer.memories:
             observed = observe(result.evaluation, result.rows, alerted, result.absent, rekeyed)
         observed = replace(observed, holds_lifted=lifts_holds(evidence, run) and not outcome.sampled)
         evaluated = self._record(result, observed, alerted, gatherer.handle, gatherer.findings)
+        if accepted.written:
+            evaluated = replace(evaluated, snapshot=accepted.snapshot, written=accepted.written)
         counts, tracking, file = found.table_rows, result.tracking, gatherer.tracking_file
         has_changed = file is not None if tracking is None else not is_unchanged(evidence.tracking, tracking)
         if has_changed:
@@ -149,6 +205,19 @@ class RunEvaluator:
             evaluated = replace(evaluated, tracking=change)
         empty = None if counts is None else tuple(found.table_names[name] for name in counts if not counts[name])
         return replace(evaluated, empty_tables=empty)
+
+    def _with_context(self, evaluation: Evaluation, evidence: Evidence, match: Match, accepted: Accepted) -> Evaluation:
+        """Adds what the run accepted, and a test that is gone and had the same rows."""
+        test, known, remark = evaluation.test, evidence.suppressions.snapshot, None
+        if self.orphans and evaluation.acceptable and not (known and known.version):
+            remark = self.orphans.remark(test, match.key.identity.columns, match.marks.filter(IS_NEW)["row_key"])
+        return replace(
+            evaluation,
+            adopted=None if self.baseline else adoption_in_words(known),
+            acceptable=evaluation.acceptable and self.run.settings.offers_accept,
+            remarks=(*evaluation.remarks, *filter(None, [remark])),
+            findings=(*evaluation.findings, *accepted.findings),
+        )
 
     def _record(
         self,
@@ -165,6 +234,8 @@ class RunEvaluator:
             self.log.add(test, rows)
         has_new = evaluation.acceptable
         relapse = once_known(self.workspace, test, series, snapshot, rows) if has_new and snapshot and rows else None
+        if self.baseline and evaluation.verdict is Verdict.FAIL and test.unique_id in self.baseline.not_inherited:
+            findings = (*findings, self.baseline.not_inherited[test.unique_id])
         revision = evaluation.revision
         evaluation = replace(
             evaluation,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import threading
 from contextlib import suppress
+from datetime import datetime
 from typing import Any
 
 import polars as pl
@@ -13,6 +14,7 @@ from runner.config.settings import Settings
 from runner.errors import StorageError
 from runner.identity.keys import key_fields, narrowed_keys
 from runner.model.coverage import Coverage
+from runner.model.enums import Verdict
 from runner.model.evaluation import SortedRows
 from runner.model.findings import Finding, notice
 from runner.model.project import DataTest
@@ -31,6 +33,9 @@ from runner.workspace import Workspace
 _RUNS_SEARCHED = 200
 _VERSIONS_SEARCHED = 4
 _SAMPLE = 1000
+_HAS_COMPLETED = pl.col("status").is_in(
+    [each.value for each in Verdict if each not in (Verdict.ERROR, Verdict.SKIPPED)]
+)
 
 
 class EarlierCoverage:
@@ -53,6 +58,25 @@ class EarlierCoverage:
             its = self._rows.filter(package=test.package, test_name=test.name)
             return [Coverage(places=places, inputs=inputs) for places, inputs in its.select(columns[2:]).rows()]
         return []
+
+
+def last_completed(history: History, test: DataTest) -> datetime | None:
+    """When the last run began in which the test completed on all of its data. Raises StorageError."""
+    for batch in history.results(history.run_ids(), _is_of(test)):
+        if (completed := batch.filter(_HAS_COMPLETED, ~pl.col("sampled").fill_null(False))).height:
+            return history.order.start_of(completed["run_id"][0])
+    return None
+
+
+def has_ever_run(history: History, test: DataTest) -> bool:
+    """The same, also among the runs that were pruned. Raises StorageError."""
+    return bool(
+        last_completed(history, test) or history.summary([]).results.filter(_is_of(test), _HAS_COMPLETED).height
+    )
+
+
+def _is_of(test: DataTest) -> pl.Expr:
+    return (pl.col("package") == test.package) & (pl.col("test_name") == test.name)
 
 
 def rows_accounted_for(history: History, test: DataTest, snapshot: Snapshot | None) -> int | None:
@@ -137,7 +161,7 @@ def _relapse(settings: Settings, test: DataTest, count: int, dropped_in: Snapsho
 
 
 def _last_result(history: History, test: DataTest, condition: pl.Expr) -> dict[str, Any] | None:
-    wanted = (pl.col("package") == test.package) & (pl.col("test_name") == test.name) & condition
+    wanted = _is_of(test) & condition
     with suppress(StorageError):
         for batch in newest_first(history.run_ids()[-_RUNS_SEARCHED:]):
             if (found := history.read(RESULTS, batch, lambda rows: rows.filter(wanted), lenient=True)).height:

@@ -117,12 +117,15 @@ class Run:
 
     def accept_command(self) -> str | None:
         """The command that accepts the new rows of every failing test."""
-        tests = [
-            j.test.handle for j in self.evaluations if j.acceptable and not j.needs_end and j.verdict is Verdict.FAIL
-        ]
+        acceptable = (test for test in self.tests or () if test.evaluation.acceptable and not test.evaluation.needs_end)
+        tests = [test for test in acceptable if test.evaluation.verdict is Verdict.FAIL or test.evaluation.lowered]
         if not tests or not self.recorded or self.workspace is None:
             return None
-        return self.workspace.settings.accept_command(*tests, "--run", self.run_id)
+        handles, flags = (
+            (test.evaluation.test.handle for test in tests),
+            ["--downstream"] * any(t.held_back for t in tests),
+        )
+        return self.workspace.settings.accept_command(*handles, "--run", self.run_id, *flags)
 
     def result(self) -> RunResult:
         return RunResult(
@@ -134,6 +137,7 @@ class Run:
             notices=[finding for finding in self.findings if not finding.is_problem],
             notifications=[each.notification for each in self.sent],
             models=list(self.built),
+            baseline=self.workspace.settings.baseline if self.workspace else None,
         )
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from datetime import datetime
 from functools import partial
 from typing import Any
 
@@ -13,17 +12,16 @@ import polars as pl
 
 from runner.errors import StorageError
 from runner.model.exception_rule import ExceptionRule
-from runner.model.findings import ExitCode, Finding, notice
+from runner.model.findings import ExitCode, Finding
 from runner.model.moments import now
-from runner.model.project import DataTest, Project
+from runner.model.project import DataTest
 from runner.model.snapshot import Change, Snapshot
 from runner.model.stored_names import slug
 from runner.pipeline import provenance
 from runner.pipeline.run import EvaluatedTest, Run
-from runner.state.history.tables import RESULTS, RUNS
-from runner.state.snapshots.store import Series, name_of, partition_of, series_of
+from runner.state.history.tables import RESULTS
+from runner.state.snapshots.store import Series, partition_of, series_of
 from runner.state.storage.base import in_parallel
-from runner.text.phrases import nearest, plural
 from runner.text.shell import REASON_PLACEHOLDER
 from runner.triage.evidence import LOWERED, Suppressions
 from runner.triage.versions import pin_of, revised, version_in_force
@@ -130,48 +128,6 @@ def _in_unlisted_folders(workspace: Workspace, tests: Sequence[DataTest], unlist
     return {test.unique_id for test in tests if slug(test.table_name) in unlisted or test.unique_id in had}
 
 
-def orphan_notices(workspace: Workspace, project: Project, catalog: Mapping[str, Series]) -> list[Finding]:
-    """One for each snapshot that has rows and no test."""
-    owned = {partition_of(test) for test in project.tests}
-    unclaimed = [t for t in project.tests if t.enabled and t.can_have_snapshot and partition_of(t) not in catalog]
-
-    def orphan(series: Series) -> Finding | None:
-        with suppress(StorageError):  # it forgives nothing either way
-            snapshot = workspace.snapshots.read(series, series.latest or 0)
-            if snapshot.size:
-                return _orphan_notice(workspace, project, series, snapshot, unclaimed)
-        return None
-
-    return list(filter(None, in_parallel(orphan, [s for name, s in catalog.items() if name not in owned])))
-
-
-def _orphan_notice(
-    workspace: Workspace, project: Project, series: Series, snapshot: Snapshot, unclaimed: list[DataTest]
-) -> Finding:
-    header, command = snapshot.header, workspace.settings.command
-    old, siblings = name_of(series, header), _tests_at(workspace, snapshot.change.at)
-    if f"{header.package}.{header.name}" not in siblings:
-        siblings = set()
-    # A test that stood beside the old one is not its successor.
-    alike = [test for test in unclaimed if test.generic == header.generic and test.key not in siblings]
-    on_table = [test for test in alike if slug(test.table_name) == series.table]
-    on_column = [test for test in on_table if test.column == header.column]
-    name = nearest(header.name, (test.name for test in on_column or on_table or alike))
-    successor = next((test for test in alike if test.name == name), on_column[0] if len(on_column) == 1 else None)
-    if successor:
-        step = f"If it is now {successor.name}: {command('known', 'move', old, successor.handle)}"
-    else:
-        step = f"If it is gone for good: {command('known', 'revoke', old, '--all', '--reason', REASON_PLACEHOLDER)}"
-    held = plural(snapshot.size, "known row")
-    return notice("orphan_snapshot", f"{old} has {held}, and is no longer a test of {project.name}. {step}")
-
-
-def _tests_at(workspace: Workspace, moment: datetime) -> set[str]:
-    earlier = [run_id for run_id in workspace.history.run_ids() if workspace.history.order.start_of(run_id) <= moment]
-    runs = workspace.history.read(RUNS, earlier[-1:], lenient=True)
-    return set(runs["project_tests"].explode().drop_nulls())
-
-
 def revise_snapshots(run: Run, workspace: Workspace) -> Run:
     """Takes the fixed rows out of the snapshots, and stores what the next run needs to know of the others."""
     due = [test for test in run.tests or () if test.evaluation.revision or test.tracking]
@@ -185,9 +141,11 @@ def revise_snapshots(run: Run, workspace: Workspace) -> Run:
         test, revision, compared = evaluated.evaluation.test, evaluated.evaluation.revision, evaluated.snapshot
         try:
             if revision and compared:
+                # With a baseline's rows among those compared, only the fixed rows leave the latest version.
+                compared = replace(compared, version=0) if workspace.settings.baseline else compared
                 change = shrink if revision.shrinks else update
                 written = workspace.snapshots.append(evaluated.series, change, partial(revised, revision, compared))
-                evaluated, revision = replace(evaluated, written=written, unsaved_fixes=None), None
+                evaluated, revision = replace(evaluated, written=written or evaluated.written, unsaved_fixes=None), None
             if tracked := evaluated.tracking:
                 rows = pl.DataFrame() if tracked.rows is None else tracked.rows.collect()
                 tracking = tracked.tracking and replace(tracked.tracking, rows=rows)

@@ -1,6 +1,6 @@
 """The order of a run's steps.
 
-prepare:    config → parse → exceptions → snapshots
+prepare:    config → parse → exceptions → baseline → renames → snapshots
 each test:  run → load rows → match → look up absent rows → judge → record   (evaluator.py)
 conclude:   trace → revise snapshots → record → plan alerts → send → heartbeat
 """
@@ -29,16 +29,18 @@ from runner.exceptions.files import ExceptionRules, read_exceptions
 from runner.model.enums import Verdict
 from runner.model.findings import ExitCode, Finding
 from runner.model.progress import Progress
-from runner.model.project import Project
+from runner.model.project import Project, Renames
 from runner.model.stored_names import slug
 from runner.pipeline.alerts import send_alerts
+from runner.pipeline.baseline import Baseline, open_baseline
 from runner.pipeline.early_launch import read_settings
 from runner.pipeline.evaluator import RunEvaluator
 from runner.pipeline.heartbeat import call_heartbeat
 from runner.pipeline.record import publish_mirror, record_end, record_results
+from runner.pipeline.renames import carry_over
 from runner.pipeline.router import AlertRouter
 from runner.pipeline.run import Run
-from runner.pipeline.snapshots import orphan_notices, revise_snapshots
+from runner.pipeline.snapshots import revise_snapshots
 from runner.pipeline.spill import Spill
 from runner.pipeline.stranded import stranded_notice
 from runner.state.history.row_log import RowLog
@@ -89,10 +91,12 @@ class _Steps:
     progress: Progress
     stack: ExitStack
     engine: Engine | None = None
+    baseline: Baseline | None = None
 
     def take(self, run: Run) -> Run:
         """A fault in one step must not stop the alerts, so each stands alone."""
-        for step in (self._parse, self._test, self._revise, self._record, self._mirror, self._alert, self._finish):
+        prepare = (self._parse, self._open_baseline, self._carry_renames)
+        for step in (*prepare, self._test, self._revise, self._record, self._mirror, self._alert, self._finish):
             run = _attempt(run, self.progress, step)
         return run
 
@@ -109,6 +113,20 @@ class _Steps:
             *project.findings, *exceptions.findings
         )
 
+    def _open_baseline(self, run: Run) -> Run:
+        if self.workspace.settings.baseline and run.project:
+            self.baseline = open_baseline(run.request.location, self.workspace)
+            self.workspace = replace(self.workspace, secrets=self.baseline.workspace.secrets)
+        return run
+
+    def _carry_renames(self, run: Run) -> Run:
+        project, workspaces = run.project, [self.workspace, *([self.baseline.workspace] if self.baseline else [])]
+        if project is None or all(test.renames == Renames() for test in project.tests):
+            return run
+        run = run.noting(*(finding for each in workspaces for finding in carry_over(each, project, run.run_id)))
+        self.router.list_memories()
+        return run
+
     def _test(self, run: Run) -> Run:
         if self.engine is None or run.project is None:
             return run
@@ -120,6 +138,7 @@ class _Steps:
         traits = TraitFinder(settings) if request.selection.only is None else None
         evaluator = RunEvaluator(
             self.workspace,
+            project,
             context,
             exceptions,
             self.router,
@@ -128,6 +147,7 @@ class _Steps:
             self.progress,
             traits,
             request.afresh,
+            self.baseline,
         )
         ending = self.engine.run(request, TempTableStore(settings.max_rows, settings.max_bytes), evaluator)
         run = replace(run, built=tuple(evaluator.nodes)).noting(*evaluator.snapshots.findings, *ending.findings)
@@ -141,7 +161,7 @@ class _Steps:
         )
         catalog, is_listed = evaluator.snapshots.catalog, not evaluator.snapshots.unreadable
         stranded = stranded_notice(settings, catalog) if is_listed else None
-        return run.noting(stranded, *orphan_notices(self.workspace, project, catalog))
+        return run.noting(stranded, *(evaluator.orphans.notices() if evaluator.orphans else ()))
 
     def _revise(self, run: Run) -> Run:
         self.progress.step("Recording the run")
@@ -174,6 +194,7 @@ class _Steps:
                 run = record_end(run, workspace)  # with the exit code that the mirror's failure gives
         url, request = self.workspace.settings.heartbeat_url, run.request
         is_routine = run.tests is not None and not request.dry_run and request.selection.only is None
+        is_routine &= not self.workspace.settings.baseline  # a pull request must not stand in for the schedule
         return run.noting(call_heartbeat(url)) if url and is_routine else run
 
 

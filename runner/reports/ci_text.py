@@ -29,7 +29,10 @@ def counts_line(evaluation: Evaluation) -> str:
         return f"whole test excepted by {whole.file}:{whole.line}"
     if counts is None or not counts.total + counts.fixed:
         return f"dbt counted {plural(evaluation.outcome.failures, 'failure')}"
-    return f"{counts.new:,} new, {counts.known:,} known, {counts.excepted:,} excepted, {counts.fixed:,} fixed"
+    inherited = f" ({counts.inherited:,} inherited)" if counts.inherited else ""
+    return (
+        f"{counts.new:,} new, {counts.known:,} known{inherited}, {counts.excepted:,} excepted, {counts.fixed:,} fixed"
+    )
 
 
 def detail_lines(evaluation: Evaluation, trace: Trace | None = None) -> list[str]:
@@ -42,4 +45,12 @@ def detail_lines(evaluation: Evaluation, trace: Trace | None = None) -> list[str
         *trace_lines(shown_trace(trace, evaluation)),
         *(describe_expired(exception) for exception in evaluation.expired[:_MOST_LINES]),
         *(f"new: {describe_sample(row, evaluation.is_measure)}" for row in samples),
+        *inherited_lines(evaluation),
+    ]
+
+
+def inherited_lines(evaluation: Evaluation) -> list[str]:
+    """A few of the rows that fail in the baseline too."""
+    return [
+        f"inherited: {describe_sample(row, evaluation.is_measure)}" for row in evaluation.shown_samples(inherited=True)
     ]

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from runner.model.enums import Verdict
 from runner.model.evaluation import Evaluation
 from runner.model.findings import Finding
 from runner.model.result import RunResult
-from runner.reports.ci_text import counts_line, detail_lines, traces_of
+from runner.reports.ci_text import counts_line, detail_lines, inherited_lines, traces_of
 from runner.text.phrases import listed, one_line, plural
 from runner.triage.origins import table_label
 
@@ -62,13 +62,16 @@ def step_summary(result: RunResult, evaluations: Sequence[Evaluation], accept_co
     passed = sum(evaluation.verdict is Verdict.PASS for evaluation in evaluations)
     lines = [f"## Data tests in {_plain(result.env or 'no environment')}: {outcome}", ""]
     lines += [f"{plural(passed, 'test')} of {len(evaluations):,} passed outright.", ""]
+    lines += [*_against_baseline(result.baseline, evaluations), ""] if result.baseline else []
     lines += [f"- **Problem** {_plain(f'{p.place} {p.message}')}" for p in result.problems]
     if notable := _gravest_first(evaluations):
         lines += ["", "| Verdict | Test | Table | Rows | Details |", "| --- | --- | --- | --- | --- |"]
     traces = traces_of(result)
     for evaluation in notable:
         details = (
-            detail_lines(evaluation, traces.get(evaluation.test.unique_id)) if evaluation.verdict in _LEVELS else []
+            detail_lines(evaluation, traces.get(evaluation.test.unique_id))
+            if evaluation.verdict in _LEVELS
+            else inherited_lines(evaluation)
         )
         cells = (evaluation.verdict.value, evaluation.test.name, table_label(evaluation.test), counts_line(evaluation))
         lines.append(f"| {' | '.join(map(_plain, cells))} | {'<br>'.join(map(_plain, details))} |")
@@ -82,6 +85,18 @@ def step_summary(result: RunResult, evaluations: Sequence[Evaluation], accept_co
             lines[number:] = ["", "The rest does not fit here; see the log."]
             break
     return "\n".join(lines) + "\n"
+
+
+def _against_baseline(baseline: str, evaluations: Sequence[Evaluation]) -> Iterator[str]:
+    """What the change introduces, inherits and fixes, with the tests of each."""
+    yield f"Compared with {_plain(baseline)}:"
+    yield ""
+    for title, field in (("Introduced", "new"), ("Inherited", "inherited"), ("Fixed", "fixed")):
+        counts = {each.test.name: getattr(each.counts_for_people, field, 0) for each in evaluations}
+        names = [name for name, count in counts.items() if count]
+        yield f"- **{title}:** {plural(sum(counts.values()), 'row')}" + (
+            f", in {_plain(listed(names))}" if names else ""
+        )
 
 
 def _gravest_first(evaluations: Sequence[Evaluation]) -> list[Evaluation]:

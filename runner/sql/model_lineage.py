@@ -9,7 +9,7 @@ the columns of all the model's parents.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from runner.model.models import Models
@@ -38,6 +38,20 @@ class ModelLineage:
                 found = self._parents(followed) - seen
                 seen |= found
                 pending += found
+
+    def originals(self, column: Origin, within: Container[str]) -> list[Origin]:
+        """The column, and each one upstream that it is proved to be a plain copy of. Only models `within` are read."""
+        found = [column]
+        while column.relation in within:
+            origins = {select.origin(column.column) for select in self.selects(column.relation)}
+            origin, tables = origins.pop() if len(origins) == 1 else None, self._models.tables_read(column.relation)
+            if origin is None or origin.relation not in tables:
+                break
+            (column,) = in_project([origin], tables)
+            if column in found:  # an incremental model that reads itself
+                break
+            found.append(column)
+        return found
 
     def selects(self, unique_id: str) -> list[Columns]:
         """The columns of each select that fills the table. Empty for a source, a seed or a model not followed."""

@@ -31,15 +31,14 @@ _STORED_FORM = re.compile(rb"[0-9a-f]{64}")
 class HashSecrets:
     """Reads and writes nothing until it is asked. Every fault raises StorageError. Threads may share it."""
 
-    def __init__(self, storage: Storage, read_only: bool = False) -> None:
+    def __init__(self, storage: Storage) -> None:
         self._storage = storage
-        self._read_only = read_only
         self._lock = threading.Lock()
         self._current: bytes | None = None
         self._read_so_far: dict[str, bytes] = {}
 
     def current(self) -> Hasher:
-        """The hasher for new values. If `read_only` and there is no secret yet, it has one that is never stored."""
+        """The hasher for new values."""
         with self._lock:
             self._current = self._current or _from_variable() or self._read(_CURRENT) or self._make()
             return Hasher(self._current)
@@ -62,7 +61,7 @@ class HashSecrets:
         secret = self._stored(secret_id)
         if secret is None:
             self.by_id(secret_id)  # raises, unless the variable has it
-        elif not other._read_only and other._stored(secret_id) is None:
+        elif other._stored(secret_id) is None:
             other._create(PREFIX + secret_id, secret)
 
     def _stored(self, secret_id: str) -> bytes | None:
@@ -88,7 +87,7 @@ class HashSecrets:
 
     def _make(self) -> bytes:
         secret = secrets.token_hex(32).encode()
-        if self._read_only or self._create(_CURRENT, secret):
+        if self._create(_CURRENT, secret):
             return secret
         if theirs := self._read(_CURRENT):  # another run made one first
             return theirs

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from datetime import date
+from datetime import date, timedelta
 from functools import partial
 
 import polars as pl
@@ -22,7 +22,7 @@ from runner.model.rows import Hash, KeySource, Meaning, RowIdentity
 from runner.model.snapshot import KNOWN_ROW, Change, Draft, Header, Snapshot
 from runner.text.phrases import plural
 from runner.triage.accept_candidate import AcceptCandidate
-from runner.triage.coverage import coverage_columns, found_in, is_another_tenant, is_same_data
+from runner.triage.coverage import belongs_to_window, coverage_columns, found_in, is_another_tenant, is_same_data
 from runner.triage.gaps import is_wider
 from runner.triage.key_choice import mismatch, narrowed_snapshot, retyped
 from runner.triage.known_rows import HAS_OLD_KEY, IS_NEW, rows_that_apply, under_old_key
@@ -32,6 +32,7 @@ from runner.triage.watched import one_for_each_key
 
 _TERMS = ("first_seen", "accepted_at", "accepted_by", "reason", "until", "acceptances")
 _FAULT = ("watched", "gaps")
+_AGAINST_THE_CLOCK = timedelta(days=7)
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,15 @@ class Terms:
     renews: bool = False
     # `--yes`: a snapshot that is started again may hold more rows than it did.
     may_grow: bool = False
+    # The run whose skipped tests may accept the same records, at their next run.
+    downstream: str | None = None
+
+
+def default_end(candidate: AcceptCandidate, settings: Settings, today: date) -> date | None:
+    """A feed that has died looks the same every day, so a measure against the clock is not accepted for good."""
+    filters = candidate.coverage.filters
+    window_moves = filters and filters.moves and belongs_to_window(candidate.natural_identity(settings))
+    return today + _AGAINST_THE_CLOCK if window_moves or (candidate.meaning and candidate.meaning.by_clock) else None
 
 
 def adding(
@@ -77,6 +87,7 @@ def adding(
     had_end = pl.col("had_until").is_not_null() | terms.renews
     changes = pl.col("copies") > pl.col("had_copies").fill_null(0)
     changes |= had_end & pl.col("had_until").ne_missing(pl.col("until"))
+    changes |= pl.col("downstream").is_not_null() & pl.col("downstream").ne_missing(pl.col("had_downstream"))
     if identity.measured:
         changes |= is_wider(offered["gaps"], offered["had_gaps"], candidate.test.meta)
     # A row that was accepted before the run, and that the run found with another fault, time or SQL.
@@ -222,6 +233,7 @@ def _accepted(candidate: AcceptCandidate, identity: RowIdentity, terms: Terms, o
             gaps=pl.when(identity.measured).then("gaps"),
             acceptances=pl.lit(1, pl.Int64),
             old_key=pl.lit(None, pl.Boolean),
+            downstream=pl.lit(terms.downstream, pl.String),
             **coverage_columns(candidate.coverage),
         )
         .select(KNOWN_ROW.names())

@@ -41,9 +41,14 @@ def has_moved(now: Coverage, then: Coverage) -> bool:
 
 def is_another_tenant(now: Coverage, then: Coverage) -> bool:
     """Other inputs chose other tables, where equal keys mean nothing. With the same inputs, the code moved them."""
+    return has_moved(now, then) and bool(other_inputs(now, then))
+
+
+def other_inputs(now: Coverage, then: Coverage) -> set[str]:
+    """The hashed names of the inputs that differ, less those that are known to vary."""
     ours, theirs = _pairs(now.inputs), _pairs(then.inputs)
-    values = ((ours.get(name), theirs.get(name)) for name in ours | theirs)
-    return has_moved(now, then) and any(a != b and _VARIES not in (a, b) for a, b in values)
+    values = {name: {ours.get(name), theirs.get(name)} for name in ours | theirs}
+    return {name for name, both in values.items() if len(both) > 1 and _VARIES not in both}
 
 
 def without_varying_inputs(now: Coverage, earlier: Iterable[Coverage]) -> Coverage:

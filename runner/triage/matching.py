@@ -89,7 +89,8 @@ def _with_key(key: KeyChoice, evidence: Evidence, rows: FailingRows, covered: pl
     known = rows_that_apply(snapshot, now) if snapshot else None
     marks, changed = mark_rows(rows, key.identity, covered, known, evidence.hashing, test.meta, run.as_of)
     rows = _with_guarantee(rows, key.identity, marks, run.settings.ignored_columns(test))
-    rows = replace(rows, meaning=replace(rows.meaning, hashed_watched=tuple(sorted(evidence.hashing.watched))))
+    hashed, origins = tuple(sorted(evidence.hashing.watched)), rows.watched.origins if rows.watched else ()
+    rows = replace(rows, meaning=replace(rows.meaning, hashed_watched=hashed, watched_origins=origins))
     if snapshot is None or known is None:
         return Match(rows, key, marks, changed)
 
@@ -99,7 +100,7 @@ def _with_key(key: KeyChoice, evidence: Evidence, rows: FailingRows, covered: pl
         return _with_key(KeyChoice(key.identity, is_usable=False, findings=(problem,)), evidence, rows, covered, run)
     marks, relapsed = _with_relapses_as_new(marks, known, snapshot, evidence, run)
     edited = _of_an_edited_rule(marks, known, snapshot, evidence, rows)
-    marks = marks if edited is None else _as_new(marks, pl.lit(edited))
+    marks = marks if edited is None else as_new(marks, pl.lit(edited))
     if rows.values.height and not evidence.is_partial:
         snapshot = _brought_up_to_date(snapshot, evidence, rows, marks, known)
     key = replace(key, snapshot=snapshot, is_revised=key.is_revised or snapshot is not key.snapshot)
@@ -171,7 +172,7 @@ def _with_relapses_as_new(
     relapsed = back.filter(absence == Absence.OUTSIDE_WINDOW.value, pl.col("time_now") != pl.col("record_time"))
     too_long = pl.col("held_since") <= run.now - run.settings.hold_for
     lapsed = back.filter(absence == Absence.OTHER_SQL.value, too_long, "other_sql")
-    marks = _as_new(marks, pl.col("row_key").is_in(pl.concat([relapsed, lapsed])["row_key"].implode()))
+    marks = as_new(marks, pl.col("row_key").is_in(pl.concat([relapsed, lapsed])["row_key"].implode()))
     return marks, relapsed.select(*ROW_ID, "had", keep=pl.lit(0, pl.Int64))
 
 
@@ -195,7 +196,8 @@ def _of_an_edited_rule(
     return which if which.any() else None
 
 
-def _as_new(marks: pl.DataFrame, which: pl.Expr) -> pl.DataFrame:
+def as_new(marks: pl.DataFrame, which: pl.Expr) -> pl.DataFrame:
+    """The marks with these of the known rows as new."""
     new = pl.lit(RowStatus.NEW.value, ROW_STATUS)
     return marks.with_columns(row_status=pl.when(IS_KNOWN & which).then(new).otherwise("row_status"))
 

@@ -35,7 +35,7 @@ from runner.triage.watched import one_for_each_key, with_hashes
 
 # How long rows that were accepted for good stay known once it turns out that nothing guarantees them.
 _GRACE = timedelta(days=30)
-_TERMS = ("first_seen", "accepted_at", "accepted_by", "reason", "until", "acceptances", "places")
+_TERMS = ("first_seen", "accepted_at", "accepted_by", "reason", "until", "acceptances", "downstream", "places")
 
 
 def last_day_without_guarantee(evidence: Evidence, run: RunContext) -> date:

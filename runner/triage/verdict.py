@@ -3,6 +3,7 @@
 dbt: fail    3 known, 1 excepted                       ->  forgiven
 dbt: fail    3 known, 1 new                            ->  fail
 dbt: fail    3 new, 9 excepted, `error_if: ">10"`      ->  warn: the threshold is applied to the 3
+dbt: fail    3 new, 500 known, `block_above: 100`      ->  warn, and it is alerted as a failure
 """
 
 from __future__ import annotations
@@ -10,20 +11,20 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import polars as pl
 
 from runner.identity.keys import narrowed_keys, stored_keys
 from runner.model.enums import RowStatus, Verdict
-from runner.model.evaluation import Evaluation, SortedRows
+from runner.model.evaluation import Evaluation, Sample, SortedRows
 from runner.model.exception_rule import ExceptionRule
 from runner.model.findings import Finding, notice
 from runner.model.outcome import Outcome
 from runner.model.project import Thresholds
 from runner.model.result import RowCounts
-from runner.model.rows import FailingRows, Hash, RowIdentity, Shape
-from runner.model.snapshot import Draft, Revision
+from runner.model.rows import FailingRows, Guarantee, Hash, RowIdentity, Shape
+from runner.model.snapshot import INHERITED, Draft, Revision
 from runner.model.tracking import ROW_ID, Absence, Tracking
 from runner.privacy.samples import layout_of, sample_rows
 from runner.text.phrases import listed, one_line, plural
@@ -34,7 +35,7 @@ from runner.triage.evidence import LOWERED, Evidence, LookUps, RunContext
 from runner.triage.exceptions import expired_over, expiry_notice, wholesale_exception
 from runner.triage.key_choice import not_compared
 from runner.triage.known_rows import IS_KNOWN, IS_NEW, acceptances_of, is_nameless
-from runner.triage.matching import Match, may_shrink
+from runner.triage.matching import Match, as_new, may_shrink
 from runner.triage.tracking import next_tracking, returned_notice, tighten
 from runner.triage.watched import Cause
 
@@ -64,7 +65,7 @@ def judge_by_status(evidence: Evidence, run: RunContext) -> Evaluation:
             outcome,
             Verdict.PASS,
             RowCounts(),
-            compared=suppressions.snapshot.version if suppressions.snapshot else None,
+            compared=(suppressions.snapshot.version or None) if suppressions.snapshot else None,
         )
     why = evidence.rows if isinstance(evidence.rows, Finding) else None
     wholesale, expired = wholesale_exception(outcome, suppressions.exceptions, run.as_of)
@@ -103,9 +104,20 @@ def judge(
         is_new = marks.select(IS_NEW).to_series()
         expired = expired_over(rows, is_new, match.exceptions, run.as_of, run.settings.timezone)
     verdict, threshold_remarks = _verdict(outcome, counts, wholesale)
+    inherited = _with_inherited_as_new(match) if run.settings.baseline else None
+    if inherited is not None:
+        more, more_records = count_rows(rows, identity, inherited, fixed, evidence.hashing.hasher)
+        counts = replace(counts, inherited=more.new - counts.new)
+        records = records and more_records and replace(records, inherited=more_records.new - records.new)
 
     has_new = outcome.failing and counts.new > 0
     is_lost = stored.snapshot_is_unreadable or (not match.key.is_usable and stored.known is not None)
+    lowered = verdict is Verdict.FAIL and not is_lost and _lets_the_build_go_on(evidence, match, records or counts)
+    if lowered:
+        verdict = Verdict.WARN
+        threshold_remarks.append(
+            f"It stops nothing until more than {plural(test.block_above, 'record is', 'records are')} new."
+        )
     lapsed = list(_lapsed(match, run)) if has_new else []
     remarks = [*lapsed, *(_why_new(match, evidence) if has_new else ())]
     if is_lost and has_new:
@@ -136,7 +148,9 @@ def judge(
         records,
         layout,
         samples=tuple(sample_rows(sorted_rows)) if counts.new else (),
-        compared=stored.snapshot.version if stored.snapshot and match.key.is_usable else None,
+        inherited_samples=() if inherited is None else _inherited_samples(sorted_rows, inherited),
+        lowered=lowered,
+        compared=(stored.snapshot.version or None) if stored.snapshot and match.key.is_usable else None,
         uncompared=is_lost and has_new,
         oldest_known=marks.select(pl.col("first_seen").filter(IS_KNOWN).min()).item(),
         revision=_revision(match, explained, limits, evidence),
@@ -149,6 +163,34 @@ def judge(
         findings=tuple(findings),
     )
     return EvaluatedRows(evaluation, sorted_rows, explained, tracking)
+
+
+def new_records(evidence: Evidence, match: Match) -> int:
+    """The new rows, in the unit that people are told."""
+    fixed, hasher = pl.DataFrame(schema=LOWERED), evidence.hashing.hasher
+    counts, records = count_rows(match.rows, match.key.identity, match.marks, fixed, hasher)
+    return (records or counts).new
+
+
+def _lets_the_build_go_on(evidence: Evidence, match: Match, counts: RowCounts) -> bool:
+    """`block_above`, which needs a count of records that can be trusted. Under `--warn-error` a warning fails too."""
+    is_counted = match.rows.meaning.guarantee in (Guarantee.EXACT, Guarantee.COUNTED) and not evidence.is_partial
+    is_few = 0 < counts.new <= evidence.outcome.test.block_above
+    return is_few and is_counted and not match.key.identity.measured and not evidence.outcome.warn_error
+
+
+def _with_inherited_as_new(match: Match) -> pl.DataFrame | None:
+    """The marks as they would be without the rows that only the baseline's failures forgive. None if there are none."""
+    if match.known is None or not match.marks.height:
+        return None
+    is_inherited = match.known.select(pl.col("accepted_by") == INHERITED).collect().to_series()
+    which = is_inherited.gather(match.marks["position"]).fill_null(False)
+    return as_new(match.marks, pl.lit(which)) if which.any() else None
+
+
+def _inherited_samples(rows: SortedRows, as_if_new: pl.DataFrame) -> tuple[Sample, ...]:
+    was_known = rows.marks.select(IS_KNOWN).to_series()
+    return tuple(sample_rows(replace(rows, marks=as_if_new.with_columns(pl.when(was_known).then("row_status")))))
 
 
 def apply_thresholds(thresholds: Thresholds, count: int, warn_error: bool) -> Verdict | None:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import polars as pl
 
 from runner.model.project import DataTest
-from runner.model.snapshot import KNOWN_ROW, Draft, Revision, Snapshot
+from runner.model.snapshot import KNOWN_ROW, Change, Draft, Revision, Snapshot
 from runner.model.tracking import ROW_ID
+from runner.triage.coverage import coverages_in, found_in, is_same_data
 from runner.triage.known_rows import rows_under
 
 
@@ -47,6 +49,32 @@ def difference(latest: Snapshot | None, draft: Draft) -> tuple[int, int, int]:
     kept = after.join(before.group_by("row_key").max(), on="row_key")
     unchanged = kept.filter(pl.col("copies") <= pl.col("had")).height
     return after.height - unchanged, before.join(after, on="row_key", how="anti").height, after.height
+
+
+def as_version(draft: Draft, version: int, change: Change) -> Snapshot:
+    """A draft as it would be read back, for a run that does not store it."""
+    rows = draft.rows.collect()
+    return Snapshot(version, draft.header, change, rows.height, rows.lazy(), coverages_in(rows.lazy()))
+
+
+def merged(latest: Snapshot | None, draft: Draft) -> Draft | None:
+    """The rows of both, under the draft's header. None if their keys are not made in the same way."""
+    if latest is None or not latest.size:
+        return draft
+    ours, theirs, identity = draft.header, latest.header, draft.header.identity
+    is_alike = theirs.hashed_watched == ours.hashed_watched and ours.old_key in (None, theirs.old_key)
+    if (
+        replace(theirs.identity, source=identity.source, value_columns=identity.value_columns) != identity
+        or not is_alike
+    ):
+        return None
+    # Of a key that both have, the row with more copies stays: one for each tenant, and each measure's window.
+    rows = pl.concat([latest.rows, draft.rows]).sort("copies", maintain_order=True)
+    every = coverages_in(rows)
+    data = (pl.when(found_in(every, partial(is_same_data, identity, each))).then(n) for n, each in enumerate(every))
+    rows = rows.with_columns(data=pl.coalesce(data)).unique(["row_key", "old_key", "data"], keep="last").drop("data")
+    header = replace(ours, old_key=theirs.old_key, key_kinds={**theirs.key_kinds, **ours.key_kinds})
+    return Draft(header, rows.collect().lazy())
 
 
 def emptied(latest: Snapshot | None) -> Draft | None:

@@ -86,7 +86,7 @@ def test_no_select_is_needed_for_what_the_rows_hold(bench, rule):
     ],
 )
 def test_a_condition_has_one_name_however_it_is_written(bench, sql):
-    assert broken(watched(bench, sql)) == {"6195e0ce": 5}
+    assert broken(watched(bench, sql)) == {"amount|<|": 5}
 
 
 def test_each_side_has_a_name_of_its_own(bench):

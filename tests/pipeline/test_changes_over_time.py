@@ -6,7 +6,6 @@ from datetime import timedelta
 import polars as pl
 import pytest
 
-from runner.commands.known import recorded_rows
 from runner.commands.known.move import move
 from runner.commands.known.restore import restore
 from runner.commands.known.views import diff
@@ -14,6 +13,7 @@ from runner.commands.known.writer import Intent
 from runner.model.meta import Meta
 from runner.model.moments import now
 from runner.model.stored_names import short_hash
+from runner.pipeline import recorded_rows
 from runner.state.history.records import identity_in
 from runner.state.parquet import encode
 from runner.workspace import open_workspace

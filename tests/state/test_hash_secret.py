@@ -9,6 +9,7 @@ from runner.errors import DamagedFile, StorageError
 from runner.privacy.hashing import Hasher
 from runner.state.hash_secret import VARIABLE, HashSecrets
 from runner.state.storage.folder import Folder
+from runner.state.storage.overlay import Overlay
 
 CHOSEN = "a secret of the team's own"
 
@@ -53,12 +54,12 @@ def test_a_run_that_loses_the_race_takes_the_winners_secret(tmp_path):
     assert [HashSecrets(Overtaken(tmp_path)).current().id] == winners
 
 
-def test_read_only_writes_nothing_and_uses_what_is_stored(tmp_path):
-    dry = HashSecrets(Folder(tmp_path), read_only=True)
+def test_a_dry_run_writes_nothing_and_uses_what_is_stored(tmp_path):
+    dry = HashSecrets(Overlay(Folder(tmp_path)))
     assert dry.by_id(dry.current().id).id == dry.current().id
     assert files(tmp_path) == []
     stored = HashSecrets(Folder(tmp_path)).current().id
-    assert HashSecrets(Folder(tmp_path), read_only=True).current().id == stored
+    assert HashSecrets(Overlay(Folder(tmp_path))).current().id == stored
 
 
 def test_the_variable_wins_is_never_written_and_leaves_older_hashes_usable(tmp_path, monkeypatch):
@@ -83,7 +84,7 @@ def test_a_stored_secret_can_be_moved_to_the_variable(tmp_path, monkeypatch):
 def test_a_copy_does_not_replace_the_targets_own_secret(tmp_path):
     prod, dev = HashSecrets(Folder(tmp_path / "prod")), HashSecrets(Folder(tmp_path / "dev"))
     theirs, own = prod.current().id, dev.current().id
-    prod.copy_to(HashSecrets(Folder(tmp_path / "dev"), read_only=True), theirs)
+    prod.copy_to(HashSecrets(Overlay(Folder(tmp_path / "dev"))), theirs)
     assert files(tmp_path / "dev") == ["secrets/current"]
     prod.copy_to(dev, theirs)
     later = HashSecrets(Folder(tmp_path / "dev"))

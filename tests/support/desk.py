@@ -59,7 +59,7 @@ class Desk:
         prod = {"state": config.pop("state", "state"), "topics": topics}
         self.config = folder / "run-data-tests.yml"
         self.config.write_text(
-            yaml.safe_dump({"fallback": "finance", "errors_to": "engineers", "environments": {"prod": prod}, **config})
+            yaml.safe_dump({"fallback": "finance", "errors_to": "engineers", "environments": {"prod": prod, "ci": {"state": "ci_state", "topics": topics}}, **config})
         )
         for module in (steps, accept):
             monkeypatch.setattr(module, "check_target", lambda _: None)
@@ -82,10 +82,10 @@ class Desk:
         """The warehouse as a Reader, on the desk's day."""
         return self.warehouse.read(re.sub(r"(?i)\bcurrent_date\b", f"date '{self.today}'", sql), most_rows)
 
-    def run(self, **options):
+    def run(self, env="prod", **options):
         for messages in self.inbox.values():
             messages.clear()
-        result = runner.run("prod", config=self.config, as_of=self.today, **options)
+        result = runner.run(env, config=self.config, as_of=self.today, **options)
         self.notices = {each.code: each.message for each in (*result.notices, *result.problems)}
         self.run_id, self.exit_code = result.run_id, result.exit_code
         return result.tests[0]
@@ -96,6 +96,9 @@ class Desk:
             accept.Acceptance(**{"tests": ("check",), **asked}),
         )
         return accept.accept(where, asked, Intent("Backlog", "ann"), Progress())
+
+    def meta(self, **changes):
+        self.test = replace(self.test, meta=replace(self.test.meta, **changes))
 
     def heard(self, topic="finance"):
         """The kinds of message that the last run sent."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import date, timedelta
+from datetime import date
 from functools import partial
 from pathlib import Path
 
@@ -17,16 +17,8 @@ from runner.commands.known.accept_filters import (
     refusal_of,
     with_sound_exceptions,
 )
+from runner.commands.known.fresh_run import fresh_run
 from runner.commands.known.names import Named, find_test
-from runner.commands.known.recorded_rows import (
-    Result,
-    fixed_since,
-    fresh_run,
-    latest_results,
-    load_candidates,
-    results_of_run,
-    runs_with_vars,
-)
 from runner.commands.known.writer import Edit, Intent, Writer
 from runner.config.settings import Settings
 from runner.dbt.engines import open_engine
@@ -37,24 +29,33 @@ from runner.identity.selectors import parse_key
 from runner.model.enums import DbtStatus
 from runner.model.exception_rule import ExceptionRule
 from runner.model.findings import ExitCode, Finding, notice
+from runner.model.moments import now
 from runner.model.progress import Progress
 from runner.model.project import DataTest, Project
 from runner.model.request import Location, RunRequest, Selection
 from runner.model.rows import Guarantee, Hash, KeySource
+from runner.pipeline.recorded_rows import (
+    Result,
+    fixed_since,
+    latest_results,
+    load_candidates,
+    results_of_run,
+    runs_with_vars,
+)
+from runner.pipeline.renames import carry_over
 from runner.privacy.columns import masked_key
+from runner.state.history.tables import new_run_id
 from runner.state.snapshots.store import series_of
 from runner.text.dates import parse_last_day
-from runner.text.phrases import listed
+from runner.text.phrases import listed, plural
 from runner.text.rows import describe_row
 from runner.text.shell import ENDS_IN_A_WEEK
-from runner.triage.accept import Terms, adding, replacing
+from runner.triage.accept import Terms, adding, default_end, replacing
 from runner.triage.accept_candidate import AcceptCandidate, unchecked_exception, with_exceptions, with_own_key
-from runner.triage.coverage import belongs_to_window
 from runner.triage.known_rows import IS_NEW
+from runner.triage.origins import with_ancestors
 from runner.workspace import Workspace, day_in_force, open_workspace
 
-# A feed that has died looks the same every day, so a measure against the clock is not accepted for good by default.
-_AGAINST_THE_CLOCK = timedelta(days=7)
 _SAMPLES = 3
 _PROMISES = {
     Guarantee.EXACT: "Any other record that fails is reported.",
@@ -77,6 +78,7 @@ class Acceptance:
     replace: bool = False
     until: str | None = None
     yes: bool = False
+    downstream: bool = False
 
     @property
     def names_keys(self) -> bool:
@@ -93,6 +95,7 @@ def accept(location: Location, asked: Acceptance, intent: Intent, progress: Prog
     findings, until = writer.answer.findings, _last_day(asked.until, settings)
     wanted, unwanted = [parse_key(key) for key in asked.keys], [parse_key(key) for key in asked.exclude_keys]
     project, tests = _tests(workspace, asked)
+    findings += carry_over(workspace, project, new_run_id(now()))
     exceptions = read_exceptions(project, settings.exception_files, settings.require_scope)
     tests, exceptions_of = with_sound_exceptions(tests, exceptions, findings), exceptions.by_test()
     request = RunRequest(location, dry_run=intent.dry_run, afresh=asked.replace and not asked.run_id)
@@ -101,6 +104,7 @@ def accept(location: Location, asked: Acceptance, intent: Intent, progress: Prog
         t.unique_id for t in tests if asked.replace or asked.names_keys or unwanted or t.unique_id in exceptions_of
     }
     results, candidates, skipped = _recorded(workspace, request, tests, in_full, asked, progress)
+    writer.change = replace(writer.change, at=now())  # after any run of its own, which is not a test's "next run"
     # A model that a build did not reach may not exist yet, and `accept --all && retry` must still work.
     unrun = {name for name in skipped if results[name]["dbt_status"] in (DbtStatus.SKIPPED, DbtStatus.ERROR)}
     if unrun:
@@ -139,6 +143,7 @@ def accept(location: Location, asked: Acceptance, intent: Intent, progress: Prog
             edit = partial(replacing, candidate, terms, settings) if asked.replace else edit
             edits.append((Named(candidate.test.handle, series, candidate.test), edit))
             details[candidate.test.handle] = _key_and_sample(candidate, terms)
+            details[candidate.test.handle] += [_downstream(workspace, project, candidate)] if asked.downstream else []
     writer.write(edits, over_damage=asked.replace, details=details)
     if writer.changes:
         verb = "would be" if intent.dry_run else "are"
@@ -246,14 +251,39 @@ def _as_to_be_stored(
 def _terms(
     candidate: AcceptCandidate, writer: Writer, asked: Acceptance, until: date | None, settings: Settings
 ) -> Terms:
-    filters, may_grow = candidate.coverage.filters, asked.yes or writer.dry_run
-    window_moves = filters and filters.moves and belongs_to_window(candidate.natural_identity(settings))
-    if until is None and (window_moves or (candidate.meaning and candidate.meaning.by_clock)):
-        return Terms(writer.change, day_in_force(None, settings) + _AGAINST_THE_CLOCK, may_grow=may_grow)
+    may_grow, downstream = asked.yes or writer.dry_run, candidate.run_id if asked.downstream else None
+    if until is None and (end := default_end(candidate, settings, day_in_force(None, settings))):
+        return Terms(writer.change, end, may_grow=may_grow)
     # Someone who names rows that are known already, and gives `--until`, wants to change their end.
     names_known = asked.names_keys or (bool(asked.tests) and not candidate.has_new_rows)
     renews = until is not None and (names_known or asked.replace)
-    return Terms(writer.change, until, renews, may_grow)
+    return Terms(writer.change, until, renews, may_grow, downstream)
+
+
+def _downstream(workspace: Workspace, project: Project, candidate: AcceptCandidate) -> str:
+    """What `--downstream` will do for this test's rows."""
+    from runner.triage.downstream import tested_columns  # sqlglot is slow to import
+
+    if not (candidate.meaning and tested_columns(candidate.test, candidate.meaning, candidate.identity)):
+        return "Downstream: nothing is accepted there, as these rows are not records with their table's key."
+    results = (
+        results_of_run(workspace.history, candidate.run_id, project.tests)
+        if candidate.run_id in workspace.history.run_ids()
+        else {}
+    )
+    own = {table.unique_id for table in candidate.test.tables}
+    names = [
+        test.name
+        for test in project.tests
+        if results.get(test.unique_id, {}).get("dbt_status") == DbtStatus.SKIPPED
+        and own <= with_ancestors(project, (table.unique_id for table in test.tables))
+    ]
+    if not names:
+        return f"Downstream: this failure held back no test in run {candidate.run_id}."
+    return (
+        f"Downstream: {plural(len(names), 'test')} that it held back will accept the same records once, at their next "
+        f"run, where the same fault shows: {listed(names, 3)}."
+    )
 
 
 def _key_and_sample(candidate: AcceptCandidate, terms: Terms) -> list[str]:

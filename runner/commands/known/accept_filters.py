@@ -9,7 +9,6 @@ from pathlib import Path
 
 import polars as pl
 
-from runner.commands.known.recorded_rows import Result, is_outdated
 from runner.config.settings import Settings
 from runner.errors import Fault, bad_input
 from runner.exceptions.files import ExceptionRules
@@ -19,6 +18,7 @@ from runner.model.enums import DbtStatus
 from runner.model.findings import ExitCode, Finding, notice
 from runner.model.project import DataTest
 from runner.model.rows import Guarantee, KeySource, Meaning
+from runner.pipeline.recorded_rows import Result, is_outdated
 from runner.text.phrases import listed, plural
 from runner.triage.accept_candidate import AcceptCandidate
 from runner.triage.known_rows import IS_EXCEPTED, IS_NEW, is_nameless

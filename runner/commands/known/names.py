@@ -52,8 +52,9 @@ def find_series(project: Project, catalog: Mapping[str, Series], text: str) -> N
             if partition in catalog:
                 return Named(text, catalog[partition])
     test = find_test(project, text)
-    series = series_of(test, catalog)
-    if series.latest is None:
+    # Until a run has carried them over, a renamed test's rows are under its former name.
+    series = next((found for each in (test, *test.renames.tests) if (found := series_of(each, catalog)).latest), None)
+    if series is None:
         raise bad_input("no_snapshot", f"{test.name} has no known rows here. `known list` shows the tests that do.")
     return Named(test.handle, series, test)
 
@@ -73,7 +74,8 @@ def _matching(project: Project, text: str) -> list[DataTest]:
         for test in project.tests
         if text in (test.name, test.name_in_dbt, test.unique_id, f"{test.package}.{test.name}")
     ]
-    return [test for test in tests if test.enabled] or tests
+    renamed = (test for test in project.tests if text.removeprefix(f"{test.package}.") in test.former_names)
+    return [test for test in tests if test.enabled] or tests or list(renamed)
 
 
 def read_version(workspace: Workspace, named: Named, version: int) -> Snapshot:

@@ -8,12 +8,12 @@ import polars as pl
 
 from runner.commands.answer import Answer
 from runner.commands.known.names import Named, every_series
-from runner.commands.known.recorded_rows import results_of_run
 from runner.commands.known.writer import Edit, Intent, Writer
 from runner.errors import bad_input
 from runner.model.coverage import Coverage
 from runner.model.request import Location
 from runner.model.snapshot import Draft, Snapshot
+from runner.pipeline.recorded_rows import results_of_run
 from runner.state.history.records import coverage_in
 from runner.triage.coverage import is_another_tenant
 from runner.workspace import open_workspace

@@ -102,7 +102,7 @@ def show(location: Location, name: str, version: int | None, all_rows: bool) -> 
     if snapshot is not None:
         columns = snapshot.header.identity.columns
         rows = _listed_rows(
-            snapshot.rows.drop(*COVERAGE_COLUMNS, "watched", "record_time", "acceptances", "old_key"),
+            snapshot.rows.drop(*COVERAGE_COLUMNS, "watched", "record_time", "acceptances", "old_key", "downstream"),
             hidden_columns(named, snapshot),
             all_rows,
         )

@@ -163,7 +163,7 @@ class KeyExplainer:
         if selector:
             self._check_columns(set(selector.values), identity, columns)
 
-        secrets = HashSecrets(test.history.storage, read_only=True)
+        secrets = HashSecrets(test.history.storage)
 
         def matching(rows: pl.DataFrame, theirs: RowIdentity) -> pl.DataFrame:
             """The rows that the selector names, with personal values hashed as they are in this run's keys."""

@@ -13,7 +13,13 @@ from runner.model.moments import MOMENT
 
 _TEXT = pl.String()
 _ADDED: dict[str, dict[str, pl.DataType]] = {
-    "test_known_failure": {"watched": _TEXT, "record_time": _TEXT, "acceptances": pl.Int64(), "old_key": pl.Boolean()},
+    "test_known_failure": {
+        "watched": _TEXT,
+        "record_time": _TEXT,
+        "acceptances": pl.Int64(),
+        "old_key": pl.Boolean(),
+        "downstream": _TEXT,
+    },
     "alert_memory": {"record_time": _TEXT, "accepted_at": MOMENT},
     "test_run_failing_row": {"watched": _TEXT, "record_time": _TEXT},
     "test_run_result": {

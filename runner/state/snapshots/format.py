@@ -21,7 +21,7 @@ DATASET = "test_known_failure"
 _ORDER = (
     *("row_key", "copies", "first_seen", "accepted_at", "accepted_by", "reason", "sql_hash", "inputs_hash"),
     *("snapshot_date", "places", "slice_window", "until", "gaps"),
-    *("inputs", "watched", "record_time", "acceptances", "old_key"),
+    *("inputs", "watched", "record_time", "acceptances", "old_key", "downstream"),
 )
 _TEXTS = ("package", "name", "arguments_hash", "generic", "column", "table", "blind_spot")
 FILE_SCHEMA = pl.Schema({name: KNOWN_ROW.get(name, pl.Date()) for name in _ORDER})

@@ -125,17 +125,18 @@ class SnapshotStore:
         *,
         dry_run: bool = False,
         over_damage: bool = False,
+        first: int = 1,
     ) -> int | None:
         """Writes `edit(latest)` as the next version, and returns its number. The loser of a race edits again.
 
-        With `over_damage`, a damaged latest version is passed to `edit` as None.
+        With `over_damage`, a damaged latest version is passed to `edit` as None. A new series starts at `first`.
         """
         for _ in range(_RACE_ATTEMPTS):
             series = _series(self._storage.entries(series.prefix)).get(series.test, series)
             draft = edit(self._latest(series, over_damage))
             if draft is None:
                 return None
-            version = (series.latest or 0) + 1
+            version = series.latest + 1 if series.latest else first
             key = f"{series.prefix}snapshot_version={version}/part-0.parquet"
             if dry_run:
                 return version

@@ -1,32 +1,23 @@
-"""Finds the recorded rows that `known accept` takes, running the tests first where it must."""
+"""Reads a recorded run's rows back, for `known accept` and for a baseline."""
 
 from __future__ import annotations
 
 import json
-import tempfile
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from runner.config.settings import Settings
-from runner.errors import Fault
 from runner.model.enums import DbtStatus
-from runner.model.progress import Progress
 from runner.model.project import DataTest
-from runner.model.request import RunRequest, Selection
 from runner.model.rows import Meaning, Shape, ValueKind
-from runner.pipeline.run import Run
-from runner.pipeline.steps import execute
 from runner.privacy.secrets import had_vars
 from runner.reports.reader import check_run
 from runner.state.history.records import coverage_in, identity_in, meaning_in
 from runner.state.history.store import History, newest_first
 from runner.state.history.tables import EXCEPTIONS, FAILING_ROWS, RESULTS, RUNS
-from runner.state.storage.folder import Folder
 from runner.triage.accept_candidate import AcceptCandidate, fixed_by
 from runner.triage.coverage import sees_all_of
 from runner.triage.key_choice import outlives_arguments
@@ -73,20 +64,6 @@ def latest_results(history: History, tests: Sequence[DataTest], settings: Settin
             break
     found = ((test, records.get((test.package, test.name))) for test in tests)
     return {test.unique_id: its for test, its in found if its and not its["sampled"] and not is_outdated(test, its)}
-
-
-@contextmanager
-def fresh_run(
-    request: RunRequest, tests: Sequence[DataTest], history: History, progress: Progress
-) -> Iterator[tuple[History, str]]:
-    """Runs the tests, sending nothing. A dry run's record lasts only as long as the block."""
-    request = replace(request, selection=Selection(only=frozenset(test.unique_id for test in tests)), no_notify=True)
-    with tempfile.TemporaryDirectory(prefix="run-data-tests-") as folder:
-        trial = History(Folder(Path(folder))) if request.dry_run else None
-        run = execute(Run.of(request), progress, trial)
-        if run.tests is None or not run.recorded:
-            raise Fault(*run.problems)
-        yield trial or history, run.run_id
 
 
 def load_candidates(

@@ -1,0 +1,131 @@
+"""Carries a renamed test's known rows, alert memory and history over to its new names, once in each environment.
+
+What is stored under a former name is copied and left in place, so a job that still has the old code goes on working.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime
+
+import polars as pl
+
+from runner.alerts.concerns import error_key, rows_key, unchecked_key
+from runner.alerts.decision import Memory
+from runner.errors import StorageError
+from runner.model.findings import ExitCode, Finding, notice
+from runner.model.moments import now
+from runner.model.project import DataTest, Project, Renames
+from runner.model.snapshot import Change, Draft, Snapshot
+from runner.pipeline import provenance
+from runner.state.alert_memory import Slot, concern_id
+from runner.state.history.renames import Rename
+from runner.state.history.tables import start_of
+from runner.state.snapshots.store import Series, partition_of, series_of
+from runner.state.storage.base import in_parallel
+from runner.triage.coverage import coverages_in
+from runner.triage.renames import carried_over, is_one_to_one, renamed_identity, renamed_keys, without_rules
+from runner.triage.versions import merged, pin_of, same_content, version_in_force
+from runner.workspace import Workspace
+
+
+def carry_over(workspace: Workspace, project: Project, run_id: str) -> list[Finding]:
+    """The history takes the renames last, so one that is cut short is done again by the next run."""
+    declared = [test for test in project.tests if test.enabled and test.renames != Renames()]
+    try:
+        recorded = workspace.history.renames if declared else []
+        gone = former_names(recorded)
+        due = [test for each in declared if (test := _not_yet_recorded(each, recorded, gone)).renames != Renames()]
+        if not due:
+            return []
+        catalog, slots = workspace.snapshots.catalog(), workspace.memories.slots()
+        by = provenance.actor(workspace.settings.project_dir)
+        notices = in_parallel(lambda test: _carry_known_rows(workspace, test, catalog, by, test.key in gone), due)
+        in_parallel(lambda test: _carry_memory(workspace, test, slots), due)
+        workspace.history.add_renames(_as_records(due, run_id))
+    except StorageError as error:
+        message = f"The known rows and alerts of renamed tests were not carried over; the next run tries again. {error}"
+        return [Finding("state_write_failed", message, exit_code=ExitCode.NOT_WRITTEN)]
+    return list(filter(None, notices))
+
+
+def former_names(recorded: Sequence[Rename]) -> dict[str, datetime]:
+    """Each `package.name` that a test has left and none has been renamed back to, with when it was left."""
+    gone: dict[str, datetime] = {}
+    for rename in recorded:
+        moves = {old: f"{old.partition('.')[0]}.{new}" for old, new in rename.tests.items()}
+        moves = {old: new for old, new in moves.items() if old != new}
+        gone |= dict.fromkeys(moves, start_of(rename.run_id))
+        gone = {name: moment for name, moment in gone.items() if name not in moves.values()}
+    return gone
+
+
+def _not_yet_recorded(test: DataTest, recorded: Sequence[Rename], gone: Mapping[str, datetime]) -> DataTest:
+    """With only the renames that no run has carried out. A former name may be in use for something else by now."""
+    names = {test.name, *test.former_names}
+    own = [rename for rename in recorded if names.intersection(rename.tests.values())]
+    columns = dict(test.renames.columns.items() - {pair for rename in own for pair in rename.columns.items()})
+    tables = dict(test.renames.tables.items() - {pair for rename in own for pair in rename.tables.items()})
+    tests = tuple(former for former in test.renames.tests if former.key not in gone or former.key == test.key)
+    is_due = columns or tables or any(former.key != test.key for former in tests)
+    return replace(test, renames=Renames(tests, columns, tables) if is_due else Renames())
+
+
+def _carry_known_rows(
+    workspace: Workspace, test: DataTest, catalog: Mapping[str, Series], by: str, is_renamed_back: bool
+) -> Finding | None:
+    env, store, own = workspace.settings.env, workspace.snapshots, series_of(test, catalog)
+    others = [catalog[name] for name in set(map(partition_of, test.renames.tests)) - {own.test} if name in catalog]
+    source = max(others, key=lambda series: series.versions[series.latest or 0].modified, default=own)
+    if not source.latest or not test.can_have_snapshot:
+        return None
+    number = version_in_force(test, env, source.latest)
+    old = store.read(source, number if number in source.versions else source.latest)
+
+    def edit(latest: Snapshot | None) -> Draft | None:
+        draft = carried_over(latest if latest and source is own and not pin_of(test, env) else old, test)
+        if source is not own and latest and not is_renamed_back:  # rows were accepted before the rename was declared
+            return merged(latest, draft)
+        return None if latest and same_content(latest, draft) else draft
+
+    change = Change("rename", by, now(), f"Renamed from {old.header.name}" if source is not own else "Renamed")
+    # It keeps its number, so that a pin still holds.
+    version = store.append(own, change, edit, first=old.version)
+    if version and pin_of(test, env) not in (None, version):
+        message = f"{test.name} is pinned in {env}. Its renamed rows are version {version}: move the pin to that."
+        return notice("pinned", message, test.file)
+    return None
+
+
+def _carry_memory(workspace: Workspace, test: DataTest, slots: set[Slot]) -> None:
+    """A topic that has heard of the test under its new name keeps that memory."""
+    for key_of in (rows_key, error_key, unchecked_key):
+        concern = concern_id(key_of(test.key))
+        for each in (test, *test.renames.tests):
+            found = [slot for slot in slots if slot.concern == concern_id(key_of(each.key))]
+            for slot in found:
+                if memory := workspace.memories.read(slot):
+                    workspace.memories.write(Slot(slot.topic, concern), _renamed_memory(memory, test))
+            if found:
+                break
+
+
+def _renamed_memory(memory: Memory, test: DataTest) -> Memory:
+    columns = test.renames.columns if is_one_to_one(test.renames.columns, memory.identity.columns) else {}
+    told = memory.told.with_columns(
+        renamed_keys(pl.col("row_key"), columns), without_rules(coverages_in(memory.told.lazy()))
+    )
+    kinds = {columns.get(name, name): kind for name, kind in memory.key_kinds.items()}
+    identity = renamed_identity(memory.identity, columns)
+    return replace(memory, told=told, label=memory.label and test.name, identity=identity, key_kinds=kinds)
+
+
+def _as_records(tests: Sequence[DataTest], run_id: str) -> list[Rename]:
+    """One for all the tests that have the same tables and columns renamed."""
+    names: dict[tuple[tuple[tuple[str, str], ...], ...], dict[str, str]] = defaultdict(dict)
+    for test in tests:
+        changes = tuple(tuple(sorted(each.items())) for each in (test.renames.tables, test.renames.columns))
+        names[changes] |= {f"{each.package}.{each.name}": test.name for each in (test, *test.renames.tests)}
+    return [Rename(run_id, its, dict(tables), dict(columns)) for (tables, columns), its in names.items()]
