@@ -34,6 +34,8 @@ class Side:
     private: bool = False
     # An integer or a decimal, every digit of which is the same in each run.
     is_exact: bool = False
+    # The values of `text`, for a column of texts.
+    texts: pl.Series | None = None
 
     @property
     def is_time(self) -> bool:
@@ -122,15 +124,21 @@ def one_way(value: pl.Expr, is_failing: pl.Expr) -> list[pl.Expr]:
 
 def changed(side: Side) -> list[pl.Expr]:
     """The value and its negative as two gaps, so that a change in either direction makes one wider."""
-    value = side.number if side.kind is not ValueKind.TEXT else pl.coalesce(side.number, _digest(side.text))
+    value = side.number
+    if side.kind is ValueKind.TEXT and side.texts is not None:
+        texts = side.texts.drop_nulls().unique()
+        value = pl.coalesce(
+            value, _hash_as_number(side.text, texts, pl.Series(map(short_hash, texts), dtype=pl.String))
+        )
     return [value, -value]
 
 
-def hashed(gap: pl.Expr, keyed_hash: Callable[[pl.Series], pl.Series]) -> list[pl.Expr]:
+def hashed(gap: pl.Expr, values: pl.DataFrame, keyed_hash: Callable[[pl.Series], pl.Series]) -> list[pl.Expr]:
     """A gap that must not be stored, as two made from its hash. Any other gap but 0 makes one of them wider."""
     gap = gap.cast(pl.Float64)
-    hexes = gap.round_sig_figs(_STEADY_DIGITS).cast(pl.String).map_batches(keyed_hash, return_dtype=pl.String)
-    digest = hexes.str.slice(0, _HEX_DIGITS).str.to_integer(base=16).cast(pl.Float64)
+    text = gap.round_sig_figs(_STEADY_DIGITS).cast(pl.String)
+    texts = values.select(text).to_series().drop_nulls().unique()
+    digest = _hash_as_number(text, texts, keyed_hash(texts))
     return [pl.when(gap == 0).then(0.0).otherwise(each * HASHED_GAP) for each in (digest + 1, 16**_HEX_DIGITS - digest)]
 
 
@@ -156,14 +164,6 @@ def _interval(text: pl.Expr) -> pl.Expr:
     return pl.when(is_interval & (text != "")).then(seconds)
 
 
-def _digest(text: pl.Expr) -> pl.Expr:
-    def digests(values: pl.Series) -> pl.Series:
-        distinct = values.drop_nulls().unique().to_list()
-        return values.replace_strict(
-            distinct,
-            [int(short_hash(each, _HEX_DIGITS), 16) for each in distinct],
-            default=None,
-            return_dtype=pl.Float64,
-        )
-
-    return text.map_batches(digests, return_dtype=pl.Float64)
+def _hash_as_number(text: pl.Expr, texts: pl.Series, hexes: pl.Series) -> pl.Expr:
+    numbers = hexes.str.slice(0, _HEX_DIGITS).str.to_integer(base=16).cast(pl.Float64)
+    return text.replace_strict(texts, numbers, default=None, return_dtype=pl.Float64)

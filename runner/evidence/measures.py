@@ -84,7 +84,7 @@ def measure(draft: Draft, comparisons: Sequence[Comparison], shares: Sequence[Sh
 
     def side(term: Term, is_exact: bool = False) -> Side:
         if name := columns.get(term):
-            return Side(pl.col(name), rows.kinds[name], name in private, is_exact)
+            return Side(pl.col(name), rows.kinds[name], name in private, is_exact, rows.values[name])
         return Side(pl.lit(written_value(term)), ValueKind.NUMBER, is_exact=is_exact)
 
     def read(gauge: _Gauge) -> _Reading:
@@ -138,7 +138,9 @@ def by_numbers(draft: Draft, meaning: Meaning, instead_of_gaps: bool = False) ->
     readings = [_Reading([pl.lit(gaps.FLAG)] * 3, pl.lit(None, pl.String))] if instead_of_gaps else []
     for name in numbers:
         terms = outline.columns[name]
-        side = Side(pl.col(name), rows.kinds[name], draft.is_private(*terms), _is_exact(draft, rows, name))
+        side = Side(
+            pl.col(name), rows.kinds[name], draft.is_private(*terms), _is_exact(draft, rows, name), rows.values[name]
+        )
         if outline.is_two_way_difference:
             reading = _difference(side, name, [each for each in meaning.key or () if each not in outline.labels])
         else:
@@ -166,7 +168,7 @@ def _finish(draft: Draft, rows: FailingRows, meaning: Meaning, readings: Sequenc
     for reading in readings:
         # With the test's bound, the gap of `max(salary)` would tell the highest salary.
         if draft.quotes_a_person(*reading.terms):
-            hashes = [part for gap in reading.gaps for part in gaps.hashed(gap, draft.inquiry.hash)]
+            hashes = [part for gap in reading.gaps for part in gaps.hashed(gap, rows.values, draft.inquiry.hash)]
             reading = replace(reading, gaps=hashes, distances=0)
             meaning = replace(meaning, blind_spot=meaning.blind_spot or _HASHED)
         stored += [gaps.as_text(gap, reading.is_exact) for gap in reading.gaps]

@@ -38,7 +38,7 @@ def migrate(dataset: str, rows: pl.LazyFrame, footer: dict[str, Any]) -> tuple[p
     if dataset in ("test_known_failure", "alert_memory", "test_run_result"):
         # Only a hash of all the inputs was stored. As one input of its own, it differs from those of any later run.
         inputs = pl.lit("all=") + pl.col("inputs_hash")
-        rows = rows.with_columns(inputs=inputs, slice_window=pl.col("slice_window").map_batches(_filters, _TEXT))
+        rows = rows.with_columns(inputs=inputs, slice_window=_filters(rows))
     if dataset == "test_run_result":
         rows = rows.with_columns(
             key_format=pl.when(pl.col("meaning").is_null()).then(1).otherwise(2).cast(pl.Int64),
@@ -70,8 +70,9 @@ def _key(columns: list[str], is_of_format_1: bool) -> dict[str, Any]:
     }
 
 
-def _filters(windows: pl.Series) -> pl.Series:
-    distinct = windows.drop_nulls().unique().to_list()
+def _filters(rows: pl.LazyFrame) -> pl.Expr:
+    windows = pl.col("slice_window")
+    distinct = rows.select(windows.drop_nulls().unique()).collect().to_series().to_list()
     return windows.replace(distinct, [_filters_in(window) for window in distinct]) if distinct else windows
 
 
