@@ -61,7 +61,11 @@ class TestDownstream:
             (None, "update sales set status = 'lost' where id = 1", CENTS),
             (None, "update sales set status = null where id = 1", "not_null_orders_status"),
             ("id + 0 as order_id, total * 5 as cents, status", "select 1", CENTS),
-            ("id as order_id, net * 0 + 1 as cents, status", "update sales set total = net; delete from sales where id > 1", CENTS),
+            (
+                "id as order_id, net * 0 + 1 as cents, status",
+                "update sales set total = net; delete from sales where id > 1",
+                CENTS,
+            ),
         ],
         ids=["other records", "other condition", "other column", "key not proved", "fixed upstream"],
     )
@@ -91,7 +95,9 @@ class TestPullRequest:
         monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(tmp_path / "summary.md"))
 
         def check(orders):
-            layers.write("models/orders.sql", f"select id as order_id, {orders}, status from {{{{ ref('stg_orders') }}}}")
+            layers.write(
+                "models/orders.sql", f"select id as order_id, {orders}, status from {{{{ ref('stg_orders') }}}}"
+            )
             slim = ("--select", "state:modified+", "--defer", "--state", tmp_path / "prod")
             return layers.run("build", "--baseline", "prod", *slim, env="ci")
 
@@ -100,7 +106,11 @@ class TestPullRequest:
         assert STAGED not in comment.verdicts
         assert "inherited  order_id=1" in comment.output
 
-        broken = check("total * 5 + id / 3 as cents" if "postgres" in str(layers.warehouse.profile) else "total * 5 + id // 3 as cents")
+        broken = check(
+            "total * 5 + id / 3 as cents"
+            if "postgres" in str(layers.warehouse.profile)
+            else "total * 5 + id // 3 as cents"
+        )
         assert (broken.exit_code, broken.rows(CENTS)) == (1, {"known": 1, "inherited": 1, "new": 1})
         summary = (tmp_path / "summary.md").read_text()
         assert f"**Introduced:** 1 row, in {CENTS}" in summary
@@ -113,7 +123,7 @@ class TestPullRequest:
 def backlog(request, aws):
     """Orders 1 and 2 are known in three tests, and 3 is alerted."""
     shop = request.getfixturevalue(request.param)
-    shop.inbox = aws.topic("finance")
+    shop.inbox = aws.inbox()
     shop.config({"topics": {"finance": shop.inbox.arn}}, fallback="finance")
     shop.warehouse.sql("create table regions as select 'north' as name")
     shop.write("models/regions.sql", "select 1")
@@ -123,7 +133,7 @@ def backlog(request, aws):
     shop.accept()
     shop.failing(1, 2, 3)
     assert shop.run().exit_code == 1
-    assert len(shop.inbox.messages()) == 1
+    assert len(shop.inbox.read()) == 1
     return shop
 
 
@@ -162,7 +172,7 @@ class TestRename:
 
         merged = shop.run()
         assert [merged.rows(name) for name in merged.verdicts] == [{"known": 2, "new": 1}] * 3
-        assert (shop.inbox.messages(), merged.problems, set(merged.notices)) == ([], [], {"former_name"})
+        assert (shop.inbox.read(), merged.problems, set(merged.notices)) == ([], [], {"former_name"})
         explained = shop.run("explain", "not_null_sales_total", "--key", "sale_id=3")
         assert f"{shop.history('test_run')['started_at'].sort()[1]:%Y-%m-%dT%H:%M:%S}" in str(explained.json)
 
@@ -180,7 +190,7 @@ class TestRename:
         run = shop.run()
         assert "known move has_amount amount_is_set" in run.message("orphan_snapshot")
         assert "not_null_orders_region" not in run.message("orphan_snapshot")
-        assert "2 of these rows were known under the name" in str(shop.inbox.messages())
+        assert "2 of these rows were known under the name" in str(shop.inbox.read())
         wrong = shop.run("known", "move", "has_amount", "not_null_orders_region")
         assert (wrong.exit_code, "add --yes" in wrong.output) == (2, True)
         assert shop.run("known", "move", "has_amount", "amount_is_set").exit_code == 0

@@ -59,7 +59,14 @@ class Desk:
         prod = {"state": config.pop("state", "state"), "topics": topics}
         self.config = folder / "run-data-tests.yml"
         self.config.write_text(
-            yaml.safe_dump({"fallback": "finance", "errors_to": "engineers", "environments": {"prod": prod, "ci": {"state": "ci_state", "topics": topics}}, **config})
+            yaml.safe_dump(
+                {
+                    "fallback": "finance",
+                    "errors_to": "engineers",
+                    "environments": {"prod": prod, "ci": {"state": "ci_state", "topics": topics}},
+                    **config,
+                }
+            )
         )
         for module in (steps, accept):
             monkeypatch.setattr(module, "check_target", lambda _: None)
