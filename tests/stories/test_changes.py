@@ -204,7 +204,7 @@ def test_meta_in_yaml_adopts_a_backlog_and_lets_a_build_go_on(layers):
         "models/orders.yml",
         "models:\n- name: orders\n  config: {meta: {primary_key: order_id, block_above: 1}}\n  columns:\n"
         "  - name: status\n    data_tests:\n    - not_null:\n        config:\n"
-        "          meta: {known_failures: {adopt: {reason: Old orders, at_most: 1, before: 2999-01-15}}}\n",
+        "          meta: {known_failures: {adopt: {reason: Old orders, at_most: 1, before: '2999-01-15'}}}\n",
     )
     name = "not_null_orders_status"
     assert layers.run("build").rows(name) == {"known": 1}
