@@ -24,6 +24,8 @@ on:
         description: The last day, as in 2026-03-31, or a length of time, as in 14d. Then they are new again.
         required: true
         default: 14d
+      topic:
+        description: The topic, if the alert names one. Only its rows are accepted.
 
 permissions:
   contents: read
@@ -61,6 +63,7 @@ jobs:
           KEYS: ${{ inputs.keys }}
           REASON: ${{ inputs.reason }}
           UNTIL: ${{ inputs.until }}
+          TOPIC: ${{ inputs.topic }}
           RUN_DATA_TESTS_VARS: ${{ toJSON(vars) }}
         run: |
           : "${FLIGHTS_STATE:?Set this repository variable to the location of the prod state}"
@@ -70,6 +73,8 @@ jobs:
             : "${!field:?Fill in every field of the form}"
           done
           flags=(--env prod --run "$RUN" --reason "$REASON" --until "$UNTIL")
+          read -r TOPIC <<< "${TOPIC:-}"
+          if [[ -n "$TOPIC" ]]; then flags+=(--topic "$TOPIC"); fi
           if [[ "${KEYS,,}" != all ]]; then
             IFS=';' read -ra keys <<< "$KEYS"
             for key in "${keys[@]}"; do

@@ -1,7 +1,8 @@
-# Fails a pull request only for rows that prod has not accepted, and sends nothing.
+# Builds what a pull request changes, and fails only for the rows that it introduces. It sends nothing.
 # Copy to .github/workflows/.
 #
-# requirements.txt must list run-data-tests (a git URL or a wheel) and your dbt adapter.
+# requirements.txt must list run-data-tests (a git URL or a wheel) and your dbt adapter. The `ci` environment's target
+# must be able to read prod's tables, and to write a schema of its own.
 #
 # Repository variables:
 #   AWS_REGION
@@ -36,6 +37,12 @@ jobs:
         with:
           persist-credentials: false
 
+      - uses: actions/checkout@v5
+        with:
+          ref: ${{ github.base_ref }}
+          path: base
+          persist-credentials: false
+
       - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
@@ -48,18 +55,15 @@ jobs:
           role-to-assume: ${{ vars.DATA_TESTS_READ_ROLE_ARN }}
           aws-region: ${{ vars.AWS_REGION }}
 
-      - name: Build the models
-        run: |
-          dbt seed --target dev
-          dbt run --target dev
+      # `state:modified` compares with this manifest, and `--defer` reads the unchanged models where it says they are.
+      - name: Describe prod
+        run: dbt parse --target prod --project-dir "base/$DBT_PROJECT_DIR" --target-path "$GITHUB_WORKSPACE/prod-manifest"
 
-      - name: Start from prod's known failures
+      - name: Build and test what changed
         run: |
           : "${FLIGHTS_STATE:?Set this repository variable to the location of the prod state}"
-          run-data-tests known copy --from prod --to ci
-
-      - name: Run the data tests
-        run: run-data-tests --env ci --no-notify --junit data-tests.xml
+          run-data-tests build --env ci --baseline prod --select state:modified+ --defer --state "$GITHUB_WORKSPACE/prod-manifest" \
+            --allow-empty --junit data-tests.xml
 
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}

@@ -39,6 +39,7 @@ def known() -> None:
 @click.option("--select", "-s", multiple=True, help="The tests that this dbt selection chooses.")
 @click.option("--all", "every", is_flag=True, help="Every test.")
 @options.keys
+@click.option("--topic", "topics", multiple=True, metavar="NAME", help="Only the rows that went to this topic.")
 @click.option("--exclude-key", "exclude_keys", multiple=True, metavar="K", help="Leave out this key.")
 @click.option("--run", "run_id", metavar="ID", help="The run to take rows from. Default: each test's latest.")
 @click.option("--rerun", is_flag=True, help="Run the tests first, sending nothing.")

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Collection, Mapping
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, fields, replace
 from typing import Any, TypeVar
 
 from runner.model.project import Exposure
@@ -56,8 +56,6 @@ class Trace:
     exposures: tuple[Exposure, ...] = ()
     # Its place among the run's failures, upstream first.
     position: int | None = None
-    # For the reports' headlines: how many different records fail in the whole run (""), and in each of its topics.
-    records_by_topic: Mapping[str, int] = field(default_factory=dict)
 
     @property
     def folded(self) -> bool:
@@ -77,12 +75,11 @@ class Trace:
     def to_dict(self) -> dict[str, Any]:
         """As `--json` has it."""
         shown = {name: list(value) if isinstance(value, tuple) else value for name, value in asdict(self).items()}
-        del shown["records_by_topic"]
         return shown | {"folded": self.folded}
 
     def to_json(self) -> str:
         """As the history has it."""
-        return json.dumps(self.to_dict() | {"records_by_topic": self.records_by_topic}, separators=(",", ":"))
+        return json.dumps(self.to_dict(), separators=(",", ":"))
 
     @classmethod
     def from_json(cls, text: str | None) -> Trace:
@@ -95,7 +92,6 @@ class Trace:
             tuple(_built(Trait, each) for each in stored.get("traits", ())),
             tuple(_built(Exposure, each) for each in stored.get("exposures", ())),
             stored.get("position"),
-            stored.get("records_by_topic", {}),
         )
 
 

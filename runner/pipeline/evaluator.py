@@ -17,7 +17,7 @@ from datetime import datetime
 
 import polars as pl
 
-from runner.alerts.bad_rows import Observed, observe
+from runner.alerts.bad_rows import Observed
 from runner.alerts.concerns import urgency_of
 from runner.alerts.decision import Urgency
 from runner.alerts.routes import Route
@@ -42,6 +42,7 @@ from runner.pipeline.gather import Gatherer, Sources
 from runner.pipeline.history_lookups import EarlierCoverage, once_known, rows_accounted_for
 from runner.pipeline.memory_gate import MemoryGate
 from runner.pipeline.orphans import Orphans
+from runner.pipeline.owners import RowOwners
 from runner.pipeline.recorded_results import recorded_results
 from runner.pipeline.router import AlertRouter
 from runner.pipeline.run import EvaluatedTest, TrackingChange
@@ -87,6 +88,7 @@ class RunEvaluator:
     # The baseline's snapshots, or else the environment's, of the tests in `_tests_read`.
     _theirs: Snapshots = field(default_factory=Snapshots)
     _tests_read: set[str] = field(default_factory=set)
+    _owners: RowOwners = field(init=False)
     _routes: dict[str, tuple[Route, tuple[Topic, ...]]] = field(default_factory=dict)
     _memory_gate: MemoryGate = field(default_factory=MemoryGate)
 
@@ -108,6 +110,7 @@ class RunEvaluator:
         if self.afresh:
             self.snapshots = replace(self.snapshots, findings=(), in_force={}, unreadable=frozenset())
         self._routes = {test.unique_id: self.router.route(test) for test in tests}
+        self._owners = RowOwners(self.router)
         with suppress(StorageError):  # holds start again, and the alert memory reports the same fault
             tracked = workspace.tracking.files()
         self._sources = Sources(workspace, self.run, tracked, EarlierCoverage(workspace.history))
@@ -190,9 +193,7 @@ class RunEvaluator:
 
         result = replace(result, evaluation=by_status, rows=None) if by_status else result
         result = replace(result, evaluation=self._with_context(result.evaluation, evidence, match, accepted))
-        observed = Observed()
-        if self._routes[outcome.test.unique_id][1] or gatherer.memories:
-            observed = observe(result.evaluation, result.rows, alerted, result.absent, rekeyed)
+        result, observed = self._owners.observe(result, gatherer.handle, alerted, rekeyed, run)
         observed = replace(observed, holds_lifted=lifts_holds(evidence, run) and not outcome.sampled)
         evaluated = self._record(result, observed, alerted, gatherer.handle, gatherer.findings)
         if accepted.written:
@@ -246,9 +247,11 @@ class RunEvaluator:
         )
         if evaluation.uncompared and self.router.engineers:  # if none is told of our fault, the test's topic must be
             observed = replace(observed, accounted_for=rows_accounted_for(self.workspace.history, test, snapshot))
+        route, usual = self._routes[test.unique_id]
         evaluated = EvaluatedTest(
             evaluation,
-            *self._routes[test.unique_id],
+            route,
+            usual if observed.topics is None else observed.topics,
             series,
             snapshot,
             observed.kept_by(self.spill.put),

@@ -145,6 +145,7 @@ def _rows_of(history: History, run_id: str, tests: Mapping[str, DataTest], in_fu
             "record_time",
             pl.col("row_status").cast(ROW_STATUS),
             "first_seen",
+            "topics",
             row=row,
         ),
     )

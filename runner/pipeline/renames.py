@@ -12,7 +12,7 @@ from datetime import datetime
 
 import polars as pl
 
-from runner.alerts.concerns import error_key, rows_key, unchecked_key
+from runner.alerts.concerns import adopted_key, ending_key, error_key, rows_key, unchecked_key
 from runner.alerts.decision import Memory
 from runner.errors import StorageError
 from runner.model.findings import ExitCode, Finding, notice
@@ -101,7 +101,7 @@ def _carry_known_rows(
 
 def _carry_memory(workspace: Workspace, test: DataTest, slots: set[Slot]) -> None:
     """A topic that has heard of the test under its new name keeps that memory."""
-    for key_of in (rows_key, error_key, unchecked_key):
+    for key_of in (rows_key, error_key, unchecked_key, ending_key, adopted_key):
         concern = concern_id(key_of(test.key))
         for each in (test, *test.renames.tests):
             found = [slot for slot in slots if slot.concern == concern_id(key_of(each.key))]

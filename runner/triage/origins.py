@@ -8,10 +8,8 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
 from itertools import pairwise
 
 import polars as pl
@@ -61,15 +59,6 @@ class Origins:
             total += sum(each.new_rows for each in chosen if each.records is None)
             total += _count_distinct([each.records for each in chosen if each.records is not None])
         return total
-
-    def records_by_topic(self, topics_of: Mapping[str, Collection[str]]) -> dict[str, int]:
-        """How many different records fail each topic's tests, and under "" all of them. `topics_of` is by unique id."""
-        tests_of = defaultdict(set)
-        for unique_id, trace in self.traces.items():
-            for topic in ("", *topics_of[unique_id]) if trace.records else ():
-                tests_of[topic].add(unique_id)
-        count = cache(self.count)  # one topic often has every test
-        return {topic: count(frozenset(tests)) for topic, tests in tests_of.items()}
 
 
 def trace_origins(project: Project, failures: Iterable[Failure]) -> Origins:

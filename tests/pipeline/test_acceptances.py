@@ -221,9 +221,9 @@ class TestANamedTestWhoseArgumentsAreEdited:
         ("meta", "notices"), [({}, []), ({"extra_sql": False}, ["snapshot_mismatch"])], ids=["watched", "unwatched"]
     )
     def test_a_record_that_was_accepted_under_another_rule_is_not_forgiven(self, open_desk, meta, notices):
-        desk = open_desk(meta=meta)
+        desk = open_desk("select id from {orders} where amount is null", meta=meta)
         desk.bad("id = 1"), self.edit(desk, "amount is not null"), desk.accept(rerun=True)
-        desk.text = "select * from {orders} where id = 1 and region = 'eu'"
+        desk.text = "select id from {orders} where amount is null and region = 'eu'"
         self.edit(desk, "region <> 'eu'")
         assert (desk.run().verdict, list(desk.notices)) == ("fail", notices)
         desk.accept(replace=True)
@@ -243,7 +243,7 @@ class TestANamedTestWhoseArgumentsAreEdited:
 
 
 def test_replace_with_a_key_is_refused(open_desk):
-    with pytest.raises(Fault, match="would drop every other known row"):
+    with pytest.raises(Fault, match="would drop all other known rows"):
         open_desk().accept(replace=True, keys=("id=4",))
 
 

@@ -154,7 +154,7 @@ class TestTwoTenantsInOneState:
     def test_a_move_to_a_test_with_known_rows_keeps_both(self, desk):
         edit(desk, name="renamed", unique_id="test.shop.renamed")
         desk.accept(tests=("renamed",), rerun=True)
-        move(desk.location, "check", "renamed", ANN)
+        move(desk.location, "check", "renamed", False, ANN)
         assert self.verdicts(desk) == ["forgiven", "forgiven"]
 
     def test_a_copy_of_both_matches(self, desk):
@@ -172,7 +172,7 @@ class TestTwoTenantsInOneState:
 class TestAMoveToARenamedTable:
     def rename(self, desk):
         edit(desk, name="renamed", unique_id="test.shop.renamed", table_name="sales")
-        move(desk.location, "check", "renamed", ANN)
+        move(desk.location, "check", "renamed", False, ANN)
 
     def test_a_record_keeps_its_watched_values(self, open_desk):
         desk = open_desk(NEGATIVE)
@@ -308,5 +308,5 @@ def test_a_value_follows_its_renamed_column(open_desk):
     desk.sql("alter table orders rename status to state")
     desk.text = BAD_STATUS.replace("status", "state")
     edit(desk, name="renamed", unique_id="test.shop.renamed", column="state")
-    move(desk.location, "check", "renamed", ANN)
+    move(desk.location, "check", "renamed", False, ANN)
     assert desk.run().verdict == "forgiven"

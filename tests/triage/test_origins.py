@@ -88,8 +88,7 @@ def test_records_are_counted_once_for_each_topic_even_where_neither_test_is_the_
     origins = traced(
         failure("orders", "a", id=range(9)), failure("orders", "b", id=range(7, 16)), failure("orders", "c")
     )
-    topics = {"a": ["finance", "audit"], "b": ["finance"], "c": ["finance"]}
-    assert origins.records_by_topic(topics) == {"": 16, "finance": 16, "audit": 9}
+    assert (origins.count(), origins.count({"a"}), origins.count({"b", "c"})) == (16, 9, 9)
 
 
 def test_a_test_with_records_of_its_own_is_not_folded():
@@ -199,9 +198,9 @@ def test_a_message_names_the_column_and_not_a_value_that_it_may_not_show():
 
 
 def test_a_trace_comes_back_from_the_history_as_it_was():
-    trace = Trace(3, Link("a", "b", "c", "d", 3), (Link("e", "f", "g"),), TRAITS, (REVENUE,), 2, {"": 3})
+    trace = Trace(3, Link("a", "b", "c", "d", 3), (Link("e", "f", "g"),), TRAITS, (REVENUE,), 2)
     assert Trace.from_json(trace.to_json()) == trace
-    assert json.loads(trace.to_json()) == trace.to_dict() | {"records_by_topic": {"": 3}}
+    assert json.loads(trace.to_json()) == trace.to_dict()
 
 
 @pytest.mark.parametrize("stored", [None, '{"later": 1}'], ids=["older run", "later version"])

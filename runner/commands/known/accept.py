@@ -17,6 +17,7 @@ from runner.commands.known.accept_filters import (
     refusal_of,
     with_sound_exceptions,
 )
+from runner.commands.known.accept_topics import of_topics
 from runner.commands.known.fresh_run import fresh_run
 from runner.commands.known.names import Named, find_test
 from runner.commands.known.writer import Edit, Intent, Writer
@@ -73,6 +74,7 @@ class Acceptance:
     keys: tuple[str, ...] = ()
     keys_file: Path | None = None
     exclude_keys: tuple[str, ...] = ()
+    topics: tuple[str, ...] = ()
     run_id: str | None = None
     rerun: bool = False
     replace: bool = False
@@ -87,8 +89,8 @@ class Acceptance:
 
 def accept(location: Location, asked: Acceptance, intent: Intent, progress: Progress) -> Answer:
     """With neither tests nor a selection, it is every test."""
-    if asked.replace and asked.names_keys:
-        message = "--replace with --key or --keys-file would drop every other known row. Use one, or --exclude-key."
+    if asked.replace and (asked.names_keys or asked.topics):
+        message = "--replace with --key, --keys-file or --topic would drop all other known rows. Try --exclude-key."
         raise bad_input("usage", message)
     workspace = open_workspace(location, intent.dry_run)
     settings, writer = workspace.settings, Writer(workspace, "accept", intent)
@@ -104,6 +106,7 @@ def accept(location: Location, asked: Acceptance, intent: Intent, progress: Prog
         t.unique_id for t in tests if asked.replace or asked.names_keys or unwanted or t.unique_id in exceptions_of
     }
     results, candidates, skipped = _recorded(workspace, request, tests, in_full, asked, progress)
+    candidates = of_topics(candidates, results, asked.topics) if asked.topics else candidates
     writer.change = replace(writer.change, at=now())  # after any run of its own, which is not a test's "next run"
     # A model that a build did not reach may not exist yet, and `accept --all && retry` must still work.
     unrun = {name for name in skipped if results[name]["dbt_status"] in (DbtStatus.SKIPPED, DbtStatus.ERROR)}
@@ -150,8 +153,9 @@ def accept(location: Location, asked: Acceptance, intent: Intent, progress: Prog
         writer.answer.parts.append(f"The known rows {verb} kept in {settings.state.rstrip('/')}/{settings.env}.")
     if endless and not asked.tests:
         source = ("--run", asked.run_id) if asked.run_id else ("--replace",) if asked.replace else ()
+        topics = (word for topic in asked.topics for word in ("--topic", topic))
         command = settings.command(
-            "known", "accept", *endless, *source, *ENDS_IN_A_WEEK, "--reason", writer.change.reason
+            "known", "accept", *endless, *source, *topics, *ENDS_IN_A_WEEK, "--reason", writer.change.reason
         )
         writer.answer.parts.append(f"To accept the rows that have no guarantee for a week: {command}")
     run_ids = writer.answer.fields["run_ids"] = sorted({candidate.run_id for candidate in candidates})

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import polars as pl
 
-from runner.commands.known.recorded_rows import Result
 from runner.errors import bad_input
+from runner.pipeline.recorded_rows import Result
 from runner.text.phrases import did_you_mean, listed
 from runner.triage.accept_candidate import AcceptCandidate
 

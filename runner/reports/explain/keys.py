@@ -270,7 +270,9 @@ class KeyExplainer:
                 first, *rest = self._why_new(key)
             lines += [f"{label}: {first}", *rest]
         lines += [f"Failing since {when(key.since)}."] if key.since else []
-        lines += told_lines(key.messages, self.told) if key.copies(RowStatus.NEW) else ["Only new rows raise an alert."]
+        topics = key.failing[0].get("topics")
+        told = [each for each in self.told if topics is None or each.topic in topics]
+        lines += told_lines(key.messages, told) if key.copies(RowStatus.NEW) else ["Only new rows raise an alert."]
         return key.failing[0]["row_status"], lines
 
     def _why_new(self, key: _Key) -> list[str]:

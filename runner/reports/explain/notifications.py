@@ -80,7 +80,11 @@ def key_messages(test: ResultHistory, row_key: str, since: datetime) -> list[Key
     is_new = (pl.col("row_key") == row_key) & (pl.col("row_status") == RowStatus.NEW.value)
 
     def counting_it(messages: Iterable[Message]) -> datetime | None:
-        return next((m.at for m in messages if m.run_id in kept and test.failing_rows(m.run_id, is_new).height), None)
+        def counts(message: Message) -> bool:
+            is_its_own = pl.col("topics").list.contains(message.topic).fill_null(True)
+            return message.run_id in kept and test.failing_rows(message.run_id, is_new & is_its_own).height > 0
+
+        return next((message.at for message in messages if counts(message)), None)
 
     found = []
     for topic in sorted({each.topic for each in alerts}):
