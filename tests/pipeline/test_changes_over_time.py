@@ -172,7 +172,7 @@ class TestTwoTenantsInOneState:
 class TestAMoveToARenamedTable:
     def rename(self, desk):
         edit(desk, name="renamed", unique_id="test.shop.renamed", table_name="sales")
-        move(desk.location, "check", "renamed", False, ANN)
+        move(desk.location, "check", "renamed", True, ANN)
 
     def test_a_record_keeps_its_watched_values(self, open_desk):
         desk = open_desk(NEGATIVE)

@@ -84,11 +84,11 @@ def test_a_headline_counts_each_record_once(tests, count):
     assert bad_load().count(tests) == count
 
 
-def test_records_are_counted_once_for_each_topic_even_where_neither_test_is_the_others_cause():
+def test_records_are_counted_once_even_where_neither_test_is_the_others_cause():
     origins = traced(
         failure("orders", "a", id=range(9)), failure("orders", "b", id=range(7, 16)), failure("orders", "c")
     )
-    assert (origins.count(), origins.count({"a"}), origins.count({"b", "c"})) == (16, 9, 9)
+    assert (origins.count({"a", "b"}), origins.count({"a"})) == (16, 9)
 
 
 def test_a_test_with_records_of_its_own_is_not_folded():
