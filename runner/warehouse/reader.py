@@ -48,11 +48,12 @@ def read_rows_without_driver(
     """As `read_rows`. Nothing is measured first, since each statement costs a start of dbt."""
 
     def fetch(selection: Selection, limits: Limits) -> Iterator[pl.DataFrame]:
-        frame = query_runner.select(dialect.sql_without_driver(selection), source.header, selection.schema)
+        sql = dialect.limited(dialect.sql_without_driver(selection), limits.max_rows)
+        frame = query_runner.select(sql, source.header, selection.schema)
         limits.check(frame.height, size_of(frame))
         yield frame
 
-    described = query_runner.describe(source.sql, source.header)
+    described = [(name, dialect.plain_type(each)) for name, each in query_runner.describe(source.sql, source.header)]
     return _Reader(dialect.on(query_runner), source, limits, described, fetch).read(query_runner.quote)
 
 

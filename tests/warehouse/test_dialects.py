@@ -48,6 +48,12 @@ TEXTS = [
         "case when c is null then null when cast(cast(c as varchar) as interval day to second) = c "
         f"then cast(c as varchar) else '{LOSSY}' end",
     ),
+    ("snowflake", "character varying(16777216)", "c"),
+    ("redshift", "character varying(256)", "cast(c as varchar(65535))"),
+    ("redshift", "numeric(18,2)", "cast(c as varchar(65535))"),
+    ("redshift", "double precision", "c"),
+    ("athena", "JSON", "json_format(c)"),
+    ("athena", "TIMESTAMP WITH TIME ZONE", "to_iso8601(c at time zone 'UTC')"),
     ("redshift", "STRING", "cast(c as varchar(65535))"),
     ("redshift", "DATE", "cast(c as varchar(65535))"),
     ("redshift", "GEOMETRY", "st_asewkt(c, 17)"),
@@ -82,7 +88,14 @@ def test_the_text_of_a_type(adapter, type_name, sql):
 
 @pytest.mark.parametrize(
     ("adapter", "type_name"),
-    [("redshift", "HLLSKETCH"), ("snowflake", "FILE"), ("spark", "map<array<int>,int>")],
+    [
+        ("redshift", "HLLSKETCH"),
+        ("snowflake", "FILE"),
+        ("spark", "map<array<int>,int>"),
+        ("athena", "MAP"),
+        ("athena", "ROW"),
+        ("trino", "array"),
+    ],
 )
 def test_a_type_with_no_safe_text_is_refused(adapter, type_name):
     with pytest.raises(WarehouseError, match="without loss"):

@@ -25,24 +25,31 @@
   {{ return(adapter.execute(header ~ '\n' ~ sql, auto_begin=false, fetch=true)[1]) }}
 {% endmacro %}
 
-{# The names of the source's columns, and their types. #}
+{# The names of the source's columns, and their types as the warehouse's driver names them. #}
 {% macro described(source, header) %}
   {% set empty = 'select * from ' ~ source ~ ' t where 1 = 0' %}
   {% if target.type in ('duckdb', 'spark', 'databricks') %}
     {% set found = fetched(header, ('describe ' if target.type == 'duckdb' else 'describe query ') ~ empty).columns %}
     {{ return([found[0].values() | list, found[1].values() | list]) }}
-  {% elif target.type == 'postgres' %}
-    {# The driver gives names, but only the server knows the types. The join gives it one row of nulls to look at. #}
-    {% set names = fetched(header, empty).column_names | list %}
-    {% set asked = [] %}
+  {% elif target.type in ('postgres', 'trino', 'athena') %}
+    {# Only the server knows the whole types. The join gives it one row of nulls to look at. #}
+    {% set names, aliases, asked = fetched(header, empty).column_names | list, [], [] %}
     {% for name in names %}
-      {% do asked.append("(select case when typcategory = 'C' then 'json' else format_type(coalesce(nullif(typbasetype, 0),"
-        ~ ' oid), null) end from pg_type where oid = pg_typeof(t."' ~ name | replace('"', '""') ~ '")) as c' ~ loop.index0) %}
+      {% set alias = 'c' ~ loop.index0 %}
+      {% do aliases.append(alias) %}
+      {% do asked.append(("(select case when typcategory = 'C' then 'json' else format_type(coalesce(nullif(typbasetype, 0),"
+        ~ ' oid), null) end from pg_type where oid = pg_typeof(t."' ~ name | replace('"', '""') ~ '"))'
+        if target.type == 'postgres' else 'typeof(' ~ alias ~ ')') ~ ' as ' ~ alias) %}
     {% endfor %}
-    {% set types = fetched('', 'select ' ~ asked | join(', ') ~ ' from (select 1) one left join (' ~ empty ~ ') t on true') %}
-    {{ return([names, types.rows[0] | list]) }}
-  {% else %}
-    {% set found = adapter.get_column_schema_from_query(header ~ '\n' ~ empty) %}
-    {{ return([found | map(attribute='name') | list, found | map(attribute='data_type') | list]) }}
+    {% set renamed = '' if target.type == 'postgres' else '(' ~ aliases | join(', ') ~ ')' %}
+    {% set joined = '(select 1 as n) one left join (' ~ empty ~ ') t ' ~ renamed ~ ' on true' %}
+    {{ return([names, fetched('', 'select ' ~ asked | join(', ') ~ ' from ' ~ joined).rows[0] | list]) }}
   {% endif %}
+  {# BigQuery's usual call would take each struct apart. `data_type` is dbt's spelling, and `dtype` the driver's. #}
+  {% set is_bigquery, sql, types = target.type == 'bigquery', header ~ '\n' ~ empty, [] %}
+  {% set found = adapter.get_columns_in_select_sql(sql) if is_bigquery else adapter.get_column_schema_from_query(sql) %}
+  {% for column in found %}
+    {% do types.append('ARRAY<' ~ column.dtype ~ '>' if is_bigquery and column.mode == 'REPEATED' else column.dtype) %}
+  {% endfor %}
+  {{ return([found | map(attribute='name') | list, types]) }}
 {% endmacro %}

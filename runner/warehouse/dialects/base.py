@@ -57,6 +57,10 @@ class BaseDialect(ABC):
         """Which canonical text the values of a type get."""
         return next((kind for pattern, kind in _KINDS if re.match(pattern, type_name.lower())), ValueKind.TEXT)
 
+    def plain_type(self, type_name: str) -> str:
+        """A type's name as dbt's adapter gives it, without what says nothing of its values."""
+        return type_name
+
     @abstractmethod
     def as_text(self, column: str, type_name: str) -> str:
         """SQL that gives different values different text. Raises NoExactText if there is none."""

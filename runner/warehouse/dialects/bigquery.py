@@ -81,4 +81,5 @@ class BigQuery(BaseDialect):
 
 def _result(connection: Connection, source: Source, sql: str) -> Any:
     """Through dbt, for the profile's `maximum_bytes_billed`, priority and timeouts."""
-    return connection.adapter().connections.raw_execute(f"{source.header}\n{sql}")[1]
+    connections = connection.adapter().connections
+    return connections.raw_execute(connections._add_query_comment(f"{source.header}\n{sql}"))[1]

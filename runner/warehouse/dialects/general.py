@@ -63,7 +63,10 @@ class General(BaseDialect):
         else:
             described = connection.adapter().get_column_schema_from_query(f"select * from {source.sql} t where 1 = 0")
             found = [(column.name, column.dtype) for column in described]
-        return [(name, re.sub(r"^Nullable\((.*)\)$", r"\1", type_name)) for name, type_name in found]
+        return [(name, self.plain_type(type_name)) for name, type_name in found]
+
+    def plain_type(self, type_name: str) -> str:
+        return re.sub(r"^Nullable\((.*)\)$", r"\1", type_name)
 
     def fetch(self, connection: Connection, selection: Selection, limits: Limits) -> Iterator[pl.DataFrame]:
         yield frame_of(connection.query(selection.sql), selection.schema)

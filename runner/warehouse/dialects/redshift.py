@@ -12,8 +12,8 @@ from runner.warehouse.dialects.precision_probes import probes
 from runner.warehouse.faults import NoExactText
 
 # Their text has only 15 and 6 digits.
-_FLOATS: dict[str, type[pl.DataType]] = {"FLOAT": pl.Float64, "REAL": pl.Float32}
-# By the driver's names for the types.
+_FLOATS: dict[str, type[pl.DataType]] = {"FLOAT": pl.Float64, "DOUBLE PRECISION": pl.Float64, "REAL": pl.Float32}
+# By the driver's names for the types, and by SQL's, which dbt v2 gives.
 _TEXTS = {
     "BOOLEAN": "case when {0} then 'true' when not {0} then 'false' end",  # it can't be cast
     "SUPER": "json_serialize({})",  # a cast gives null. Past 65,535 bytes this raises, and does not cut
@@ -22,7 +22,10 @@ _TEXTS = {
     **dict.fromkeys(_FLOATS, "{}"),
 }
 # The driver calls a varchar STRING. Dates are cast too, since `to_char` would drop the era of one before the year 1.
-_CAST = re.compile(r"(SMALL|BIG)INT|INTEGER|NUMERIC|STRING|(VAR|BP)?CHAR|TEXT|NAME|UNKNOWN|DATE|TIME\w*|INTERVAL\w*")
+_CAST = re.compile(
+    r"((SMALL|BIG)INT|INTEGER|NUMERIC|DECIMAL|STRING|(VAR|BP)?CHAR|CHARACTER|TEXT|NAME|UNKNOWN|DATE|TIME\w*|INTERVAL\w*)"
+    r"([ (].*)?"
+)
 _FINISHES = {"SUPER": without_quotes, "VARBYTE": from_hex}
 
 

@@ -22,8 +22,7 @@ from runner.warehouse.selection import Limits, Selection
 _FLOATS = ("REAL", "FLOAT", "DOUBLE")
 _MOMENT = "'YYYY-MM-DD HH24:MI:SS.FF9'"
 _TEXTS = {
-    "TEXT": "{}",
-    "VARCHAR": "{}",
+    **dict.fromkeys(("TEXT", "VARCHAR", "CHARACTER VARYING", "STRING"), "{}"),
     "DATE": "to_char({}, 'YYYY-MM-DD')",
     "TIME": "to_char({}, 'HH24:MI:SS.FF9')",
     "BINARY": "hex_encode({})",

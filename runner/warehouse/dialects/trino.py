@@ -16,6 +16,7 @@ from runner.warehouse.dialects.base import BaseDialect
 from runner.warehouse.dialects.nested_types import fields_of, parts_of
 from runner.warehouse.dialects.plain_text import without_quotes
 from runner.warehouse.dialects.precision_probes import each_in, probes
+from runner.warehouse.faults import NoExactText
 from runner.warehouse.selection import Limits, Selection, Source
 
 # What a cast to JSON takes as it is.
@@ -44,20 +45,20 @@ class Trino(BaseDialect):
     )
 
     def as_text(self, column: str, type_name: str) -> str:
-        if type_name == "json":  # a cast makes 1 and "1" equal
+        if type_name.lower() == "json":  # a cast makes 1 and "1" equal
             return f"json_format({column})"
         if self.kind_of(type_name) in DOCUMENT_KINDS:
             return f"json_format(cast({self._fit_for_json(column, type_name, 0)} as json))"
-        if re.fullmatch(r"timestamp(\(\d+\))? with time zone", type_name):  # a cast gives both 01:30s one text
+        if re.fullmatch(r"timestamp(\(\d+\))? with time zone", type_name.lower()):  # a cast blurs the two 01:30s
             return f"to_iso8601({column} at time zone 'UTC')"
-        if type_name == "varbinary":
+        if type_name.lower() == "varbinary":
             return rf"'\x' || lower(to_hex({column}))"
         if type_name.lower() == "geometry":
             return f"st_astext({column})"
         return self.cast(column)
 
     def finished(self, texts: pl.Series, type_name: str) -> pl.Series:
-        return without_quotes(texts) if type_name == "json" else texts
+        return without_quotes(texts) if type_name.lower() == "json" else texts
 
     def length_of(self, text: str) -> str:
         return f"length({text})"
@@ -73,6 +74,7 @@ class Trino(BaseDialect):
 
     def cursor(self, connection: Connection, sql: str) -> Any:
         """Not dbt's cursor, which holds every row as soon as it has run."""
+        sql = connection.adapter().connections._add_query_comment(sql)
         return connection.driver().handle.cursor(legacy_primitive_types=True).execute(sql)
 
     def _fit_for_json(self, value: str, type_name: str, depth: int) -> str:
@@ -80,6 +82,8 @@ class Trino(BaseDialect):
         if _JSON_SCALAR.fullmatch(type_name):
             return value
         outer, parts, key, item = type_name.partition("(")[0], parts_of(type_name), f"k{depth}", f"v{depth}"
+        if self.kind_of(type_name) in DOCUMENT_KINDS and type_name != "json" and not (outer.islower() and parts[0]):
+            raise NoExactText(type_name)  # a name that does not say what is inside
         if outer == "array":
             return f"transform({value}, {item} -> {self._fit_for_json(item, parts[0], depth + 1)})"
         if outer == "map":
