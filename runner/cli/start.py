@@ -30,16 +30,19 @@ _SWITCHES = (
 def request_of(flags: dict[str, Any], dbt_args: tuple[str, ...]) -> RunRequest:
     """The flags of a run or a build, as a value."""
     selection = Selection(flags["select"], flags["exclude"], flags["selector"])
-    return RunRequest(location_of(flags), selection, dbt_args=dbt_args, **{name: flags[name] for name in _SWITCHES})
+    switches = {name: flags[name] for name in _SWITCHES}
+    return RunRequest(
+        location_of(flags), selection, dbt_args=dbt_args, from_artifacts=flags.get("from_artifacts"), **switches
+    )
 
 
 def start_run(request: RunRequest, flags: dict[str, Any]) -> int:
     """Returns the exit code."""
-    with early_launch(request) as started:
+    with early_launch(request) as settings:
         with _signals_deferred():
             from runner.cli.run import run_command
 
-        return run_command(request, started, flags)
+        return run_command(request, settings, flags)
 
 
 @contextmanager

@@ -5,19 +5,16 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 from runner.commands.answer import Answer
 from runner.config.load import load_settings
 from runner.config.settings import Settings
-from runner.dbt.artifacts import SCRUBBED, STALE_SOURCES, last_build
+from runner.dbt.artifacts.folder import BASELINE, SCRUBBED, STALE_SOURCES, last_build
+from runner.dbt.artifacts.run_results import KEPT_FLAGS
+from runner.dbt.flags import grouped
 from runner.dbt.profile import default_target
 from runner.errors import bad_input
 from runner.model.request import RunRequest, Selection
-
-# The flags of the last build that decide what is built, or where it is read from.
-_SWITCHES = ("defer", "favor_state", "empty", "fail_fast")
-_VALUES = ("state", "defer_state", "event_time_start", "event_time_end")
 
 
 def retry_request(request: RunRequest) -> RunRequest | Answer:
@@ -27,19 +24,28 @@ def retry_request(request: RunRequest) -> RunRequest | Answer:
     """
     settings = load_settings(request.location, default_target)
     build = last_build(settings)
-    before = build.arguments
+    results, before = build.results, build.results.arguments
     if (target := before.get("target") or settings.target) != settings.target:
         message = f"The last build used the dbt target '{target}', and this is '{settings.target}'. Pass its --env."
-        raise bad_input("no_build_to_retry", message, str(build.path))
+        raise bad_input("no_build_to_retry", message, str(results.path))
     if not build.unfinished:
-        return Answer(settings.env, parts=[f"Nothing to retry: the build of {build.finished_at} left nothing undone."])
+        said = f"Nothing to retry: the build of {results.finished_at:%Y-%m-%d %H:%M} UTC left nothing undone."
+        return Answer(settings.env, parts=[said])
+    if results.is_v2 and KEPT_FLAGS not in before:
+        message = (
+            "dbt v2 made the last build by itself, and did not record its vars or flags such as --sample. "
+            f"Run the same build with: {settings.command('build')}"
+        )
+        raise bad_input("no_build_to_retry", message, str(results.path))
+    flags = dict(grouped((*results.flags, *request.dbt_args)))  # the last of each name, as v2 refuses one given twice
+    variables, baseline = _vars(before.get("vars") or {}, settings), before.get(BASELINE)
     return replace(
         request,
-        location=replace(request.location, vars=_vars(before.get("vars") or {}, settings)),
+        location=replace(request.location, vars=variables, baseline=baseline),
         selection=Selection(only=build.unfinished),
         threads=request.threads or before.get("threads"),
         warn_error=request.warn_error or bool(before.get("warn_error")),
-        dbt_args=(*_dbt_args(before), *request.dbt_args),
+        dbt_args=tuple(word for words in flags.values() for word in words),
         build=True,
         full_refresh=bool(before.get("full_refresh")),
         freshness=bool(before.get(STALE_SOURCES)),
@@ -59,13 +65,3 @@ def _vars(before: Mapping[str, object], settings: Settings) -> dict[str, object]
 
 def _same(recorded: object, configured: object) -> bool:
     return bool(recorded == json.loads(json.dumps(configured, default=str)))
-
-
-def _dbt_args(before: Mapping[str, Any]) -> list[str]:
-    words = [f"--{name.replace('_', '-')}" for name in _SWITCHES if before.get(name)]
-    words += [f"--{name.replace('_', '-')}={before[name]}" for name in _VALUES if before.get(name)]
-    if sample := before.get("sample"):
-        words.append(f"--sample={json.dumps(sample)}")
-    if any((options := before.get("warn_error_options") or {}).values()):
-        words.append(f"--warn-error-options={json.dumps(options)}")
-    return words

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import os
-import re
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import yaml
 
 from runner.config.settings import Settings
-from runner.dbt.artifacts import log_folder, log_level, target_folder
+from runner.dbt.artifacts.folder import log_folder, log_level, target_folder
+from runner.dbt.flags import has_strict_warnings
 from runner.dbt.profile import profiles_folder
 from runner.errors import bad_input
 from runner.model.request import RunRequest, Selection
@@ -37,6 +37,10 @@ def check_request(request: RunRequest) -> None:
         raise bad_input("usage", message)
     if request.full_refresh and not request.build:
         raise bad_input("usage", "--full-refresh is for a build. Use `run-data-tests build --full-refresh`.")
+    has_flags = request.build or request.freshness or request.write_artifacts or request.dbt_args
+    if request.from_artifacts and (has_flags or request.selection != Selection()):
+        message = "--from-artifacts judges what dbt has run already. Give dbt the selection and its own flags."
+        raise bad_input("usage", message)
 
 
 def check_passed_on(arguments: Sequence[str]) -> None:
@@ -50,38 +54,30 @@ def check_passed_on(arguments: Sequence[str]) -> None:
 
 def parse_arguments(request: RunRequest) -> list[str]:
     """A saved parse repeats none of its warnings, so it can't be used where they are errors."""
-    strict = (
-        request.warn_error
-        or any(argument.startswith("--warn-error") for argument in request.dbt_args)
-        or any(re.fullmatch(r"DBT_(ENGINE_)?WARN_ERROR.*", name) for name in os.environ)
-    )
-    afresh = strict or "--no-partial-parse" in request.dbt_args
+    afresh = has_strict_warnings(request, {}) or "--no-partial-parse" in request.dbt_args
     return ["--no-partial-parse"] * afresh + ["--warn-error"] * request.warn_error
+
+
+def place_arguments(settings: Settings, project_dir: Path, variables: Mapping[str, object]) -> list[str]:
+    """What every start of dbt is given, on both engines."""
+    return [
+        f"--project-dir={project_dir}",
+        f"--profiles-dir={profiles_folder(settings.project_dir, settings.profiles_dir)}",
+        f"--target={settings.target}",
+        # On one line and in braces, as v2 takes no other YAML.
+        f"--vars={yaml.safe_dump(variables, default_flow_style=True, width=math.inf).strip()}",
+        "--no-send-anonymous-usage-stats",  # which also stops dbt writing .user.yml beside the profile
+    ]
 
 
 def common_arguments(settings: Settings, temp_dir: Path | None, verbose: bool) -> list[str]:
     """With `temp_dir`, dbt writes only there, and as little as it can. Without, it writes its usual artifacts."""
     return [
-        f"--project-dir={settings.project_dir}",
-        f"--profiles-dir={profiles_folder(settings.project_dir, settings.profiles_dir)}",
-        f"--target={settings.target}",
-        f"--vars={yaml.safe_dump(settings.dbt_vars)}",
+        *place_arguments(settings, settings.project_dir, settings.dbt_vars),
         f"--target-path={temp_dir or target_folder(settings)}",
         f"--log-path={temp_dir or log_folder(settings)}",
         f"--log-level={'info' if verbose else 'none'}",
         *(("--log-level-file=none", "--no-write-json") if temp_dir else (f"--log-level-file={log_level(settings)}",)),
-        "--no-send-anonymous-usage-stats",  # which also stops dbt writing .user.yml beside the profile
-    ]
-
-
-def run_arguments(request: RunRequest) -> list[str]:
-    """Those of `dbt test` or `dbt build`."""
-    return [
-        *selection_arguments(request.selection),
-        *([f"--threads={request.threads}"] if request.threads else []),
-        *["--warn-error"] * request.warn_error,
-        *["--full-refresh"] * request.full_refresh,
-        *request.dbt_args,
     ]
 
 

@@ -17,11 +17,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from runner.config.dbt_variables import dbt_variable
+from runner.config.dbt_variables import dbt_environment
 from runner.config.settings import Settings
+from runner.dbt.flags import is_on, passed_value
 from runner.dbt.nodes import is_exceptions_seed
 from runner.dbt.profile import Templates, profile_name, profiles_folder, target_as_written, target_settings
-from runner.dbt.tables import parents_of
+from runner.dbt.tables import is_ephemeral, parents_of
 from runner.model.coverage import Coverage, places_of
 from runner.model.project import Table, TableName
 from runner.model.request import RunRequest
@@ -31,8 +32,9 @@ from runner.privacy.secrets import looks_secret, without_secrets
 # The settings of a profile that choose a server, and those that choose a place on it. None is a credential.
 _SERVER_KEYS = ("type", "host", "server", "port", "account", "path", "attach", "region_name", "s3_data_dir")
 _PLACE_KEYS = (*_SERVER_KEYS, "project", "database", "dbname", "catalog", "schema", "dataset")
+_SAMPLING = ("--sample", "--with-sample", "--sampled")
 # What dbt notes for a variable that is not set.
-_NOT_SET = "DBT_DEFAULT_PLACEHOLDER"
+NOT_SET = "DBT_DEFAULT_PLACEHOLDER"
 # The function, the name where it is written out, and the default.
 _CALL = re.compile(r"""\b(env_var|var)\(\s*(?:\\?["']([^"'\\]+)\\?["']\s*(?:,\s*([^()]*))?)?""")
 
@@ -49,10 +51,7 @@ class Inputs:
 
 def is_sampled(request: RunRequest) -> bool:
     """Whether dbt builds and tests only a part of the rows, as with `--empty` or `--sample`."""
-    flags = [argument.partition("=")[0] for argument in request.dbt_args]
-    by_variable = ["--empty"] if (dbt_variable("EMPTY") or "").lower() in ("1", "true", "t", "yes", "y", "on") else []
-    empty = [flag for flag in (*by_variable, *flags) if flag in ("--empty", "--no-empty")][-1:] == ["--empty"]
-    return request.build and (empty or "--sample" in flags or bool(dbt_variable("SAMPLE")))
+    return request.build and (is_on(request, "--empty", {}) or any(passed_value(request, flag) for flag in _SAMPLING))
 
 
 class CoverageReader:
@@ -74,10 +73,9 @@ class CoverageReader:
         self._macros = macros
         self._by_id = tables
         self._target = target
-        self._cli_vars = inputs.cli_vars
-        self._vars = {**inputs.project_vars, **inputs.cli_vars}
-        self._variables = {**inputs.env_vars, **self._vars}
-        self._templates = Templates(self._vars, {"name": settings.target})
+        self.vars = {**inputs.project_vars, **inputs.cli_vars}
+        self._variables = {**inputs.env_vars, **self.vars}
+        self._templates = Templates(self.vars, {"name": settings.target})
         self._calls_by_macro: dict[str, list[tuple[str, str, str]]] = {}
         written, rendered = target_as_written(settings), target_settings(settings)
         server = {key: _address(rendered[key]) for key in _SERVER_KEYS if key in rendered}
@@ -92,10 +90,10 @@ class CoverageReader:
         }
         # A variable may choose the host or the schema although its name looks secret.
         chosen = {key: _address(rendered.get(key)) for key in _PLACE_KEYS if "{{" in str(written.get(key))}
-        self._inputs = _pairs("run", run) | _pairs("profile", chosen) | _pairs("var", _public(self._vars))
+        self._inputs = _pairs("run", run) | _pairs("profile", chosen) | _pairs("var", _public(self.vars))
         # dbt notes a variable in a var's value only once something uses that var.
-        in_vars = {name for function, name, _ in _CALL.findall(str(self._vars)) if function == "env_var"}
-        env_vars = {name: os.environ[name] for name in in_vars if name in os.environ}
+        in_vars = {name for function, name, _ in _CALL.findall(str(self.vars)) if function == "env_var"}
+        env_vars = {name: dbt_environment()[name] for name in in_vars if name in dbt_environment()}
         self._inputs |= _pairs("env", _public({**env_vars, **inputs.env_vars, **inputs.profile_env_vars}))
 
     def coverage_of(self, node: Any, env_vars: Mapping[str, str], sql: str | None = None) -> Coverage:
@@ -117,9 +115,9 @@ class CoverageReader:
         values: set[str] = set()
         for function, name, default in {*_CALL.findall(jinja), *self._calls_in_macros(node)}:
             if function == "env_var":
-                given = [os.environ[name]] if name in os.environ else []
+                given = [dbt_environment()[name]] if name in dbt_environment() else []
             else:
-                given = [value for key, value in _nested(self._vars) if name in ("", key)]
+                given = [value for key, value in _nested(self.vars) if name in ("", key)]
             values.update(text for value in given or [default.strip("\\\"' ")] for text in self._texts(value))
         # With a var that is 1, a written `is_late = 1` would pass for a filter, and the rule would be left out.
         written = set(re.findall(r"\b(?:\d|true|false)\b", _CALL.sub("", jinja).lower()))
@@ -127,10 +125,10 @@ class CoverageReader:
 
     def without_secrets(self, node: Any, message: str) -> str:
         """A database's message about a node, fit to be shown."""
-        secrets = self._secrets_in(node, os.environ)
+        secrets = self._secrets_in(node, dbt_environment())
         if secrets:  # a database quotes the SQL around a fault, and may cut a secret in half as it does
             message = "\n".join(line for line in message.splitlines() if not line.startswith("LINE "))
-        return without_secrets(message, {**self._cli_vars, **secrets})
+        return without_secrets(message, {**self.vars, **secrets})
 
     def relations_of(self, node: Any) -> dict[str, Table]:
         """The tables that the compiled test reads, by their names in its SQL. A deferred one counts where it is."""
@@ -161,7 +159,7 @@ class CoverageReader:
     def _tables(self, node: Any) -> list[Any]:
         readers = (node, *self._ephemeral_parents(node))
         parents = (self._nodes.get(unique_id) for reader in readers for unique_id in parents_of(reader))
-        return [parent for parent in parents if parent is not None and not _is_ephemeral(parent)]
+        return [parent for parent in parents if parent is not None and not is_ephemeral(parent)]
 
     def _ephemeral_parents(self, node: Any) -> list[Any]:
         """The models whose SQL dbt writes into the test's."""
@@ -169,7 +167,7 @@ class CoverageReader:
         pending = [node]
         while pending:
             for unique_id in parents_of(pending.pop()):
-                if unique_id not in found and _is_ephemeral(parent := self._nodes.get(unique_id)):
+                if unique_id not in found and is_ephemeral(parent := self._nodes.get(unique_id)):
                     found[unique_id] = parent
                     pending.append(parent)
         return list(found.values())
@@ -201,10 +199,6 @@ def _places(node: Any) -> list[Any]:
     return [place for place in (node, getattr(node, "defer_relation", None)) if place is not None]
 
 
-def _is_ephemeral(node: Any) -> bool:
-    return bool(getattr(node, "is_ephemeral_model", False))
-
-
 def _arguments(node: Any) -> object:
     """A generic test's, with their Jinja not yet rendered."""
     return getattr(getattr(node, "test_metadata", None), "kwargs", None) or ""
@@ -226,7 +220,7 @@ def _address(value: object) -> object:
 
 def _public(values: Mapping[str, Any]) -> dict[str, Any]:
     """Without secrets, which get rotated, and variables that are not set."""
-    return {str(name): value for name, value in values.items() if not looks_secret(str(name)) and value != _NOT_SET}
+    return {str(name): value for name, value in values.items() if not looks_secret(str(name)) and value != NOT_SET}
 
 
 def _pairs(kind: str, values: Mapping[str, Any]) -> set[str]:

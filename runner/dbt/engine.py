@@ -64,8 +64,11 @@ class GateDecision:
 class Evaluator(Protocol):
     """Judges the tests while dbt runs. Any thread may call `judge` and `built`, and neither raises."""
 
-    def selected(self, tests: list[DataTest]) -> Plan:
-        """Called once, before any test runs."""
+    def selected(self, tests: list[DataTest], since: datetime | None = None) -> Plan:
+        """Called once, before any test is judged. `since` is when dbt began on the tests, if it already has."""
+
+    def recorded(self, since: datetime | None) -> list[RecordedResult]:
+        """The results of the runs since then, or else of the recent runs. The newest is last."""
 
     def judge(self, outcome: Outcome, handle: ResultHandle | None = None) -> GateDecision:
         """Called once for each selected test, as soon as its outcome is known. A skipped test has one too."""

@@ -21,30 +21,32 @@ if TYPE_CHECKING:
 _early: ContextVar[Launch | None] = ContextVar("early", default=None)
 
 
-def open_engine(
-    settings: Settings, verbose: bool = False, launch: Launch | None = None
-) -> AbstractContextManager[Engine]:
+def open_engine(settings: Settings, verbose: bool = False) -> AbstractContextManager[Engine]:
     """The executable that the settings name, else dbt in this process, else the executable of the installed dbt."""
     if settings.dbt_executable:
-        return _open_executable(launch or _early.get() or _launch(settings.dbt_executable, settings, verbose))
+        return _open_executable(_early.get() or _launch(settings.dbt_executable, settings, verbose))
     reason = incompatibility()
     if reason is None:
         return open_in_process(settings, verbose)
-    program = shutil.which("dbt", path=sysconfig.get_path("scripts")) or shutil.which("dbt")
-    if program is None:
+    if (program := installed_program()) is None:
         return open_in_process(settings, verbose)  # it can still parse, and says why it can't run
     message = f"{reason} So dbt is driven through {program}. Set dbt_executable in the config to choose that yourself."
     return _open_executable(_launch(program, settings, verbose), notice("dbt_executable_used", message))
 
 
+def installed_program() -> str | None:
+    """The dbt that is installed beside us, or else on the PATH."""
+    return shutil.which("dbt", path=sysconfig.get_path("scripts")) or shutil.which("dbt")
+
+
 @contextmanager
-def launch_early(settings: Settings, request: RunRequest) -> Iterator[Launch]:
+def launch_early(settings: Settings, request: RunRequest) -> Iterator[None]:
     """Has the executable that the settings name begin on the request. `open_engine` takes it from there."""
     with closing(_launch(str(settings.dbt_executable), settings, verbose=False)) as launch:
         launch.listing(request)
         token = _early.set(launch)
         try:
-            yield launch
+            yield
         finally:
             _early.reset(token)
 

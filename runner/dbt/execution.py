@@ -1,19 +1,23 @@
-"""What both engines do as dbt runs: hand each result to the evaluator, and remember what is still to come."""
+"""What both engines do with dbt's results: hand each to the evaluator, and remember what is still to come."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
 
 from runner.config.settings import Settings
-from runner.dbt import artifacts, faults
+from runner.dbt import faults
+from runner.dbt.artifacts import folder
+from runner.dbt.coverage import CoverageReader, is_sampled
 from runner.dbt.engine import Ending, Evaluator, GateDecision, Plan, ResultHandle
 from runner.dbt.freshness import no_source_selected
 from runner.dbt.gate import held_back
 from runner.dbt.models import CompiledModels
+from runner.dbt.results import DONE, Result, status_of
 from runner.dbt.tables import file_of, parents_of
-from runner.model.connection import RowStore
+from runner.model.connection import Query, RowStore
 from runner.model.enums import DbtStatus, Verdict
 from runner.model.findings import Finding
 from runner.model.outcome import Outcome
@@ -22,14 +26,15 @@ from runner.model.request import RunRequest
 from runner.model.result import BuiltNode
 from runner.privacy.database_errors import masked_error
 
+if TYPE_CHECKING:
+    from runner.dbt.rows import RowLoader
+
 BUILT_KINDS = ("seed", "snapshot", "model", "function")
-# A microbatch model with some failed batches is a partial success.
-FAILED_STATUSES = ("error", "partial success")
 
 
 @dataclass
-class BaseExecution:
-    """One `dbt test` or `dbt build`. Any thread may call `judge` and `note_built`."""
+class Execution:
+    """One `dbt test` or `dbt build`. Any thread may call `load`, `judge` and `take`."""
 
     settings: Settings
     request: RunRequest
@@ -38,7 +43,10 @@ class BaseExecution:
     evaluator: Evaluator
     nodes: Mapping[str, Any]  # dbt's nodes, sources and unit tests, by unique id
     models: CompiledModels
+    coverage: CoverageReader
     findings: list[Finding]
+    logged_errors: dict[str, str] = field(default_factory=dict)  # the first that dbt has logged for each node
+    warn_error: bool = False
 
     def __post_init__(self) -> None:
         self.tests = {test.unique_id: test for test in self.project.tests if test.enabled}
@@ -47,19 +55,31 @@ class BaseExecution:
         self.judged: dict[str, tuple[Outcome, GateDecision]] = {}
         self.built: dict[str, BuiltNode] = {}
         self.not_refreshed: list[DataTest] = []  # the tests whose own stored table is left as it was
-        self.refreshes = artifacts.refreshes_stored_failures(self.settings, self.request)
-        self.writes_artifacts = artifacts.writes_artifacts(self.settings, self.request)
-        if self.writes_artifacts and (problem := artifacts.unwritable(self.settings)):
+        self.refreshes = folder.refreshes_stored_failures(self.settings, self.request)
+        self.writes_artifacts = folder.writes_artifacts(self.settings, self.request)
+        if self.writes_artifacts and (problem := folder.unwritable(self.settings)):
             self.findings.append(problem)
             self.writes_artifacts = False
 
-    def select(self, unique_ids: Iterable[str]) -> None:
-        """Takes dbt's selection, before anything runs."""
+    def select(self, unique_ids: Iterable[str], since: datetime | None = None) -> None:
+        """Takes dbt's selection. `since` is when dbt began on the tests, if it already has."""
+        folder.clear_old_results(self.settings, self.request, has_selected=True)
         self.left = {key for key in unique_ids if key in self.tests or self._is_built(key)}
         tests = [self.tests[key] for key in sorted(self.left) if key in self.tests]
         if self.request.freshness and not any(test.kind is Kind.FRESHNESS for test in tests):
             self.findings.append(no_source_selected())
-        self.plan = self.evaluator.selected(tests)
+        self.plan = self.evaluator.selected(tests, since)
+
+    def load(self, loader: RowLoader, env_vars: Mapping[str, str]) -> tuple[Outcome, ResultHandle]:
+        """Runs a data test. The outcome still lacks its status. `env_vars` are those read while it was compiled."""
+        node, test, coverage = loader.node, loader.test, self.coverage
+        # Before it runs, since dbt then adds the materialization's macros to those that the test depends on.
+        covered, var_values = coverage.coverage_of(node, env_vars, loader.rows_sql), coverage.var_values(node)
+        rows = loader.run(self.plan.expected_rows.get(test.unique_id))
+        failures, sampled = loader.result().failures, is_sampled(self.request)
+        outcome = Outcome(test, DbtStatus.PASS, failures, slice=covered, warn_error=self.warn_error, sampled=sampled)
+        query = Query(rows.sql, loader.adapter_type, coverage.relations_of(node), var_values)
+        return outcome, ResultHandle(query, loader, rows.count, rows.load, self.models, coverage.vars)
 
     def judge(self, outcome: Outcome, handle: ResultHandle | None = None) -> GateDecision:
         decision = self.evaluator.judge(outcome, handle)
@@ -67,20 +87,35 @@ class BaseExecution:
         self.left.discard(outcome.test.unique_id)
         return decision
 
-    def note_built(self, unique_id: str, status: str, message: str = "", elapsed: float = 0.0) -> None:
-        """Takes the result of a seed, snapshot or model. `message` must hold no secret."""
-        node, failed = self.nodes[unique_id], status in FAILED_STATUSES
-        name = node.name if getattr(node, "version", None) is None else f"{node.name}.v{node.version}"
-        if message and failed and (table := self.project.tables.get(unique_id)):
-            # An error may quote a value, so it is masked as that of a test on the same table would be.
-            on_it = DataTest(unique_id, table.package, name, Kind.SINGULAR, pii_columns=table.pii_columns)
-            message = masked_error(on_it, message)
-        built = BuiltNode(name, unique_id, str(node.resource_type), status, message or None, elapsed)
-        self.built[unique_id] = built
-        self.left.discard(unique_id)
-        if failed:
-            self.findings.append(faults.model_failed(built, file_of(node)))
-        self.evaluator.built(built)
+    def take(self, unique_id: str, result: Result) -> None:
+        """Takes any result that has no rows to load. One that we don't know is never taken for a success."""
+        node, is_bad = self.nodes.get(unique_id), result.status not in (*DONE, "skipped")
+        message = faults.with_batch_error(result.message, self.logged_errors.get(unique_id))
+        message = self.coverage.without_secrets(node, message)
+        if test := self.tests.get(unique_id):
+            status = status_of(result.status)
+            if status is DbtStatus.ERROR:
+                unknown = "" if result.status == status else f"dbt gave it the unknown status '{result.status}'. "
+                message = masked_error(test, unknown + message)
+            message = "" if status is DbtStatus.SKIPPED else message
+            self.judge(Outcome(test, status, result.failures, message, result.elapsed, tested_at=result.tested_at))
+        elif node is None or not unique_id.startswith(BUILT_KINDS):
+            self.findings += [faults.other_result(unique_id, result.status, message)] if is_bad else []
+        elif is_bad or not node.is_ephemeral_model:
+            name = node.name if getattr(node, "version", None) is None else f"{node.name}.v{node.version}"
+            if message and is_bad and (table := self.project.tables.get(unique_id)):
+                # An error may quote a value, so it is masked as that of a test on the same table would be.
+                on_it = DataTest(unique_id, table.package, name, Kind.SINGULAR, pii_columns=table.pii_columns)
+                message = masked_error(on_it, message)
+            built = BuiltNode(name, unique_id, str(node.resource_type), result.status, message or None, result.elapsed)
+            self.built[unique_id] = built
+            self.left.discard(unique_id)
+            self.findings += [faults.model_failed(built, file_of(node))] if is_bad else []
+            self.evaluator.built(built)
+
+    def is_judged_kind(self, unique_id: str) -> bool:
+        """Whether it is a test or something that is built, and not a hook, a check or the like."""
+        return unique_id in self.tests or self._is_built(unique_id)
 
     def blockers(self) -> dict[str, list[str]]:
         """The tests and sources whose verdict stops a build, each with what it reads."""
@@ -90,22 +125,32 @@ class BaseExecution:
             if decision.verdict in (Verdict.FAIL, Verdict.ERROR)
         }
 
+    def broken(self) -> set[str]:
+        """The unique ids of what could not be built. A microbatch model with some failed batches is among them."""
+        return {key for key, node in self.built.copy().items() if node.status not in (*DONE, "skipped")}
+
     def stale_sources(self) -> list[str]:
         """The unique ids of those whose freshness check failed, or could not be run."""
         return sorted(key for key in self.blockers() if self.tests[key].kind is Kind.FRESHNESS)
 
+    def kept_for_retry(self) -> dict[str, object]:
+        """What we add to the `args` of dbt's results."""
+        kept = {folder.STALE_SOURCES: self.stale_sources(), folder.BASELINE: self.request.location.baseline}
+        return {key: value for key, value in kept.items() if value}
+
     def end(self) -> Ending:
-        """What dbt gave no result for was skipped."""
+        """What dbt gave no result for was skipped. A run must not look green for that."""
         for unique_id in sorted(self.left):
-            if unique_id in self.tests:
-                self.judge(Outcome(self.tests[unique_id], DbtStatus.SKIPPED))
-            else:
-                self.note_built(unique_id, "skipped")
+            self.take(unique_id, Result("skipped"))
+        tests = sum(outcome.status is DbtStatus.SKIPPED for outcome, _ in self.judged.values())
+        models = sum(node.status == "skipped" for node in self.built.values())
+        if (tests or models) and not (self.blockers() or self.broken()):
+            self.findings.append(faults.skipped(tests, models, is_gated=self.request.from_artifacts is None))
         if self.not_refreshed and not self.settings.refresh_stored_failures:
             self.findings.append(faults.tables_not_refreshed(self.not_refreshed))
         held = held_back(self.blockers(), self.built.values(), self.project.parents)
         return Ending(tuple(dict.fromkeys(self.findings)), held)
 
     def _is_built(self, unique_id: str) -> bool:
-        is_buildable = self.request.build and unique_id.partition(".")[0] in BUILT_KINDS
+        is_buildable = self.request.build and unique_id.startswith(BUILT_KINDS) and unique_id in self.nodes
         return is_buildable and not self.nodes[unique_id].is_ephemeral_model

@@ -17,6 +17,7 @@ from runner.model.result import BuiltNode
 from runner.privacy.database_errors import masked_error
 from runner.text.phrases import listed, plural
 
+_TO_GATE = "To gate on verdicts, use `run-data-tests build`, or `dbt run` and then `dbt test`."
 # What a second try would not cure.
 _LASTING_CAUSES = (
     (r"more than once|duplicate|ambiguous", "Give each of its columns a name of its own."),
@@ -101,9 +102,37 @@ def selects_nothing(criterion: str) -> Finding:
     return notice("selects_nothing", f"'{criterion}' selects nothing. Check its spelling with `dbt ls`.")
 
 
-def hook_failed(cause: str) -> Finding:
-    """An `on-run-start` or `on-run-end` hook raised an error."""
-    return Finding("hook_failed", f"A dbt hook failed. {cause}", exit_code=ExitCode.NOT_JUDGED)
+def other_result(unique_id: str, status: str, cause: str) -> Finding:
+    """dbt reports a failure of something that is neither a test nor built: a hook, a check of v2's, or a newer kind."""
+    kind, name = unique_id.partition(".")[0], unique_id.split(".", 2)[-1]
+    code, message = {
+        "operation": ("hook_failed", f"A dbt hook failed. {cause}"),
+        "check": ("dbt_check_failed", f"dbt's check {name} did not pass. `dbt check {name}` shows its rows. {cause}"),
+    }.get(kind, ("unknown_result", f"dbt gave {unique_id} the status '{status}'. Look it up in dbt's log. {cause}"))
+    return Finding(code, message.strip(), exit_code=ExitCode.NOT_JUDGED)
+
+
+def skipped(tests: int, models: int, is_gated: bool) -> Finding:
+    """dbt skipped these, and no verdict or broken model explains it."""
+    code, what = ("tests_skipped", plural(tests, "test")) if tests else ("models_skipped", plural(models, "model"))
+    message = f"dbt skipped {what}, after a failed hook or under --fail-fast. Run them again."
+    if not is_gated:
+        message = f"dbt skipped {what}, and no failure here explains it. dbt stops at known rows too. {_TO_GATE}"
+    return Finding(code, message, exit_code=ExitCode.NOT_JUDGED)
+
+
+def not_gated() -> Finding:
+    return notice("build_not_gated", f"This build went by dbt's own statuses, and not by these verdicts. {_TO_GATE}")
+
+
+def superseded(tests: Collection[DataTest]) -> Finding:
+    names = listed(sorted(test.name for test in tests), 5)
+    return notice("later_result", f"A later result is recorded for {names}, so this run's is left out.")
+
+
+def rows_changed(test: DataTest, then: int, now: int) -> Finding:
+    message = f"{test.name}: dbt counted {plural(then, 'failure')}, and now it has {now:,}. It is judged as it is now."
+    return notice("rows_changed", message, test.file)
 
 
 def model_failed(node: BuiltNode, file: str | None = None) -> Finding:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 import threading
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
-from runner.dbt.tables import marks_of, parents_of, snapshot_column
+from runner.dbt.macros import SENDS_SQL, Macros
+from runner.dbt.tables import is_ephemeral, marks_of, parents_of, snapshot_column
 from runner.model.connection import Query
 from runner.model.models import Marks
 from runner.model.project import Table
@@ -20,8 +20,6 @@ if TYPE_CHECKING:
 # Gives the SQL of those of dbt's nodes that compile, by unique id. If told to, as for a full refresh.
 Compile = Callable[[Sequence[Any], bool], Mapping[str, str]]
 
-_COMMENT = re.compile(r"\{#.*?#\}", re.DOTALL)
-_SENDS_SQL = re.compile(r"\b(run_query|statement|execute|add_query)\s*\(")
 _WRITING_SQL = re.compile(
     r"\b(insert|delete|update|merge|truncate|drop|create|alter|grant|revoke|copy|unload|refresh|exec|execute\s+immediate)\s"
     r"|[\"'}]\s*call\s",
@@ -67,7 +65,7 @@ class CompiledModels:
         found, pending = set[str](), list(tests)
         while pending:
             for key in set(parents_of(self._node(pending.pop()))) - found:
-                is_end = key not in self.tables or (self.marks(key).whole and not _is_ephemeral(self._node(key)))
+                is_end = key not in self.tables or (self.marks(key).whole and not is_ephemeral(self._node(key)))
                 if not is_end and self.tables[key].pii_columns:
                     found.add(key)
                     pending.append(key)
@@ -82,7 +80,7 @@ class CompiledModels:
         found: dict[str, Table] = {}
         for key in filter(self.tables.__contains__, (unique_id, *parents_of(self._node(unique_id)))):
             node = self._node(key)
-            if not _is_ephemeral(node):
+            if not is_ephemeral(node):
                 places = (node, getattr(node, "defer_relation", None))
                 found |= {place.relation_name: self.tables[key] for place in places if place and place.relation_name}
             elif key != unique_id:
@@ -115,8 +113,8 @@ class CompiledModels:
             return "it is a Python model"
         # dbt compiles a model's ephemeral parents with it.
         inlined = (self._node(table.unique_id) for table in self.tables_read(node.unique_id).values())
-        text = self._with_macros([node, *filter(_is_ephemeral, inlined)])
-        if _WRITING_CALL.search(text) or (_SENDS_SQL.search(text) and _WRITING_SQL.search(text)):
+        text = self._with_macros([node, *filter(is_ephemeral, inlined)])
+        if _WRITING_CALL.search(text) or (SENDS_SQL.search(text) and _WRITING_SQL.search(text)):
             return "compiling it might write to the warehouse"
         return None
 
@@ -126,26 +124,11 @@ class CompiledModels:
         return is_incremental and "is_incremental" in _ONLY_ADDS.sub("", self._with_macros([node]))
 
     def _with_macros(self, nodes: Iterable[Any]) -> str:
-        """Their Jinja, and that of each macro that they name. dbt's own list lacks those under `if execute`."""
-        found, seen, pending = [], set[str](), [node.raw_code or "" for node in nodes]
-        while pending:
-            found.append(_COMMENT.sub("", pending.pop()))
-            names = set(re.findall(r"(\w+)\s*\(", found[-1])) - seen
-            seen |= names
-            pending += [sql for name in names for sql in self._macros.get(name, ())]
-        return "\n".join(found)
+        return self._macros.expanded("\n".join(node.raw_code or "" for node in nodes))
 
     @cached_property
-    def _macros(self) -> Mapping[str, list[str]]:
-        by_name = defaultdict(list)
-        for macro in self._manifest.macros.values():
-            if macro.package_name not in ("dbt", f"dbt_{self._adapter_type}"):
-                by_name[macro.name.rpartition("__")[2]].append(macro.macro_sql or "")  # default__x is called as x
-        return by_name
-
-
-def _is_ephemeral(node: Any) -> bool:
-    return bool(getattr(node, "is_ephemeral_model", False))
+    def _macros(self) -> Macros:
+        return Macros(self._manifest.macros, self._adapter_type)
 
 
 def _added_by_dbt(node: Any) -> list[str]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -12,7 +11,7 @@ import jinja2
 import yaml
 from jinja2.sandbox import SandboxedEnvironment
 
-from runner.config.dbt_variables import dbt_variable
+from runner.config.dbt_variables import dbt_environment, dbt_variable
 from runner.config.settings import Settings
 from runner.errors import Fault, bad_input, not_judged
 from runner.text.phrases import did_you_mean, listed
@@ -51,9 +50,9 @@ class Templates:
         return self.render(self._variables.get(name, default))
 
     def _env_var(self, name: str, default: object = _REQUIRED) -> object:
-        if name not in os.environ and default is _REQUIRED:
+        if name not in dbt_environment() and default is _REQUIRED:
             raise ValueError(f"needs the environment variable {name}, which is not set")
-        return os.environ.get(name, default)
+        return dbt_environment().get(name, default)
 
 
 def profiles_folder(project_dir: Path, chosen: Path | None) -> Path:
@@ -107,6 +106,11 @@ def target_settings(settings: Settings) -> dict[str, Any]:
     return target
 
 
+def query_tag_sql(tag: object) -> str:
+    """The statement that sets Snowflake's query tag."""
+    return "alter session set query_tag = '" + str(tag or "").replace("\\", "\\\\").replace("'", "''") + "';\n"
+
+
 def adapter_type(settings: Settings) -> str:
     return _rendered(target_as_written(settings).get("type"), settings.dbt_vars, "type")
 
@@ -122,11 +126,10 @@ def adapter_types(project_dir: Path, profiles_dir: Path | None) -> set[str]:
 def project_vars(settings: Settings) -> dict[str, object]:
     """The project's vars that can be rendered. A project that can't be read has none."""
     try:
-        project = read_project_file(settings.project_dir)
+        project, declared = read_project_file(settings.project_dir), declared_vars(settings.project_dir)
     except Fault:
         return {}
-    declared = project["vars"] if isinstance(project.get("vars"), dict) else {}
-    scoped = declared.get(project.get("name"))
+    scoped = declared.get(str(project.get("name")))
     declared = {str(k): v for k, v in {**declared, **(scoped if isinstance(scoped, dict) else {})}.items()}
     templates, rendered = Templates({**declared, **settings.dbt_vars}, {"name": settings.target}), {}
     for name, value in declared.items():
@@ -135,6 +138,15 @@ def project_vars(settings: Settings) -> dict[str, object]:
         except ValueError:
             continue
     return rendered
+
+
+def declared_vars(project_dir: Path) -> dict[str, Any]:
+    """As they are written in dbt_project.yml, or in vars.yml, which dbt reads from 1.12 on. It refuses both at once."""
+    declared, other = read_project_file(project_dir).get("vars"), project_dir / "vars.yml"
+    if not declared and other.is_file():
+        with suppress(Fault):  # a dbt that reads the file says what is wrong with it
+            declared = _read_yaml(other).get("vars")
+    return declared if isinstance(declared, dict) else {}
 
 
 def project_flags(project_dir: Path) -> dict[str, Any]:

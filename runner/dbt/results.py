@@ -1,23 +1,35 @@
-"""A test's result between dbt and us: its status, its rows, and our verdict as dbt would record it."""
+"""A result between dbt and us: its status, and our verdict as dbt would record it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from datetime import datetime
+from typing import TYPE_CHECKING
 
-import polars as pl
-
-from runner.dbt.engine import GateDecision
-from runner.dbt.faults import rows_not_read
-from runner.errors import WarehouseError
 from runner.model.enums import DbtStatus, Verdict
-from runner.model.findings import Finding
-from runner.model.project import DataTest
-from runner.model.rows import FailingRows
-from runner.privacy.database_errors import masked_error
 from runner.text.phrases import plural
 
-NO_ROWS = FailingRows(pl.DataFrame(), {})
+if TYPE_CHECKING:
+    from runner.dbt.engine import GateDecision
+
+# dbt State did not run it, as nothing has changed.
+REUSED = "reused"
+# Our own status for a test that dbt is only to compile.
+NOT_RUN = "not run"
+COMPLETED = ("pass", "warn", "fail")
+# The statuses that leave nothing to report or retry. Any other but `skipped` is a failure, whether we know it or not.
+DONE = ("success", "pass", "warn", "no-op", REUSED)
+
+
+@dataclass(frozen=True)
+class Result:
+    """What became of one node, in dbt's words."""
+
+    status: str
+    failures: int = 0
+    message: str = ""
+    elapsed: float = 0.0
+    tested_at: datetime | None = None  # only in someone else's run
 
 
 @dataclass(frozen=True)
@@ -48,20 +60,3 @@ def to_dbt_result(decision: GateDecision, own: DbtResult) -> DbtResult:
     if status is DbtStatus.PASS:
         return DbtResult(status, 0, f"Forgiven. {said}" if decision.verdict is Verdict.FORGIVEN else said)
     return DbtResult(status, counts.new or own.failures, said)
-
-
-def masked_read(test: DataTest, without_secrets: Callable[[str], str], read: Callable[[], FailingRows]) -> FailingRows:
-    """Calls `read`. A database's error may quote a value, whether it is raised or only costs a column."""
-    try:
-        rows = read()
-    except WarehouseError as error:
-        error.args = (without_secrets(str(error)),)
-        raise
-    return replace(rows, unreadable={c: masked_error(test, without_secrets(why)) for c, why in rows.unreadable.items()})
-
-
-def rows_or_cause(test: DataTest, read: Callable[[], FailingRows]) -> FailingRows | Finding:
-    try:
-        return read()
-    except WarehouseError as error:
-        return rows_not_read(test, error)

@@ -66,6 +66,10 @@ def parents_of(node: Any) -> list[str]:
     return sorted(set(getattr(getattr(node, "depends_on", None), "nodes", None) or ()))
 
 
+def is_ephemeral(node: Any) -> bool:
+    return bool(getattr(node, "is_ephemeral_model", False))
+
+
 def _config(node: Any, key: str) -> Any:
     config = getattr(node, "config", None)
     return getattr(config, key, None) or (getattr(config, "_extra", None) or {}).get(key)

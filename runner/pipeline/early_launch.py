@@ -4,51 +4,43 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
-from datetime import datetime, timezone
-from typing import TYPE_CHECKING
+from dataclasses import replace
 
-from runner.config.load import load_settings
+from runner.config.load import load_settings, read_vars
 from runner.config.settings import Settings
 from runner.dbt.arguments import check_request
-from runner.dbt.engines import launch_early
+from runner.dbt.engines import installed_program, launch_early
 from runner.dbt.profile import check_target, default_target
 from runner.model.request import RunRequest
-
-if TYPE_CHECKING:
-    from runner.dbt.executable.launch import Launch
-
-
-@dataclass(frozen=True)
-class EarlyLaunch:
-    """The config may be a pipe, which can be read only once. So its fault is kept too, for the run to report."""
-
-    settings: Settings | Exception
-    launch: Launch | None = None
-    launched_at: datetime | None = None
 
 
 def read_settings(request: RunRequest) -> Settings:
     """Raises Fault for a bad flag, or a config that can't be read."""
     check_request(request)
-    return load_settings(request.location, default_target)
+    if request.from_artifacts is None:
+        return load_settings(request.location, default_target)
+    from runner.dbt.artifacts.finished_run import finished_results, with_its_vars
+
+    # The vars may choose the state. The rows are read through a dbt program, by default the installed one.
+    variables = with_its_vars(finished_results(request.from_artifacts), read_vars(request.location.vars))
+    settings = load_settings(replace(request.location, vars=variables), default_target)
+    return replace(settings, dbt_executable=settings.dbt_executable or installed_program() or "dbt")
 
 
 @contextmanager
-def early_launch(request: RunRequest) -> Iterator[EarlyLaunch]:
-    """dbt is ended when the block is left."""
+def early_launch(request: RunRequest) -> Iterator[Settings | Exception]:
+    """Gives the settings or their fault, as the config may be a pipe that is read once. dbt ends with the block."""
     settings: Settings | Exception
     try:
         settings = read_settings(request)
     except Exception as error:
         settings = error
     with ExitStack() as stack:
-        launch, before = None, datetime.now(timezone.utc)
         if isinstance(settings, Settings) and _may_start(request, settings):
             with suppress(Exception):  # the run meets the same fault again, and reports it
                 check_target(settings)
-                launch = stack.enter_context(launch_early(settings, request))
-        yield EarlyLaunch(settings, launch, before if launch else None)
+                stack.enter_context(launch_early(settings, request))
+        yield settings
 
 
 def _may_start(request: RunRequest, settings: Settings) -> bool:

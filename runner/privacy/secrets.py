@@ -14,6 +14,7 @@ import re
 from collections.abc import Iterator, Mapping
 from urllib.parse import quote
 
+from runner.config.dbt_variables import dbt_environment
 from runner.model.stored_names import short_hash
 from runner.text.rows import MASK
 
@@ -107,8 +108,8 @@ def _without_passwords(value: object) -> object:
 
 def _without_values(text: str, variables: Mapping[str, object] | None) -> str:
     sure = _spellings(list(secret_values(variables)))
-    named = _spellings([value for name, value in os.environ.items() if looks_secret(name)])
-    others = _spellings([value for name, value in os.environ.items() if _may_be_secret(name, value)])
+    named = _spellings([value for name, value in dbt_environment().items() if looks_secret(name)])
+    others = _spellings([value for name, value in dbt_environment().items() if _may_be_secret(name, value)])
     every = sure | named | others
 
     text = _QUOTED_SQL.sub(lambda line: "" if any(_is_cut(value, line[0]) for value in every) else line[0], text)

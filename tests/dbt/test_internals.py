@@ -3,6 +3,7 @@
 import pkgutil
 import subprocess
 import sys
+from datetime import date
 from types import SimpleNamespace
 
 import dbt.task.test
@@ -69,6 +70,19 @@ def test_a_missing_hook_is_a_problem_with_the_versions_and_stops_only_runs(shop,
         in result.message("unsupported_dbt")
     )
     assert shop.run("known", "list").exit_code == 0
+
+
+def test_a_fault_in_dbts_worker_is_the_tests_error_and_no_endless_wait(shop, monkeypatch):
+    monkeypatch.setattr(dbt.task.test.TestTask, "call_runner", lambda *_: 1 / 0)
+    assert "division by zero" in shop.run().test()["message"]
+
+
+def test_a_date_in_our_meta_does_not_break_dbts_log(shop):
+    shop.failing(1)
+    shop.singular("mine", "select id from {{ ref('orders') }} where id = 1")
+    meta = {"known_failures": {"adopt": {"reason": "Backlog", "before": date(2020, 1, 15)}}}
+    shop.write("tests/mine.yml", {"data_tests": [{"name": "mine", "config": {"meta": meta}}]})
+    assert shop.run().rows("mine") == {"new": 1}
 
 
 def test_dbt_is_left_as_it_was_found(shop):

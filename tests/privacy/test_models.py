@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import duckdb
 import pytest
 
+from runner.dbt.artifacts.manifest import Record
 from runner.dbt.engine import ResultHandle
-from runner.dbt.executable.manifest import Record
 from runner.dbt.models import CompiledModels
 from runner.dbt.profile import Templates
 from runner.dbt.tables import Tables

@@ -73,6 +73,13 @@ def test_a_build_that_dies_leaves_no_older_results_to_retry(shop):
     assert shop.run("retry").problems == ["no_build_to_retry"]
 
 
+def test_a_limit_under_the_threshold_does_not_open_the_gate(shop):
+    load(with_pipeline(shop), 1, 2, 3)
+    shop.amount_test(limit=1, warn_if=">2", error_if=">2")
+    result = shop.run("build")
+    assert (result.verdicts, statuses(shop.root)["mart"]) == ({AMOUNT: "fail"}, "skipped")
+
+
 def test_a_dry_run_builds_nothing(shop):
     result = shop.run("build", "--dry-run")
     assert (result.exit_code, result.problems, (shop.root / "target").exists()) == (2, ["usage"], False)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from runner.dbt.in_process.execution import Execution
+from runner.dbt.execution import Execution
 from runner.warehouse.temp_tables import TempTableStore
 from tests.support.shop import AMOUNT
 

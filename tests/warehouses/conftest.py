@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.dbt.executable.switch import warm_dbt
 from tests.support.aws import Aws
 from tests.support.postgres import free_port
 from tests.warehouses import clouds
@@ -70,5 +71,20 @@ def snowflake(open_shop, snowflake_port):
 
 
 @pytest.fixture(params=["trino", "athena", "bigquery", "snowflake"])
-def cloud_shop(request):
+def any_cloud(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="session")
+def dbt_program():
+    """This environment's dbt, which has the adapters."""
+    with warm_dbt(sys.executable, "trino", "athena", "bigquery", "snowflake", **OFFLINE) as program:
+        yield program
+
+
+@pytest.fixture(params=["in process", "executable"])
+def cloud_shop(request, any_cloud):
+    if request.param == "executable":
+        any_cloud.executable = request.getfixturevalue("dbt_program")
+        any_cloud.config()
+    return any_cloud

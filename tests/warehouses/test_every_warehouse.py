@@ -1,4 +1,7 @@
-"""One suite for every stand-in, through its real dbt adapter."""
+"""One suite for every stand-in, through its real dbt adapter, on both engines."""
+
+import json
+import shutil
 
 import pytest
 
@@ -9,6 +12,11 @@ pytestmark = pytest.mark.slow
 
 # Samples that an emulator can't hold, or holds as DuckDB would. tests/warehouse/test_dialects.py checks their SQL.
 BEYOND_THE_EMULATOR = {"bigquery": {"geography"}, "snowflake": {"nanoseconds"}}
+ALSO_AWKWARD = {
+    "trino": {"nested_json": ("array[json '1']", "array[json '2']"), "real": ("real '0.1'", "real '0.2'")},
+    "bigquery": {"structs": ("[struct(1 as x)]", "cast(null as array<struct<x int64>>)")},
+}
+ALSO_AWKWARD["athena"] = ALSO_AWKWARD["trino"]
 STORED = "--no-batch"  # without it, a test with few rows stores none
 
 
@@ -61,11 +69,30 @@ def test_a_near_twin_of_a_known_row_is_new(cloud_shop):
             shop.singular(f"twin_{name}", f"select 1 as n, {pair[0]} as twin union all select 2, {pair[which]}")
 
     failing_on(0)
-    shop.accept()
+    shop.accept("--all", "--rerun", "--until", "7d")  # a row of bare numbers or booleans has no guarantee
     failing_on(1)
     result = shop.run(STORED)  # they were accepted as they came from the test's own SQL
     found = {name: result.rows(f"twin_{name}") for name in precision_probes}
     assert found == {name: {"known": 1, "new": 1, "fixed": 1} for name in precision_probes}
+
+
+def test_rows_accepted_on_one_engine_are_known_on_the_other(any_cloud, dbt_program):
+    shop, kind = any_cloud, any_cloud.warehouse.kind
+    samples = dict(dialect_for(kind).precision_probes) | ALSO_AWKWARD.get(kind, {})
+    names = samples.keys() - BEYOND_THE_EMULATOR.get(kind, set())
+    shop.columns()
+    rows = (", ".join(f"{samples[name][which]} as a_{name}" for name in sorted(names)) for which in (0, 1))
+    shop.singular("samples", " union all ".join(f"select {row}" for row in rows))
+    for accepting, judging in ((None, dbt_program), (dbt_program, None)):
+        shutil.rmtree(shop.state, ignore_errors=True)
+        shop.executable = accepting
+        shop.config()
+        shop.accept()
+        one, other = map(json.loads, shop.known("samples"))
+        assert {name for name in names if one[f"a_{name}"] != other[f"a_{name}"]} == names
+        shop.executable = judging
+        shop.config()
+        assert shop.run().rows("samples") == {"known": 2}
 
 
 def test_a_value_that_a_cast_kept_whole_has_its_released_key(cloud_shop):

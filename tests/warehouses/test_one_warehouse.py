@@ -2,10 +2,12 @@
 
 import json
 import re
+from dataclasses import replace
 
 import pytest
 import sqlglot
 
+from runner.dbt.executable.query_project import QueryProject
 from runner.warehouse.dialects import dialect_for
 from tests.support.postgres import free_port
 
@@ -63,6 +65,42 @@ def test_an_unreadable_column_matters_only_in_the_key(trino):
     result = trino.run()
     assert result.verdicts == {"beside_the_key": "forgiven", "in_the_key": "fail"}
     assert re.search("sketch is in the key.*Cannot cast HyperLogLog", result.message("no_row_identity"))
+
+
+@pytest.fixture
+def tagged(snowflake):
+    """The emulator has no query tags. So dbt's own are turned off, and ours are caught on their way to it."""
+    snowflake.write("macros/no_tag.sql", "{% macro snowflake__set_query_tag() %}{% endmacro %}")
+    snowflake.write("macros/no_untag.sql", "{% macro snowflake__unset_query_tag(tag) %}{% endmacro %}")
+    snowflake.columns()
+    snowflake.singular("tagged", "select 'a' as id", query_tag="it's")
+    return snowflake
+
+
+def test_snowflakes_query_tag_is_on_while_rows_are_read(tagged, monkeypatch):
+    from dbt.adapters.snowflake import SnowflakeConnectionManager
+
+    add_query, sent = SnowflakeConnectionManager.add_query, []
+
+    def caught(manager, sql, *arguments, **options):
+        sent.extend(re.findall(r"query_tag = .*;|run_data_tests_source", sql))
+        return add_query(manager, "select 1" if "query_tag =" in sql else sql, *arguments, **options)
+
+    monkeypatch.setattr(SnowflakeConnectionManager, "add_query", caught)
+    assert tagged.run().rows("tagged") == {"new": 1}
+    assert list(dict.fromkeys(sent)) == ["query_tag = 'it''s';", "run_data_tests_source", "query_tag = '';"]
+
+
+def test_snowflakes_query_tag_goes_before_each_query_of_an_executable(tagged, dbt_program, monkeypatch):
+    run, headers = QueryProject.run, set()
+
+    def caught(project, jobs):
+        headers.update(job.header for job in jobs)
+        return run(project, [replace(job, header="") for job in jobs])
+
+    monkeypatch.setattr(QueryProject, "run", caught)
+    assert tagged.run("--dbt-executable", dbt_program).rows("tagged") == {"new": 1}
+    assert headers == {"alter session set query_tag = 'it''s';\n"}
 
 
 # By their numbers in Redshift's catalog.

@@ -5,10 +5,12 @@ Each pair is a singular test of a throwaway dbt project, so it is stored and rea
 
 from __future__ import annotations
 
+from datetime import datetime
+
 from runner.commands.doctor.check import Check, failed, noted, passed
 from runner.commands.doctor.throwaway import throwaway_project
 from runner.config.settings import Settings
-from runner.dbt.engine import GateDecision, Plan, ResultHandle
+from runner.dbt.engine import GateDecision, Plan, RecordedResult, ResultHandle
 from runner.dbt.engines import open_engine
 from runner.dbt.faults import brief
 from runner.dbt.profile import adapter_type
@@ -66,8 +68,11 @@ class _ProbeEvaluator:
         self.errors: dict[str, str] = {}
         self.any_ran = False
 
-    def selected(self, tests: list[DataTest]) -> Plan:
+    def selected(self, tests: list[DataTest], since: datetime | None = None) -> Plan:
         return Plan({test.unique_id: 0 for test in tests})
+
+    def recorded(self, since: datetime | None) -> list[RecordedResult]:
+        return []
 
     def built(self, node: BuiltNode) -> None:
         """The project has no models."""

@@ -1,4 +1,4 @@
-"""What earlier runs learned of a dbt program and its selects. It saves starts of dbt, and decides nothing."""
+"""The columns that selects had in earlier runs. It saves starts of dbt, and decides nothing."""
 
 from __future__ import annotations
 
@@ -28,19 +28,17 @@ class ColumnCache:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self.is_v2 = False
         # The columns of each select by its hash, the latest last. They are names and types, and no values.
         self.described: dict[str, Answer] = {}
         with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
             kept = json.loads(path.read_bytes())
             self.described = {key: Answer(**answer) for key, answer in kept["described"].items()}
-            self.is_v2 = kept["is_v2"] is True
 
     def save(self) -> None:
         """Does nothing if the folder can't be written."""
         latest = {key: asdict(answer) for key, answer in list(self.described.items())[-_MOST_SELECTS:]}
         with suppress(OSError):
-            write_atomically(self._path, json.dumps({"is_v2": self.is_v2, "described": latest}).encode())
+            write_atomically(self._path, json.dumps({"described": latest}).encode())
 
 
 class CachedColumnsRunner:

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from runner.dbt.artifacts.manifest import read_manifest
 from runner.dbt.executable.command_line import NARROWING_VARIABLES, exactly, listing_flags
 from runner.dbt.executable.launch import Launch
-from runner.dbt.executable.manifest import read_manifest
 from runner.errors import Fault
 from runner.model.request import RunRequest
 

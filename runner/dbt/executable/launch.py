@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import shutil
 import tempfile
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
 from runner.config.settings import Settings
-from runner.dbt import artifacts
+from runner.dbt.artifacts.finished_run import finished_run
+from runner.dbt.artifacts.folder import clear_old_results, writes_artifacts
+from runner.dbt.artifacts.run_results import RunResults
 from runner.dbt.cache import cache_file
 from runner.dbt.executable.column_cache import ColumnCache
 from runner.dbt.executable.command_line import CommandLine, check_log_is_kept, selects_every_test
-from runner.dbt.executable.program import Exit, Program
-from runner.dbt.executable.results import Results
-from runner.dbt.executable.user_project import UserProject
+from runner.dbt.executable.program import Program
+from runner.dbt.executable.user_project import Tested, UserProject
+from runner.dbt.flags import has_strict_warnings
 from runner.dbt.profile import target_settings
 from runner.errors import Fault
 from runner.model.findings import Finding
@@ -29,8 +34,11 @@ class Listing:
 
     unique_ids: set[str]
     notices: tuple[Finding, ...] = ()
-    # How `dbt test` ended, if it has run already.
-    tested: tuple[Exit, Results] | Fault | None = None
+    # How `dbt test` ended and when it began, if it has run already.
+    tested: Tested | Fault | None = None
+    since: datetime | None = None
+    # The results of someone else's run.
+    finished: RunResults | None = None
 
 
 class Launch:
@@ -39,7 +47,6 @@ class Launch:
     def __init__(self, name: str, settings: Settings, verbose: bool) -> None:
         self.settings = settings
         self.target = target_settings(settings)
-        self.adapter_type = str(self.target.get("type"))
         self.program = Program(name, _working_folder(settings.project_dir, self.target), self._clean, verbose)
         self.command_line = CommandLine(settings)
         self.column_cache = ColumnCache(cache_file(settings, name, ".json"))
@@ -62,23 +69,29 @@ class Launch:
         self._temp_dir.cleanup()
 
     def _list(self, request: RunRequest) -> Listing:
-        """Where all tests are to run, there is no need to ask which. That spares v2 a start and a parse."""
+        """Where all tests are to run, there is no need to ask which. That spares dbt a start and a parse."""
+        if request.from_artifacts:
+            return self._finished(request.from_artifacts)
         check_log_is_kept(request)
-        settings, user = self.settings, self.user
-        writes, tested = artifacts.writes_artifacts(settings, request), None
-        if self.column_cache.is_v2 and selects_every_test(request, settings.project_dir):
-            if writes:
-                artifacts.clear_old_results(settings, request)
-                user.keeps_log = True
-            tested, has_manifest = user.test_everything(request)
-            if has_manifest:
-                return Listing({*user.manifest.nodes, *user.manifest.unit_tests}, (), tested)
-        try:
-            return Listing(*user.list(request), tested)
-        except Fault:
-            if writes:
-                artifacts.clear_old_results(settings, request)
-            raise
+        clear_old_results(self.settings, request)
+        user = self.user
+        user.keeps_log = writes_artifacts(self.settings, request)
+        if not selects_every_test(request, self.settings.project_dir) or has_strict_warnings(request, user.flags):
+            return Listing(*user.list(request))
+        since = datetime.now(timezone.utc)
+        tested, has_manifest = user.test_everything(request)
+        listed = ({*user.manifest.nodes, *user.manifest.unit_tests}, ()) if has_manifest else user.list(request)
+        return Listing(*listed, tested, since)
+
+    def _finished(self, folder: Path) -> Listing:
+        run, user = finished_run(folder, self.settings), self.user
+        with suppress(OSError):  # dbt uses this saved parse only if it was made with the same profile and vars
+            user.output.mkdir()
+            shutil.copy(folder / "partial_parse.msgpack", user.output)
+        user.parse(RunRequest())
+        run.check_places(user.manifest, self.settings)
+        user.manifest = run.manifest
+        return Listing(set(run.results.by_id), finished=run.results)
 
     def _clean(self, text: str) -> str:
         return without_secrets(text, self.settings.dbt_vars)

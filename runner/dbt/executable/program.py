@@ -8,10 +8,9 @@ import re
 import shutil
 import signal
 import subprocess
-import sys
 import threading
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +19,9 @@ from runner.errors import Fault, not_judged
 
 # How long dbt has to cancel its queries before it is killed.
 _GRACE_SECONDS = 10
+# After `kill -9` nothing of ours can stop dbt. So a shell is told its process id, and stops it when the pipe closes.
+_WATCHDOG = f"""read -r dbt || exit; read -r never; kill -s INT -- -$dbt
+for second in $(seq {_GRACE_SECONDS}); do sleep 1; kill -s 0 -- -$dbt || exit; done; kill -s KILL -- -$dbt"""
 _MOST_LINES = 30
 # One batch of a microbatch model may succeed and the model still fail.
 _RESULT = re.compile(r"Log(?!Batch)\w+Result|LogHookEndLine")
@@ -80,13 +82,14 @@ class Program:
         self._clean = clean
         self._verbose = verbose
         self._lock = threading.Lock()
+        self._one_at_a_time = threading.Lock()  # DuckDB's file takes only one process
         self._child: subprocess.Popen[bytes] | None = None
         self._stopped = False
 
     def run(self, arguments: Sequence[str], environment: Mapping[str, str], on_event: Callable[[Event], None]) -> Exit:
         """Runs dbt to its end. Raises Fault if it can't be started, or if it dies or is not dbt."""
-        child, problems, finished, spoke = self._start(arguments, environment), [], {}, False
-        with child:
+        problems, finished, spoke = [], {}, False
+        with self._one_at_a_time, self._watched(arguments, environment) as child:
             try:
                 for line in child.stdout or ():
                     event = _event(line)
@@ -122,6 +125,19 @@ class Program:
             with suppress(ProcessLookupError):  # also whatever a wrapper script has left running
                 os.killpg(child.pid, signal.SIGKILL)
 
+    @contextmanager
+    def _watched(self, arguments: Sequence[str], environment: Mapping[str, str]) -> Iterator[subprocess.Popen[bytes]]:
+        shell, pipe, quiet = ["/bin/sh", "-c", _WATCHDOG], subprocess.PIPE, subprocess.DEVNULL
+        with subprocess.Popen(
+            shell, stdin=pipe, stdout=quiet, stderr=quiet, text=True, start_new_session=True
+        ) as watchdog:
+            try:
+                with self._start(arguments, environment) as child:
+                    print(child.pid, file=watchdog.stdin, flush=True)
+                    yield child
+            finally:
+                watchdog.kill()
+
     def _start(self, arguments: Sequence[str], environment: Mapping[str, str]) -> subprocess.Popen[bytes]:
         with self._lock:
             if self._stopped:
@@ -134,7 +150,7 @@ class Program:
                     stdin=subprocess.DEVNULL,
                     stdout=subprocess.PIPE,
                     stderr=subprocess.STDOUT,
-                    start_new_session=sys.platform != "win32",  # so that it gets one signal, from `stop`
+                    start_new_session=True,  # so that it gets one signal, from `stop`
                 )
             except OSError as error:
                 message = f"{self._path} could not be started: {error.strerror}. {_NEXT_STEP}"

@@ -1,4 +1,4 @@
-"""Runs SQL of ours through the dbt program, as the tests of a small project that shares only the user's profile."""
+"""Runs SQL of ours through the dbt program, as tests of a small project with the user's profile and query comment."""
 
 from __future__ import annotations
 
@@ -12,14 +12,16 @@ from typing import Any, Literal
 
 import yaml
 
-from runner.dbt.artifacts import RESULTS
+from runner.config.settings import Settings
+from runner.dbt.artifacts.manifest import Manifest
+from runner.dbt.artifacts.run_results import RESULTS
 from runner.dbt.executable.command_line import NARROWING_VARIABLES, CommandLine
+from runner.dbt.executable.log_results import corrected_results
 from runner.dbt.executable.program import Event, Program
-from runner.dbt.executable.results import read_results
 from runner.dbt.faults import brief
+from runner.dbt.profile import declared_vars, profile_name, read_project_file
 from runner.errors import WarehouseError
 
-_PROJECT = "run_data_tests"
 # dbt's variables, less their prefix, that are about the user's project.
 _PROJECT_VARIABLES = rf"{NARROWING_VARIABLES}|FAIL_FAST|WARN_ERROR\w*|\w*(DEFER|STATE)\w*|PACKAGES_INSTALL_PATH"
 _ANSWER = re.compile(r"answer (\d+) ")
@@ -47,11 +49,10 @@ class Answer:
 class QueryProject:
     """The project lives in `folder`. Only one call of `run` may be under way."""
 
-    def __init__(self, program: Program, command_line: CommandLine, profile: str, folder: Path) -> None:
-        self._program = program
-        self._command_line = command_line
-        self._profile = profile
-        self._folder = folder
+    manifest: Manifest  # of the user's project
+
+    def __init__(self, program: Program, command_line: CommandLine, settings: Settings, folder: Path) -> None:
+        self._program, self._command_line, self._settings, self._folder = program, command_line, settings, folder
         self.threads: int | None = None
 
     def run(self, jobs: Sequence[QueryJob]) -> list[Answer | WarehouseError]:
@@ -70,10 +71,10 @@ class QueryProject:
         ended = self._program.run(
             ["test", *self._command_line.arguments(self._folder, output), *flags], environment, on_event
         )
-        results = None if len(answers) == len(jobs) else read_results(output, ended)
+        results = None if len(answers) == len(jobs) else corrected_results(output, ended)
 
         def fault(number: int) -> WarehouseError:
-            result = results and results.by_id.get(f"test.{_PROJECT}.query_{number}")
+            result = results and results.by_id.get(f"test.{self.manifest.project_name}.query_{number}")
             return WarehouseError(brief(result.message if result and result.status == "error" else ended.cause))
 
         return [answers.get(number) or fault(number) for number in range(len(jobs))]
@@ -81,9 +82,7 @@ class QueryProject:
     def _write(self, jobs: Sequence[QueryJob], spaced: bool) -> Path:
         folder = self._folder
         if not folder.exists():
-            (folder / "macros").mkdir(parents=True)
-            shutil.copyfile(Path(__file__).with_name("query_macros.sql"), folder / "macros/query_macros.sql")
-            (folder / "dbt_project.yml").write_text(yaml.safe_dump({"name": _PROJECT, "profile": self._profile}))
+            self._write_project()
         shutil.rmtree(folder / "tests", ignore_errors=True)
         (folder / "tests").mkdir()
         for number, job in enumerate(jobs):
@@ -92,6 +91,21 @@ class QueryProject:
             (folder / f"tests/query_{number}.sql").write_text(call, encoding="utf-8")
         (folder / "target" / RESULTS).unlink(missing_ok=True)
         return folder / "target"
+
+    def _write_project(self) -> None:
+        """The query comment also gives BigQuery's job labels. It comes with the vars and macros that it may use."""
+        settings, name = self._settings, self.manifest.project_name
+        own: dict[str, object] = {"name": name, "profile": profile_name(settings.project_dir, settings.dbt_vars)}
+        files = {"macros/query_macros.sql": Path(__file__).with_name("query_macros.sql").read_text(encoding="utf-8")}
+        if "query-comment" in (theirs := read_project_file(settings.project_dir)):
+            own |= {"query-comment": theirs["query-comment"], "vars": declared_vars(settings.project_dir)}
+        for macro in self.manifest.own_macros.called_by(str(own.get("query-comment"))):
+            root = "" if macro.package_name == name else f"dbt_packages/{macro.package_name}/"
+            files[f"{root}dbt_project.yml"] = yaml.safe_dump({"name": macro.package_name})
+            files[f"{root}macros/{macro.name}.sql"] = macro.macro_sql
+        for path, text in {**files, "dbt_project.yml": yaml.safe_dump(own)}.items():
+            (self._folder / path).parent.mkdir(parents=True, exist_ok=True)
+            (self._folder / path).write_text(text, encoding="utf-8")
 
 
 def _literal(text: str) -> str:

@@ -1,4 +1,4 @@
-"""The Engine over a dbt program."""
+"""The Engine over a dbt program: it runs dbt, unless someone else has, and judges the artifacts."""
 
 from __future__ import annotations
 
@@ -7,23 +7,31 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
-from runner.dbt import artifacts
+from runner.dbt import faults
 from runner.dbt.arguments import check_request
+from runner.dbt.artifacts.folder import is_retry, last_build
+from runner.dbt.artifacts.inputs import read_inputs
+from runner.dbt.artifacts.run_results import RunResults
+from runner.dbt.artifacts.yaml_tests import YamlTests
+from runner.dbt.coverage import CoverageReader
 from runner.dbt.engine import Ending, Evaluator
 from runner.dbt.executable.compile_models import compile_models
 from runner.dbt.executable.connection import ExecutableConnection
-from runner.dbt.executable.execution import Execution
-from runner.dbt.executable.launch import Launch
+from runner.dbt.executable.judge import Judge
+from runner.dbt.executable.launch import Launch, Listing
 from runner.dbt.executable.query_project import QueryProject
 from runner.dbt.executable.query_runner import QueryRunner
+from runner.dbt.executable.stages import Stages
 from runner.dbt.executable.write_artifacts import write_artifacts
-from runner.dbt.executable.yaml_tests import YamlTests
+from runner.dbt.execution import Execution
+from runner.dbt.flags import warns_as_errors
 from runner.dbt.models import CompiledModels
 from runner.dbt.nodes import read_project
-from runner.dbt.profile import profile_name
+from runner.dbt.profile import target_as_written
+from runner.errors import bad_input
 from runner.model.connection import Connection, RowStore
 from runner.model.findings import Finding
-from runner.model.project import DataTest, Kind, Project
+from runner.model.project import DataTest, Kind, Project, TableName
 from runner.model.request import RunRequest, Selection
 from runner.privacy.secrets import looks_secret
 
@@ -37,10 +45,11 @@ class Session:
         """`notices` are added to the project's findings."""
         self._launch, self._notices = launch, notices
         self._settings, self._user = launch.settings, launch.user
-        profile = profile_name(self._settings.project_dir, self._settings.dbt_vars)
-        self._query_project = QueryProject(launch.program, launch.command_line, profile, launch.folder / "queries")
-        self._query_runner = QueryRunner(launch.adapter_type, self._query_project.run)
-        self._execution: Execution | None = None
+        self._query_project = QueryProject(
+            launch.program, launch.command_line, self._settings, launch.folder / "queries"
+        )
+        self._query_runner = QueryRunner(str(launch.target.get("type")), self._query_project.run)
+        self._has_run = False
 
     def parse(self, request: RunRequest | None = None) -> Project:
         settings = self._settings
@@ -48,8 +57,7 @@ class Session:
             self._user.parse(RunRequest())
         else:
             self._launch.listing(request).result()
-        manifest = self._user.manifest
-        self._launch.column_cache.is_v2 = manifest.is_v2
+        manifest = self._query_project.manifest = self._user.manifest
         self._query_runner.adapter_type = manifest.adapter_type
         public = {key: value for key, value in self._launch.target.items() if not looks_secret(str(key))}
         target = {**public, "name": settings.target, "target_name": settings.target}
@@ -68,30 +76,20 @@ class Session:
 
     def run(self, request: RunRequest, store: RowStore, evaluator: Evaluator) -> Ending:
         check_request(request)
-        settings, project, launch, runner = self._settings, self._project, self._launch, self._query_runner
-        listing, only = launch.listing(request).result(), request.selection.only
-        listed, manifest, notices = listing.unique_ids, self._user.manifest, list(listing.notices)
-        if artifacts.is_retry(request):
-            only = artifacts.last_build(settings).to_retry(project)
-        if only is not None:  # the listing then has every node, but no source
-            listed = (listed | manifest.sources.keys()) & only
-        nodes = {**manifest.nodes, **manifest.sources, **manifest.unit_tests}
-        compile_ = partial(compile_models, launch, request)
-        models = CompiledModels(manifest, project.tables, manifest.adapter_type, compile_)
-        execution = self._execution = Execution(
-            settings, request, project, store, evaluator, nodes, models, notices, launch, runner, listing.tested
-        )
-        self._user.keeps_log, self._query_project.threads = execution.writes_artifacts, request.threads
-        execution.select(key for key in listed if key in nodes and (request.freshness or key not in manifest.sources))
+        listing = self._launch.listing(request).result()
+        if finished := listing.finished:
+            is_build = finished.arguments["which"] != "test"
+            request = replace(request, build=is_build, dbt_args=tuple(finished.flags))
+        execution = self._execution(request, store, evaluator, list(listing.notices))
+        judge = Judge(execution, self._launch, self._query_runner)
+        self._query_project.threads = request.threads
         try:
-            execution.run()
-            ending = execution.end()
+            return _judge_finished(execution, judge, finished) if finished else self._run_dbt(execution, judge, listing)
         except KeyboardInterrupt:
-            launch.program.stop()
+            self._launch.program.stop()
             raise
         finally:
-            problem = write_artifacts(execution) if execution.writes_artifacts else None
-        return replace(ending, findings=(*ending.findings, problem)) if problem else ending
+            self._has_run = bool(execution.judged or execution.built)
 
     @contextmanager
     def connection(self) -> Iterator[Connection | None]:
@@ -105,6 +103,46 @@ class Session:
         if self._has_run:
             self._launch.column_cache.save()
 
-    @property
-    def _has_run(self) -> bool:
-        return self._execution is not None and bool(self._execution.stages or self._execution.not_refreshed)
+    def _execution(
+        self, request: RunRequest, store: RowStore, evaluator: Evaluator, notices: list[Finding]
+    ) -> Execution:
+        settings, project, manifest, target = self._settings, self._project, self._user.manifest, self._launch.target
+        nodes = {**manifest.nodes, **manifest.sources, **manifest.unit_tests}
+        compile_ = partial(compile_models, self._launch, request)
+        models = CompiledModels(manifest, project.tables, manifest.adapter_type, compile_)
+        place = TableName(target["database"], target["schema"] or "")
+        inputs = read_inputs(settings, manifest, target_as_written(settings))
+        coverage = CoverageReader(settings, nodes, manifest.macros, project.tables, place, inputs)
+        warn_error = warns_as_errors(request, self._user.flags)
+        return Execution(settings, request, project, store, evaluator, nodes, models, coverage, notices, {}, warn_error)
+
+    def _run_dbt(self, execution: Execution, judge: Judge, listing: Listing) -> Ending:
+        request, sources, listed = execution.request, self._user.manifest.sources.keys(), listing.unique_ids
+        only = last_build(self._settings).to_retry(self._project) if is_retry(request) else request.selection.only
+        if only is not None:  # the listing then has every node, but no source
+            listed = (listed | sources) & only
+        execution.select(listed if request.freshness else listed - sources, listing.since)
+        stages = Stages(execution, self._user, judge)
+        try:
+            stages.run(listing.tested)
+            ending = execution.end()
+        finally:
+            problem = write_artifacts(execution, self._user, stages.results) if execution.writes_artifacts else None
+        return replace(ending, findings=(*ending.findings, problem)) if problem else ending
+
+
+def _judge_finished(execution: Execution, judge: Judge, finished: RunResults) -> Ending:
+    """Tasks run side by side and are judged in any order, so a test's result is left out if a later one is recorded."""
+    times = {key: finished.tested_at(key) for key in finished.by_id if key in execution.tests}
+    if not (times or execution.request.allow_empty or (execution.request.build and finished.by_id)):
+        raise bad_input(
+            "no_tests_selected", f"{finished.path} has no test. Check dbt's selection, or pass --allow-empty."
+        )
+    recorded = execution.evaluator.recorded(min(times.values())) if times else []
+    later = (each for each in recorded if each.tested_at > times.get(each.unique_id, each.tested_at))
+    superseded = {each.unique_id for each in later if each.query == judge.query_of(each.unique_id)}
+    execution.findings += [faults.superseded([execution.tests[key] for key in superseded])] if superseded else []
+    execution.findings += [faults.not_gated()] if execution.request.build else []
+    execution.select(finished.by_id.keys() - superseded)
+    judge.take(finished.by_id)
+    return execution.end()

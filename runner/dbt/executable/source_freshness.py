@@ -8,9 +8,9 @@ from contextlib import suppress
 from datetime import timezone
 from typing import Any
 
+from runner.dbt.artifacts.run_results import plain
 from runner.dbt.executable.command_line import NARROWING_VARIABLES, selector_part
 from runner.dbt.executable.program import Exit
-from runner.dbt.executable.results import plain
 from runner.dbt.executable.user_project import UserProject
 from runner.dbt.freshness import freshness_outcome
 from runner.model.enums import DbtStatus

@@ -4,26 +4,22 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from runner.config.settings import Settings
 from runner.dbt import faults
 from runner.dbt.arguments import selection_arguments
-from runner.dbt.artifacts import RESULTS, refreshes_stored_failures
-from runner.dbt.executable.command_line import (
-    NARROWING_VARIABLES,
-    CommandLine,
-    exactly,
-    listing_flags,
-    passed_value,
-    running_flags,
-)
-from runner.dbt.executable.manifest import Manifest, Record, read_manifest
+from runner.dbt.artifacts.folder import refreshes_stored_failures
+from runner.dbt.artifacts.manifest import Manifest, Record, read_manifest
+from runner.dbt.artifacts.run_results import RESULTS, RunResults, plain
+from runner.dbt.executable.command_line import NARROWING_VARIABLES, CommandLine, exactly, listing_flags
+from runner.dbt.executable.log_results import corrected_results
 from runner.dbt.executable.program import Event, Exit, Program
-from runner.dbt.executable.results import Result, Results, plain, read_results
+from runner.dbt.flags import passed_value, run_flags
 from runner.dbt.profile import project_flags
+from runner.dbt.results import Result
 from runner.errors import Fault, not_judged
 from runner.model.findings import Finding
 from runner.model.request import RunRequest, Selection
@@ -32,6 +28,9 @@ from runner.privacy.secrets import without_secrets
 _SELECTS_NOTHING = re.compile(r"The selection criterion '(.*)' does not match")
 _STORING_TESTS = "config.store_failures:true,resource_type:test"
 _ONE_NAME = re.compile(r"@?(?:\d*\+)?(\w+)(?:\+\d*)?")
+
+# How a command that has results ended.
+Tested = tuple[Exit, RunResults]
 
 
 class UserProject:
@@ -55,15 +54,14 @@ class UserProject:
             raise faults.parse_failed(self.settings, self.cause(ended), bool(re.search("(?i)utf-?8", ended.cause)))
         self.manifest = self._read_manifest()
 
-    def test_everything(self, request: RunRequest) -> tuple[tuple[Exit, Results] | Fault, bool]:
-        """Runs `dbt test` before anything is listed. Gives how it ended, and whether it has set a whole `manifest`.
-
-        It is for v2: the manifest that 1.x leaves after a run no longer says which macros are a test's own.
-        """
+    def test_everything(self, request: RunRequest) -> tuple[Tested | Fault, bool]:
+        """Runs `dbt test` before anything is listed. Gives how it ended, and whether it has set a whole `manifest`."""
         storing = [] if refreshes_stored_failures(self.settings, request) else ["--exclude", _STORING_TESTS]
         try:
-            tested = self.execute(["test", *storing, *running_flags(request, narrowing=True)], lambda _: None, "")
+            tested = self.execute(["test", *storing, *run_flags(request)], lambda _: None, "")
         except Fault as fault:
+            if fault.findings[0].code == "dbt_executable_failed":
+                raise
             return fault, False
         try:
             self.manifest = self._read_manifest()
@@ -90,7 +88,7 @@ class UserProject:
         unmatched = [each[1] for each in found if each] or self._unmatched_on_v2(request)
         return listed, tuple(dict.fromkeys(map(faults.selects_nothing, unmatched)))
 
-    def execute(self, words: Sequence[str], on_event: Callable[[Event], None], without: str) -> tuple[Exit, Results]:
+    def execute(self, words: Sequence[str], on_event: Callable[[Event], None], without: str) -> Tested:
         """Runs a command that has results. Raises Fault if it leaves none."""
         (self.output / RESULTS).unlink(missing_ok=True)
         named: set[str] = set()
@@ -100,7 +98,7 @@ class UserProject:
             on_event(event)
 
         ended = self.run(words, note, without)
-        if results := read_results(self.output, ended):
+        if results := corrected_results(self.output, ended):
             return ended, results
         if "--help" in ended.cause and not any(event.name for event in ended.problems):
             raise faults.bad_arguments(self.cause(ended))
@@ -113,12 +111,17 @@ class UserProject:
         errors = {event.unique_id: self.without_secrets(plain(event.message)) for event in ended.errors}
         if ended.code and not errors.keys() & set(tests):
             errors = dict.fromkeys(tests, self.cause(ended))
-        return {unique_id: Result("error", message=errors[unique_id]) for unique_id in tests if unique_id in errors}
+        self.read_compiled_sql(request, tests)
+        lacking = (key for key in tests if key in errors or not self.manifest.node(key).compiled_code)
+        return {key: Result("error", message=errors.get(key, "dbt did not compile it.")) for key in lacking}
 
-    def compiled_manifest(self, request: RunRequest, tests: Collection[str]) -> Manifest:
-        """The manifest after these tests have run, with their SQL, and with where deferred tables are."""
-        manifest = self.manifest if self._is_manifest_current else self._read_manifest()
-        for node in filter(None, map(manifest.nodes.get, tests)):
+    def read_compiled_sql(self, request: RunRequest, unique_ids: Iterable[str]) -> None:
+        """Adds to `manifest` the SQL that the last command compiled for these, and where deferred tables are."""
+        nodes, later = self.manifest.nodes, self.manifest if self._is_manifest_current else self._read_manifest()
+        for key in nodes.keys() & later.nodes.keys():
+            nodes[key].defer_relation = later.nodes[key].defer_relation or nodes[key].defer_relation
+        for node in (nodes[key] for key in unique_ids if key in nodes and key in later.nodes):
+            node.compiled_code = later.nodes[node.unique_id].compiled_code
             if not node.compiled_code and node.generated_sql_file:  # v2 leaves it out when a hook has failed
                 path = Path("generic_tests", Path(node.generated_sql_file).name)
                 path = Path(node.package_name, path if node.test_metadata else node.original_file_path)
@@ -127,9 +130,8 @@ class UserProject:
         if state := passed_value(request, "--defer-state") or passed_value(request, "--state"):
             with suppress(OSError, ValueError):  # dbt has said so if it matters
                 for unique_id, there in read_manifest(Path(state)).nodes.items():
-                    if (node := manifest.nodes.get(unique_id)) and not node.defer_relation:
+                    if (node := nodes.get(unique_id)) and not node.defer_relation:
                         node.defer_relation = Record(vars(there))
-        return manifest
 
     def without_secrets(self, message: str) -> str:
         return without_secrets(message, self.settings.dbt_vars)

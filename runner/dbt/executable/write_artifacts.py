@@ -9,9 +9,11 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from runner.dbt.artifacts import RESULTS, SCRUBBED, STALE_SOURCES, clear_old_results, log_folder, target_folder
-from runner.dbt.executable.command_line import is_on, passed_value
-from runner.dbt.executable.execution import Execution
+from runner.dbt.artifacts.folder import SCRUBBED, log_folder, target_folder
+from runner.dbt.artifacts.run_results import KEPT_FLAGS, RESULTS, SWITCHES, VALUES, RunResults
+from runner.dbt.executable.user_project import UserProject
+from runner.dbt.execution import Execution
+from runner.dbt.flags import NARROWING, grouped, is_on, passed_value
 from runner.dbt.results import DbtResult, to_dbt_result
 from runner.model.findings import ExitCode, Finding
 from runner.privacy.secrets import secret_values
@@ -30,9 +32,9 @@ _BLANK: Mapping[str, Any] = {
 }
 
 
-def write_artifacts(execution: Execution) -> Finding | None:
+def write_artifacts(execution: Execution, user: UserProject, stages: list[RunResults]) -> Finding | None:
     """As one start of dbt would have left them. Returns the problem, if they could not be written."""
-    settings, output = execution.user.settings, execution.user.output
+    settings, output = user.settings, user.output
     target = target_folder(settings)
 
     def write(name: str, text: str) -> None:
@@ -40,14 +42,13 @@ def write_artifacts(execution: Execution) -> Finding | None:
             text = text.replace(_in_json(place), _in_json(target))
         (target / name).write_text(text, encoding="utf-8")
 
-    clear_old_results(settings, execution.request)
     try:
         for name in (name for name in _FILES if (output / name).exists()):
             write(name, (output / name).read_text(encoding="utf-8"))
         for name in (name for name in _FOLDERS if (output / name).exists()):
             shutil.copytree(output / name, target / name, dirs_exist_ok=True)
         if execution.judged or execution.built:
-            write(RESULTS, json.dumps(_run_results(execution), default=str))
+            write(RESULTS, json.dumps(_run_results(execution, user, [each.document for each in stages]), default=str))
         if (output / "dbt.log").exists():
             with (output / "dbt.log").open("rb") as new, (log_folder(settings) / "dbt.log").open("ab") as log:
                 shutil.copyfileobj(new, log)
@@ -57,27 +58,26 @@ def write_artifacts(execution: Execution) -> Finding | None:
     return None
 
 
-def _run_results(execution: Execution) -> dict[str, Any]:
-    documents = [stage.document for stage in execution.stages]
-    metadata = {**execution.user.manifest.metadata, "dbt_schema_version": _SCHEMA}
+def _run_results(execution: Execution, user: UserProject, documents: list[Mapping[str, Any]]) -> dict[str, Any]:
+    metadata = {**user.manifest.metadata, "dbt_schema_version": _SCHEMA}
     return {
         "metadata": documents[-1]["metadata"] if documents else {key: metadata.get(key) for key in _METADATA},
-        "results": list(_results(execution)),
+        "results": list(_results(execution, documents)),
         "elapsed_time": sum(document.get("elapsed_time") or 0 for document in documents),
         "args": {**(documents[0].get("args", {}) if documents else {}), **_arguments(execution)},
     }
 
 
-def _results(execution: Execution) -> Iterator[dict[str, Any]]:
+def _results(execution: Execution, documents: list[Mapping[str, Any]]) -> Iterator[dict[str, Any]]:
     """Each node's result from the last stage that had it."""
-    own = {each["unique_id"]: each for stage in execution.stages for each in stage.document["results"]}
-    changes: dict[str, dict[str, Any]] = {key: {} for key in own if key.startswith("operation.")}
-    for unique_id in execution.left - execution.user.manifest.sources.keys():  # after a signal
+    own = {each["unique_id"]: each for document in documents for each in document["results"]}
+    changes: dict[str, dict[str, Any]] = {key: {} for key in own if key.startswith(("operation.", "check."))}
+    for unique_id in (key for key in execution.left.copy() if not key.startswith("source.")):  # after a signal
         changes[unique_id] = {"status": "skipped"}
     for unique_id, node in execution.built.items():
         changes[unique_id] = {"status": node.status, **({"message": node.message} if node.message else {})}
     for unique_id, (outcome, decision) in execution.judged.copy().items():
-        if unique_id not in execution.user.manifest.sources:
+        if not unique_id.startswith("source."):
             said = own.get(unique_id, _BLANK)
             message = said.get("message") if said.get("status") == outcome.status else outcome.message or None
             changes[unique_id] = vars(to_dbt_result(decision, DbtResult(outcome.status, outcome.failures, message)))
@@ -86,26 +86,20 @@ def _results(execution: Execution) -> Iterator[dict[str, Any]]:
 
 
 def _arguments(execution: Execution) -> dict[str, Any]:
-    """What `retry` goes by. v2 records none of it, and 1.x that of one stage."""
-    request, user = execution.request, execution.user
-    switches = ("--defer", "--favor-state", "--empty", "--fail-fast", "--warn-error")
-    values = ("--state", "--defer-state", "--event-time-start", "--event-time-end")
-    flags = {
-        **{flag: is_on(request, flag, user.flags) for flag in switches},
-        **{flag: passed_value(request, flag) for flag in values},
-    }
+    """What `retry` goes by. v2 records little of it, and 1.x that of one stage. A variable may have set a flag."""
+    request, variables = execution.request, execution.settings.dbt_vars
+    flags = [flag for flag in SWITCHES if is_on(request, flag, {})]
+    flags += [f"{flag}={value}" for flag in VALUES if (value := passed_value(request, flag))]
+    flags += [word for name, words in grouped(request.dbt_args) if not name.startswith(NARROWING) for word in words]
+    own = {"warn_error": request.warn_error, "threads": request.threads}
     return {
-        **{flag.removeprefix("--").replace("-", "_"): value for flag, value in flags.items() if value},
-        **({"warn_error": True} if request.warn_error else {}),
-        **({"full_refresh": True} if request.full_refresh else {}),
-        **({"threads": request.threads} if request.threads else {}),
+        **{name: value for name, value in own.items() if value},
+        **execution.kept_for_retry(),
+        "full_refresh": request.full_refresh or is_on(request, "--full-refresh", {}),
         "which": "build" if request.build else "test",
-        "target": user.settings.target,
-        "vars": {
-            name: SCRUBBED if any(secret_values({name: value})) else value
-            for name, value in user.settings.dbt_vars.items()
-        },
-        STALE_SOURCES: execution.stale_sources(),
+        "target": execution.settings.target,
+        "vars": {name: SCRUBBED if any(secret_values({name: value})) else value for name, value in variables.items()},
+        KEPT_FLAGS: flags,
     }
 
 

@@ -26,7 +26,7 @@ from dbt_common.events.types import Note
 from runner.dbt.in_process import speedups
 from runner.dbt.in_process.compiled_test import BatchResult
 from runner.dbt.in_process.connection import on_connection_use
-from runner.dbt.in_process.execution import Execution
+from runner.dbt.in_process.execution import TaskExecution
 from runner.model.project import DataTest
 
 if TYPE_CHECKING:
@@ -123,7 +123,7 @@ class _Batcher:
     wrong, since dbt waits for a result from each.
     """
 
-    execution: Execution
+    execution: TaskExecution
     manifest: Any
     tests: Mapping[str, _HeldTest]  # by unique id
     spawn: Callable[[Callable[[], None]], object]  # queues a function for dbt's threads

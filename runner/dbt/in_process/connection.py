@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from dbt.adapters.contracts.connection import Connection as AdapterConnection
 from dbt.adapters.factory import FACTORY
 
 from runner.dbt.faults import brief, cause_of
+from runner.dbt.profile import query_tag_sql
 from runner.errors import WarehouseError
 from runner.model.project import TableName
 from runner.text.columns import quoted_like
@@ -141,6 +142,20 @@ def on_connection_use(listener: Callable[[], None]) -> Iterator[None]:
         yield
     finally:
         _listeners.reset(token)
+
+
+@contextmanager
+def query_tag(adapter: Any, tag: str | None) -> Iterator[None]:
+    """Gives all statements in the block a test's Snowflake query tag. dbt sets it only for its own."""
+    if not tag or adapter.type() != "snowflake":
+        yield
+        return
+    adapter.execute(query_tag_sql(tag))
+    try:
+        yield
+    finally:
+        with suppress(Exception):  # a lost connection has no tag to undo
+            adapter.execute(query_tag_sql(adapter.config.credentials.query_tag))
 
 
 def anchor_duckdb_path(config: Any) -> None:

@@ -17,9 +17,11 @@ from dbt.cli.exceptions import DbtUsageException
 from dbt.cli.main import dbtRunner
 
 from runner.config.settings import Settings
-from runner.dbt import arguments, artifacts, faults
+from runner.dbt import arguments, faults
+from runner.dbt.artifacts.folder import clear_old_results, is_retry, last_build
 from runner.dbt.coverage import CoverageReader, Inputs
 from runner.dbt.engine import Ending, Evaluator
+from runner.dbt.flags import run_flags
 from runner.dbt.in_process import compatibility, speedups
 from runner.dbt.in_process.connection import DbtConnection, close_connections, runtime_config
 from runner.dbt.in_process.parse_cache import ParseCache
@@ -64,6 +66,8 @@ class Session:
         self._logged_errors: dict[str, str] = {}
 
     def parse(self, request: RunRequest | None = None) -> Project:
+        if request:
+            clear_old_results(self._settings, request)
         settings, request = self._settings, request or RunRequest()
         cache = ParseCache(settings, self._temp_dir, request.full_refresh)
         # dbt counts them for the life of the process, and --warn-error would fail one project for another's.
@@ -73,13 +77,15 @@ class Session:
         with cache.in_use():
             invocation = self._invoke("parse", arguments.parse_arguments(request), **flags)
         if invocation.exception is not None:
-            if artifacts.writes_artifacts(settings, request):
-                artifacts.clear_old_results(settings, request)
             is_encoding = isinstance(invocation.exception, UnicodeError)
             raise faults.parse_failed(settings, self._cause(invocation.exception), is_encoding)
         manifest, config = self._manifest, self._config = invocation.result, runtime_config()
         cache.keep(manifest)
         self._project = read_project(manifest, config.project_name, settings, config.to_target_dict())
+        for node in (*manifest.nodes.values(), *manifest.sources.values()):
+            for meta in (node.meta, getattr(node.config, "meta", None) or {}):
+                if "known_failures" in meta:  # it may hold a date, which dbt's log events can't
+                    meta["known_failures"] = json.loads(json.dumps(meta["known_failures"], default=str))
         return self._project
 
     def select(self, selection: Selection) -> list[DataTest]:
@@ -96,25 +102,25 @@ class Session:
             raise compatibility.unsupported(reason)
         # Not at the top: a command that only parses must work with a dbt that lacks what these import.
         from runner.dbt.in_process.compile_models import compile_models
-        from runner.dbt.in_process.execution import Execution
+        from runner.dbt.in_process.execution import TaskExecution
         from runner.dbt.in_process.tasks import reporting_to
 
         settings, project, manifest, config = self._settings, self._project, self._manifest, self._config
-        if artifacts.is_retry(request):
-            request = replace(request, selection=Selection(only=artifacts.last_build(settings).to_retry(project)))
+        if is_retry(request):
+            request = replace(request, selection=Selection(only=last_build(settings).to_retry(project)))
         nodes = {**manifest.nodes, **manifest.sources, **manifest.unit_tests, **getattr(manifest, "functions", {})}
         models = CompiledModels(manifest, project.tables, config.credentials.type, partial(compile_models, manifest))
         env_vars = {**config.project_env_vars, **manifest.env_vars}
         inputs = Inputs(config.cli_vars, config.vars.to_dict(), env_vars, config.profile_env_vars)
         target = TableName(config.credentials.database, config.credentials.schema)
         coverage = CoverageReader(settings, nodes, manifest.macros, project.tables, target, inputs)
-        execution = Execution(
-            settings, request, project, store, evaluator, nodes, models, self._findings, coverage, self._logged_errors
+        execution = TaskExecution(
+            settings, request, project, store, evaluator, nodes, models, coverage, self._findings, self._logged_errors
         )
-        command = "build" if request.build else "test"
+        command, selection = "build" if request.build else "test", arguments.selection_arguments(request.selection)
         try:
             with reporting_to(execution):
-                invocation = self._invoke(command, arguments.run_arguments(request), execution.writes_artifacts)
+                invocation = self._invoke(command, [*selection, *run_flags(request)], execution.writes_artifacts)
         finally:
             execution.stopped = True
             self._adapter = execution.adapter
@@ -126,11 +132,9 @@ class Session:
             if not execution.judged and not execution.built:
                 raise Fault(*dict.fromkeys(self._findings), *fault.findings)
             self._findings += fault.findings  # the tests that did finish must still be reported
-        self._findings += [
-            faults.hook_failed(self._cause(result.message))
-            for result in getattr(invocation.result, "results", ())
-            if result.node.resource_type == "operation" and result.status == "error"
-        ]
+        for result in getattr(invocation.result, "results", ()):
+            if result.node.resource_type == "operation":
+                execution.finished(result)
         return execution.end()
 
     @contextmanager

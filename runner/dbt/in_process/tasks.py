@@ -23,19 +23,19 @@ from dbt_common.events.event_manager_client import get_event_manager
 from dbt_common.exceptions import DbtRuntimeError
 from dbt_common.invocation import get_invocation_id
 
-from runner.dbt import artifacts
+from runner.dbt.artifacts.folder import LastBuild, is_retry, last_build
 from runner.dbt.faults import bad_selection, cause_of
 from runner.dbt.in_process import source_freshness, speedups
 from runner.dbt.in_process.batching import BatchingTask
 from runner.dbt.in_process.compiled_test import CompiledTest, Materializations
-from runner.dbt.in_process.connection import anchor_duckdb_path, watch_connections
-from runner.dbt.in_process.execution import Execution
+from runner.dbt.in_process.connection import anchor_duckdb_path, query_tag, watch_connections
+from runner.dbt.in_process.execution import TaskExecution
 
 _TEMP_TABLE = re.compile(r"run_data_tests_\d{14}_", re.IGNORECASE)
 
 
 @contextmanager
-def reporting_to(execution: Execution) -> Iterator[None]:
+def reporting_to(execution: TaskExecution) -> Iterator[None]:
     """For as long as the block lasts, the command that the request asks for reports to `execution`."""
     module, name = (dbt.task.build, "BuildTask") if execution.request.build else (dbt.task.test, "TestTask")
     ours = (BatchingTask, _Task) if execution.settings.batch_tests and not execution.request.no_batch else (_Task,)
@@ -46,7 +46,7 @@ def reporting_to(execution: Execution) -> Iterator[None]:
 class _Runner(dbt.task.test.TestRunner):  # type: ignore[misc]
     """For data tests. dbt's own runner takes the unit tests."""
 
-    execution: Execution
+    execution: TaskExecution
     materializations: Materializations
     compiled: CompiledTest
     may_skip_materialization = False  # batching sets it, once it has checked the test's config
@@ -61,16 +61,17 @@ class _Runner(dbt.task.test.TestRunner):  # type: ignore[misc]
 
     def execute(self, test: Any, manifest: Any) -> Any:
         started = time.monotonic()
-        result = super().execute(test, manifest)
-        in_batch = self.compiled.batch.seconds if self.compiled.batch else 0.0
-        self.execution.completed(result, time.monotonic() - started + in_batch)
+        with query_tag(self.adapter, test.config.get("query_tag")):
+            result = super().execute(test, manifest)
+            in_batch = self.compiled.batch.seconds if self.compiled.batch else 0.0
+            self.execution.completed(result, time.monotonic() - started + in_batch)
         return result
 
 
 class _Task:
     """A mixin for dbt's TestTask or BuildTask."""
 
-    execution: Execution
+    execution: TaskExecution
 
     def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -81,8 +82,8 @@ class _Task:
         anchor_duckdb_path(self.config)
         watch_connections(get_adapter(self.config))
         _keep_temp_tables_out_of_the_log()
-        if artifacts.is_retry(self.execution.request):
-            _resume_microbatches(self, artifacts.last_build(self.execution.settings))
+        if is_retry(self.execution.request):
+            _resume_microbatches(self, last_build(self.execution.settings))
 
     def get_node_selector(self, *args: Any, **kwargs: Any) -> Any:
         selector = _super(self).get_node_selector(*args, **kwargs)
@@ -101,8 +102,6 @@ class _Task:
         self._selected = nodes = set(queue.get_selected_nodes())
         for model, unit_tests in getattr(self, "model_to_unit_test_map", {}).items():
             nodes.update(unit_tests if model in nodes else ())  # a build runs them with their model, or not at all
-        if self.args.write_json:
-            artifacts.clear_old_results(self.execution.settings, request)
         flags = get_flags()
         self.execution.warn_error = bool(flags.WARN_ERROR or flags.WARN_ERROR_OPTIONS.includes("LogTestResult"))
         self.execution.chosen = [*self._sources, *nodes]
@@ -129,8 +128,11 @@ class _Task:
         return runner
 
     def call_runner(self, runner: Any) -> Any:
-        with speedups.for_node(runner.node):
-            return _super(self).call_runner(runner)
+        try:
+            with speedups.for_node(runner.node):
+                return _super(self).call_runner(runner)
+        except Exception as error:  # dbt would wait for ever for the node's result
+            return RunResult.from_node(runner.node, RunStatus.Error, f"dbt failed as it ran this: {error}")
 
     def _handle_result(self, result: Any) -> None:
         _super(self)._handle_result(result)
@@ -146,8 +148,7 @@ class _Task:
         nodes = [node for node in map(self.manifest.expect, unreached) if not node.is_ephemeral_model]
         skipped = [RunResult.from_node(node, RunStatus.Skipped, None) for node in nodes]
         result = _super(self).get_result(results=[*results, *skipped], **kwargs)
-        if stale := self.execution.stale_sources():
-            result.args[artifacts.STALE_SOURCES] = stale
+        result.args.update(self.execution.kept_for_retry())
         return result
 
     def _start(self: Any, adapter: Any) -> None:
@@ -167,9 +168,9 @@ def _super(task: _Task) -> Any:
     return super(_Task, task)
 
 
-def _resume_microbatches(task: Any, build: artifacts.LastBuild) -> None:
+def _resume_microbatches(task: Any, build: LastBuild) -> None:
     """As in `dbt retry`. Otherwise a microbatch model would run its latest batches, not those that failed."""
-    before = RunResultsArtifact.read_and_check_versions(str(build.path))
+    before = RunResultsArtifact.read_and_check_versions(str(build.results.path))
     batches = {result.unique_id: result.batch_results for result in before.results if result.batch_results}
     task.batch_map = {unique_id: each for unique_id, each in batches.items() if each.successful and each.failed}
     task.original_invocation_started_at = before.metadata.invocation_started_at or before.metadata.generated_at

@@ -4,15 +4,21 @@ import os
 import re
 import subprocess
 import sys
+import tempfile
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
 import duckdb
+import pytest
 
 from tests.support.warehouses import DuckDb
 
 EXECUTABLE = os.environ.get("STORIES_DBT")
-ANY_DBT = EXECUTABLE or str(Path(sys.executable).with_name("dbt"))
+INSTALLED_DBT = str(Path(sys.executable).with_name("dbt"))
+DBT_1_12 = Path(__file__).parents[3] / ".venv-dbt1.12/dbt"  # `make test` installs it
+ANY_DBT = EXECUTABLE or (str(DBT_1_12) if DBT_1_12.exists() else INSTALLED_DBT)
+in_the_matrix = pytest.mark.skipif(not EXECUTABLE, reason="`make test-matrix` runs it.")
 
 # The stories that are about the in-process engine alone, by a part of their node id, with why.
 _IN_PROCESS = {
@@ -45,9 +51,33 @@ _NOT_ON_V2 = {
 
 
 @cache
+def version():
+    """That of STORIES_DBT, from its log. `--version` would look online for the latest."""
+    if not EXECUTABLE:
+        return ""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "dbt_project.yml").write_text("name: none\nprofile: none")
+        Path(folder, "profiles.yml").write_text("{}")
+        words = [EXECUTABLE, "parse", "--log-format=json", "--no-send-anonymous-usage-stats"]
+        said = subprocess.run(words, cwd=folder, capture_output=True, text=True).stdout
+    return re.search(r'"version": ?"=?([^"]+)', said)[1]
+
+
 def is_v2():
-    said = subprocess.run([EXECUTABLE, "--version"], capture_output=True, text=True).stdout if EXECUTABLE else ""
-    return re.match(r"dbt\S* 2\.", said) is not None
+    return version().startswith("2.")
+
+
+@contextmanager
+def warm_dbt(python, *adapters, **environment):
+    """The path of a program that is this Python's dbt, and starts at once."""
+    environment = {**os.environ, "DO_NOT_TRACK": "1", **environment}
+    with tempfile.TemporaryDirectory() as folder:
+        command = [python, Path(__file__).with_name("warm_dbt.py"), folder, *adapters]
+        with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as server:
+            try:
+                yield server.stdout.readline().strip()
+            finally:
+                server.kill()
 
 
 def readable_by_v2(warehouse):

@@ -14,12 +14,12 @@ from runner.dbt.profile import default_target
 from runner.model.enums import Verdict
 from runner.model.request import Location, RunRequest
 from runner.warehouse.temp_tables import TempTableStore
-from tests.dbt.executable.switch import EXECUTABLE, is_v2
+from tests.dbt.executable.switch import EXECUTABLE, in_the_matrix, is_v2
 from tests.stories.test_faults import runs_held_in_a_test, wait_until
 from tests.support.shop import AMOUNT, PROJECT
 from tests.support.warehouses import relations
 
-pytestmark = pytest.mark.skipif(not EXECUTABLE, reason="`make test-matrix` runs it.")
+pytestmark = in_the_matrix
 
 DESCRIBED = """
 groups: [{name: sales, owner: {name: Sales}}]
@@ -65,7 +65,7 @@ class Recorder:
     def __init__(self):
         self.seen = {}
 
-    def selected(self, tests):
+    def selected(self, tests, since=None):
         return Plan()
 
     def judge(self, outcome, handle=None):
@@ -127,7 +127,7 @@ def test_a_test_that_shares_its_generated_name_is_run_or_missed_aloud(shop):
 
 
 def test_a_later_run_stores_no_table_and_reads_the_columns_of_today(shop):
-    """Only a later run has a cache: v2 is not asked to list, and the rows are selected by the columns of last time."""
+    """Only a later run has a cache: the rows are selected by the columns of last time."""
     shop.failing(1)
     shop.singular("stored", "select id from {{ ref('orders') }}", store_failures=True)
     shop.singular("whole", "select * from {{ ref('orders') }} where id = 1", meta={"primary_key": ["id", "flag"]})

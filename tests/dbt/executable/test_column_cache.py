@@ -45,7 +45,7 @@ def test_what_was_selected_by_other_columns_is_not_used_and_the_entry_is_dropped
     assert (dbt.query_runner.was_stale, ColumnCache(dbt.path).described) == (True, {})
 
 
-@pytest.mark.parametrize("damage", ["", "[]", '{"described": {"a": 1}, "is_v2": true}', "\x00"])
+@pytest.mark.parametrize("damage", ["", "[]", '{"described": {"a": 1}}', "\x00"])
 def test_a_damaged_cache_is_empty(dbt, damage):
     dbt.path.write_text(damage)
     assert (dbt.read(), dbt.starts) == ("1", [["describe"], ["select"]])

@@ -2,6 +2,7 @@
 
 import json
 import os
+import select
 import signal
 import subprocess
 import time
@@ -62,6 +63,18 @@ def test_a_signal_ends_dbt(shop, program, tmp_path, stop, exit_code):
         assert ours.wait(60) == exit_code
     with pytest.raises(ProcessLookupError):
         os.kill(int(noted.read_text()), 0)
+
+
+def test_after_kill_9_dbt_is_ended_and_an_earlier_build_is_not_retried(shop, program, tmp_path):
+    metadata = {"dbt_version": "1.12.0", "generated_at": "2026-01-01T00:00:00Z"}
+    shop.write("target/run_results.json", json.dumps({"metadata": metadata, "results": [], "args": {"which": "build"}}))
+    os.mkfifo(alive := tmp_path / "alive")
+    dbt = program(f"seq 30000; sleep 300 > {alive}")  # it waits for its log to be read; its own child must end too
+    command = [COMMAND, *shop.arguments(["build", "--dbt-executable", dbt])]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as ours, alive.open() as pipe:
+        ours.kill()
+        assert select.select([pipe], [], [], 60)[0]  # its writer has gone
+    assert shop.run("retry").problems == ["no_build_to_retry"]
 
 
 def test_a_flag_that_would_hide_dbts_log_is_refused(shop, program):

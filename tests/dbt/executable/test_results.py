@@ -4,8 +4,9 @@ import json
 
 import pytest
 
+from runner.dbt.executable.log_results import corrected_results
 from runner.dbt.executable.program import Event, Exit
-from runner.dbt.executable.results import Result, read_results
+from runner.dbt.results import Result
 
 TEST = "test.shop.mine"
 REFUSED = (
@@ -29,10 +30,15 @@ REFUSED = (
         pytest.param(("error", None, "Compilation Error"), ("warn", 2), None, Result("warn", 2), id="after a hook"),
     ],
 )
-def test_the_log_corrects_a_result(tmp_path, recorded, logged, error, expected):
+@pytest.mark.parametrize("event", ["Generic", "DbDriverFailed"], ids=["alpha", "named since beta.1"])
+def test_the_log_corrects_a_result(tmp_path, event, recorded, logged, error, expected):
     result = {"unique_id": TEST, **dict(zip(("status", "failures", "message"), recorded, strict=True))}
-    document = {"metadata": {"dbt_version": "2.0.0-alpha.4"}, "results": [result]}
+    document = {
+        "metadata": {"dbt_version": "2.0.0-alpha.4", "generated_at": "2026-01-01"},
+        "args": {},
+        "results": [result],
+    }
     (tmp_path / "run_results.json").write_text(json.dumps(document))
-    problems = (Event("Generic", "error", error, TEST),) if error else ()
+    problems = (Event(event, "error", error, TEST),) if error else ()
     ended = Exit(1, problems, {TEST: Event("LogTestResult", "info", "", TEST, *logged)})
-    assert read_results(tmp_path, ended).by_id == {TEST: expected}
+    assert corrected_results(tmp_path, ended).by_id == {TEST: expected}

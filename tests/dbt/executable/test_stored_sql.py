@@ -1,7 +1,7 @@
 import pytest
 
-from runner.dbt.executable.manifest import Record
-from runner.dbt.executable.stored_sql import StoredSql
+from runner.dbt.artifacts.manifest import Record
+from runner.dbt.artifacts.stored_sql import StoredSql
 
 
 def macro(name, narrow):

@@ -1,8 +1,6 @@
-"""The main story through a real dbt executable, on state that the in-process engine wrote."""
+"""The main story through a real dbt executable (1.12 in `make test`), on state that the in-process engine wrote."""
 
-import pytest
-
-from tests.dbt.executable.switch import ANY_DBT, EXECUTABLE
+from tests.dbt.executable.switch import ANY_DBT, in_the_matrix
 from tests.support.shop import AMOUNT
 from tests.support.warehouses import relations
 
@@ -35,7 +33,7 @@ def test_rows_accepted_in_process_are_known_and_only_the_new_one_is_alerted(shop
     assert (relations(shop.warehouse), files(shop)) == before
 
 
-@pytest.mark.skipif(not EXECUTABLE, reason="`make test-matrix` runs it.")
+@in_the_matrix
 def test_a_test_that_prepares_its_session_is_not_passed_in_another(pg_shop):
     sql = """{% do run_query("set timezone = 'Asia/Tokyo'") %}
         select 1 as id where (timestamptz '2026-01-01 20:00Z')::date > '2026-01-01'"""

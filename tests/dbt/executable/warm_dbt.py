@@ -3,7 +3,7 @@
 The stories start dbt some three thousand times, which would take hours. It is still dbt's own command line, with the
 caller's arguments, environment, folder, streams and signals. Run it with that dbt's Python:
 
-    python warm_dbt.py FOLDER    # prints the path of the program, FOLDER/dbt, and serves it until it is ended
+    python warm_dbt.py FOLDER [ADAPTER ...]    # prints the path of the program, FOLDER/dbt, and serves it until ended
 """
 
 import json
@@ -26,13 +26,16 @@ def start(address, arguments):
     sys.exit(int(answers.read() or 128 + signal.SIGKILL))
 
 
-def serve(folder):
+def serve(folder, *adapters):
     import gc
+    import importlib
     import shlex
     from pathlib import Path
 
     address, program = f"{folder}/socket", Path(folder, "dbt")
     _warm_up(Path(folder, "project"))
+    for adapter in adapters:
+        importlib.import_module(f"dbt.adapters.{adapter}")
     gc.freeze()
     gc.set_threshold(100_000, 20, 50)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # nobody waits for the forks
@@ -109,4 +112,4 @@ def _be_dbt(caller):
 
 
 if __name__ == "__main__":
-    start(sys.argv[1], sys.argv[3:]) if sys.argv[2:] else serve(sys.argv[1])
+    start(sys.argv[1], sys.argv[3:]) if sys.argv[2:3] == ["-"] else serve(*sys.argv[1:])

@@ -2,41 +2,42 @@
 
 from __future__ import annotations
 
-import json
 import os
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from runner.config.dbt_variables import dbt_variable
 from runner.config.settings import Settings
+from runner.dbt.artifacts.run_results import RESULTS, RunResults, read_run_results
+from runner.dbt.flags import selects_by_results
 from runner.dbt.profile import Templates, project_flags, read_project_file
+from runner.dbt.results import DONE
 from runner.errors import bad_input
 from runner.model.findings import ExitCode, Finding
 from runner.model.project import Kind, Project
 from runner.model.request import RunRequest
 
-RESULTS = "run_results.json"
 # A build's results move here when a run of the tests alone replaces them, so that `retry` still finds them.
 _SET_ASIDE = "run_results_of_last_build.json"
-# A key of ours among the `args` in a build's results: the unique ids of the sources whose freshness stopped it.
-STALE_SOURCES = "stale_sources"
+# Keys of ours among the `args` in a build's results: the sources whose freshness stopped it, and its `--baseline`.
+STALE_SOURCES, BASELINE = "stale_sources", "baseline"
 # What stands in those `args` for the value of a secret var.
 SCRUBBED = "*****"
-_DONE = ("success", "pass", "warn", "no-op", "reused")
 
 
 @dataclass(frozen=True)
 class LastBuild:
-    """A build's `run_results.json`, whether we wrote it or dbt did."""
+    """A build's results, whether we wrote them or dbt did."""
 
-    path: Path
-    arguments: dict[str, Any]
-    finished_at: str
-    # The unique ids of what failed, erred or was skipped. Hooks are left out, as every build runs them.
-    unfinished: frozenset[str]
-    selected: frozenset[str]
+    results: RunResults
+
+    @property
+    def unfinished(self) -> frozenset[str]:
+        """The unique ids of what failed, erred or was skipped. Hooks are left out, as every build runs them."""
+        left = {key for key, result in self.results.by_id.items() if result.status not in DONE}
+        stale = self.results.arguments.get(STALE_SOURCES, ())
+        return frozenset(key for key in (*left, *stale) if not key.startswith("operation."))
 
     def to_retry(self, project: Project) -> frozenset[str]:
         """A test gets a new id when its arguments change, and the models behind it must still wait for it.
@@ -46,16 +47,18 @@ class LastBuild:
         tests = {test.unique_id: test for test in project.tests if test.enabled and test.kind is not Kind.FRESHNESS}
         if all(name in tests for name in self.unfinished if name.startswith(("test.", "unit_test."))):
             return self.unfinished
-        parents = {parent for name in self.selected for parent in project.parents.get(name, ())}
-        tables = self.selected | {parent for parent in parents if parent.startswith("source.")}
+        selected = self.results.by_id.keys()
+        parents = {parent for name in selected for parent in project.parents.get(name, ())}
+        tables = selected | {parent for parent in parents if parent.startswith("source.")}
         on_them = {name for name, test in tests.items() if any(table.unique_id in tables for table in test.tables)}
-        return self.unfinished | (on_them - self.selected)
+        return self.unfinished | (on_them - selected)
 
 
 def writes_artifacts(settings: Settings, request: RunRequest) -> bool:
     """The config key applies neither to a dry run nor to the run that `known accept` makes."""
     is_ordinary = not request.dry_run and request.selection.only is None
-    return request.build or request.write_artifacts or (settings.write_artifacts and is_ordinary)
+    is_asked = request.build or request.write_artifacts or (settings.write_artifacts and is_ordinary)
+    return is_asked and request.from_artifacts is None
 
 
 def refreshes_stored_failures(settings: Settings, request: RunRequest) -> bool:
@@ -93,12 +96,11 @@ def unwritable(settings: Settings) -> Finding | None:
     return None
 
 
-def clear_old_results(settings: Settings, request: RunRequest) -> None:
-    """If this run dies, an earlier one's results must not pass for its own. Those of a retry's build are still true.
-
-    Call it only once dbt has read `--state`, which may name the same folder.
-    """
-    if is_retry(request):
+def clear_old_results(settings: Settings, request: RunRequest, has_selected: bool = False) -> None:
+    """If this run dies, an earlier one's results must not pass for its own. Those of a retry's build are still true."""
+    if is_retry(request) or not writes_artifacts(settings, request):
+        return
+    if selects_by_results(request) and not has_selected:  # `--state` may name the same folder
         return
     folder = target_folder(settings)
     with suppress(OSError):
@@ -119,19 +121,8 @@ def last_build(settings: Settings) -> LastBuild:
 
 
 def _read_build(path: Path) -> LastBuild | None:
-    try:
-        document = json.loads(path.read_bytes())
-        arguments = document["args"]
-        if arguments["which"] != "build":
-            return None
-        left = {result["unique_id"] for result in document["results"] if result["status"] not in _DONE}
-        unfinished = {unique_id for unique_id in left if not unique_id.startswith("operation.")}
-        unfinished.update(arguments.get(STALE_SOURCES, ()))
-        selected = frozenset(result["unique_id"] for result in document["results"])
-        finished_at = document["metadata"]["generated_at"][:16].replace("T", " ") + " UTC"
-        return LastBuild(path, arguments, finished_at, frozenset(unfinished), selected)
-    except (OSError, ValueError, LookupError, TypeError, AttributeError):
-        return None
+    results = read_run_results(path)
+    return LastBuild(results) if results and results.arguments.get("which") == "build" else None
 
 
 def _folder(settings: Settings, kind: str, default: str) -> Path:

@@ -6,9 +6,11 @@ import json
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from runner.dbt.macros import Macros
 from runner.model.project import DEFAULT_CONDITION, DEFAULT_FAIL_CALC
 
 # v2 leaves out a field that is empty or has its default.
@@ -35,6 +37,9 @@ class Record:
     def __init__(self, fields: Mapping[str, Any] | None, **changes: Any) -> None:
         vars(self).update(fields or {}, **changes)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        vars(self)[name] = value
+
     def __getattr__(self, name: str) -> Any:
         return None
 
@@ -56,6 +61,10 @@ class Manifest:
     @property
     def is_v2(self) -> bool:
         return written_by_v2({"metadata": self.metadata})
+
+    @cached_property
+    def own_macros(self) -> Macros:
+        return Macros(self.macros, self.adapter_type)
 
     def node(self, unique_id: str) -> Any:
         """A node, source or unit test, or None."""
@@ -106,10 +115,14 @@ def _node(fields: Mapping[str, Any], is_v2: bool) -> Record:
     config = {name: value for name, value in (fields.get("config") or {}).items() if value is not None}
     metadata, deferred = fields.get("test_metadata"), fields.get("defer_relation")
     freshness = fields.get("freshness") or {}
+    depends_on = Record(fields.get("depends_on"))
+    if fields["resource_type"] == "test" and not is_v2:  # 1.x adds its materialization's macros as it runs a test
+        jinja = f"{fields.get('raw_code')} {metadata}"
+        depends_on.macros = [key for key in depends_on.macros or () if re.split(r"\.|__", key)[-1] in jinja]
     return Record(
         fields,
         config=Record({**_CONFIG, **config}),
-        depends_on=Record(fields.get("depends_on")),
+        depends_on=depends_on,
         test_metadata=Record({"kwargs": {}, **metadata}) if metadata else None,
         defer_relation=Record(deferred) if deferred else None,
         compiled_code=_unwrapped(fields.get("compiled_code")),

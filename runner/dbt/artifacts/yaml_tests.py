@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from runner.dbt.executable.manifest import Manifest
+from runner.dbt.artifacts.manifest import Manifest
 from runner.dbt.former_names import generated_name_suffix
 from runner.model.findings import ExitCode, Finding
 from runner.model.project import Kind, Project

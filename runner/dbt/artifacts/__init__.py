@@ -1,0 +1,1 @@
+"""dbt's artifacts: where they are, and what they say."""
