@@ -8,8 +8,7 @@ A row is forgiven only once it is stored. A baseline run or a sampled one forgiv
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
@@ -25,10 +24,11 @@ from runner.model.rows import Guarantee
 from runner.model.snapshot import INHERITED, Change, Draft, Snapshot
 from runner.pipeline import provenance
 from runner.pipeline.history_lookups import EarlierCoverage, has_ever_run, last_completed
+from runner.pipeline.known_rows import KnownRows
 from runner.privacy.samples import layout_of
 from runner.state.history.records import identity_in, meaning_in
 from runner.state.history.tables import RESULTS
-from runner.state.snapshots.store import Series
+from runner.state.snapshots.store import Series, series_of
 from runner.text.phrases import one_line, plural
 from runner.triage.accept import Terms, adding, default_end
 from runner.triage.accept_candidate import AcceptCandidate
@@ -58,28 +58,30 @@ class Accepted:
 
 @dataclass
 class RunAcceptances:
-    """`workspace` is the baseline's, if there is one. Any thread may call `accept`."""
+    """Any thread may call `accept`."""
 
-    workspace: Workspace
+    known: KnownRows
     project: Project
     run: RunContext
     earlier: EarlierCoverage
-    # The known rows of these tests as they apply to the evidence's run, by unique id.
-    known_rows: Callable[[Sequence[DataTest], Evidence], dict[str, Snapshot]]
     # For each test of this run that has rows to follow: the keys that are still known.
     _still_known: dict[str, pl.Series] = field(default_factory=dict)
-    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    @property
+    def workspace(self) -> Workspace:
+        return self.known.source
 
     def note(self, test: DataTest, match: Match) -> None:
         """Called with each test's final match, so that a row which is fixed or has got worse is not followed."""
         if match.known is not None and match.known.select(_HAS_DOWNSTREAM.any()).collect().item():
             self._still_known[test.unique_id] = match.marks.filter(IS_KNOWN)["row_key"]
 
-    def accept(self, evidence: Evidence, match: Match, handle: ResultHandle | None, series: Series) -> Accepted:
+    def accept(self, evidence: Evidence, match: Match, handle: ResultHandle | None) -> Accepted:
         outcome, test = evidence.outcome, evidence.outcome.test
         if not (outcome.failing and test.can_have_snapshot and match.marks.select(IS_NEW.any()).item()):
             return Accepted()
         candidate, findings = self._candidate(evidence, match), list[Finding]()
+        series = series_of(test, self.known.catalog)
         is_usable = match.key.is_usable and not (evidence.is_partial or evidence.suppressions.snapshot_is_unreadable)
         is_usable &= not pin_of(test, self.workspace.settings.env)
         try:
@@ -157,8 +159,7 @@ class RunAcceptances:
             for other in self.project.tests
             if other.enabled and other is not test and other.tables and {t.unique_id for t in other.tables} <= above
         ]
-        with self._lock:
-            known = self.known_rows(upstream, evidence)
+        known = self.known.of_others(upstream, evidence.outcome.slice)
         for other in (each for each in upstream if each.unique_id in known):
             for (run_id,), accepted in self._to_follow(other, known[other.unique_id], evidence).group_by("downstream"):
                 # sqlglot is slow to import

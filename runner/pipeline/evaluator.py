@@ -35,22 +35,22 @@ from runner.model.progress import Progress
 from runner.model.project import DataTest, Project
 from runner.model.result import BuiltNode
 from runner.model.rows import FailingRows
-from runner.model.snapshot import Snapshot
 from runner.pipeline.acceptances import Accepted, RunAcceptances, adoption_in_words
 from runner.pipeline.baseline import Baseline
 from runner.pipeline.gather import Gatherer, Sources
 from runner.pipeline.history_lookups import EarlierCoverage, once_known, rows_accounted_for
+from runner.pipeline.known_rows import KnownRows
 from runner.pipeline.memory_gate import MemoryGate
 from runner.pipeline.orphans import Orphans
 from runner.pipeline.owners import RowOwners
 from runner.pipeline.recorded_results import recorded_results
 from runner.pipeline.router import AlertRouter
 from runner.pipeline.run import EvaluatedTest, TrackingChange
-from runner.pipeline.snapshots import Snapshots, read_snapshots
 from runner.pipeline.spill import Spill
+from runner.pipeline.stranded import stranded_notice
 from runner.privacy.secrets import without_secrets
 from runner.state.history.row_log import RowLog
-from runner.state.snapshots.store import partition_of, series_of
+from runner.state.snapshots.store import series_of
 from runner.triage.absence import find_absent, fixed_rows, lifts_holds
 from runner.triage.evidence import Alerted, Evidence, RunContext, Suppressions
 from runner.triage.known_rows import IS_NEW
@@ -79,56 +79,46 @@ class RunEvaluator:
     afresh: bool = False
     baseline: Baseline | None = None
 
-    snapshots: Snapshots = field(default_factory=Snapshots)
     tests: list[EvaluatedTest] = field(default_factory=list)
     nodes: list[BuiltNode] = field(default_factory=list)
-    orphans: Orphans | None = None
+    # These are made once dbt has selected the tests.
+    _known: KnownRows = field(init=False)
+    _orphans: Orphans | None = None
     _sources: Sources = field(init=False)
     _acceptances: RunAcceptances = field(init=False)
-    # The baseline's snapshots, or else the environment's, of the tests in `_tests_read`.
-    _theirs: Snapshots = field(default_factory=Snapshots)
-    _tests_read: set[str] = field(default_factory=set)
     _owners: RowOwners = field(init=False)
     _routes: dict[str, tuple[Route, tuple[Topic, ...]]] = field(default_factory=dict)
     _memory_gate: MemoryGate = field(default_factory=MemoryGate)
 
     def selected(self, tests: list[DataTest], since: datetime | None = None) -> Plan:
         workspace, tracked = self.workspace, frozenset[str]()
-        self.snapshots = self._theirs = read_snapshots(workspace, tests)
-        self._tests_read = {test.unique_id for test in tests}
-        if self.baseline:
-            self._theirs = theirs = self.baseline.read(tests)
-            findings, unreadable = (
-                (*self.snapshots.findings, *theirs.findings),
-                self.snapshots.unreadable | theirs.unreadable,
-            )
-            self.snapshots = replace(self.snapshots, findings=findings, unreadable=unreadable)
-        known = self.baseline.workspace if self.baseline else workspace
-        self.orphans = Orphans(known, self.project, self._theirs.catalog)
+        self._known = known = KnownRows(workspace, self.baseline, tests, self.afresh)
+        self._orphans = Orphans(known.source, self.project, known.catalog)
         if since:
             self.run = replace(self.run, racing=(since, now()))
-        if self.afresh:
-            self.snapshots = replace(self.snapshots, findings=(), in_force={}, unreadable=frozenset())
         self._routes = {test.unique_id: self.router.route(test) for test in tests}
         self._owners = RowOwners(self.router)
         with suppress(StorageError):  # holds start again, and the alert memory reports the same fault
             tracked = workspace.tracking.files()
         self._sources = Sources(workspace, self.run, tracked, EarlierCoverage(workspace.history))
-        self._acceptances = RunAcceptances(known, self.project, self.run, self._sources.earlier, self._known_rows)
+        self._acceptances = RunAcceptances(known, self.project, self.run, self._sources.earlier)
         self.progress.started(len(tests))
-        in_force = {**self.snapshots.in_force, **self._theirs.in_force}
-        backlog = {unique_id: each.size for unique_id, each in in_force.items() if each.size}
         excepted = {test.unique_id: 0 for test in tests if test.meta.scope or test.unique_id in self.exceptions}
-        return Plan(excepted | backlog)
+        return Plan(excepted | known.sizes)
+
+    def findings(self) -> list[Finding | None]:
+        """What is wrong with the known rows as a whole. Call it once the engine is done."""
+        if self._orphans is None:
+            return []
+        own = self._known.own
+        stranded = None if own.unreadable else stranded_notice(self.run.settings, own.catalog)
+        return [*self._known.findings, stranded, *self._orphans.notices()]
 
     def judge(self, outcome: Outcome, handle: ResultHandle | None = None) -> GateDecision:
         test = outcome.test
-        suppressions = self.snapshots.suppressions_of(test, self.exceptions.get(test.unique_id, ()))
+        suppressions = Suppressions(self.exceptions.get(test.unique_id, ()), snapshot_is_unreadable=True)
         try:
-            if self.baseline:
-                theirs = self._theirs.suppressions_of(test, ())
-                known = self.baseline.known_rows(test, theirs.snapshot, suppressions.snapshot, outcome.slice)
-                suppressions = replace(suppressions, snapshot=known, unsaved_fixes=theirs.unsaved_fixes)
+            suppressions = self._known.suppressions_of(test, suppressions.exceptions, outcome.slice)
             with self._memory_gate.for_rows(handle.row_count if handle else 0) as make_room:
                 memories = self.router.memories_of(test) if outcome.completed else []
                 gatherer = Gatherer(self._sources, outcome, handle, suppressions, memories)
@@ -155,20 +145,6 @@ class RunEvaluator:
         with suppress(Exception):
             self.progress.built(node)
 
-    def _known_rows(self, tests: Sequence[DataTest], evidence: Evidence) -> dict[str, Snapshot]:
-        """Also of tests that the run does not select. Those are read when they are first asked for."""
-        baseline, catalog = self.baseline, self._theirs.catalog
-        if unread := [
-            t for t in tests if t.unique_id not in self._tests_read and (baseline or partition_of(t) in catalog)
-        ]:
-            more = baseline.read(unread) if baseline else read_snapshots(self.workspace, unread)
-            self._theirs = replace(self._theirs, in_force={**self._theirs.in_force, **more.in_force})
-            self._tests_read |= {test.unique_id for test in unread}
-        found = ((test, self._theirs.in_force.get(test.unique_id)) for test in tests)
-        if baseline:
-            found = ((test, baseline.known_rows(test, known, None, evidence.outcome.slice)) for test, known in found)
-        return {test.unique_id: known for test, known in found if known and known.size}
-
     def _evaluate(self, gatherer: Gatherer, evidence: Evidence) -> EvaluatedTest:
         run, outcome, rows, by_status = self.run, evidence.outcome, evidence.rows, None
         has_past = evidence.suppressions.known or gatherer.memories or gatherer.tracking_file
@@ -179,14 +155,12 @@ class RunEvaluator:
             # It passes, and what its topics were told is judged as if it had no rows.
             rows, evidence = _NO_ROWS, replace(evidence, suppressions=Suppressions())
 
-        test, match = outcome.test, match_rows(evidence, rows, run)
-        accepted, series = Accepted(), series_of(test, self._theirs.catalog)
-        if not self.afresh:
-            accepted = self._acceptances.accept(evidence, match, gatherer.handle, series)
+        match = match_rows(evidence, rows, run)
+        accepted = Accepted() if self.afresh else self._acceptances.accept(evidence, match, gatherer.handle)
         if accepted.snapshot:
             evidence = replace(evidence, suppressions=replace(evidence.suppressions, snapshot=accepted.snapshot))
             match = match_rows(evidence, rows, run)
-        self._acceptances.note(test, match)
+        self._acceptances.note(outcome.test, match)
         alerted, rekeyed = gatherer.alerted(evidence, match)
         absent, found = gatherer.look_up(evidence, match, find_absent(match, alerted, evidence, run))
         result = judge(evidence, match, absent, found, run)
@@ -210,8 +184,8 @@ class RunEvaluator:
     def _with_context(self, evaluation: Evaluation, evidence: Evidence, match: Match, accepted: Accepted) -> Evaluation:
         """Adds what the run accepted, and a test that is gone and had the same rows."""
         test, known, remark = evaluation.test, evidence.suppressions.snapshot, None
-        if self.orphans and evaluation.acceptable and not (known and known.version):
-            remark = self.orphans.remark(test, match.key.identity.columns, match.marks.filter(IS_NEW)["row_key"])
+        if self._orphans and evaluation.acceptable and not (known and known.version):
+            remark = self._orphans.remark(test, match.key.identity.columns, match.marks.filter(IS_NEW)["row_key"])
         return replace(
             evaluation,
             adopted=None if self.baseline else adoption_in_words(known),
@@ -230,17 +204,17 @@ class RunEvaluator:
     ) -> EvaluatedTest:
         """Writes the rows toward the history, and keeps what the end of the run needs, with large frames on disk."""
         evaluation, rows, test = result.evaluation, result.rows, result.evaluation.test
-        snapshot, series = self.snapshots.in_force.get(test.unique_id), series_of(test, self.snapshots.catalog)
+        own = self._known.own
+        snapshot, series = own.in_force.get(test.unique_id), series_of(test, own.catalog)
         if self.log and rows:
             self.log.add(test, rows)
         has_new = evaluation.acceptable
         relapse = once_known(self.workspace, test, series, snapshot, rows) if has_new and snapshot and rows else None
-        if self.baseline and evaluation.verdict is Verdict.FAIL and test.unique_id in self.baseline.not_inherited:
-            findings = (*findings, self.baseline.not_inherited[test.unique_id])
+        not_inherited = self._known.not_inherited(test) if evaluation.verdict is Verdict.FAIL else None
         revision = evaluation.revision
         evaluation = replace(
             evaluation,
-            findings=(*findings, *evaluation.findings),
+            findings=(*findings, *filter(None, [not_inherited]), *evaluation.findings),
             remarks=(*evaluation.remarks, *filter(None, [relapse])),
             revision=revision and replace(revision, lowered=self.spill.put(revision.lowered.collect())),
             fixed_rows=None if result.absent is None else self.spill.put(fixed_rows(result.absent)),
@@ -255,8 +229,8 @@ class RunEvaluator:
             series,
             snapshot,
             observed.kept_by(self.spill.put),
-            snapshot_latest=self.snapshots.latest.get(test.unique_id),
-            unsaved_fixes=self.snapshots.unsaved_fixes.get(test.unique_id),
+            snapshot_latest=own.latest.get(test.unique_id),
+            unsaved_fixes=own.unsaved_fixes.get(test.unique_id),
         )
         if handle and evaluation.verdict is not Verdict.PASS:
             variables = {**handle.variables, **self.run.settings.dbt_vars}

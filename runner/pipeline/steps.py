@@ -42,7 +42,6 @@ from runner.pipeline.router import AlertRouter
 from runner.pipeline.run import Run
 from runner.pipeline.snapshots import revise_snapshots
 from runner.pipeline.spill import Spill
-from runner.pipeline.stranded import stranded_notice
 from runner.state.history.row_log import RowLog
 from runner.state.history.store import History
 from runner.text.phrases import plural
@@ -150,18 +149,14 @@ class _Steps:
             self.baseline,
         )
         ending = self.engine.run(request, TempTableStore(settings.max_rows, settings.max_bytes), evaluator)
-        run = replace(run, built=tuple(evaluator.nodes)).noting(*evaluator.snapshots.findings, *ending.findings)
+        run = replace(run, built=tuple(evaluator.nodes)).noting(*evaluator.findings(), *ending.findings)
         if not evaluator.tests and not run.built and not (request.allow_empty or request.from_artifacts):
             message = "No test was selected. Check the selection with `dbt ls`, or pass --allow-empty."
             return run.noting(*bad_input("no_tests_selected", message).findings)
         tests = sorted(evaluator.tests, key=lambda test: test.evaluation.test.unique_id)
         run = _traced(replace(run, tests=tuple(tests)), project, ending.held_back)
-        run = run.noting(
-            *(finding for test in tests for finding in test.evaluation.findings), _skipped_unexplained(run)
-        )
-        catalog, is_listed = evaluator.snapshots.catalog, not evaluator.snapshots.unreadable
-        stranded = stranded_notice(settings, catalog) if is_listed else None
-        return run.noting(stranded, *(evaluator.orphans.notices() if evaluator.orphans else ()))
+        found = (finding for test in tests for finding in test.evaluation.findings)
+        return run.noting(*found, _skipped_unexplained(run))
 
     def _revise(self, run: Run) -> Run:
         self.progress.step("Recording the run")
