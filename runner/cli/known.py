@@ -168,6 +168,16 @@ def relocate(run_id: str | None, **flags: Any) -> int:
     return _answer(flags, lambda at: relocate(at, run_id, _intent(flags)))
 
 
+@known.command("import")
+@options.dry_run
+@options.common
+def import_local(**flags: Any) -> int:
+    """Bring the known rows in .data-tests into the config's `state`."""
+    from runner.commands.known.import_local import import_known_rows
+
+    return _answer(flags, lambda at: import_known_rows(at, flags["dry_run"]))
+
+
 @known.command()
 @click.option("--keep", type=_VERSION, required=True, metavar="N", help="How many of each test's newest to keep.")
 @options.dry_run

@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 import click
 from click.core import ParameterSource
 
-from runner.cli import build, doctor, history, known, known_import, options, project, report
+from runner.cli import build, doctor, history, known, options, project, report
 from runner.errors import Terminated, interrupted, unexpected
 from runner.model.findings import ExitCode
 from runner.text.shell import PROGRAM
@@ -80,7 +80,6 @@ for _command in (
     project.exceptions,
 ):
     cli.add_command(_command)
-known.known.add_command(known_import.known_import)
 
 
 def main(arguments: Sequence[str]) -> int:

@@ -10,13 +10,13 @@ from collections.abc import Collection, Mapping
 
 import polars as pl
 
-from runner.evidence.inquiry import Inquiry, LookUp
+from runner.evidence.context import LookUp, QueryContext
 from runner.identity.built_in import name_built_in_columns
 from runner.model.rows import FailingRows, Guarantee, Shape, ValueKind
 
 
 def look_up(
-    inquiry: Inquiry,
+    context: QueryContext,
     rows: FailingRows,
     keys: pl.DataFrame,
     kinds: Mapping[str, ValueKind],
@@ -26,16 +26,16 @@ def look_up(
 
     `rows` is dbt's own result, and `keep` is as for `sql.filters.leave_out`. None where nothing can be proved.
     """
-    if inquiry.reader is None:
+    if context.reader is None:
         return None
-    from runner.evidence.draft import Draft  # sqlglot is slow to import
+    from runner.evidence.extra_query import ExtraQuery  # sqlglot is slow to import
     from runner.evidence.shapes import interpret
     from runner.sql.outline import sql_for_no_rows
 
     try:
         if not rows.values.columns:
-            rows = name_built_in_columns(inquiry.test, inquiry.reader.read(sql_for_no_rows(inquiry.query)))
-        found, notices = interpret(Draft(inquiry, rows, asked=LookUp(keys, kinds, keep)))
+            rows = name_built_in_columns(context.test, context.reader.read(sql_for_no_rows(context.query)))
+        found, notices = interpret(ExtraQuery(context, rows, asked=LookUp(keys, kinds, keep)))
     except Exception:  # whatever went wrong, nothing is proved
         return None
     meaning = found.meaning

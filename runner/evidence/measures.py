@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 import polars as pl
 
 from runner.evidence import gaps
-from runner.evidence.draft import Draft
+from runner.evidence.extra_query import ExtraQuery
 from runner.evidence.gaps import Side
 from runner.evidence.records import add_wanted, identify
 from runner.evidence.words import expected, said
@@ -50,10 +50,10 @@ class _Gauge:
     families: Mapping[Term, Sequence[Term]] = field(default_factory=dict)
 
 
-def measure(draft: Draft, comparisons: Sequence[Comparison], shares: Sequence[Share]) -> FailingRows:
+def measure(extra: ExtraQuery, comparisons: Sequence[Comparison], shares: Sequence[Share]) -> FailingRows:
     """Each group with its gaps to passing."""
-    outline = draft.outline
-    meaning = identify(draft, outline.grain)
+    outline = extra.outline
+    meaning = identify(extra, outline.grain)
     by_clock = outline.has_moving_window or any(each.is_by_clock(outline.as_released) for each in comparisons)
     # A label that grades the number changes as it gets better, and the gaps show when it gets worse.
     grades = [name for name in outline.labels if comparisons and outline.infos[name].aggregates]
@@ -63,24 +63,24 @@ def measure(draft: Draft, comparisons: Sequence[Comparison], shares: Sequence[Sh
     )
     unproved = replace(meaning, guarantee=Guarantee.NONE, blind_spot=_UNSEEN)
     if not shares and all(comparison.is_yes_or_no for comparison in comparisons):
-        return by_numbers(draft, unproved)
-    families = _families(draft, comparisons)
-    gauges = [_within_branch(draft, _of_comparison(draft, family), family) for family in families]
-    gauges += [_of_share(draft, share) for share in shares]
+        return by_numbers(extra, unproved)
+    families = _families(extra, comparisons)
+    gauges = [_within_branch(extra, _of_comparison(extra, family), family) for family in families]
+    gauges += [_of_share(extra, share) for share in shares]
     columns: dict[Term, str | None] = {}
     for gauge in gauges:
         for term in gauge.terms:
             if family := gauge.families.get(term):
                 columns[term] = outline.rewrite.carry(*family)
             elif number_of(term) is None:
-                columns[term] = draft.working_column(term)
+                columns[term] = extra.working_column(term)
     needs_sql = any(info.clock and info.reads_data for info in map(info_of, columns))
-    if not all(columns.values()) or (needs_sql and not draft.can_add):
-        return by_numbers(draft, unproved, instead_of_gaps=True)
+    if not all(columns.values()) or (needs_sql and not extra.can_add):
+        return by_numbers(extra, unproved, instead_of_gaps=True)
     if meaning.names_records:
-        add_wanted(draft, outline.grain)
-    rows = draft.fetch()
-    private = {columns.get(term) for gauge in gauges for term in gauge.terms if draft.is_private(term)}
+        add_wanted(extra, outline.grain)
+    rows = extra.fetch()
+    private = {columns.get(term) for gauge in gauges for term in gauge.terms if extra.is_private(term)}
 
     def side(term: Term, is_exact: bool = False) -> Side:
         if name := columns.get(term):
@@ -88,19 +88,19 @@ def measure(draft: Draft, comparisons: Sequence[Comparison], shares: Sequence[Sh
         return Side(pl.lit(written_value(term)), ValueKind.NUMBER, is_exact=is_exact)
 
     def read(gauge: _Gauge) -> _Reading:
-        is_exact = all(_is_exact(draft, rows, name) for name in map(columns.get, gauge.terms[: gauge.numbers]) if name)
+        is_exact = all(_is_exact(extra, rows, name) for name in map(columns.get, gauge.terms[: gauge.numbers]) if name)
         return replace(gauge.read(lambda term: side(term, is_exact)), terms=gauge.terms, is_exact=is_exact)
 
     if shares and all(share.zero_passes for share in shares):
         counts = pl.any_horizontal(side(share.term).number.fill_null(0) != 0 for share in shares)
         rows = replace(rows, values=rows.values.filter(counts))
-    return _finish(draft, rows, meaning, list(map(read, gauges)))
+    return _finish(extra, rows, meaning, list(map(read, gauges)))
 
 
-def _families(draft: Draft, comparisons: Sequence[Comparison]) -> list[list[Comparison]]:
+def _families(extra: ExtraQuery, comparisons: Sequence[Comparison]) -> list[list[Comparison]]:
     """Each comparison alone. In a long union, like ones of different selects share their columns and their gap."""
-    branches = set(draft.outline.grain.branches)
-    if len(branches) <= _MOST_BRANCHES or not (draft.can_add and draft.inquiry.unwrap):
+    branches = set(extra.outline.grain.branches)
+    if len(branches) <= _MOST_BRANCHES or not (extra.can_add and extra.context.unwrap):
         return [[each] for each in comparisons]
     families: dict[object, list[Comparison]] = defaultdict(list)
     seen: Counter[object] = Counter()
@@ -108,45 +108,45 @@ def _families(draft: Draft, comparisons: Sequence[Comparison]) -> list[list[Comp
         kind = (each.sign, bool(each.signed))
         seen[kind, (branch := branch_of(each.left))] += 1
         is_plain = branch in branches and not (
-            each.is_by_clock(as_released=False) or mean_of_peers(each) or draft.is_private(*each.sides)
+            each.is_by_clock(as_released=False) or mean_of_peers(each) or extra.is_private(*each.sides)
         )
         families[(kind, seen[kind, branch]) if is_plain else each].append(each)
     return list(families.values())
 
 
-def _is_exact(draft: Draft, rows: FailingRows, name: str) -> bool:
+def _is_exact(extra: ExtraQuery, rows: FailingRows, name: str) -> bool:
     is_exact = rows.kinds[name] is ValueKind.INTEGER or bool(_EXACT_TYPE.match(rows.types.get(name, "")))
-    return is_exact and not draft.outline.as_released
+    return is_exact and not extra.outline.as_released
 
 
-def by_row_count(draft: Draft, worse: Worse) -> FailingRows:
+def by_row_count(extra: ExtraQuery, worse: Worse) -> FailingRows:
     """Under a threshold such as `error_if: "<5"` the rows are not failures. Their number is the measure."""
     count = Side(pl.len().cast(pl.String), ValueKind.INTEGER)
     reading = _Reading([-count.number] if worse is Worse.SMALLER else gaps.changed(count), said(count, ("", " rows")))
     meaning = Meaning(Shape.MEASURE, (), guarantee=Guarantee.COUNTED, blind_spot="Only its number of rows is compared.")
-    return _finish(draft, draft.rows, meaning, [reading])
+    return _finish(extra, extra.rows, meaning, [reading])
 
 
-def by_numbers(draft: Draft, meaning: Meaning, instead_of_gaps: bool = False) -> FailingRows:
+def by_numbers(extra: ExtraQuery, meaning: Meaning, instead_of_gaps: bool = False) -> FailingRows:
     """Where no gap can be found, any change in the numbers that the rows hold is worse."""
-    rows, outline = draft.fetch(), draft.outline
+    rows, outline = extra.fetch(), extra.outline
     numbers = [name for name in outline.numbers if name not in outline.unsteady and name not in (meaning.key or ())]
     if not numbers:
         unseen = replace(meaning, shape=Shape.ROWS, blind_spot=_UNSEEN)
-        return draft.finish(rows, unseen if set(meaning.key or ()) - set(outline.labels) else Meaning(Shape.CONSTANT))
+        return extra.finish(rows, unseen if set(meaning.key or ()) - set(outline.labels) else Meaning(Shape.CONSTANT))
     # Three extra gaps make these unlike any that were accepted while extra SQL worked, so none is taken for known.
     readings = [_Reading([pl.lit(gaps.FLAG)] * 3, pl.lit(None, pl.String))] if instead_of_gaps else []
     for name in numbers:
         terms = outline.columns[name]
         side = Side(
-            pl.col(name), rows.kinds[name], draft.is_private(*terms), _is_exact(draft, rows, name), rows.values[name]
+            pl.col(name), rows.kinds[name], extra.is_private(*terms), _is_exact(extra, rows, name), rows.values[name]
         )
         if outline.is_two_way_difference:
             reading = _difference(side, name, [each for each in meaning.key or () if each not in outline.labels])
         else:
             reading = _Reading(gaps.changed(side), said(side, (f"{name} is ", "")))
         readings.append(replace(reading, terms=terms, is_exact=side.is_exact))
-    return _finish(draft, rows, meaning, readings)
+    return _finish(extra, rows, meaning, readings)
 
 
 def _difference(side: Side, name: str, group: Sequence[str]) -> _Reading:
@@ -159,16 +159,16 @@ def _difference(side: Side, name: str, group: Sequence[str]) -> _Reading:
     return _Reading([gap], words, distances=1)
 
 
-def _finish(draft: Draft, rows: FailingRows, meaning: Meaning, readings: Sequence[_Reading]) -> FailingRows:
-    name = draft.free_name(MEASURE, "test")
+def _finish(extra: ExtraQuery, rows: FailingRows, meaning: Meaning, readings: Sequence[_Reading]) -> FailingRows:
+    name = extra.free_name(MEASURE, "test")
     phrases = pl.concat_list(reading.words for reading in readings).list.drop_nulls().list.unique(maintain_order=True)
     words = phrases.list.join(". ").replace("", "out of bounds")
     stored: list[pl.Expr] = []
     distances: list[bool] = []
     for reading in readings:
         # With the test's bound, the gap of `max(salary)` would tell the highest salary.
-        if draft.quotes_a_person(*reading.terms):
-            hashes = [part for gap in reading.gaps for part in gaps.hashed(gap, rows.values, draft.inquiry.hash)]
+        if extra.quotes_a_person(*reading.terms):
+            hashes = [part for gap in reading.gaps for part in gaps.hashed(gap, rows.values, extra.context.hash)]
             reading = replace(reading, gaps=hashes, distances=0)
             meaning = replace(meaning, blind_spot=meaning.blind_spot or _HASHED)
         stored += [gaps.as_text(gap, reading.is_exact) for gap in reading.gaps]
@@ -178,13 +178,13 @@ def _finish(draft: Draft, rows: FailingRows, meaning: Meaning, readings: Sequenc
     rows = replace(
         rows, values=values, kinds={**rows.kinds, name: ValueKind.TEXT}, gaps=widths, distances=tuple(distances)
     )
-    return draft.finish(rows, meaning)
+    return extra.finish(rows, meaning)
 
 
-def _of_comparison(draft: Draft, family: Sequence[Comparison]) -> _Gauge:
+def _of_comparison(extra: ExtraQuery, family: Sequence[Comparison]) -> _Gauge:
     comparison, *others = family
     left, sign, right = comparison.left, comparison.sign, comparison.right
-    around = ("the measure is ", "") if others else words_around(left, draft.outline.dialect)
+    around = ("the measure is ", "") if others else words_around(left, extra.outline.dialect)
     if sign == CHANGED:
         return _Gauge([left], lambda side: _Reading(gaps.changed(side(left)), said(side(left), around)))
     if right is None:
@@ -194,10 +194,10 @@ def _of_comparison(draft: Draft, family: Sequence[Comparison]) -> _Gauge:
             return _Reading([gaps.flag(holds)], pl.when(holds & (sign == IS_NULL)).then(said(side(left), around)))
 
         return _Gauge([left], read_null)
-    terms, widths = _widths(draft, comparison, right)
+    terms, widths = _widths(extra, comparison, right)
     distances = 0 if terms else {"=": 0, "!=": 2}.get(sign, 1)
     inner = comparison.signed
-    signed = [inner] if inner and not terms and draft.can_add and draft.inquiry.unwrap else []
+    signed = [inner] if inner and not terms and extra.can_add and extra.context.unwrap else []
 
     def read(side: Sides) -> _Reading:
         ours, bound = side(left), side(right)
@@ -209,7 +209,9 @@ def _of_comparison(draft: Draft, family: Sequence[Comparison]) -> _Gauge:
     return _Gauge([left, right, *terms, *signed], read)
 
 
-def _widths(draft: Draft, comparison: Comparison, right: Term) -> tuple[list[Term], Callable[[Sides], list[pl.Expr]]]:
+def _widths(
+    extra: ExtraQuery, comparison: Comparison, right: Term
+) -> tuple[list[Term], Callable[[Sides], list[pl.Expr]]]:
     """A bound that moves with the clock, or with the other groups, is no part of the gap."""
     left, sign = comparison.left, comparison.sign
     if peers := mean_of_peers(comparison):
@@ -220,11 +222,11 @@ def _widths(draft: Draft, comparison: Comparison, right: Term) -> tuple[list[Ter
             return [gaps.flag(is_high), gaps.flag(~is_high), pl.when(is_high).then(value).otherwise(-value)]
 
         return [own, mean], from_peers
-    if not comparison.is_by_clock(draft.outline.as_released):
+    if not comparison.is_by_clock(extra.outline.as_released):
         return [], lambda side: gaps.between(side(left), sign, side(right))
     ways = [(term, way) for term, way in ((left, 1), (right, -1)) if info_of(term).reads_data]
-    if draft.can_add:
-        ways = [(draft.outline.rewrite.with_clock_stopped(t) if info_of(t).clock else t, way) for t, way in ways]
+    if extra.can_add:
+        ways = [(extra.outline.rewrite.with_clock_stopped(t) if info_of(t).clock else t, way) for t, way in ways]
 
     def from_data(side: Sides) -> list[pl.Expr]:
         over = pl.sum_horizontal((side(term).number * way for term, way in ways), ignore_nulls=False)
@@ -234,7 +236,7 @@ def _widths(draft: Draft, comparison: Comparison, right: Term) -> tuple[list[Ter
     return [term for term, _ in ways], from_data
 
 
-def _of_share(draft: Draft, share: Share) -> _Gauge:
+def _of_share(extra: ExtraQuery, share: Share) -> _Gauge:
     def read(side: Sides) -> _Reading:
         ours = side(share.term)
         value = ours.number
@@ -244,7 +246,7 @@ def _of_share(draft: Draft, share: Share) -> _Gauge:
             Worse.SMALLER: [-value],
             Worse.ANY: gaps.changed(ours),
         }[share.worse]
-        words = said(ours, words_around(share.term, draft.outline.dialect))
+        words = said(ours, words_around(share.term, extra.outline.dialect))
         if share.worse is Worse.FURTHER_FROM_ZERO:
             return _Reading(widths, words + "; 0 expected", distances=2)
         return _Reading(widths, words)
@@ -252,9 +254,9 @@ def _of_share(draft: Draft, share: Share) -> _Gauge:
     return _Gauge([share.term], read)
 
 
-def _within_branch(draft: Draft, gauge: _Gauge, family: Sequence[Comparison]) -> _Gauge:
+def _within_branch(extra: ExtraQuery, gauge: _Gauge, family: Sequence[Comparison]) -> _Gauge:
     """A condition in one branch of a union says nothing of the other branches' rows."""
-    branch, branches = branch_of(gauge.terms[0]), draft.outline.grain.branches
+    branch, branches = branch_of(gauge.terms[0]), extra.outline.grain.branches
     if branch is None or branch not in branches:
         return gauge
     number = number_of_branch(branch, branches)

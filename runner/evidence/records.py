@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from runner.evidence.draft import Disagreement, Draft
+from runner.evidence.extra_query import Disagreement, ExtraQuery
 from runner.evidence.watched import watch
 from runner.identity.forms.records import copy_numbers
 from runner.model.rows import WEIGHT, FailingRows, Guarantee, Meaning, Shape, ValueKind
@@ -22,15 +22,15 @@ from runner.text.phrases import listed
 RULE = "rule"
 
 
-def records(draft: Draft) -> FailingRows:
+def records(extra: ExtraQuery) -> FailingRows:
     """One row for each of dbt's, known by the record that it is of."""
-    outline = draft.outline
-    meaning = identify(draft, outline.grain)
+    outline = extra.outline
+    meaning = identify(extra, outline.grain)
     if not meaning.key:
-        return draft.finish(draft.rows, Meaning(Shape.CONSTANT))
-    if draft.can_add and draft.inquiry.unwrap and (by_value := _settle_ties(draft, meaning)):
+        return extra.finish(extra.rows, Meaning(Shape.CONSTANT))
+    if extra.can_add and extra.context.unwrap and (by_value := _settle_ties(extra, meaning)):
         return by_value
-    add_wanted(draft, outline.grain)
+    add_wanted(extra, outline.grain)
     if not meaning.names_records:
         moved = (name for name in outline.columns if outline.depends_on_other_rows(name) and name not in meaning.key)
         meaning = replace(meaning, unsteady=tuple(moved))
@@ -38,80 +38,80 @@ def records(draft: Draft) -> FailingRows:
         outline.counts_rows_of(WEIGHT, each.block) for each in outline.own_groupings
     )
     shape = Shape.RECORDS if outline.grain.tables else Shape.ROWS
-    count = _count_behind_key(draft)
-    with_watched = watch(draft, outline.grain)
-    fetched = _each_record(draft, count, weighted) if count else draft.fetch()
-    rows = draft.finish(with_watched(fetched), replace(meaning, shape=shape, weighted=weighted))
+    count = _count_behind_key(extra)
+    with_watched = watch(extra, outline.grain)
+    fetched = _each_record(extra, count, weighted) if count else extra.fetch()
+    rows = extra.finish(with_watched(fetched), replace(meaning, shape=shape, weighted=weighted))
     is_whole_row = set(meaning.key or ()) == set(rows.kinds) - set(rows.meaning.unsteady)
     return (
         replace(rows, meaning=replace(rows.meaning, key=None)) if is_whole_row and not meaning.names_records else rows
     )
 
 
-def _count_behind_key(draft: Draft) -> str | None:
+def _count_behind_key(extra: ExtraQuery) -> str | None:
     """A group by a table's key is one record only if the key is unique, so its rows are counted to be sure."""
-    outline, grain = draft.outline, draft.outline.grain
-    if not (draft.can_add and draft.inquiry.unwrap and len(outline.own_groupings) == 1 and grain.tables):
+    outline, grain = extra.outline, extra.outline.grain
+    if not (extra.can_add and extra.context.unwrap and len(outline.own_groupings) == 1 and grain.tables):
         return None
     block = outline.own_groupings[0].block
     is_plain = not (outline.own_groupings[0].merges_rows or grain.branches or outline.has_window_above(block))
     return outline.rewrite.count(block) if is_plain else None
 
 
-def _each_record(draft: Draft, count: str, is_weighted: bool) -> FailingRows:
-    rows, own = draft.read(), draft.rows.values.height
+def _each_record(extra: ExtraQuery, count: str, is_weighted: bool) -> FailingRows:
+    rows, own = extra.read(), extra.rows.values.height
     if not is_weighted:
         each = pl.int_range(pl.len()).repeat_by(pl.col(count).cast(pl.Int64)).explode().drop_nulls()
         rows = replace(rows, values=rows.values.select(pl.all().gather(each)))
-    if rows.values.height < own and not draft.asked:
+    if rows.values.height < own and not extra.asked:
         raise Disagreement(f"it gave {rows.values.height:,} rows where dbt had {own:,}")
     return replace(rows, dbt_rows=own) if rows.values.height > own else rows
 
 
-def _settle_ties(draft: Draft, meaning: Meaning) -> FailingRows | None:
+def _settle_ties(extra: ExtraQuery, meaning: Meaning) -> FailingRows | None:
     """Which copy `row_number() > 1` spares is chance, unless a key decides. Without one, the copies are counted."""
-    outline, windows = draft.outline, copy_numbers(draft.outline)
+    outline, windows = extra.outline, copy_numbers(extra.outline)
     key = [term for family in outline.grain.tables for source in family for term in outline.key_of(source)]
     for window in windows:
         outline.rewrite.break_ties(window, [term for term in key if window.block in term.block.ancestors])
     if meaning.names_records or len(windows) != 1 or outline.grain.branches or outline.own_groupings:
         return None
-    groups = group_columns(draft, [windows[0].part(node) for node in windows[0].node.args.get("partition_by") or ()])
+    groups = group_columns(extra, [windows[0].part(node) for node in windows[0].node.args.get("partition_by") or ()])
     if not groups or not all(groups):
         return None
-    add_wanted(draft, outline.grain)
-    rows, columns = without_case(draft, draft.fetch(), [name for found in groups for name in found])
+    add_wanted(extra, outline.grain)
+    rows, columns = without_case(extra, extra.fetch(), [name for found in groups for name in found])
     why = "A value is known with its number of copies: a copy that takes the place of another is not seen."
-    return draft.finish(rows, Meaning(Shape.ROWS, columns, table=meaning.table, blind_spot=why))
+    return extra.finish(rows, Meaning(Shape.ROWS, columns, table=meaning.table, blind_spot=why))
 
 
-def without_case(draft: Draft, rows: FailingRows, key: Sequence[str]) -> tuple[FailingRows, tuple[str, ...]]:
+def without_case(extra: ExtraQuery, rows: FailingRows, key: Sequence[str]) -> tuple[FailingRows, tuple[str, ...]]:
     """Which spelling stands for a group of `citext` is chance, so the key takes a new column in lower case."""
-    names = {name: f"{name}_lower" for name in key if draft.inquiry.unwrap and "citext" in rows.types.get(name, "")}
-    draft.add_private(new for name, new in names.items() if draft.is_personal(name))
+    names = {name: f"{name}_lower" for name in key if extra.context.unwrap and "citext" in rows.types.get(name, "")}
+    extra.add_private(new for name, new in names.items() if extra.is_personal(name))
     values = rows.values.with_columns(pl.col(name).str.to_lowercase().alias(new) for name, new in names.items())
     rows = replace(rows, values=values, kinds={**rows.kinds, **dict.fromkeys(names.values(), ValueKind.TEXT)})
     return rows, tuple(dict.fromkeys(names.get(name, name) for name in key))
 
 
-def identify(draft: Draft, grain: Grain) -> Meaning:
+def identify(extra: ExtraQuery, grain: Grain) -> Meaning:
     """Asks for the columns that tell the rows of a grain apart. The key is empty if nothing does."""
-    keys = [record_key(draft, family, grain) for family in grain.tables]
+    keys = [record_key(extra, family, grain) for family in grain.tables]
     key = [name for found in keys for _, name in found]
     blind_spots = []
     keyed = [source for family, found in zip(grain.tables, keys, strict=True) if found for source in family]
     for family in (family for family in grain.tables if family[0] not in keyed):
-        columns, blind_spot = _without_key(draft, family, grain, keyed)
+        columns, blind_spot = _without_key(extra, family, grain, keyed)
         key += columns
         blind_spots += [blind_spot] if blind_spot else []
-    groups = group_columns(draft, grain.terms)
+    groups = group_columns(extra, grain.terms)
     key += [name for found in groups for name in found]
     if not all(groups):
         blind_spots.append("Its rows do not say which group each is of, so one can take another's place.")
     if key or not (grain.tables or grain.terms):
-        key += draft.outline.labels
-        if not grain.set_operations and not draft.outline.branches_differ():
-            rule = _rule(draft, grain)
+        key += extra.outline.labels
+        if not grain.set_operations and not extra.outline.branches_differ():
+            rule = _rule(extra, grain)
             key += rule
             blind_spots += [] if rule else ["Its rows do not say which of its selects each is from. Give each a label."]
     first = grain.tables[0][0].table if grain.tables else None
@@ -126,38 +126,38 @@ def identify(draft: Draft, grain: Grain) -> Meaning:
     )
 
 
-def record_key(draft: Draft, family: Family, grain: Grain) -> list[tuple[str, str]]:
+def record_key(extra: ExtraQuery, family: Family, grain: Grain) -> list[tuple[str, str]]:
     """Each column of a table's key with the column of the rows that holds it. Empty if there is none to be had."""
     table = family[0].table
-    if table is None or not all(map(draft.outline.key_of, family)):
+    if table is None or not all(map(extra.outline.key_of, family)):
         return []
-    found = [(name, _table_column(draft, family, name, grain)) for name in table.primary_key]
+    found = [(name, _table_column(extra, family, name, grain)) for name in table.primary_key]
     return [(name, column) for name, columns in found for column in columns] if all(each for _, each in found) else []
 
 
-def group_columns(draft: Draft, terms: Sequence[Term]) -> list[list[str]]:
+def group_columns(extra: ExtraQuery, terms: Sequence[Term]) -> list[list[str]]:
     """For each term, the columns that hold it. None do if it comes from the clock, or can't be had."""
     found = []
     for term in terms:
         info = info_of(term)
         name = min((name for _, name in info.columns), default="value")
-        found.append([] if info.is_unsteady else draft.key_columns([term], name, "group", AtGroups.PASS))
+        found.append([] if info.is_unsteady else extra.key_columns([term], name, "group", AtGroups.PASS))
     return found
 
 
-def add_wanted(draft: Draft, grain: Grain) -> list[str]:
+def add_wanted(extra: ExtraQuery, grain: Grain) -> list[str]:
     """Carries the columns that the project names and the test does not select, from the first table that has each."""
-    if not draft.can_add or grain.numberings:
+    if not extra.can_add or grain.numberings:
         return []
     added = []
     for family in (
-        family for family in grain.tables if family[0].is_table and not draft.outline.selects_whole(family[0])
+        family for family in grain.tables if family[0].is_table and not extra.outline.selects_whole(family[0])
     ):
-        lacking = [name for name in sorted(draft.inquiry.wanted) if not draft.has(name)]
-        columns = draft.columns_of(family[0]) if lacking else []
+        lacking = [name for name in sorted(extra.context.wanted) if not extra.has(name)]
+        columns = extra.columns_of(family[0]) if lacking else []
         for name in (name for name in lacking if columns is None or name in columns):
             terms = [column_of(source, name) for source in family]
-            added.append(draft.add(terms, name, _name_of(family[0]), AtGroups.SPLIT))
+            added.append(extra.add(terms, name, _name_of(family[0]), AtGroups.SPLIT))
     return added
 
 
@@ -172,9 +172,11 @@ def without_key_advice(source: Source, columns: Sequence[str]) -> str:
     )
 
 
-def _without_key(draft: Draft, family: Family, grain: Grain, keyed: Sequence[Source]) -> tuple[list[str], str | None]:
+def _without_key(
+    extra: ExtraQuery, family: Family, grain: Grain, keyed: Sequence[Source]
+) -> tuple[list[str], str | None]:
     """The values that the test selects stand in for a key. If it selects none, the whole record does."""
-    outline, source = draft.outline, family[0]
+    outline, source = extra.outline, family[0]
     steady = [
         name
         for name, info in outline.infos.items()
@@ -186,15 +188,15 @@ def _without_key(draft: Draft, family: Family, grain: Grain, keyed: Sequence[Sou
         return steady, None
     if values:
         return steady, without_key_advice(source, values) if source.is_table else None
-    if not (draft.can_add and source.is_table):
+    if not (extra.can_add and source.is_table):
         return [], without_key_advice(source, ())
-    columns = draft.columns_of(source)
+    columns = extra.columns_of(source)
     if columns is None:  # no rows, so nothing was asked
         return steady, None
-    return [*steady, *(column for name in columns for column in _table_column(draft, family, name, grain))], None
+    return [*steady, *(column for name in columns for column in _table_column(extra, family, name, grain))], None
 
 
-def _table_column(draft: Draft, family: Family, name: str, grain: Grain) -> list[str]:
+def _table_column(extra: ExtraQuery, family: Family, name: str, grain: Grain) -> list[str]:
     terms = [column_of(source, name) for source in family]
     windows = [
         (window, term)
@@ -202,14 +204,14 @@ def _table_column(draft: Draft, family: Family, name: str, grain: Grain) -> list
         for term in terms
         if any(lies_in(term, s) for s in window.block.sources)
     ]
-    for window, term in windows if draft.can_add else ():
-        draft.outline.rewrite.break_ties(window, [term])
-    return draft.key_columns(terms, name, _name_of(family[0]), AtGroups.PICK if windows else AtGroups.SPLIT)
+    for window, term in windows if extra.can_add else ():
+        extra.outline.rewrite.break_ties(window, [term])
+    return extra.key_columns(terms, name, _name_of(family[0]), AtGroups.PICK if windows else AtGroups.SPLIT)
 
 
-def _rule(draft: Draft, grain: Grain) -> list[str]:
+def _rule(extra: ExtraQuery, grain: Grain) -> list[str]:
     terms = [number_of_branch(branch, grain.branches) for branch in reversed(grain.branches)]
-    return [draft.add(terms, RULE, "test", AtGroups.PASS)] if draft.can_add else []
+    return [extra.add(terms, RULE, "test", AtGroups.PASS)] if extra.can_add else []
 
 
 def _name_of(source: Source) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from runner.errors import TooManyRows
-from runner.evidence.draft import Draft
+from runner.evidence.extra_query import ExtraQuery
 from runner.evidence.measures import by_numbers, by_row_count, measure
 from runner.evidence.records import identify, records
 from runner.evidence.values import duplicates, too_many_records, values
@@ -23,27 +23,27 @@ from runner.sql.tree import Unfollowable
 Examined = tuple[FailingRows, tuple[Finding, ...]]
 
 
-def interpret(draft: Draft) -> Examined:
+def interpret(extra: ExtraQuery) -> Examined:
     """The rows with their meaning and guarantee, and with the columns that these need."""
-    thresholds, inquiry = draft.inquiry.test.thresholds, draft.inquiry
-    if inquiry.unwrap and thresholds.counts_rows and (worse := direction_of(thresholds)) in (Worse.SMALLER, Worse.ANY):
-        return by_row_count(draft, worse), ()
-    if inquiry.unwrap and inquiry.reader and thresholds.counts_rows and (beneath := _beneath(draft)):
+    thresholds, context = extra.context.test.thresholds, extra.context
+    if context.unwrap and thresholds.counts_rows and (worse := direction_of(thresholds)) in (Worse.SMALLER, Worse.ANY):
+        return by_row_count(extra, worse), ()
+    if context.unwrap and context.reader and thresholds.counts_rows and (beneath := _beneath(extra)):
         try:
             rows, notices = _judged(beneath)
             if not rows.values.width:
                 raise Unfollowable("nothing tells the rows beneath apart")
-            return replace(rows, dbt_rows=draft.rows.values.height), notices
+            return replace(rows, dbt_rows=extra.rows.values.height), notices
         except TooManyRows:
-            rows, _ = _judged(Draft(inquiry, draft.rows, draft.asked, draft.watches))
-            return rows, (too_many_records(inquiry.test, "fail, so only dbt's own rows are used. Fix some."),)
-    return _judged(draft)
+            rows, _ = _judged(ExtraQuery(context, extra.rows, extra.asked, extra.watches))
+            return rows, (too_many_records(context.test, "fail, so only dbt's own rows are used. Fix some."),)
+    return _judged(extra)
 
 
-def _beneath(draft: Draft) -> Draft | None:
-    """The rows that the test only gives examples or a count of. Taking examples away changes the draft's SQL."""
-    test, query = draft.inquiry.test, draft.inquiry.query
-    outline, found = draft.outline, None
+def _beneath(extra: ExtraQuery) -> ExtraQuery | None:
+    """The rows that the test only gives examples or a count of. Taking examples away changes the extra query's SQL."""
+    test, query = extra.context.test, extra.context.query
+    outline, found = extra.outline, None
     for form in (examples, record_count, examples):
         if tree := form.query(outline):
             names = [] if form is record_count else list(outline.columns)
@@ -51,29 +51,29 @@ def _beneath(draft: Draft) -> Draft | None:
             if form is record_count and not record_count.is_worth_reading(below):
                 break
             outline = found = below
-    return Draft(draft.inquiry, draft.rows, draft.asked, draft.watches, found) if found else None
+    return ExtraQuery(extra.context, extra.rows, extra.asked, extra.watches, found) if found else None
 
 
-def _judged(draft: Draft) -> Examined:
-    unchanged = draft.outline.copy()
-    rows, notices = _by_shape(draft)
-    meaning = with_guarantee(draft.inquiry.test, unchanged, rows)
+def _judged(extra: ExtraQuery) -> Examined:
+    unchanged = extra.outline.copy()
+    rows, notices = _by_shape(extra)
+    meaning = with_guarantee(extra.context.test, unchanged, rows)
     return replace(rows, meaning=meaning), notices
 
 
-def _by_shape(draft: Draft) -> Examined:
-    outline, grain = draft.outline, draft.outline.grain
-    comparisons, shares = outline.comparisons, shares_of(draft.inquiry.test.thresholds, outline)
+def _by_shape(extra: ExtraQuery) -> Examined:
+    outline, grain = extra.outline, extra.outline.grain
+    comparisons, shares = outline.comparisons, shares_of(extra.context.test.thresholds, outline)
     if not (outline.reads_a_table or comparisons):
-        return draft.finish(draft.fetch(), Meaning()), ()
+        return extra.finish(extra.fetch(), Meaning()), ()
     if grain.set_operations:
-        return _as_they_are(draft), ()
+        return _as_they_are(extra), ()
     groupings = [grouping for grouping in outline.own_groupings if grouping.terms]
     only = groupings[0] if len(outline.own_groupings) == len(groupings) == 1 and not grain.branches else None
     if only and not shares:
         comparisons = [each for each in comparisons if not always_holds(each, only.block)]
         counts = len(comparisons) == 1 and counts_copies(comparisons[0], outline.as_released)
-        if counts and (found := duplicates(draft, only, comparisons[0])):
+        if counts and (found := duplicates(extra, only, comparisons[0])):
             return found, ()
     # The groupings that make each row of many records, and are judged by what they group by.
     judged = {each.block for comparison in comparisons for each in info_of(*comparison.sides).aggregates}
@@ -83,47 +83,47 @@ def _by_shape(draft: Draft) -> Examined:
         if each.merges_rows and each.block not in judged and not outline.has_window_above(each.block)
     ]
     if only and by_value and not comparisons and not shares:
-        return values(draft, only)
-    if grain.branches and draft.can_add:
+        return values(extra, only)
+    if grain.branches and extra.can_add:
         # Each branch of a union would need a select of its own to fetch its records, so their number is compared.
         comparisons = [*comparisons, *(has_rows(each.block) for each in by_value if each.block.aggregates_rows)]
-    if (comparisons or shares) and draft.asked:
+    if (comparisons or shares) and extra.asked:
         raise Unfollowable("a measure belongs to its window")
     if comparisons or shares:
-        return measure(draft, comparisons, shares), ()
-    return records(draft) if grain.tables or grain.terms else _as_they_are(draft), ()
+        return measure(extra, comparisons, shares), ()
+    return records(extra) if grain.tables or grain.terms else _as_they_are(extra), ()
 
 
-def _with_counts(draft: Draft) -> FailingRows | None:
+def _with_counts(extra: ExtraQuery) -> FailingRows | None:
     """The rows of an `except`, each with the number of records that it stands for."""
-    inquiry, own = draft.inquiry, draft.rows.values.columns
-    if (tree := difference.query(draft.outline.copy())) is None:
+    context, own = extra.context, extra.rows.values.columns
+    if (tree := difference.query(extra.outline.copy())) is None:
         return None
-    counts = Draft(inquiry, draft.rows, draft.asked, beneath=Outline(inquiry.test, inquiry.query, own, tree))
+    counts = ExtraQuery(context, extra.rows, extra.asked, beneath=Outline(context.test, context.query, own, tree))
     counts.add_carried(counts.outline.rewrite.count(counts.outline.own_groupings[0].block), WEIGHT)
     rows = counts.fetch()
-    if not (draft.asked or draft.is_beneath) and rows.values.height != draft.rows.values.height:
+    if not (extra.asked or extra.is_beneath) and rows.values.height != extra.rows.values.height:
         return None  # it stacks equal rows, or joins them to others
-    key = tuple(name for name in own if name not in draft.outline.unsteady)
-    return counts.finish(rows, Meaning(Shape.VALUES, key, table=draft.outline.table_name, weighted=True))
+    key = tuple(name for name in own if name not in extra.outline.unsteady)
+    return counts.finish(rows, Meaning(Shape.VALUES, key, table=extra.outline.table_name, weighted=True))
 
 
-def _as_they_are(draft: Draft) -> FailingRows:
+def _as_they_are(extra: ExtraQuery) -> FailingRows:
     """For rows that nothing can be added to: those of a set operation, or of a select that reads no rows itself."""
-    outline = draft.outline
+    outline = extra.outline
     if outline.numbers:
         key = tuple(name for name in outline.columns if name not in (*outline.numbers, *outline.unsteady))
         meaning = Meaning(Shape.MEASURE, key, table=outline.table_name)
         if not (outline.grain.set_operations or any(outline.counts_rows_of(name) for name in outline.numbers)):
             why = "It returns a number that another bad record need not change. Select or count the records."
             meaning = replace(meaning, guarantee=Guarantee.NONE, blind_spot=why)
-        return by_numbers(draft, meaning)
-    found = identify(draft, outline.grain)
+        return by_numbers(extra, meaning)
+    found = identify(extra, outline.grain)
     if found.names_records and not found.blind_spot and all(stack.is_union for stack in outline.grain.set_operations):
-        return draft.finish(watch(draft, outline.grain)(draft.fetch()), replace(found, shape=Shape.RECORDS))
-    if draft.inquiry.unwrap and draft.inquiry.reader and (counted := _with_counts(draft)):
+        return extra.finish(watch(extra, outline.grain)(extra.fetch()), replace(found, shape=Shape.RECORDS))
+    if extra.context.unwrap and extra.context.reader and (counted := _with_counts(extra)):
         return counted
     says_something = any(outline.holds_a_value(name) for name in outline.columns if name not in outline.unsteady)
-    return draft.finish(
-        watch(draft, outline.grain)(draft.fetch()), Meaning(Shape.ROWS if says_something else Shape.CONSTANT)
+    return extra.finish(
+        watch(extra, outline.grain)(extra.fetch()), Meaning(Shape.ROWS if says_something else Shape.CONSTANT)
     )

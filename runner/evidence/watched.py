@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from runner.evidence import gaps
-from runner.evidence.draft import Draft
+from runner.evidence.extra_query import ExtraQuery
 from runner.evidence.gaps import Side
 from runner.identity.canonical_text import spell_documents
 from runner.model.rows import Condition, FailingRows, ValueKind, Watched, condition_name
@@ -47,31 +47,31 @@ class _Plan:
     signed: str | None
 
 
-def watch(draft: Draft, grain: Grain) -> Callable[[FailingRows], FailingRows]:
+def watch(extra: ExtraQuery, grain: Grain) -> Callable[[FailingRows], FailingRows]:
     """Asks for the columns. The function that it returns fills in `watched` and `times`, once they are fetched."""
-    if not draft.watches:
+    if not extra.watches:
         return lambda rows: rows
-    rule, listed = rule_of(draft.outline), draft.inquiry.test.meta.watch_columns
+    rule, listed = rule_of(extra.outline), extra.context.test.meta.watch_columns
     families, name_of = _by_name([column for check in rule.checks for side in check.columns for column in side])
     if listed is not None:
-        families = {name: families.get(name) or _listed_column(draft, grain, name) for name in listed}
+        families = {name: families.get(name) or _listed_column(extra, grain, name) for name in listed}
     branches = max(1, len(grain.branches))
     can_add = len(families) * branches <= _MOST_CARRIED
-    columns = {name: found for name, terms in families.items() if (found := _column(draft, grain, terms, can_add))}
-    columns |= {name: name for name in listed or () if name not in columns and name in draft.rows.kinds}
+    columns = {name: found for name, terms in families.items() if (found := _column(extra, grain, terms, can_add))}
+    columns |= {name: name for name in listed or () if name not in columns and name in extra.rows.kinds}
     plans, unplanned = [], set()
     for check in rule.checks:
         names = tuple(tuple(sorted({name_of[column.identity] for column in side})) for side in check.columns)
         read = {name for side in names for name in side}
         can_plan = read <= columns.keys() and len(rule.checks) * branches <= _MOST_CHECKS
-        if plan := can_plan and _plan(draft, grain, check, names):
+        if plan := can_plan and _plan(extra, grain, check, names):
             plans.append(plan)
         else:
             unplanned |= read
-    moments = [] if draft.is_private(*rule.times) else rule.times  # they are stored as they are
-    times = {name: _column(draft, grain, terms) for name, terms in sorted(_by_name(moments)[0].items())}
+    moments = [] if extra.is_private(*rule.times) else rule.times  # they are stored as they are
+    times = {name: _column(extra, grain, terms) for name, terms in sorted(_by_name(moments)[0].items())}
     private = frozenset(
-        name for name in columns if draft.is_private(*families[name]) or name in draft.inquiry.test.pii_columns
+        name for name in columns if extra.is_private(*families[name]) or name in extra.context.test.pii_columns
     )
     sources = ((name, term.source and term.source.table, term) for name in columns for term in families[name])
     origins = {(name, table.unique_id, term.node.name.lower()) for name, table, term in sources if table}
@@ -104,27 +104,27 @@ def _by_name(columns: Sequence[Term]) -> tuple[dict[str, list[Term]], dict[objec
     return {name: list(terms.values()) for name, terms in families.items()}, name_of
 
 
-def _listed_column(draft: Draft, grain: Grain, name: str) -> list[Term]:
+def _listed_column(extra: ExtraQuery, grain: Grain, name: str) -> list[Term]:
     """A column of `meta.watch_columns` that the rule does not read: the rows' own, or else a table's."""
-    if name in draft.rows.kinds:
-        return list(draft.outline.columns[name])
-    for family in (family for family in grain.tables if family[0].is_table and draft.can_add):
-        if name in (draft.columns_of(family[0]) or [name]):
+    if name in extra.rows.kinds:
+        return list(extra.outline.columns[name])
+    for family in (family for family in grain.tables if family[0].is_table and extra.can_add):
+        if name in (extra.columns_of(family[0]) or [name]):
             return [column_of(source, name) for source in family]
     return []
 
 
-def _column(draft: Draft, grain: Grain, terms: Sequence[Term], can_add: bool = True) -> str | None:
+def _column(extra: ExtraQuery, grain: Grain, terms: Sequence[Term], can_add: bool = True) -> str | None:
     if not terms:
         return None
-    if held := draft.outline.column_that_is(terms):
+    if held := extra.outline.column_that_is(terms):
         return held
-    if can_add and draft.can_add and all(draft.outline.can_carry(term, grain) for term in terms):
-        return draft.outline.rewrite.carry(*map(without_errors, terms), at_groups=AtGroups.SPLIT)
+    if can_add and extra.can_add and all(extra.outline.can_carry(term, grain) for term in terms):
+        return extra.outline.rewrite.carry(*map(without_errors, terms), at_groups=AtGroups.SPLIT)
     return None
 
 
-def _plan(draft: Draft, grain: Grain, check: Check, names: tuple[tuple[str, ...], ...]) -> _Plan | None:
+def _plan(extra: ExtraQuery, grain: Grain, check: Check, names: tuple[tuple[str, ...], ...]) -> _Plan | None:
     comparison, branch = check.comparison, branch_of(check.comparison.left)
     needed: list[str | Side | None] = []
     sides: list[str | Side] = []
@@ -134,15 +134,15 @@ def _plan(draft: Draft, grain: Grain, check: Check, names: tuple[tuple[str, ...]
         for term in comparison.sides:
             text = written_value(term)
             kind = ValueKind.NUMBER if term.roots()[0].node.is_number else ValueKind.TEXT
-            needed.append(_column(draft, grain, [term]) if text is None else Side(pl.lit(text), kind, is_exact=True))
+            needed.append(_column(extra, grain, [term]) if text is None else Side(pl.lit(text), kind, is_exact=True))
         sides = [side for side in needed if side]
     elif not comparison.is_certain and comparison.sign != UNMATCHED:
-        needed.append(truth := _column(draft, grain, [check.truth()]))
-    if draft.asked and comparison.is_certain and comparison.sign != UNMATCHED and check.is_of_one_row:
-        truth = _column(draft, grain, [check.truth()])  # a look-up may have turned it off
+        needed.append(truth := _column(extra, grain, [check.truth()]))
+    if extra.asked and comparison.is_certain and comparison.sign != UNMATCHED and check.is_of_one_row:
+        truth = _column(extra, grain, [check.truth()])  # a look-up may have turned it off
     if branch and branch in grain.branches:
-        needed.append(inside := _column(draft, grain, [number_of_branch(branch, grain.branches)]))
-    signed = _column(draft, grain, [comparison.signed]) if comparison.signed else None
+        needed.append(inside := _column(extra, grain, [number_of_branch(branch, grain.branches)]))
+    signed = _column(extra, grain, [comparison.signed]) if comparison.signed else None
     return _Plan(check, names, sides, truth, inside, signed) if all(needed) else None
 
 

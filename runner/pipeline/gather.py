@@ -17,8 +17,8 @@ from runner.alerts.decision import NO_KEY, Memory
 from runner.dbt.engine import ResultHandle
 from runner.errors import StorageError
 from runner.evidence.absence import TableCounter, resolve_window
+from runner.evidence.context import QueryContext
 from runner.evidence.examine import examine
-from runner.evidence.inquiry import Inquiry
 from runner.evidence.look_up import look_up
 from runner.identity.built_in import name_built_in_columns
 from runner.identity.keys import key_fields
@@ -66,7 +66,7 @@ class Gatherer:
     # What its topics have been told of its rows.
     memories: Sequence[Memory]
     findings: list[Finding] = field(default_factory=list)
-    _inquiry: Inquiry | None = None
+    _context: QueryContext | None = None
     _dbts_rows: FailingRows = field(default_factory=lambda: FailingRows(pl.DataFrame(), {}))
     _reported: FailingRows | None = None
 
@@ -86,8 +86,8 @@ class Gatherer:
         is_partial, older = False, None
         if isinstance(rows, FailingRows):
             self._dbts_rows = rows
-            self._inquiry = self._inquiry_of(hasher)
-            rows, notices = examine(self._inquiry, rows) if self._inquiry else (rows, ())
+            self._context = self._context_of(hasher)
+            rows, notices = examine(self._context, rows) if self._context else (rows, ())
             self.findings += notices
             is_partial, older = bool(notices), self._as_older_releases_saw(rows)
         self.outcome = replace(self.outcome, slice=self._coverage(rows))
@@ -188,7 +188,7 @@ class Gatherer:
         personal = layout_of(self.test, rows, NO_KEY, self.sources.run.settings).pii_columns
         return Hashing(hasher, hasher.id, personal, watched)
 
-    def _inquiry_of(self, hasher: Hash | None) -> Inquiry | None:
+    def _context_of(self, hasher: Hash | None) -> QueryContext | None:
         test, handle, run, known = self.test, self.handle, self.sources.run, self.suppressions.known
         if handle is None:
             return None
@@ -206,8 +206,8 @@ class Gatherer:
             *(known.header.carried if known else ()),
         )
         reader = handle.reader if run.settings.allows_extra_sql(test) else None
-        inquiry = Inquiry(test, handle.query, reader, frozenset(filter(None, wanted)), excepted)
-        return replace(inquiry, hash=hasher) if hasher else inquiry
+        context = QueryContext(test, handle.query, reader, frozenset(filter(None, wanted)), excepted)
+        return replace(context, hash=hasher) if hasher else context
 
     def _as_older_releases_saw(self, rows: FailingRows) -> OlderRows | None:
         """None unless the snapshot has keys of an older format. It also sets `_reported`, for such alert memories."""
@@ -215,8 +215,8 @@ class Gatherer:
         keys = (header.identity, header.old_key) if header else ()
         older = next((key for key in keys if key and key.key_format < KEY_FORMAT), None)
         is_needed = older or any(map(older_keys.has_older_keys, self.memories))
-        if is_needed and self._inquiry and rows.values.height:
-            reported = examine(replace(self._inquiry, unwrap=False, hash=older_keys.plain_hash), self._dbts_rows)[0]
+        if is_needed and self._context and rows.values.height:
+            reported = examine(replace(self._context, unwrap=False, hash=older_keys.plain_hash), self._dbts_rows)[0]
             self._reported = None if older_keys.are_alike(rows, reported) else reported
         if header is None or older is None:
             return None
@@ -258,14 +258,14 @@ class Gatherer:
         self, evidence: Evidence, absent: AbsentRows, keys: pl.Series, kept: frozenset[str]
     ) -> pl.DataFrame | None:
         identity, known = absent.identity, self.suppressions.known
-        if self._inquiry is None or (identity.hashed and evidence.hashing.hasher is None):
+        if self._context is None or (identity.hashed and evidence.hashing.hasher is None):
             return None
         # dbt logs each statement, so no personal value goes into one. An older key may not hold the value itself.
         personal = {*identity.hashed, *self.test.pii_columns, *(known.header.pii_columns if known else ())}
         named = [name for name in identity.columns if name not in personal and name in absent.key_kinds]
         parts = pl.select(key_fields(pl.lit(keys), named).struct.unnest()) if named else pl.DataFrame()
-        inquiry = replace(self._inquiry, wanted=self._inquiry.wanted | set(identity.columns))
-        rows = look_up(inquiry, self._dbts_rows, parts.unique(), absent.key_kinds, kept)
+        context = replace(self._context, wanted=self._context.wanted | set(identity.columns))
+        rows = look_up(context, self._dbts_rows, parts.unique(), absent.key_kinds, kept)
         if rows is None or (rows.values.height and not set(identity.columns) <= set(rows.kinds) - set(rows.unreadable)):
             return None
         return still_bad(absent, older_keys.as_keyed(rows, identity, rows.meaning.private), kept, evidence)

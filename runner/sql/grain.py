@@ -16,7 +16,7 @@ Family = tuple[Source, ...]
 
 
 @dataclass(frozen=True)
-class Grouping:
+class GroupBy:
     """A select that makes one row of many, by `group by`, `distinct` or an aggregate of all its rows."""
 
     block: Block
@@ -42,7 +42,7 @@ class Grain:
     tables: tuple[Family, ...] = ()
     terms: tuple[Term, ...] = ()
     # The groupings whose rows stand one to one with ours, or that bring `terms`.
-    groupings: tuple[Grouping, ...] = ()
+    groupings: tuple[GroupBy, ...] = ()
     # The selects that a union stacks.
     branches: tuple[Block, ...] = ()
     # An `except` or `intersect`, or a `union` that drops repeats. Nothing can be carried through one.
@@ -245,7 +245,7 @@ def _grouped(block: Block, below: Grain) -> Grain:
     else:
         terms = [Term(block, item.unalias()) for item in block.select.expressions]
     terms = [term for term in terms if info_of(term).reads_data or len(term.roots()) > 1]
-    return _as_records(terms) + Grain(groupings=(Grouping(block, tuple(terms), below),))
+    return _as_records(terms) + Grain(groupings=(GroupBy(block, tuple(terms), below),))
 
 
 def _as_records(terms: Sequence[Term]) -> Grain:

@@ -22,7 +22,7 @@ from runner.sql.expression_info import (
     is_yes_or_no,
 )
 from runner.sql.filters import is_window, mark_filters
-from runner.sql.grain import Grain, Grouping, grain_of, key_of
+from runner.sql.grain import Grain, GroupBy, grain_of, key_of
 from runner.sql.parse import dialect_of, parse, table_at
 from runner.sql.rewrite import Rewrite
 from runner.sql.time_bounds import is_clock
@@ -95,7 +95,7 @@ class Outline:
         return comparisons_in(self.root, is_measure, self.as_released)
 
     @cached_property
-    def own_groupings(self) -> list[Grouping]:
+    def own_groupings(self) -> list[GroupBy]:
         """The groupings that make the rows, without those that are only joined to them."""
         return [grouping for grouping in self.grain.groupings if not grouping.is_joined]
 

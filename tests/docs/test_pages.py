@@ -56,3 +56,15 @@ def test_links_lead_somewhere(path):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
             assert anchor in {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("name", ["docs/walkthrough.md", "docs/development.md"])
+def test_the_code_that_a_maintainers_page_names_is_there(name):
+    paths = re.findall(r"`((?:\w+/)+(?:\w+\.py)?)`", page(name))
+    found = {str(path.relative_to(ROOT)) for folder in ("runner", "tests") for path in (ROOT / folder).rglob("*")}
+    assert len(paths) > 20
+    assert [
+        path
+        for path in paths
+        if not any(f"/{each}".endswith(f"/{path.rstrip('/')}") for each in {*found, "runner", "tests"})
+    ] == []

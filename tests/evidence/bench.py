@@ -7,8 +7,8 @@ import duckdb
 import polars as pl
 
 from runner.errors import TooManyRows, WarehouseError
+from runner.evidence.context import QueryContext
 from runner.evidence.examine import examine
-from runner.evidence.inquiry import Inquiry
 from runner.evidence.look_up import look_up
 from runner.identity.canonical_text import spell
 from runner.identity.choice import choose_identity
@@ -45,20 +45,20 @@ class Bench:
 
     def examine(self, sql, emptied=False, **options):
         """The rows, with the notices in `self.notices`."""
-        inquiry = self.inquiry(sql, **options)
-        own = self._rows(f"select * from ({inquiry.query.sql}\n) where {not emptied}")
-        rows, self.notices = examine(inquiry, own)
+        context = self.context(sql, **options)
+        own = self._rows(f"select * from ({context.query.sql}\n) where {not emptied}")
+        rows, self.notices = examine(context, own)
         return rows
 
     def look_up(self, sql, keys, kinds, keep, own=None, **options):
-        inquiry = self.inquiry(sql, **options)
-        return look_up(inquiry, own or self._rows(inquiry.query.sql), keys, kinds, keep)
+        context = self.context(sql, **options)
+        return look_up(context, own or self._rows(context.query.sql), keys, kinds, keep)
 
-    def inquiry(self, sql, wanted=(), excepted=None, tables=TABLES, test=None, **changes):
+    def context(self, sql, wanted=(), excepted=None, tables=TABLES, test=None, **changes):
         test = DataTest("test.shop.t", "shop", "t", Kind.SINGULAR, **(test or {}))
         covers = lambda rows: rows.values.with_columns(_=excepted if excepted is not None else False)["_"]  # noqa: E731
-        inquiry = Inquiry(test, Query(self.compiled(sql), "duckdb", tables), self, frozenset(wanted), covers)
-        return replace(inquiry, **changes)
+        context = QueryContext(test, Query(self.compiled(sql), "duckdb", tables), self, frozenset(wanted), covers)
+        return replace(context, **changes)
 
     def case(self, case, **options):
         thresholds = Thresholds(fail_calc=case.fail_calc) if case.fail_calc else Thresholds()

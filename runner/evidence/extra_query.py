@@ -8,7 +8,7 @@ from dataclasses import replace
 import polars as pl
 
 from runner.errors import TooManyRows, WarehouseError
-from runner.evidence.inquiry import Inquiry, LookUp
+from runner.evidence.context import LookUp, QueryContext
 from runner.model.connection import Reader
 from runner.model.rows import MOST_RECORDS, FailingRows, Meaning, ValueKind
 from runner.sql.blocks import Source, Term
@@ -26,26 +26,26 @@ class Disagreement(WarehouseError):
     """Our select gave other rows than dbt's did."""
 
 
-class Draft:
+class ExtraQuery:
     """The test's SQL while columns are being added to it. Without a reader, only dbt's own columns can be had."""
 
     def __init__(
         self,
-        inquiry: Inquiry,
+        context: QueryContext,
         rows: FailingRows,
         asked: LookUp | None = None,
         watches: bool = True,
         beneath: Outline | None = None,
     ) -> None:
         """With `beneath`, the rows are read from that SQL, and are not one for each of dbt's."""
-        self.inquiry, self.asked, self.watches, self.is_beneath = inquiry, asked, watches, beneath is not None
+        self.context, self.asked, self.watches, self.is_beneath = context, asked, watches, beneath is not None
         self._is_idle = rows.values.is_empty() and asked is None  # so no SQL is run
-        self.outline = beneath or Outline(inquiry.test, inquiry.query, rows.values.columns, None, not inquiry.unwrap)
+        self.outline = beneath or Outline(context.test, context.query, rows.values.columns, None, not context.unwrap)
         own = list(self.outline.columns)
         self.rows = replace(rows, values=rows.values.select(own), kinds={name: rows.kinds[name] for name in own})
         grain = self.outline.grain
         # Past a `limit` or a set operation, an added column would change which rows there are.
-        self.can_add = inquiry.reader is not None and not grain.limited and not grain.set_operations
+        self.can_add = context.reader is not None and not grain.limited and not grain.set_operations
         self._additions: dict[str, str] = {}  # for each added column, its name in our SQL
         self._private: list[str] = []
         self._table_columns: dict[Source, list[str]] = {}
@@ -91,7 +91,7 @@ class Draft:
 
     def is_personal(self, name: str) -> bool:
         """Whether one of the rows' columns is."""
-        return name in self._private or name in self.inquiry.test.pii_columns
+        return name in self._private or name in self.context.test.pii_columns
 
     def add_private(self, names: Iterable[str]) -> None:
         self._private += names
@@ -102,7 +102,7 @@ class Draft:
 
     def _any_personal(self, columns: set[tuple[Source | None, str]]) -> bool:
         """A column whose table is not known is personal if that of any table is."""
-        test, tables = self.inquiry.test, self.inquiry.query.tables.values()
+        test, tables = self.context.test, self.context.query.tables.values()
         return any(
             name in table.pii_columns
             for source, name in columns
@@ -111,10 +111,10 @@ class Draft:
 
     def columns_of(self, source: Source) -> list[str] | None:
         """A table's columns. None if the test has no rows, since then nothing is asked."""
-        if self._is_idle or self.inquiry.reader is None:
+        if self._is_idle or self.context.reader is None:
             return None
         if source not in self._table_columns:
-            found = self.inquiry.reader.read(self.outline.rewrite.sql_for_columns(source))
+            found = self.context.reader.read(self.outline.rewrite.sql_for_columns(source))
             self._table_columns[source] = found.values.columns
         return self._table_columns[source]
 
@@ -136,7 +136,7 @@ class Draft:
 
     def read(self, most_rows: int | None = None, but_for: pl.DataFrame | None = None) -> FailingRows:
         """The rows of the SQL as it now stands. Those with the values in `but_for` may be left out."""
-        own, reader = self.rows.values.columns, self.inquiry.reader
+        own, reader = self.rows.values.columns, self.context.reader
         if self._is_idle or reader is None:
             carried = dict.fromkeys(self.outline.rewrite.added, ValueKind.TEXT)
             empty = pl.DataFrame(schema=dict.fromkeys([*own, *carried], pl.String))

@@ -14,7 +14,7 @@ from runner.privacy.hashing import Hasher
 
 
 @dataclass(frozen=True)
-class Inquiry:
+class QueryContext:
     """A test, and the means to learn more about its rows."""
 
     test: DataTest
