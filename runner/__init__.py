@@ -40,6 +40,7 @@ def run(
     no_batch: bool = False,
     dbt_executable: str | os.PathLike[str] | None = None,
     baseline: str | None = None,
+    from_artifacts: str | os.PathLike[str] | None = None,
 ) -> RunResult:
     """Does what the command does, with an argument for each flag, and returns what `--json` would hold.
 
@@ -72,5 +73,6 @@ def run(
         freshness=freshness,
         write_artifacts=write_artifacts,
         no_batch=no_batch,
+        from_artifacts=path(from_artifacts),
     )
     return execute(Run.of(request)).result()

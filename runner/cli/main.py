@@ -49,6 +49,7 @@ _DBT_FLAGS = {
 )
 @options.common
 @options.run
+@click.option("--from-artifacts", type=options.PATH, metavar="DIR", help="Judge the finished dbt run in this folder.")
 @click.version_option(package_name=PROGRAM, message="%(package)s %(version)s")
 @click.pass_context
 def cli(context: click.Context, /, **flags: Any) -> int | None:

@@ -13,6 +13,7 @@ from zoneinfo import ZoneInfo
 import yaml
 from pydantic import ValidationError
 
+from runner.config.dbt_variables import read_dotenv
 from runner.config.document import Document, find_config, nearest_project, read_document
 from runner.config.meta import read_columns, read_notify_by, read_topics
 from runner.config.schema import (
@@ -42,6 +43,7 @@ DefaultTarget = Callable[[Path, Path | None, Mapping[str, object]], str]
 
 def load_settings(location: Location, default_target: DefaultTarget) -> Settings:
     """The settings of the chosen environment, from the flags, the config file and the defaults."""
+    read_dotenv(location.dbt_executable)
     document = read_document(find_config(location))
     folder = document.path.parent if document.path else nearest_project()
     cli_vars = read_vars(location.vars)
@@ -51,6 +53,13 @@ def load_settings(location: Location, default_target: DefaultTarget) -> Settings
     def path(text: str) -> Path:
         return Path(os.path.abspath(folder / os.path.expanduser(text)))  # noqa: PTH100, PTH111
 
+    def program(named: str | None) -> str | None:
+        """It also settles whether dbt reads `.env`."""
+        named = location.dbt_executable or (str(path(named)) if named and "/" in named else named)
+        read_dotenv(named)
+        return named
+
+    program(config.dbt_executable)
     project_dir = (location.project_dir or path(config.project_dir or ".")).resolve()
     profiles_dir = location.profiles_dir or (path(config.profiles_dir) if config.profiles_dir else None)
     try:
@@ -79,8 +88,7 @@ def load_settings(location: Location, default_target: DefaultTarget) -> Settings
 
     baseline = location.baseline or section.baseline
     reports = either("publish_reports")
-    executable = either("dbt_executable")
-    executable = location.dbt_executable or (str(path(executable)) if "/" in (executable or "") else executable)
+    executable = program(either("dbt_executable"))
     flags = {"profiles_dir": location.profiles_dir, "dbt_executable": location.dbt_executable}
     return Settings(
         env=env,

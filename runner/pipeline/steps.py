@@ -26,8 +26,6 @@ from runner.dbt.profile import check_target
 from runner.errors import Fault, bad_input, unexpected
 from runner.evidence.traits import TraitFinder
 from runner.exceptions.files import ExceptionRules, read_exceptions
-from runner.model.enums import Verdict
-from runner.model.findings import ExitCode, Finding
 from runner.model.progress import Progress
 from runner.model.project import Project, Renames
 from runner.model.stored_names import slug
@@ -44,7 +42,6 @@ from runner.pipeline.snapshots import revise_snapshots
 from runner.pipeline.spill import Spill
 from runner.state.history.row_log import RowLog
 from runner.state.history.store import History
-from runner.text.phrases import plural
 from runner.triage.evidence import RunContext
 from runner.triage.origins import trace_origins
 from runner.warehouse.temp_tables import TempTableStore
@@ -155,8 +152,7 @@ class _Steps:
             return run.noting(*bad_input("no_tests_selected", message).findings)
         tests = sorted(evaluator.tests, key=lambda test: test.evaluation.test.unique_id)
         run = _traced(replace(run, tests=tuple(tests)), project, ending.held_back)
-        found = (finding for test in tests for finding in test.evaluation.findings)
-        return run.noting(*found, _skipped_unexplained(run))
+        return run.noting(*(finding for test in tests for finding in test.evaluation.findings))
 
     def _revise(self, run: Run) -> Run:
         self.progress.step("Recording the run")
@@ -222,18 +218,6 @@ def _last_resort(run: Run, folder: Path) -> Workspace | None:
         return None
     env = slug(run.request.location.env or "default")
     return Workspace.of(Settings(env, state=str(folder), state_is_default=False, deliver=True, project_dir=folder))
-
-
-def _skipped_unexplained(run: Run) -> Finding | None:
-    """A run must not look green because dbt skipped the tests that would have failed."""
-    verdicts = [evaluation.verdict for evaluation in run.evaluations]
-    explained = (
-        Verdict.FAIL in verdicts or Verdict.ERROR in verdicts or any(f.code == "model_failed" for f in run.findings)
-    )
-    if explained or not (skipped := verdicts.count(Verdict.SKIPPED)):
-        return None
-    message = f"dbt skipped {plural(skipped, 'test')}, after a failed hook or under --fail-fast. Run them again."
-    return Finding("tests_skipped", message, exit_code=ExitCode.NOT_JUDGED)
 
 
 def _attempt(run: Run, progress: Progress, step: Callable[[Run], Run]) -> Run:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import polars as pl
 
-from runner.pipeline import router as post
+from runner.pipeline import router
 from runner.state.history.tables import start_of
 from tests.stories.released_projects import ACCEPTED, FORMS, TOLD, with_forms, with_shapes
 from tests.support.shop import AMOUNT
@@ -28,7 +28,7 @@ def as_it_was(shop, aws, monkeypatch):
 def an_hour_after(shop, monkeypatch, released):
     shutil.copytree(RELEASED / released, shop.state)
     last_run = shop.history("test_run")["run_id"].max()
-    monkeypatch.setattr(post, "now", lambda: start_of(last_run) + timedelta(hours=1))
+    monkeypatch.setattr(router, "now", lambda: start_of(last_run) + timedelta(hours=1))
     return last_run
 
 
