@@ -210,11 +210,10 @@ class FailingRowReader:
         return self.history.read(FAILING_ROWS, [run_id], narrow)
 
     def _dated(self, rows: pl.DataFrame, run_id: str, most_runs: int | None) -> pl.DataFrame:
-        key = ["package", "test_name", "row_key"]
-        undated = rows.filter(pl.col("first_seen").is_null()).select(key).unique()
-        dates = self.history.first_seen(run_id, undated, most_runs).rename({"first_seen": "since"})
-        dated = rows.join(dates, on=key, how="left", maintain_order="left")
-        return dated.with_columns(pl.coalesce("first_seen", "since"), pl.col("or_earlier").fill_null(False))
+        """Fills `first_seen` for the rows that no snapshot has, and adds `or_earlier`."""
+        undated = rows.filter(pl.col("first_seen").is_null()).drop("first_seen")
+        dated = rows.drop_nulls("first_seen").with_columns(or_earlier=False)
+        return pl.concat([dated, self.history.first_seen(run_id, undated, most_runs)], how="diagonal")
 
     def _shown(self, rows: pl.DataFrame, result: RecordedResult, tolerated: bool) -> pl.DataFrame:
         return rows.select(
@@ -252,7 +251,9 @@ def with_groupings(rows: pl.DataFrame, titles: Mapping[str, str]) -> pl.DataFram
     """Adds the rows' values of these groupings to `row`, each under its title."""
     if not titles:
         return rows
-    values = key_fields(pl.col("groupings"), list(titles)).struct.rename_fields([titles[n] for n in sorted(titles)])
+    values = key_fields(pl.col("groupings").fill_null("{}"), list(titles)).struct.rename_fields(
+        [titles[n] for n in sorted(titles)]
+    )
     members = values.struct.json_encode().str.strip_prefix("{")
     return rows.with_columns(row=pl.concat_str(pl.col("row").str.strip_suffix("}"), members, separator=","))
 

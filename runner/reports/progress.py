@@ -89,7 +89,8 @@ class Progress:
         steps = self.timeline.steps.slice(start)
         grid = carried_forward(counted, self.present).filter(pl.col("step") >= start).select("step", "test", "run_id")
         shares = owned(self.shares.filter(pl.sum_horizontal(COUNTS) > 0)).drop_nulls("owner")
-        grid, sums = grid.join(shares, on=["test", "run_id"]), pl.col(COUNTS).sum()
+        sums = pl.col(COUNTS).sum()
+        grid = grid.join(shares.group_by("test", "run_id", "owner").agg(sums), on=["test", "run_id"])
         series: dict[str, list[Counts]] = defaultdict(lambda: [Counts()] * steps.height)
         for owner, step, *counts in grid.group_by("owner", "step").agg(sums).iter_rows():
             series[owner][step - start] = Counts(*counts)

@@ -96,10 +96,11 @@ def fixes_in(scope: Scope, results: pl.DataFrame) -> pl.DataFrame:
 
 
 def _entries(results: pl.DataFrame, column: str, entry: pl.Schema) -> pl.DataFrame:
-    listed = results.filter(pl.col(column) != "[]")
-    return (
-        listed.select(*RESULT, pl.col(column).str.json_decode(pl.List(pl.Struct(entry)))).explode(column).unnest(column)
-    )
+    """Decoded a slice at a time, since that takes several times the memory of the text."""
+    listed = results.filter(pl.col(column) != "[]").select(*RESULT, column)
+    decoded = pl.col(column).str.json_decode(pl.List(pl.Struct(entry)))
+    parts = (listed.clear(), *listed.iter_slices(500))
+    return pl.concat(part.with_columns(decoded).explode(column).unnest(column) for part in parts)
 
 
 def with_test(owned: pl.DataFrame, results: pl.DataFrame, *columns: str) -> pl.DataFrame:
