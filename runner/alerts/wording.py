@@ -141,7 +141,8 @@ def accept_command(items: Sequence[Item], facts: RunFacts) -> str | None:
     if not tests or not facts.recorded:
         return None
     topics = (word for name in _accept_topics(items) for word in ("--topic", name))
-    return facts.settings.accept_command(*tests, "--run", facts.run_id, *topics)
+    downstream = ["--downstream"] if any(item.accept_as and item.held_back for item in items) else []
+    return facts.settings.accept_command(*tests, "--run", facts.run_id, *topics, *downstream)
 
 
 def _accept_topics(items: Sequence[Item]) -> list[str]:

@@ -96,7 +96,11 @@ class Records:
 
     @cached_property
     def _own(self) -> OwnColumns | None:
-        return own_columns(self.test, self.query, self.rows)
+        own = own_columns(self.test, self.query, self.rows)
+        if own is None or self.rows.meaning.record_key or len(own.columns) == 1:
+            return own
+        # Where a table is read twice, a row's columns may be of two records, and together match a third.
+        return own if self.query.sql.count(own.relation) == 1 else None
 
     def _is_personal(self, column: str) -> bool:
         if column in self._held:

@@ -31,7 +31,8 @@ def own_columns(test: DataTest, query: Query, rows: FailingRows, left_out: Colle
     own: dict[str, dict[str, str]] = {relation: {} for relation in (tested, holder) if relation}
     carried = {ours: theirs for theirs, ours in meaning.record_key}
     unusable = {*left_out, *meaning.unsteady, *rows.unreadable}
-    for name in (name for name in rows.values.columns if name not in unusable):
+    # The record's key comes first: a table that is joined to itself gives another record's under the same name.
+    for name in sorted((name for name in rows.values.columns if name not in unusable), key=lambda n: n not in carried):
         if holder and name in carried:
             relation, column = holder, carried[name]
         elif traced and (origin := traced.origin(name)):
@@ -41,7 +42,7 @@ def own_columns(test: DataTest, query: Query, rows: FailingRows, left_out: Colle
         else:
             continue
         if column not in left_out and rows.kinds[name] not in DOCUMENT_KINDS and relation in query.tables:
-            own.setdefault(relation, {})[column] = name
+            own.setdefault(relation, {}).setdefault(column, name)
     found = []
     for relation, columns in own.items():
         key = tuple(carried.values()) if carried and relation == holder else query.tables[relation].primary_key

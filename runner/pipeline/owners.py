@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -26,6 +26,7 @@ from runner.pipeline.router import AlertRouter
 from runner.privacy.database_errors import masked_error
 from runner.text.phrases import one_line
 from runner.triage.evidence import Alerted, RunContext
+from runner.triage.known_rows import IS_NEW
 from runner.triage.verdict import EvaluatedRows
 
 _LONGEST_CAUSE = 200
@@ -48,20 +49,30 @@ class RowOwners:
     ) -> tuple[EvaluatedRows, Observed]:
         """The result with its rows' groups and topics, and what alerts need of it."""
         result = self._with_groups(result, handle) if run.settings.groupings else result
-        evaluation, rows, test = result.evaluation, result.rows, result.evaluation.test
-        route, usual = self.router.route(test)
-        by_value = self.router.owners(route)
-        if rows is None or not rows.marks.height or not by_value or route.grouping in rows.failed_groupings:
-            if not (usual or by_value or alerted.rows.height):
-                return result, Observed()
-            whole = observe(evaluation, rows, alerted, result.absent, rekeyed)
-            is_lost = rows is not None and route.grouping in rows.failed_groupings
-            return result, replace(whole, endings=endings_of(evaluation, rows, run), owners_unknown=is_lost)
+        route, usual = self.router.route(result.evaluation.test)
+        if route.grouping and _can_divide(result, route.grouping):
+            try:
+                return self._divided(result, rekeyed, run)
+            except (Exception, pl.exceptions.PanicException) as error:  # the usual topics must still be told
+                fault = _not_found(run.settings.groupings[route.grouping], result.evaluation, error, routes=True)
+                result = _noting(result, [fault], [route.grouping])
+        evaluation, rows = result.evaluation, result.rows
+        if not (usual or route.grouping or alerted.rows.height):
+            return result, Observed()
+        whole = observe(evaluation, rows, alerted, result.absent, rekeyed)
+        is_lost = rows is not None and route.grouping in rows.failed_groupings
+        return result, replace(whole, endings=endings_of(evaluation, rows, run), owners_unknown=is_lost)
 
+    def _divided(
+        self, result: EvaluatedRows, rekeyed: pl.DataFrame | None, run: RunContext
+    ) -> tuple[EvaluatedRows, Observed]:
+        rows, test = result.rows, result.evaluation.test
+        assert rows is not None
+        route, usual = self.router.route(test)
         groups = rows.groups.to_dict() if rows.groups is not None else {}
         values = groups.get(route.grouping, pl.repeat(None, rows.marks.height, dtype=pl.String, eager=True))
         topics: dict[str | None, tuple[Topic, ...]] = {None: usual}
-        topics.update(by_value.items())
+        topics.update(self.router.owners(route).items())
         owners = Owners.of(values.alias(route.grouping), rows.marks["row_key"], topics)
         result = replace(result, rows=replace(rows, topics=owners.names()))
         told = {
@@ -71,7 +82,7 @@ class RowOwners:
         }
         shares = observe_shares(result, owners, told, rekeyed, run, route.grouping in groups)
         with_rows = {topic.id: topic for each in owners.topics.values() for topic in each}
-        unowned = owners.values.is_null() & (rows.marks["row_status"] == "new")
+        unowned = owners.values.is_null() & rows.marks.select(IS_NEW).to_series()
         return result, Observed(shares=shares, topics=tuple(with_rows.values()), has_unowned_rows=unowned.any())
 
     def _told(self, test: DataTest, topic: Topic, rekeyed: pl.DataFrame | None) -> Alerted:
@@ -98,10 +109,24 @@ class RowOwners:
                 findings.append(_not_found(grouping, evaluation, error, name == routed_by))
             else:
                 found += [] if values is None else [values.alias(name)]
-                if values is None and name == test.meta.notify_by:
+                if values is None and name == routed_by and urgency_of(evaluation) is not Urgency.CLEAR:
                     findings.append(_does_not_apply(grouping, test))
-        rows = replace(rows, groups=pl.DataFrame(found) if found else None, failed_groupings=tuple(failed))
-        return replace(result, rows=rows, evaluation=replace(evaluation, findings=(*evaluation.findings, *findings)))
+        rows = replace(rows, groups=pl.DataFrame(found) if found else None)
+        return _noting(replace(result, rows=rows), findings, failed)
+
+
+def _can_divide(result: EvaluatedRows, grouping: str) -> bool:
+    """A failure that no new row explains would be in no topic's part."""
+    rows = result.rows
+    if rows is None or not rows.marks.height or grouping in rows.failed_groupings:
+        return False
+    return urgency_of(result.evaluation) is Urgency.CLEAR or bool(rows.marks.select(IS_NEW.any()).item())
+
+
+def _noting(result: EvaluatedRows, findings: Sequence[Finding], failed: Sequence[str]) -> EvaluatedRows:
+    evaluation, rows = result.evaluation, result.rows
+    rows = rows and replace(rows, failed_groupings=(*rows.failed_groupings, *failed))
+    return replace(result, rows=rows, evaluation=replace(evaluation, findings=(*evaluation.findings, *findings)))
 
 
 def _values(grouping: Grouping, records: Records, handle: ResultHandle) -> pl.Series | None:
@@ -139,6 +164,6 @@ def _does_not_apply(grouping: Grouping, test: DataTest) -> Finding:
     columns = " and ".join(grouping.lookup.match) if grouping.lookup else grouping.column
     message = (
         f"{test.name} has notify_by, and its rows go to its usual topics, as their {columns} can't be had. "
-        "Select that in the test, and leave extra_sql on."
+        "Select that in the test and leave extra_sql on, or give the test `meta: {notify_by: false}`."
     )
     return notice("grouping_not_applied", message, test.file)

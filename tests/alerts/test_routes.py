@@ -3,7 +3,7 @@ import json
 import pytest
 
 from runner.alerts.channels.dispatch import Dispatcher
-from runner.alerts.routes import route
+from runner.alerts.routes import notify_by, route
 from runner.alerts.topics import TopicBook
 from runner.config.meta import read_notify as to
 from runner.config.settings import Rule, Settings, TopicSetting
@@ -43,6 +43,26 @@ SILENT = Table("scratch", notify=to(False))
 )
 def test_a_test_goes_to_the_first_that_applies(test, topics):
     assert [topic.text for topic in route(test, SETTINGS).topics] == topics
+
+
+BY_STORE = Table("orders", notify_by="store", columns={"note": Column(to(False))})
+
+
+@pytest.mark.parametrize(
+    ("test", "grouping"),
+    [
+        (a_test(meta={"notify_by": "own"}, tables=(BY_STORE,)), "own"),
+        (a_test(meta={"notify": to("usual")}, tables=(BY_STORE,)), "store"),
+        (a_test(meta={"notify_by": ""}, tables=(BY_STORE,)), ""),
+        (a_test(meta={"notify": to(False)}, tables=(BY_STORE,)), ""),
+        (a_test(column="note", tables=(BY_STORE,)), ""),
+        (a_test(tables=(OWNED,)), "region"),
+        (a_test(tables=(SILENT,)), ""),
+        (a_test(tables=(SILENT, BY_STORE)), "store"),
+    ],
+)
+def test_the_nearest_notify_by_applies_unless_something_nearer_says_false(test, grouping):
+    assert notify_by(test, Settings("prod", routes=(*RULES, Rule(None, notify_by="region"))))[0] == grouping
 
 
 def arn(name):
