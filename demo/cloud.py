@@ -13,7 +13,7 @@ from pathlib import Path
 import boto3
 from moto.server import ThreadedMotoServer
 
-TOPICS = ("fleet", "weather", "operations", "data_team")
+TOPICS = ("fleet", "weather", "operations", "data_team", "delta", "united")
 _BUCKET, _PREFIX = "flights-demo", "qc"
 
 

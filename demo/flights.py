@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +15,15 @@ from dbt.cli.main import dbtRunner
 from demo.sandbox import ROOT, DemoFailed
 
 _PROJECT = ROOT / "dbt_fixture_project"
+PROD_MANIFEST, BRANCH = "prod-manifest", "pull-request"
 
 
 class Flights:
     def __init__(self, folder: Path) -> None:
-        self._folder = folder / "dbt"
+        self._folder, self._branch = folder / "dbt", folder / BRANCH
         self._dbt = dbtRunner()
-        self._dbt.manifest = self._invoke("parse")
+        self._dbt.manifest = manifest = self._invoke("parse")
+        manifest.write(str(folder / PROD_MANIFEST / "manifest.json"))
 
     def build(self, day: str) -> None:
         self._invoke("seed")
@@ -37,6 +40,23 @@ class Flights:
         )
         self._invoke("run", "--select", "fct_flights")
         return int(flights)
+
+    def edit_on_a_branch(self, file: str, old: str, new: str) -> None:
+        """In a fresh copy of the project."""
+        leftovers = shutil.ignore_patterns("target", "logs", ".data-tests", "*.duckdb")
+        shutil.copytree(_PROJECT, self._branch, ignore=leftovers, dirs_exist_ok=True)
+        text = (_PROJECT / file).read_text(encoding="utf-8")
+        (self._branch / file).write_text(text.replace(old, new), encoding="utf-8")
+
+    def drop_from_registry(self, carrier: str, count: int) -> list[str]:
+        """Loses some of an airline's planes, as a loader might. Returns their tail numbers."""
+        planes = (
+            "select tailnum from prod.dim_planes join prod.dim_fleets using (tailnum) "
+            f"where carrier = ? order by 1 limit {count}"
+        )
+        lost = list(_sql(f"select list(tailnum) from ({planes})", carrier))
+        _sql(f"delete from prod.dim_planes where tailnum in ({planes})", carrier)
+        return lost
 
     def _invoke(self, *words: str) -> Any:
         places = {

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from demo.cloud import Inboxes, local_aws, save_state
-from demo.flights import Flights
+from demo.flights import BRANCH, PROD_MANIFEST, Flights
 from demo.sandbox import check
 from demo.stage import Result, Stage
 
@@ -15,6 +15,7 @@ FIRST_DAY, *QUIET_DAYS, LAST_DAY = "2013-02-09", "2013-02-10", "2013-02-11", "20
 PLANES, WIND = "not_null_dim_planes_year_built", "wind_speed_is_plausible"
 MEASURE, MART = "few_planes_lack_a_year", "rpt_airport_days"
 DISTANCE, SPEED = "flight_distance_is_plausible", "flight_speed_is_plausible"
+REGISTERED, TEMPERATURE = "fleet_planes_are_registered", "temperature_is_plausible"
 _PROD = ("--env", "prod")
 _HEADLINES = ("FAIL", "          new  percent_without_year", "WARN", "FORGIVEN", "PASS", "Exit")
 
@@ -35,9 +36,11 @@ def tell(folder: Path) -> None:
         story.why(last)
         story.reports(folder)
         save_state(folder / "state")
+        story.a_pull_request_is_checked()
         story.a_bad_load_is_traced()
-    stage.say("The state from before that load is kept, so that you can ask more:")
-    stage.suggest("explain", "fleet_planes_are_registered", *_PROD, FLIGHTS_STATE=str(folder / "state"))
+        story.each_airline_hears_of_its_own()
+    stage.say("The state from before the made-up faults is kept, so that you can ask more:")
+    stage.suggest("explain", REGISTERED, *_PROD, FLIGHTS_STATE=str(folder / "state"))
 
 
 @dataclass(frozen=True)
@@ -99,12 +102,15 @@ class Story:
     def one_team_is_told(self, first: Result, last: Result) -> None:
         self.stage.scene("Only that row is alerted, to the team that owns it")
         messages = self.inboxes.read()
-        check([message.topic for message in messages] == ["weather"], "one message was sent, to weather")
-        (message,) = messages
+        check([message.topic for message in messages] == ["weather", "operations"], "two teams have a message")
+        message, held = messages
         named = [test["name"] for test in last["tests"] if test["name"] in message.text]
         check(named == [WIND] and "1048" in message.text, "the message has the 1,048 mph wind and no other test")
-        self.stage.say(f"Every topic has a queue subscribed. Only {message.topic}'s has a message:")
+        self.stage.say(f"Every topic has a queue subscribed. Only {message.topic}'s is told of a bad row:")
         self.stage.quote(f"Subject: {message.subject}\n\n{message.text}")
+        check(MART in held.text and "team weather" in held.text, "the mart's team is told why it was not built")
+        self.stage.say(f"{held.topic} owns {MART}, and is told once why it has no new day:")
+        self.stage.quote(f"Subject: {held.subject}\n\n{held.text.partition('WHAT TO DO')[0]}...")
         planes = _test(last, PLANES)
         self.stage.say(
             f"{_rows(last, 'known'):,} known and {_rows(last, 'excepted'):,} excepted rows failed too, and woke "
@@ -127,6 +133,26 @@ class Story:
         check(zipfile.is_zipfile(folder / "backlog.xlsx"), "the workbook was written")
         self.stage.say(f"Open {html} to see the backlog going down, and {xlsx} for the rows to fix.")
 
+    def a_pull_request_is_checked(self) -> None:
+        self.stage.scene("A pull request fails only for what it brings in")
+        model, column = "models/marts/fct_weather.sql", "temperature_f,"
+        places = ("--project-dir", self.stage.path(BRANCH), "--defer", "--state", self.stage.path(PROD_MANIFEST))
+        words = ("build", "--env", "ci", "--as-of", LAST_DAY, "--select", "fct_weather", *places)
+        shown = ("FAIL", "FORGIVEN", "OK", "Exit")
+
+        self.stage.say("The environment ci has prod as its baseline. A branch adds the temperature in Celsius.")
+        self.flights.edit_on_a_branch(model, column, f"{column} (temperature_f - 32) / 1.8 as temperature_c,")
+        run = self.stage.run("sound-change", *words, only=shown)
+        check(_test(run, WIND)["rows"]["inherited"] == 1, "the wind is inherited from prod")
+        self.stage.say("Last night's wind is still bad, but prod has it too, so the check is green.")
+
+        self.stage.say("Another branch turns the Fahrenheit column into kelvins by mistake.")
+        self.flights.edit_on_a_branch(model, column, f"(temperature_f + 459.67) / 1.8 as {column}")
+        run = self.stage.run("bad-change", *words, exit_code=1, only=shown)
+        check(_with_verdict(run, "fail") == [TEMPERATURE], "only the temperatures fail")
+        check(not self.inboxes.read(), "nobody was alerted")
+        self.stage.say(f"Its {_rows(run, 'new'):,} bad temperatures fail the check, and nobody is alerted.")
+
     def a_bad_load_is_traced(self) -> None:
         self.stage.scene("A bad load is traced to where it began")
         flights = self.flights.load_in_metres(LAST_DAY)
@@ -143,6 +169,24 @@ class Story:
         check(all(each in told.text for each in ("team data_team", f"flight_date {LAST_DAY}")), "it has the cause")
         self.stage.say("Both teams are told. The one downstream hears whose the cause is, and what the rows share:")
         self.stage.quote(f"Subject: {told.subject}\n\n{told.text.partition('Flights to look at')[0]}...")
+
+    def each_airline_hears_of_its_own(self) -> None:
+        self.stage.scene("One test, and each airline hears of its own planes")
+        lost = {"delta": self.flights.drop_from_registry("DL", 2), "united": self.flights.drop_from_registry("UA", 1)}
+        self.stage.say(
+            "This fault is made up too: the registry loses two of Delta's planes and one of United's. The config "
+            f"sends the rows of {REGISTERED} by airline, which it looks up in the airlines table."
+        )
+        words = (*_PROD, "--as-of", LAST_DAY, "--select", REGISTERED)
+        self.stage.run("airlines", *words, exit_code=1, only=("FAIL", "Sent", "Exit"))
+        messages = {message.topic: message for message in self.inboxes.read()}
+        planes = [plane for each in lost.values() for plane in each]
+        named = {topic: [plane for plane in planes if plane in message.text] for topic, message in messages.items()}
+        check(named == lost, "each airline was told of its own planes alone")
+        check(all(f"--topic {topic}" in each.text for topic, each in messages.items()), "each accepts only its own")
+        for topic, message in messages.items():
+            self.stage.say(f"The message to {topic}:")
+            self.stage.quote(f"Subject: {message.subject}\n\n{message.text.partition('WHAT TO DO')[0]}...")
 
 
 def _build(day: str) -> tuple[str, ...]:

@@ -31,10 +31,17 @@ def test_the_demo_tells_its_story_whatever_the_user_has_set(tmp_path):
     assert [run["exit_code"] for run in runs] == [1, 0, 0, 0, 1]
     known = [test["rows"]["known"] for run in runs for test in run["tests"] if test["name"] == PLANES]
     assert known == [0, 70, 60, 50, 40]
-    (alert,) = [message for run in runs for message in run["notifications"] if message["status"] == "sent"]
-    assert alert["topic"] == "weather"
-    assert all(line in done.stdout for line in alert["message"].splitlines())
+    sent = [message for run in runs for message in run["notifications"] if message["status"] == "sent"]
+    assert [message["topic"] for message in sent] == ["operations", "weather"]
+    assert all(line in done.stdout for line in sent[1]["message"].splitlines())
+    airlines = json.loads((folder / "airlines.json").read_text())["notifications"]
+    assert {each["topic"]: each["subject"].partition(": ")[2] for each in airlines} == {
+        "delta": "2 new bad rows in dim_fleets",
+        "united": "1 new bad row in dim_fleets",
+    }
     assert [model["name"] for model in runs[-1]["models"] if model["status"] == "skipped"] == ["rpt_airport_days"]
+    changes = [json.loads((folder / f"{name}-change.json").read_text()) for name in ("sound", "bad")]
+    assert [change["exit_code"] for change in changes] == [0, 1]
     assert "already bad in stg_flights" in done.stdout
     assert PLANES in (folder / "report.html").read_text(encoding="utf-8")
     assert len(openpyxl.load_workbook(folder / "backlog.xlsx").sheetnames) > 1

@@ -170,6 +170,8 @@ models:
 
   - name: rpt_airport_days
     description: One row for each New York airport and day, with its delays and its highest wind.
+    config:
+      meta: {notify: operations}
 
 exposures:
   - name: delays_and_weather
