@@ -73,14 +73,13 @@ class BacklogTest:
     in_this_run: bool
     # The title of the column that shows each of its groupings. It is one of the test's own if that is the same.
     groupings: Mapping[str, str]
-    # Whether the report may leave some of its rows out. The rest obeys that filter.
-    filtered: bool
+    # The rest obeys `--topic` and `--where`.
     counts: Counts | None
     dbt_count: int | None
     trend: Sequence[int]
     oldest_known: date | None
     trace: Trace
-    # It takes all the new rows, also those that the filter leaves out.
+    # It takes all the new rows, also those that `--where` leaves out, but none of another topic's.
     accept_command: str | None
     # It fails or warns, but only on rows that the filter leaves out.
     fails_elsewhere: bool
@@ -337,6 +336,7 @@ def _tests(
         counts = Counts(*(loaded[status] for status in COUNTS)) if test in with_rows else None
         has_new, filtered = bool(counts and counts.new), reader.filters(result.record)
         acceptable = has_new and loaded["run_id"] == result["run_id"] and not result["name_is_shared"]
+        accept = (name, "--run", result["run_id"], *(("--topic", topic) if topic and result["by_row"] else ()))
         tests.append(
             BacklogTest(
                 id=test,
@@ -348,13 +348,12 @@ def _tests(
                 groupings={
                     each: _title(settings.groupings[each], loaded) for each in groupings if test in applying[each]
                 },
-                filtered=filtered,
                 counts=counts,
                 dbt_count=None if filtered else result["num_failing_rows"],
                 trend=result["trend"],
                 oldest_known=known.get(test),
                 trace=_trace_within(result.trace, shown, filtered),
-                accept_command=settings.accept_command(name, "--run", result["run_id"]) if acceptable else None,
+                accept_command=settings.accept_command(*accept) if acceptable else None,
                 fails_elsewhere=bool(filtered and result["new"] and not has_new),
             )
         )

@@ -176,8 +176,8 @@ def left_out(rows: pl.DataFrame) -> dict[str, int]:
     return {status: count for status, count in counts.iter_rows() if count}
 
 
-def rows_as_json(test: BacklogTest, rows: pl.DataFrame) -> str:
-    """Safe inside a script element."""
+def rows_as_json(test: BacklogTest, rows: pl.DataFrame, filtered: bool) -> str:
+    """Safe inside a script element. `filtered` says that `--where` chose the rows."""
     columns = list(test.columns)
     values = rows["row"].str.json_decode(pl.Struct(dict.fromkeys(columns, pl.String))).struct.unnest()
     about = {
@@ -188,7 +188,7 @@ def rows_as_json(test: BacklogTest, rows: pl.DataFrame) -> str:
         "accept": _around_reason(test.accept_command) if test.accept_command and not test.key_is_masked else None,
         "needsEnd": test.needs_end,
         "blindSpot": test.loaded.meaning.blind_spot,
-        "holdsEveryNewRow": not test.filtered and RowStatus.NEW.value not in left_out(rows),
+        "holdsEveryNewRow": not filtered and RowStatus.NEW.value not in left_out(rows),
     }
     day = pl.col("first_seen").cast(pl.String)
     lists = {

@@ -105,7 +105,7 @@ def test_a_topics_report_has_only_its_rows_and_accepts_no_others(reports, visit)
     page = visit(reports.html, "#test=check")
     page.check("#rows thead input")
     assert words(page.locator("h1")) == "1 new failing row in 1 test"
-    assert (column(page, "region"), "--key id=13" in page.text_content("#command")) == (["N", "N"], True)
+    assert (column(page, "region"), "--topic north" in page.text_content("#command")) == (["N", "N"], True)
 
 
 def test_a_topic_whose_rows_are_all_fixed_is_not_alarmed_by_the_others(reports):

@@ -161,9 +161,11 @@ def owners_of(rows: SortedRows) -> dict[str, object]:
     """A result's `shares` and `failed_groupings`. With them, a report counts each owner's rows without reading any."""
     columns: dict[str, object] = {"failed_groupings": list(rows.failed_groupings) or None}
     if rows.groups is not None or rows.topics is not None:
-        # As in the result's own counts, a value stands for its `n_records` unless each record has a row.
-        by_value = rows.layout.identity.weighted and rows.layout.meaning.shape is Shape.VALUES
-        weight = pl.col("copies") if by_value and not rows.layout.meaning.value_columns else pl.lit(1)
+        # As in the result's own counts, a value stands for its copies unless each of its records has a row.
+        identity, meaning = rows.layout.identity, rows.rows.meaning
+        by_value = identity.value_columns or (identity.weighted and meaning.shape is Shape.VALUES)
+        has_records = meaning.value_columns or rows.rows.dbt_rows is not None
+        weight = pl.col("copies") if by_value and not has_records else pl.lit(1)
         counts = {status.value: (weight * (pl.col("row_status") == status.value)).sum() for status in RowStatus}
         shares = rows.marks.hstack(_owners(rows)).group_by(*OWNER, maintain_order=True).agg(**counts)
         columns["shares"] = shares.select(*SHARE).write_json()
