@@ -20,6 +20,7 @@ class TestAdopt:
         assert (first.verdict, first.rows.known, first.snapshot.written) == ("forgiven", 3, 1)
         assert desk.heard() == ["reminder"]
         assert "Old orders" in desk.told()
+        assert "it adopted 3 rows" in desk.notices["adopted"]
         desk.later = timedelta(days=3)
         assert (desk.run().verdict, desk.heard()) == ("forgiven", [])
         desk.bad("id <= 4")

@@ -16,7 +16,6 @@ import pytest
 
 import runner
 from runner.cli.main import main
-from runner.model.rows import FailingRows
 from runner.pipeline import evaluator as evaluator
 from tests.support.shop import AMOUNT, COMMAND
 
@@ -122,10 +121,10 @@ def test_a_usage_error_exits_2(words, capsys):
 def test_a_bug_in_one_tests_judging_exits_3_and_the_others_are_judged(shop, monkeypatch):
     judge = evaluator.judge
 
-    def faulty(outcome, rows, *rest):
-        if outcome.test.name == AMOUNT and isinstance(rows, FailingRows):
+    def faulty(evidence, *rest):
+        if evidence.outcome.test.name == AMOUNT:
             raise KeyError("a bug")
-        return judge(outcome, rows, *rest)
+        return judge(evidence, *rest)
 
     monkeypatch.setattr(evaluator, "judge", faulty)
     shop.failing(1)

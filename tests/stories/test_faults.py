@@ -164,7 +164,7 @@ def test_a_run_killed_at_any_write_leaves_a_state_from_which_the_next_run_is_rig
         after = shop.run()
         assert (after.exit_code, after.rows()["known"], after.rows()["new"], shop.known_ids()) == (1, 1, 1, {2})
         assert any("id=3" in message["Message"] for message in inbox.read())
-    assert fatal == 6  # the snapshot, three datasets, the memory and the run
+    assert fatal == 7  # the snapshot, four datasets, the memory and the run
 
 
 def test_a_full_disk_exits_4_and_the_alert_still_goes(shop, inbox, monkeypatch):
@@ -184,7 +184,7 @@ def test_a_full_disk_exits_4_and_the_alert_still_goes(shop, inbox, monkeypatch):
 
 def test_a_damaged_snapshot_forgives_nothing_and_can_be_restored(shop, inbox):
     one_fixed_and_one_new(shop)
-    shop.singular("other", "select 1 as id")
+    shop.singular("other", "select 'region' as missing_column")
     shop.accept()
     shop.versions()[3].write_bytes(b"damaged")
     result = shop.run()
