@@ -10,11 +10,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from datetime import datetime
 
 import polars as pl
 
 from runner.dbt.engine import ResultHandle
+from runner.dbt.models import CompiledModels
 from runner.errors import Fault, StorageError
 from runner.model.enums import DbtStatus
 from runner.model.findings import Finding, notice
@@ -34,7 +34,7 @@ from runner.triage.accept import Terms, adding, default_end
 from runner.triage.accept_candidate import AcceptCandidate
 from runner.triage.coverage import found_in, other_inputs, without_varying_inputs
 from runner.triage.evidence import Evidence, RunContext
-from runner.triage.known_rows import HAS_OLD_KEY, IS_EXCEPTED, IS_KNOWN, IS_NEW, is_nameless
+from runner.triage.known_rows import HAS_DOWNSTREAM, HAS_OLD_KEY, IS_EXCEPTED, IS_KNOWN, IS_NEW, is_nameless
 from runner.triage.matching import Match
 from runner.triage.origins import with_ancestors
 from runner.triage.verdict import new_records
@@ -42,7 +42,6 @@ from runner.triage.versions import as_version, pin_of
 from runner.workspace import Workspace
 
 ADOPT = "adopt"
-_HAS_DOWNSTREAM = pl.col("downstream").is_not_null()
 # Some keys, and the terms on which they are accepted.
 _Acceptance = tuple[pl.Series, Terms]
 
@@ -73,7 +72,7 @@ class RunAcceptances:
 
     def note(self, test: DataTest, match: Match) -> None:
         """Called with each test's final match, so that a row which is fixed or has got worse is not followed."""
-        if match.known is not None and match.known.select(_HAS_DOWNSTREAM.any()).collect().item():
+        if match.known is not None and match.known.select(HAS_DOWNSTREAM.any()).collect().item():
             self._still_known[test.unique_id] = match.marks.filter(IS_KNOWN)["row_key"]
 
     def accept(self, evidence: Evidence, match: Match, handle: ResultHandle | None) -> Accepted:
@@ -152,46 +151,50 @@ class RunAcceptances:
         test, models = evidence.outcome.test, handle.models if handle else None
         if models is None:
             return
-        own = {table.unique_id for table in test.tables}
-        above = with_ancestors(self.project, own)
+        above = with_ancestors(self.project, _table_ids(test))
         upstream = [
-            other
-            for other in self.project.tests
-            if other.enabled and other is not test and other.tables and {t.unique_id for t in other.tables} <= above
+            t for t in self.project.tests if t.enabled and t is not test and t.tables and _table_ids(t) <= above
         ]
-        known = self.known.of_others(upstream, evidence.outcome.slice)
-        for other in (each for each in upstream if each.unique_id in known):
-            for (run_id,), accepted in self._to_follow(other, known[other.unique_id], evidence).group_by("downstream"):
-                # sqlglot is slow to import
-                from runner.sql.model_lineage import ModelLineage
-                from runner.triage.downstream import followed_keys, tested_columns
-
-                results = self.workspace.history.read(RESULTS, [str(run_id)], lambda rows: rows.drop("compiled_sql"))
-                (theirs, ours) = (results.filter(package=t.package, test_name=t.name).to_dicts() for t in (other, test))
-                if not (theirs and ours and ours[0]["dbt_status"] == DbtStatus.SKIPPED):
-                    continue
-                since: datetime | None = last_completed(self.workspace.history, test)
-                accepted = accepted.filter(pl.col("accepted_at") > since) if since else accepted
-                meaning = meaning_in(theirs[0])
-                source = meaning and tested_columns(other, meaning, identity_in(theirs[0]))
-                target = tested_columns(test, match.rows.meaning, match.key.identity)
-                if not (accepted.height and source and target):
-                    continue
-                start = {table.unique_id for table in other.tables}
-                between = frozenset(m for m in above if start & (with_ancestors(self.project, [m]) - {m}))
-                models.compile(between)
-                lineage = ModelLineage(models, values_only=False)
-                keys = followed_keys(accepted, source, match.marks, match.rows.watched, target, lineage, between)
+        for other, known in self.known.to_follow(upstream, evidence.outcome.slice):
+            for (run_id,), accepted in self._to_follow(other, known, evidence).group_by("downstream"):
+                keys = self._followed_keys(test, match, other, accepted, str(run_id), models)
                 for (by, reason, _), group in keys.group_by("accepted_by", "reason", "until", maintain_order=True):
                     how = "inherited with" if by == INHERITED else "accepted as in"
                     message = f"{test.name}: {plural(group.height, 'record')} {how} {other.name}: {reason}"
                     findings.append(notice("accepted_downstream", one_line(message)))
                     yield group["row_key"], Terms(Change("downstream", str(by), now(), str(reason)), group["until"][0])
 
+    def _followed_keys(
+        self, test: DataTest, match: Match, other: DataTest, accepted: pl.DataFrame, run_id: str, models: CompiledModels
+    ) -> pl.DataFrame:
+        """The test's new keys that the `other` test's accepted rows explain, if that run held the test back."""
+        from runner.sql.model_lineage import ModelLineage  # sqlglot is slow to import
+        from runner.triage.downstream import followed_keys, tested_columns
+
+        history = self.workspace.history
+        results = history.read(RESULTS, [run_id], lambda rows: rows.drop("compiled_sql"))
+        theirs, ours = (results.filter(package=each.package, test_name=each.name).to_dicts() for each in (other, test))
+        if not (theirs and ours and ours[0]["dbt_status"] == DbtStatus.SKIPPED):
+            return accepted.clear()
+        if since := last_completed(history, test):
+            accepted = accepted.filter(pl.col("accepted_at") > since)
+        meaning = meaning_in(theirs[0])
+        source = meaning and tested_columns(other, meaning, identity_in(theirs[0]))
+        target = tested_columns(test, match.rows.meaning, match.key.identity)
+        if not (accepted.height and source and target):
+            return accepted.clear()
+        above = with_ancestors(self.project, _table_ids(test))
+        between = frozenset(
+            each for each in above if _table_ids(other) & (with_ancestors(self.project, [each]) - {each})
+        )
+        models.compile(between)
+        lineage = ModelLineage(models, values_only=False)
+        return followed_keys(accepted, source, match.marks, match.rows.watched, target, lineage, between)
+
     def _to_follow(self, test: DataTest, known: Snapshot, evidence: Evidence) -> pl.DataFrame:
         """The rows that were accepted with `--downstream` and are still known, for this run's tenant."""
         in_force = pl.col("until").fill_null(self.run.as_of) >= self.run.as_of
-        rows = known.rows.filter(_HAS_DOWNSTREAM, ~HAS_OLD_KEY, in_force).collect()
+        rows = known.rows.filter(HAS_DOWNSTREAM, ~HAS_OLD_KEY, in_force).collect()
         if test.unique_id in self._still_known:
             rows = rows.filter(pl.col("row_key").is_in(self._still_known[test.unique_id].implode()))
         seen = evidence.outcome.slice
@@ -218,6 +221,10 @@ class RunAcceptances:
             layout.shown_columns,
             rows.with_columns(pl.col("first_seen").fill_null(run.now)),
         )
+
+
+def _table_ids(test: DataTest) -> set[str]:
+    return {table.unique_id for table in test.tables}
 
 
 def adoption_in_words(snapshot: Snapshot | None) -> str | None:

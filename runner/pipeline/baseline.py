@@ -9,9 +9,10 @@ Inherited rows are matched as if they had been accepted in the baseline. Nothing
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
+from functools import cached_property
 
 import polars as pl
 
@@ -27,10 +28,13 @@ from runner.model.request import Location
 from runner.model.rows import Guarantee
 from runner.model.snapshot import INHERITED, Change, Draft, Snapshot
 from runner.pipeline.recorded_rows import Result, load_candidates
+from runner.pipeline.renames import former_names
 from runner.pipeline.snapshots import Snapshots, read_snapshots
 from runner.state.history.records import coverage_in
+from runner.state.history.store import History
 from runner.state.history.tables import RESULTS
 from runner.triage.accept import Terms, adding
+from runner.triage.accept_candidate import AcceptCandidate
 from runner.triage.coverage import found_in, has_moved, other_inputs, sees_all_of, without_varying_inputs
 from runner.triage.key_choice import mismatch
 from runner.triage.known_rows import IS_EXCEPTED, is_nameless
@@ -60,6 +64,7 @@ def open_baseline(location: Location, own: Workspace) -> Baseline:
     if not has_runs:
         message = f"The baseline '{name}' has no runs in {place}. Check its name and its `state`, or run it first."
         raise bad_input("no_history", message)
+    own.secrets.borrow_from(workspace.secrets)
     return Baseline(workspace)
 
 
@@ -76,14 +81,13 @@ class Baseline:
         """Each test's known rows, with the inherited ones among them."""
         found = read_snapshots(self.workspace, tests)
         tests = [test for test in tests if test.can_have_snapshot and test.unique_id not in found.unreadable]
-        in_force = dict(found.in_force)
+        in_force, history = dict(found.in_force), self.workspace.history
         try:
-            latest, stopped_in = self._latest_results(tests)
-            self._coverages |= {name: list(map(coverage_in, results)) for name, results in latest.items()}
-            # The oldest first, so that the newest values of a row stay.
-            for age in reversed(range(max(map(len, latest.values()), default=0))):
-                results = {name: its[age] for name, its in latest.items() if age < len(its) and _has_news(its[age])}
-                in_force |= self._with_inherited(tests, results, in_force, stopped_in)
+            # A test that is kept beside its renamed copy has its results where no rename has been applied to them.
+            gone = former_names(history.renames)
+            kept, others = ([test for test in tests if (test.key in gone) is each] for each in (True, False))
+            self._inherit(others, history, in_force)
+            self._inherit(kept, Workspace.of(self.workspace.settings, dry_run=True).history, in_force)
         except StorageError as error:
             found = replace(found, findings=(*found.findings, _unreadable(self.workspace, error)))
         return replace(found, in_force=in_force, latest={})
@@ -104,62 +108,72 @@ class Baseline:
         draft = Draft(theirs.header, theirs.rows.filter(ours).with_columns(places=pl.lit(None, pl.String)))
         return as_version(merged(own, draft) or draft, theirs.version, theirs.change)
 
-    def _latest_results(self, tests: Sequence[DataTest]) -> tuple[dict[str, list[Result]], dict[str, str]]:
-        """Each test's newest completed result, then those of that day that saw more; and the last build it stopped."""
-        history, ids = self.workspace.history, {(test.package, test.name): test.unique_id for test in tests}
-        recent = history.read(RESULTS, history.run_ids()[::-1][:_RUNS_SEARCHED], _without_sql)
-        stopped = set(recent.filter(dbt_status=DbtStatus.SKIPPED.value)["run_id"])
-        names = {(package, name) for package, name in recent.select("package", "test_name").unique().iter_rows()}
-        named = recent.filter(pl.col("test_name").is_in([test.name for test in tests])).iter_rows(named=True)
-        latest: dict[str, list[Result]] = defaultdict(list)
-        stopped_in: dict[str, str] = {}
-        for result in (*named, *history.latest_results(ids.keys() - names).values()):
-            name, start_of = ids.get((result["package"], result["test_name"])), history.order.start_of
-            if name is None or result["sampled"] or result["dbt_status"] not in (DbtStatus.PASS, *_FAILING):
-                continue
-            if result["run_id"] in stopped and result["dbt_status"] in _FAILING:
-                stopped_in.setdefault(name, result["run_id"])
-            then, later = coverage_in(result), list(map(coverage_in, latest[name]))
-            is_seen = any(
-                sees_all_of(each, then) or (each.sql_hash, each.places) == (then.sql_hash, then.places)
-                for each in later
-            )
-            if not later or (
-                not is_seen and start_of(latest[name][0]["run_id"]) - start_of(result["run_id"]) < _LATEST
-            ):
-                latest[name].append(result)
-        return latest, stopped_in
-
-    def _with_inherited(
-        self,
-        tests: Sequence[DataTest],
-        results: Mapping[str, Result],
-        known: Mapping[str, Snapshot],
-        stopped_in: Mapping[str, str],
-    ) -> dict[str, Snapshot]:
-        workspace, found = self.workspace, {}
-        for candidate in load_candidates(workspace.history, tests, results, ()):
-            test, name, result = candidate.test, candidate.test.unique_id, results[candidate.test.unique_id]
-            cause = "nothing there tells its rows apart from others"
-            if result["guarantee"] in (Guarantee.EXACT, Guarantee.COUNTED):
-                change = Change("inherit", INHERITED, now(), f"Fails in {workspace.settings.env} too")
-                rows = candidate.rows.filter(~IS_EXCEPTED, ~is_nameless(candidate.identity))
-                terms = Terms(change, downstream=stopped_in.get(name))
-                draft = adding(replace(candidate, rows=rows), terms, workspace.settings, workspace.secrets.by_id, None)
-                assert draft is not None
-                # The rows were found by the test as the baseline has it.
-                header = replace(draft.header, arguments_hash=result["arguments_hash"])
-                header = header if test.meta.table_name else replace(header, table=result["table_name"])
-                draft = carried_over(as_version(replace(draft, header=header), 0, change), test)
-                cause = "its rows have another key there"
-                if not mismatch(test, draft.header, draft.header.identity, ()) and (
-                    both := merged(known.get(name), draft)
-                ):
-                    found[name] = as_version(both, known[name].version if name in known else 0, change)
+    def _inherit(self, tests: Sequence[DataTest], history: History, known: dict[str, Snapshot]) -> None:
+        """Adds the failing rows of the tests' latest results to `known`."""
+        latest, stopped_in = _latest_results(history, tests) if tests else ({}, {})
+        self._coverages |= {name: list(map(coverage_in, results)) for name, results in latest.items()}
+        # The oldest first, so that the newest values of a row stay.
+        for age in reversed(range(max(map(len, latest.values()), default=0))):
+            results = {name: its[age] for name, its in latest.items() if age < len(its) and _has_news(its[age])}
+            for candidate in load_candidates(history, tests, results, ()):
+                test, name = candidate.test, candidate.test.unique_id
+                draft = self._as_if_accepted(candidate, results[name], stopped_in.get(name), history)
+                is_usable = draft and not mismatch(test, draft.header, draft.header.identity, ())
+                if draft and is_usable and (both := merged(known.get(name), draft)):
+                    known[name] = as_version(both, known[name].version if name in known else 0, self._change)
                     continue
-            message = f"{test.name} fails in {workspace.settings.env} too, but no row is inherited: {cause}."
-            self.not_inherited[name] = notice("not_inherited", message, test.file)
-        return found
+                cause = "its rows have another key there" if draft else "nothing there tells its rows from others"
+                message = f"{test.name} fails in {self.workspace.settings.env} too, but no row is inherited: {cause}."
+                self.not_inherited[name] = notice("not_inherited", message, test.file)
+
+    def _as_if_accepted(
+        self, candidate: AcceptCandidate, result: Result, stopped_in: str | None, history: History
+    ) -> Draft | None:
+        """None for rows without a guarantee."""
+        if result["guarantee"] not in (Guarantee.EXACT, Guarantee.COUNTED):
+            return None
+        test, settings = candidate.test, self.workspace.settings
+        identity = replace(candidate.identity, value_columns=candidate.natural_identity(settings).value_columns)
+        identity = identity if set(identity.value_columns) < set(identity.columns) else candidate.identity
+        rows = replace(candidate, identity=identity, rows=candidate.rows.filter(~IS_EXCEPTED, ~is_nameless(identity)))
+        draft = adding(rows, Terms(self._change, downstream=stopped_in), settings, self.workspace.secrets.by_id, None)
+        assert draft is not None
+        # The rows were found by the test as the baseline has it.
+        table = test.table_name if test.meta.table_name else result["table_name"]
+        draft = replace(draft, header=replace(draft.header, arguments_hash=result["arguments_hash"], table=table))
+        is_renamed_since = any(candidate.run_id < rename.run_id for rename in history.renames)
+        return carried_over(as_version(draft, 0, self._change), test) if is_renamed_since else draft
+
+    @cached_property
+    def _change(self) -> Change:
+        return Change("inherit", INHERITED, now(), f"Fails in {self.workspace.settings.env} too")
+
+
+def _latest_results(history: History, tests: Sequence[DataTest]) -> tuple[dict[str, list[Result]], dict[str, str]]:
+    """By unique id: a test's newest completed result, then those of that day that saw more; and the last build that it
+    failed in and that skipped tests.
+    """
+    ids, start_of = {(test.package, test.name): test.unique_id for test in tests}, history.order.start_of
+    recent = history.read(RESULTS, history.run_ids()[::-1][:_RUNS_SEARCHED], _without_sql)
+    stopped = set(recent.filter(dbt_status=DbtStatus.SKIPPED.value)["run_id"])
+    older = history.latest_results(ids.keys() - set(recent.select("package", "test_name").unique().iter_rows()))
+    named = recent.filter(pl.col("test_name").is_in([test.name for test in tests])).iter_rows(named=True)
+    latest: dict[str, list[Result]] = defaultdict(list)
+    stopped_in: dict[str, str] = {}
+    for result in (*named, *older.values()):
+        name = ids.get((result["package"], result["test_name"]))
+        if name is None or result["sampled"] or result["dbt_status"] not in (DbtStatus.PASS, *_FAILING):
+            continue
+        if result["run_id"] in stopped and result["dbt_status"] in _FAILING:
+            stopped_in.setdefault(name, result["run_id"])
+        is_recent = not latest[name] or start_of(latest[name][0]["run_id"]) - start_of(result["run_id"]) < _LATEST
+        if is_recent and not any(_repeats(coverage_in(later), coverage_in(result)) for later in latest[name]):
+            latest[name].append(result)
+    return latest, stopped_in
+
+
+def _repeats(later: Coverage, then: Coverage) -> bool:
+    return (later.sql_hash, later.places) == (then.sql_hash, then.places) or sees_all_of(later, then)
 
 
 def _has_news(result: Result) -> bool:

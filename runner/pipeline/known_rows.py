@@ -15,6 +15,7 @@ from runner.pipeline.baseline import Baseline
 from runner.pipeline.snapshots import read_snapshots
 from runner.state.snapshots.store import partition_of
 from runner.triage.evidence import Suppressions
+from runner.triage.known_rows import HAS_DOWNSTREAM
 from runner.workspace import Workspace
 
 
@@ -32,7 +33,8 @@ class KnownRows:
         self.source = baseline.workspace if baseline else workspace
         self._sources = baseline.read(tests) if baseline else self.own
         self.catalog = self._sources.catalog
-        self._read: dict[str, Snapshot | None] = {t.unique_id: self._sources.in_force.get(t.unique_id) for t in tests}
+        self._selected = {test.unique_id for test in tests}
+        self._to_follow: dict[str, Snapshot | None] = {}
 
     @property
     def findings(self) -> tuple[Finding, ...]:
@@ -53,17 +55,20 @@ class KnownRows:
     def not_inherited(self, test: DataTest) -> Finding | None:
         return self._baseline.not_inherited.get(test.unique_id) if self._baseline else None
 
-    def of_others(self, tests: Sequence[DataTest], seen: Coverage) -> dict[str, Snapshot]:
-        """By unique id. The tests need not be selected, and are then read when they are first asked for."""
+    def to_follow(self, tests: Sequence[DataTest], seen: Coverage) -> list[tuple[DataTest, Snapshot]]:
+        """Those of these tests that have rows which `--downstream` applies to. They need not be selected."""
         baseline = self._baseline
         with self._lock:
-            unread = [
-                t for t in tests if t.unique_id not in self._read and (baseline or partition_of(t) in self.catalog)
-            ]
-            if unread:
-                more = baseline.read(unread) if baseline else read_snapshots(self.source, unread)
-                self._read |= {test.unique_id: more.in_force.get(test.unique_id) for test in unread}
-        found = ((test, self._read.get(test.unique_id)) for test in tests)
+            due = [test for test in tests if test.unique_id not in self._to_follow]
+            found = dict(self._sources.in_force) if due else {}
+            others = (test for test in due if test.unique_id not in self._selected)
+            if unread := [test for test in others if baseline or partition_of(test) in self.catalog]:
+                found |= (baseline.read(unread) if baseline else read_snapshots(self.source, unread)).in_force
+            for test in due:
+                known = found.get(test.unique_id)
+                has_any = known and known.rows.select(HAS_DOWNSTREAM.any()).collect().item()
+                self._to_follow[test.unique_id] = known if has_any else None
+        pairs = ((test, self._to_follow[test.unique_id]) for test in tests)
         if baseline:
-            found = ((test, baseline.known_rows(test, known, None, seen)) for test, known in found)
-        return {test.unique_id: known for test, known in found if known and known.size}
+            pairs = ((test, baseline.known_rows(test, known, None, seen)) for test, known in pairs)
+        return [(test, known) for test, known in pairs if known]

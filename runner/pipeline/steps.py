@@ -112,7 +112,6 @@ class _Steps:
     def _open_baseline(self, run: Run) -> Run:
         if self.workspace.settings.baseline and run.project:
             self.baseline = open_baseline(run.request.location, self.workspace)
-            self.workspace = replace(self.workspace, secrets=self.baseline.workspace.secrets)
         return run
 
     def _carry_renames(self, run: Run) -> Run:

@@ -36,6 +36,11 @@ class HashSecrets:
         self._lock = threading.Lock()
         self._current: bytes | None = None
         self._read_so_far: dict[str, bytes] = {}
+        self._lender: HashSecrets | None = None
+
+    def borrow_from(self, other: HashSecrets) -> None:
+        """Lets `by_id` find another environment's secrets too, without storing them here."""
+        self._lender = other
 
     def current(self) -> Hasher:
         """The hasher for new values."""
@@ -50,6 +55,8 @@ class HashSecrets:
                 return hasher
         if secret := self._stored(secret_id):
             return Hasher(secret)
+        if self._lender:
+            return self._lender.by_id(secret_id)
         raise StorageError(
             f"Personal values were hashed with the secret {secret_id}, which is neither in {VARIABLE} nor in "
             f"{self._storage.address(PREFIX)}. Set the variable to that secret, or restore its file. "

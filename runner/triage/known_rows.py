@@ -28,6 +28,7 @@ from runner.triage.watched import CHANGE, changes, one_for_each_key, watched_tex
 ROW_STATUS = pl.Enum([status.value for status in RowStatus])
 IS_NEW, IS_KNOWN, IS_EXCEPTED = (pl.col("row_status") == status.value for status in RowStatus)
 HAS_OLD_KEY = pl.col("old_key").fill_null(False)
+HAS_DOWNSTREAM = pl.col("downstream").is_not_null()
 MARKS = pl.Schema(
     {
         "row_key": pl.String(),

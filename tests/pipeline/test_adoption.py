@@ -56,7 +56,7 @@ class TestAdopt:
         assert (desk.run().verdict, desk.heard()) == ("fail", ["failure"])
         assert cause in desk.notices["not_adopted"]
 
-    @pytest.mark.parametrize("fault", ["create test_known_failure", "open history_summary"])
+    @pytest.mark.parametrize("fault", ["create test_known_failure", "open test_run_result"])
     def test_nothing_is_adopted_unless_the_state_works(self, open_desk, fault):
         desk = open_desk()
         if fault.startswith("open"):

@@ -5,6 +5,11 @@ from datetime import timedelta
 
 import pytest
 
+from runner.commands.known.accept import Acceptance, accept
+from runner.commands.known.writer import Intent
+from runner.model.progress import Progress
+from runner.model.request import Location
+
 
 def counts(test):
     return {name: count for name, count in asdict(test.rows).items() if count and name != "total"}
@@ -121,6 +126,20 @@ def test_personal_keys_match_by_the_baselines_secret(open_desk, pull_request):
     desk.run()
     assert counts(pull_request(desk)) == {"known": 2, "inherited": 1}
     assert not (desk.folder / "ci_state/ci/secrets").exists()
+
+
+def test_rows_accepted_in_the_runs_own_environment_are_known_too(open_desk, pull_request):
+    desk = open_desk()
+    desk.bad("id = 1")
+    desk.run()
+    desk.bad("id < 3")
+    desk.run("ci")
+    accept(Location("ci", desk.config), Acceptance(("check",), keys=("id=2",)), Intent("Mine", "ann"), Progress())
+    assert counts(desk.run("ci", baseline="prod")) == {"known": 2, "inherited": 1}
+    desk.bad("id = 1")
+    desk.run("ci", baseline="prod")
+    desk.bad("id < 3")
+    assert counts(desk.run("ci", baseline="prod")) == {"known": 1, "inherited": 1, "new": 1}
 
 
 @pytest.mark.parametrize(

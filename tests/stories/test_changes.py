@@ -5,7 +5,7 @@ import shutil
 import pytest
 import yaml
 
-from tests.support.shop import PROJECT
+from tests.support.shop import AMOUNT, PROJECT
 
 CENTS = "assert_whole_fives"
 STAGED = "assert_totals_add_up"
@@ -181,6 +181,18 @@ class TestRename:
         assert shop.run().rows("has_total") == {"known": 2, "fixed": 1}
         shop.warehouse.sql("update sales set total = null where sale_id = 1")
         assert shop.run().rows("has_total") == {"known": 2, "new": 1}, "the old name's rows are not copied again"
+
+    @pytest.mark.slow
+    def test_both_names_work_while_the_old_model_is_kept(self, backlog):
+        shop = backlog
+        shop.warehouse.sql("create table sales as select * from orders")
+        shop.write("models/sales.sql", "select 1")
+        sales = keyed("sales", "id", {"renamed_from": "orders"}, amount={"data_tests": ["not_null"]})
+        shop.write("models/sales.yml", {"models": [sales]})
+        assert shop.run("--baseline", "prod", env="ci").exit_code == 0
+        both = shop.run()
+        assert [both.rows(name) for name in (AMOUNT, "not_null_sales_amount")] == [{"known": 2, "new": 1}] * 2
+        assert (shop.inbox.read(), both.notices) == ([], [])
 
     @pytest.mark.slow
     def test_without_it_only_a_test_with_the_same_keys_is_named(self, backlog):

@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import pty
+import re
 import signal
 import subprocess
 import sys
@@ -200,7 +201,7 @@ def test_ci_gets_junit_a_summary_and_annotations(shop, tmp_path, monkeypatch):
     assert {line.count("|") for line in summary.splitlines() if line.startswith("|")} == {6}
 
 
-def test_personal_data_is_only_in_the_states_keys(shop, aws, monkeypatch):
+def test_personal_data_is_in_the_state_only_as_a_keyed_hash(shop, aws, monkeypatch):
     inbox = aws.inbox()
     monkeypatch.setenv("SNS_TOPIC_DATA", inbox.arn)
     shop.config(fallback="data", show_columns="all")
@@ -228,6 +229,7 @@ def test_personal_data_is_only_in_the_states_keys(shop, aws, monkeypatch):
         False,
     )
     for dataset in ("test_run", "test_run_result", "test_run_exception", "test_run_failing_row"):
-        stored = str(shop.history(dataset).drop("row_key", strict=False).to_dicts())
+        stored = str(shop.history(dataset).to_dicts())
         assert "south" not in stored and inbox.arn not in stored
-    assert shop.known() == {'{"id":"1","region":"south"}': 1}
+    (key,) = shop.known()
+    assert re.fullmatch(r'\{"id":"1","region":"[0-9a-f]{24}"}', key)
