@@ -48,7 +48,7 @@ def test_exceptions_forgive_by_entity_list_day_and_wholesale_until_they_expire(e
 
 def test_packages_and_disabled_things(shop):
     shop.package("vendor")
-    shop.write("dbt_packages/vendor/tests/theirs.sql", "select 1 as id union all select 2 union all select 3")
+    shop.write("dbt_packages/vendor/tests/theirs.sql", "select * from (values (1), (2), (3)) t (id)")
     shop.write("dbt_project.yml", {"name": "shop", "profile": "shop", "seeds": {"+enabled": False}})
     shop.singular("off", "select 1 as id", enabled=False)
     shop.write("models/old.sql", "{{ config(enabled=false) }} select 1 as id")

@@ -180,7 +180,7 @@ def test_an_old_accept_command_does_not_forgive_a_relapse(shop):
 def test_rows_are_not_accepted_from_under_an_exception_that_is_newer_than_the_run_or_has_a_fault(shop):
     shop.failing(1, 2)
     shop.warehouse.sql("update orders set region = 'west' where id = 1")
-    shop.singular("other", "select 1 as id")
+    shop.singular("other", "select 'region' as missing_column")
     shop.run()
     west = {"entity_column": "region", "entity_key": "west"}
     shop.exceptions({**west, "owner": ""})

@@ -41,7 +41,7 @@ def test_a_tenant_forgives_only_its_own_rows_and_a_copy_matches_in_any_schema(sh
 
 def test_one_tables_listing_that_fails_costs_only_its_tests_and_tells_only_engineers(shop, aws, proxy, inboxes):
     shop.config(fallback="finance", errors_to="engineers", prod={"state": f"s3://{aws.bucket()}"})
-    shop.singular("other", "select 1 as id")
+    shop.singular("other", "select 'region' as missing_column")
     shop.failing(1, 2)
     shop.accept()
     proxy.troubles.append(Trouble("GET", "table_name%3Dorders", 403, "AccessDenied"))
