@@ -14,6 +14,8 @@ from enum import Enum, auto
 
 from sqlglot import exp
 
+from runner.sql.tree import conjuncts
+
 
 class Use(Enum):
     """What a query does with the rows of one of its parts."""
@@ -40,22 +42,13 @@ def own_nodes(root: exp.Expr) -> Iterator[exp.Expr]:
     return root.walk(prune=lambda node: node is not root and isinstance(node, exp.Select | exp.SetOperation | exp.With))
 
 
-def split(condition: exp.Expr | None, connector: type[exp.Connector] = exp.And) -> Iterator[exp.Expr]:
-    """The parts that `and`, or another connector, joins."""
-    pending = [condition] if condition else []
-    while pending:
-        part = pending.pop()
-        if isinstance(part, exp.Paren | exp.Where | exp.Having | exp.Qualify | connector):
-            pending += part.iter_expressions(reverse=True)
-        else:
-            yield part
-
-
 def conditions_of(select: exp.Expr) -> list[exp.Expr]:
     """Every condition of a select's `on`, `where`, `having` and `qualify`."""
     clauses = [join.args.get("on") for join in select.args.get("joins") or ()]
     clauses += [select.args.get(name) for name in ("prewhere", "where", "having", "qualify")]
-    return [part for clause in clauses for part in split(clause.this if isinstance(clause, exp.PreWhere) else clause)]
+    return [
+        part for clause in clauses for part in conjuncts(clause.this if isinstance(clause, exp.PreWhere) else clause)
+    ]
 
 
 def is_null_test(condition: exp.Expr, alias: str) -> bool:
@@ -108,7 +101,7 @@ class DataFlow:
         uses = _source_uses(select)
         for join in select.args.get("joins") or ():
             use = Use.OPTIONAL if join.side == "RIGHT" else uses[id(join.this)]
-            yield from ((use, condition) for condition in split(join.args.get("on")))
+            yield from ((use, condition) for condition in conjuncts(join.args.get("on")))
 
     def below(self, queries: Sequence[exp.Expr]) -> list[exp.Expr]:
         """These queries, and all that they read however indirectly."""
@@ -218,7 +211,7 @@ def _source_uses(query: exp.Expr) -> dict[int, Use]:
         alias = join.alias_or_name.lower()
         if join.kind in ("ANTI", "SEMI"):
             use = Use.OTHER if join.side == "RIGHT" else Use.EXCLUDED if join.kind == "ANTI" else Use.REQUIRED
-        elif join.side == "LEFT" and any(is_null_test(part, alias) for part in split(query.args.get("where"))):
+        elif join.side == "LEFT" and any(is_null_test(part, alias) for part in conjuncts(query.args.get("where"))):
             use = Use.EXCLUDED
         else:
             use = Use.OPTIONAL if join.side in ("LEFT", "FULL") else Use.SOURCE

@@ -12,9 +12,10 @@ from collections.abc import Collection
 from sqlglot import exp
 
 from runner.model.connection import Query
-from runner.sql.data_flow import DataFlow, Use, conditions_of, is_null_test, own_nodes, split
+from runner.sql.data_flow import DataFlow, Use, conditions_of, is_null_test, own_nodes
 from runner.sql.filters import is_where_config, is_window, mark_filters
 from runner.sql.parse import parse, table_at
+from runner.sql.tree import conjuncts
 
 
 def needed_relations(query: Query) -> list[str]:
@@ -58,7 +59,9 @@ def needed_relations(query: Query) -> list[str]:
 
 def _filters(select: exp.Expr) -> list[exp.Expr]:
     """The conditions that can drop a row. Those that only choose which rows to look at don't count."""
-    outer = {id(part) for join in select.args.get("joins") or () if join.side for part in split(join.args.get("on"))}
+    outer = {
+        id(part) for join in select.args.get("joins") or () if join.side for part in conjuncts(join.args.get("on"))
+    }
     return [
         node for node in conditions_of(select) if not (id(node) in outer or is_window(node) or is_where_config(node))
     ]
@@ -85,7 +88,7 @@ def _needs_matches(select: exp.Expr, alias: str, foreign: Collection[str], is_te
             nulled.add(join.alias_or_name.lower())
     for condition in _filters(select):
         holds_for_nulls = is_null_test(condition, "") or any(
-            is_null_test(part, name) for part in split(condition, exp.Or) for name in nulled
+            is_null_test(part, name) for part in conjuncts(condition, exp.Or) for name in nulled
         )
         if not holds_for_nulls and reads_nulls(condition):
             return True

@@ -23,9 +23,10 @@ from sqlglot import exp
 from runner.model.connection import Query
 from runner.model.coverage import Filters
 from runner.model.stored_names import short_hash
-from runner.sql.data_flow import DataFlow, Use, conditions_of, own_nodes, split, with_brackets
+from runner.sql.data_flow import DataFlow, Use, conditions_of, own_nodes, with_brackets
 from runner.sql.parse import dialect_of, parse
 from runner.sql.time_bounds import Bound, bounds_in, is_date, is_in_the_future, parse_time, span_of, written_time
+from runner.sql.tree import conjuncts
 
 _WINDOW, _WHERE_CONFIG, _HASH, _TIME_COLUMN = "rdt_window", "rdt_where_config", "rdt_condition", "rdt_time_column"
 _SIGNS = {Use.SOURCE: 1, Use.REQUIRED: 1, Use.EXCLUDED: -1, Use.OPTIONAL: 0, Use.OTHER: 0}
@@ -185,9 +186,9 @@ def _conditions_in_aggregates(select: exp.Select) -> Iterator[exp.Expr]:
     """Those of `count(*) filter (where …)` and `sum(case when … end)`."""
     for node in own_nodes(select):
         if isinstance(node, exp.Filter | exp.CountIf):
-            yield from split(node.expression if isinstance(node, exp.Filter) else node.this)
+            yield from conjuncts(node.expression if isinstance(node, exp.Filter) else node.this)
         elif isinstance(node, exp.AggFunc):
-            yield from (part for case in own_nodes(node) if isinstance(case, exp.If) for part in split(case.this))
+            yield from (part for case in own_nodes(node) if isinstance(case, exp.If) for part in conjuncts(case.this))
 
 
 def _can_be_the_rule(condition: exp.Expr, times: Collection[str]) -> bool:
@@ -293,7 +294,7 @@ def _rule_hash(flow: DataFlow) -> str:
     hashes = _hashes(flow.tree, with_dates=False)
     # A date that chooses the rows of a total, in a form that is no window to us, must tell one day from the next.
     totals = [select for select in flow.selects if _has_aggregate(select)]
-    wheres = [node for select in flow.below(totals) for node in split(select.args.get("where"))]
+    wheres = [node for select in flow.below(totals) for node in conjuncts(select.args.get("where"))]
     dated = _hashes(flow.tree, with_dates=True) if wheres else {}
     hashes |= {id(node): dated[id(node)] for node in wheres}
     parts = {hashes[id(node)] for node in (*conditions, *(item for item in items if item.alias.lower() in judged))}

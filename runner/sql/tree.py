@@ -48,15 +48,13 @@ def outer_columns(query: exp.Expr) -> list[exp.Column]:
     return [each for scope in scopes[-1:] for each in scope.external_columns if each.table]
 
 
-def conjuncts(condition: exp.Expr | None) -> Iterator[exp.Expr]:
-    """The conditions that must all hold."""
+def conjuncts(condition: exp.Expr | None, connector: type[exp.Connector] = exp.And) -> Iterator[exp.Expr]:
+    """The conditions that `and`, or another connector, joins."""
     pending = [condition] if condition else []
     while pending:
         part = pending.pop()
-        if isinstance(part, exp.Paren | exp.Where | exp.Having | exp.Qualify):
-            pending.append(part.this)
-        elif isinstance(part, exp.And):
-            pending += [part.expression, part.this]
+        if isinstance(part, exp.Paren | exp.Where | exp.Having | exp.Qualify | connector):
+            pending += part.iter_expressions(reverse=True)
         else:
             yield part
 
