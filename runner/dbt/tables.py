@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import PurePath
 from typing import Any, TypeVar
 
-from runner.config.meta import read_columns, read_count, read_names, read_notify
+from runner.config.meta import read_columns, read_count, read_names, read_notify, read_notify_by
 from runner.dbt.profile import Templates
 from runner.model.findings import Finding
 from runner.model.models import UNNAMED, Marks
@@ -110,6 +110,7 @@ class Tables:
                 tags=tags_of(node),
                 group=group_of(node),
                 notify=self._read(node, meta, "notify", read_notify),
+                notify_by=self._read(node, meta, "notify_by", read_notify_by),
                 primary_key=declared or _constrained_key(node) or self._tested_key(unique_id) or _snapshot_key(node),
                 key_is_declared=bool(declared),
                 columns={column_name(name): self._column(node, c) for name, c in getattr(node, "columns", {}).items()},
