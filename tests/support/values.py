@@ -65,7 +65,7 @@ def a_draft(
         reason=pl.lit("Backlog"),
         until=pl.lit(until),
         gaps=None,
-        **dict.fromkeys(("watched", "record_time", "acceptances", "old_key")),
+        **dict.fromkeys(("watched", "record_time", "acceptances", "old_key", "downstream")),
         **coverage_columns(where),
     )
     identity = RowIdentity(tuple(sorted(columns)), source, weighted)
