@@ -21,7 +21,7 @@ from runner.model.trace import Trace
 from runner.privacy.samples import masked_scope
 from runner.reports.failing_rows import FailingRowReader, Where, with_groupings
 from runner.reports.progress import Progress, Standing, first_step_with
-from runner.reports.reader import PersonalColumns, RecordedResult
+from runner.reports.reader import PersonalColumns, RecordedResult, RecordedRun
 from runner.reports.records import different_records
 from runner.reports.scope import (
     RESULT,
@@ -232,17 +232,12 @@ def backlog_of(
 ) -> Backlog:
     """Several reports can be drawn from one timeline."""
     personal = PersonalColumns(history, timeline.results)
-    results, caveats = with_present_topics(timeline.results.drop_nulls("n")), []
+    results = with_present_topics(timeline.results.drop_nulls("n"))
     groupings = _recorded_groupings(settings, results, personal)
     values = {name: where.values[name] for name in groupings if name in where.values} if where else {}
     topic = None if topic is None else _find_topic(results, settings, topic)
     scope, columns = Scope(topic, values), where and where.without(values)
-    every_step = last_of_each_step(results.filter(_LOADED), timeline)
-    if columns and (gone := _steps_without_rows(every_step, timeline)):
-        timeline = timeline.after(max(gone))
-        caveats.append(f"The rows of older runs have been pruned, so the chart starts on {timeline.steps['day'][0]}.")
-    elif start := max((first_step_with(name, every_step) for name in values), default=0):
-        timeline = timeline.after(start - 1)
+    timeline, caveats = _filterable_steps(timeline, results, values, columns)
     reader = FailingRowReader(history, timeline, scope, columns)
     present = tests_in_project(results, timeline)
     now = present.filter(pl.col("step") == timeline.steps.height - 1)
@@ -276,10 +271,6 @@ def backlog_of(
             caveats.append(f"No row of this period has {Where({name: unseen}, settings.timezone)}.")
     by_name = {name: test for test in tests for name in (test.latest["unique_id"], test.id)}
     exceptions, run = _exception_uses(reader, counted, by_name), timeline.run
-    problems = [f"{each.place}: {each.message}" if each.file else each.message for each in run.problems]
-    # Problems belong to the whole run, so they may name other teams' tests, or quote a value that is now masked.
-    if problems and (topic or any(test.in_this_run and test.latest.may_quote_personal_data for test in tests)):
-        problems = [f"The run had {plural(len(problems), 'problem')}, which its own output lists."]
     project = timeline.runs["root_package"].forward_fill()[-1]
     return Backlog(
         title=" · ".join(str(part) for part in ("Data tests", project, settings.env, topic, where) if part),
@@ -295,7 +286,7 @@ def backlog_of(
         by_grouping=by_grouping,
         tests=sorted(tests, key=lambda test: test.urgency),
         exceptions=exceptions,
-        problems=problems,
+        problems=_problems(run, tests, topic),
         caveats=[*_coverage_caveats(tests, history, timeline), *caveats],
         _reader=reader,
         _counted=counted,
@@ -414,10 +405,25 @@ def _of(rows: pl.DataFrame, tests: pl.DataFrame) -> pl.DataFrame:
     return rows.filter(pl.col("test").is_in(tests["test"].unique().implode()))
 
 
-def _steps_without_rows(counted: pl.DataFrame, timeline: Timeline) -> list[int]:
-    """The steps whose counts can't be filtered, because they come from a run whose rows have been pruned."""
-    until = pl.col("step").shift(-1).over("test").fill_null(timeline.steps.height) - 1
-    return counted.with_columns(until=until).filter(_PRUNED)["until"].to_list()
+def _filterable_steps(
+    timeline: Timeline, results: pl.DataFrame, groupings: Collection[str], columns: Where | None
+) -> tuple[Timeline, list[str]]:
+    """Without the steps from before these groupings, or whose rows a filter on columns needs and pruning has taken."""
+    if not groupings and not columns:
+        return timeline, []
+    counted = last_of_each_step(results.filter(_LOADED), timeline)
+    until = pl.col("step").shift(-1).over("test").fill_null(timeline.steps.height)
+    pruned = max(counted.select(until.filter(_PRUNED)).to_series(), default=0) if columns else 0
+    timeline = timeline.starting_at(max([pruned, *(first_step_with(name, counted) for name in groupings)]))
+    caveat = f"The rows of older runs have been pruned, so the chart starts on {timeline.steps['day'][0]}."
+    return timeline, [caveat] if pruned else []
+
+
+def _problems(run: RecordedRun, tests: Sequence[BacklogTest], topic: str | None) -> list[str]:
+    """They belong to the whole run, so they may name other teams' tests, or quote a value that is now masked."""
+    if run.problems and (topic or any(test.in_this_run and test.latest.may_quote_personal_data for test in tests)):
+        return [f"The run had {plural(len(run.problems), 'problem')}, which its own output lists."]
+    return [f"{each.place}: {each.message}" if each.file else each.message for each in run.problems]
 
 
 def _within(results: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:

@@ -61,9 +61,9 @@ class Timeline:
         of_run = moment.dt.epoch("ms").replace_strict(starts, runs["day"], default=None, return_dtype=pl.Date)
         return pl.coalesce(of_run, moment.dt.convert_time_zone(self.zone).dt.date())
 
-    def after(self, step: int) -> Timeline:
-        """With only the later steps, and always the last."""
-        later = self.steps.slice(min(step + 1, self.steps.height - 1))
+    def starting_at(self, step: int) -> Timeline:
+        """Without the earlier steps. It always keeps the last."""
+        later = self.steps.slice(min(step, self.steps.height - 1))
         return replace(self, steps=later.drop("step").with_row_index("step"))
 
 
