@@ -7,6 +7,7 @@ from datetime import timedelta
 
 import pytest
 
+from runner.errors import Fault
 from runner.model.project import Project, Table
 from tests.support.desk import ARN, Desk, _Engine
 
@@ -174,6 +175,20 @@ def test_a_row_of_a_table_that_is_joined_to_itself_belongs_to_its_own_record(ope
     add(desk, (1, 1), (2, 2))
     desk.run()
     assert ids(desk) == {"north": [1]}
+
+
+def test_a_topic_accepts_only_its_own_rows_and_alone_hears_that_their_end_is_near(open_desk):
+    desk = open_desk(remind_after="never")
+    add(desk, (1, 1), (2, 2))
+    desk.run()
+    with pytest.raises(Fault) as refused:
+        desk.accept(topics=("nroth",))
+    assert "Did you mean 'north'?" in refused.value.findings[0].message
+    desk.accept(topics=("north",), until="4d")
+    assert (desk.run().rows.new, entry(desk, "north")["section"], desk.heard("south")) == (1, "forgiven", [])
+    desk.later = timedelta(days=1)
+    desk.run()
+    assert (entry(desk, "north")["section"], desk.heard("south"), desk.heard("finance")) == ("ending", [], [])
 
 
 def test_a_store_that_is_listed_in_two_regions_has_no_owner(open_desk):
