@@ -173,6 +173,7 @@ class TestRename:
         merged = shop.run()
         assert [merged.rows(name) for name in merged.verdicts] == [{"known": 2, "new": 1}] * 3
         assert (shop.inbox.read(), merged.problems, set(merged.notices)) == ([], [], {"former_name"})
+        assert {each["test"] for each in shop.run("known", "list").json["snapshots"]} == set(merged.verdicts)
         explained = shop.run("explain", "not_null_sales_total", "--key", "sale_id=3")
         assert f"{shop.history('test_run')['started_at'].sort()[1]:%Y-%m-%dT%H:%M:%S}" in str(explained.json)
 

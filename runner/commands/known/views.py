@@ -14,6 +14,7 @@ from runner.model.coverage import COVERAGE_COLUMNS
 from runner.model.findings import ExitCode, Finding
 from runner.model.request import Location
 from runner.model.snapshot import Snapshot
+from runner.pipeline.orphans import is_carried_over
 from runner.privacy.columns import masked_key
 from runner.state.snapshots.store import name_of
 from runner.state.storage.base import in_parallel
@@ -51,6 +52,7 @@ def list_snapshots(location: Location, expiring: str | None = None) -> Answer:
             "latest": named.series.latest,
             "pinned": named.pin(env),
             "orphan": named.test is None,
+            "renamed": named.test is None and snapshot is not None and is_carried_over(workspace, snapshot),
             "guarantee": snapshot and snapshot.header.guarantee,
             **_version_fields(version, snapshot),
             **totals,
@@ -58,6 +60,7 @@ def list_snapshots(location: Location, expiring: str | None = None) -> Answer:
         }
 
     entries = in_parallel(entry, every_series(workspace.parse(), workspace.snapshots.catalog()))
+    entries = [each for each in entries if not each.pop("renamed")]  # its rows are listed under the new name
     if within is not None:
         entries = [e for e in entries if e["ends"] and e["ends"][0]["until"] - today <= within]
     answer.fields["snapshots"] = entries
