@@ -43,6 +43,9 @@ def test_each_team_hears_of_its_own_rows_and_its_command_accepts_only_those(each
     assert not any(each in north for each in ("id=2", "id=3", "sku=b"))
     assert "-11" not in run.output + str(run.json["notifications"]).replace(run.json["run_id"], "")
 
+    explained = shop.run("explain", "amount_is_positive", "--key", "id=2").output
+    assert ("south was told of it" in explained, "north was told" in explained) == (True, False)
+
     (command,) = [line for line in north.splitlines() if "known accept" in line]
     assert shop.run(*shlex.split(command.replace("WHY", "Later --until 9d"))[1:], env=None).exit_code == 0
     after = shop.run()
@@ -51,6 +54,15 @@ def test_each_team_hears_of_its_own_rows_and_its_command_accepts_only_those(each
     assert inboxes["south"].read() == inboxes["data"].read() == []
     ending = [shop.run("known", "list", "--expiring", days).json["snapshots"] for days in ("8d", "9d")]
     assert [[each["ends"][0]["keys"] for each in listed] for listed in ending] == [[], [1, 1]]
+
+
+def test_rows_that_lack_the_groupings_column_go_to_the_usual_topic(shop, inboxes):
+    with_stores(shop)
+    shop.singular(
+        "has_sales", "select count(*) as n from {{ ref('orders') }} having count(*) < 9", meta={"notify_by": "region"}
+    )
+    assert shop.run("--select", "has_sales").notices == ["grouping_not_applied"]
+    assert [len(inbox.read()) for inbox in inboxes.values()] == [0, 0, 1]
 
 
 def test_routes_shows_it_and_validate_finds_what_is_wrong(shop, inboxes, monkeypatch):

@@ -201,7 +201,7 @@ class KeyExplainer:
             sums = (
                 failing.filter(its)
                 .group_by(_STATUS, *part[1:])
-                .agg(pl.sum("copies"), pl.min("first_seen"), pl.first("gaps", "watched", "record_time"))
+                .agg(pl.sum("copies"), pl.min("first_seen"), pl.first("gaps", "watched", "record_time", "topics"))
             )
             key = _Key(
                 row_key, [*sums.sort(part).to_dicts()], last_failed_in=last_run if row_key in last_keys else None
