@@ -30,6 +30,8 @@ from runner.triage.renames import carried_over, is_one_to_one, renamed_identity,
 from runner.triage.versions import merged, pin_of, same_content, version_in_force
 from runner.workspace import Workspace
 
+_RENAME = "rename"
+
 
 def carry_over(workspace: Workspace, project: Project, run_id: str) -> list[Finding]:
     """The history takes the renames last, so one that is cut short is done again by the next run."""
@@ -81,8 +83,11 @@ def _carry_known_rows(
     source = max(others, key=lambda series: series.versions[series.latest or 0].modified, default=own)
     if not source.latest or not test.can_have_snapshot:
         return None
+    if source is not own and own.latest and not is_renamed_back:
+        # Rows that were carried over before may have been fixed or revoked since.
+        source = own if store.read(own, min(own.versions)).change.operation == _RENAME else source
     number = version_in_force(test, env, source.latest)
-    old = store.read(source, number if number in source.versions else source.latest)
+    old = store.read(source, number if number in source.versions else max(source.versions))
 
     def edit(latest: Snapshot | None) -> Draft | None:
         draft = carried_over(latest if latest and source is own and not pin_of(test, env) else old, test)
@@ -90,7 +95,7 @@ def _carry_known_rows(
             return merged(latest, draft)
         return None if latest and same_content(latest, draft) else draft
 
-    change = Change("rename", by, now(), f"Renamed from {old.header.name}" if source is not own else "Renamed")
+    change = Change(_RENAME, by, now(), f"Renamed from {old.header.name}" if source is not own else "Renamed")
     # It keeps its number, so that a pin still holds.
     version = store.append(own, change, edit, first=old.version)
     if version and pin_of(test, env) not in (None, version):

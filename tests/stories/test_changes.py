@@ -181,6 +181,7 @@ class TestRename:
         shop.warehouse.sql("update sales set total = 1 where sale_id = 1")
         assert shop.run().rows("has_total") == {"known": 2, "fixed": 1}
         shop.warehouse.sql("update sales set total = null where sale_id = 1")
+        (shop.state / "prod/history_summary/renames.parquet").unlink()
         assert shop.run().rows("has_total") == {"known": 2, "new": 1}, "the old name's rows are not copied again"
 
     @pytest.mark.slow

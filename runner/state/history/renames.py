@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass
 
 import polars as pl
 
+from runner.errors import DamagedFile
 from runner.state.parquet import damage_as_error, decode, encode
 from runner.state.storage.base import Storage
 from runner.triage.renames import renamed_keys
@@ -35,9 +36,12 @@ def read_renames(storage: Storage) -> list[Rename]:
     data = storage.open(_KEY)
     if data is None:
         return []
-    with damage_as_error(storage.address(_KEY)):
-        texts = decode(data, _FORMAT, storage.address(_KEY))[0].collect()["rename"]
-        return [Rename(**json.loads(text)) for text in texts]
+    try:
+        with damage_as_error(storage.address(_KEY)):
+            texts = decode(data, _FORMAT, storage.address(_KEY))[0].collect()["rename"]
+            return [Rename(**json.loads(text)) for text in texts]
+    except DamagedFile as error:
+        raise DamagedFile(f"{error} Restore it, or delete it and history_index/.") from error
 
 
 def save_renames(storage: Storage, renames: Sequence[Rename]) -> None:
