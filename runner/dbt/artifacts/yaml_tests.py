@@ -43,16 +43,18 @@ class YamlTests:
     def lost_tests(self, project: Project) -> Iterator[Finding]:
         """Of two tests whose generated names are equal, v2 keeps one and says nothing."""
         generic = (test for test in project.tests if test.kind is Kind.GENERIC)
-        kept = Counter((test.package, test.source_name, test.table_name) for test in generic)
+        kept = Counter((test.package, test.source_name, test.table_name, test.table_version) for test in generic)
         for node in (*self._manifest.nodes.values(), *self._manifest.sources.values()):
             file = (node.original_file_path if node.source_name else node.patch_path or "").rpartition("://")[2]
-            if not file or node.version is not None or node.resource_type == "test" or not node.config.enabled:
+            if not file or node.resource_type == "test" or not node.config.enabled:
                 continue
-            lost = _count_tests(self._entry(node, file)) - kept[node.package_name, node.source_name, node.name]
-            if lost > 0:
+            entry, version = self._entry(node, file), None if node.version is None else str(node.version)
+            lost = _count_tests(entry) - kept[node.package_name, node.source_name, node.name, version]
+            # A version with columns or tests of its own may leave out some of the model's.
+            if lost > 0 and not any({"columns", "tests", "data_tests"} & set(v) for v in _under(entry, "versions")):
                 message = (
                     f"{plural(lost, 'test')} of {node.name} never ran: this dbt keeps only one of the tests whose "
-                    "generated names are equal. Give each of those a `name:`."
+                    "names are equal. Give each of those a `name:` of its own."
                 )
                 yield Finding("test_never_runs", message, file, exit_code=ExitCode.NOT_JUDGED)
 

@@ -42,6 +42,7 @@ _IN_PROCESS = {
 # Those that the build of v2 under test can't take part in.
 _NOT_ON_V2 = {
     "test_tests_that_share_a_name": "It keeps only one of them, which is a problem of its own.",
+    "test_a_named_test_keeps_the_rows_of_each_version": "It keeps only one of them, as above.",
     "test_a_seed_that_stops_dbt_is_named": "Such a seed does not stop it.",
     "usage-state]": "It takes --defer without --state.",
     "test_tests_that_a_failed_hook_kept_from_running": "It records them as errors, and not as skipped.",

@@ -126,6 +126,18 @@ def test_a_test_that_shares_its_generated_name_is_run_or_missed_aloud(shop):
     assert (len(result.json["tests"]), result.problems) == expected
 
 
+def test_a_named_test_runs_on_each_version_of_its_model_or_is_missed_aloud(shop):
+    for version in (1, 2):
+        shop.write(f"models/people_v{version}.sql", "select 1 as id")
+        shop.warehouse.sql(f"create table people_v{version} as select 1 as id")
+    columns = [{"name": "id", "data_tests": [{"not_null": {"name": "has_id"}}]}]
+    shop.write(
+        "models/people.yml", {"models": [{"name": "people", "columns": columns, "versions": [{"v": 1}, {"v": 2}]}]}
+    )
+    result = shop.run()
+    assert (len(result.json["tests"]), result.problems) == ((2, ["test_never_runs"]) if is_v2() else (3, []))
+
+
 def test_a_later_run_stores_no_table_and_reads_the_columns_of_today(shop):
     """Only a later run has a cache: the rows are selected by the columns of last time."""
     shop.failing(1)
