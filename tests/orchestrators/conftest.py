@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.postgres import free_port
+
 HERE = Path(__file__).parent
 CHECKOUT = HERE.parents[1]
 
@@ -21,7 +23,10 @@ class Flights:
         self.environment = {
             "PATH": os.environ["PATH"],
             "HOME": str(root),
+            "PYTHONPATH": str(CHECKOUT),
             "DO_NOT_TRACK": "1",
+            "DAGSTER_DISABLE_TELEMETRY": "1",
+            "HTTPS_PROXY": f"http://127.0.0.1:{free_port()}",  # dagster-dbt runs `dbt --version`, which looks online
             "AWS_EC2_METADATA_DISABLED": "true",
             "FLIGHTS_DUCKDB": str(root / "flights.duckdb"),
             "RUN_DATA_TESTS_CONFIG": str(root / "run-data-tests.yml"),

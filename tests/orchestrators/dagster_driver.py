@@ -1,17 +1,18 @@
-"""Runs the example's job, or the named checks, on a real Dagster, and writes what it recorded."""
+"""Runs an example's job, or the named checks, on a real Dagster, and writes what it recorded."""
 
+import importlib
 import json
+import os
 import sys
 from pathlib import Path
 
 import dagster as dg
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "config" / "dagster"))
-import definitions
-
+definitions = importlib.import_module(os.environ.get("EXAMPLE", "definitions"))
 definitions.RETRY_SECONDS = 0
 dg.Definitions.validate_loadable(definitions.defs)
-job = definitions.defs.resolve_job_def("data_tests_job")
+job = definitions.defs.resolve_job_def(definitions.defs.jobs[0].name)
 if names := sys.argv[2:]:
     job = job.get_subset(asset_check_selection={c.key for c in definitions.CHECKS.values() if c.name in names})
 run = job.execute_in_process(raise_on_error=False)

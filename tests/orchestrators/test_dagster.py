@@ -13,9 +13,7 @@ WIND, PLANES = "wind_speed_is_plausible", "not_null_dim_planes_year_built"
 
 @pytest.fixture
 def run_job(flights):
-    return lambda *checks, **more: flights.drive(
-        "dagster", "dagster_driver.py", *checks, DAGSTER_DISABLE_TELEMETRY="1", **more
-    )
+    return lambda *checks, **more: flights.drive("dagster", "dagster_driver.py", *checks, **more)
 
 
 def test_each_test_is_a_check_with_our_verdict_and_counts(run_job, flights):
