@@ -11,7 +11,7 @@ from runner.config.load import load_settings
 from runner.config.settings import Settings
 from runner.dbt.artifacts.folder import BASELINE, SCRUBBED, STALE_SOURCES, last_build
 from runner.dbt.artifacts.run_results import KEPT_FLAGS
-from runner.dbt.flags import grouped
+from runner.dbt.flags import overridden
 from runner.dbt.profile import default_target
 from runner.errors import bad_input
 from runner.model.request import RunRequest, Selection
@@ -37,7 +37,6 @@ def retry_request(request: RunRequest) -> RunRequest | Answer:
             f"Run the same build with: {settings.command('build')}"
         )
         raise bad_input("no_build_to_retry", message, str(results.path))
-    flags = dict(grouped((*results.flags, *request.dbt_args)))  # the last of each name, as v2 refuses one given twice
     variables, baseline = _vars(before.get("vars") or {}, settings), before.get(BASELINE)
     return replace(
         request,
@@ -45,7 +44,7 @@ def retry_request(request: RunRequest) -> RunRequest | Answer:
         selection=Selection(only=build.unfinished),
         threads=request.threads or before.get("threads"),
         warn_error=request.warn_error or bool(before.get("warn_error")),
-        dbt_args=tuple(word for words in flags.values() for word in words),
+        dbt_args=tuple(overridden(results.flags, request.dbt_args)),
         build=True,
         full_refresh=bool(before.get("full_refresh")),
         freshness=bool(before.get(STALE_SOURCES)),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -25,13 +25,18 @@ def grouped(words: Iterable[str]) -> list[tuple[str, list[str]]]:
     return flags
 
 
+def overridden(words: Iterable[str], by: Sequence[str]) -> list[str]:
+    """Both sets of flags, with none in both. v2 refuses most flags if they are given twice."""
+    names = {name for name, _ in grouped(by)}
+    return [*(word for name, flag in grouped(words) if name not in names for word in flag), *by]
+
+
 def run_flags(request: RunRequest, narrowing: bool = True) -> list[str]:
-    """The request's flags for `dbt test` or `dbt build`. v2 refuses a flag that is given twice."""
-    flags = grouped(request.dbt_args)
-    chosen = [word for name, words in flags if narrowing or not name.startswith(NARROWING) for word in words]
-    own = {"--warn-error": request.warn_error, "--full-refresh": request.full_refresh}
-    threads = [f"--threads={request.threads}"] if request.threads else []
-    return [*threads, *(flag for flag, is_set in own.items() if is_set and flag not in chosen), *chosen]
+    """The request's flags for `dbt test` or `dbt build`."""
+    own = [f"--threads={request.threads}"] if request.threads else []
+    own += ["--warn-error"] * request.warn_error + ["--full-refresh"] * request.full_refresh
+    flags = grouped(overridden(own, request.dbt_args))
+    return [word for name, words in flags if narrowing or not name.startswith(NARROWING) for word in words]
 
 
 def passed_value(request: RunRequest, flag: str) -> str | None:

@@ -21,6 +21,10 @@ class Macros:
             if macro.package_name not in ("dbt", f"dbt_{adapter_type}"):
                 self._by_name[macro.name.rpartition("__")[2]].append(macro)  # default__x is called as x
 
+    def define(self, *prefixes: str) -> bool:
+        """Whether a macro's name starts with one of these."""
+        return any(name.startswith(prefixes) for name in self._by_name)
+
     def called_by(self, text: str) -> list[Any]:
         """However indirectly."""
         found, seen, pending = list[Any](), set[str](), [text]

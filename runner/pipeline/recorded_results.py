@@ -24,7 +24,7 @@ def recorded_results(history: History, since: datetime | None) -> list[RecordedR
 
     def completed(rows: pl.LazyFrame) -> pl.LazyFrame:
         rows = rows.filter(pl.col("dbt_status").is_in(_COMPLETED) & ~pl.col("sampled").fill_null(False))
-        return rows.select("run_id", "unique_id", "dbt_status", "sql_hash", "places", pl.col("^tested_at$"))
+        return rows.select("run_id", "unique_id", "dbt_status", "sql_hash", "places", "tested_at")
 
     with suppress(StorageError):
         run_ids, start_of = history.run_ids(), history.order.start_of
@@ -32,7 +32,7 @@ def recorded_results(history: History, since: datetime | None) -> list[RecordedR
         found = [
             RecordedResult(
                 row["unique_id"],
-                row.get("tested_at") or start_of(row["run_id"]),
+                row["tested_at"] or start_of(row["run_id"]),
                 DbtStatus(row["dbt_status"]),
                 (row["sql_hash"], row["places"]),
             )

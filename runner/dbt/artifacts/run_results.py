@@ -14,6 +14,7 @@ from dateutil.parser import isoparse
 
 from runner.dbt.artifacts.manifest import written_by_v2
 from runner.dbt.faults import cause_of
+from runner.dbt.flags import overridden
 from runner.dbt.results import REUSED, Result
 
 RESULTS = "run_results.json"
@@ -45,13 +46,13 @@ class RunResults:
     @property
     def flags(self) -> list[str]:
         """Those that were recorded, as dbt takes them."""
-        words = list(self.arguments.get(KEPT_FLAGS, ()))
+        words = []
         for flag in (*SWITCHES, *VALUES):
             value = self.arguments.get(flag.removeprefix("--").replace("-", "_"))
             if isinstance(value, dict):
                 value = any(value.values()) and json.dumps(value)
             words += [flag if flag in SWITCHES else f"{flag}={value}"] if value else []
-        return words
+        return overridden(self.arguments.get(KEPT_FLAGS, ()), words)
 
     def tested_at(self, unique_id: str) -> datetime:
         """A clock that is fast must not put a result after those that are still to come."""

@@ -27,7 +27,8 @@ class Judge:
         self._stored_sql = StoredSql(self._manifest.macros)
         # A hook has a connection of its own, but DuckDB's connections share their settings and attached files.
         has_hooks = any(key.startswith("operation.") for key in self._manifest.nodes)
-        self._hooks_prepare = has_hooks and self._manifest.adapter_type == "duckdb"
+        is_custom = self._manifest.own_macros.define("get_test_sql", "materialization_test_")
+        self._may_differ = is_custom or (has_hooks and self._manifest.adapter_type == "duckdb")
         has_tags = any(execution.nodes[key].config.query_tag for key in execution.tests)
         self._has_tags = has_tags and self._manifest.adapter_type == "snowflake"
 
@@ -37,7 +38,7 @@ class Judge:
         for key, result in sorted(self._with_reused_passes(results).items()):
             if result.status == "skipped" or (execution.is_judged_kind(key) and key not in execution.left):
                 continue
-            if key.startswith("test.") and result.status in (*COMPLETED, REUSED, NOT_RUN):
+            if key.startswith("test.") and key in execution.left and result.status in (*COMPLETED, REUSED, NOT_RUN):
                 tests[key] = result
             else:
                 execution.take(key, result)
@@ -88,8 +89,8 @@ class Judge:
             said = replace(said, status="fail")
         has_header = node.config.store_failures or self._launch.user.flags.get("require_sql_header_in_test_configs")
         header = (has_header and node.config.sql_header) or ""  # only then has dbt run it
-        prepared = said.status in COMPLETED and self._hooks_prepare
-        needs_session = not self._needs_no_sql(unique_id, said) and (prepared or self.sends_statements(unique_id))
+        differs = said.status in COMPLETED and self._may_differ
+        needs_session = not self._needs_no_sql(unique_id, said) and (differs or self.sends_statements(unique_id))
         if self._has_tags:  # each query sets its own, as they share connections
             header = query_tag_sql(node.config.query_tag or self._launch.target.get("query_tag")) + header
         sql, cache = self._rows_sql(unique_id), self._launch.column_cache

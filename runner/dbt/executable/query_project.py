@@ -103,6 +103,9 @@ class QueryProject:
             root = "" if macro.package_name == name else f"dbt_packages/{macro.package_name}/"
             files[f"{root}dbt_project.yml"] = yaml.safe_dump({"name": macro.package_name})
             files[f"{root}macros/{macro.name}.sql"] = macro.macro_sql
+        if not self.manifest.is_v2:  # 1.x wants them listed, and v2 would install what is
+            packages = {path.removesuffix("/dbt_project.yml") for path in files if path.endswith("/dbt_project.yml")}
+            files["packages.yml"] = yaml.safe_dump({"packages": [{"local": each} for each in sorted(packages)]})
         for path, text in {**files, "dbt_project.yml": yaml.safe_dump(own)}.items():
             (self._folder / path).parent.mkdir(parents=True, exist_ok=True)
             (self._folder / path).write_text(text, encoding="utf-8")

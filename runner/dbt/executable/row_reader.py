@@ -46,7 +46,7 @@ class RowReader(RowLoader):
             rows = super().run(said.failures or expected_rows)
             is_milder = said.status not in COMPLETED or self.result().failures < said.failures
             if self._needs_session and (is_milder or (said.status, self.result().status) == ("fail", "pass")):
-                raise WarehouseError("it may have more rows in dbt's own session, which its Jinja or a hook prepares")
+                raise WarehouseError("dbt may find more, through its Jinja, a hook or a materialization")
         except WarehouseError as error:
             if said.status not in COMPLETED or (said.status == "pass" and is_cut(self.node, self.test.thresholds)):
                 raise  # there is no status to stand
@@ -112,7 +112,7 @@ def stands(execution: Execution, node: Any, said: Result) -> bool:
     if said.status not in COMPLETED or is_cut(node, test.thresholds):
         return False
     if not execution.settings.may_store(test):
-        return True
+        return said.status == "pass" or node.config.limit is None
     # Known rows are dropped only on today's evidence.
     is_old = execution.request.from_artifacts and execution.plan.expected_rows.get(test.unique_id)
     return said.status == "pass" and test.thresholds.is_plain and not is_old

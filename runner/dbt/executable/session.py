@@ -140,7 +140,9 @@ def _judge_finished(execution: Execution, judge: Judge, finished: RunResults) ->
         )
     recorded = execution.evaluator.recorded(min(times.values())) if times else []
     later = (each for each in recorded if each.tested_at > times.get(each.unique_id, each.tested_at))
-    superseded = {each.unique_id for each in later if each.query == judge.query_of(each.unique_id)}
+    latest = {each.unique_id: each.status for each in later if each.query == judge.query_of(each.unique_id)}
+    # One that failed both times is judged by today's rows, or this task would pass and let its models go on.
+    superseded = {key for key, status in latest.items() if not status == finished.by_id[key].status == "fail"}
     execution.findings += [faults.superseded([execution.tests[key] for key in superseded])] if superseded else []
     execution.findings += [faults.not_gated()] if execution.request.build else []
     execution.select(finished.by_id.keys() - superseded)

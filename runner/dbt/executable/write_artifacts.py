@@ -13,9 +13,10 @@ from runner.dbt.artifacts.folder import SCRUBBED, log_folder, target_folder
 from runner.dbt.artifacts.run_results import KEPT_FLAGS, RESULTS, SWITCHES, VALUES, RunResults
 from runner.dbt.executable.user_project import UserProject
 from runner.dbt.execution import Execution
-from runner.dbt.flags import NARROWING, grouped, is_on, passed_value
+from runner.dbt.flags import is_on, overridden, passed_value, run_flags
 from runner.dbt.results import DbtResult, to_dbt_result
 from runner.model.findings import ExitCode, Finding
+from runner.model.request import RunRequest
 from runner.privacy.secrets import secret_values
 
 _FILES = ("manifest.json", "semantic_manifest.json", "sources.json")
@@ -90,7 +91,6 @@ def _arguments(execution: Execution) -> dict[str, Any]:
     request, variables = execution.request, execution.settings.dbt_vars
     flags = [flag for flag in SWITCHES if is_on(request, flag, {})]
     flags += [f"{flag}={value}" for flag in VALUES if (value := passed_value(request, flag))]
-    flags += [word for name, words in grouped(request.dbt_args) if not name.startswith(NARROWING) for word in words]
     own = {"warn_error": request.warn_error, "threads": request.threads}
     return {
         **{name: value for name, value in own.items() if value},
@@ -99,7 +99,7 @@ def _arguments(execution: Execution) -> dict[str, Any]:
         "which": "build" if request.build else "test",
         "target": execution.settings.target,
         "vars": {name: SCRUBBED if any(secret_values({name: value})) else value for name, value in variables.items()},
-        KEPT_FLAGS: flags,
+        KEPT_FLAGS: overridden(flags, run_flags(RunRequest(dbt_args=request.dbt_args), narrowing=False)),
     }
 
 

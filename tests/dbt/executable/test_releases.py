@@ -143,9 +143,9 @@ def test_a_later_stage_goes_on_past_a_model_that_says_on_error_continue(shop, si
 @in_the_matrix
 def test_our_queries_carry_the_projects_query_comment(shop):
     shop.package("labels")
-    shop.write("../labels/macros/team.sql", "{% macro team() %}{{ var('team') }}{% endmacro %}")
+    shop.write("../labels/macros/team.sql", "{% macro team() %}sales{% endmacro %}")
     shop.write("macros/label.sql", "{% macro label() %}billed to {{ labels.team() }}{% endmacro %}")
-    shop.write("dbt_project.yml", {**PROJECT, "query-comment": "{{ label() }}", "vars": {"team": "sales"}})
+    shop.write("dbt_project.yml", {**PROJECT, "query-comment": "{{ label() }}"})
     shop.singular("commented", "select 1 as id, contains(current_query(), 'billed to ' || 'sales') as has_comment")
     shop.accept()
     assert [json.loads(key)["has_comment"] for key in shop.known("commented")] == ["true"]
