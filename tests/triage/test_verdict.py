@@ -17,7 +17,7 @@ from tests.support.values import TODAY, a_exception, a_snapshot, a_test, as_snap
 
 def counts(evaluation):
     """excepted, known, new, fixed"""
-    return astuple(evaluation.counts)[1:]
+    return astuple(evaluation.counts)[1:5]
 
 
 def codes(evaluation):
