@@ -7,6 +7,7 @@ import re
 import shlex
 from collections.abc import Collection
 from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
 
 from runner.config.settings import Settings
@@ -128,6 +129,13 @@ def not_gated() -> Finding:
 def superseded(tests: Collection[DataTest]) -> Finding:
     names = listed(sorted(test.name for test in tests), 5)
     return notice("later_result", f"A later result is recorded for {names}, so this run's is left out.")
+
+
+def judged_before(ended: datetime) -> Finding:
+    message = (
+        f"dbt's run of {ended:%Y-%m-%d %H:%M} UTC was judged before. If dbt was started since, it left no results."
+    )
+    return notice("judged_before", message)
 
 
 def rows_changed(test: DataTest, then: int, now: int) -> Finding:

@@ -139,6 +139,8 @@ def _judge_finished(execution: Execution, judge: Judge, finished: RunResults) ->
             "no_tests_selected", f"{finished.path} has no test. Check dbt's selection, or pass --allow-empty."
         )
     recorded = execution.evaluator.recorded(min(times.values())) if times else []
+    if any(each.tested_at == times.get(each.unique_id) for each in recorded):
+        execution.findings.append(faults.judged_before(finished.finished_at))
     later = (each for each in recorded if each.tested_at > times.get(each.unique_id, each.tested_at))
     latest = {each.unique_id: each.status for each in later if each.query == judge.query_of(each.unique_id)}
     # One that failed both times is judged by today's rows, or this task would pass and let its models go on.

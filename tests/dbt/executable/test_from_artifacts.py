@@ -52,7 +52,8 @@ def test_only_the_new_row_is_told_and_judging_the_run_again_sends_nothing(shop, 
     result = judge(shop, folder)
     assert (result.exit_code, result.rows()) == (1, {"known": 2, "excepted": 1, "new": 1, "fixed": 1})
     assert [line.strip() for line in finance.text().splitlines() if "id=" in line] == ["- id=4"]
-    assert (judge(shop, folder).exit_code, finance.read()) == (1, [])
+    again = judge(shop, folder)
+    assert (again.exit_code, "judged_before" in again.notices, finance.read()) == (1, True, [])
     shop.accept(AMOUNT)
     assert runner.run("prod", from_artifacts=folder).exit_code == 0
     assert not (shop.root / "target").exists()
