@@ -3,7 +3,7 @@
 import polars as pl
 import pytest
 
-from runner.evidence import draft
+from runner.evidence import extra_query
 from runner.model.meta import Meta
 from runner.model.project import Table, Thresholds
 from runner.model.rows import Shape
@@ -103,7 +103,7 @@ def test_anything_else_has_none_and_says_why(bench, sql, why):
 
 
 def test_past_the_limit_dbts_own_rows_are_used(bench, monkeypatch):
-    monkeypatch.setattr(draft, "MOST_RECORDS", 2)
+    monkeypatch.setattr(extra_query, "MOST_RECORDS", 2)
     rows = bench.examine(f"select id {BAD} limit 1")
     assert (rows.values.height, rows.meaning.guarantee, bench.notices[0].code) == (1, "none", "too_many_records")
 

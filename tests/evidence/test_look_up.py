@@ -3,7 +3,7 @@
 import polars as pl
 import pytest
 
-from runner.evidence import draft
+from runner.evidence import extra_query
 from runner.model.rows import FailingRows, ValueKind
 from tests.evidence.bench import Bench
 
@@ -52,7 +52,7 @@ def test_only_these_keys_are_read_and_a_fixed_one_does_not_come_back(bench):
 
 
 def test_many_keys_are_asked_in_parts_or_not_named(bench, monkeypatch):
-    monkeypatch.setattr(draft, "_MOST_VALUES", 2)
+    monkeypatch.setattr(extra_query, "_MOST_VALUES", 2)
     for count, selects in ((9, 5), (50, 1)):
         bench.asked.clear()
         found = ask(bench, RECORDS, {"id": [str(each) for each in range(count)]})
