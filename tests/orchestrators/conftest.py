@@ -28,7 +28,7 @@ class Flights:
             "DAGSTER_DISABLE_TELEMETRY": "1",
             "HTTPS_PROXY": f"http://127.0.0.1:{free_port()}",  # dagster-dbt runs `dbt --version`, which looks online
             "AWS_EC2_METADATA_DISABLED": "true",
-            "FLIGHTS_DUCKDB": str(root / "flights.duckdb"),
+            "FLIGHTS_DUCKDB": "../flights.duckdb",  # the same in each copy, or the copy would be another tenant
             "RUN_DATA_TESTS_CONFIG": str(root / "run-data-tests.yml"),
             "DBT_MANIFEST": str(self.project / "target" / "manifest.json"),
         }

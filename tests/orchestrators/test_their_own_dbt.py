@@ -42,7 +42,7 @@ def test_dagster_dbts_checks_have_our_verdicts(shop, worker):
     assert plain_dbt(shop.root, "parse", "--target", "prod").returncode == 0
 
     def run(**environment):
-        done = worker.drive("dagster", "dagster_driver.py", EXAMPLE="dbt_assets", **environment)
+        done = worker.drive("dagster", "dagster_driver.py", EXAMPLE="judged_assets", **environment)
         check = done["checks"][AMOUNT]
         return done["success"], check["passed"], check["known"], check["new"], "of_no_table" in str(done["failures"])
 

@@ -8,6 +8,7 @@ import pytest
 import sqlglot
 
 from runner.dbt.executable.query_project import QueryProject
+from runner.state.history.tables import SCHEMAS
 from runner.warehouse.dialects import dialect_for
 from tests.support.postgres import free_port
 
@@ -136,7 +137,7 @@ def test_bigquerys_qc_source_is_external_tables(bigquery, monkeypatch):
     assert "macros/create_qc_tables.sql" in bigquery.run("init").json["created"]
     assert dbtRunner().invoke(["run-operation", "create_qc_tables", "--no-send-anonymous-usage-stats"]).success
     by_table = {re.search(r"`qc`\.`(\w+)`", sql)[1]: sql for sql in statements if sqlglot.parse_one(sql, "bigquery")}
-    assert len(by_table) == 5
+    assert by_table.keys() == {"test_known_failure", *SCHEMAS}
     assert by_table["test_run"] == (
         "create or replace external table `local-project`.`qc`.`test_run` with partition columns (run_year int64) "
         """options ( format = 'PARQUET', uris = ["gs://acme/it's/prod/test_run/*"], """
