@@ -12,8 +12,8 @@ pytestmark = pytest.mark.slow
 @pytest.fixture
 def worker(shop, tmp_path):
     """The shop with order 1 accepted, where an orchestrator can run it."""
-    # Dagster would take the source `raw.orders` for the model of that name.
-    load(with_pipeline(shop, config={"meta": {"dagster": {"asset_key": ["raw_orders"]}}}), 1)
+    load(with_pipeline(shop, name="landed"), 1)  # Dagster would take a source named `orders` for the model
+    shop.write("models/orders.sql", "{{ config(materialized='table') }} select * from {{ source('raw', 'landed') }}")
     shop.run("build")
     shop.accept(AMOUNT)
     worker = Flights(tmp_path)
