@@ -62,7 +62,7 @@ def built(tmp_path_factory):
     (flights.root / "run-data-tests.yml").write_text(config)
     for step in ("seed", "run"):
         flights.call(Path(sys.executable).with_name("dbt"), step, "--target", "prod")
-    flights.ours("known", "accept", "--all", "--reason", "Backlog")
+    flights.ours("known", "accept", "--all", "--until", "7d", "--reason", "Backlog")  # one test has no guarantee
     return flights.root
 
 
