@@ -122,7 +122,7 @@ def _with_guarantee(
         return rows
     if identity.source is KeySource.WHOLE_ROW and set(ignored) & set(rows.kinds):
         why = "Some columns are ignored, so a record that differs from a known one only in those can take its place."
-    elif identity.source is not KeySource.WHOLE_ROW and marks["row_key"].hash().n_unique() < marks.height:
+    elif marks["row_key"].hash().n_unique() < marks.height:
         why = "Several of its records have the same key, so one can take another's place."
     else:
         return rows

@@ -188,7 +188,7 @@ QUICK = [
     *NAMED,
     *cases_of_each(["limit", "distinct on", "qualify", "first by subquery", "count"], ["comparison"], [], layers=[]),
     *cases_of_each(USUAL_REPORTERS, ["or", "join", "union all", "full join", "two columns"], USUAL_STYLES, layers=[]),
-    *map(drawn_case, range(10)),
+    *map(drawn_case, (*range(10), 62)),
 ]
 
 
