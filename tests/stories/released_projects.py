@@ -1,5 +1,7 @@
 """The project that wrote the released states of tests whose rows are not records."""
 
+import yaml
+
 from tests.support.shop import AMOUNT
 
 TOO_FEW = "select count(*) >= 1000 as expression from {{ ref('orders') }} having not (count(*) >= 1000)"
@@ -58,4 +60,14 @@ def with_forms(shop, aws, monkeypatch):
         "from (values ('555-0101', 'Ann Lee', -7), ('555-0102', 'Ann Lee', -9), ('555-0103', 'Bo', 5)) "
         "t (phone, name, pay)"
     )
+    return inbox
+
+
+def with_every_dataset(shop, aws, monkeypatch):
+    """The project of `with_forms` once `people` was renamed from `staff`, with its orders grouped by region."""
+    inbox = with_forms(shop, aws, monkeypatch)
+    shop.config(fallback="finance", groupings={"region": {"column": "region"}})
+    people = yaml.safe_load((shop.root / "models/people.yml").read_text())
+    people["models"][0]["config"]["meta"]["renamed_from"] = "staff"
+    shop.write("models/people.yml", people)
     return inbox

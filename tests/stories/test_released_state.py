@@ -8,7 +8,7 @@ import polars as pl
 
 from runner.pipeline import router
 from runner.state.history.tables import start_of
-from tests.stories.released_projects import ACCEPTED, FORMS, TOLD, with_forms, with_shapes
+from tests.stories.released_projects import ACCEPTED, FORMS, TOLD, with_every_dataset, with_forms, with_shapes
 from tests.support.shop import AMOUNT
 
 RELEASED = Path(__file__).parent / "released_state"
@@ -109,3 +109,18 @@ def test_format_2_rows_take_todays_keys_values_and_guarantees_without_an_alert(s
     shop.warehouse.sql("update orders set id = 4 where id = 3; update people set pay = pay * 100")
     worse = shop.run("--select", "first_two how_many recent by_phone top_pay", "--as-of", "2027-01-01")
     assert set(worse.verdicts.values()) == {"fail"}
+
+
+def test_format_3_opens_whole(shop, aws, monkeypatch):
+    """Orders 1 to 4 and two people were accepted in FORMS and alerted in their copies. Then order 4 was fixed."""
+    inbox = with_every_dataset(shop, aws, monkeypatch)
+    an_hour_after(shop, monkeypatch, "format_3")
+
+    assert shop.history("test_fixed_row").filter(test_name="recent")["row_key"].to_list() == ['{"id":"4"}']
+    assert shop.run("report", "--by", "region", "--html", "r.html").notices == []
+    same = shop.run()
+    assert same.verdicts == dict.fromkeys(FORMS, "forgiven") | {f"told_{name}": "fail" for name in FORMS}
+    assert (same.notices, inbox.kinds()) == ([], [])
+
+    shop.warehouse.sql("update orders set id = 4 where id = 3; update people set pay = pay * 100")
+    assert set(shop.run("--select", "first_two how_many recent by_phone top_pay").verdicts.values()) == {"fail"}
