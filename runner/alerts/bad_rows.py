@@ -212,7 +212,7 @@ class RowsOfTest(Concern):
         return Observation(
             self.urgency,
             rows,
-            evaluation.outcome.slice,
+            evaluation.outcome.coverage,
             _keys(observed.unresolved),
             _keys(observed.moved),
             in_doubt=observed.in_doubt,

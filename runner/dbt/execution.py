@@ -77,7 +77,7 @@ class Execution:
         covered, var_values = coverage.coverage_of(node, env_vars, loader.rows_sql), coverage.var_values(node)
         rows = loader.run(self.plan.expected_rows.get(test.unique_id))
         failures, sampled = loader.result().failures, is_sampled(self.request)
-        outcome = Outcome(test, DbtStatus.PASS, failures, slice=covered, warn_error=self.warn_error, sampled=sampled)
+        outcome = Outcome(test, DbtStatus.PASS, failures, coverage=covered, warn_error=self.warn_error, sampled=sampled)
         query = Query(rows.sql, loader.adapter_type, coverage.relations_of(node), var_values)
         return outcome, ResultHandle(query, loader, rows.count, rows.load, self.models, coverage.vars)
 

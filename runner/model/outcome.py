@@ -19,7 +19,7 @@ class Outcome:
     failures: int = 0
     message: str = ""
     elapsed: float = 0.0
-    slice: Coverage = Coverage()
+    coverage: Coverage = Coverage()
     warn_error: bool = False
     # The run had `--empty` or `--sample`, so its tables hold only a part of their rows.
     sampled: bool = False

@@ -155,7 +155,7 @@ class RunAcceptances:
         upstream = [
             t for t in self.project.tests if t.enabled and t is not test and t.tables and _table_ids(t) <= above
         ]
-        for other, known in self.known.to_follow(upstream, evidence.outcome.slice):
+        for other, known in self.known.to_follow(upstream, evidence.outcome.coverage):
             for (run_id,), accepted in self._to_follow(other, known, evidence).group_by("downstream"):
                 keys = self._followed_keys(test, match, other, accepted, str(run_id), models)
                 for (by, reason, _), group in keys.group_by("accepted_by", "reason", "until", maintain_order=True):
@@ -197,7 +197,7 @@ class RunAcceptances:
         rows = known.rows.filter(HAS_DOWNSTREAM, ~HAS_OLD_KEY, in_force).collect()
         if test.unique_id in self._still_known:
             rows = rows.filter(pl.col("row_key").is_in(self._still_known[test.unique_id].implode()))
-        seen = evidence.outcome.slice
+        seen = evidence.outcome.coverage
         if rows.height and any(then.places and other_inputs(seen, then) for then in known.coverages):
             seen = without_varying_inputs(seen, self.earlier.of(test))
         return rows.filter(found_in(known.coverages, lambda then: not (then.places and other_inputs(seen, then))))
@@ -211,7 +211,7 @@ class RunAcceptances:
             run.run_id or "",
             run.as_of,
             run.now,
-            outcome.slice,
+            outcome.coverage,
             False,
             evidence.suppressions.snapshot is not None,
             identity,

@@ -118,7 +118,7 @@ class RunEvaluator:
         test = outcome.test
         suppressions = Suppressions(self.exceptions.get(test.unique_id, ()), snapshot_is_unreadable=True)
         try:
-            suppressions = self._known.suppressions_of(test, suppressions.exceptions, outcome.slice)
+            suppressions = self._known.suppressions_of(test, suppressions.exceptions, outcome.coverage)
             with self._memory_gate.for_rows(handle.row_count if handle else 0) as make_room:
                 memories = self.router.memories_of(test) if outcome.completed else []
                 gatherer = Gatherer(self._sources, outcome, handle, suppressions, memories)

@@ -77,7 +77,7 @@ class Gatherer:
     @property
     def tracking_file(self) -> str | None:
         store = self.sources.workspace.tracking
-        return store.file_of(self.test.key, self.outcome.slice.places, self.sources.tracking_files)
+        return store.file_of(self.test.key, self.outcome.coverage.places, self.sources.tracking_files)
 
     def load(self) -> Evidence:
         """The test's rows with what its SQL leaves out of them, and what is needed to compare them."""
@@ -90,7 +90,7 @@ class Gatherer:
             rows, notices = examine(self._context, rows) if self._context else (rows, ())
             self.findings += notices
             is_partial, older = bool(notices), self._as_older_releases_saw(rows)
-        self.outcome = replace(self.outcome, slice=self._coverage(rows))
+        self.outcome = replace(self.outcome, coverage=self._coverage(rows))
         return Evidence(
             self.outcome, rows, self.suppressions, is_partial, older, self._hashing(rows, hasher), self._tracking()
         )
@@ -227,7 +227,7 @@ class Gatherer:
     def _coverage(self, rows: FailingRows | Finding | None) -> Coverage:
         """With the SQL's filters. Parsing is skipped for a test that passes and has no known or alerted rows."""
         test, handle, run = self.test, self.handle, self.sources.run
-        known, now = self.suppressions.known, self.outcome.slice
+        known, now = self.suppressions.known, self.outcome.coverage
         if handle is None or not (handle.row_count or self.outcome.failing or known or self.memories):
             return now
         from runner.sql.filters import filters_of  # sqlglot is slow to import

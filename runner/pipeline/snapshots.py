@@ -149,7 +149,7 @@ def revise_snapshots(run: Run, workspace: Workspace) -> Run:
             if tracked := evaluated.tracking:
                 rows = pl.DataFrame() if tracked.rows is None else tracked.rows.collect()
                 tracking = tracked.tracking and replace(tracked.tracking, rows=rows)
-                places = evaluated.evaluation.outcome.slice.places
+                places = evaluated.evaluation.outcome.coverage.places
                 workspace.tracking.write(test.key, places, tracking, tracked.read_from)
         except StorageError as error:
             if revision and revision.shrinks:  # the history says that these rows must not be forgiven again

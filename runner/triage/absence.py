@@ -76,7 +76,7 @@ def lifts_holds(evidence: Evidence, run: RunContext) -> bool:
 
 def find_absent(match: Match, alerted: Alerted, evidence: Evidence, run: RunContext) -> AbsentRows | None:
     """None if there are none. An excepted row still fails, and is not absent."""
-    snapshot, now = match.key.snapshot, evidence.outcome.slice
+    snapshot, now = match.key.snapshot, evidence.outcome.coverage
     identity, kinds = match.key.identity, match.rows.kinds
     if not match.rows.values.width:
         identity = identity if snapshot or alerted.identity is None else alerted.identity
@@ -112,7 +112,7 @@ def find_absent(match: Match, alerted: Alerted, evidence: Evidence, run: RunCont
 
 def questions(absent: AbsentRows, evidence: Evidence, run: RunContext) -> dict[frozenset[str], pl.Series]:
     """The keys to look up, by the conditions that stay in the SQL for them."""
-    now, asked = evidence.outcome.slice, defaultdict(list)
+    now, asked = evidence.outcome.coverage, defaultdict(list)
     for rows, _, kept in () if lifts_holds(evidence, run) or evidence.outcome.sampled else _groups(absent, now):
         if kept is not None and (due := rows.filter(~_was_asked_today(now, kept, run))).height:
             asked[kept].append(due["row_key"])
@@ -126,7 +126,7 @@ def still_bad(absent: AbsentRows, found: FailingRows, kept: frozenset[str], evid
     one that has been changed to pass that condition does not count.
     """
     rows = describe_rows(found, absent.identity, evidence.hashing)
-    if found.watched is None or kept == conditions_of(evidence.outcome.slice):
+    if found.watched is None or kept == conditions_of(evidence.outcome.coverage):
         return rows
     accepted = absent.rows.filter(IS_ACCEPTED).unique("row_key").select("row_key", accepted="watched")
     rows = rows.join(accepted, on="row_key", how="left")
@@ -140,7 +140,7 @@ def explain_absence(
 
     `answers` has what `still_bad` gave for each of the `questions` that was answered.
     """
-    now = evidence.outcome.slice
+    now = evidence.outcome.coverage
     if evidence.outcome.sampled or lifts_holds(evidence, run):
         return absent.rows.with_columns(absence=_lit(Absence.NOT_IN_RUN if evidence.outcome.sampled else Absence.FIXED))
     parts = []
@@ -212,7 +212,7 @@ def held_notices(explained: pl.DataFrame, found: LookUps, evidence: Evidence, ru
 
 def _absent_known(match: Match, evidence: Evidence) -> pl.DataFrame:
     """It goes by position, so that only the absent rows of a large snapshot are unpacked."""
-    snapshot, known, now = match.key.snapshot, match.known, evidence.outcome.slice
+    snapshot, known, now = match.key.snapshot, match.known, evidence.outcome.coverage
     assert snapshot is not None and known is not None
     had = known.select("copies").collect().to_series()
     failing = match.marks.select("position", "copies").drop_nulls()

@@ -79,7 +79,7 @@ def match_rows(evidence: Evidence, rows: FailingRows, run: RunContext) -> Match:
 
 
 def _with_key(key: KeyChoice, evidence: Evidence, rows: FailingRows, covered: pl.Series, run: RunContext) -> Match:
-    test, now, snapshot = evidence.outcome.test, evidence.outcome.slice, key.snapshot
+    test, now, snapshot = evidence.outcome.test, evidence.outcome.coverage, key.snapshot
     findings: list[Finding] = []
     if snapshot and evidence.suppressions.unsaved_fixes.height:
         snapshot = replace(snapshot, rows=with_fewer_copies(snapshot.rows, evidence.suppressions.unsaved_fixes.lazy()))
@@ -158,7 +158,7 @@ def _with_relapses_as_new(
     marks: pl.DataFrame, known: pl.LazyFrame, snapshot: Snapshot, evidence: Evidence, run: RunContext
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """A known row that was absent is new if it may have been fixed and broken meanwhile."""
-    now, tracked = evidence.outcome.slice, evidence.tracking.rows.drop_nulls("absence")
+    now, tracked = evidence.outcome.coverage, evidence.tracking.rows.drop_nulls("absence")
     if not tracked.height or not marks.height:
         return marks, pl.DataFrame(schema=LOWERED)
     other_sql = found_in(snapshot.coverages, lambda then: not has_same_sql(now, then))
@@ -180,7 +180,7 @@ def _of_an_edited_rule(
     marks: pl.DataFrame, known: pl.LazyFrame, snapshot: Snapshot, evidence: Evidence, rows: FailingRows
 ) -> pl.Series | None:
     """Which known rows were accepted under another rule, and have no watched values to compare. None if none."""
-    test, now = evidence.outcome.test, evidence.outcome.slice
+    test, now = evidence.outcome.test, evidence.outcome.coverage
     edited = [then for then in snapshot.coverages if has_edited_rule(now, then)]
     # A key that holds the tested value, as `status=lost` does, names its fault whatever else the rule lists.
     if (
@@ -206,7 +206,7 @@ def _brought_up_to_date(
     snapshot: Snapshot, evidence: Evidence, rows: FailingRows, marks: pl.DataFrame, known: pl.LazyFrame
 ) -> Snapshot:
     """With what this run knows of the known rows and the snapshot lacks. The same object if that is nothing."""
-    test, now, stored, coverages = evidence.outcome.test, evidence.outcome.slice, snapshot.rows, snapshot.coverages
+    test, now, stored, coverages = evidence.outcome.test, evidence.outcome.coverage, snapshot.rows, snapshot.coverages
     seen = marks.filter(pl.col("position").is_not_null())
     lacks_values = rows.watched is not None and known.select(pl.col("watched").null_count()).collect().item()
     if lacks_values and (unwatched := seen.filter(~IS_NEW, _at(known, pl.col("watched").is_null(), seen))).height:

@@ -95,7 +95,7 @@ def move_to_new_key(
     snapshot: Snapshot, evidence: Evidence, rows: FailingRows, exception: pl.Series, run: RunContext
 ) -> tuple[Snapshot, pl.Series, int]:
     """The snapshot, which is the same object if no row moves; the old keys that fail; and the hidden records."""
-    header, old, now = snapshot.header, snapshot.header.old_key, evidence.outcome.slice
+    header, old, now = snapshot.header, snapshot.header.old_key, evidence.outcome.coverage
     if old is None:
         return snapshot, pl.Series(dtype=pl.String), 0
     known = rows_that_apply(under_old_key(snapshot), now).collect()

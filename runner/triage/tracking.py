@@ -34,7 +34,7 @@ def next_tracking(
     run: RunContext,
 ) -> Tracking | None:
     """None if there is nothing to remember. `absent` is from `explain_absence`, and `streaks` from `tighten`."""
-    before, now = evidence.tracking, evidence.outcome.slice
+    before, now = evidence.tracking, evidence.outcome.coverage
     parts = [] if absent is None else [absent.filter(~_ABSENCE.is_in((*GONE, Absence.NOT_IN_RUN.value)))]
     if match.known is not None and (before.rows.height or match.rows.times is not None):
         parts.append(_still_failing(match, match.known, evidence, run))
@@ -128,7 +128,7 @@ def tighten(
 
 def _still_failing(match: Match, known: pl.LazyFrame, evidence: Evidence, run: RunContext) -> pl.DataFrame:
     """The failing known rows that need an entry: their time has changed, or a recent run found them out of view."""
-    now, marks = evidence.outcome.slice, match.marks.filter(pl.col("position").is_not_null())
+    now, marks = evidence.outcome.coverage, match.marks.filter(pl.col("position").is_not_null())
     accepted = known.select("record_time").collect().to_series().gather(marks["position"])
     marks = marks.with_columns(accepted_time=accepted)
     if not evidence.tracking.rows.height:

@@ -252,7 +252,7 @@ def _lapsed(match: Match, run: RunContext) -> Iterator[str]:
 
 def _why_new(match: Match, evidence: Evidence) -> Iterator[str]:
     """Why rows are new although their keys were accepted. A log may be public, so it names no value."""
-    snapshot, now, changed = match.key.snapshot, evidence.outcome.slice, match.changed
+    snapshot, now, changed = match.key.snapshot, evidence.outcome.coverage, match.changed
     if snapshot is None or match.known is None:
         return
     for (is_unread,), rows in changed.group_by(pl.col("cause") == Cause.OTHER_COLUMN.value, maintain_order=True):
@@ -298,7 +298,7 @@ def _in_words(value: str | None) -> str:
 
 def _tenant_notice(match: Match, evidence: Evidence, run: RunContext) -> Iterator[Finding]:
     test, snapshot, settings = evidence.outcome.test, match.key.snapshot, run.settings
-    if snapshot and all(is_another_tenant(evidence.outcome.slice, then) for then in snapshot.coverages):
+    if snapshot and all(is_another_tenant(evidence.outcome.coverage, then) for then in snapshot.coverages):
         relocate = settings.command("known", "relocate", *(("--run", run.run_id) if run.run_id else ()))
         message = (
             f"{test.name}: its known rows were accepted on another target, server or table, and with other vars, so "

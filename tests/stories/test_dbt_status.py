@@ -89,7 +89,7 @@ def test_a_profiles_variable_is_an_input_and_the_clock_is_none(shop, monkeypatch
     seen, var_values, judge = [], {}, Execution.judge
 
     def noting(execution, outcome, handle=None):
-        seen[-1][outcome.test.name] = outcome.slice.inputs, outcome.slice.places
+        seen[-1][outcome.test.name] = outcome.coverage.inputs, outcome.coverage.places
         var_values[outcome.test.name] = handle.query.var_values
         return judge(execution, outcome, handle)
 

@@ -167,7 +167,7 @@ class _Engine:
         rows = desk.read(query.sql)
         count = rows.values.height
         outcome = Outcome(
-            desk.test, DbtStatus.FAIL if count else DbtStatus.PASS, count, slice=where, sampled=desk.sampled
+            desk.test, DbtStatus.FAIL if count else DbtStatus.PASS, count, coverage=where, sampled=desk.sampled
         )
         evaluator.selected([desk.test])
         load = (lambda: desk.in_place_of_rows(rows)) if desk.in_place_of_rows else lambda: replace(rows)

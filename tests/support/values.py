@@ -23,7 +23,7 @@ from runner.triage.verdict import judge, judge_by_status
 
 TODAY = date(2026, 6, 15)
 NOON = datetime(2026, 6, 15, 12, tzinfo=timezone.utc)
-SLICE = Coverage("sql", "inputs")
+COVERAGE = Coverage("sql", "inputs")
 
 
 def a_test(name="amount_is_set", meta=None, **fields):
@@ -52,7 +52,7 @@ def a_draft(
     accepted_at=NOON,
     arguments_hash=None,
     until=None,
-    where=SLICE,
+    where=COVERAGE,
     **columns,
 ):
     failing = rows(**columns)
@@ -118,7 +118,7 @@ def tried(
     """The evaluation, and the sorted rows. `table_rows` are the counts of the test's tables."""
     test, count = test or a_test(), failing.values.height if failing is not None else 0
     status = status or (DbtStatus.FAIL if count else DbtStatus.PASS)
-    ran = Outcome(test, DbtStatus(status), **{"failures": count, "slice": SLICE, **outcome})
+    ran = Outcome(test, DbtStatus(status), **{"failures": count, "coverage": COVERAGE, **outcome})
     run = RunContext(Settings("prod", **(settings or {})), as_of, NOON, shrink, racing=racing)
     evidence = Evidence(ran, failing and name_built_in_columns(test, failing), Suppressions(exceptions, snapshot))
     if failing is None or not ran.completed:

@@ -9,7 +9,7 @@ from runner.model.snapshot import Draft
 from runner.triage.versions import revised
 from tests.support.values import NOON, a_draft, a_snapshot, a_test, as_snapshot, copies_in, judged, rows
 
-ELSEWHERE = {"slice": Coverage("other sql", "other inputs")}
+ELSEWHERE = {"coverage": Coverage("other sql", "other inputs")}
 EMPTY = {"table_rows": {"orders": 0}}
 
 
@@ -17,8 +17,8 @@ EMPTY = {"table_rows": {"orders": 0}}
     ("meta", "run", "fixed", "held"),
     [
         ({}, {}, 1, False),
-        ({}, {"slice": Coverage("other sql", "inputs")}, 0, True),
-        ({}, {"slice": Coverage("sql", "other inputs")}, 1, False),
+        ({}, {"coverage": Coverage("other sql", "inputs")}, 0, True),
+        ({}, {"coverage": Coverage("sql", "other inputs")}, 1, False),
         ({}, ELSEWHERE, 0, True),
         ({}, EMPTY, 0, True),
         ({}, {"racing": (NOON - timedelta(seconds=1), NOON)}, 0, False),

@@ -74,7 +74,7 @@ class Recorder:
             return GateDecision(Verdict.ERROR)
         rows = handle.load()
         values = sorted(rows.values.rows(), key=str), rows.kinds, rows.unreadable
-        self.seen[outcome.test.key] = (outcome.status, outcome.slice, handle.query.tables, handle.row_count, values)
+        self.seen[outcome.test.key] = (outcome.status, outcome.coverage, handle.query.tables, handle.row_count, values)
         return GateDecision(Verdict.PASS)
 
 
