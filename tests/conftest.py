@@ -37,9 +37,32 @@ _OUTSIDE_SETTINGS = (
     "RUN_DATA_TESTS_VARS",
 )
 
+# `make test-long` has these, by a part of their node id, so that `make test` takes ten minutes.
+_LONG = (
+    "test_the_demo_tells_its_story",
+    "test_each_command_of_the_adoption_guide",
+    "until_another_record_fails_or_a_measure_gets_worse[postgres]",
+    "test_it_runs_and_reports_wherever_it_is_installed[git]",
+    "test_only_the_new_row_is_alerted_and_a_relapse_is_new[duckdb]",
+    "test_generated_tests_get_the_status_and_count_that_plain_dbt_gives[duckdb]",
+    "test_defer_reads_the_other_environments_table",
+    "test_the_backlog_model_shows_it_going_down[duckdb]",
+    "test_the_life_of_a_snapshot[folder]",
+    "test_a_half_loaded_or_narrowed_run_erases_no_backlog[duckdb]",
+    "test_a_signal_drops_the_runs_tables_and_changes_no_snapshot[2-130]",
+    "test_one_that_is_cut_short_loses_nothing_and_can_be_repeated",
+    "test_in_a_bucket_each_topic_gets_its_own_tests",
+    "test_the_subject_counts_each_order_once",
+    "test_the_commands_accept_just_the_ticked_rows",
+    "tests/evidence/test_promise.py",
+)
 
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` deselects
 def pytest_collection_modifyitems(items):
     for item in items:
+        if any(part in item.nodeid for part in _LONG):
+            item.add_marker(pytest.mark.long)
         if reason := reason_to_skip(item.nodeid):
             item.add_marker(pytest.mark.skip(reason))
 

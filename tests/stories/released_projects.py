@@ -45,6 +45,7 @@ FORMS = {
 def with_forms(shop, aws, monkeypatch):
     """Each of FORMS was accepted, and its copy `told_…` was alerted. Orders 1 to 3 and two people are bad."""
     inbox = aws.inbox(name="released-forms")
+    inbox.read()  # two stories share it, since a memory is found by its topic's address
     monkeypatch.setenv("SNS_TOPIC_FINANCE", inbox.arn)
     shop.config(fallback="finance")
     shop.columns()
