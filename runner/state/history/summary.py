@@ -19,6 +19,7 @@ from runner.state.history.order import RunOrder
 from runner.state.history.tables import RESULTS, RUNS, SCHEMAS
 from runner.state.storage.base import in_parallel
 
+_RUNS_AT_ONCE = 24
 _PRUNED = f"{SUMMARY}runs/"
 _OF_A_RUN = ("run_id", "started_at", "run_date", "as_of", "root_package", "project_tests", "notifications")
 _OF_A_RESULT = (
@@ -120,10 +121,13 @@ def _in_brief(results: pl.LazyFrame) -> pl.LazyFrame:
 
 
 def read_thinned(files: RunFiles, run_ids: Iterable[str]) -> Summary:
-    """Reads a day at a time, so that memory does not grow with the number of runs."""
-    order = files.order
-    days = groupby(order.sorted(run_ids), lambda run_id: order.position(run_id)[:8])
-    return merged(order, (read_whole(files, list(day)).thinned(order) for _, day in days))
+    """Reads a few whole days at a time, so that memory does not grow with the number of runs."""
+    order, batches = files.order, list[list[str]]()
+    for _, day in groupby(order.sorted(run_ids), lambda run_id: order.position(run_id)[:8]):
+        if not batches or len(batches[-1]) >= _RUNS_AT_ONCE:
+            batches.append([])
+        batches[-1] += day
+    return merged(order, (read_whole(files, batch).thinned(order) for batch in batches))
 
 
 def by_month(order: RunOrder, run_ids: Iterable[str]) -> dict[str, list[str]]:
