@@ -15,6 +15,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Collection
+from dataclasses import replace
 
 import polars as pl
 
@@ -43,7 +44,14 @@ CHANGE = pl.Schema(
 
 
 def watched_text(watched: Watched, hashed: Collection[str], hasher: Hash | None) -> pl.Series:
-    """Each row's values and gaps as they are stored. The gap of a personal value would give the value away."""
+    """Each row's values and gaps as they are stored. The gap of a personal value would give the value away.
+
+    Where all rows have the same, as those of `not_null` do, it is one text, which saves a gigabyte on 10 million rows.
+    """
+    columns = (*watched.values, *(condition.gap for condition in watched.conditions))
+    if all(each.eq_missing(each.head(1)).all() for each in columns):
+        first = tuple(replace(condition, gap=condition.gap.head(1)) for condition in watched.conditions)
+        watched = replace(watched, values=watched.values.head(1), conditions=first)
     values = [_shortened(hasher(each) if hasher and each.name in hashed else each) for each in watched.values]
     gaps = [
         (condition.gap * 0 if set(condition.columns) & set(hashed) else condition.gap).alias(condition.name)
