@@ -40,7 +40,7 @@ def with_former_names(project: Project) -> Project:
 
     def completed(test: DataTest) -> DataTest:
         text = json.dumps(test.arguments, default=str) if renamed else ""
-        own = {table.unique_id for table in test.tables}
+        own = test.table_ids
         read = [table for table in renamed if table.unique_id in own or re.search(_reference(table.name), text)]
         if not (read or test.meta.renamed_from):
             return test

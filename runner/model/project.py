@@ -167,6 +167,10 @@ class DataTest:
         return self.tables[0] if len(self.tables) == 1 else None
 
     @property
+    def table_ids(self) -> set[str]:
+        return {table.unique_id for table in self.tables}
+
+    @property
     def table_label(self) -> str:
         """The table or tables, as a reader should see them."""
         if self.meta.table_name:

@@ -36,6 +36,10 @@ class Guarantee(StrEnum):
     NONE = "none"
 
 
+# The guarantees under which a rise in failing records is sure to be reported.
+COUNTED_OR_BETTER = (Guarantee.EXACT, Guarantee.COUNTED)
+
+
 @dataclass(frozen=True)
 class Meaning:
     """How one test's failures are told apart. Columns are in lower case.

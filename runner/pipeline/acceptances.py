@@ -20,7 +20,7 @@ from runner.model.enums import DbtStatus
 from runner.model.findings import Finding, notice
 from runner.model.moments import now
 from runner.model.project import DataTest, Project
-from runner.model.rows import Guarantee
+from runner.model.rows import COUNTED_OR_BETTER
 from runner.model.snapshot import INHERITED, Change, Draft, Snapshot
 from runner.pipeline import provenance
 from runner.pipeline.history_lookups import EarlierCoverage, has_ever_run, last_completed
@@ -134,7 +134,7 @@ class RunAcceptances:
             cause = "this run has --empty or --sample"
         elif count > terms.at_most:
             cause = f"it has {plural(count, 'new row')}, and at_most is {terms.at_most:,}"
-        elif match.rows.meaning.guarantee not in (Guarantee.EXACT, Guarantee.COUNTED) or not is_usable:
+        elif match.rows.meaning.guarantee not in COUNTED_OR_BETTER or not is_usable:
             cause = "it has no guarantee, so other failures could hide behind them"
         else:
             change = Change(ADOPT, provenance.actor(self.project.root), now(), terms.reason)
@@ -151,10 +151,8 @@ class RunAcceptances:
         test, models = evidence.outcome.test, handle.models if handle else None
         if models is None:
             return
-        above = with_ancestors(self.project, _table_ids(test))
-        upstream = [
-            t for t in self.project.tests if t.enabled and t is not test and t.tables and _table_ids(t) <= above
-        ]
+        above = with_ancestors(self.project, test.table_ids)
+        upstream = [t for t in self.project.tests if t.enabled and t is not test and t.tables and t.table_ids <= above]
         for other, known in self.known.to_follow(upstream, evidence.outcome.coverage):
             for (run_id,), accepted in self._to_follow(other, known, evidence).group_by("downstream"):
                 keys = self._followed_keys(test, match, other, accepted, str(run_id), models)
@@ -183,10 +181,8 @@ class RunAcceptances:
         target = tested_columns(test, match.rows.meaning, match.key.identity)
         if not (accepted.height and source and target):
             return accepted.clear()
-        above = with_ancestors(self.project, _table_ids(test))
-        between = frozenset(
-            each for each in above if _table_ids(other) & (with_ancestors(self.project, [each]) - {each})
-        )
+        above = with_ancestors(self.project, test.table_ids)
+        between = frozenset(each for each in above if other.table_ids & (with_ancestors(self.project, [each]) - {each}))
         models.compile(between)
         lineage = ModelLineage(models, values_only=False)
         return followed_keys(accepted, source, match.marks, match.rows.watched, target, lineage, between)
@@ -221,10 +217,6 @@ class RunAcceptances:
             layout.shown_columns,
             rows.with_columns(pl.col("first_seen").fill_null(run.now)),
         )
-
-
-def _table_ids(test: DataTest) -> set[str]:
-    return {table.unique_id for table in test.tables}
 
 
 def adoption_in_words(snapshot: Snapshot | None) -> str | None:

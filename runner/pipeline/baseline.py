@@ -25,7 +25,7 @@ from runner.model.findings import ExitCode, Finding, notice
 from runner.model.moments import now
 from runner.model.project import DataTest
 from runner.model.request import Location
-from runner.model.rows import Guarantee
+from runner.model.rows import COUNTED_OR_BETTER
 from runner.model.snapshot import INHERITED, Change, Draft, Snapshot
 from runner.pipeline.recorded_rows import Result, load_candidates
 from runner.pipeline.renames import former_names
@@ -130,7 +130,7 @@ class Baseline:
         self, candidate: AcceptCandidate, result: Result, stopped_in: str | None, history: History
     ) -> Draft | None:
         """None for rows without a guarantee."""
-        if result["guarantee"] not in (Guarantee.EXACT, Guarantee.COUNTED):
+        if result["guarantee"] not in COUNTED_OR_BETTER:
             return None
         test, settings = candidate.test, self.workspace.settings
         identity = replace(candidate.identity, value_columns=candidate.natural_identity(settings).value_columns)

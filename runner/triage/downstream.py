@@ -17,7 +17,7 @@ import polars as pl
 
 from runner.identity.keys import key_fields
 from runner.model.project import DataTest, Table
-from runner.model.rows import Guarantee, Meaning, RowIdentity, Watched, condition_parts
+from runner.model.rows import COUNTED_OR_BETTER, Meaning, RowIdentity, Watched, condition_parts
 from runner.sql.lineage import ANY, Origin
 from runner.sql.model_lineage import ModelLineage
 from runner.triage.known_rows import IS_NEW
@@ -38,7 +38,7 @@ class TestedColumns:
 
 def tested_columns(test: DataTest, meaning: Meaning, identity: RowIdentity) -> TestedColumns | None:
     """None unless each row is a record with its table's key, or a repeated value of one column."""
-    if meaning.guarantee not in (Guarantee.EXACT, Guarantee.COUNTED) or identity.measured:
+    if meaning.guarantee not in COUNTED_OR_BETTER or identity.measured:
         return None
     if (test.generic or "").removeprefix("dbt.") == "unique" and test.table and identity.columns == (test.column,):
         return TestedColumns({name: Origin(test.table.unique_id, name) for name in identity.columns}, {}, True)

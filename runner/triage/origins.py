@@ -64,7 +64,7 @@ class Origins:
 def trace_origins(project: Project, failures: Iterable[Failure]) -> Origins:
     """Says for each failure where it began, which others follow from it, and what is built on its tables."""
     every = list(failures)
-    above = {each.test.unique_id: with_ancestors(project, _table_ids(each.test)) for each in every}
+    above = {each.test.unique_id: with_ancestors(project, each.test.table_ids) for each in every}
     # This puts upstream first, since a table has more ancestors than any of its ancestors has.
     every.sort(key=lambda f: (len(above[f.test.unique_id]), table_label(f.test), -_size(f), f.test.name))
     exposed = [(exposure, with_ancestors(project, [exposure.unique_id])) for exposure in project.exposures]
@@ -73,7 +73,7 @@ def trace_origins(project: Project, failures: Iterable[Failure]) -> Origins:
     followers: dict[str, list[Failure]] = {}
     for failure in every:
         unique_id = failure.test.unique_id
-        upstream = [origin for origin in origins if not above[unique_id].isdisjoint(_table_ids(origin.test))]
+        upstream = [origin for origin in origins if not above[unique_id].isdisjoint(origin.test.table_ids)]
         cause = causes[unique_id] = _cause(failure, upstream)
         if cause and cause.shared == _size(failure):
             followers[cause.unique_id].append(failure)
@@ -87,7 +87,7 @@ def trace_origins(project: Project, failures: Iterable[Failure]) -> Origins:
             causes[each.test.unique_id],
             tuple(_link(other, _size(other)) for other in followers.get(each.test.unique_id, ())),
             each.traits,
-            tuple(exposure for exposure, sources in exposed if not sources.isdisjoint(_table_ids(each.test))),
+            tuple(exposure for exposure, sources in exposed if not sources.isdisjoint(each.test.table_ids)),
             position,
         )
         for position, each in enumerate(ordered)
@@ -98,10 +98,6 @@ def trace_origins(project: Project, failures: Iterable[Failure]) -> Origins:
 def table_label(test: DataTest) -> str:
     """The test's table for a reader, with its source's name if it has one."""
     return f"{test.source_name}.{test.table_label}" if test.source_name else test.table_label
-
-
-def _table_ids(test: DataTest) -> list[str]:
-    return [table.unique_id for table in test.tables]
 
 
 def with_ancestors(project: Project, unique_ids: Iterable[str]) -> set[str]:
@@ -154,7 +150,7 @@ def _groups(
 
     Only within such a group does an equal key mean the same record: order 3 of two shops is two records.
     """
-    tested = {unique_id for failure in failures for unique_id in _table_ids(failure.test)}
+    tested = {unique_id for failure in failures for unique_id in failure.test.table_ids}
     subjects = {unique_id: subject_of(table.name) for unique_id, table in project.tables.items()}
     groups: list[tuple[set[str], list[Failure]]] = []
     for failure in failures:

@@ -23,7 +23,7 @@ from runner.model.findings import Finding, notice
 from runner.model.outcome import Outcome
 from runner.model.project import Thresholds
 from runner.model.result import RowCounts
-from runner.model.rows import FailingRows, Guarantee, Hash, RowIdentity, Shape
+from runner.model.rows import COUNTED_OR_BETTER, FailingRows, Hash, RowIdentity, Shape
 from runner.model.snapshot import INHERITED, Draft, Revision
 from runner.model.tracking import ROW_ID, Absence, Tracking
 from runner.privacy.samples import layout_of, sample_rows
@@ -174,7 +174,7 @@ def new_records(evidence: Evidence, match: Match) -> int:
 
 def _lets_the_build_go_on(evidence: Evidence, match: Match, counts: RowCounts) -> bool:
     """`block_above`, which needs a count of records that can be trusted. Under `--warn-error` a warning fails too."""
-    is_counted = match.rows.meaning.guarantee in (Guarantee.EXACT, Guarantee.COUNTED) and not evidence.is_partial
+    is_counted = match.rows.meaning.guarantee in COUNTED_OR_BETTER and not evidence.is_partial
     is_few = 0 < counts.new <= evidence.outcome.test.block_above
     return is_few and is_counted and not match.key.identity.measured and not evidence.outcome.warn_error
 

@@ -275,12 +275,12 @@ def _downstream(workspace: Workspace, project: Project, candidate: AcceptCandida
         if candidate.run_id in workspace.history.run_ids()
         else {}
     )
-    own = {table.unique_id for table in candidate.test.tables}
+    own = candidate.test.table_ids
     names = [
         test.name
         for test in project.tests
         if results.get(test.unique_id, {}).get("dbt_status") == DbtStatus.SKIPPED
-        and own <= with_ancestors(project, (table.unique_id for table in test.tables))
+        and own <= with_ancestors(project, test.table_ids)
     ]
     if not names:
         return f"Downstream: this failure held back no test in run {candidate.run_id}."
