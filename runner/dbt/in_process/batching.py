@@ -23,17 +23,15 @@ from dbt_common.events.contextvars import log_contextvars
 from dbt_common.events.functions import fire_event
 from dbt_common.events.types import Note
 
+from runner.dbt.batch_rules import overridden_wrapper, special_config
 from runner.dbt.in_process import speedups
 from runner.dbt.in_process.compiled_test import BatchResult
 from runner.dbt.in_process.connection import on_connection_use
 from runner.dbt.in_process.execution import TaskExecution
-from runner.model.project import DataTest
 
 if TYPE_CHECKING:
     from runner.sql.batch.query import Batch
 
-# The macros that dbt's test materialization wraps and sends a test's SQL with.
-_WRAPPERS = ("get_test_sql", "get_limit_subquery_sql", "statement")
 # The parts of a batch's response that each of its tests gets. Bytes billed would be counted once for each test.
 _SHARED_FIELDS = ("_message", "code", "query_id", "job_id", "location", "project_id")
 
@@ -44,10 +42,11 @@ class BatchingTask:
     def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._held = dict[str, _HeldTest]()
+        dbt_packages = get_adapter_package_names(self.config.credentials.type)
         self._why_all_alone = (
             "the test materialization is not dbt's own"
             if self._materializations.is_custom
-            else _overridden_wrapper(self.manifest, self.config.credentials.type)
+            else overridden_wrapper(self.manifest.macros.values(), dbt_packages)
         )
 
     def _submit(self: Any, pool: Any, args: list[Any], callback: Any) -> None:
@@ -56,7 +55,7 @@ class BatchingTask:
             submit()
             return
         node, execution = runner.node, self.execution
-        why_alone = self._why_all_alone or _special_config(execution.tests[node.unique_id], node)
+        why_alone = self._why_all_alone or special_config(execution.tests[node.unique_id], node)
         runner.may_skip_materialization = why_alone is None
         if not why_alone and execution.always_reads(node):
             why_alone = "its rows are read in any case"
@@ -74,30 +73,6 @@ class BatchingTask:
 
 def _super(task: BatchingTask) -> Any:
     return super(BatchingTask, task)
-
-
-def _special_config(test: DataTest, node: Any) -> str | None:
-    """What in a test's config keeps "no rows" from meaning "passes", if anything."""
-    extra = getattr(node.config, "_extra", None) or {}
-    if not test.meta.batch:
-        return "its meta.batch is false"
-    if not test.thresholds.is_plain:
-        return "it has its own fail_calc, warn_if or error_if"
-    if getattr(node.config, "sql_header", None):
-        return "it sets sql_header"
-    # Adapters read keys that dbt itself does not know, such as `snowflake_warehouse` and `query_tag`.
-    if keys := sorted(key for key, value in extra.items() if value is not None):
-        return f"it sets {', '.join(keys)}"
-    return None
-
-
-def _overridden_wrapper(manifest: Any, adapter_type: str) -> str | None:
-    """Says so if a macro outside dbt and its adapter changes how tests are run."""
-    own = get_adapter_package_names(adapter_type)
-    for macro in manifest.macros.values():
-        if macro.package_name not in own and macro.name.rpartition("__")[2] in _WRAPPERS:
-            return f"{macro.package_name} overrides {macro.name}"
-    return None
 
 
 class _SendsStatement(BaseException):
