@@ -40,7 +40,7 @@ _STATE_OF_ROW = ("row_key", "copies", "gaps", "record_time", "accepted_at")
 
 
 @dataclass(frozen=True)
-class Ending:
+class EndingAcceptance:
     """An acceptance that ends soon, with how many of its rows still fail."""
 
     by: str
@@ -80,7 +80,7 @@ class Observed:
     maybe_too_old: bool = False
     # For a test whose rows could not be compared: the most that can have been forgiven or told.
     accounted_for: int | None = None
-    endings: tuple[Ending, ...] = ()
+    endings: tuple[EndingAcceptance, ...] = ()
 
     # Where `notify_by` has divided the rows: each topic's part by its id, and the topics that have rows.
     shares: Mapping[str, Observed] | None = None

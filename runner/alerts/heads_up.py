@@ -9,7 +9,7 @@ from functools import cached_property
 
 import polars as pl
 
-from runner.alerts.bad_rows import Ending
+from runner.alerts.bad_rows import EndingAcceptance
 from runner.alerts.concerns import Concern, Item, Section, adopted_key, ending_key, item_of_test
 from runner.alerts.decision import SEEN_ROW, Decision, Memory, Observation, Urgency
 from runner.model.enums import AlertKind, DbtStatus
@@ -21,7 +21,7 @@ from runner.triage.known_rows import IS_KNOWN, acceptances_of
 _DAYS_AHEAD = 3
 
 
-def endings_of(evaluation: Evaluation, rows: SortedRows | None, run: RunContext) -> tuple[Ending, ...]:
+def endings_of(evaluation: Evaluation, rows: SortedRows | None, run: RunContext) -> tuple[EndingAcceptance, ...]:
     """The acceptances that end soon, and whose rows would then be alerted. One made today needs no reminder yet."""
     status = evaluation.outcome.status
     would_alert = status is DbtStatus.FAIL or (status is DbtStatus.WARN and evaluation.test.meta.notify_on_warn)
@@ -32,7 +32,9 @@ def endings_of(evaluation: Evaluation, rows: SortedRows | None, run: RunContext)
         return ()
     day = pl.col("accepted_at").dt.convert_time_zone(run.settings.timezone.key).dt.date()
     positions = rows.marks.filter(IS_KNOWN, day != run.as_of)["position"]
-    return tuple(Ending(*each) for each in acceptances_of(rows.known, positions, is_soon).sort("until").iter_rows())
+    return tuple(
+        EndingAcceptance(*each) for each in acceptances_of(rows.known, positions, is_soon).sort("until").iter_rows()
+    )
 
 
 @dataclass(frozen=True)
@@ -41,8 +43,8 @@ class EndingAcceptances(Concern):
 
     evaluation: Evaluation
     today: date
-    by_topic: Mapping[str, tuple[Ending, ...]]
-    endings: tuple[Ending, ...] = ()
+    by_topic: Mapping[str, tuple[EndingAcceptance, ...]]
+    endings: tuple[EndingAcceptance, ...] = ()
 
     @property
     def key(self) -> str:
@@ -74,7 +76,7 @@ class EndingAcceptances(Concern):
 
 
 @dataclass(frozen=True)
-class Adoption(Concern):
+class AdoptedBacklog(Concern):
     """The backlog that a new test began with."""
 
     evaluation: Evaluation

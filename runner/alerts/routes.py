@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
-from runner.config.settings import Rule, Settings
+from runner.config.settings import RouteRule, Settings
 from runner.model.meta import Notify, TopicRef
 from runner.model.project import Column, DataTest, Kind, Table
 
@@ -93,7 +93,7 @@ def _by_table(test: DataTest, table: Table | None, settings: Settings) -> Route 
     return None
 
 
-def _matches(rule: Rule, test: DataTest, table: Table) -> bool:
+def _matches(rule: RouteRule, test: DataTest, table: Table) -> bool:
     column = table.columns.get(test.column or "")
     tags = test.tags | table.tags | (column.tags if column else frozenset())
     return (

@@ -8,17 +8,17 @@ from typing import Any
 
 from runner.cli.options import location_of
 from runner.cli.output import as_json, open_console, print_answer, print_findings, write_output
-from runner.commands.answer import Answer
+from runner.commands.answer import CommandResult
 from runner.errors import Fault, StorageError, interrupted, unexpected
 from runner.model.findings import ExitCode, Finding, worst_exit_code
 from runner.model.request import Location
 from runner.model.result import SCHEMA_VERSION
 
 
-def answer_with(flags: dict[str, Any], command: Callable[[Location], Answer], **always: object) -> int:
+def answer_with(flags: dict[str, Any], command: Callable[[Location], CommandResult], **always: object) -> int:
     """`always` are JSON fields that are there even when the command fails."""
     console = open_console(flags["json_file"])
-    answer = Answer(flags["env"])
+    answer = CommandResult(flags["env"])
     try:
         answer = command(location_of(flags))
     except Fault as fault:

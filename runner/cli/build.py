@@ -41,14 +41,14 @@ def retry(dbt_args: tuple[str, ...], /, **flags: Any) -> int:
     """Go on with the last build: run what failed or was skipped in it, with its flags and vars."""
     from runner.cli.answers import answer_with
     from runner.cli.start import start_run
-    from runner.commands.answer import Answer
+    from runner.commands.answer import CommandResult
     from runner.commands.retry import retry_request
 
     given = {name: flags[name] for name in ("threads", "no_notify", "as_of", "verbose")}
     try:
         planned = retry_request(RunRequest(options.location_of(flags), dbt_args=dbt_args, **given))
     except Fault as fault:
-        planned = Answer(flags["env"], findings=list(fault.findings))
+        planned = CommandResult(flags["env"], findings=list(fault.findings))
     if isinstance(planned, RunRequest):
         return start_run(planned, flags)
     return answer_with(flags, lambda _: planned, tests=[], models=[])

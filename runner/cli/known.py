@@ -10,14 +10,14 @@ import click
 from runner.cli import options
 
 if TYPE_CHECKING:
-    from runner.commands.answer import Answer
+    from runner.commands.answer import CommandResult
     from runner.commands.known.writer import Intent
     from runner.model.request import Location
 
 _VERSION = click.IntRange(min=1)
 
 
-def _answer(flags: dict[str, Any], command: Callable[[Location], Answer]) -> int:
+def _answer(flags: dict[str, Any], command: Callable[[Location], CommandResult]) -> int:
     from runner.cli.answers import answer_with
 
     return answer_with(flags, command)
@@ -62,7 +62,7 @@ def accept(every: bool, **flags: Any) -> int:
 
     asked = accepting.Acceptance(**{field.name: flags[field.name] for field in fields(accepting.Acceptance)})
 
-    def command(location: Location) -> Answer:
+    def command(location: Location) -> CommandResult:
         with shown_progress(open_console(flags["json_file"]), flags["verbose"]) as progress:
             return accepting.accept(location, asked, _intent(flags), progress)
 

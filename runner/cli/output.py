@@ -13,7 +13,7 @@ from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.text import Text
 
-from runner.commands.answer import Answer, Grid
+from runner.commands.answer import CommandResult, Grid
 from runner.model.findings import ExitCode, Finding
 from runner.reports.github import under_github, workflow_annotations
 from runner.text.phrases import one_line
@@ -55,7 +55,7 @@ def print_findings(console: Console, findings: Sequence[Finding]) -> None:
                 say(console, f"… and {count - _MAX_NOTICES_PER_CODE:,} more of {code}, which --json lists.")
 
 
-def print_answer(console: Console, answer: Answer) -> None:
+def print_answer(console: Console, answer: CommandResult) -> None:
     """A command's lines and tables."""
     for part in answer.parts:
         if isinstance(part, Grid):

@@ -17,7 +17,7 @@ class Grid:
 
 
 @dataclass
-class Answer:
+class CommandResult:
     """What a command returns, for `cli/` to print and to write as JSON."""
 
     env: str | None = None

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import polars as pl
 
-from runner.commands.answer import Answer, Grid
+from runner.commands.answer import CommandResult, Grid
 from runner.errors import StorageError, bad_input
 from runner.exceptions.files import append_exception, exception_files, read_exceptions
 from runner.exceptions.targets import NoSingleTarget, Targets
@@ -29,7 +29,7 @@ _DAYS = ("day_from", "day_to", "expires_on")
 _RUNS_SEARCHED = 100
 
 
-def add(location: Location, given: Mapping[str, str | None], file: Path | None, dry_run: bool) -> Answer:
+def add(location: Location, given: Mapping[str, str | None], file: Path | None, dry_run: bool) -> CommandResult:
     """`exceptions add`. `given` has the new row's cells by column."""
     workspace = open_workspace(location)
     settings, project = workspace.settings, workspace.parse()
@@ -60,7 +60,7 @@ def add(location: Location, given: Mapping[str, str | None], file: Path | None, 
     verb = "Would add" if dry_run else "Added"
     covers = f"{describe_scope(exception)} of {exception.test.name}"
     line = f"{verb} {exception.file}:{exception.line}, which covers {covers}{until}."
-    return Answer(settings.env, [line], {"exception": _fields(exception), "dry_run": dry_run}, findings)
+    return CommandResult(settings.env, [line], {"exception": _fields(exception), "dry_run": dry_run}, findings)
 
 
 def _file_to_change(workspace: Workspace, project: Project, file: Path | None) -> Path:
@@ -80,7 +80,7 @@ def _file_to_change(workspace: Workspace, project: Project, file: Path | None) -
     return (plain or own)[0]
 
 
-def list_exceptions(location: Location, expiring: str | None, as_of: str | None) -> Answer:
+def list_exceptions(location: Location, expiring: str | None, as_of: str | None) -> CommandResult:
     """`exceptions list`."""
     workspace = open_workspace(location)
     settings = workspace.settings
@@ -93,7 +93,7 @@ def list_exceptions(location: Location, expiring: str | None, as_of: str | None)
     chosen = [
         rule for rule in exceptions.valid if expiring is None or (rule.expires_on and rule.expires_on - today <= within)
     ]
-    answer = Answer(settings.env, findings=exceptions.findings)
+    answer = CommandResult(settings.env, findings=exceptions.findings)
     try:
         covered = _covered(workspace, chosen)
     except StorageError as error:

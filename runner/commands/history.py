@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from datetime import timedelta
 
-from runner.commands.answer import Answer
+from runner.commands.answer import CommandResult
 from runner.errors import StorageError, bad_input, not_written
 from runner.model.findings import notice
 from runner.model.moments import now
@@ -21,7 +21,7 @@ _SHORTEST = timedelta(days=1)
 _LONGEST = timedelta(days=36_500)
 
 
-def prune(location: Location, keep: str, keep_daily: str | None, dry_run: bool) -> Answer:
+def prune(location: Location, keep: str, keep_daily: str | None, dry_run: bool) -> CommandResult:
     """Deletes the runs that are older than `keep`, but for each day's last within `keep_daily`."""
     every = _period("--keep", keep)
     daily = every if keep_daily is None else _period("--keep-daily", keep_daily)
@@ -37,7 +37,7 @@ def prune(location: Location, keep: str, keep_daily: str | None, dry_run: bool) 
         message = f"Pruning stopped. Reports and dates are still true, and it is safe to run it again. {error}"
         raise not_written("not_pruned", message) from error
     deleted, kept = len(pruned.deleted), pruned.kept_recent + pruned.kept_older
-    answer = Answer(workspace.settings.env, fields={"dry_run": dry_run, "deleted": pruned.deleted, "kept": kept})
+    answer = CommandResult(workspace.settings.env, fields={"dry_run": dry_run, "deleted": pruned.deleted, "kept": kept})
     answer.parts.append(
         f"{'Would delete' if dry_run else 'Deleted'} {deleted:,} of {plural(deleted + kept, 'run')}. "
         f"{pruned.kept_recent:,} within {keep} stay, "
@@ -49,7 +49,7 @@ def prune(location: Location, keep: str, keep_daily: str | None, dry_run: bool) 
     return answer
 
 
-def index(location: Location) -> Answer:
+def index(location: Location) -> CommandResult:
     """Brings the index up to date at once, where runs do it a little at a time."""
     workspace = open_workspace(location)
     try:
@@ -58,7 +58,7 @@ def index(location: Location) -> Answer:
         raise not_written("state_write_failed", f"The index is not up to date. {error}") from error
     said = f"The index covers {plural(covered, 'run')}. Runs of the last day or two are read from their own files."
     unneeded = f"No index is needed: the history has under {FEWEST_RUNS} runs, or none that is a day old."
-    return Answer(workspace.settings.env, [said if covered else unneeded], {"indexed": covered})
+    return CommandResult(workspace.settings.env, [said if covered else unneeded], {"indexed": covered})
 
 
 def _period(flag: str, text: str) -> timedelta:

@@ -13,7 +13,7 @@ from typing import Any
 
 import yaml
 
-from runner.commands.answer import Answer
+from runner.commands.answer import CommandResult
 from runner.config.document import FILE_NAME, find_config, nearest_project
 from runner.dbt.profile import Templates, adapter_types, read_project_file
 from runner.errors import not_judged, not_written
@@ -27,7 +27,7 @@ _TEXT_TYPES = dict.fromkeys(("bigquery", "spark", "databricks", "athena"), "stri
 _QC_MACRO = "create_qc_tables.sql"
 
 
-def init(location: Location) -> Answer:
+def init(location: Location) -> CommandResult:
     """Writes those of the starter files that the project lacks."""
     env, config, profiles_dir = location.env or "prod", find_config(location), location.profiles_dir
     if config is not None and config.exists():
@@ -60,7 +60,7 @@ def init(location: Location) -> Answer:
     shown = {path: _relative(path, Path.cwd()) for path in wanted}
     lines = [f"Wrote {shown[path]}" if path in created else f"Kept {shown[path]}, which exists" for path in wanted]
     fields = {"created": [shown[p] for p in created], "kept": [shown[p] for p in wanted if p not in created]}
-    return Answer(
+    return CommandResult(
         env,
         [*lines, "", f"Next: set `state` in {shown[config]} before you accept any rows, then run `doctor`."],
         dict(fields),

@@ -11,7 +11,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from runner.commands.answer import Answer
+from runner.commands.answer import CommandResult
 from runner.errors import bad_input
 from runner.model.findings import ExitCode, Finding, notice
 from runner.model.request import Location
@@ -33,7 +33,7 @@ def write_reports(
     run_id: str | None,
     where: Sequence[str],
     by: str | None = None,
-) -> Answer:
+) -> CommandResult:
     """Writes whichever of the files are named. One that can't be written does not stop the others."""
     workspace = open_workspace(location)
     settings, history, by = workspace.settings, workspace.history, by and by.lower()
@@ -41,7 +41,7 @@ def write_reports(
         hint = did_you_mean(by, settings.groupings) or " Add it under `groupings` in the config."
         raise bad_input("usage", f"--by '{by}' is not a grouping.{hint}")
     conditions = Where.parse(where, settings.timezone) if where else None
-    timeline, answer = read_timeline(history, run_id, settings.timezone.key), Answer(settings.env)
+    timeline, answer = read_timeline(history, run_id, settings.timezone.key), CommandResult(settings.env)
     backlog = backlog_of(timeline, history, settings, topic, conditions)
     values = [each.owner for each in backlog.by_grouping.get(by or "", ())]
     if len(values) > _MOST_VALUES:

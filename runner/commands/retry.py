@@ -6,7 +6,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import replace
 
-from runner.commands.answer import Answer
+from runner.commands.answer import CommandResult
 from runner.config.load import load_settings
 from runner.config.settings import Settings
 from runner.dbt.artifacts.folder import BASELINE, SCRUBBED, STALE_SOURCES, last_build
@@ -17,7 +17,7 @@ from runner.errors import bad_input
 from runner.model.request import RunRequest, Selection
 
 
-def retry_request(request: RunRequest) -> RunRequest | Answer:
+def retry_request(request: RunRequest) -> RunRequest | CommandResult:
     """A build of what failed or was skipped in the last one, with its flags and vars unless `request` overrides them.
 
     Returns an Answer if there is nothing to retry.
@@ -30,7 +30,7 @@ def retry_request(request: RunRequest) -> RunRequest | Answer:
         raise bad_input("no_build_to_retry", message, str(results.path))
     if not build.unfinished:
         said = f"Nothing to retry: the build of {results.finished_at:%Y-%m-%d %H:%M} UTC left nothing undone."
-        return Answer(settings.env, parts=[said])
+        return CommandResult(settings.env, parts=[said])
     if results.is_v2 and KEPT_FLAGS not in before:
         message = (
             "dbt v2 made the last build by itself, and did not record its vars or flags such as --sample. "

@@ -8,13 +8,13 @@ from runner.alerts.channels.dispatch import Dispatcher
 from runner.alerts.groupings import grouping_problems
 from runner.alerts.routes import route, topics_of
 from runner.alerts.topics import Topic, TopicBook
-from runner.commands.answer import Answer, Grid
+from runner.commands.answer import CommandResult, Grid
 from runner.dbt.profile import project_vars
 from runner.model.request import Location
 from runner.workspace import Workspace, open_workspace
 
 
-def routes(location: Location) -> Answer:
+def routes(location: Location) -> CommandResult:
     """Each test's topics, and the rule that chose them."""
     workspace = open_workspace(location)
     settings, project, book = workspace.settings, workspace.parse(), topic_book(workspace)
@@ -36,7 +36,9 @@ def routes(location: Location) -> Answer:
         for name in sorted({each.grouping for _, each, _ in routed} - {""})
         for value, refs in settings.groupings[name].notify.items()
     ]
-    answer = Answer(settings.env, findings=[*project.findings, *grouping_problems(project, settings), *book.findings])
+    answer = CommandResult(
+        settings.env, findings=[*project.findings, *grouping_problems(project, settings), *book.findings]
+    )
     chosen: list[tuple[object, ...]] = [
         (test.handle, f"by {each.grouping}, else " * bool(each.grouping) + _names(to), each.rule)
         for test, each, to in routed

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from runner.alerts.groupings import grouping_problems
 from runner.alerts.routes import route, topics_of
-from runner.commands.answer import Answer
+from runner.commands.answer import CommandResult
 from runner.commands.routes import topic_book
 from runner.exceptions.files import exception_files, read_exceptions
 from runner.model.findings import notice
@@ -13,7 +13,7 @@ from runner.text.phrases import listed, plural
 from runner.workspace import open_workspace
 
 
-def validate(location: Location) -> Answer:
+def validate(location: Location) -> CommandResult:
     """Checks the config, the exceptions and the routes."""
     workspace = open_workspace(location)
     settings, project = workspace.settings, workspace.parse()
@@ -22,7 +22,7 @@ def validate(location: Location) -> Answer:
     routes = [route(test, settings) for test in tests]
     for topics in (settings.fallback, settings.errors_to, *(topics_of(each, settings) for each in routes)):
         book.destinations(topics)
-    answer = Answer(
+    answer = CommandResult(
         settings.env,
         findings=[
             *settings.findings,

@@ -18,15 +18,15 @@ from runner.config.document import Document, find_config, nearest_project, read_
 from runner.config.meta import read_columns, read_notify_by, read_topics
 from runner.config.schema import (
     ConfigFile,
+    ConfigSection,
     EnvironmentSection,
     GroupingSection,
     LookupSection,
     ReportsSection,
     RouteSection,
-    Section,
     TopicSection,
 )
-from runner.config.settings import RUN_KEYS, ReportsPlace, Rule, Settings, TopicSetting
+from runner.config.settings import RUN_KEYS, ReportsPlace, RouteRule, Settings, TopicSetting
 from runner.config.variables import STATE_VAR, KeyPath, expand, unset_message, with_vars
 from runner.errors import Fault, bad_input
 from runner.model.enums import MessageFormat
@@ -139,10 +139,10 @@ def load_settings(location: Location, default_target: DefaultTarget) -> Settings
     )
 
 
-def _rule(rule: RouteSection) -> Rule:
+def _rule(rule: RouteSection) -> RouteRule:
     notify_by = None if rule.notify_by is None else read_notify_by(rule.notify_by)
     conditions = tuple(rule.tag), tuple(rule.path), tuple(rule.group), tuple(rule.package)
-    return Rule(read_topics(rule.notify), *conditions, notify_by)
+    return RouteRule(read_topics(rule.notify), *conditions, notify_by)
 
 
 def _grouping(name: str, section: GroupingSection) -> Grouping:
@@ -234,7 +234,7 @@ def _without_unset(
 
 
 def _faults(
-    section: type[Section], values: object, prefix: KeyPath, unset: dict[KeyPath, str]
+    section: type[ConfigSection], values: object, prefix: KeyPath, unset: dict[KeyPath, str]
 ) -> list[tuple[KeyPath, str]]:
     try:
         section.model_validate(values)
@@ -253,7 +253,7 @@ def _explain(key: KeyPath, error: Any) -> str:
     if error["type"] == "extra_forbidden" and ":" in str(key[-1]):  # what follows may be a secret URL
         return f"'{name.partition(':')[0]}' is joined to its value. Put a space after the colon."
     if error["type"] == "extra_forbidden":
-        sections: dict[int, type[Section]] = {1: ConfigFile, 3: EnvironmentSection, 5: TopicSection}
+        sections: dict[int, type[ConfigSection]] = {1: ConfigFile, 3: EnvironmentSection, 5: TopicSection}
         section = RouteSection if key[0] == "routes" else sections.get(len(key), ReportsSection)
         if key[0] == "groupings" and len(key) > 1:
             section = GroupingSection if len(key) == 3 else LookupSection

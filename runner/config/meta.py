@@ -9,7 +9,7 @@ from typing import Any
 
 from runner.config.variables import unset_variable
 from runner.model.enums import MessageFormat
-from runner.model.meta import Adoption, Meta, Notify, Scope, ShrinkPolicy, TopicRef, is_url
+from runner.model.meta import Adoption, ExceptionScope, Meta, Notify, ShrinkPolicy, TopicRef, is_url
 from runner.text.columns import column_name
 from runner.text.dates import parse_day
 from runner.text.phrases import did_you_mean, nearest
@@ -95,14 +95,14 @@ def _scope(value: object) -> dict[str, Any]:
     if not isinstance(value, Mapping):
         if str(value).lower() != "false":
             raise ValueError("must be false, or a mapping of entity_columns, allows_day_scope and day_column")
-        return {"scope": Scope(forbidden=True)}
+        return {"scope": ExceptionScope(forbidden=True)}
     _only_keys(value, ("entity_columns", "allows_day_scope", "day_column"))
     day = value.get("day_column") or None
     if day is not None and not isinstance(day, str):
         raise ValueError("day_column must be one column name")
     allows_days = value.get("allows_day_scope")
     return {
-        "scope": Scope(
+        "scope": ExceptionScope(
             entity_columns=read_columns(value.get("entity_columns") or []),
             allows_days=day is not None if allows_days is None else _switch(allows_days),
             day_column=column_name(day) if day else None,
@@ -185,7 +185,7 @@ _WHEN_UNREADABLE: dict[str, dict[str, Any]] = {
     "extra_sql": {"extra_sql": False},
     "batch": {"batch": False},
     "block_above": {"block_above": 0},
-    "exception_scope": {"scope": Scope(forbidden=True)},
+    "exception_scope": {"scope": ExceptionScope(forbidden=True)},
 }
 
 

@@ -114,11 +114,11 @@ _TopicInput = str | dict[str, str]
 Topics = Annotated[Any, BeforeValidator(_topics, json_schema_input_type=_TopicInput | list[_TopicInput] | bool)]
 
 
-class Section(BaseModel):
+class ConfigSection(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True, use_attribute_docstrings=True)
 
 
-class RouteSection(Section):
+class RouteSection(ConfigSection):
     """All of a rule's conditions must hold. A list means any of its items."""
 
     tag: Condition = []
@@ -136,7 +136,7 @@ class RouteSection(Section):
         return self
 
 
-class LookupSection(Section):
+class LookupSection(ConfigSection):
     """The table that has the column, for records that lack it."""
 
     model: Text | None = None
@@ -153,7 +153,7 @@ class LookupSection(Section):
         return self
 
 
-class GroupingSection(Section):
+class GroupingSection(ConfigSection):
     """A column that says whose a failing row is, such as its region."""
 
     column: Text
@@ -162,7 +162,7 @@ class GroupingSection(Section):
     """Each value's topics, for tests that have notify_by."""
 
 
-class TopicSection(Section):
+class TopicSection(ConfigSection):
     arn: str | None = None
     url: str | None = None
     """A webhook's https address, or one of Apprise's URLs. It is a secret, so write it as ${NAME}."""
@@ -180,7 +180,7 @@ class TopicSection(Section):
         return self
 
 
-class ReportsSection(Section):
+class ReportsSection(ConfigSection):
     """Each alerted topic's page and workbook are written, and its digest links to them."""
 
     to: Annotated[Text, AfterValidator(_state)]
@@ -192,7 +192,7 @@ class ReportsSection(Section):
 _TOPIC_SCHEMA = {"anyOf": [{"type": "string"}, TopicSection.model_json_schema()]}
 
 
-class EitherSection(Section):
+class EitherSection(ConfigSection):
     """The keys that can be set for all environments, and again for one."""
 
     dbt_executable: Text | None = None

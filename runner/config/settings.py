@@ -22,7 +22,7 @@ RUN_KEYS = (*_DBT_KEYS, "heartbeat_url", "publish_reports", "publish_schema", "f
 
 
 @dataclass(frozen=True)
-class Rule:
+class RouteRule:
     """One of `routes`."""
 
     notify: Notify
@@ -69,7 +69,7 @@ class Settings:
     topics: Mapping[str, TopicSetting] = field(default_factory=dict)
     exception_files: tuple[Path, ...] = ()
     require_scope: bool = False
-    routes: tuple[Rule, ...] = ()
+    routes: tuple[RouteRule, ...] = ()
     groupings: Mapping[str, Grouping] = field(default_factory=dict)
     fallback: Notify = None
     errors_to: Notify = None

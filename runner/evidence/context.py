@@ -25,8 +25,8 @@ class QueryContext:
     wanted: frozenset[str]
     # Which of these rows an exception covers, as booleans.
     excepted: Callable[[FailingRows], pl.Series]
-    # False to judge dbt's rows as they are, and not the records beneath a `limit` or a count, as older releases did.
-    unwrap: bool = True
+    # Set only by `state/migrations/keys.py`, which says what it changes.
+    as_format_2: bool = False
     # A keyed hash, from text to hex, for the gaps of personal measures.
     hash: Callable[[pl.Series], pl.Series] = Hasher(b"")
 

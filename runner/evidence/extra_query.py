@@ -40,7 +40,7 @@ class ExtraQuery:
         """With `beneath`, the rows are read from that SQL, and are not one for each of dbt's."""
         self.context, self.asked, self.watches, self.is_beneath = context, asked, watches, beneath is not None
         self._is_idle = rows.values.is_empty() and asked is None  # so no SQL is run
-        self.outline = beneath or Outline(context.test, context.query, rows.values.columns, None, not context.unwrap)
+        self.outline = beneath or Outline(context.test, context.query, rows.values.columns, None, context.as_format_2)
         own = list(self.outline.columns)
         self.rows = replace(rows, values=rows.values.select(own), kinds={name: rows.kinds[name] for name in own})
         grain = self.outline.grain

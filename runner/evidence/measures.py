@@ -18,7 +18,7 @@ from runner.model.rows import MEASURE, FailingRows, Guarantee, Meaning, Shape, V
 from runner.sql.blocks import Term
 from runner.sql.comparisons import CHANGED, IS_NULL, Comparison, mean_of_peers, number_of, written_value
 from runner.sql.expression_info import info_of
-from runner.sql.fail_calc import Share, Worse
+from runner.sql.fail_calc import Contribution, Worse
 from runner.sql.measure_labels import words_around
 from runner.sql.outline import branch_of, number_of_branch
 
@@ -50,11 +50,11 @@ class _Gauge:
     families: Mapping[Term, Sequence[Term]] = field(default_factory=dict)
 
 
-def measure(extra: ExtraQuery, comparisons: Sequence[Comparison], shares: Sequence[Share]) -> FailingRows:
+def measure(extra: ExtraQuery, comparisons: Sequence[Comparison], shares: Sequence[Contribution]) -> FailingRows:
     """Each group with its gaps to passing."""
     outline = extra.outline
     meaning = identify(extra, outline.grain)
-    by_clock = outline.has_moving_window or any(each.is_by_clock(outline.as_released) for each in comparisons)
+    by_clock = outline.has_moving_window or any(each.is_by_clock(outline.as_format_2) for each in comparisons)
     # A label that grades the number changes as it gets better, and the gaps show when it gets worse.
     grades = [name for name in outline.labels if comparisons and outline.infos[name].aggregates]
     key = tuple(name for name in meaning.key or () if name not in grades and not outline.is_written_number)
@@ -100,7 +100,7 @@ def measure(extra: ExtraQuery, comparisons: Sequence[Comparison], shares: Sequen
 def _families(extra: ExtraQuery, comparisons: Sequence[Comparison]) -> list[list[Comparison]]:
     """Each comparison alone. In a long union, like ones of different selects share their columns and their gap."""
     branches = set(extra.outline.grain.branches)
-    if len(branches) <= _MOST_BRANCHES or not (extra.can_add and extra.context.unwrap):
+    if len(branches) <= _MOST_BRANCHES or not extra.can_add or extra.context.as_format_2:
         return [[each] for each in comparisons]
     families: dict[object, list[Comparison]] = defaultdict(list)
     seen: Counter[object] = Counter()
@@ -108,7 +108,7 @@ def _families(extra: ExtraQuery, comparisons: Sequence[Comparison]) -> list[list
         kind = (each.sign, bool(each.signed))
         seen[kind, (branch := branch_of(each.left))] += 1
         is_plain = branch in branches and not (
-            each.is_by_clock(as_released=False) or mean_of_peers(each) or extra.is_private(*each.sides)
+            each.is_by_clock(as_format_2=False) or mean_of_peers(each) or extra.is_private(*each.sides)
         )
         families[(kind, seen[kind, branch]) if is_plain else each].append(each)
     return list(families.values())
@@ -116,7 +116,7 @@ def _families(extra: ExtraQuery, comparisons: Sequence[Comparison]) -> list[list
 
 def _is_exact(extra: ExtraQuery, rows: FailingRows, name: str) -> bool:
     is_exact = rows.kinds[name] is ValueKind.INTEGER or bool(_EXACT_TYPE.match(rows.types.get(name, "")))
-    return is_exact and not extra.outline.as_released
+    return is_exact and not extra.outline.as_format_2
 
 
 def by_row_count(extra: ExtraQuery, worse: Worse) -> FailingRows:
@@ -197,7 +197,7 @@ def _of_comparison(extra: ExtraQuery, family: Sequence[Comparison]) -> _Gauge:
     terms, widths = _widths(extra, comparison, right)
     distances = 0 if terms else {"=": 0, "!=": 2}.get(sign, 1)
     inner = comparison.signed
-    signed = [inner] if inner and not terms and extra.can_add and extra.context.unwrap else []
+    signed = [inner] if inner and not terms and extra.can_add and not extra.context.as_format_2 else []
 
     def read(side: Sides) -> _Reading:
         ours, bound = side(left), side(right)
@@ -222,7 +222,7 @@ def _widths(
             return [gaps.flag(is_high), gaps.flag(~is_high), pl.when(is_high).then(value).otherwise(-value)]
 
         return [own, mean], from_peers
-    if not comparison.is_by_clock(extra.outline.as_released):
+    if not comparison.is_by_clock(extra.outline.as_format_2):
         return [], lambda side: gaps.between(side(left), sign, side(right))
     ways = [(term, way) for term, way in ((left, 1), (right, -1)) if info_of(term).reads_data]
     if extra.can_add:
@@ -236,7 +236,7 @@ def _widths(
     return [term for term, _ in ways], from_data
 
 
-def _of_share(extra: ExtraQuery, share: Share) -> _Gauge:
+def _of_share(extra: ExtraQuery, share: Contribution) -> _Gauge:
     def read(side: Sides) -> _Reading:
         ours = side(share.term)
         value = ours.number

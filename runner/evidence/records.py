@@ -28,7 +28,7 @@ def records(extra: ExtraQuery) -> FailingRows:
     meaning = identify(extra, outline.grain)
     if not meaning.key:
         return extra.finish(extra.rows, Meaning(Shape.CONSTANT))
-    if extra.can_add and extra.context.unwrap and (by_value := _settle_ties(extra, meaning)):
+    if extra.can_add and not extra.context.as_format_2 and (by_value := _settle_ties(extra, meaning)):
         return by_value
     add_wanted(extra, outline.grain)
     if not meaning.names_records:
@@ -51,7 +51,7 @@ def records(extra: ExtraQuery) -> FailingRows:
 def _count_behind_key(extra: ExtraQuery) -> str | None:
     """A group by a table's key is one record only if the key is unique, so its rows are counted to be sure."""
     outline, grain = extra.outline, extra.outline.grain
-    if not (extra.can_add and extra.context.unwrap and len(outline.own_groupings) == 1 and grain.tables):
+    if extra.context.as_format_2 or not (extra.can_add and len(outline.own_groupings) == 1 and grain.tables):
         return None
     block = outline.own_groupings[0].block
     is_plain = not (outline.own_groupings[0].merges_rows or grain.branches or outline.has_window_above(block))
@@ -87,7 +87,9 @@ def _settle_ties(extra: ExtraQuery, meaning: Meaning) -> FailingRows | None:
 
 def without_case(extra: ExtraQuery, rows: FailingRows, key: Sequence[str]) -> tuple[FailingRows, tuple[str, ...]]:
     """Which spelling stands for a group of `citext` is chance, so the key takes a new column in lower case."""
-    names = {name: f"{name}_lower" for name in key if extra.context.unwrap and "citext" in rows.types.get(name, "")}
+    names = {
+        name: f"{name}_lower" for name in key if not extra.context.as_format_2 and "citext" in rows.types.get(name, "")
+    }
     extra.add_private(new for name, new in names.items() if extra.is_personal(name))
     values = rows.values.with_columns(pl.col(name).str.to_lowercase().alias(new) for name, new in names.items())
     rows = replace(rows, values=values, kinds={**rows.kinds, **dict.fromkeys(names.values(), ValueKind.TEXT)})

@@ -26,9 +26,10 @@ Examined = tuple[FailingRows, tuple[Finding, ...]]
 def interpret(extra: ExtraQuery) -> Examined:
     """The rows with their meaning and guarantee, and with the columns that these need."""
     thresholds, context = extra.context.test.thresholds, extra.context
-    if context.unwrap and thresholds.counts_rows and (worse := direction_of(thresholds)) in (Worse.SMALLER, Worse.ANY):
+    counts_rows = thresholds.counts_rows and not context.as_format_2
+    if counts_rows and (worse := direction_of(thresholds)) in (Worse.SMALLER, Worse.ANY):
         return by_row_count(extra, worse), ()
-    if context.unwrap and context.reader and thresholds.counts_rows and (beneath := _beneath(extra)):
+    if counts_rows and context.reader and (beneath := _beneath(extra)):
         try:
             rows, notices = _judged(beneath)
             if not rows.values.width:
@@ -72,7 +73,7 @@ def _by_shape(extra: ExtraQuery) -> Examined:
     only = groupings[0] if len(outline.own_groupings) == len(groupings) == 1 and not grain.branches else None
     if only and not shares:
         comparisons = [each for each in comparisons if not always_holds(each, only.block)]
-        counts = len(comparisons) == 1 and counts_copies(comparisons[0], outline.as_released)
+        counts = len(comparisons) == 1 and counts_copies(comparisons[0], outline.as_format_2)
         if counts and (found := duplicates(extra, only, comparisons[0])):
             return found, ()
     # The groupings that make each row of many records, and are judged by what they group by.
@@ -121,7 +122,7 @@ def _as_they_are(extra: ExtraQuery) -> FailingRows:
     found = identify(extra, outline.grain)
     if found.names_records and not found.blind_spot and all(stack.is_union for stack in outline.grain.set_operations):
         return extra.finish(watch(extra, outline.grain)(extra.fetch()), replace(found, shape=Shape.RECORDS))
-    if extra.context.unwrap and extra.context.reader and (counted := _with_counts(extra)):
+    if not extra.context.as_format_2 and extra.context.reader and (counted := _with_counts(extra)):
         return counted
     says_something = any(outline.holds_a_value(name) for name in outline.columns if name not in outline.unsteady)
     return extra.finish(

@@ -69,7 +69,7 @@ def values(extra: ExtraQuery, grouping: GroupBy) -> tuple[FailingRows, tuple[Fin
         too_many = replace(rows, meaning=replace(rows.meaning, blind_spot=_by_count(key) if weighted else _UNCOUNTED))
         return too_many, (too_many_records(extra.context.test, why),)
     record_columns = set(extra.context.test.meta.primary_key) or {name for found in keys for _, name in found}
-    if extra.context.unwrap and record_columns <= set(key):  # so each record is one copy of its value
+    if not extra.context.as_format_2 and record_columns <= set(key):  # so each record is one copy of its value
         rows = replace(with_watched(expanded), dbt_rows=counted.values.height)
         return extra.finish(rows, replace(summary, weighted=False)), ()
     meaning = Meaning(

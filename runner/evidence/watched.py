@@ -24,7 +24,7 @@ from runner.sql.comparisons import IS_NOT_NULL, IS_NULL, written_value
 from runner.sql.grain import Grain
 from runner.sql.outline import branch_of, column_of, number_of_branch
 from runner.sql.rewrite import AtGroups
-from runner.sql.rule import UNMATCHED, Check, rule_of, without_errors
+from runner.sql.rule import UNMATCHED, RuleCondition, rule_of, without_errors
 
 # Past this many conditions, counted once for each select of a union, only the values are compared.
 _MOST_CHECKS = 400
@@ -36,7 +36,7 @@ _MOST_CARRIED = 20_000
 class _Plan:
     """A condition, with the column or literal that holds each side of it."""
 
-    check: Check
+    check: RuleCondition
     names: tuple[tuple[str, ...], ...]  # of the watched values that each side reads
     sides: Sequence[str | Side]
     # The column that says whether it is broken, where its sides don't.
@@ -124,7 +124,7 @@ def _column(extra: ExtraQuery, grain: Grain, terms: Sequence[Term], can_add: boo
     return None
 
 
-def _plan(extra: ExtraQuery, grain: Grain, check: Check, names: tuple[tuple[str, ...], ...]) -> _Plan | None:
+def _plan(extra: ExtraQuery, grain: Grain, check: RuleCondition, names: tuple[tuple[str, ...], ...]) -> _Plan | None:
     comparison, branch = check.comparison, branch_of(check.comparison.left)
     needed: list[str | Side | None] = []
     sides: list[str | Side] = []

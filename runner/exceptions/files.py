@@ -15,7 +15,7 @@ from runner.model.exception_rule import ExceptionRule
 from runner.model.findings import Finding
 from runner.model.project import Project, names_exceptions_seed
 from runner.text.phrases import nearest
-from runner.text.sheets import Record, Sheet, format_record, read_sheet
+from runner.text.sheets import Sheet, SheetRow, format_record, read_sheet
 
 _UNREADABLE = "unreadable_exceptions"
 # Optional columns that narrow a row. If a typo in the header hid one, its rows would cover more than was meant.
@@ -137,7 +137,7 @@ def _read(path: Path) -> Sheet:
     return sheet
 
 
-def _cell_count_fault(sheet: Sheet, record: Record) -> str | None:
+def _cell_count_fault(sheet: Sheet, record: SheetRow) -> str | None:
     if sheet.overflows(record):
         return (
             f"The row has {len(record.cells)} cells, more than the header names. "

@@ -49,7 +49,7 @@ class Connection(Protocol):
         """A second driver connection with the profile's role, which the caller closes."""
 
 
-class QueryRunner(Protocol):
+class SelectRunner(Protocol):
     """A way to the warehouse without a driver: a dbt program runs each select. A failure raises WarehouseError."""
 
     @property
@@ -108,7 +108,7 @@ class RowStore(Protocol):
         """The rows of a select, run after the test's `sql_header`. Raises TooManyRows past any limit."""
 
     def read_without_driver(
-        self, query_runner: QueryRunner, sql: str, header: str = "", most_rows: int | None = None
+        self, query_runner: SelectRunner, sql: str, header: str = "", most_rows: int | None = None
     ) -> FailingRows:
         """As `read`, without a driver."""
 

@@ -39,7 +39,7 @@ Notify = tuple[TopicRef, ...] | None
 
 
 @dataclass(frozen=True)
-class Scope:
+class ExceptionScope:
     """`exception_scope`: what the test's exceptions may name."""
 
     entity_columns: tuple[str, ...] = ()
@@ -68,7 +68,7 @@ class Meta:
     show_columns: tuple[str, ...] = ()
     show_all: bool = False
     pii_columns: tuple[str, ...] = ()
-    scope: Scope | None = None
+    scope: ExceptionScope | None = None
     pins: Mapping[str, int] = field(default_factory=dict)
     shrink: ShrinkPolicy = ShrinkPolicy.AUTO
     adopt: Adoption | None = None

@@ -13,7 +13,7 @@ from runner.alerts.concerns import urgency_of
 from runner.alerts.decision import Urgency
 from runner.alerts.faults import ErrorOfTest, Problems, UncheckedTest, group_problems
 from runner.alerts.groupings import grouping_problems
-from runner.alerts.heads_up import Adoption, EndingAcceptances, HeldModel, held_key
+from runner.alerts.heads_up import AdoptedBacklog, EndingAcceptances, HeldModel, held_key
 from runner.alerts.plan import PlannedAlert
 from runner.alerts.routes import Route, route, topics_of
 from runner.alerts.topics import Topic, name_of
@@ -78,7 +78,7 @@ def _plan_test(run: Run, test: EvaluatedTest, router: AlertRouter) -> list[Plann
     if endings := {topic_id: part.endings for topic_id, part in parts.items() if part.endings}:
         plan += router.plan(EndingAcceptances(evaluation, run.as_of, endings), _without_pagers(audience))
     if evaluation.adopted:
-        adopted = Adoption(evaluation, frozenset(topic.id for topic in test.topics))
+        adopted = AdoptedBacklog(evaluation, frozenset(topic.id for topic in test.topics))
         plan += router.plan(adopted, _without_pagers(audience))
     if evaluation.verdict is not Verdict.SKIPPED:
         error = ErrorOfTest(evaluation, own_topic=any(topic in test.topics for topic in router.engineers))

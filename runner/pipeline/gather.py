@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 
 import polars as pl
 
-from runner.alerts.bad_rows import alerted_rows, by_key
+from runner.alerts.bad_rows import alerted_rows
 from runner.alerts.decision import NO_KEY, Memory
 from runner.dbt.engine import ResultHandle
 from runner.errors import StorageError
@@ -26,18 +26,18 @@ from runner.model.coverage import Coverage
 from runner.model.findings import ExitCode, Finding
 from runner.model.outcome import Outcome
 from runner.model.project import DataTest
-from runner.model.rows import KEY_FORMAT, FailingRows, Hash, Shape
+from runner.model.rows import FailingRows, Hash, Shape
 from runner.model.stored_names import short_hash
 from runner.model.tracking import Tracking
 from runner.pipeline.history_lookups import EarlierCoverage, unsteady_key
 from runner.pipeline.personal_data import mark_personal
 from runner.privacy.hashing import Hasher
 from runner.privacy.samples import layout_of
-from runner.state.migrations import keys as older_keys
+from runner.state.migrations.keys import StoredKeys, as_keyed, stored_keys_of
 from runner.text.phrases import plural
 from runner.triage.absence import GONE, AbsentRows, explain_absence, lifts_holds, questions, still_bad
 from runner.triage.coverage import belongs_to_window, coverages_in, is_another_tenant, without_varying_inputs
-from runner.triage.evidence import Alerted, Evidence, LookUps, OlderRows, RunContext, Suppressions
+from runner.triage.evidence import Alerted, Evidence, LookUps, RunContext, Suppressions
 from runner.triage.exceptions import covering_exception, fit_to_columns
 from runner.triage.known_rows import IS_EXCEPTED, Hashing
 from runner.triage.matching import Match
@@ -68,7 +68,7 @@ class Gatherer:
     findings: list[Finding] = field(default_factory=list)
     _context: QueryContext | None = None
     _dbts_rows: FailingRows = field(default_factory=lambda: FailingRows(pl.DataFrame(), {}))
-    _reported: FailingRows | None = None
+    _stored_keys: StoredKeys = field(default_factory=StoredKeys)
 
     @property
     def test(self) -> DataTest:
@@ -83,31 +83,25 @@ class Gatherer:
         """The test's rows with what its SQL leaves out of them, and what is needed to compare them."""
         rows = self._dbts_result()
         hasher = self._hasher(rows)
-        is_partial, older = False, None
+        is_partial = False
         if isinstance(rows, FailingRows):
             self._dbts_rows = rows
             self._context = self._context_of(hasher)
             rows, notices = examine(self._context, rows) if self._context else (rows, ())
             self.findings += notices
-            is_partial, older = bool(notices), self._as_older_releases_saw(rows)
+            is_partial = bool(notices)
+            self._stored_keys = stored_keys_of(
+                self.suppressions.known, self.memories, self._context, self._dbts_rows, rows
+            )
         self.outcome = replace(self.outcome, coverage=self._coverage(rows))
-        return Evidence(
-            self.outcome, rows, self.suppressions, is_partial, older, self._hashing(rows, hasher), self._tracking()
-        )
+        older, hashing = self._stored_keys.for_known_rows, self._hashing(rows, hasher)
+        return Evidence(self.outcome, rows, self.suppressions, is_partial, older, hashing, self._tracking())
 
     def alerted(self, evidence: Evidence, match: Match) -> tuple[Alerted, pl.DataFrame | None]:
         """The rows that topics were told of, under this run's key; and which had another key, for `Observed`."""
-        identity, parts = match.key.identity, []
-        for memory in self.memories if match.marks.height else ():
-            is_alike = (memory.identity.columns, memory.identity.hashed) == (identity.columns, identity.hashed)
-            if older_keys.has_older_keys(memory) or not is_alike:
-                old = older_keys.told_under(memory, match.rows, self._reported, evidence.hashing.hasher, self.test.meta)
-                marks = match.marks.with_columns(old_row_key=old).drop_nulls("old_row_key")
-                today = by_key(marks, pl.lit(1)).select("row_key", "gaps", "record_time", "accepted_at", copies="now")
-                parts.append(marks.select("old_row_key", "row_key").unique().join(today, on="row_key"))
-        rekeyed = pl.concat(parts) if parts else None
+        rekeyed = self._stored_keys.rekeyed(self.memories, match, evidence)
         alerted = alerted_rows(self.memories, rekeyed)
-        return (alerted if rekeyed is None else replace(alerted, identity=identity)), rekeyed
+        return (alerted if rekeyed is None else replace(alerted, identity=match.key.identity)), rekeyed
 
     def look_up(
         self, evidence: Evidence, match: Match, absent: AbsentRows | None
@@ -209,21 +203,6 @@ class Gatherer:
         context = QueryContext(test, handle.query, reader, frozenset(filter(None, wanted)), excepted)
         return replace(context, hash=hasher) if hasher else context
 
-    def _as_older_releases_saw(self, rows: FailingRows) -> OlderRows | None:
-        """None unless the snapshot has keys of an older format. It also sets `_reported`, for such alert memories."""
-        header = self.suppressions.known.header if self.suppressions.known else None
-        keys = (header.identity, header.old_key) if header else ()
-        older = next((key for key in keys if key and key.key_format < KEY_FORMAT), None)
-        is_needed = older or any(map(older_keys.has_older_keys, self.memories))
-        if is_needed and self._context and rows.values.height:
-            reported = examine(replace(self._context, unwrap=False, hash=older_keys.plain_hash), self._dbts_rows)[0]
-            self._reported = None if older_keys.are_alike(rows, reported) else reported
-        if header is None or older is None:
-            return None
-        personal = set(header.carried) & set(header.pii_columns)
-        as_reported = self._reported and older_keys.as_keyed(self._reported, older, personal)
-        return OlderRows(older_keys.as_keyed(rows, older, personal), as_reported)
-
     def _coverage(self, rows: FailingRows | Finding | None) -> Coverage:
         """With the SQL's filters. Parsing is skipped for a test that passes and has no known or alerted rows."""
         test, handle, run = self.test, self.handle, self.sources.run
@@ -268,4 +247,4 @@ class Gatherer:
         rows = look_up(context, self._dbts_rows, parts.unique(), absent.key_kinds, kept)
         if rows is None or (rows.values.height and not set(identity.columns) <= set(rows.kinds) - set(rows.unreadable)):
             return None
-        return still_bad(absent, older_keys.as_keyed(rows, identity, rows.meaning.private), kept, evidence)
+        return still_bad(absent, as_keyed(rows, identity, rows.meaning.private), kept, evidence)

@@ -20,8 +20,8 @@ from runner.model.rows import MEASURE, Guarantee, KeySource, ValueKind
 from runner.model.trace import Trace
 from runner.privacy.samples import masked_scope
 from runner.reports.failing_rows import FailingRowReader, Where, with_groupings
-from runner.reports.progress import Progress, Standing, first_step_with
-from runner.reports.reader import PersonalColumns, RecordedResult, RecordedRun
+from runner.reports.progress import BacklogProgress, Standing, first_step_with
+from runner.reports.reader import PersonalColumns, RecordedRun, ResultRow
 from runner.reports.records import different_records
 from runner.reports.scope import (
     RESULT,
@@ -67,9 +67,9 @@ class BacklogTest:
     id: str
     name: str
     topics: tuple[str, ...]
-    latest: RecordedResult
+    latest: ResultRow
     # The latest result with loaded rows, or else `latest`.
-    loaded: RecordedResult
+    loaded: ResultRow
     in_this_run: bool
     # The title of the column that shows each of its groupings. It is one of the test's own if that is the same.
     groupings: Mapping[str, str]
@@ -264,7 +264,7 @@ def backlog_of(
     tests = _tests(settings, reader, personal, groupings, latest, counted, carried_forward(stepped, present), oldest)
 
     fixes = None if columns else fixes_in(scope, results)
-    progress = Progress(timeline, stepped, present, shares, fixes, _with_shown_keys(oldest, tests))
+    progress = BacklogProgress(timeline, stepped, present, shares, fixes, _with_shown_keys(oldest, tests))
     by_grouping = {name: progress.by_grouping(name) for name in groupings}
     for name, wanted in values.items():
         if unseen := sorted({*wanted} - {each.owner for each in by_grouping[name]}):
@@ -306,13 +306,13 @@ def _tests(
     """Joins each test's latest result, its latest counted one, and its counts at each step."""
     runs, topic = reader.timeline.runs, reader.scope.topic
 
-    def in_full(results: pl.DataFrame) -> dict[str, RecordedResult]:
+    def in_full(results: pl.DataFrame) -> dict[str, ResultRow]:
         """The summary's columns and `day`, with the other stored columns but the SQL."""
         key = ["run_id", "unique_id"]
         unread = {*results.columns, "compiled_sql"} - {*key}
         rest = reader.history.read(RESULTS, sorted({*results["run_id"]}), lambda rows: rows.drop(unread, strict=False))
         return {
-            each["test"]: RecordedResult(each, personal.marked_after(each["run_id"], each["test"], each["table_name"]))
+            each["test"]: ResultRow(each, personal.marked_after(each["run_id"], each["test"], each["table_name"]))
             for each in results.join(rest, on=key).join(runs.select("n", "day"), on="n").to_dicts()
         }
 
@@ -371,7 +371,7 @@ def _recorded_groupings(settings: Settings, results: pl.DataFrame, personal: Per
     return found
 
 
-def _title(grouping: Grouping, result: RecordedResult) -> str:
+def _title(grouping: Grouping, result: ResultRow) -> str:
     is_own_column = grouping.column == grouping.name and grouping.lookup is None
     return grouping.name if is_own_column or grouping.name not in result.columns else f"{grouping.name} (grouping)"
 

@@ -16,7 +16,7 @@ from runner.identity.canonical_text import read_typed
 from runner.identity.keys import key_fields
 from runner.model.enums import RowStatus
 from runner.model.rows import ValueKind
-from runner.reports.reader import PersonalColumns, Record, RecordedResult
+from runner.reports.reader import PersonalColumns, Record, ResultRow
 from runner.reports.scope import RESULT, Scope
 from runner.reports.timeline import COUNTS, Timeline
 from runner.state.history.files import Narrow
@@ -165,7 +165,7 @@ class FailingRowReader:
         return found.with_columns(moment="first_seen", first_seen=self.timeline.day_of(pl.col("first_seen")))
 
     def rows(
-        self, counted: pl.DataFrame, results: Mapping[str, RecordedResult], most: int | None
+        self, counted: pl.DataFrame, results: Mapping[str, ResultRow], most: int | None
     ) -> dict[str, pl.DataFrame]:
         """Each test's rows, new ones first, with the columns of `_shown`.
 
@@ -215,7 +215,7 @@ class FailingRowReader:
         dated = rows.drop_nulls("first_seen").with_columns(or_earlier=False)
         return pl.concat([dated, self.history.first_seen(run_id, undated, most_runs)], how="diagonal")
 
-    def _shown(self, rows: pl.DataFrame, result: RecordedResult, tolerated: bool) -> pl.DataFrame:
+    def _shown(self, rows: pl.DataFrame, result: ResultRow, tolerated: bool) -> pl.DataFrame:
         return rows.select(
             _STATUS.replace(RowStatus.NEW.value, TOLERATED if tolerated else RowStatus.NEW.value).alias("status"),
             self.timeline.day_of(pl.col("first_seen")).alias("first_seen"),

@@ -54,7 +54,7 @@ class Standing:
 
 
 @dataclass(frozen=True)
-class Progress:
+class BacklogProgress:
     """The frames that standings are drawn from. Each but the first three has an owner's columns and `test`."""
 
     timeline: Timeline

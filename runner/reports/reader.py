@@ -74,7 +74,7 @@ def read_run(history: History, run_id: str) -> RecordedRun:
 
 
 @dataclass(frozen=True)
-class RecordedResult:
+class ResultRow:
     """A row of `test_run_result`. `result["column"]` gives a stored column as it is."""
 
     record: Record
@@ -188,21 +188,21 @@ class ResultHistory:
     """One test in one run, with its results in the other recent runs."""
 
     history: History
-    result: RecordedResult
+    result: ResultRow
     run: RecordedRun
     # Up to this run, oldest first.
     run_ids: list[str]
     # Both are newest first.
-    later: list[RecordedResult]
-    earlier: list[RecordedResult]
+    later: list[ResultRow]
+    earlier: list[ResultRow]
 
     @property
-    def results(self) -> list[RecordedResult]:
+    def results(self) -> list[ResultRow]:
         """This run's result first, then the later and the earlier ones."""
         return [self.result, *self.later, *self.earlier]
 
     @property
-    def with_rows(self) -> RecordedResult:
+    def with_rows(self) -> ResultRow:
         """A run that found no rows may not say what the test's rows stand for, so another can stand in."""
         return next((each for each in self.results if each["num_failing_rows"] and each["meaning"]), self.result)
 
@@ -268,19 +268,19 @@ def find_result(history: History, name: str, run_id: str | None) -> ResultHistor
     return found.masking(of_table.union(*(each.masked_columns for each in same)))
 
 
-def _similar_results(history: History, name: str, run_ids: list[str], run_id: str | None) -> list[RecordedResult]:
+def _similar_results(history: History, name: str, run_ids: list[str], run_id: str | None) -> list[ResultRow]:
     """Newest first. A unique id holds the test's name, so this also finds its runs under another id."""
     could_be = pl.lit(name).str.contains(pl.col("test_name"), literal=True)
     # The newest run may have selected only one of two tests with a name, so the recent runs are all read.
     recent = history.read(RESULTS, run_ids[: -RECENT_RUNS - 1 : -1], lambda rows: rows.filter(could_be), lenient=True)
-    found = [RecordedResult(record) for record in recent.to_dicts()]
+    found = [ResultRow(record) for record in recent.to_dicts()]
     older = history.results(run_ids[:-RECENT_RUNS], could_be, lenient=True)
     while not any(_has_name(each, name) for each in found) and (batch := next(older, None)) is not None:
-        found += map(RecordedResult, batch.to_dicts())
+        found += map(ResultRow, batch.to_dicts())
     if run_id is not None and all(each["run_id"] != run_id for each in found):
-        found += map(RecordedResult, history.read(RESULTS, [run_id], lambda rows: rows.filter(could_be)).to_dicts())
+        found += map(ResultRow, history.read(RESULTS, [run_id], lambda rows: rows.filter(could_be)).to_dicts())
     return sorted(found, key=lambda each: history.order.position(each["run_id"]), reverse=True)
 
 
-def _has_name(result: RecordedResult, name: str) -> bool:
+def _has_name(result: ResultRow, name: str) -> bool:
     return name in (result["test_name"], result.qualified_name, result["unique_id"])

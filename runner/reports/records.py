@@ -15,13 +15,11 @@ from runner.model.enums import RowStatus
 from runner.model.project import DataTest, Kind, Project, Table
 from runner.model.rows import FailingRows
 from runner.reports.failing_rows import FailingRowReader
-from runner.reports.reader import RecordedResult
+from runner.reports.reader import ResultRow
 from runner.triage.origins import Failure, record_hashes, trace_origins
 
 
-def different_records(
-    reader: FailingRowReader, counted: pl.DataFrame, results: Mapping[str, RecordedResult]
-) -> int | None:
+def different_records(reader: FailingRowReader, counted: pl.DataFrame, results: Mapping[str, ResultRow]) -> int | None:
     """None if no record fails twice. `results` are the counted ones, by test."""
     new = {test: each for test, each in results.items() if each["new"] and not each.is_measure}
     keys = {test: key for test, each in new.items() if (key := _record_key(each))}
@@ -53,14 +51,14 @@ def different_records(
     return count + int(sum(each["new"] for test, each in new.items() if test not in keys))
 
 
-def _record_key(result: RecordedResult) -> set[str]:
+def _record_key(result: ResultRow) -> set[str]:
     """The columns that name a row's record. Empty if there are none, or if only their masks are stored."""
     key = {ours for _, ours in result.meaning.record_key} or set(result.meaning.key or ())
     is_stored = key <= result.key_columns.keys() or key.isdisjoint(result["pii_columns"] or ())
     return key if result.trace.records and is_stored else set()
 
 
-def _lineage(result: RecordedResult) -> dict[str, list[str]]:
+def _lineage(result: ResultRow) -> dict[str, list[str]]:
     """An older release recorded none, but its trace names the test upstream that has the same records."""
     cause = result.trace.cause
     older = {f"table.{result['table_name']}": [f"table.{cause.table.rpartition('.')[2]}"] if cause else []}

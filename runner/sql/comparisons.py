@@ -76,10 +76,10 @@ class Comparison:
         node = uncast(root.node)
         return root.part(node.this) if isinstance(node, exp.Abs) and not others and ">" in self.sign else None
 
-    def is_by_clock(self, as_released: bool) -> bool:
+    def is_by_clock(self, as_format_2: bool) -> bool:
         """A newest moment held against a written one counts too, as Jinja may have read the clock to write it."""
         is_written = self.right is not None and any(is_stamp(root.node) for root in self.right.roots())
-        if self.right and not as_released and not (bound := info_of(self.right)).reads_data:
+        if self.right and not as_format_2 and not (bound := info_of(self.right)).reads_data:
             is_written |= bound.has_stamp  # with arithmetic, as `dbt.dateadd` writes it
         info = info_of(*self.sides)
         return info.clock or (
@@ -87,11 +87,11 @@ class Comparison:
         )
 
 
-def comparisons_in(relation: Block | Stack, is_measure: Callable[[Term], bool], as_released: bool) -> list[Comparison]:
+def comparisons_in(relation: Block | Stack, is_measure: Callable[[Term], bool], as_format_2: bool) -> list[Comparison]:
     """Those of every condition from the outer select down to the aggregates."""
     if isinstance(relation, Stack):
         branches = relation.branches if relation.is_union else relation.branches[:1]
-        return [found for branch in branches for found in comparisons_in(branch, is_measure, as_released)]
+        return [found for branch in branches for found in comparisons_in(branch, is_measure, as_format_2)]
     select = relation.select
     conditions = [
         relation.term(part) for clause in ("having", "qualify") for part in conjuncts(select.args.get(clause))
@@ -103,14 +103,14 @@ def comparisons_in(relation: Block | Stack, is_measure: Callable[[Term], bool], 
             if not is_anti_joined(source):
                 on = conjuncts(source.join and source.join.args.get("on"))
                 conditions += [Term(relation, part) for part in on if not isinstance(part, exp.EQ)]
-                below += comparisons_in(source.inner, is_measure, as_released) if source.inner else []
+                below += comparisons_in(source.inner, is_measure, as_format_2) if source.inner else []
     found = {condition: list(_of_measure(condition, is_measure)) for condition in conditions}
     # In `count(*) > 100 and avg(x) > 5` the count only says that the mean is worth judging, and a load raises it.
     has_ratio = any(_is_ratio(each) for parts in found.values() for each in parts)
     own = [
         each
         for condition, parts in found.items()
-        if not (has_ratio and _is_minimum(condition, as_released))
+        if not (has_ratio and _is_minimum(condition, as_format_2))
         for each in parts
     ]
     return own + below
@@ -130,12 +130,12 @@ def written_value(term: Term) -> str | None:
     return None if others else node.sql() if node.is_number else node.name if node.is_string else None
 
 
-def counts_copies(comparison: Comparison, as_released: bool = False) -> bool:
+def counts_copies(comparison: Comparison, as_format_2: bool = False) -> bool:
     """Whether it is `count(*) > 1`, by which a test finds duplicates."""
     (root, *others), bound = comparison.left.roots(), number_of(comparison.right)
     is_count = isinstance(root.node, exp.Count) and not isinstance(root.node.this, exp.Distinct)
     # `count(x) != 1` also fails at 0, which is not fewer copies.
-    is_never_0 = is_row_count(root.node) or as_released
+    is_never_0 = is_row_count(root.node) or as_format_2
     signs = ((">", 1), (">=", 2), ("!=", 1)) if is_never_0 else ((">", 1), (">=", 2))
     return is_count and not others and (comparison.sign, bound) in signs
 
@@ -232,10 +232,10 @@ def _is_ratio(comparison: Comparison) -> bool:
     return any(root.node.find(exp.Avg, exp.Div) for root in comparison.left.roots())
 
 
-def _is_minimum(condition: Term, as_released: bool) -> bool:
+def _is_minimum(condition: Term, as_format_2: bool) -> bool:
     node = condition.node
     if not (isinstance(node, exp.GT | exp.GTE) and is_literal(node.expression)):
         return False
     counts = [root.node for root in condition.part(node.this).roots()]
     of_a_column = (isinstance(each, exp.Count) and isinstance(each.this, exp.Column) for each in counts)
-    return all(map(is_row_count, counts)) or (all(of_a_column) and not as_released)
+    return all(map(is_row_count, counts)) or (all(of_a_column) and not as_format_2)

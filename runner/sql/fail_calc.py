@@ -33,7 +33,7 @@ class Worse(Enum):
 
 
 @dataclass(frozen=True)
-class Share:
+class Contribution:
     """What one row brings to the `fail_calc`."""
 
     term: Term
@@ -42,7 +42,7 @@ class Share:
     zero_passes: bool = False
 
 
-def shares_of(thresholds: Thresholds, outline: Outline) -> list[Share]:
+def shares_of(thresholds: Thresholds, outline: Outline) -> list[Contribution]:
     """Empty for a `fail_calc` that only counts rows, or the records behind them."""
     if thresholds.counts_rows or outline.grain.set_operations:
         return []
@@ -57,10 +57,10 @@ def shares_of(thresholds: Thresholds, outline: Outline) -> list[Share]:
     outside = tree.walk(prune=lambda node: isinstance(node, exp.AggFunc))
     is_plain = len(sums) == 1 and isinstance(sums[0], exp.Sum | exp.Max | exp.Min | exp.Avg)
     if not is_plain or any(isinstance(node, exp.Sub | exp.Neg | exp.Div | exp.Abs) for node in outside):
-        return [Share(term, Worse.ANY) for term in terms]
+        return [Contribution(term, Worse.ANY) for term in terms]
     worse = direction_of(thresholds)
     zero_passes = isinstance(sums[0], exp.Sum | exp.Max) and worse in (Worse.FURTHER_FROM_ZERO, Worse.LARGER)
-    return [Share(term, worse, zero_passes) for term in terms]
+    return [Contribution(term, worse, zero_passes) for term in terms]
 
 
 def fewer_rows_can_be_worse(thresholds: Thresholds, outline: Outline) -> bool:

@@ -69,7 +69,7 @@ def _union(parts: Iterable[Sources]) -> Sources:
     return frozenset[Origin]().union(*parts)
 
 
-class Columns:
+class SelectColumns:
     """The columns of a select, in order. Names are in lower case."""
 
     def __init__(self, items: Iterable[Field | Star] = ()) -> None:
@@ -137,7 +137,7 @@ def _spellings(name: str) -> tuple[str, ...]:
     return ("count", name) if re.fullmatch(r"count(_star)?\([^()]*\)", name) else (name, re.sub(r"[_:]\d+$", "", name))
 
 
-def trace_columns(query: Query, values_only: bool = True) -> Columns | None:
+def trace_columns(query: Query, values_only: bool = True) -> SelectColumns | None:
     """None if the SQL can't be read. With `values_only`, a count, a rank or `is null` has no sources."""
     tree = parse(query)
     try:
@@ -150,13 +150,14 @@ def trace_columns(query: Query, values_only: bool = True) -> Columns | None:
 class _Scope:
     """What the names in one select can refer to."""
 
-    ctes: ChainMap[str, Columns] = field(default_factory=ChainMap)
+    ctes: ChainMap[str, SelectColumns] = field(default_factory=ChainMap)
     outer: _Scope | None = None
-    tables: dict[str, Columns] = field(default_factory=dict)  # by alias
-    columns: Columns = field(default_factory=Columns)  # of all of them
-    aliases: Columns = field(default_factory=Columns)  # some warehouses let an item use the alias of an earlier one
+    tables: dict[str, SelectColumns] = field(default_factory=dict)  # by alias
+    columns: SelectColumns = field(default_factory=SelectColumns)  # of all of them
+    # Some warehouses let an item use the alias of an earlier one.
+    aliases: SelectColumns = field(default_factory=SelectColumns)
 
-    def table(self, alias: str) -> Columns | None:
+    def table(self, alias: str) -> SelectColumns | None:
         return self.tables.get(alias) or (self.outer.table(alias) if self.outer else None)
 
     def sources(self, name: str) -> Sources:
@@ -170,7 +171,7 @@ class _Tracer:
         # sqlglot respells functions, so their names come from the text.
         self._functions = frozenset(re.findall(r"\b(\w+)\s*\(", query.sql.lower()))
 
-    def query(self, node: exp.Expr, outer: _Scope) -> Columns:
+    def query(self, node: exp.Expr, outer: _Scope) -> SelectColumns:
         scope = _Scope(outer.ctes, outer)
         if clause := node.args.get("with_"):
             # Until it is traced, a CTE may hold anything: a recursive one can read one that comes after it.
@@ -191,7 +192,7 @@ class _Tracer:
         for operation in reversed(operations):
             if not (isinstance(operation, exp.Except) and self._values_only):
                 merged = _by_name if operation.args.get("by_name") else _by_position
-                columns = Columns(merged(columns, self.query(operation.expression, scope)))
+                columns = SelectColumns(merged(columns, self.query(operation.expression, scope)))
         return columns
 
     def _add_cte(self, cte: exp.CTE, scope: _Scope) -> None:
@@ -201,15 +202,15 @@ class _Tracer:
             before, scope.ctes[name] = None, _renamed(self.query(body.this, scope), names)
             while scope.ctes[name].items != before:
                 before = scope.ctes[name].items
-                scope.ctes[name] = Columns(_by_position(scope.ctes[name], self.query(body.expression, scope)))
+                scope.ctes[name] = SelectColumns(_by_position(scope.ctes[name], self.query(body.expression, scope)))
         scope.ctes[name] = _renamed(self.query(cte.this, scope), names)
 
-    def _select(self, select: exp.Select, scope: _Scope) -> Columns:
+    def _select(self, select: exp.Select, scope: _Scope) -> SelectColumns:
         joins = select.args.get("joins") or []
         parts = [clause.this for clause in (select.args.get("from_"), *joins) if clause]
         for part in (*parts, *(select.args.get("laterals") or ())):
             alias, source = part.alias_or_name.lower(), self._source(part, scope)
-            scope.tables.setdefault(alias, Columns()).extend(source.items)  # `a.t` and `b.t` have the same name
+            scope.tables.setdefault(alias, SelectColumns()).extend(source.items)  # `a.t` and `b.t` have the same name
             scope.columns.extend(source.items)
         if select.args.get("match") or any(join.args.get("pivots") for join in joins):
             return self._untraced(select, scope)
@@ -220,11 +221,11 @@ class _Tracer:
             found = self._item(item, scope)
             items += [*moved, *found] if isinstance(item, exp.Star) else found
             scope.aliases.extend(each for each in found if isinstance(item, exp.Alias) and isinstance(each, Field))
-        columns = Columns(items)
+        columns = SelectColumns(items)
         is_packed = select.args.get("kind") or select.args.get("for_")  # `as struct`, `for json`
         return _mixed(columns.all_sources) if is_packed or len(items) > _MOST_COLUMNS else columns
 
-    def _source(self, part: exp.Expr, scope: _Scope) -> Columns:
+    def _source(self, part: exp.Expr, scope: _Scope) -> SelectColumns:
         if isinstance(part, exp.Subquery | exp.Lateral) and isinstance(part.this, exp.Query):
             columns = self.query(part.this, scope)
         else:
@@ -232,16 +233,16 @@ class _Tracer:
         columns = _mixed(columns.all_sources) if part.args.get("pivots") else columns
         return _renamed(columns, part.alias_column_names)
 
-    def _table(self, node: exp.Table, scope: _Scope) -> Columns | None:
+    def _table(self, node: exp.Table, scope: _Scope) -> SelectColumns | None:
         """None for a function, or an array of an earlier table, as in BigQuery's `from customers c, c.emails`."""
         if found := table_at(node, self._query):  # first, since an ephemeral model is a CTE as well
             listed = frozenset((*found[1].columns, *found[1].primary_key))
-            return Columns([Star(Origin(found[0], ANY), listed=listed, is_unchanged=True)])
+            return SelectColumns([Star(Origin(found[0], ANY), listed=listed, is_unchanged=True)])
         if not isinstance(node.this, exp.Identifier) or (node.db and scope.table(node.parts[0].name.lower())):
             return None
-        return (not node.db and scope.ctes.get(node.name.lower())) or Columns([Star(Origin(ANY, ANY))])
+        return (not node.db and scope.ctes.get(node.name.lower())) or SelectColumns([Star(Origin(ANY, ANY))])
 
-    def _untraced(self, node: exp.Expr, scope: _Scope) -> Columns:
+    def _untraced(self, node: exp.Expr, scope: _Scope) -> SelectColumns:
         """Columns of unknown names, such as a table function's, which may hold anything that went in."""
         read = [found.all_sources for table in node.find_all(exp.Table) if (found := self._table(table, scope))]
         # A function that we don't know may read any table by its name, as DuckDB's `query_table` does.
@@ -268,7 +269,7 @@ class _Tracer:
         named = (node.sql() for node in outside_whens if isinstance(node, exp.Identifier | exp.Var | exp.DataType))
         return [Field(None, sources, words=(self._functions, frozenset(re.findall(r"\w+", " ".join(named).lower()))))]
 
-    def _star(self, star: exp.Expr, table: Columns, scope: _Scope) -> Sequence[Field | Star]:
+    def _star(self, star: exp.Expr, table: SelectColumns, scope: _Scope) -> Sequence[Field | Star]:
         changed = [*(star.args.get("replace") or ()), *(star.args.get("rename") or ())]
         dropped = frozenset(each.alias_or_name.lower() for each in (*changed, *(star.args.get("except_") or ())))
         if not dropped and not star.args.get("ilike"):
@@ -300,19 +301,21 @@ class _Tracer:
         return _union(found)
 
 
-def _renamed(columns: Columns, names: Sequence[str]) -> Columns:
+def _renamed(columns: SelectColumns, names: Sequence[str]) -> SelectColumns:
     """As `t(a, b)` leaves them. Past a star, any value may land under any name."""
     if not names:
         return columns
     sure = columns.fields[: min(len(names), columns.items.index(columns.stars[0]) if columns.stars else len(names))]
-    rest = Columns(columns.items[len(sure) :])
+    rest = SelectColumns(columns.items[len(sure) :])
     sure += [Field(None, rest.all_sources)] * (len(names) - len(sure))
-    return Columns([*(replace(each, name=name.lower()) for each, name in zip(sure, names, strict=True)), *rest.items])
+    return SelectColumns(
+        [*(replace(each, name=name.lower()) for each, name in zip(sure, names, strict=True)), *rest.items]
+    )
 
 
-def _mixed(sources: Iterable[Origin]) -> Columns:
+def _mixed(sources: Iterable[Origin]) -> SelectColumns:
     """These values, under names and in an order that are not known."""
-    return Columns([Star(mixed=frozenset(sources))])
+    return SelectColumns([Star(mixed=frozenset(sources))])
 
 
 def _named(parts: list[str], scope: _Scope) -> Sources:
@@ -326,7 +329,7 @@ def _named(parts: list[str], scope: _Scope) -> Sources:
     return _union(map(scope.sources, parts))
 
 
-def _by_position(left: Columns, right: Columns) -> list[Field | Star]:
+def _by_position(left: SelectColumns, right: SelectColumns) -> list[Field | Star]:
     """A union, which has the left side's names and both sides' values."""
     merged: list[Field | Star] = []
     for ours, theirs in zip(left.items, right.items, strict=False):
@@ -338,13 +341,13 @@ def _by_position(left: Columns, right: Columns) -> list[Field | Star]:
         else:
             break
     # From here on, any value of the right side may land in any column of the left.
-    mixed = Columns(right.items[len(merged) :]).all_sources
+    mixed = SelectColumns(right.items[len(merged) :]).all_sources
     return [*merged, *(_with(item, mixed) for item in left.items[len(merged) :])]
 
 
-def _by_name(left: Columns, right: Columns) -> list[Field | Star]:
+def _by_name(left: SelectColumns, right: SelectColumns) -> list[Field | Star]:
     """A `union by name`."""
-    both = Columns([*left.items, *right.items])
+    both = SelectColumns([*left.items, *right.items])
     fields = [Field(name, left.sources(name) | right.sources(name)) for name in both.named if name]
     return [
         *dict.fromkeys(_with(each, frozenset()) for each in (Star(), *both.stars)),

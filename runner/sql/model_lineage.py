@@ -14,7 +14,7 @@ from dataclasses import replace
 
 from runner.model.models import Models
 from runner.model.project import Table
-from runner.sql.lineage import ANY, Columns, Origin, trace_columns
+from runner.sql.lineage import ANY, Origin, SelectColumns, trace_columns
 
 
 class ModelLineage:
@@ -22,7 +22,7 @@ class ModelLineage:
 
     def __init__(self, models: Models, values_only: bool = True) -> None:
         self._models, self._values_only = models, values_only
-        self._traced: dict[str, list[Columns]] = {}
+        self._traced: dict[str, list[SelectColumns]] = {}
         # Why a model could not be followed, by its unique id.
         self.not_followed: dict[str, str] = {}
 
@@ -53,7 +53,7 @@ class ModelLineage:
             found.append(column)
         return found
 
-    def selects(self, unique_id: str) -> list[Columns]:
+    def selects(self, unique_id: str) -> list[SelectColumns]:
         """The columns of each select that fills the table. Empty for a source, a seed or a model not followed."""
         if unique_id not in self._traced:
             queries = self._models.queries(unique_id)
@@ -71,8 +71,8 @@ class ModelLineage:
             return in_project([Origin(ANY, ANY)], tables) - {Origin(unique_id, ANY)}
         if column.column != ANY:
             return in_project((each for select in selects for each in select.sources(column.column)), tables)
-        rest = Columns(item for select in selects for item in select.without(column.but))
-        unnamed = Columns([*rest.stars, *rest.named.get(None, ())])
+        rest = SelectColumns(item for select in selects for item in select.without(column.but))
+        unnamed = SelectColumns([*rest.stars, *rest.named.get(None, ())])
         return {Origin(unique_id, name) for name in rest.named if name} | in_project(unnamed.all_sources, tables)
 
 

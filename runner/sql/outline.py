@@ -42,7 +42,7 @@ from runner.sql.tree import (
 class Outline:
     """`names` are the columns of dbt's rows. Raises Unfollowable for SQL that it can't follow.
 
-    `tree` stands in for the test's SQL. `as_released` reads it as the last release did, whose gaps are stored.
+    `tree` stands in for the test's SQL. `as_format_2` is for `state/migrations/keys.py` alone.
     """
 
     def __init__(
@@ -51,14 +51,14 @@ class Outline:
         query: Query,
         names: Sequence[str],
         tree: exp.Query | None = None,
-        as_released: bool = False,
+        as_format_2: bool = False,
     ) -> None:
         if tree is None:
             if (tree := parse(query)) is None:
                 raise Unfollowable("it can't be parsed")
             mark_filters(tree, query)
             flatten(tree)
-        self.query, self.dialect, self.as_released = query, dialect_of(query.adapter), as_released
+        self.query, self.dialect, self.as_format_2 = query, dialect_of(query.adapter), as_format_2
         self._test = test
         self._find_table = lambda node: _table(node, test, query)
         outer = exp.select("*").from_(tree.subquery("rdt_rows", copy=False), copy=False)
@@ -73,7 +73,7 @@ class Outline:
     def copy(self) -> Outline:
         """A reading of its own, which changes to this one's SQL leave alone."""
         tree = self.root.sources[0].node.this.copy()
-        return Outline(self._test, self.query, list(self.columns), tree, self.as_released)
+        return Outline(self._test, self.query, list(self.columns), tree, self.as_format_2)
 
     @cached_property
     def comparisons(self) -> list[Comparison]:
@@ -84,7 +84,7 @@ class Outline:
 
         def is_own(total: Term) -> bool:
             """Also a subquery that adds something up for each record."""
-            is_of_record = isinstance(total.node, exp.Query) and not self.as_released and outer_columns(total.node)
+            is_of_record = isinstance(total.node, exp.Query) and not self.as_format_2 and outer_columns(total.node)
             return total.block in own or not total.block.sources or bool(is_of_record)
 
         def is_measure(term: Term) -> bool:
@@ -92,7 +92,7 @@ class Outline:
                 return term.node.find(exp.Column) is not None
             return any(map(is_own, info_of(term).aggregates))
 
-        return comparisons_in(self.root, is_measure, self.as_released)
+        return comparisons_in(self.root, is_measure, self.as_format_2)
 
     @cached_property
     def own_groupings(self) -> list[GroupBy]:

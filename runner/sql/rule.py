@@ -27,7 +27,7 @@ UNMATCHED = "unmatched"
 
 
 @dataclass(frozen=True)
-class Check:
+class RuleCondition:
     """One condition of the rule, turned so that it is true where a record fails."""
 
     comparison: Comparison
@@ -70,14 +70,14 @@ class Check:
 
 @dataclass
 class Rule:
-    checks: list[Check] = field(default_factory=list)
+    checks: list[RuleCondition] = field(default_factory=list)
     times: list[Term] = field(default_factory=list)
 
 
 def rule_of(outline: Outline) -> Rule:
     """Conditions that read nothing of the record, such as `1 = 1`, are left out."""
     rule = Rule()
-    keys: list[Check] = []
+    keys: list[RuleCondition] = []
     for condition in _conditions(outline.root, {grouping.block for grouping in outline.own_groupings}):
         node = condition.node
         if is_window(node):
@@ -143,18 +143,18 @@ def _joins_columns(node: exp.Expr) -> bool:
     return is_equality and all(side.find(exp.Column) for side in node.iter_expressions())
 
 
-def _check(comparison: Comparison, outline: Outline) -> Check:
+def _check(comparison: Comparison, outline: Outline) -> RuleCondition:
     left, right = comparison.left, comparison.right
     if comparison.sign == IS_NULL and (missing := _unmatched(left)):
         pairs = (pair for source in missing.block.sources for pair in join_pairs(source))
         sides = [side for pair in pairs if any(lies_in(each.roots()[0], missing) for each in pair) for side in pair]
         ours = tuple(column for side in sides for column in columns_in(side) if not lies_in(column, missing))
-        return Check(replace(comparison, sign=UNMATCHED), (ours,), _tables_in(missing.node, outline))
+        return RuleCondition(replace(comparison, sign=UNMATCHED), (ours,), _tables_in(missing.node, outline))
     columns = tuple(tuple(columns_in(side)) for side in comparison.sides)
     names = [sorted(column.node.name.lower() for column in side) or ["~"] for side in columns]
     if right and names[1] < names[0]:  # so that `0 > amount` is `amount < 0`
         comparison, columns = replace(comparison, left=right, sign=MIRRORED[comparison.sign], right=left), columns[::-1]
-    return Check(
+    return RuleCondition(
         comparison, columns, tuple(name for side in comparison.sides for name in _tables_in(side.node, outline))
     )
 

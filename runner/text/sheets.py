@@ -26,7 +26,7 @@ _QUOTED = "\ud800"  # a lone surrogate, which no decoded text holds
 
 
 @dataclass(frozen=True)
-class Record:
+class SheetRow:
     """One row of a delimited file, with its line number."""
 
     line: int
@@ -39,13 +39,13 @@ class Sheet:
 
     header: list[str]  # trimmed and in lower case
     header_line: int
-    records: list[Record]  # without the empty ones
+    records: list[SheetRow]  # without the empty ones
     delimiter: str
     encoding: str
     newline: str
     ends_with_newline: bool
 
-    def overflows(self, record: Record) -> bool:
+    def overflows(self, record: SheetRow) -> bool:
         """Whether the record has cells that no column heads, as after a stray delimiter."""
         named = max(position for position, name in enumerate(self.header) if name) + 1
         return len(record.cells) > len(self.header) or any(record.cells[named:])
@@ -101,8 +101,8 @@ def read_sheet(path: Path, expected: Collection[str]) -> Sheet:
     )
 
 
-def _find_header(text: str, start: int, delimiters: str, expected: Collection[str]) -> tuple[str, Record]:
-    candidates: list[tuple[str, Record]] = []
+def _find_header(text: str, start: int, delimiters: str, expected: Collection[str]) -> tuple[str, SheetRow]:
+    candidates: list[tuple[str, SheetRow]] = []
     faults = []
     for delimiter in delimiters:
         try:
@@ -112,7 +112,7 @@ def _find_header(text: str, start: int, delimiters: str, expected: Collection[st
     if not candidates:
         raise faults[0] if faults else UnreadableFile("The file is empty. It needs a header row.", 1)
 
-    def fit(candidate: tuple[str, Record]) -> tuple[int, int, int]:
+    def fit(candidate: tuple[str, SheetRow]) -> tuple[int, int, int]:
         record = candidate[1]
         found = {_column_name(cell, expected) for cell in record.cells}.intersection(expected)
         return len(found), -record.line, len(record.cells)
@@ -126,7 +126,7 @@ def _column_name(cell: str, expected: Collection[str]) -> str:
     return joined if name not in expected and joined in expected else name
 
 
-def _records(text: str, start: int, delimiter: str) -> Iterator[Record]:
+def _records(text: str, start: int, delimiter: str) -> Iterator[SheetRow]:
     """Padding is part of a value only inside quotes. `csv` can't say which cells had any, so they are marked first."""
     split, pad = re.escape(delimiter), "[" + _PADDING.replace(delimiter, "") + "]*"
     quoted_cell = rf'(?<![^{split}\r\n]){pad}"([^"]*(?:""[^"]*)*)(?:("){pad}(?![^{split}\r\n]))?'
@@ -137,7 +137,7 @@ def _records(text: str, start: int, delimiter: str) -> Iterator[Record]:
         for row in reader:
             cells = [cell[1:] if cell.startswith(_QUOTED) else cell.strip(_PADDING) for cell in row]
             if any(cell.strip() for cell in cells):
-                yield Record(line, cells)
+                yield SheetRow(line, cells)
             line = reader.line_num + 1
     except csv.Error:
         cause = 'A quote is not closed where its cell ends. Write a quote inside a cell as "".'

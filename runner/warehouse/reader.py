@@ -11,12 +11,12 @@ import polars as pl
 
 from runner.errors import TooManyRows, UnusableColumns, WarehouseError
 from runner.identity.canonical_text import spell
-from runner.model.connection import Connection, QueryRunner
+from runner.model.connection import Connection, SelectRunner
 from runner.model.rows import FailingRows, ValueKind
 from runner.warehouse.chunks import size_of
 from runner.warehouse.dialects.base import LOSSY, BaseDialect
 from runner.warehouse.faults import NoExactText, driver_faults
-from runner.warehouse.selection import Limits, Selection, Source
+from runner.warehouse.selection import FromClause, Limits, SelectList
 
 # Faults that no column is to blame for. Looking for one would only repeat a slow or costly query.
 _NOT_A_COLUMN = re.compile(r"(?i)time.?out|timed out|cancel|interrupt|exceed(ed|s) .*(limit|quota|memory)|no space")
@@ -33,7 +33,7 @@ class _Column:
     text: str = ""
 
 
-def read_rows(connection: Connection, dialect: BaseDialect, source: Source, limits: Limits) -> FailingRows:
+def read_rows(connection: Connection, dialect: BaseDialect, source: FromClause, limits: Limits) -> FailingRows:
     """Raises TooManyRows past the limits, and WarehouseError if the rows can't be read at all."""
     with driver_faults():
         dialect.run_header(connection, source)
@@ -43,11 +43,11 @@ def read_rows(connection: Connection, dialect: BaseDialect, source: Source, limi
 
 
 def read_rows_without_driver(
-    query_runner: QueryRunner, dialect: BaseDialect, source: Source, limits: Limits
+    query_runner: SelectRunner, dialect: BaseDialect, source: FromClause, limits: Limits
 ) -> FailingRows:
     """As `read_rows`. Nothing is measured first, since each statement costs a start of dbt."""
 
-    def fetch(selection: Selection, limits: Limits) -> Iterator[pl.DataFrame]:
+    def fetch(selection: SelectList, limits: Limits) -> Iterator[pl.DataFrame]:
         sql = dialect.limited(dialect.sql_without_driver(selection), limits.max_rows)
         frame = query_runner.select(sql, source.header, selection.schema)
         limits.check(frame.height, size_of(frame))
@@ -60,10 +60,10 @@ def read_rows_without_driver(
 @dataclass(frozen=True)
 class _Reader:
     dialect: BaseDialect
-    source: Source
+    source: FromClause
     limits: Limits
     described: Sequence[tuple[str, str]]  # the source's columns: their names and types
-    fetch: Callable[[Selection, Limits], Iterator[pl.DataFrame]]
+    fetch: Callable[[SelectList, Limits], Iterator[pl.DataFrame]]
     measures_first: bool = False
 
     @property
@@ -104,7 +104,7 @@ class _Reader:
         # With no column to read, the rows must still be counted.
         columns = columns or [_Column("*rows", "", ValueKind.TEXT, "", "'1'")]
         dtypes = tuple(self.dialect.dtype_of(column.type_name) for column in columns)
-        selection = Selection(self.source, tuple(column.text for column in columns), dtypes, self.aliases)
+        selection = SelectList(self.source, tuple(column.text for column in columns), dtypes, self.aliases)
         with driver_faults():
             # Not a for loop, whose variable would keep each frame alive while its columns are rewritten.
             chunks = map(partial(self._texts, columns), self.fetch(selection, self.limits))
@@ -126,7 +126,7 @@ class _Reader:
     def _aggregates(self, aggregates: Sequence[str]) -> tuple[str | None, ...]:
         """The count of rows, then these."""
         texts = tuple(self.dialect.cast(each) for each in ("count(*)", *aggregates))
-        selection = Selection(self.source, texts, (pl.String,) * len(texts), self.aliases)
+        selection = SelectList(self.source, texts, (pl.String,) * len(texts), self.aliases)
         with driver_faults():
             return pl.concat(self.fetch(selection, Limits(1, 1 << 20))).row(0)
 

@@ -11,7 +11,7 @@ from runner.model.project import TableName
 
 
 @dataclass(frozen=True)
-class Source:
+class FromClause:
     """A stored table, or a select in brackets, as it would follow `from`."""
 
     sql: str
@@ -20,10 +20,10 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Selection:
+class SelectList:
     """Expressions over a source. Each is text, or a float for the driver to bring whole."""
 
-    source: Source
+    source: FromClause
     expressions: tuple[str, ...]
     dtypes: tuple[type[pl.DataType], ...]
     # What the expressions call the source's columns, where that is not their own names.

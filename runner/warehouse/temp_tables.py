@@ -10,7 +10,7 @@ from datetime import datetime, timedelta, timezone
 from typing import Any
 
 from runner.errors import WarehouseError
-from runner.model.connection import Connection, QueryRunner
+from runner.model.connection import Connection, SelectRunner
 from runner.model.project import TableName
 from runner.model.rows import FEW_ROWS, FailingRows
 from runner.model.stored_names import short_hash
@@ -18,7 +18,7 @@ from runner.warehouse.dialects import dialect_for
 from runner.warehouse.dialects.base import BaseDialect
 from runner.warehouse.faults import driver_faults
 from runner.warehouse.reader import read_rows, read_rows_without_driver
-from runner.warehouse.selection import Limits, Source
+from runner.warehouse.selection import FromClause, Limits
 
 _PREFIX = "run_data_tests_"
 # The time it was made, its run's token, and for a table its test. Within Postgres's 63 bytes.
@@ -56,7 +56,7 @@ class TempTableStore:
 
     def load(self, connection: Connection, table: TableName) -> FailingRows:
         dialect = dialect_for(connection.adapter_type).on(connection)
-        rows = read_rows(connection, dialect, Source(connection.render(table), table), self._limits)
+        rows = read_rows(connection, dialect, FromClause(connection.render(table), table), self._limits)
         if rows.values.height > FEW_ROWS:  # DuckDB keeps its tables in our memory, so a large one goes at once
             with suppress(WarehouseError):  # `drop_all` tries again
                 connection.drop_table(table)
@@ -67,7 +67,7 @@ class TempTableStore:
         return read_rows(connection, dialect, _select(dialect, sql, header, limits), limits)
 
     def read_without_driver(
-        self, query_runner: QueryRunner, sql: str, header: str = "", most_rows: int | None = None
+        self, query_runner: SelectRunner, sql: str, header: str = "", most_rows: int | None = None
     ) -> FailingRows:
         dialect, limits = dialect_for(query_runner.adapter_type), self._limits.at_most(most_rows)
         return read_rows_without_driver(query_runner, dialect, _select(dialect, sql, header, limits), limits)
@@ -127,8 +127,8 @@ class TempTableStore:
                     raise faults[name.lower()]
 
 
-def _select(dialect: BaseDialect, sql: str, header: str, limits: Limits) -> Source:
-    return Source(f"(\n{dialect.limited(sql, limits.max_rows)}\n)", header=header)
+def _select(dialect: BaseDialect, sql: str, header: str, limits: Limits) -> FromClause:
+    return FromClause(f"(\n{dialect.limited(sql, limits.max_rows)}\n)", header=header)
 
 
 def _own_names(connection: Connection, audit_schemas: set[TableName]) -> list[tuple[TableName, str]]:

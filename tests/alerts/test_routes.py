@@ -6,16 +6,16 @@ from runner.alerts.channels.dispatch import Dispatcher
 from runner.alerts.routes import notify_by, route
 from runner.alerts.topics import TopicBook
 from runner.config.meta import read_notify as to
-from runner.config.settings import Rule, Settings, TopicSetting
+from runner.config.settings import RouteRule, Settings, TopicSetting
 from runner.model.meta import TopicRef
 from runner.model.project import Column, Table
 from tests.support.values import a_test
 
 RULES = (
-    Rule(to("both"), tag=("finance",), group=("core",)),
-    Rule(to("by_tag"), tag=("finance",)),
-    Rule(to(["ops", "data"]), path=("models/ops",)),
-    Rule(to("by_package"), package=("vendor",)),
+    RouteRule(to("both"), tag=("finance",), group=("core",)),
+    RouteRule(to("by_tag"), tag=("finance",)),
+    RouteRule(to(["ops", "data"]), path=("models/ops",)),
+    RouteRule(to("by_package"), package=("vendor",)),
 )
 STYLE_OF = Dispatcher().style
 SETTINGS = Settings("prod", routes=RULES, fallback=to("fallback"))
@@ -62,7 +62,7 @@ BY_STORE = Table("orders", notify_by="store", columns={"note": Column(to(False))
     ],
 )
 def test_the_nearest_notify_by_applies_unless_something_nearer_says_false(test, grouping):
-    assert notify_by(test, Settings("prod", routes=(*RULES, Rule(None, notify_by="region"))))[0] == grouping
+    assert notify_by(test, Settings("prod", routes=(*RULES, RouteRule(None, notify_by="region"))))[0] == grouping
 
 
 def arn(name):

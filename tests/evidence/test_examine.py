@@ -225,7 +225,7 @@ def test_a_group_that_brings_nothing_to_the_fail_calc_is_no_failure(bench):
     ],
 )
 def test_rows_that_identify_nothing_are_constant(bench, sql):
-    assert bench.examine(sql, unwrap=False).meaning.shape is Shape.CONSTANT
+    assert bench.examine(sql, as_format_2=True).meaning.shape is Shape.CONSTANT
 
 
 def test_without_a_table_the_row_is_the_finding(bench):

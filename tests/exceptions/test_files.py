@@ -10,16 +10,16 @@ from hypothesis import strategies as st
 from runner.errors import Fault
 from runner.exceptions.files import append_exception, read_exceptions
 from runner.exceptions.validation import COLUMNS
-from runner.model.meta import Scope
+from runner.model.meta import ExceptionScope
 from runner.model.project import Kind, Project, Seed
 from runner.text import sheets as tabular
 from tests.support.values import a_test
 
 TESTS = (
-    a_test("balanced", kind=Kind.SINGULAR, meta={"scope": Scope(("batch",), True, "closed_at")}),
+    a_test("balanced", kind=Kind.SINGULAR, meta={"scope": ExceptionScope(("batch",), True, "closed_at")}),
     a_test("undeclared", kind=Kind.SINGULAR),
-    a_test("sacred", kind=Kind.SINGULAR, meta={"scope": Scope(forbidden=True)}),
-    a_test("dayless", kind=Kind.SINGULAR, meta={"scope": Scope(allows_days=True)}),
+    a_test("sacred", kind=Kind.SINGULAR, meta={"scope": ExceptionScope(forbidden=True)}),
+    a_test("dayless", kind=Kind.SINGULAR, meta={"scope": ExceptionScope(allows_days=True)}),
     a_test("prefiltered", kind=Kind.SINGULAR, reads_exceptions_seed=True),
     a_test("switched_off", kind=Kind.SINGULAR, enabled=False),
     a_test("recent_orders", generic="dbt_utils.recency"),

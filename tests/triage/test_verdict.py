@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runner.model.meta import Scope
+from runner.model.meta import ExceptionScope
 from runner.model.project import Table, Thresholds
 from runner.model.rows import KeySource, Meaning, Shape, ValueKind
 from runner.triage import known_rows as matching
@@ -103,7 +103,7 @@ def test_an_entity_key_is_read_as_its_columns_type(kind, value, typed, covered):
 
 
 def test_days_include_their_ends_follow_the_time_zone_and_never_match_null():
-    test = a_test(meta={"scope": Scope(("id",), True, "at")})
+    test = a_test(meta={"scope": ExceptionScope(("id",), True, "at")})
     at = ["2026-03-01T04:59:59Z", "2026-03-01T05:00:00Z", "2026-03-03T04:59:59.999999Z", "2026-03-03T05:00:00Z", None]
     days = {"day_from": date(2026, 3, 1), "day_to": date(2026, 3, 2)}
 
@@ -122,7 +122,7 @@ def test_days_include_their_ends_follow_the_time_zone_and_never_match_null():
 
 
 def test_an_exception_that_can_never_match_says_why():
-    test = a_test(meta={"scope": Scope(("id",), True, "day")})
+    test = a_test(meta={"scope": ExceptionScope(("id",), True, "day")})
     exceptions = [a_exception(test, key="1,2"), a_exception(test, day_to=TODAY)]
     assert (
         codes(judged(rows({"id": ValueKind.INTEGER}, id=[1], day=["01/02/2026"]), test, exceptions))
@@ -134,7 +134,7 @@ def test_an_exception_that_can_never_match_says_why():
 def test_a_column_that_the_rows_lack_covers_nothing():
     undeclared = judged(rows(id=[1]), exceptions=[a_exception(key="1", entity_column="idd")])
     assert (undeclared.verdict, codes(undeclared)) == ("fail", ["unknown_entity_column"])
-    test = a_test(meta={"scope": Scope(("id", "batch"))})
+    test = a_test(meta={"scope": ExceptionScope(("id", "batch"))})
     needed = judged(rows(id=[1]), test, [a_exception(test, key="1", entity_column="batch")])
     unneeded = judged(rows(id=[1]), test, [a_exception(test, key="1")])
     assert [(f.code, f.is_problem, f.line) for f in needed.findings] == [("scope_drift", True, 2)]

@@ -8,7 +8,7 @@ from runner.model.enums import StrEnum
 from runner.model.findings import ExitCode
 
 
-class Result(StrEnum):
+class CheckStatus(StrEnum):
     PASS = "pass"
     NOTE = "note"  # runs will work, with a limit that hides no failure
     FAIL = "fail"
@@ -19,21 +19,21 @@ class Check:
     """`detail` is what was seen, or the cause and the next step."""
 
     name: str
-    result: Result
+    result: CheckStatus
     detail: str
     exit_code: ExitCode = ExitCode.OK
 
 
 def passed(name: str, detail: str = "") -> Check:
     """It works."""
-    return Check(name, Result.PASS, detail)
+    return Check(name, CheckStatus.PASS, detail)
 
 
 def noted(name: str, detail: str) -> Check:
     """It works, within a limit."""
-    return Check(name, Result.NOTE, detail)
+    return Check(name, CheckStatus.NOTE, detail)
 
 
 def failed(name: str, detail: str, exit_code: ExitCode) -> Check:
     """It does not work. The exit code is the one that a run would end with."""
-    return Check(name, Result.FAIL, detail, exit_code)
+    return Check(name, CheckStatus.FAIL, detail, exit_code)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from runner.commands.answer import Answer
-from runner.commands.doctor.check import Result
+from runner.commands.answer import CommandResult
+from runner.commands.doctor.check import CheckStatus
 from runner.commands.doctor.state import check_state
 from runner.commands.doctor.topics import check_topics
 from runner.commands.doctor.warehouse import check_warehouse
@@ -13,7 +13,7 @@ from runner.text.phrases import listed, one_line, plural
 from runner.workspace import open_workspace
 
 
-def doctor(location: Location, send_test: bool = False, verbose: bool = False) -> Answer:
+def doctor(location: Location, send_test: bool = False, verbose: bool = False) -> CommandResult:
     """Every check is made, even after one fails."""
     workspace = open_workspace(location)
     settings, project = workspace.settings, workspace.parse()
@@ -22,11 +22,11 @@ def doctor(location: Location, send_test: bool = False, verbose: bool = False) -
         *check_state(settings),
         *check_topics(workspace, project, send_test),
     ]
-    answer = Answer(settings.env, project_dir=project.root)
+    answer = CommandResult(settings.env, project_dir=project.root)
     width = max(len(check.name) for check in checks)
     answer.parts += [f"{c.result.value:4}  {c.name:{width}}  {one_line(c.detail)}".rstrip() for c in checks]
     answer.fields["checks"] = [{"name": c.name, "result": c.result.value, "detail": c.detail} for c in checks]
-    if failures := [check for check in checks if check.result is Result.FAIL]:
+    if failures := [check for check in checks if check.result is CheckStatus.FAIL]:
         message = f"{plural(len(failures), 'check')} failed: {listed([check.name for check in failures], 5)}."
         answer.findings.append(Finding("check_failed", message, exit_code=max(c.exit_code for c in failures)))
     return answer

@@ -8,7 +8,7 @@ from datetime import date
 from functools import partial
 from pathlib import Path
 
-from runner.commands.answer import Answer
+from runner.commands.answer import CommandResult
 from runner.commands.known.accept_filters import (
     acceptable_rows,
     keys_in_file,
@@ -87,7 +87,7 @@ class Acceptance:
         return bool(self.keys or self.keys_file)
 
 
-def accept(location: Location, asked: Acceptance, intent: Intent, progress: Progress) -> Answer:
+def accept(location: Location, asked: Acceptance, intent: Intent, progress: Progress) -> CommandResult:
     """With neither tests nor a selection, it is every test."""
     if asked.replace and (asked.names_keys or asked.topics):
         message = "--replace with --key, --keys-file or --topic would drop all other known rows. Try --exclude-key."

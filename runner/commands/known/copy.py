@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from runner.commands.answer import Answer
+from runner.commands.answer import CommandResult
 from runner.commands.known.names import Named, every_series, find_series
 from runner.commands.known.writer import Edit, Intent, Writer
 from runner.errors import bad_input
@@ -21,7 +21,7 @@ from runner.workspace import open_workspace
 
 def copy(
     location: Location, source_env: str, target_env: str, names: Sequence[str], yes: bool, intent: Intent
-) -> Answer:
+) -> CommandResult:
     """Makes the target environment's snapshots equal to the source's: all, or those of `names`."""
     source, target = (open_workspace(replace(location, env=env), intent.dry_run) for env in (source_env, target_env))
     if source_env == target_env:

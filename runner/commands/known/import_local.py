@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from runner.commands.answer import Answer
+from runner.commands.answer import CommandResult
 from runner.errors import StorageError, bad_input
 from runner.model.findings import ExitCode, Finding
 from runner.model.request import Location
@@ -19,7 +19,7 @@ from runner.text.phrases import listed
 from runner.workspace import open_workspace
 
 
-def import_known_rows(location: Location, dry_run: bool) -> Answer:
+def import_known_rows(location: Location, dry_run: bool) -> CommandResult:
     """Copies the files as they are, so reasons, ends and pinned version numbers stay. It overwrites nothing."""
     workspace = open_workspace(location)
     settings, folder = workspace.settings, default_folder(workspace.settings)
@@ -29,7 +29,7 @@ def import_known_rows(location: Location, dry_run: bool) -> Answer:
     local, in_state = SnapshotStore(source), workspace.snapshots.catalog()
     imported: list[str] = []
     left: list[str] = []
-    answer = Answer(settings.env, fields={"dry_run": dry_run, "imported": imported, "left": left})
+    answer = CommandResult(settings.env, fields={"dry_run": dry_run, "imported": imported, "left": left})
     if not dry_run:
         _copy_secrets(source, target)
     for partition, series in local.catalog().items():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from contextlib import ExitStack, suppress
 
-from runner.commands.answer import Answer
+from runner.commands.answer import CommandResult
 from runner.commands.known.fresh_run import fresh_run
 from runner.commands.known.names import Named, find_series, find_test, read_version
 from runner.commands.known.writer import Intent, Writer
@@ -20,7 +20,7 @@ from runner.triage.versions import emptied, merged, same_content
 from runner.workspace import Workspace, open_workspace
 
 
-def move(location: Location, old_name: str, new_name: str, yes: bool, intent: Intent) -> Answer:
+def move(location: Location, old_name: str, new_name: str, yes: bool, intent: Intent) -> CommandResult:
     """Adds the old name's known rows to the new test, and then empties the old snapshot."""
     workspace = open_workspace(location)
     writer = Writer(workspace, "move", intent, f"Moved from {old_name} to {new_name}")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from datetime import timedelta
 from functools import partial
 
-from runner.commands.answer import Answer
+from runner.commands.answer import CommandResult
 from runner.commands.known.names import every_series
 from runner.errors import DamagedFile, StorageError, not_judged, not_written
 from runner.model.moments import now
@@ -18,12 +18,12 @@ from runner.workspace import open_workspace
 _YOUNGEST_PRUNED = timedelta(days=1)
 
 
-def prune(location: Location, keep: int, dry_run: bool) -> Answer:
+def prune(location: Location, keep: int, dry_run: bool) -> CommandResult:
     """Deletes all but each test's newest `keep` versions, and spares the pinned and the young."""
     workspace = open_workspace(location)
     env, cutoff = workspace.settings.env, now() - _YOUNGEST_PRUNED
     deleted: list[dict[str, object]] = []
-    answer = Answer(env, fields={"dry_run": dry_run, "deleted": deleted})
+    answer = CommandResult(env, fields={"dry_run": dry_run, "deleted": deleted})
     for named in every_series(workspace.parse(), workspace.snapshots.catalog()):
         series = named.series
         older = sorted(series.versions)[:-keep]

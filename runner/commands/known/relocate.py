@@ -6,7 +6,7 @@ from functools import partial
 
 import polars as pl
 
-from runner.commands.answer import Answer
+from runner.commands.answer import CommandResult
 from runner.commands.known.names import Named, every_series
 from runner.commands.known.writer import Edit, Intent, Writer
 from runner.errors import bad_input
@@ -19,7 +19,7 @@ from runner.triage.coverage import is_another_tenant
 from runner.workspace import open_workspace
 
 
-def relocate(location: Location, run_id: str | None, intent: Intent) -> Answer:
+def relocate(location: Location, run_id: str | None, intent: Intent) -> CommandResult:
     """Moves the known rows of each test to where that run, or the latest, found its tables."""
     workspace = open_workspace(location)
     history, writer = workspace.history, Writer(workspace, "relocate", intent, "The same data, moved")

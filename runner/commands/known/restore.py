@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from runner.commands.answer import Answer
+from runner.commands.answer import CommandResult
 from runner.commands.known.names import find_series, read_version
 from runner.commands.known.writer import Intent, Writer
 from runner.model.request import Location
@@ -11,7 +11,7 @@ from runner.triage.versions import same_content
 from runner.workspace import open_workspace
 
 
-def restore(location: Location, name: str, version: int, intent: Intent) -> Answer:
+def restore(location: Location, name: str, version: int, intent: Intent) -> CommandResult:
     """Writes an older version's rows as the newest version."""
     workspace = open_workspace(location)
     writer = Writer(workspace, "restore", intent)

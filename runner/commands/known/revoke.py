@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from runner.commands.answer import Answer
+from runner.commands.answer import CommandResult
 from runner.commands.known.names import find_series, hashed_columns, hidden_columns
 from runner.commands.known.writer import Intent, Writer
 from runner.errors import Fault
@@ -16,7 +16,7 @@ from runner.triage.versions import emptied
 from runner.workspace import open_workspace
 
 
-def revoke(location: Location, name: str, keys: Sequence[str], keys_file: Path | None, intent: Intent) -> Answer:
+def revoke(location: Location, name: str, keys: Sequence[str], keys_file: Path | None, intent: Intent) -> CommandResult:
     """With no keys, it is all of them."""
     workspace = open_workspace(location)
     writer, typed = Writer(workspace, "revoke", intent), [parse_key(key) for key in keys]

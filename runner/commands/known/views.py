@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from runner.commands.answer import Answer, Grid
+from runner.commands.answer import CommandResult, Grid
 from runner.commands.known.names import Named, every_series, find_series, hidden_columns, read_version
 from runner.errors import StorageError, bad_input
 from runner.model.coverage import COVERAGE_COLUMNS
@@ -27,7 +27,7 @@ from runner.workspace import Workspace, day_in_force, open_workspace
 _MOST_ROWS_SHOWN = 50
 
 
-def list_snapshots(location: Location, expiring: str | None = None) -> Answer:
+def list_snapshots(location: Location, expiring: str | None = None) -> CommandResult:
     """`known list`. With `expiring`, only the tests that have an acceptance that has ended or will within that time."""
     try:
         within = None if expiring is None else parse_duration(expiring)
@@ -35,7 +35,7 @@ def list_snapshots(location: Location, expiring: str | None = None) -> Answer:
         raise bad_input("usage", f"--expiring {error}.") from None
     workspace = open_workspace(location)
     env, today = workspace.settings.env, day_in_force(None, workspace.settings)
-    answer = Answer(env)
+    answer = CommandResult(env)
 
     def entry(named: Named) -> dict[str, Any]:
         version = named.in_force(env)
@@ -83,12 +83,12 @@ def list_snapshots(location: Location, expiring: str | None = None) -> Answer:
     return answer
 
 
-def show(location: Location, name: str, version: int | None, all_rows: bool) -> Answer:
+def show(location: Location, name: str, version: int | None, all_rows: bool) -> CommandResult:
     """`known show`."""
     workspace = open_workspace(location)
     env = workspace.settings.env
     named = find_series(workspace.parse(), workspace.snapshots.catalog(), name)
-    answer, numbers = Answer(env), sorted(named.series.versions)
+    answer, numbers = CommandResult(env), sorted(named.series.versions)
     versions = in_parallel(lambda n: _version_fields(n, _read_or_note(workspace, named, n, answer)), numbers)
     answer.parts.append(
         Grid(
@@ -128,7 +128,7 @@ def show(location: Location, name: str, version: int | None, all_rows: bool) -> 
     return answer
 
 
-def diff(location: Location, name: str, first: int, second: int, all_rows: bool) -> Answer:
+def diff(location: Location, name: str, first: int, second: int, all_rows: bool) -> CommandResult:
     """`known diff`."""
     workspace = open_workspace(location)
     named = find_series(workspace.parse(), workspace.snapshots.catalog(), name)
@@ -144,7 +144,7 @@ def diff(location: Location, name: str, first: int, second: int, all_rows: bool)
         .collect()
     )
     private = hidden_columns(named, both[0]) | hidden_columns(named, both[1])
-    answer = Answer(workspace.settings.env, fields={"test": named.name, "from": first, "to": second})
+    answer = CommandResult(workspace.settings.env, fields={"test": named.name, "from": first, "to": second})
     added, removed = pl.col("before") == 0, pl.col("after") == 0
     shown: list[tuple[object, ...]] = []
     counts = []
@@ -158,7 +158,7 @@ def diff(location: Location, name: str, first: int, second: int, all_rows: bool)
     return answer
 
 
-def _read_or_note(workspace: Workspace, named: Named, version: int, answer: Answer) -> Snapshot | None:
+def _read_or_note(workspace: Workspace, named: Named, version: int, answer: CommandResult) -> Snapshot | None:
     try:
         return workspace.snapshots.read(named.series, version)
     except StorageError as error:
@@ -180,7 +180,7 @@ def _listed_rows(rows: pl.LazyFrame, private: Collection[str], all_rows: bool) -
     return [{"key": masked_key(record.pop("row_key"), private), **record} for record in records]
 
 
-def _add_rows(answer: Answer, header: tuple[str, ...], shown: list[tuple[object, ...]], total: int) -> None:
+def _add_rows(answer: CommandResult, header: tuple[str, ...], shown: list[tuple[object, ...]], total: int) -> None:
     if shown:
         answer.parts.append(Grid(header, shown))
     if total > len(shown):

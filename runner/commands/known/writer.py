@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from runner.commands.answer import Answer
+from runner.commands.answer import CommandResult
 from runner.commands.known.names import Named
 from runner.errors import Fault, StorageError, bad_input
 from runner.model.findings import ExitCode, Finding, notice
@@ -43,7 +43,7 @@ class Writer:
         self.dry_run = intent.dry_run
         self.change = Change(operation, intent.by or provenance.actor(workspace.settings.project_dir), now(), reason)
         self.changes: list[dict[str, object]] = []
-        self.answer = Answer(workspace.settings.env, fields={"dry_run": intent.dry_run, "changes": self.changes})
+        self.answer = CommandResult(workspace.settings.env, fields={"dry_run": intent.dry_run, "changes": self.changes})
         if unexplained:
             message = "No reason is on record. Next time, put one in place of WHY, for whoever reads this later."
             self.answer.findings.append(notice("no_reason", message))
@@ -68,7 +68,7 @@ class Writer:
         self.answer.findings += faults
         return not faults
 
-    def finish(self, if_unchanged: str) -> Answer:
+    def finish(self, if_unchanged: str) -> CommandResult:
         if not self.changes and not any(finding.is_problem for finding in self.answer.findings):
             self.answer.parts.append(if_unchanged)
         elif self.dry_run:

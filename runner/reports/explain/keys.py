@@ -25,7 +25,7 @@ from runner.model.rows import HASHED_GAP, MEASURE, FailingRows, KeySource, RowId
 from runner.model.tracking import Absence
 from runner.reports.explain.known_rows import KnownVersions, accepted, made, quoted, when
 from runner.reports.explain.notifications import KeyMessages, TopicStatus, key_messages, told_lines
-from runner.reports.reader import Record, RecordedResult, ResultHistory
+from runner.reports.reader import Record, ResultHistory, ResultRow
 from runner.state.hash_secret import HashSecrets
 from runner.state.history.records import coverage_in, identity_in
 from runner.state.tracking import TrackingStore
@@ -89,7 +89,7 @@ class KeyExplainer:
 
         A run that found no rows records no key, so the known rows or another run supply one.
         """
-        result: RecordedResult | None = self.test.result
+        result: ResultRow | None = self.test.result
         if not self.test.result["num_failing_rows"] or self.test.result["key_columns"] is None:
             if known := self.versions.in_force:
                 identity, kinds = known.header.identity, known.header.key_kinds

@@ -11,7 +11,7 @@ import polars as pl
 from runner.errors import StorageError
 from runner.model.findings import Finding, notice
 from runner.model.snapshot import Snapshot
-from runner.reports.reader import Record, RecordedResult
+from runner.reports.reader import Record, ResultRow
 from runner.state.snapshots.store import Series, SnapshotStore
 from runner.state.storage.base import Storage
 from runner.text.phrases import plural
@@ -24,7 +24,7 @@ _VERSIONS_SEARCHED = 60
 class KnownVersions:
     """The versions for the test of one result. Any version may have been pruned since the run."""
 
-    def __init__(self, storage: Storage, result: RecordedResult) -> None:
+    def __init__(self, storage: Storage, result: ResultRow) -> None:
         store = SnapshotStore(storage)
         self.series = store.catalog().get(result["snapshot_test_name"]) or Series("", result["snapshot_test_name"])
         self.compared: int | None = result["snapshot_version"]

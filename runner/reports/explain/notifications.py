@@ -23,7 +23,7 @@ _NOT_COMPARED = ("rows_not_compared", "unreadable_snapshot", "snapshot_mismatch"
 
 
 @dataclass(frozen=True)
-class Message:
+class RecordedMessage:
     """A message that named the test, whether or not it was sent."""
 
     topic: str
@@ -40,7 +40,7 @@ class TopicStatus:
     topic: str | None
     status: str
     why: str
-    last_sent: Message | None = None
+    last_sent: RecordedMessage | None = None
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def topic_statuses(test: ResultHistory) -> list[TopicStatus]:
     now = {each.topic: each for each in _messages(run.run_id, run.started_at, run.notifications, names)}
     # Errors go to `errors_to`, which the history names only in its messages.
     topics = list(dict.fromkeys([*(() if errored else test.result["topics"] or ()), *now]))
-    last: dict[str, Message] = {}
+    last: dict[str, RecordedMessage] = {}
     for message in _sent(test, test.run_ids[-_RUNS_SEARCHED:], names):
         last.setdefault(message.topic, message)
         if last.keys() >= set(topics):
@@ -79,8 +79,8 @@ def key_messages(test: ResultHistory, row_key: str, since: datetime) -> list[Key
     alerts = [each for each in sent if each.kind != AlertKind.RECOVERY and each.at >= since]
     is_new = (pl.col("row_key") == row_key) & (pl.col("row_status") == RowStatus.NEW.value)
 
-    def counting_it(messages: Iterable[Message]) -> datetime | None:
-        def counts(message: Message) -> bool:
+    def counting_it(messages: Iterable[RecordedMessage]) -> datetime | None:
+        def counts(message: RecordedMessage) -> bool:
             is_its_own = pl.col("topics").list.contains(message.topic).fill_null(True)
             return message.run_id in kept and test.failing_rows(message.run_id, is_new & is_its_own).height > 0
 
@@ -118,20 +118,20 @@ def _names(test: ResultHistory, *kinds: Callable[[str], str]) -> set[str]:
     return {key_of(name) for key_of in kinds for name in (test.result.qualified_name, test.result["unique_id"])}
 
 
-def _sent(test: ResultHistory, run_ids: Sequence[str], names: set[str]) -> Iterator[Message]:
+def _sent(test: ResultHistory, run_ids: Sequence[str], names: set[str]) -> Iterator[RecordedMessage]:
     """Newest first."""
     for run in test.history.messages(run_ids, [json.dumps(name) for name in names]):
         messages = _messages(run["run_id"], run["started_at"], json.loads(run["notifications"]), names)
         yield from (each for each in messages if each.status == DeliveryStatus.SENT)
 
 
-def _messages(run_id: str, at: datetime, notifications: Iterable[Record], names: set[str]) -> Iterator[Message]:
+def _messages(run_id: str, at: datetime, notifications: Iterable[Record], names: set[str]) -> Iterator[RecordedMessage]:
     for each in notifications:
         for name in names & each["told"].keys():
-            yield Message(each["topic"], each["status"], each["told"][name], run_id, at)
+            yield RecordedMessage(each["topic"], each["status"], each["told"][name], run_id, at)
 
 
-def _status(test: ResultHistory, topic: str, now: Message | None, last: Message | None) -> TopicStatus:
+def _status(test: ResultHistory, topic: str, now: RecordedMessage | None, last: RecordedMessage | None) -> TopicStatus:
     if now and now.status == DeliveryStatus.SENT:
         return TopicStatus(topic, now.status, f"{topic} was sent {_KINDS[now.kind]} by this run.", last)
     if now and now.status == DeliveryStatus.FAILED:
@@ -147,7 +147,7 @@ def _status(test: ResultHistory, topic: str, now: Message | None, last: Message 
     )
 
 
-def _why_no_message(test: ResultHistory, topic: str, last: Message | None) -> tuple[str, str]:
+def _why_no_message(test: ResultHistory, topic: str, last: RecordedMessage | None) -> tuple[str, str]:
     verdict, name = test.result.verdict, re.compile(rf"\b{re.escape(test.result['test_name'])}\b")
     # A warning whose last message was not a recovery must have notify_on_warn, so it is treated as a failure is.
     alert_stands = last is not None and last.kind != AlertKind.RECOVERY

@@ -3,25 +3,78 @@
 format 1    cut times to the microsecond
 format 2    stored a personal column that extra SQL brought into a key as a hash without a secret
 both        judged only the rows that the test itself returns, and kept a digest of each key in the alert memory
+
+Their keys and gaps came from the test's SQL, so only `evidence/` can make them again. With `as_format_2` it reads
+a test as they did: it does not look beneath a `limit` or a count, counts no records behind a value, and knows
+fewer comparisons.
 """
 
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Collection
-from dataclasses import replace
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 
 import polars as pl
 
+from runner.alerts.bad_rows import by_key
 from runner.alerts.decision import Memory, digests
+from runner.evidence.context import QueryContext
+from runner.evidence.examine import examine
 from runner.identity.canonical_text import spell_documents
 from runner.identity.keys import keyed, stored_keys
 from runner.model.meta import Meta
 from runner.model.rows import KEY_FORMAT, MEASURE, WEIGHT, FailingRows, Hash, RowIdentity, ValueKind
+from runner.model.snapshot import Snapshot
+from runner.triage.evidence import Evidence, OlderRows
 from runner.triage.gaps import is_wider
+from runner.triage.matching import Match
 
 _TIMES = (ValueKind.TIMESTAMP, ValueKind.INSTANT, ValueKind.TIMESTAMP_ARRAY)
 _IS_DIGEST = ~pl.col("row_key").str.starts_with("{")
+
+
+@dataclass(frozen=True)
+class StoredKeys:
+    """What a run needs to compare one test's rows with the keys in its known rows and alert memories."""
+
+    # None unless the known rows have keys of an older format.
+    for_known_rows: OlderRows | None = None
+    # The rows that an older release would have judged, where they differ from today's.
+    reported: FailingRows | None = None
+
+    def rekeyed(self, memories: Sequence[Memory], match: Match, evidence: Evidence) -> pl.DataFrame | None:
+        """The failing rows that topics were told of under another key: that `old_row_key`, and the row as it is now."""
+        identity, hasher, parts = match.key.identity, evidence.hashing.hasher, []
+        for memory in memories if match.marks.height else ():
+            is_alike = (memory.identity.columns, memory.identity.hashed) == (identity.columns, identity.hashed)
+            if has_older_keys(memory) or not is_alike:
+                old = told_under(memory, match.rows, self.reported, hasher, evidence.outcome.test.meta)
+                marks = match.marks.with_columns(old_row_key=old).drop_nulls("old_row_key")
+                today = by_key(marks, pl.lit(1)).select("row_key", "gaps", "record_time", "accepted_at", copies="now")
+                parts.append(marks.select("old_row_key", "row_key").unique().join(today, on="row_key"))
+        return pl.concat(parts) if parts else None
+
+
+def stored_keys_of(
+    known: Snapshot | None,
+    memories: Sequence[Memory],
+    context: QueryContext | None,
+    dbts_rows: FailingRows,
+    rows: FailingRows,
+) -> StoredKeys:
+    """Examines dbt's rows a second time, as older releases did, if any stored key is theirs. `rows` are today's."""
+    keys = (known.header.identity, known.header.old_key) if known else ()
+    older = next((key for key in keys if key and key.key_format < KEY_FORMAT), None)
+    reported = None
+    if (older or any(map(has_older_keys, memories))) and context and rows.values.height:
+        found = examine(replace(context, as_format_2=True, hash=plain_hash), dbts_rows)[0]
+        reported = None if are_alike(rows, found) else found
+    if known is None or older is None:
+        return StoredKeys(reported=reported)
+    personal = set(known.header.carried) & set(known.header.pii_columns)
+    as_reported = reported and as_keyed(reported, older, personal)
+    return StoredKeys(OlderRows(as_keyed(rows, older, personal), as_reported), reported)
 
 
 def plain_hash(values: pl.Series) -> pl.Series:

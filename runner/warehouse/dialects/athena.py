@@ -13,7 +13,7 @@ from runner.model.connection import Connection
 from runner.warehouse.chunks import csv_chunks, cursor_chunks, frame_of, within
 from runner.warehouse.dialects.base import BaseDialect
 from runner.warehouse.dialects.trino import Trino
-from runner.warehouse.selection import Limits, Selection, Source
+from runner.warehouse.selection import FromClause, Limits, SelectList
 
 _FIRST_PAGE = 999  # a call gives 1,000 rows, and the first is the header
 
@@ -22,7 +22,7 @@ class Athena(Trino):
     most_statement_bytes = 262_144
     lost = "Could not connect to the endpoint URL|Connect timeout on endpoint|Connection was closed|ExpiredToken"
 
-    def columns(self, connection: Connection, source: Source) -> list[tuple[str, str]]:
+    def columns(self, connection: Connection, source: FromClause) -> list[tuple[str, str]]:
         empty = f"select * from {source.sql} t limit 0"
         described = [(column[0], column[1]) for column in self.cursor(connection, empty).description]
         if not {"array", "map", "row"}.intersection(type_name for _, type_name in described):
@@ -33,13 +33,13 @@ class Athena(Trino):
         asked = f"select {types} from (values 1) one (n) left join ({empty}) t ({', '.join(aliases)}) on true"
         return list(zip((name for name, _ in described), self.cursor(connection, asked).fetchone(), strict=True))
 
-    def fetch(self, connection: Connection, selection: Selection, limits: Limits) -> Iterator[pl.DataFrame]:
+    def fetch(self, connection: Connection, selection: SelectList, limits: Limits) -> Iterator[pl.DataFrame]:
         return within(limits, self._chunks(connection, selection, limits))
 
     def cursor(self, connection: Connection, sql: str) -> Any:
         return BaseDialect.cursor(self, connection, sql)
 
-    def _chunks(self, connection: Connection, selection: Selection, limits: Limits) -> Iterator[pl.DataFrame]:
+    def _chunks(self, connection: Connection, selection: SelectList, limits: Limits) -> Iterator[pl.DataFrame]:
         cursor = self.cursor(connection, selection.sql)
         first = cursor.fetchmany(_FIRST_PAGE)
         if len(first) == _FIRST_PAGE and (result := _result_file(connection.driver(), cursor)):

@@ -10,11 +10,11 @@ from typing import Any
 
 import polars as pl
 
-from runner.model.connection import Connection, QueryRunner
+from runner.model.connection import Connection, SelectRunner
 from runner.model.project import TableName
 from runner.model.rows import ValueKind
 from runner.warehouse.chunks import frame_of
-from runner.warehouse.selection import Limits, Selection, Source
+from runner.warehouse.selection import FromClause, Limits, SelectList
 
 # Stands in for a value whose text does not read back as the same value. Its column is then unreadable.
 LOSSY = "run-data-tests: no exact text"
@@ -88,7 +88,7 @@ class BaseDialect(ABC):
         """The select whose rows go in a temporary table."""
         return self.limited(sql, max_rows)
 
-    def sql_without_driver(self, selection: Selection) -> str:
+    def sql_without_driver(self, selection: SelectList) -> str:
         """One statement that gives the selection's values, for a reader that has no driver."""
         return selection.sql
 
@@ -100,21 +100,21 @@ class BaseDialect(ABC):
             return True
         return error.__cause__ is not None and self.is_lost(error.__cause__)
 
-    def on(self, connection: Connection | QueryRunner) -> BaseDialect:
+    def on(self, connection: Connection | SelectRunner) -> BaseDialect:
         """The dialect, with whatever only the adapter can tell it."""
         return self
 
-    def run_header(self, connection: Connection, source: Source) -> None:
+    def run_header(self, connection: Connection, source: FromClause) -> None:
         """Runs the test's `sql_header`, whose settings then last for the session."""
         if source.header.strip():
             connection.commit(source.header)
 
-    def columns(self, connection: Connection, source: Source) -> list[tuple[str, str]]:
+    def columns(self, connection: Connection, source: FromClause) -> list[tuple[str, str]]:
         """The names and types of a source's columns."""
         cursor = self.cursor(connection, f"select * from {source.sql} t limit 0")
         return [(column[0], _type_name(connection, column[1])) for column in cursor.description]
 
-    def fetch(self, connection: Connection, selection: Selection, limits: Limits) -> Iterator[pl.DataFrame]:
+    def fetch(self, connection: Connection, selection: SelectList, limits: Limits) -> Iterator[pl.DataFrame]:
         """The rows in chunks. Unless the dialect `measures_first`, it checks the limits before it gives any."""
         yield frame_of(self.cursor(connection, selection.sql).fetchall(), selection.schema)
 

@@ -15,7 +15,7 @@ from runner.warehouse.chunks import within
 from runner.warehouse.dialects.base import BaseDialect, if_exact
 from runner.warehouse.dialects.plain_text import from_hex
 from runner.warehouse.dialects.precision_probes import probes
-from runner.warehouse.selection import Limits, Selection, Source
+from runner.warehouse.selection import FromClause, Limits, SelectList
 
 
 class BigQuery(BaseDialect):
@@ -66,20 +66,20 @@ class BigQuery(BaseDialect):
     def length_of(self, text: str) -> str:
         return f"byte_length({text})"
 
-    def run_header(self, connection: Connection, source: Source) -> None:
+    def run_header(self, connection: Connection, source: FromClause) -> None:
         """There is no session, so the header goes before each statement."""
 
-    def columns(self, connection: Connection, source: Source) -> list[tuple[str, str]]:
+    def columns(self, connection: Connection, source: FromClause) -> list[tuple[str, str]]:
         fields = _result(connection, source, f"select * from {source.sql} t limit 0").schema
         return [(f.name, f"ARRAY<{f.field_type}>" if f.mode == "REPEATED" else f.field_type) for f in fields]
 
-    def fetch(self, connection: Connection, selection: Selection, limits: Limits) -> Iterator[pl.DataFrame]:
+    def fetch(self, connection: Connection, selection: SelectList, limits: Limits) -> Iterator[pl.DataFrame]:
         result = _result(connection, selection.source, selection.sql)
         limits.check(rows=result.total_rows or 0)
         return within(limits, map(pl.DataFrame, result.to_arrow_iterable()))
 
 
-def _result(connection: Connection, source: Source, sql: str) -> Any:
+def _result(connection: Connection, source: FromClause, sql: str) -> Any:
     """Through dbt, for the profile's `maximum_bytes_billed`, priority and timeouts."""
     connections = connection.adapter().connections
     return connections.raw_execute(connections._add_query_comment(f"{source.header}\n{sql}"))[1]

@@ -13,7 +13,7 @@ from runner.model.rows import ValueKind
 from runner.warehouse.dialects.base import BaseDialect
 from runner.warehouse.dialects.nested_types import fields_of
 from runner.warehouse.dialects.precision_probes import TEXTS, each_in, probes
-from runner.warehouse.selection import Limits, Selection, Source
+from runner.warehouse.selection import FromClause, Limits, SelectList
 
 _MOST_STORED_BYTES = 32_000_000
 
@@ -57,11 +57,11 @@ class DuckDb(BaseDialect):
         guard = f"if({size} > {_MOST_STORED_BYTES}, error('too large to store'), true)"
         return f"select * from ({self.limited(sql, max_rows)}) run_data_tests_row qualify {guard}"
 
-    def columns(self, connection: Connection, source: Source) -> list[tuple[str, str]]:
+    def columns(self, connection: Connection, source: FromClause) -> list[tuple[str, str]]:
         described = connection.driver().cursor().execute(f"describe select * from {source.sql} t").fetchall()
         return [(column[0], column[1]) for column in described]
 
-    def fetch(self, connection: Connection, selection: Selection, limits: Limits) -> Iterator[pl.DataFrame]:
+    def fetch(self, connection: Connection, selection: SelectList, limits: Limits) -> Iterator[pl.DataFrame]:
         yield pl.DataFrame(connection.driver().cursor().sql(selection.sql))
 
     def is_run_alive(self, connection: Connection, token: str) -> bool | None:

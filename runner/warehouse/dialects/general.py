@@ -8,12 +8,12 @@ from collections.abc import Iterator
 import polars as pl
 
 from runner.identity.canonical_text import DOCUMENT_KINDS
-from runner.model.connection import Connection, QueryRunner
+from runner.model.connection import Connection, SelectRunner
 from runner.model.rows import ValueKind
 from runner.warehouse.chunks import frame_of
 from runner.warehouse.dialects.base import BaseDialect, if_exact
 from runner.warehouse.dialects.precision_probes import probes
-from runner.warehouse.selection import Limits, Selection, Source
+from runner.warehouse.selection import FromClause, Limits, SelectList
 
 _TEXT = re.compile(r"(?i)(n?varchar2?|nchar|character varying|(long|medium|tiny|n)?text|string)(\(.*\))?")
 _PADDED_TEXT = re.compile(r"(?i)(char|character|fixedstring)(\(.*\))?")
@@ -36,7 +36,7 @@ class General(BaseDialect):
             float="float",
         )
 
-    def on(self, connection: Connection | QueryRunner) -> BaseDialect:
+    def on(self, connection: Connection | SelectRunner) -> BaseDialect:
         return General(self._adapter_type, connection.text_type())
 
     def as_text(self, column: str, type_name: str) -> str:
@@ -57,7 +57,7 @@ class General(BaseDialect):
         """Not every warehouse has `limit`. The rows are still counted before they are read."""
         return sql
 
-    def columns(self, connection: Connection, source: Source) -> list[tuple[str, str]]:
+    def columns(self, connection: Connection, source: FromClause) -> list[tuple[str, str]]:
         if source.table:
             found = connection.columns(source.table)
         else:
@@ -68,5 +68,5 @@ class General(BaseDialect):
     def plain_type(self, type_name: str) -> str:
         return re.sub(r"^Nullable\((.*)\)$", r"\1", type_name)
 
-    def fetch(self, connection: Connection, selection: Selection, limits: Limits) -> Iterator[pl.DataFrame]:
+    def fetch(self, connection: Connection, selection: SelectList, limits: Limits) -> Iterator[pl.DataFrame]:
         yield frame_of(connection.query(selection.sql), selection.schema)

@@ -18,7 +18,7 @@ from runner.warehouse.chunks import csv_chunks
 from runner.warehouse.dialects.base import BaseDialect
 from runner.warehouse.dialects.precision_probes import probes
 from runner.warehouse.faults import driver_faults, run_copy
-from runner.warehouse.selection import Limits, Selection, Source
+from runner.warehouse.selection import FromClause, Limits, SelectList
 
 # Every typed reader breaks on some Postgres type, so values come as text, written with these settings.
 _PINNED = {
@@ -70,15 +70,15 @@ class Postgres(BaseDialect):
     def length_of(self, text: str) -> str:
         return f"octet_length({self.cast(text)})"
 
-    def sql_without_driver(self, selection: Selection) -> str:
+    def sql_without_driver(self, selection: SelectList) -> str:
         """`concat` writes what COPY would. A cast does not: it adds /32 to an inet."""
         texts = tuple(f"case when num_nulls({each}) = 0 then concat({each}) end" for each in selection.expressions)
         return replace(selection, source=_pinned_after(selection.source), expressions=texts).sql
 
-    def run_header(self, connection: Connection, source: Source) -> None:
+    def run_header(self, connection: Connection, source: FromClause) -> None:
         """It is run in each transaction, so that it holds behind a pooler too."""
 
-    def columns(self, connection: Connection, source: Source) -> list[tuple[str, str]]:
+    def columns(self, connection: Connection, source: FromClause) -> list[tuple[str, str]]:
         with _transaction(connection, source) as cursor:
             cursor.execute(f"select * from {source.sql} t limit 0")
             columns = [(column[0], column[1]) for column in cursor.description]
@@ -89,7 +89,7 @@ class Postgres(BaseDialect):
         _built_in_types.update({oid: name for oid, name in types.items() if oid < _FIRST_OWN_OID})
         return [(name, types[oid]) for name, oid in columns]
 
-    def fetch(self, connection: Connection, selection: Selection, limits: Limits) -> Iterator[pl.DataFrame]:
+    def fetch(self, connection: Connection, selection: SelectList, limits: Limits) -> Iterator[pl.DataFrame]:
         source = selection.source
         with tempfile.TemporaryFile() as spool:
             with _transaction(connection, source) as cursor:
@@ -129,7 +129,7 @@ class Postgres(BaseDialect):
 
 
 @contextmanager
-def _transaction(connection: Connection, source: Source) -> Iterator[Any]:
+def _transaction(connection: Connection, source: FromClause) -> Iterator[Any]:
     """A cursor under the test's header. All that it does is rolled back."""
     connection.commit()  # or the rollback would undo the profile's `set role`
     driver = connection.driver()
@@ -147,7 +147,7 @@ def _pins() -> str:
     return " || ".join(f"set_config('{name}', '{value}', true)" for name, value in _PINNED.items())
 
 
-def _pinned_after(source: Source) -> Source:
+def _pinned_after(source: FromClause) -> FromClause:
     """The select must run under the session's own settings: which day a moment falls on depends on the time zone.
 
     Counting its rows makes Postgres finish it and keep them. Only then are the settings pinned and the rows written.

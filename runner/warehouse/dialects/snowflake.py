@@ -17,7 +17,7 @@ from runner.warehouse.dialects.base import BaseDialect, if_exact
 from runner.warehouse.dialects.plain_text import without_quotes
 from runner.warehouse.dialects.precision_probes import probes
 from runner.warehouse.faults import NoExactText
-from runner.warehouse.selection import Limits, Selection
+from runner.warehouse.selection import Limits, SelectList
 
 _FLOATS = ("REAL", "FLOAT", "DOUBLE")
 _MOMENT = "'YYYY-MM-DD HH24:MI:SS.FF9'"
@@ -80,7 +80,7 @@ class Snowflake(BaseDialect):
             return texts.str.replace(r"\.0+$|(\.\d*[1-9])0+$", "$1")
         return without_quotes(texts) if type_name.upper() == "VARIANT" else texts
 
-    def fetch(self, connection: Connection, selection: Selection, limits: Limits) -> Iterator[pl.DataFrame]:
+    def fetch(self, connection: Connection, selection: SelectList, limits: Limits) -> Iterator[pl.DataFrame]:
         cursor = self.cursor(connection, selection.sql)
         limits.check(rows=cursor.rowcount or 0)
         return within(limits, cursor_chunks(cursor, selection.schema))

@@ -15,7 +15,7 @@ from runner.warehouse.dialects.base import BaseDialect
 from runner.warehouse.dialects.plain_text import from_hex
 from runner.warehouse.dialects.precision_probes import TEXTS, each_in, probes
 from runner.warehouse.faults import NoExactText
-from runner.warehouse.selection import Source
+from runner.warehouse.selection import FromClause
 
 _FILLER = ", ".join("0" * 30)  # more fields than the name of a type shows
 
@@ -56,7 +56,7 @@ class Spark(BaseDialect):
     def finished(self, texts: pl.Series, type_name: str) -> pl.Series:
         return from_hex(texts) if type_name.lower() == "binary" else texts
 
-    def columns(self, connection: Connection, source: Source) -> list[tuple[str, str]]:
+    def columns(self, connection: Connection, source: FromClause) -> list[tuple[str, str]]:
         described = self.cursor(connection, f"describe query select * from {source.sql} t").fetchall()
         return [(column[0], column[1]) for column in described]
 

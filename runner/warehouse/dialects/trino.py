@@ -17,7 +17,7 @@ from runner.warehouse.dialects.nested_types import fields_of, parts_of
 from runner.warehouse.dialects.plain_text import without_quotes
 from runner.warehouse.dialects.precision_probes import each_in, probes
 from runner.warehouse.faults import NoExactText
-from runner.warehouse.selection import Limits, Selection, Source
+from runner.warehouse.selection import FromClause, Limits, SelectList
 
 # What a cast to JSON takes as it is.
 _JSON_SCALAR = re.compile(r"boolean|(tiny|small|big)int|integer|real|double|(decimal|varchar)(\(.*\))?|unknown")
@@ -63,12 +63,12 @@ class Trino(BaseDialect):
     def length_of(self, text: str) -> str:
         return f"length({text})"
 
-    def columns(self, connection: Connection, source: Source) -> list[tuple[str, str]]:
+    def columns(self, connection: Connection, source: FromClause) -> list[tuple[str, str]]:
         with closing(self.cursor(connection, f"select * from {source.sql} t limit 0")) as cursor:
             cursor.fetchall()
             return [(column[0], column[1]) for column in cursor.description]
 
-    def fetch(self, connection: Connection, selection: Selection, limits: Limits) -> Iterator[pl.DataFrame]:
+    def fetch(self, connection: Connection, selection: SelectList, limits: Limits) -> Iterator[pl.DataFrame]:
         with closing(self.cursor(connection, selection.sql)) as cursor:
             yield from within(limits, cursor_chunks(cursor, selection.schema))
 
