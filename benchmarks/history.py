@@ -16,16 +16,8 @@ from benchmarks.measuring import OURS, Figure, run, side_by_side
 from benchmarks.projects import many_tests
 from runner.model.moments import now
 from runner.state.history.store import History
-from runner.state.history.tables import (
-    FAILING_ROWS,
-    FORMAT_VERSION,
-    OF_EVERY_RUN,
-    RESULTS,
-    RUNS,
-    SCHEMAS,
-    file_of,
-    new_run_id,
-)
+from runner.state.history.tables import FAILING_ROWS, OF_EVERY_RUN, RESULTS, RUNS, SCHEMAS, file_of, new_run_id
+from runner.state.migrations import FORMAT_VERSION
 from runner.state.parquet import FOOTER_KEY
 from runner.state.storage.base import in_parallel
 from runner.state.storage.folder import Folder

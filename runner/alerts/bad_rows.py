@@ -1,4 +1,4 @@
-"""A test's failing rows as something to tell its topics of: what is kept of them, and how a digest words them."""
+"""The alerts about a test's failing rows: what is kept of the rows until the run ends, and their digest item."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from functools import cached_property
 
 import polars as pl
 
-from runner.alerts.concerns import Concern, Item, Section, item_of_test, rows_key, urgency_of
+from runner.alerts.concerns import Concern, ConcernKind, ConcernOfTest, Item, Section, urgency_of
 from runner.alerts.decision import (
     NO_KEY,
     SEEN_ROW,
@@ -163,19 +163,15 @@ def observe(
 
 
 @dataclass(frozen=True)
-class RowsOfTest(Concern):
+class RowsOfTest(ConcernOfTest):
     """A test's new rows."""
 
-    evaluation: Evaluation
+    kind = ConcernKind.ROWS
     observed: Observed = field(default_factory=Observed)
     trace: Trace = field(default_factory=Trace)
     # The ids of the topics that get rows only by `notify_by`.
     owners: frozenset[str] = frozenset()
     others_fail: bool = False  # for a topic's part: the test has new rows, whether or not they are in it
-
-    @property
-    def key(self) -> str:
-        return rows_key(self.evaluation.test.key)
 
     @property
     def urgency(self) -> Urgency:
@@ -186,7 +182,7 @@ class RowsOfTest(Concern):
         if observed.shares is None:
             if topic_id not in self.owners:
                 return None if observed.owners_unknown and is_clear else self
-            # Without the rows' owners, only a test that no longer fails shows that an owner's rows are fine.
+            # The rows are not divided by owner, so an owner's topic is told only that the test has stopped failing.
             return None if observed.owners_unknown or evaluation.outcome.failing else self
         own = observed.shares.get(topic_id)
         if own is None or (share := own.share) is None:
@@ -194,7 +190,7 @@ class RowsOfTest(Concern):
         own, trace = replace(own, holds_lifted=observed.holds_lifted), self.trace
         if share.is_whole:
             return RowsOfTest(replace(share.evaluation, remarks=evaluation.remarks), own, trace)
-        # The clues count every topic's rows. So does the cause, unless it is the cause of each.
+        # Clues describe all the rows, so a topic with only some gets none. It gets the cause if that covers them all.
         counts = share.evaluation.counts_for_people
         cause = replace(trace.cause, shared=counts.new) if trace.cause and trace.folded and counts else None
         trace = replace(trace, records=cause.shared if cause else None, cause=cause, followers=(), traits=())
@@ -224,7 +220,7 @@ class RowsOfTest(Concern):
         )
 
     def recalled(self, memory: Memory) -> Memory:
-        """Under the test's present key, so that a change of key sends no row again."""
+        """The memory with its rows under the test's present key, so that a change of key repeats no alert."""
         rekeyed, layout = self.observed.rekeyed, self.evaluation.layout
         if rekeyed is None or layout is None:
             return memory
@@ -233,7 +229,7 @@ class RowsOfTest(Concern):
 
     def item(self, decision: Decision, memory: Memory | None) -> Item:
         evaluation, counts, share = self.evaluation, self.evaluation.counts, self.observed.share
-        item = replace(item_of_test(self.key, decision, evaluation), counts=counts, records=evaluation.records)
+        item = replace(super().item(decision, memory), counts=counts, records=evaluation.records)
         item = replace(item, topics=share.topics, scope=share.scope) if share else item
         moved = moved_rows(self.observation, memory)["row_key"] if memory else pl.Series(dtype=pl.String)
         if decision.kind is AlertKind.RECOVERY and memory:
@@ -248,8 +244,7 @@ class RowsOfTest(Concern):
         details += [f"Of the rows reported before, {len(moved):,} {self._moved}."] if len(moved) else []
         if self.observed.owners_unknown:
             details.append("These rows could not be sent to their own teams, so all of them are here.")
-        item = replace(item, trace=self.trace)
-        item = replace(item, expired=evaluation.expired, is_measure=evaluation.is_measure)
+        item = replace(item, trace=self.trace, expired=evaluation.expired, is_measure=evaluation.is_measure)
         if counts is None or not counts.total:
             failures = evaluation.outcome.failures
             found = f"It found {plural(failures, 'failure')}." if failures else "It expected rows, and found none."
@@ -273,22 +268,19 @@ class RowsOfTest(Concern):
         evaluation, counts, keys = self.evaluation, self.evaluation.counts, self.observed.told_keys
         fixed = "fixed, or too old for the check to see" if self.observed.maybe_too_old else "fixed"
         if whole := evaluation.wholesale:
-            return [
-                "The check still finds failures, and an exception now covers it.",
-                _excepted(whole),
-            ], Section.FORGIVEN
-        can_pick_out = told["row_key"].str.starts_with("{").any()
-        if self.others_fail and told.height and not can_pick_out:
+            covered = "The check still finds failures, and an exception now covers it."
+            return [covered, _excepted(whole)], Section.FORGIVEN
+        has_row_keys = told["row_key"].str.starts_with("{").any()  # and not only a count or digests
+        if self.others_fail and told.height and not has_row_keys:
             return ["The check still fails, on rows that are sent to other teams."], Section.MOVED
         if keys is None or counts is None:
             under = evaluation.verdict is Verdict.WARN or evaluation.outcome.failures > 0
             return ["The failures are now under the check's threshold." if under else f"The rows were {fixed}."], None
-        if not can_pick_out:
+        if not has_row_keys:
             if counts.new:
                 return ["The rows that still fail are under the check's threshold."], None
-            return [
-                "No new rows are left: those that still fail are accepted or covered by an exception."
-            ], Section.FORGIVEN
+            forgiven = "No new rows are left: those that still fail are accepted or covered by an exception."
+            return [forgiven], Section.FORGIVEN
         # A key with fewer copies than were told, and none of them new, is back to what was known before.
         still = told.join(keys.collect(), on="row_key").filter((pl.col("now") >= pl.col("copies")) | IS_NEW)
         stayed = still.filter(~pl.col("row_key").is_in(moved.implode()))

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import Enum
-from typing import Protocol
+from typing import ClassVar
 
 from runner.alerts.decision import Decision, Memory, Observation, Urgency
 from runner.alerts.descriptions import what_it_checks
-from runner.model.enums import AlertKind, Verdict
+from runner.model.enums import AlertKind, StrEnum, Verdict
 from runner.model.evaluation import Evaluation, Sample
 from runner.model.exception_rule import ExceptionRule
 from runner.model.result import RowCounts
@@ -93,17 +94,24 @@ class Item:
         return self.bad_rows.new if self.untold is None else self.untold
 
 
-class Concern(Protocol):
+class Concern(ABC):
     """A test's rows, a test's error, a test that goes unchecked, one kind of problem, or a heads-up."""
 
     @property
+    @abstractmethod
     def key(self) -> str: ...
 
     @property
-    def urgency(self) -> Urgency: ...
+    @abstractmethod
+    def observation(self) -> Observation: ...
+
+    @abstractmethod
+    def item(self, decision: Decision, memory: Memory | None) -> Item: ...
 
     @property
-    def observation(self) -> Observation: ...
+    def urgency(self) -> Urgency:
+        """A concern that every test has overrides this, so that a passing test costs no observation."""
+        return self.observation.urgency
 
     def for_topic(self, topic_id: str) -> Concern | None:
         """As that topic is to see it. With None, the topic is told nothing and its memory is left as it is."""
@@ -113,32 +121,47 @@ class Concern(Protocol):
         """The memory, in the terms of this run's observation."""
         return memory
 
-    def item(self, decision: Decision, memory: Memory | None) -> Item: ...
+
+class ConcernKind(StrEnum):
+    """What a topic can be told about one test. The values are stored."""
+
+    ROWS = "rows"
+    ERROR = "error"
+    UNCHECKED = "unchecked"  # its rows could not be compared with the known ones
+    ENDING = "ending"  # an acceptance ends soon
+    ADOPTED = "adopted"  # its first run adopted a backlog
+
+    def key(self, test_key: str) -> str:
+        """The alert memory's name for this concern of one test."""
+        return f"{self.value} {test_key}"
 
 
-def rows_key(test_key: str) -> str:
-    """The alert memory's name for a test's failing rows."""
-    return f"rows {test_key}"
+@dataclass(frozen=True)
+class ConcernOfTest(Concern):
+    kind: ClassVar[ConcernKind]
+    evaluation: Evaluation
 
+    @property
+    def key(self) -> str:
+        return self.kind.key(self.evaluation.test.key)
 
-def error_key(test_key: str) -> str:
-    """The alert memory's name for a test's error."""
-    return f"error {test_key}"
-
-
-def unchecked_key(test_key: str) -> str:
-    """The alert memory's name for a test whose rows could not be compared."""
-    return f"unchecked {test_key}"
-
-
-def ending_key(test_key: str) -> str:
-    """The alert memory's name for a test's acceptances that end soon."""
-    return f"ending {test_key}"
-
-
-def adopted_key(test_key: str) -> str:
-    """The alert memory's name for the rows that a test's first run adopted."""
-    return f"adopted {test_key}"
+    def item(self, decision: Decision, memory: Memory | None) -> Item:
+        """What every item about a test starts with."""
+        assert decision.kind is not None
+        evaluation, test = self.evaluation, self.evaluation.test
+        return Item(
+            self.key,
+            decision.kind,
+            test.name,
+            table_label(test),
+            what_it_checks(test),
+            evaluation.verdict.value,
+            since=decision.if_sent.first_told if decision.if_sent else None,
+            is_warning=evaluation.verdict is Verdict.WARN and not evaluation.lowered,
+            logged_columns=evaluation.layout.shown_columns if evaluation.layout else (),
+            unique_id=test.unique_id,
+            noun=records_noun(evaluation),
+        )
 
 
 def urgency_of(evaluation: Evaluation) -> Urgency:
@@ -147,22 +170,3 @@ def urgency_of(evaluation: Evaluation) -> Urgency:
         return Urgency.FAILING
     warned = evaluation.verdict is Verdict.WARN and evaluation.test.meta.notify_on_warn
     return Urgency.WARNING if warned else Urgency.CLEAR
-
-
-def item_of_test(key: str, decision: Decision, evaluation: Evaluation) -> Item:
-    """What every item about a test starts with."""
-    assert decision.kind is not None
-    test, since = evaluation.test, decision.if_sent.first_told if decision.if_sent else None
-    return Item(
-        key,
-        decision.kind,
-        test.name,
-        table_label(test),
-        what_it_checks(test),
-        evaluation.verdict.value,
-        since=since,
-        is_warning=evaluation.verdict is Verdict.WARN and not evaluation.lowered,
-        logged_columns=evaluation.layout.shown_columns if evaluation.layout else (),
-        unique_id=test.unique_id,
-        noun=records_noun(evaluation),
-    )

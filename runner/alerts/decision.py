@@ -37,7 +37,7 @@ TOLD_ROW = pl.Schema(
     {
         **SEEN_ROW,
         **dict.fromkeys((*COVERAGE_COLUMNS, "record_time"), pl.String()),
-        "accepted_at": MOMENT,  # of the acceptance that the row has outgrown, if there is one
+        "accepted_at": MOMENT,  # set if the row was accepted, and is new again because it got worse
         "held_since": MOMENT,  # since when no run has seen it, although it may still be bad
     }
 )
@@ -147,7 +147,7 @@ def decide(seen: Observation, memory: Memory | None, now: datetime, remind_after
             return Decision(None, untold, None, None)
         if _has_recovered(seen, memory, unseen):
             return Decision(AlertKind.RECOVERY, untold, replace(memory, told=unseen) if unseen.height else None, unsent)
-        # Rows that were out of view for too long are forgotten without a word.
+        # Rows that were out of view for too long are dropped from the memory, and no message is sent.
         return Decision(None, untold, None, None if not remaining.height and not _settled(seen, memory) else unsent)
 
     if (seen.coverage, seen.identity) != (memory.coverage, memory.identity):
@@ -225,12 +225,12 @@ def _unseen(seen: Observation, current: pl.DataFrame, memory: Memory, now: datet
 
 
 def _settled(seen: Observation, memory: Memory) -> bool:
-    """Whether this run, or an earlier one that did not say so, saw the end of any told row."""
+    """Whether any told row is proved to be gone, by this run or by an earlier one that sent no message."""
     return not memory.told.height or memory.told.filter(is_accounted_for(seen, memory)).height > 0
 
 
 def _has_recovered(seen: Observation, memory: Memory, unseen: pl.DataFrame) -> bool:
-    """Not while the rows of another job may still fail."""
+    """Whether to send a recovery. None is sent while told rows that only another job looks at may still fail."""
     now = seen.coverage
     if seen.in_doubt or not _settled(seen, memory):
         return False

@@ -10,10 +10,9 @@ from functools import cached_property
 
 import polars as pl
 
-from runner.alerts.concerns import Concern, Item, error_key, item_of_test, unchecked_key, urgency_of
+from runner.alerts.concerns import Concern, ConcernKind, ConcernOfTest, Item, urgency_of
 from runner.alerts.decision import SEEN_ROW, Decision, Memory, Observation, Urgency, digests
 from runner.model.enums import AlertKind, Verdict
-from runner.model.evaluation import Evaluation
 from runner.model.findings import Finding
 from runner.model.trace import Trace
 from runner.text.phrases import plural
@@ -22,15 +21,11 @@ _MOST_DETAILS = 20
 
 
 @dataclass(frozen=True)
-class ErrorOfTest(Concern):
+class ErrorOfTest(ConcernOfTest):
     """A test that dbt could not run."""
 
-    evaluation: Evaluation
+    kind = ConcernKind.ERROR
     own_topic: bool = False  # whether `errors_to` also gets the test's failures
-
-    @property
-    def key(self) -> str:
-        return error_key(self.evaluation.test.key)
 
     @property
     def urgency(self) -> Urgency:
@@ -49,26 +44,22 @@ class ErrorOfTest(Concern):
         recovered = decision.kind is AlertKind.RECOVERY
         runs = "The check runs again" + (", and finds bad rows." if self.evaluation.verdict is Verdict.FAIL else ".")
         details = [runs] if recovered else self.evaluation.outcome.message.splitlines()
-        item = item_of_test(self.key, decision, self.evaluation)
+        item = super().item(decision, memory)
         return replace(item, kind=_error_kind(decision), details=tuple(details[:_MOST_DETAILS]))
 
 
 @dataclass(frozen=True)
-class UncheckedTest(Concern):
+class UncheckedTest(ConcernOfTest):
     """A failing test whose rows could not be compared with the forgiven ones.
 
     That is no fault in the data, so `errors_to` is told. The test's own topic hears only if more rows fail than
     were known, or once the fault has lasted for `remind_after`.
     """
 
-    evaluation: Evaluation
+    kind = ConcernKind.UNCHECKED
     # The most rows that can have been forgiven or told. None if that is not known, or if there is no `errors_to`.
     accounted_for: int | None = None
     trace: Trace = field(default_factory=Trace)
-
-    @property
-    def key(self) -> str:
-        return unchecked_key(self.evaluation.test.key)
 
     @property
     def urgency(self) -> Urgency:
@@ -86,7 +77,7 @@ class UncheckedTest(Concern):
         )
 
     def item(self, decision: Decision, memory: Memory | None) -> Item:
-        item = item_of_test(self.key, decision, self.evaluation)
+        item = super().item(decision, memory)
         if decision.kind is AlertKind.RECOVERY:
             return replace(item, details=("The check works again, and finds nothing new.",))
         item = replace(item, trace=self.trace)
@@ -118,14 +109,11 @@ class Problems(Concern):
     def key(self) -> str:
         return f"problem {self._name}"
 
-    @property
-    def urgency(self) -> Urgency:
-        return Urgency.FAILING if self.problems else Urgency.CLEAR
-
     @cached_property
     def observation(self) -> Observation:
         causes = [f"{problem.file} {_without_numbers(problem.message)}" for problem in self.problems]
-        return Observation(self.urgency, _counted(causes), label=self.code, seen_by=self.seen_by)
+        urgency = Urgency.FAILING if self.problems else Urgency.CLEAR
+        return Observation(urgency, _counted(causes), label=self.code, seen_by=self.seen_by)
 
     def item(self, decision: Decision, memory: Memory | None) -> Item:
         details = [
@@ -136,13 +124,8 @@ class Problems(Concern):
         if len(self.problems) > _MOST_DETAILS:
             details.append(f"… and {len(self.problems) - _MOST_DETAILS:,} more.")
         since = decision.if_sent.first_told if decision.if_sent else None
-        return Item(
-            self.key,
-            _error_kind(decision),
-            self._name,
-            since=since,
-            details=tuple(details) or ("This problem is gone.",),
-        )
+        details = details or ["This problem is gone."]
+        return Item(self.key, _error_kind(decision), self._name, since=since, details=tuple(details))
 
     @property
     def _name(self) -> str:

@@ -10,7 +10,7 @@ from functools import cached_property
 import polars as pl
 
 from runner.alerts.bad_rows import EndingAcceptance
-from runner.alerts.concerns import Concern, Item, Section, adopted_key, ending_key, item_of_test
+from runner.alerts.concerns import Concern, ConcernKind, ConcernOfTest, Item, Section
 from runner.alerts.decision import SEEN_ROW, Decision, Memory, Observation, Urgency
 from runner.model.enums import AlertKind, DbtStatus
 from runner.model.evaluation import Evaluation, SortedRows
@@ -32,27 +32,18 @@ def endings_of(evaluation: Evaluation, rows: SortedRows | None, run: RunContext)
         return ()
     day = pl.col("accepted_at").dt.convert_time_zone(run.settings.timezone.key).dt.date()
     positions = rows.marks.filter(IS_KNOWN, day != run.as_of)["position"]
-    return tuple(
-        EndingAcceptance(*each) for each in acceptances_of(rows.known, positions, is_soon).sort("until").iter_rows()
-    )
+    acceptances = acceptances_of(rows.known, positions, is_soon).sort("until")
+    return tuple(EndingAcceptance(*each) for each in acceptances.iter_rows())
 
 
 @dataclass(frozen=True)
-class EndingAcceptances(Concern):
+class EndingAcceptances(ConcernOfTest):
     """A test's known rows that will soon be new again. A topic is told once of each last day."""
 
-    evaluation: Evaluation
+    kind = ConcernKind.ENDING
     today: date
     by_topic: Mapping[str, tuple[EndingAcceptance, ...]]
     endings: tuple[EndingAcceptance, ...] = ()
-
-    @property
-    def key(self) -> str:
-        return ending_key(self.evaluation.test.key)
-
-    @property
-    def urgency(self) -> Urgency:
-        return Urgency.FAILING
 
     def for_topic(self, topic_id: str) -> Concern | None:
         endings = self.by_topic.get(topic_id)
@@ -63,7 +54,7 @@ class EndingAcceptances(Concern):
         # Another job may be the one that sees a day's rows, so a day is remembered until it has passed.
         ahead = pl.Series([str(self.today + timedelta(days=days)) for days in range(_DAYS_AHEAD + 1)])
         days = _once(*{str(each.until) for each in self.endings})
-        return Observation(self.urgency, days, unresolved=ahead, reminds=False, label=self.evaluation.test.name)
+        return Observation(Urgency.FAILING, days, unresolved=ahead, reminds=False, label=self.evaluation.test.name)
 
     def item(self, decision: Decision, memory: Memory | None) -> Item:
         details = tuple(
@@ -71,34 +62,26 @@ class EndingAcceptances(Concern):
             f"{each.reason}"
             for each in self.endings
         )
-        item = item_of_test(self.key, decision, self.evaluation)
+        item = super().item(decision, memory)
         return replace(item, kind=AlertKind.REMINDER, section=Section.ENDING, since=None, details=details)
 
 
 @dataclass(frozen=True)
-class AdoptedBacklog(Concern):
+class AdoptedBacklog(ConcernOfTest):
     """The backlog that a new test began with."""
 
-    evaluation: Evaluation
+    kind = ConcernKind.ADOPTED
     topic_ids: frozenset[str]  # those that have rows of it
-
-    @property
-    def key(self) -> str:
-        return adopted_key(self.evaluation.test.key)
-
-    @property
-    def urgency(self) -> Urgency:
-        return Urgency.FAILING
 
     def for_topic(self, topic_id: str) -> Concern | None:
         return self if topic_id in self.topic_ids else None
 
     @cached_property
     def observation(self) -> Observation:
-        return Observation(self.urgency, _once("adopted"), reminds=False, label=self.evaluation.test.name)
+        return Observation(Urgency.FAILING, _once("adopted"), reminds=False, label=self.evaluation.test.name)
 
     def item(self, decision: Decision, memory: Memory | None) -> Item:
-        item, details = item_of_test(self.key, decision, self.evaluation), (self.evaluation.adopted or "",)
+        item, details = super().item(decision, memory), (self.evaluation.adopted or "",)
         return replace(item, kind=AlertKind.REMINDER, section=Section.ADOPTED, since=None, details=details)
 
 
@@ -115,13 +98,10 @@ class HeldModel(Concern):
     def key(self) -> str:
         return held_key(self.unique_id)
 
-    @property
-    def urgency(self) -> Urgency:
-        return Urgency.FAILING if self.causes else Urgency.CLEAR
-
     @cached_property
     def observation(self) -> Observation:
-        return Observation(self.urgency, _once("held") if self.causes else _once(), reminds=False, label=self.name)
+        urgency, rows = (Urgency.FAILING, _once("held")) if self.causes else (Urgency.CLEAR, _once())
+        return Observation(urgency, rows, reminds=False, label=self.name)
 
     def item(self, decision: Decision, memory: Memory | None) -> Item:
         assert decision.kind is not None

@@ -93,7 +93,7 @@ def plan_alerts(
     for former in sorted(memories.keys() - alerts.keys()):
         is_obsolete = routes_are_final or any(topic.id == former for topic in topics)
         if any(topic.id == former for topic in topics) and concern.for_topic(former) is None:
-            continue  # its recipients have yet to start from it
+            continue  # keep the topic's shared memory until each recipient has a copy
         forget = PlannedAlert(former, former, key, before_sending=FORGET)
         alerts[former] = forget if is_obsolete else replace(plan(None, former, former), is_failing=False)
     return list(alerts.values())

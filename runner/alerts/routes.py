@@ -5,7 +5,7 @@ routes: [{tag: finance, notify: ledger}], and a test tagged finance  →  Route(
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
@@ -45,6 +45,12 @@ def topics_of(chosen: Route, settings: Settings) -> tuple[TopicRef, ...]:
     """Every topic that a row may go to."""
     by_value = settings.groupings[chosen.grouping].notify.values() if chosen.grouping else ()
     return tuple(dict.fromkeys((*chosen.topics, *(ref for refs in by_value for ref in refs))))
+
+
+def topics_in_use(routes: Iterable[Route], settings: Settings) -> list[TopicRef]:
+    """The fallback, `errors_to`, and every topic of these routes."""
+    routed = (ref for each in routes for ref in topics_of(each, settings))
+    return [*(settings.fallback or ()), *(settings.errors_to or ()), *routed]
 
 
 def notify_by(test: DataTest, settings: Settings) -> tuple[str, str]:

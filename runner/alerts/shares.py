@@ -42,7 +42,7 @@ class Owners:
 
     @classmethod
     def of(cls, values: pl.Series, keys: pl.Series, topics: Mapping[str | None, Sequence[Topic]]) -> Owners:
-        """A key is told and accepted as a whole, so one whose rows differ in their value has none."""
+        """Rows that share a key are alerted and accepted together. If their values differ, they have no owner."""
         value = pl.col("value")
         is_owned = value.is_in([each for each in topics if each is not None])
         if keys.hash().n_unique() < len(keys):

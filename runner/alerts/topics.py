@@ -60,7 +60,7 @@ def _without_password(address: str) -> str:
     return re.sub(r"(?<=://)([^:/]*):[^/?]*(?=@)|(?<=[?&])(pass|password)=[^&]*", r"\1", address)
 
 
-def name_of(ref: TopicRef) -> str:
+def topic_name(ref: TopicRef) -> str:
     """A topic that is written in place is named by its ARN's last part, or by a hash of its URL."""
     text = ref.text
     if unset_variable(text):
@@ -126,12 +126,13 @@ class TopicBook:
         return self._found[ref]
 
     def _resolve(self, ref: TopicRef) -> Topic:
-        name = name_of(ref)
+        name = topic_name(ref)
         if ref.is_url or unset_variable(ref.text) or ref.text.lower().startswith("arn:"):
             return self._with_address(ref.text, name, ref.format or MessageFormat.TEXT, "written in place")
         configured = self._settings.topics.get(name)
         message_format = ref.format or (configured.format if configured else MessageFormat.TEXT)
-        for source, value in self._candidates(name):
+        if found := next(self._candidates(name), None):
+            source, value = found
             return self._with_address(value, name, message_format, source)
         step = (
             f"Set the environment variable SNS_TOPIC_{_variable_name(name).removeprefix('SNS_TOPIC_')}, or add it to "

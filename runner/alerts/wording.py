@@ -158,7 +158,7 @@ def _accept_fields(items: Sequence[Item], facts: RunFacts) -> str:
 
 
 def _sections(items: Sequence[Item]) -> dict[Section, list[Item]]:
-    """Within a section, upstream tests come first. A table is left out if the tests that hold it back say so here."""
+    """Upstream tests come first. A skipped table gets no item if this digest has the tests that held it back."""
     groups: dict[Section, list[Item]] = {section: [] for section in Section}
     holding = {item.unique_id for item in items if item.held_back}
     for item in sorted(items, key=lambda item: item.trace.position or 0):

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Any
 
 from runner.cli.options import location_of
-from runner.cli.output import as_json, open_console, print_answer, print_findings, write_output
 from runner.commands.answer import CommandResult
 from runner.errors import Fault, StorageError, interrupted, unexpected
 from runner.model.findings import ExitCode, Finding, worst_exit_code
@@ -17,6 +16,9 @@ from runner.model.result import SCHEMA_VERSION
 
 def answer_with(flags: dict[str, Any], command: Callable[[Location], CommandResult], **always: object) -> int:
     """`always` are JSON fields that are there even when the command fails."""
+    # Here, so that `--help` does not import Rich and Polars.
+    from runner.cli.output import as_json, open_console, print_answer, print_findings, write_output
+
     console = open_console(flags["json_file"])
     answer = CommandResult(flags["env"])
     try:

@@ -2,25 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from runner.cli import options
+from runner.cli.answers import answer_with
+from runner.commands.answer import CommandResult
+from runner.model.request import Location
 
 if TYPE_CHECKING:
-    from runner.commands.answer import CommandResult
     from runner.commands.known.writer import Intent
-    from runner.model.request import Location
 
 _VERSION = click.IntRange(min=1)
-
-
-def _answer(flags: dict[str, Any], command: Callable[[Location], CommandResult]) -> int:
-    from runner.cli.answers import answer_with
-
-    return answer_with(flags, command)
 
 
 def _intent(flags: dict[str, Any]) -> Intent:
@@ -54,8 +49,6 @@ def accept(every: bool, **flags: Any) -> int:
     options.exactly_one(TESTS=flags["tests"], select=flags["select"], all=every)
     if flags["run_id"] and flags["rerun"]:
         raise click.UsageError("Give --run or --rerun, not both.")
-    from dataclasses import fields
-
     from runner.cli.output import open_console
     from runner.cli.progress import shown_progress
     from runner.commands.known import accept as accepting
@@ -66,7 +59,7 @@ def accept(every: bool, **flags: Any) -> int:
         with shown_progress(open_console(flags["json_file"]), flags["verbose"]) as progress:
             return accepting.accept(location, asked, _intent(flags), progress)
 
-    return _answer(flags, command)
+    return answer_with(flags, command)
 
 
 @known.command()
@@ -80,7 +73,7 @@ def revoke(test: str, every: bool, **flags: Any) -> int:
     options.exactly_one(key=flags["keys"], keys_file=flags["keys_file"], all=every)
     from runner.commands.known.revoke import revoke
 
-    return _answer(flags, lambda at: revoke(at, test, flags["keys"], flags["keys_file"], _intent(flags)))
+    return answer_with(flags, lambda at: revoke(at, test, flags["keys"], flags["keys_file"], _intent(flags)))
 
 
 @known.command("list")
@@ -90,7 +83,7 @@ def list_snapshots(expiring: str | None, **flags: Any) -> int:
     """List the tests that have known rows."""
     from runner.commands.known import views
 
-    return _answer(flags, lambda at: views.list_snapshots(at, expiring))
+    return answer_with(flags, lambda at: views.list_snapshots(at, expiring))
 
 
 @known.command()
@@ -101,7 +94,7 @@ def show(test: str, version: int | None, **flags: Any) -> int:
     """Show a test's known rows, and who made each version, when and why."""
     from runner.commands.known import views
 
-    return _answer(flags, lambda at: views.show(at, test, version, all_rows=bool(flags["json_file"])))
+    return answer_with(flags, lambda at: views.show(at, test, version, all_rows=bool(flags["json_file"])))
 
 
 @known.command()
@@ -113,7 +106,7 @@ def diff(test: str, a: int, b: int, **flags: Any) -> int:
     """Show what changed from version A to version B."""
     from runner.commands.known import views
 
-    return _answer(flags, lambda at: views.diff(at, test, a, b, all_rows=bool(flags["json_file"])))
+    return answer_with(flags, lambda at: views.diff(at, test, a, b, all_rows=bool(flags["json_file"])))
 
 
 @known.command()
@@ -125,7 +118,7 @@ def restore(test: str, version: int, **flags: Any) -> int:
     """Undo: make an older version's rows the newest version."""
     from runner.commands.known.restore import restore
 
-    return _answer(flags, lambda at: restore(at, test, version, _intent(flags)))
+    return answer_with(flags, lambda at: restore(at, test, version, _intent(flags)))
 
 
 @known.command()
@@ -139,7 +132,7 @@ def copy(tests: tuple[str, ...], source: str, target: str, yes: bool, **flags: A
     """Make one environment's known rows equal to another's."""
     from runner.commands.known.copy import copy
 
-    return _answer(flags, lambda at: copy(at, source, target, tests, yes, _intent(flags)))
+    return answer_with(flags, lambda at: copy(at, source, target, tests, yes, _intent(flags)))
 
 
 @known.command()
@@ -152,7 +145,7 @@ def move(old: str, new: str, yes: bool, **flags: Any) -> int:
     """Give a renamed test the known rows of its old name."""
     from runner.commands.known.move import move
 
-    return _answer(flags, lambda at: move(at, old, new, yes, _intent(flags)))
+    return answer_with(flags, lambda at: move(at, old, new, yes, _intent(flags)))
 
 
 @known.command()
@@ -165,7 +158,7 @@ def relocate(run_id: str | None, **flags: Any) -> int:
     """Say that the data has moved, as to another host, and is still the same data."""
     from runner.commands.known.relocate import relocate
 
-    return _answer(flags, lambda at: relocate(at, run_id, _intent(flags)))
+    return answer_with(flags, lambda at: relocate(at, run_id, _intent(flags)))
 
 
 @known.command("import")
@@ -175,7 +168,7 @@ def import_local(**flags: Any) -> int:
     """Bring the known rows in .data-tests into the config's `state`."""
     from runner.commands.known.import_local import import_known_rows
 
-    return _answer(flags, lambda at: import_known_rows(at, flags["dry_run"]))
+    return answer_with(flags, lambda at: import_known_rows(at, flags["dry_run"]))
 
 
 @known.command()
@@ -186,4 +179,4 @@ def prune(keep: int, **flags: Any) -> int:
     """Delete old versions, but none that is pinned or under a day old."""
     from runner.commands.known.prune import prune
 
-    return _answer(flags, lambda at: prune(at, keep, flags["dry_run"]))
+    return answer_with(flags, lambda at: prune(at, keep, flags["dry_run"]))

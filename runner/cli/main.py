@@ -14,30 +14,20 @@ from typing import Any, NoReturn
 import click
 from click.core import ParameterSource
 
-from runner.cli import build, doctor, history, known, options, project, report
+from runner.cli import build, history, known, options, project
 from runner.errors import Terminated, interrupted, unexpected
 from runner.model.findings import ExitCode
 from runner.text.shell import PROGRAM
 
 _TAKE_MANY = ("--select", "-s", "--exclude")
 _BROKEN_PIPE = 141  # as a shell reports a program whose reader, such as `head`, has gone
+_STATE_FLAGS = ("--defer", "--state", "--defer-state", "--favor-state")
+_PASSED_ON = (*_STATE_FLAGS, "--fail-fast", "-x", "--indirect-selection", "--debug")
 _DBT_FLAGS = {
     **dict.fromkeys(("--target", "-t"), "Use --env with the target's name, or set `target` in the config."),
     **dict.fromkeys(("--models", "-m"), "Use --select."),
-    **dict.fromkeys(("--store-failures",), "The run stores failing rows by itself."),
-    **dict.fromkeys(
-        (
-            "--defer",
-            "--state",
-            "--defer-state",
-            "--favor-state",
-            "--fail-fast",
-            "-x",
-            "--indirect-selection",
-            "--debug",
-        ),
-        "Put it after --, as in: run-data-tests --env ci -- --defer --state prod/",
-    ),
+    "--store-failures": "The run stores failing rows by itself.",
+    **dict.fromkeys(_PASSED_ON, "Put it after --, as in: run-data-tests --env ci -- --defer --state prod/"),
 }
 
 
@@ -68,16 +58,16 @@ def cli(context: click.Context, /, **flags: Any) -> int | None:
 
 
 for _command in (
-    doctor.doctor,
+    project.doctor,
     build.build,
     build.retry,
     known.known,
     history.history,
-    report.report,
+    history.report,
     project.init,
     project.validate,
     project.routes,
-    project.explain,
+    history.explain,
     project.exceptions,
 ):
     cli.add_command(_command)

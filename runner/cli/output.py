@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import sys
+from collections import Counter
 from collections.abc import Sequence
 from datetime import date, datetime
 from pathlib import Path
@@ -41,9 +42,9 @@ def print_findings(console: Console, findings: Sequence[Finding]) -> None:
     """The notices, and then the problems."""
     for is_problem, title, style in ((False, "Notice", "yellow"), (True, "Problem", "bold red")):
         group = [finding for finding in findings if finding.is_problem == is_problem]
-        shown: dict[str, int] = {}
+        shown: Counter[str] = Counter()
         for finding in group:
-            shown[finding.code] = shown.get(finding.code, 0) + 1
+            shown[finding.code] += 1
             if is_problem or shown[finding.code] <= _MAX_NOTICES_PER_CODE:
                 first, *rest = finding.message.splitlines()
                 place = f"{finding.place}: " if finding.file else ""

@@ -1,14 +1,13 @@
-"""The commands about a project's files: `init`, `validate`, `routes` and `exceptions`. Also `explain`."""
+"""The commands about a project's set-up: `init`, `validate`, `routes`, `doctor` and `exceptions`."""
 
 from __future__ import annotations
 
-import os
-import sys
 from typing import Any
 
 import click
 
 from runner.cli import options
+from runner.cli.answers import answer_with
 
 _ROW_FLAGS = (
     "target_kind", "exception_kind", "entity_column", "entity_key", "entity_keys_from", "day_from", "day_to",
@@ -20,7 +19,6 @@ _ROW_FLAGS = (
 @options.common
 def init(**flags: Any) -> int:
     """Write a config, an empty exceptions seed and the qc source."""
-    from runner.cli.answers import answer_with
     from runner.commands.init import init
 
     return answer_with(flags, init)
@@ -30,7 +28,6 @@ def init(**flags: Any) -> int:
 @options.common
 def validate(**flags: Any) -> int:
     """Check the config, exceptions and routes, without a warehouse."""
-    from runner.cli.answers import answer_with
     from runner.commands.validate import validate
 
     return answer_with(flags, validate, run_id=None, tests=[], notifications=[])
@@ -40,25 +37,9 @@ def validate(**flags: Any) -> int:
 @options.common
 def routes(**flags: Any) -> int:
     """Show each test's topics, and what chose them."""
-    from runner.cli.answers import answer_with
     from runner.commands.routes import routes
 
     return answer_with(flags, routes)
-
-
-@click.command()
-@click.argument("test")
-@click.option("--key", metavar="K", help="A row: col=value[,col=value], or a JSON object. It may be part of the key.")
-@click.option("--run", "run_id", metavar="ID", help="Default: the test's latest finished run.")
-@options.common
-def explain(test: str, key: str | None, run_id: str | None, **flags: Any) -> int:
-    """Say why a test, or one of its rows, got its verdict, and who was told."""
-    from runner.cli.answers import answer_with
-    from runner.commands.explain import explain
-
-    stream = sys.stderr if flags["json_file"] == "-" else sys.stdout
-    at_terminal = stream.isatty() and not os.environ.get("CI")
-    return answer_with(flags, lambda at: explain(at, test, key, run_id, at_terminal))
 
 
 @click.group()
@@ -89,7 +70,6 @@ def exceptions() -> None:
 def add(test: str | None, target_key: str | None, structural: bool, **flags: Any) -> int:
     """Append a checked row. Without an entity or days, it covers the whole test."""
     options.exactly_one(TEST=test, target_key=target_key)
-    from runner.cli.answers import answer_with
     from runner.commands.exceptions import add
 
     cells = {name: flags[name] for name in _ROW_FLAGS} | {"target_key": test or target_key}
@@ -108,7 +88,16 @@ def add(test: str | None, target_key: str | None, structural: bool, **flags: Any
 @options.common
 def list_exceptions(expiring: str | None, as_of: str | None, **flags: Any) -> int:
     """List the exceptions, with what each covered in its test's latest run."""
-    from runner.cli.answers import answer_with
     from runner.commands.exceptions import list_exceptions
 
     return answer_with(flags, lambda at: list_exceptions(at, expiring, as_of))
+
+
+@click.command()
+@click.option("--send-test", is_flag=True, help="Send a test message to each topic.")
+@options.common
+def doctor(send_test: bool, **flags: Any) -> int:
+    """Try the warehouse, the state and the topics, and leave nothing behind."""
+    from runner.commands.doctor.command import doctor
+
+    return answer_with(flags, lambda at: doctor(at, send_test, flags["verbose"]), checks=[])

@@ -19,7 +19,7 @@ from runner.model.findings import notice
 from runner.model.project import Project
 from runner.model.request import Location
 from runner.privacy.samples import describe_scope
-from runner.state.history.store import newest_first
+from runner.state.history.files import newest_first
 from runner.state.history.tables import EXCEPTIONS
 from runner.text.dates import parse_day, parse_duration, parse_last_day
 from runner.text.phrases import listed

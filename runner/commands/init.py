@@ -20,6 +20,7 @@ from runner.errors import not_judged, not_written
 from runner.exceptions.validation import COLUMNS
 from runner.model.project import EXCEPTIONS_SEED_SUFFIX
 from runner.model.request import Location
+from runner.state.storage.locations import state_address
 from runner.workspace import open_workspace
 
 # The warehouses that have no type `text`.
@@ -47,7 +48,7 @@ def init(location: Location) -> CommandResult:
     wanted[seed or seeds[0] / f"{EXCEPTIONS_SEED_SUFFIX}.csv"] = ",".join(COLUMNS) + "\n"
     if seed is None:  # a seed that is there may be described already, and dbt refuses a second description
         wanted[seeds[0] / f"{EXCEPTIONS_SEED_SUFFIX}.yml"] = _seed_properties(adapters)
-    location_text = json.dumps(f"{state.rstrip('/')}/{env}")
+    location_text = json.dumps(state_address(state, env))
     wanted[source or _free_name(models[0], "qc_source")] = _starter(
         "source.yml", schema=json.dumps(schema), state=json.dumps(location_text)[1:-1]
     )

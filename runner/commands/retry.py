@@ -20,7 +20,7 @@ from runner.model.request import RunRequest, Selection
 def retry_request(request: RunRequest) -> RunRequest | CommandResult:
     """A build of what failed or was skipped in the last one, with its flags and vars unless `request` overrides them.
 
-    Returns an Answer if there is nothing to retry.
+    Returns a CommandResult if there is nothing to retry.
     """
     settings = load_settings(request.location, default_target)
     build = last_build(settings)

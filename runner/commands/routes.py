@@ -6,7 +6,7 @@ import os
 
 from runner.alerts.channels.dispatch import Dispatcher
 from runner.alerts.groupings import grouping_problems
-from runner.alerts.routes import route, topics_of
+from runner.alerts.routes import route, topics_in_use
 from runner.alerts.topics import Topic, TopicBook
 from runner.commands.answer import CommandResult, Grid
 from runner.dbt.profile import project_vars
@@ -25,20 +25,15 @@ def routes(location: Location) -> CommandResult:
         for each in [route(test, settings)]
     ]
     errors_to = book.errors_to()
-    refs = [
-        *(ref for _, each, _ in routed for ref in topics_of(each, settings)),
-        *(settings.fallback or ()),
-        *(settings.errors_to or ()),
-    ]
+    refs = topics_in_use((each for _, each, _ in routed), settings)
     topics = sorted({book.topic(ref) for ref in refs}, key=lambda topic: topic.name)
     by_value = [
         (name, value, book.destinations(refs))
         for name in sorted({each.grouping for _, each, _ in routed} - {""})
         for value, refs in settings.groupings[name].notify.items()
     ]
-    answer = CommandResult(
-        settings.env, findings=[*project.findings, *grouping_problems(project, settings), *book.findings]
-    )
+    findings = [*project.findings, *grouping_problems(project, settings), *book.findings]
+    answer = CommandResult(settings.env, findings=findings)
     chosen: list[tuple[object, ...]] = [
         (test.handle, f"by {each.grouping}, else " * bool(each.grouping) + _names(to), each.rule)
         for test, each, to in routed

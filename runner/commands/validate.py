@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from runner.alerts.groupings import grouping_problems
-from runner.alerts.routes import route, topics_of
+from runner.alerts.routes import route, topics_in_use
 from runner.commands.answer import CommandResult
 from runner.commands.routes import topic_book
 from runner.exceptions.files import exception_files, read_exceptions
@@ -20,8 +20,7 @@ def validate(location: Location) -> CommandResult:
     exceptions, book = read_exceptions(project, settings.exception_files, settings.require_scope), topic_book(workspace)
     tests = [test for test in project.tests if test.enabled]
     routes = [route(test, settings) for test in tests]
-    for topics in (settings.fallback, settings.errors_to, *(topics_of(each, settings) for each in routes)):
-        book.destinations(topics)
+    book.destinations(topics_in_use(routes, settings))  # for its findings
     answer = CommandResult(
         settings.env,
         findings=[

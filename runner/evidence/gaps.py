@@ -88,10 +88,8 @@ def as_text(gap: pl.Expr, is_exact: bool) -> pl.Expr:
 def are_comparable(rows: pl.DataFrame, sign: str, left: Side, right: Side) -> bool:
     """Whether these are numbers or times. Two texts of digits that differ, such as postcodes, have no distance."""
     kinds = {left.kind, right.kind}
-    if kinds - {ValueKind.INTEGER, ValueKind.NUMBER, ValueKind.TEXT, *_TIMES} or (sign, kinds) == (
-        "!=",
-        {ValueKind.TEXT},
-    ):
+    are_unequal_texts = sign == "!=" and kinds == {ValueKind.TEXT}
+    if are_unequal_texts or kinds - {ValueKind.INTEGER, ValueKind.NUMBER, ValueKind.TEXT, *_TIMES}:
         return False
     unread = [side.text.is_not_null() & side.number.is_null() for side in (left, right) if side.kind is ValueKind.TEXT]
     return not (unread and rows.select(pl.any_horizontal(unread).any()).item())

@@ -109,7 +109,7 @@ class Records:
         return column in self.test.pii_columns or (table is not None and column in table.pii_columns)
 
     def _candidates(self, columns: Sequence[str]) -> tuple[pl.DataFrame, list[str]]:
-        """What these columns may be, as `#column`, for each value of some of the rows' columns; and those columns."""
+        """The possible values of these columns, named `#column`, and the rows' columns to join them on."""
         held = [name for name in columns if name in self._held]
         lacking = tuple(name for name in columns if name not in held)
         key = (self._own.primary_key or self._own.columns) if lacking and self._own else {}
@@ -122,11 +122,11 @@ class Records:
         return found.join(self._fetched[lacking], on=list(key.values()), how="left", nulls_equal=True), on
 
     def _fetch(self, key: Mapping[str, str], columns: Sequence[str]) -> pl.DataFrame:
-        from runner.sql.traits import conditions_of
+        from runner.sql.table_selects import table_conditions
 
         assert self._own is not None
         relation, values = self._own.relation, self.rows.values
-        conditions = conditions_of(self.query, relation)
+        conditions = table_conditions(self.query, relation)
         # An excepted value's records are not fetched, so its row has no key, and that must not widen the select.
         keyed = values.select(key.values()).filter(pl.any_horizontal(pl.all().is_not_null()))
         # dbt logs each statement, so no personal value goes into one.
@@ -166,7 +166,7 @@ class Records:
         where: str = "",
         wanted: Mapping[str, tuple[ValueKind, Sequence[str]]] | None = None,
     ) -> FailingRows:
-        from runner.sql.distinct import distinct_sql
+        from runner.sql.table_selects import distinct_sql
 
         assert self.reader is not None
         names = list(dict.fromkeys(columns))
@@ -185,6 +185,5 @@ class Records:
     def _only_value(self, candidates: pl.DataFrame, on: list[str]) -> pl.Series:
         value = pl.col(_VALUE)
         only = candidates.group_by(on).agg(pl.when(value.n_unique() == 1).then(value.first()))
-        return self.rows.values.select(on).join(only, on=on, how="left", nulls_equal=True, maintain_order="left")[
-            _VALUE
-        ]
+        rows = self.rows.values.select(on)
+        return rows.join(only, on=on, how="left", nulls_equal=True, maintain_order="left")[_VALUE]

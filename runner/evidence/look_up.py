@@ -1,17 +1,25 @@
-"""Asks a test's rule about known rows that are absent: do they still fail, outside what this run looked at?
+"""The queries that show whether known rows which are absent from a run are fixed.
 
-select * from orders where day >= current_date - 3 and amount < 0           -- the test
-select * from (select *, … from orders where true and amount < 0) where id in (4, 6)
+For the test `select * from orders where day >= current_date - 3 and amount < 0`:
+
+    look_up           are 4 and 6 still bad?    select * from (select … where true and amount < 0) where id in (4, 6)
+    resolve_window    which days did it see?    select current_date - 3
+    TableCounter      is a table half loaded?   select count(*) from orders
 """
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Collection, Mapping
 
 import polars as pl
 
+from runner.errors import WarehouseError
 from runner.evidence.context import LookUp, QueryContext
 from runner.identity.built_in import name_built_in_columns
+from runner.model.connection import Query, Reader
+from runner.model.coverage import Filters
+from runner.model.project import names_exceptions_seed
 from runner.model.rows import FailingRows, Guarantee, Shape, ValueKind
 
 
@@ -30,14 +38,59 @@ def look_up(
         return None
     from runner.evidence.extra_query import ExtraQuery  # sqlglot is slow to import
     from runner.evidence.shapes import interpret
-    from runner.sql.outline import sql_for_no_rows
 
     try:
         if not rows.values.columns:
-            rows = name_built_in_columns(context.test, context.reader.read(sql_for_no_rows(context.query)))
+            no_rows = context.reader.read(f"select * from (\n{context.query.sql}\n) rdt_rows where 1 = 0")
+            rows = name_built_in_columns(context.test, no_rows)
         found, notices = interpret(ExtraQuery(context, rows, asked=LookUp(keys, kinds, keep)))
     except Exception:  # whatever went wrong, nothing is proved
         return None
     meaning = found.meaning
     is_proof = meaning.shape not in (Shape.MEASURE, Shape.CONSTANT) and meaning.guarantee is not Guarantee.NONE
     return found if is_proof and not notices else None
+
+
+def resolve_window(query: Query, reader: Reader, filters: Filters) -> Filters:
+    """The filters with the ends of their window. They stay unresolved if the warehouse can't or won't give them."""
+    if filters.is_resolved:
+        return filters
+    from runner.sql.filters import window_ends_sql, with_window_ends  # sqlglot is slow to import
+
+    sql = window_ends_sql(query)
+    if sql is None:
+        return filters
+    try:
+        rows = reader.read(sql).values.rows()
+    except WarehouseError:
+        return filters
+    return with_window_ends(query, filters, rows[0]) if len(rows) == 1 else filters
+
+
+class TableCounter:
+    """Counts the rows of the tables that rules need. One serves a whole run, and counts each table at most once."""
+
+    def __init__(self) -> None:
+        self._counts: dict[str, int | None] = {}
+        self._locks: dict[str, threading.Lock] = {}
+
+    def counts(self, query: Query, reader: Reader) -> dict[str, int]:
+        """By unique id, for each table whose lost rows could pass for a fix. One that can't be counted is left out."""
+        from runner.sql.emptiness import needed_relations  # sqlglot is slow to import
+
+        tables = {relation: query.tables[relation] for relation in needed_relations(query)}
+        counts = {
+            table.unique_id: self._count(relation, reader)
+            for relation, table in tables.items()
+            if not names_exceptions_seed(table.name)
+        }
+        return {unique_id: count for unique_id, count in counts.items() if count is not None}
+
+    def _count(self, relation: str, reader: Reader) -> int | None:
+        with self._locks.setdefault(relation, threading.Lock()):  # other tables are counted meanwhile
+            if relation not in self._counts:
+                try:
+                    self._counts[relation] = int(reader.read(f"select count(*) as n from {relation}").values.item())
+                except WarehouseError:
+                    self._counts[relation] = None
+            return self._counts[relation]

@@ -134,7 +134,7 @@ def by_numbers(extra: ExtraQuery, meaning: Meaning, instead_of_gaps: bool = Fals
     if not numbers:
         unseen = replace(meaning, shape=Shape.ROWS, blind_spot=_UNSEEN)
         return extra.finish(rows, unseen if set(meaning.key or ()) - set(outline.labels) else Meaning(Shape.CONSTANT))
-    # Three extra gaps make these unlike any that were accepted while extra SQL worked, so none is taken for known.
+    # Gaps that were accepted while extra SQL worked mean something else. Three more make the two incomparable.
     readings = [_Reading([pl.lit(gaps.FLAG)] * 3, pl.lit(None, pl.String))] if instead_of_gaps else []
     for name in numbers:
         terms = outline.columns[name]

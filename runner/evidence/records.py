@@ -49,7 +49,7 @@ def records(extra: ExtraQuery) -> FailingRows:
 
 
 def _count_behind_key(extra: ExtraQuery) -> str | None:
-    """A group by a table's key is one record only if the key is unique, so its rows are counted to be sure."""
+    """Adds a count to a `group by` of a table's key, since a declared key may not be unique. Returns its column."""
     outline, grain = extra.outline, extra.outline.grain
     if extra.context.as_format_2 or not (extra.can_add and len(outline.own_groupings) == 1 and grain.tables):
         return None
@@ -69,7 +69,10 @@ def _each_record(extra: ExtraQuery, count: str, is_weighted: bool) -> FailingRow
 
 
 def _settle_ties(extra: ExtraQuery, meaning: Meaning) -> FailingRows | None:
-    """Which copy `row_number() > 1` spares is chance, unless a key decides. Without one, the copies are counted."""
+    """For `row_number() > 1`: which copy gets number 1 is arbitrary, so the table's key is added to the order.
+
+    Without a key, it returns the rows keyed by the partition's values, so that only their number is compared.
+    """
     outline, windows = extra.outline, copy_numbers(extra.outline)
     key = [term for family in outline.grain.tables for source in family for term in outline.key_of(source)]
     for window in windows:
@@ -86,7 +89,7 @@ def _settle_ties(extra: ExtraQuery, meaning: Meaning) -> FailingRows | None:
 
 
 def without_case(extra: ExtraQuery, rows: FailingRows, key: Sequence[str]) -> tuple[FailingRows, tuple[str, ...]]:
-    """Which spelling stands for a group of `citext` is chance, so the key takes a new column in lower case."""
+    """A group of `citext` values may show any of their spellings, so the key uses a lower-case copy of the column."""
     names = {
         name: f"{name}_lower" for name in key if not extra.context.as_format_2 and "citext" in rows.types.get(name, "")
     }

@@ -16,7 +16,7 @@ from runner.model.findings import Finding
 from runner.model.rows import WEIGHT, FailingRows, Guarantee, Meaning, Shape
 from runner.sql.comparisons import always_holds, counts_copies, has_rows
 from runner.sql.expression_info import info_of
-from runner.sql.fail_calc import Worse, direction_of, shares_of
+from runner.sql.fail_calc import Worse, contributions_of, direction_of
 from runner.sql.outline import Outline
 from runner.sql.tree import Unfollowable
 
@@ -42,7 +42,7 @@ def interpret(extra: ExtraQuery) -> Examined:
 
 
 def _beneath(extra: ExtraQuery) -> ExtraQuery | None:
-    """The rows that the test only gives examples or a count of. Taking examples away changes the extra query's SQL."""
+    """The query for the rows beneath a `limit` or a count, if there is one. It changes the SQL of `extra`."""
     test, query = extra.context.test, extra.context.query
     outline, found = extra.outline, None
     for form in (examples, record_count, examples):
@@ -64,7 +64,7 @@ def _judged(extra: ExtraQuery) -> Examined:
 
 def _by_shape(extra: ExtraQuery) -> Examined:
     outline, grain = extra.outline, extra.outline.grain
-    comparisons, shares = outline.comparisons, shares_of(extra.context.test.thresholds, outline)
+    comparisons, shares = outline.comparisons, contributions_of(extra.context.test.thresholds, outline)
     if not (outline.reads_a_table or comparisons):
         return extra.finish(extra.fetch(), Meaning()), ()
     if grain.set_operations:

@@ -25,7 +25,7 @@ from runner.model.rows import WEIGHT, FailingRows, Shape, ValueKind
 from runner.model.trace import Trait
 
 if TYPE_CHECKING:
-    from runner.sql.traits import Conditions
+    from runner.sql.table_selects import Conditions
 
 _BILLED_BY_THE_BYTE = ("bigquery", "athena")
 _MOST_TRAITS = 3
@@ -95,9 +95,9 @@ class TraitFinder:
         failing = _failing(test, query, new_rows) if self._may_look(test, query) else None
         if failing is None:
             return ()
-        from runner.sql.traits import conditions_of
+        from runner.sql.table_selects import table_conditions
 
-        conditions = conditions_of(query, failing.relation)
+        conditions = table_conditions(query, failing.relation)
         if conditions is None:
             return ()
         sample = self._sample(query, reader, failing, conditions.where)
@@ -160,7 +160,7 @@ def _failing(test: DataTest, query: Query, rows: FailingRows) -> _Failing | None
 
 
 def _read_sample(query: Query, reader: Reader, failing: _Failing, where: str) -> _Sample | None:
-    from runner.sql.traits import ASKED_FOR, sample_sql
+    from runner.sql.table_selects import ASKED_FOR, sample_sql
 
     keys = failing.values.select(failing.key).drop_nulls().unique().sort(failing.key)
     keys = keys.sample(min(keys.height, _MOST_KEYS.get(keys.width, 0)), seed=0)

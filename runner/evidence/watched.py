@@ -24,7 +24,7 @@ from runner.sql.comparisons import IS_NOT_NULL, IS_NULL, written_value
 from runner.sql.grain import Grain
 from runner.sql.outline import branch_of, column_of, number_of_branch
 from runner.sql.rewrite import AtGroups
-from runner.sql.rule import UNMATCHED, RuleCondition, rule_of, without_errors
+from runner.sql.rule import UNMATCHED, RuleCondition, read_rule, without_errors
 
 # Past this many conditions, counted once for each select of a union, only the values are compared.
 _MOST_CHECKS = 400
@@ -51,7 +51,7 @@ def watch(extra: ExtraQuery, grain: Grain) -> Callable[[FailingRows], FailingRow
     """Asks for the columns. The function that it returns fills in `watched` and `times`, once they are fetched."""
     if not extra.watches:
         return lambda rows: rows
-    rule, listed = rule_of(extra.outline), extra.context.test.meta.watch_columns
+    rule, listed = read_rule(extra.outline), extra.context.test.meta.watch_columns
     families, name_of = _by_name([column for check in rule.checks for side in check.columns for column in side])
     if listed is not None:
         families = {name: families.get(name) or _listed_column(extra, grain, name) for name in listed}

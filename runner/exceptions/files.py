@@ -29,7 +29,7 @@ class ExceptionRules:
     valid: list[ExceptionRule] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     # The unique ids of the tests that a bad row may have been meant for.
-    doubtful: set[str] = field(default_factory=set)
+    tests_with_bad_rows: set[str] = field(default_factory=set)
 
     def by_test(self) -> dict[str, list[ExceptionRule]]:
         grouped: dict[str, list[ExceptionRule]] = {}
@@ -57,20 +57,22 @@ def read_exceptions(project: Project, extra: Iterable[Path], require_scope: bool
             sheet = _read(path)
         except UnreadableFile as error:
             exceptions.findings.append(Finding(_UNREADABLE, str(error), context.file, error.line))
-            exceptions.doubtful |= {test.unique_id for test in project.tests if package in (project.name, test.package)}
+            exceptions.tests_with_bad_rows |= {
+                test.unique_id for test in project.tests if package in (project.name, test.package)
+            }
             continue
         for record in sheet.records:
             if cause := _cell_count_fault(sheet, record):
                 exceptions.findings.append(Finding(_UNREADABLE, cause, context.file, record.line))
-                exceptions.doubtful |= context.targets.named_among(record.cells)
+                exceptions.tests_with_bad_rows |= context.targets.named_among(record.cells)
                 continue
             check = RowCheck(context, record.line, dict(zip(sheet.header, record.cells, strict=False)))
             if exception := check.exception():
                 exceptions.valid.append(exception)
             elif check.test:
-                exceptions.doubtful.add(check.test.unique_id)
+                exceptions.tests_with_bad_rows.add(check.test.unique_id)
             else:
-                exceptions.doubtful |= context.targets.named_among(record.cells)
+                exceptions.tests_with_bad_rows |= context.targets.named_among(record.cells)
             exceptions.findings += check.findings
     return exceptions
 

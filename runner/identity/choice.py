@@ -58,7 +58,7 @@ def narrow_identity(test: DataTest, stored: RowIdentity, natural: RowIdentity, i
 
 
 def is_outdated(stored: RowIdentity, natural: RowIdentity, meaning: Meaning) -> bool:
-    """Whether a snapshot's key misses something that the key which the test would get today does not."""
+    """Whether the key that the test would get today tells failures apart that the stored key does not."""
     if (natural.source is KeySource.COUNT) != (stored.source is KeySource.COUNT):
         return True
     if natural.measured != stored.measured or (natural.weighted and not stored.weighted):

@@ -15,7 +15,7 @@ def make_keys(values: pl.DataFrame, kinds: Mapping[str, ValueKind], columns: Seq
     if not columns:
         return pl.repeat("{}", values.height, dtype=pl.String, eager=True).alias("row_key")
     parts = pl.DataFrame([spell_documents(values[name], kinds[name]) for name in sorted(columns)])
-    return parts.lazy().select(row_key=_encoded(pl.all())).collect(engine="streaming").to_series()
+    return parts.lazy().select(row_key=pl.struct(pl.all()).struct.json_encode()).collect(engine="streaming").to_series()
 
 
 def stored_keys(rows: FailingRows, columns: Sequence[str], hashed: Collection[str], hasher: Hash | None) -> pl.Series:
@@ -42,10 +42,6 @@ def key_fields(keys: pl.Expr, columns: Sequence[str]) -> pl.Expr:
 def narrowed_keys(keys: pl.Expr, columns: Sequence[str]) -> pl.Expr:
     """Keys with only these of their columns."""
     return key_fields(keys, columns).struct.json_encode() if columns else pl.lit("{}")
-
-
-def _encoded(columns: pl.Expr) -> pl.Expr:
-    return pl.struct(columns).struct.json_encode()
 
 
 def keyed(rows: FailingRows, identity: RowIdentity, hasher: Hash | None = None) -> pl.DataFrame:

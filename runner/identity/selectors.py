@@ -22,7 +22,6 @@ from runner.text.rows import MASK, describe_row, invisible_in
 from runner.text.sheets import read_sheet
 
 _MOST_REPORTED = 20
-_TEXT = ValueKind.TEXT
 
 
 @dataclass(frozen=True)
@@ -120,7 +119,8 @@ def match_keys(
         forms = [stored_keys(FailingRows(typed, kinds), columns, hashed, hasher)]
         if in_hashes := [name for name in columns if name in hashed]:
             as_given = (pl.Series(name, [each.values[name] for each in group], pl.String) for name in in_hashes)
-            forms.append(make_keys(typed.with_columns(as_given), {**kinds, **dict.fromkeys(hashed, _TEXT)}, columns))
+            as_text = {**kinds, **dict.fromkeys(hashed, ValueKind.TEXT)}
+            forms.append(make_keys(typed.with_columns(as_given), as_text, columns))
         present = keys.to_frame("key").select(narrowed_keys(pl.col("key"), columns)).to_series()
         matched |= present.is_in(pl.concat(forms).implode())
         found = forms[0].is_in(present.implode()) | forms[-1].is_in(present.implode())

@@ -65,6 +65,8 @@ class RunAcceptances:
     earlier: EarlierCoverage
     # For each test of this run that has rows to follow: the keys that are still known.
     _still_known: dict[str, pl.Series] = field(default_factory=dict)
+    # The results of each run that rows were accepted from, by its id.
+    _results: dict[str, pl.DataFrame] = field(default_factory=dict)
 
     @property
     def workspace(self) -> Workspace:
@@ -79,22 +81,27 @@ class RunAcceptances:
         outcome, test = evidence.outcome, evidence.outcome.test
         if not (outcome.failing and test.can_have_snapshot and match.marks.select(IS_NEW.any()).item()):
             return Accepted()
-        candidate, findings = self._candidate(evidence, match), list[Finding]()
-        series = series_of(test, self.known.catalog)
+        series, findings = series_of(test, self.known.catalog), list[Finding]()
         is_usable = match.key.is_usable and not (evidence.is_partial or evidence.suppressions.snapshot_is_unreadable)
         is_usable &= not pin_of(test, self.workspace.settings.env)
         try:
             due = list(self._followed(evidence, match, handle, findings)) if is_usable else []
+            if not (due or test.meta.adopt):
+                return Accepted()
+            candidate = self._candidate(evidence, match)
             due = self._adopted(evidence, match, candidate, series, is_usable, findings) or due
-            return self._with(due, candidate, evidence, series, findings) if due else Accepted(findings=tuple(findings))
+            if not due:
+                return Accepted(findings=tuple(findings))
+            return self._store(due, candidate, evidence, series, findings)
         except (StorageError, Fault) as error:
             cause = " ".join(each.message for each in error.findings) if isinstance(error, Fault) else error
             message = f"{test.name}: no row is adopted or accepted from upstream. {cause}"
             return Accepted(findings=(notice("not_accepted", message, test.file),))
 
-    def _with(
+    def _store(
         self, due: list[_Acceptance], rows: AcceptCandidate, evidence: Evidence, series: Series, said: list[Finding]
     ) -> Accepted:
+        """Writes one version with all of `due`. A baseline run or a sampled one only works it out."""
         change, known = due[0][1].change, evidence.suppressions.snapshot
         made: list[Draft] = []
 
@@ -153,8 +160,13 @@ class RunAcceptances:
             return
         above = with_ancestors(self.project, test.table_ids)
         upstream = [t for t in self.project.tests if t.enabled and t is not test and t.tables and t.table_ids <= above]
-        for other, known in self.known.to_follow(upstream, evidence.outcome.coverage):
-            for (run_id,), accepted in self._to_follow(other, known, evidence).group_by("downstream"):
+        to_follow = self.known.to_follow(upstream, evidence.outcome.coverage)
+        since = last_completed(self.workspace.history, test) if to_follow else None
+        for other, known in to_follow:
+            rows = self._to_follow(other, known, evidence)
+            # An acceptance is followed once: at the test's first completed run after it.
+            rows = rows.filter(pl.col("accepted_at") > since) if since else rows
+            for (run_id,), accepted in rows.group_by("downstream"):
                 keys = self._followed_keys(test, match, other, accepted, str(run_id), models)
                 for (by, reason, _), group in keys.group_by("accepted_by", "reason", "until", maintain_order=True):
                     how = "inherited with" if by == INHERITED else "accepted as in"
@@ -169,17 +181,16 @@ class RunAcceptances:
         from runner.sql.model_lineage import ModelLineage  # sqlglot is slow to import
         from runner.triage.downstream import followed_keys, tested_columns
 
-        history = self.workspace.history
-        results = history.read(RESULTS, [run_id], lambda rows: rows.drop("compiled_sql"))
+        if run_id not in self._results:
+            self._results[run_id] = self.workspace.history.read(RESULTS, [run_id], lambda r: r.drop("compiled_sql"))
+        results = self._results[run_id]
         theirs, ours = (results.filter(package=each.package, test_name=each.name).to_dicts() for each in (other, test))
         if not (theirs and ours and ours[0]["dbt_status"] == DbtStatus.SKIPPED):
             return accepted.clear()
-        if since := last_completed(history, test):
-            accepted = accepted.filter(pl.col("accepted_at") > since)
         meaning = meaning_in(theirs[0])
         source = meaning and tested_columns(other, meaning, identity_in(theirs[0]))
         target = tested_columns(test, match.rows.meaning, match.key.identity)
-        if not (accepted.height and source and target):
+        if not (source and target):
             return accepted.clear()
         above = with_ancestors(self.project, test.table_ids)
         between = frozenset(each for each in above if other.table_ids & (with_ancestors(self.project, [each]) - {each}))
@@ -204,23 +215,23 @@ class RunAcceptances:
         rows = match.marks.filter(~IS_EXCEPTED, ~is_nameless(identity))
         return AcceptCandidate(
             outcome.test,
-            run.run_id or "",
-            run.as_of,
-            run.now,
-            outcome.coverage,
-            False,
-            evidence.suppressions.snapshot is not None,
-            identity,
-            layout.meaning,
-            layout.kinds,
-            layout.pii_columns,
-            layout.shown_columns,
-            rows.with_columns(pl.col("first_seen").fill_null(run.now)),
+            run_id=run.run_id or "",
+            as_of=run.as_of,
+            started_at=run.now,
+            coverage=outcome.coverage,
+            passed=False,
+            was_compared=evidence.suppressions.snapshot is not None,
+            identity=identity,
+            meaning=layout.meaning,
+            kinds=layout.kinds,
+            pii_columns=layout.pii_columns,
+            shown_columns=layout.shown_columns,
+            rows=rows.with_columns(pl.col("first_seen").fill_null(run.now)),
         )
 
 
 def adoption_in_words(snapshot: Snapshot | None) -> str | None:
-    """What its topics are told once, while the known rows are those that the test's first run adopted."""
+    """The heads-up for a test's topics, if its latest version is the one that its first run adopted."""
     if snapshot is None or snapshot.change.operation != ADOPT:
         return None
     rows = plural(snapshot.size, "row that already failed it was", "rows that already failed it were")

@@ -15,8 +15,8 @@ from runner.alerts.faults import ErrorOfTest, Problems, UncheckedTest, group_pro
 from runner.alerts.groupings import grouping_problems
 from runner.alerts.heads_up import AdoptedBacklog, EndingAcceptances, HeldModel, held_key
 from runner.alerts.plan import PlannedAlert
-from runner.alerts.routes import Route, route, topics_of
-from runner.alerts.topics import Topic, name_of
+from runner.alerts.routes import Route, route, topics_in_use
+from runner.alerts.topics import Topic, topic_name
 from runner.alerts.wording import Report
 from runner.dbt.coverage import is_sampled
 from runner.errors import unexpected
@@ -162,12 +162,9 @@ def _problems(run: Run, router: AlertRouter, published: bool) -> list[Problems]:
 def _not_looked_at(run: Run, project: Project, router: AlertRouter) -> set[str]:
     """The tests, models and topics that are still in the project, and whose problems this run could not have shown."""
     settings = router.facts.settings
-    always_used = (*(settings.fallback or ()), *(settings.errors_to or ()))
 
     def topics(routes: Iterable[Route]) -> set[str]:
-        return {
-            f"topic {name_of(ref)}" for ref in (*always_used, *(ref for r in routes for ref in topics_of(r, settings)))
-        }
+        return {f"topic {topic_name(ref)}" for ref in topics_in_use(routes, settings)}
 
     used = set() if router.withheld is DeliveryStatus.DISABLED else topics(test.route for test in run.tests or ())
     completed = {evaluation.test.key for evaluation in run.evaluations if evaluation.outcome.completed}

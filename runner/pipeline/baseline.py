@@ -16,8 +16,6 @@ from functools import cached_property
 
 import polars as pl
 
-from runner.config.load import load_settings
-from runner.dbt.profile import default_target
 from runner.errors import Fault, StorageError, bad_input
 from runner.model.coverage import Coverage
 from runner.model.enums import DbtStatus
@@ -27,12 +25,13 @@ from runner.model.project import DataTest
 from runner.model.request import Location
 from runner.model.rows import COUNTED_OR_BETTER
 from runner.model.snapshot import INHERITED, Change, Draft, Snapshot
-from runner.pipeline.recorded_rows import Result, load_candidates
-from runner.pipeline.renames import former_names
+from runner.pipeline.recorded_rows import load_candidates
 from runner.pipeline.snapshots import Snapshots, read_snapshots
-from runner.state.history.records import coverage_in
+from runner.state.history.records import Record, coverage_in
+from runner.state.history.renames import former_names
 from runner.state.history.store import History
 from runner.state.history.tables import RESULTS
+from runner.state.storage.locations import state_address
 from runner.triage.accept import Terms, adding
 from runner.triage.accept_candidate import AcceptCandidate
 from runner.triage.coverage import found_in, has_moved, other_inputs, sees_all_of, without_varying_inputs
@@ -40,7 +39,7 @@ from runner.triage.key_choice import mismatch
 from runner.triage.known_rows import IS_EXCEPTED, is_nameless
 from runner.triage.renames import carried_over
 from runner.triage.versions import as_version, merged
-from runner.workspace import Workspace
+from runner.workspace import Workspace, open_workspace
 
 _RUNS_SEARCHED = 50
 # A nightly full run still counts after a day of hourly runs that look at less.
@@ -53,15 +52,13 @@ def open_baseline(location: Location, own: Workspace) -> Baseline:
     name = own.settings.baseline
     if name == own.settings.env:
         raise bad_input("usage", f"'{name}' can't be its own baseline. Run in another environment, such as --env ci.")
-    settings = load_settings(replace(location, env=name, baseline=None), default_target)
-    if problems := [finding for finding in settings.findings if finding.is_problem]:
-        raise Fault(*problems)
-    workspace, place = Workspace.of(settings, dry_run=True), f"{settings.state.rstrip('/')}/{name}"
+    workspace = open_workspace(replace(location, env=name, baseline=None), dry_run=True)
     try:
         has_runs = bool(workspace.history.run_ids())
     except StorageError as error:
         raise Fault(_unreadable(workspace, error)) from None
     if not has_runs:
+        place = state_address(workspace.settings.state, workspace.settings.env)
         message = f"The baseline '{name}' has no runs in {place}. Check its name and its `state`, or run it first."
         raise bad_input("no_history", message)
     own.secrets.borrow_from(workspace.secrets)
@@ -83,7 +80,8 @@ class Baseline:
         tests = [test for test in tests if test.can_have_snapshot and test.unique_id not in found.unreadable]
         in_force, history = dict(found.in_force), self.workspace.history
         try:
-            # A test that is kept beside its renamed copy has its results where no rename has been applied to them.
+            # A test may still have a name that the baseline has renamed. Its results are read from a fresh history, to
+            # which this run's renames have not been applied.
             gone = former_names(history.renames)
             kept, others = ([test for test in tests if (test.key in gone) is each] for each in (True, False))
             self._inherit(others, history, in_force)
@@ -127,7 +125,7 @@ class Baseline:
                 self.not_inherited[name] = notice("not_inherited", message, test.file)
 
     def _as_if_accepted(
-        self, candidate: AcceptCandidate, result: Result, stopped_in: str | None, history: History
+        self, candidate: AcceptCandidate, result: Record, stopped_in: str | None, history: History
     ) -> Draft | None:
         """None for rows without a guarantee."""
         if result["guarantee"] not in COUNTED_OR_BETTER:
@@ -149,16 +147,18 @@ class Baseline:
         return Change("inherit", INHERITED, now(), f"Fails in {self.workspace.settings.env} too")
 
 
-def _latest_results(history: History, tests: Sequence[DataTest]) -> tuple[dict[str, list[Result]], dict[str, str]]:
-    """By unique id: a test's newest completed result, then those of that day that saw more; and the last build that it
-    failed in and that skipped tests.
+def _latest_results(history: History, tests: Sequence[DataTest]) -> tuple[dict[str, list[Record]], dict[str, str]]:
+    """Two mappings by the tests' unique ids.
+
+    The first has a test's newest completed result, and then those of the day before it that looked at more data.
+    The second has the last build in which it failed and tests were skipped.
     """
     ids, start_of = {(test.package, test.name): test.unique_id for test in tests}, history.order.start_of
     recent = history.read(RESULTS, history.run_ids()[::-1][:_RUNS_SEARCHED], _without_sql)
     stopped = set(recent.filter(dbt_status=DbtStatus.SKIPPED.value)["run_id"])
     older = history.latest_results(ids.keys() - set(recent.select("package", "test_name").unique().iter_rows()))
     named = recent.filter(pl.col("test_name").is_in([test.name for test in tests])).iter_rows(named=True)
-    latest: dict[str, list[Result]] = defaultdict(list)
+    latest: dict[str, list[Record]] = defaultdict(list)
     stopped_in: dict[str, str] = {}
     for result in (*named, *older.values()):
         name = ids.get((result["package"], result["test_name"]))
@@ -176,7 +176,7 @@ def _repeats(later: Coverage, then: Coverage) -> bool:
     return (later.sql_hash, later.places) == (then.sql_hash, then.places) or sees_all_of(later, then)
 
 
-def _has_news(result: Result) -> bool:
+def _has_news(result: Record) -> bool:
     """Whether it failed with rows that were not forgiven, or that were not loaded."""
     return result["dbt_status"] in _FAILING and result["num_new"] != 0
 

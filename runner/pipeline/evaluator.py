@@ -38,12 +38,11 @@ from runner.model.rows import FailingRows
 from runner.pipeline.acceptances import Accepted, RunAcceptances, adoption_in_words
 from runner.pipeline.baseline import Baseline
 from runner.pipeline.gather import Gatherer, Sources
-from runner.pipeline.history_lookups import EarlierCoverage, once_known, rows_accounted_for
+from runner.pipeline.history_lookups import EarlierCoverage, once_known, recorded_results, rows_accounted_for
 from runner.pipeline.known_rows import KnownRows
 from runner.pipeline.memory_gate import MemoryGate
 from runner.pipeline.orphans import Orphans
 from runner.pipeline.owners import RowOwners
-from runner.pipeline.recorded_results import recorded_results
 from runner.pipeline.router import AlertRouter
 from runner.pipeline.run import EvaluatedTest, TrackingChange
 from runner.pipeline.spill import Spill
@@ -51,7 +50,7 @@ from runner.pipeline.stranded import stranded_notice
 from runner.privacy.secrets import without_secrets
 from runner.state.history.row_log import RowLog
 from runner.state.snapshots.store import series_of
-from runner.triage.absence import find_absent, fixed_rows, lifts_holds
+from runner.triage.absence import find_absent, lifts_holds, proved_fixed
 from runner.triage.evidence import Alerted, Evidence, RunContext, Suppressions
 from runner.triage.known_rows import IS_NEW
 from runner.triage.matching import Match, match_rows
@@ -217,7 +216,7 @@ class RunEvaluator:
             findings=(*findings, *filter(None, [not_inherited]), *evaluation.findings),
             remarks=(*evaluation.remarks, *filter(None, [relapse])),
             revision=revision and replace(revision, lowered=self.spill.put(revision.lowered.collect())),
-            fixed_rows=None if result.absent is None else self.spill.put(fixed_rows(result.absent)),
+            fixed_rows=None if result.absent is None else self.spill.put(proved_fixed(result.absent)),
         )
         if evaluation.uncompared and self.router.engineers:  # if none is told of our fault, the test's topic must be
             observed = replace(observed, accounted_for=rows_accounted_for(self.workspace.history, test, snapshot))

@@ -16,10 +16,9 @@ from runner.alerts.bad_rows import alerted_rows
 from runner.alerts.decision import NO_KEY, Memory
 from runner.dbt.engine import ResultHandle
 from runner.errors import StorageError
-from runner.evidence.absence import TableCounter, resolve_window
 from runner.evidence.context import QueryContext
 from runner.evidence.examine import examine
-from runner.evidence.look_up import look_up
+from runner.evidence.look_up import TableCounter, look_up, resolve_window
 from runner.identity.built_in import name_built_in_columns
 from runner.identity.keys import key_fields
 from runner.model.coverage import Coverage

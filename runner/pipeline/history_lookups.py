@@ -11,17 +11,19 @@ from typing import Any
 import polars as pl
 
 from runner.config.settings import Settings
+from runner.dbt.engine import RecordedResult
 from runner.errors import StorageError
 from runner.identity.keys import key_fields, narrowed_keys
 from runner.model.coverage import Coverage
-from runner.model.enums import Verdict
+from runner.model.enums import DbtStatus, Verdict
 from runner.model.evaluation import SortedRows
 from runner.model.findings import Finding, notice
 from runner.model.project import DataTest
 from runner.model.rows import KEY_FORMAT, KeySource
 from runner.model.snapshot import Snapshot
-from runner.state.history.store import History, newest_first
-from runner.state.history.tables import FAILING_ROWS, RESULTS
+from runner.state.history.files import newest_first
+from runner.state.history.store import RECENT_RUNS, History
+from runner.state.history.tables import FAILING_ROWS, RESULTS, SAW_A_SAMPLE
 from runner.state.snapshots.store import Series
 from runner.text.phrases import listed, plural
 from runner.text.shell import REASON_PLACEHOLDER
@@ -33,9 +35,7 @@ from runner.workspace import Workspace
 _RUNS_SEARCHED = 200
 _VERSIONS_SEARCHED = 4
 _SAMPLE = 1000
-_HAS_COMPLETED = pl.col("status").is_in(
-    [each.value for each in Verdict if each not in (Verdict.ERROR, Verdict.SKIPPED)]
-)
+_HAS_COMPLETED = pl.col("status").is_in([Verdict.PASS, Verdict.FORGIVEN, Verdict.WARN, Verdict.FAIL])
 
 
 class EarlierCoverage:
@@ -63,16 +63,38 @@ class EarlierCoverage:
 def last_completed(history: History, test: DataTest) -> datetime | None:
     """When the last run began in which the test completed on all of its data. Raises StorageError."""
     for batch in history.results(history.run_ids(), _is_of(test)):
-        if (completed := batch.filter(_HAS_COMPLETED, ~pl.col("sampled").fill_null(False))).height:
+        if (completed := batch.filter(_HAS_COMPLETED, ~SAW_A_SAMPLE)).height:
             return history.order.start_of(completed["run_id"][0])
     return None
 
 
 def has_ever_run(history: History, test: DataTest) -> bool:
-    """The same, also among the runs that were pruned. Raises StorageError."""
-    return bool(
-        last_completed(history, test) or history.summary([]).results.filter(_is_of(test), _HAS_COMPLETED).height
-    )
+    """Whether the test has completed in any run, also in one that was pruned. Raises StorageError."""
+    if last_completed(history, test):
+        return True
+    return history.summary([]).results.filter(_is_of(test), _HAS_COMPLETED).height > 0
+
+
+def recorded_results(history: History, since: datetime | None) -> list[RecordedResult]:
+    """The results that completed on all of their data, oldest first. An engine uses them to skip outdated artifacts.
+
+    They are from the runs that started after `since`, or else from the recent runs.
+    """
+
+    def completed(rows: pl.LazyFrame) -> pl.LazyFrame:
+        rows = rows.filter(_HAS_COMPLETED, ~SAW_A_SAMPLE)
+        return rows.select("run_id", "unique_id", "tested_at", "dbt_status", "sql_hash", "places")
+
+    with suppress(StorageError):
+        run_ids, start_of = history.run_ids(), history.order.start_of
+        wanted = [each for each in run_ids if start_of(each) > since] if since else run_ids[-RECENT_RUNS:]
+        rows = history.read(RESULTS, wanted, completed, lenient=True).iter_rows()
+        found = (
+            RecordedResult(unique_id, tested_at or start_of(run_id), DbtStatus(status), (sql_hash, places))
+            for run_id, unique_id, tested_at, status, sql_hash, places in rows
+        )
+        return sorted(found, key=lambda result: result.tested_at)
+    return []
 
 
 def _is_of(test: DataTest) -> pl.Expr:
@@ -103,9 +125,7 @@ def unsteady_key(history: History, test: DataTest, match: Match, gone: pl.DataFr
     is_whole_row, sample = identity.source is KeySource.WHOLE_ROW, keys.gather_every(len(keys) // _SAMPLE + 1)
     if is_whole_row:
         plain = [name for name in identity.columns if name not in identity.hashed]
-        before = (
-            sample.to_frame("key").select(key_fields(pl.col("key"), identity.columns).struct.unnest()).select(plain)
-        )
+        before = pl.select(key_fields(pl.lit(sample), identity.columns).struct.unnest()).select(plain)
     else:
         before = _rows_when_known(history, test, snapshot, sample)
     if not (changed := unsteady_columns(before, rows, identity.columns)):

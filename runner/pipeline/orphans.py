@@ -16,7 +16,7 @@ from runner.errors import StorageError
 from runner.model.findings import Finding, notice
 from runner.model.project import DataTest, Project
 from runner.model.snapshot import Snapshot
-from runner.pipeline.renames import former_names
+from runner.state.history.renames import former_names
 from runner.state.history.tables import RUNS
 from runner.state.snapshots.store import Series, name_of, partition_of
 from runner.state.storage.base import in_parallel
@@ -28,7 +28,7 @@ from runner.workspace import Workspace
 
 @dataclass
 class Orphans:
-    """A state that can't be read has none: they forgive nothing either way."""
+    """Faults in reading the state are ignored, since an orphan forgives no row whether or not it is found."""
 
     workspace: Workspace
     project: Project

@@ -9,7 +9,7 @@ from functools import partial
 import polars as pl
 
 from runner.alerts.bad_rows import Observed, alerted_rows, observe
-from runner.alerts.concerns import rows_key, urgency_of
+from runner.alerts.concerns import ConcernKind, urgency_of
 from runner.alerts.decision import Urgency
 from runner.alerts.groupings import lookup_table, personal_problem
 from runner.alerts.heads_up import endings_of
@@ -78,7 +78,7 @@ class RowOwners:
         told = {
             topic.id: partial(self._told, test, topic, rekeyed)
             for topic in self.router.audience(test)
-            if self.router.is_remembered(rows_key(test.key), topic)
+            if self.router.is_remembered(ConcernKind.ROWS.key(test.key), topic)
         }
         shares = observe_shares(result, owners, told, rekeyed, run, route.grouping in groups)
         with_rows = {topic.id: topic for each in owners.topics.values() for topic in each}
@@ -100,7 +100,7 @@ class RowOwners:
             try:
                 values = _values(grouping, records, handle)
             except PersonalColumn as error:
-                # Another table's personal `region` is no fault in a grouping that its tests are not sent by.
+                # A personal column of that name is a problem only for a test that is routed by this grouping.
                 if name == routed_by:
                     failed.append(name)
                     findings.append(replace(personal_problem(grouping, str(error)), seen_by=test.key))
@@ -116,7 +116,7 @@ class RowOwners:
 
 
 def _can_divide(result: EvaluatedRows, grouping: str) -> bool:
-    """A failure that no new row explains would be in no topic's part."""
+    """Whether the rows can be split by owner. If the test fails with no new row, that would alert nobody."""
     rows = result.rows
     if rows is None or not rows.marks.height or grouping in rows.failed_groupings:
         return False

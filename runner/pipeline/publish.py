@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from io import BytesIO
+from dataclasses import replace
 from pathlib import Path
-from typing import IO
 from urllib.parse import quote
 
 import polars as pl
@@ -16,14 +14,13 @@ from runner.alerts.wording import Report
 from runner.config.settings import ReportsPlace
 from runner.errors import Fault, StorageError, unexpected
 from runner.model.findings import ExitCode, Finding
-from runner.model.moments import now
 from runner.model.stored_names import slug
 from runner.pipeline.record import record_end
 from runner.pipeline.run import Run
 from runner.state.history.store import History
 from runner.state.history.tables import RUNS
-from runner.state.storage.base import Entry, Storage
 from runner.state.storage.locations import open_storage
+from runner.state.storage.overlay import Overlay
 from runner.workspace import Workspace
 
 # Only a run that publishes can see that a problem with this `seen_by` is gone.
@@ -54,7 +51,7 @@ def _publish(run: Run, workspace: Workspace, place: ReportsPlace, topic: str) ->
     from runner.reports.page import write_page
     from runner.reports.workbook import write_workbook
 
-    settings, history = workspace.settings, _PreviewHistory(_WritesInMemory(workspace.history.storage, {}))
+    settings, history = workspace.settings, _PreviewHistory(Overlay(workspace.history.storage))
     record_end(run, replace(workspace, history=history))
     storage, folder = open_storage(place.to, settings.env), f"{slug(topic)}/{run.run_id}"
     with tempfile.TemporaryDirectory(prefix="run-data-tests-") as temporary:
@@ -80,35 +77,3 @@ class _PreviewHistory(History):
 
     def finish(self, run_id: str, run: pl.LazyFrame) -> None:
         self.write(RUNS, run_id, run)
-
-
-@dataclass(frozen=True)
-class _WritesInMemory(Storage):
-    """Reads a storage, and keeps in memory whatever is written."""
-
-    storage: Storage
-    written: dict[str, bytes]
-
-    def address(self, key: str) -> str:
-        return self.storage.address(key)
-
-    def open(self, key: str) -> IO[bytes] | None:
-        return BytesIO(self.written[key]) if key in self.written else self.storage.open(key)
-
-    def entries(self, prefix: str) -> list[Entry]:
-        stored = [entry for entry in self.storage.entries(prefix) if entry.key not in self.written]
-        return stored + [Entry(key, now()) for key in self.written if key.startswith(prefix)]
-
-    def folders(self, prefix: str) -> list[str]:
-        return self.storage.folders(prefix)
-
-    def create(self, key: str, data: IO[bytes]) -> bool:
-        self.replace(key, data)
-        return True
-
-    def replace(self, key: str, data: IO[bytes]) -> None:
-        data.seek(0)
-        self.written[key] = data.read()
-
-    def delete(self, key: str) -> None:
-        self.written.pop(key, None)

@@ -15,19 +15,19 @@ from runner.model.project import DataTest
 from runner.model.rows import Meaning, Shape, ValueKind
 from runner.privacy.secrets import had_vars
 from runner.reports.reader import check_run
-from runner.state.history.records import coverage_in, identity_in, meaning_in
-from runner.state.history.store import History, newest_first
+from runner.state.history.files import newest_first
+from runner.state.history.records import Record, coverage_in, identity_in, meaning_in
+from runner.state.history.store import History
 from runner.state.history.tables import EXCEPTIONS, FAILING_ROWS, RESULTS, RUNS
 from runner.triage.accept_candidate import AcceptCandidate, fixed_by
 from runner.triage.coverage import sees_all_of
 from runner.triage.key_choice import outlives_arguments
 from runner.triage.known_rows import IS_NEW, ROW_STATUS
 
-Result = Mapping[str, Any]
 _RUNS_SEARCHED = 200
 
 
-def is_outdated(test: DataTest, result: Result) -> bool:
+def predates_edit(test: DataTest, result: Record) -> bool:
     """Whether the test has since been changed in a way that its recorded rows don't fit."""
     lacks_key = result["num_failing_rows"] and not set(test.meta.primary_key) <= set(result["key_columns"] or ())
     if lacks_key and result["key_columns"] is not None:
@@ -39,7 +39,7 @@ def is_outdated(test: DataTest, result: Result) -> bool:
     return moved or not outlives_arguments(test, result["key_columns"] or (), measured)
 
 
-def results_of_run(history: History, run_id: str, tests: Sequence[DataTest]) -> dict[str, Result]:
+def results_of_run(history: History, run_id: str, tests: Sequence[DataTest]) -> dict[str, Record]:
     """These tests' results in one finished run, by unique id. A test that it lacks is left out."""
     check_run(history.run_ids(), run_id)
     records = {(r["package"], r["test_name"]): r for r in history.read(RESULTS, [run_id]).iter_rows(named=True)}
@@ -52,7 +52,7 @@ def runs_with_vars(history: History, run_ids: Sequence[str], settings: Settings)
     return [run_id for run_id, given in runs.iter_rows() if had_vars(given or "{}", settings.cli_vars)]
 
 
-def latest_results(history: History, tests: Sequence[DataTest], settings: Settings) -> dict[str, Result]:
+def latest_results(history: History, tests: Sequence[DataTest], settings: Settings) -> dict[str, Record]:
     """Each test's newest result that still fits it. With `--vars`, that of a run with those vars."""
     names = [(test.package, test.name) for test in tests]
     records: dict[tuple[str, str], Any] = {} if settings.cli_vars else history.latest_results(names)
@@ -63,11 +63,11 @@ def latest_results(history: History, tests: Sequence[DataTest], settings: Settin
         if records.keys() >= set(names):
             break
     found = ((test, records.get((test.package, test.name))) for test in tests)
-    return {test.unique_id: its for test, its in found if its and not its["sampled"] and not is_outdated(test, its)}
+    return {test.unique_id: its for test, its in found if its and not its["sampled"] and not predates_edit(test, its)}
 
 
 def load_candidates(
-    history: History, tests: Sequence[DataTest], results: Mapping[str, Result], in_full: Collection[str]
+    history: History, tests: Sequence[DataTest], results: Mapping[str, Record], in_full: Collection[str]
 ) -> list[AcceptCandidate]:
     """Each run's file is read once, however many tests it serves. Tests `in_full` get their `row` too."""
     candidates = []
@@ -125,7 +125,7 @@ def fixed_since(history: History, candidates: Sequence[AcceptCandidate]) -> list
     return fixed
 
 
-def _keys_of(history: History, result: Result) -> pl.Series:
+def _keys_of(history: History, result: Record) -> pl.Series:
     runs, its = [result["run_id"]] if result["num_failing_rows"] else [], pl.col("unique_id") == result["unique_id"]
     return history.read(FAILING_ROWS, runs, lambda rows: rows.filter(its).select("row_key")).to_series()
 
@@ -133,22 +133,13 @@ def _keys_of(history: History, result: Result) -> pl.Series:
 def _rows_of(history: History, run_id: str, tests: Mapping[str, DataTest], in_full: list[str]) -> pl.DataFrame:
     row = pl.when(pl.col("unique_id").is_in(in_full)).then("row") if in_full else pl.lit(None, pl.Null)
     test = pl.col("unique_id").cast(pl.Enum(list(tests)))
-    rows = history.read(
-        FAILING_ROWS,
-        [run_id],
-        lambda rows: rows.filter(pl.col("unique_id").is_in(list(tests))).select(
-            test,
-            "row_key",
-            "copies",
-            "gaps",
-            "watched",
-            "record_time",
-            pl.col("row_status").cast(ROW_STATUS),
-            "first_seen",
-            "topics",
-            row=row,
-        ),
-    )
+    columns = ("row_key", "copies", "gaps", "watched", "record_time", "first_seen", "topics")
+
+    def of_these_tests(rows: pl.LazyFrame) -> pl.LazyFrame:
+        rows = rows.filter(pl.col("unique_id").is_in(list(tests)))
+        return rows.select(test, *columns, pl.col("row_status").cast(ROW_STATUS), row=row)
+
+    rows = history.read(FAILING_ROWS, [run_id], of_these_tests)
     undated = rows.select(pl.col("first_seen").is_null() & IS_NEW).to_series()
     names = {
         column: pl.col("unique_id").replace_strict({then: getattr(each, field) for then, each in tests.items()})

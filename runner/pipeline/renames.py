@@ -12,7 +12,7 @@ from datetime import datetime
 
 import polars as pl
 
-from runner.alerts.concerns import adopted_key, ending_key, error_key, rows_key, unchecked_key
+from runner.alerts.concerns import ConcernKind
 from runner.alerts.decision import Memory
 from runner.errors import StorageError
 from runner.model.findings import ExitCode, Finding, notice
@@ -21,8 +21,7 @@ from runner.model.project import DataTest, Project, Renames
 from runner.model.snapshot import Change, Draft, Snapshot
 from runner.pipeline import provenance
 from runner.state.alert_memory import Slot, concern_id
-from runner.state.history.renames import Rename
-from runner.state.history.tables import start_of
+from runner.state.history.renames import Rename, former_names
 from runner.state.snapshots.store import Series, partition_of, series_of
 from runner.state.storage.base import in_parallel
 from runner.triage.coverage import coverages_in
@@ -34,7 +33,7 @@ _RENAME = "rename"
 
 
 def carry_over(workspace: Workspace, project: Project, run_id: str) -> list[Finding]:
-    """The history takes the renames last, so one that is cut short is done again by the next run."""
+    """Records the renames in the history last, so that the next run repeats a carry-over that was cut short."""
     declared = [test for test in project.tests if test.enabled and test.renames != Renames()]
     try:
         recorded = workspace.history.renames if declared else []
@@ -53,19 +52,8 @@ def carry_over(workspace: Workspace, project: Project, run_id: str) -> list[Find
     return list(filter(None, notices))
 
 
-def former_names(recorded: Sequence[Rename]) -> dict[str, datetime]:
-    """Each `package.name` that a test has left and none has been renamed back to, with when it was left."""
-    gone: dict[str, datetime] = {}
-    for rename in recorded:
-        moves = {old: f"{old.partition('.')[0]}.{new}" for old, new in rename.tests.items()}
-        moves = {old: new for old, new in moves.items() if old != new}
-        gone |= dict.fromkeys(moves, start_of(rename.run_id))
-        gone = {name: moment for name, moment in gone.items() if name not in moves.values()}
-    return gone
-
-
 def _not_yet_recorded(test: DataTest, recorded: Sequence[Rename], gone: Mapping[str, datetime]) -> DataTest:
-    """With only the renames that no run has carried out. A former name may be in use for something else by now."""
+    """The test with only the renames that no run has carried out, since a former name may have been reused."""
     names = {test.name, *test.former_names}
     own = [rename for rename in recorded if names.intersection(rename.tests.values())]
     columns = dict(test.renames.columns.items() - {pair for rename in own for pair in rename.columns.items()})
@@ -106,10 +94,10 @@ def _carry_known_rows(
 
 def _carry_memory(workspace: Workspace, test: DataTest, slots: set[Slot]) -> None:
     """A topic that has heard of the test under its new name keeps that memory."""
-    for key_of in (rows_key, error_key, unchecked_key, ending_key, adopted_key):
-        concern = concern_id(key_of(test.key))
+    for kind in ConcernKind:
+        concern = concern_id(kind.key(test.key))
         for each in (test, *test.renames.tests):
-            found = [slot for slot in slots if slot.concern == concern_id(key_of(each.key))]
+            found = [slot for slot in slots if slot.concern == concern_id(kind.key(each.key))]
             for slot in found:
                 if memory := workspace.memories.read(slot):
                     workspace.memories.write(Slot(slot.topic, concern), _renamed_memory(memory, test))

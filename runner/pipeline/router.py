@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from runner.alerts.channels.dispatch import Dispatcher
-from runner.alerts.concerns import Concern, rows_key
+from runner.alerts.concerns import Concern, ConcernKind
 from runner.alerts.decision import Memory
 from runner.alerts.plan import FORGET, LazyMemory, PlannedAlert, plan_alerts
 from runner.alerts.routes import Route, route, route_of_table, topics_of
@@ -85,7 +85,7 @@ class AlertRouter:
 
     def memories_of(self, test: DataTest, topic: Topic | None = None) -> list[Memory]:
         """What this topic, or each, remembers of the test's rows. A memory that can't be read is left out."""
-        return list(filter(None, map(self._recall, self._slots_of(rows_key(test.key), topic))))
+        return list(filter(None, map(self._recall, self._slots_of(ConcernKind.ROWS.key(test.key), topic))))
 
     def problem_memories(self) -> list[Memory]:
         """What `errors_to` remembers of problems."""

@@ -77,7 +77,7 @@ def read_snapshots(workspace: Workspace, tests: Sequence[DataTest]) -> Snapshots
     for test, result in _last_results(workspace, stored):
         snapshot, listed = found[test.unique_id], series_of(test, catalog).latest or 0
         recorded, started = result["snapshot_latest"] or 0, workspace.history.order.start_of(result["run_id"])
-        # A version that was written since, as by `known restore`, is someone's answer to the loss.
+        # If someone has written a version since, as with `known restore`, they have dealt with the deletion.
         is_answered = isinstance(snapshot, Snapshot) and snapshot.change.at > started
         if recorded > listed and not is_answered and not pin_of(test, env):
             found[test.unique_id], latest[test.unique_id] = _deleted(workspace, test, recorded, listed), recorded
@@ -141,7 +141,7 @@ def revise_snapshots(run: Run, workspace: Workspace) -> Run:
         test, revision, compared = evaluated.evaluation.test, evaluated.evaluation.revision, evaluated.snapshot
         try:
             if revision and compared:
-                # With a baseline's rows among those compared, only the fixed rows leave the latest version.
+                # The baseline's rows must not be stored here. No version is 0, so `revised` only removes fixed rows.
                 compared = replace(compared, version=0) if workspace.settings.baseline else compared
                 change = shrink if revision.shrinks else update
                 written = workspace.snapshots.append(evaluated.series, change, partial(revised, revision, compared))

@@ -94,7 +94,7 @@ class PersonalData:
         return None if column in self._clean else self._to_follow(column)
 
     def _to_follow(self, column: Origin) -> Origin | None:
-        """Nothing where there is no mark upstream, so that such models are never compiled."""
+        """The column to follow upstream. None where no mark is upstream, so that such models are never compiled."""
         marks, table = self._models.marks(column.relation), self._models.tables[column.relation]
         if not table.pii_columns or marks.whole or column.column in marks.cleared:
             return None

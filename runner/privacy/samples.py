@@ -41,7 +41,7 @@ def sample_rows(rows: SortedRows, first: pl.Series | None = None) -> list[Sample
         rows.marks.lazy()
         .select("row_key", "row_status")
         .with_row_index("at")
-        .filter(pl.col("row_status") == RowStatus.NEW.value)
+        .filter(row_status=RowStatus.NEW.value)
         .with_columns(later=later, length=pl.col("row_key").str.len_bytes())
         .with_columns(pl.col("row_key").str.head(_LONGEST_VALUE))  # a sort copies its keys, which may be megabytes
         .sort("later", "length", "row_key")  # by length first, so that 9 comes before 10

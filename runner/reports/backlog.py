@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -18,6 +17,7 @@ from runner.model.enums import RowStatus, Verdict
 from runner.model.grouping import Grouping
 from runner.model.rows import MEASURE, Guarantee, KeySource, ValueKind
 from runner.model.trace import Trace
+from runner.privacy.columns import masked_key
 from runner.privacy.samples import masked_scope
 from runner.reports.failing_rows import FailingRowReader, Where, with_groupings
 from runner.reports.progress import BacklogProgress, Standing, first_step_with
@@ -46,7 +46,7 @@ from runner.reports.timeline import (
 from runner.state.history.store import History
 from runner.state.history.tables import EXCEPTIONS, RESULTS
 from runner.text.phrases import did_you_mean, listed, plural
-from runner.text.rows import MASK, describe_row
+from runner.text.rows import describe_row
 
 SOON_DAYS = 14
 _GRAVEST_FIRST = (Verdict.FAIL, Verdict.ERROR, Verdict.WARN, Verdict.SKIPPED, Verdict.FORGIVEN, Verdict.PASS)
@@ -363,7 +363,7 @@ def _recorded_groupings(settings: Settings, results: pl.DataFrame, personal: Per
     found = []
     for name, grouping in settings.groupings.items():
         last = _last(results.filter(has_grouping(name))).select("run_id", "test", "table_name", "pii_columns").rows()
-        # A personal column of that name which the test had all along was not the one that the run read.
+        # Only a later mark counts. A column that was personal during the run can't be the one that the run read.
         marked = [personal.marked_after(*result) - {*(then or ())} for *result, then in last]
         marked += [personal.marked_after("", "", grouping.lookup.table.rpartition(".")[2])] if grouping.lookup else []
         if last and not any(grouping.column in columns for columns in marked):
@@ -378,10 +378,7 @@ def _title(grouping: Grouping, result: ResultRow) -> str:
 
 def _with_shown_keys(oldest: pl.DataFrame, tests: Sequence[BacklogTest]) -> pl.DataFrame:
     masked = {test.id: test.loaded.masked_columns for test in tests}
-    keys = [
-        describe_row({name: MASK if name in masked[test] else value for name, value in json.loads(key).items()})
-        for test, key in oldest.select("test", "row_key").iter_rows()
-    ]
+    keys = [describe_row(masked_key(key, masked[test])) for test, key in oldest.select("test", "row_key").iter_rows()]
     return oldest.with_columns(key=pl.Series(keys, dtype=pl.String))
 
 
@@ -408,7 +405,7 @@ def _of(rows: pl.DataFrame, tests: pl.DataFrame) -> pl.DataFrame:
 def _filterable_steps(
     timeline: Timeline, results: pl.DataFrame, groupings: Collection[str], columns: Where | None
 ) -> tuple[Timeline, list[str]]:
-    """Without the steps from before these groupings, or whose rows a filter on columns needs and pruning has taken."""
+    """Starts the chart at the first step that can be filtered: it has these groupings, and its rows are not pruned."""
     if not groupings and not columns:
         return timeline, []
     counted = last_of_each_step(results.filter(_LOADED), timeline)
@@ -420,7 +417,7 @@ def _filterable_steps(
 
 
 def _problems(run: RecordedRun, tests: Sequence[BacklogTest], topic: str | None) -> list[str]:
-    """They belong to the whole run, so they may name other teams' tests, or quote a value that is now masked."""
+    """The run's problems, or only their number if they may name another team's tests or quote a masked value."""
     if run.problems and (topic or any(test.in_this_run and test.latest.may_quote_personal_data for test in tests)):
         return [f"The run had {plural(len(run.problems), 'problem')}, which its own output lists."]
     return [f"{each.place}: {each.message}" if each.file else each.message for each in run.problems]

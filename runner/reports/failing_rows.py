@@ -16,10 +16,11 @@ from runner.identity.canonical_text import read_typed
 from runner.identity.keys import key_fields
 from runner.model.enums import RowStatus
 from runner.model.rows import ValueKind
-from runner.reports.reader import PersonalColumns, Record, ResultRow
+from runner.reports.reader import PersonalColumns, ResultRow
 from runner.reports.scope import RESULT, Scope
 from runner.reports.timeline import COUNTS, Timeline
 from runner.state.history.files import Narrow
+from runner.state.history.records import Record
 from runner.state.history.store import History
 from runner.state.history.tables import FAILING_ROWS, OWNER
 from runner.state.storage.base import in_parallel
@@ -34,7 +35,7 @@ EXCEPTED_SHARE = 0.05
 # The report's own columns around a test's, in the workbook and in the page's CSV.
 BEFORE_COLUMNS = ("Test", "Row status", "First seen")
 AFTER_COLUMNS = ("Copies", "Exception")
-_ORDER = (RowStatus.NEW.value, RowStatus.KNOWN.value, RowStatus.EXCEPTED.value)
+_ORDER = tuple(status.value for status in RowStatus)
 _STATUS = pl.col("row_status")
 _RANK = _STATUS.replace_strict(_ORDER, range(len(_ORDER)), default=len(_ORDER))
 _OF_STATUS = pl.len().over("unique_id", "row_status")
@@ -251,15 +252,14 @@ def with_groupings(rows: pl.DataFrame, titles: Mapping[str, str]) -> pl.DataFram
     """Adds the rows' values of these groupings to `row`, each under its title."""
     if not titles:
         return rows
-    values = key_fields(pl.col("groupings").fill_null("{}"), list(titles)).struct.rename_fields(
-        [titles[n] for n in sorted(titles)]
-    )
-    members = values.struct.json_encode().str.strip_prefix("{")
+    values = key_fields(pl.col("groupings").fill_null("{}"), list(titles))
+    titled = values.struct.rename_fields([titles[name] for name in sorted(titles)])
+    members = titled.struct.json_encode().str.strip_prefix("{")
     return rows.with_columns(row=pl.concat_str(pl.col("row").str.strip_suffix("}"), members, separator=","))
 
 
 def sheet_header(columns: Collection[str]) -> list[str]:
-    """A test's columns amid the report's. A keys file finds the test's by name, so ours give way, but for `row_key`."""
+    """The test's columns between the report's. On a clash ours are renamed, so that a keys file finds the test's."""
     taken = {_as_read(name) for name in columns}
 
     def free(title: str, suffix: str) -> str:

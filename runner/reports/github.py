@@ -68,11 +68,8 @@ def step_summary(result: RunResult, evaluations: Sequence[Evaluation], accept_co
         lines += ["", "| Verdict | Test | Table | Rows | Details |", "| --- | --- | --- | --- | --- |"]
     traces = traces_of(result)
     for evaluation in notable:
-        details = (
-            detail_lines(evaluation, traces.get(evaluation.test.unique_id))
-            if evaluation.verdict in _LEVELS
-            else inherited_lines(evaluation)
-        )
+        trace = traces.get(evaluation.test.unique_id)
+        details = detail_lines(evaluation, trace) if evaluation.verdict in _LEVELS else inherited_lines(evaluation)
         cells = (evaluation.verdict.value, evaluation.test.name, table_label(evaluation.test), counts_line(evaluation))
         lines.append(f"| {' | '.join(map(_plain, cells))} | {'<br>'.join(map(_plain, details))} |")
     lines += ["", *(f"- Notice: {_plain(f'{n.place} {n.message}')}" for n in result.notices)]
@@ -94,9 +91,8 @@ def _against_baseline(baseline: str, evaluations: Sequence[Evaluation]) -> Itera
     for title, field in (("Introduced", "new"), ("Inherited", "inherited"), ("Fixed", "fixed")):
         counts = {each.test.name: getattr(each.counts_for_people, field, 0) for each in evaluations}
         names = [name for name, count in counts.items() if count]
-        yield f"- **{title}:** {plural(sum(counts.values()), 'row')}" + (
-            f", in {_plain(listed(names))}" if names else ""
-        )
+        where = f", in {_plain(listed(names))}" if names else ""
+        yield f"- **{title}:** {plural(sum(counts.values()), 'row')}{where}"
 
 
 def _gravest_first(evaluations: Sequence[Evaluation]) -> list[Evaluation]:

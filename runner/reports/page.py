@@ -127,7 +127,7 @@ def _failures(failing: Sequence[BacklogTest], warnings: Sequence[BacklogTest], r
 
 
 def cards(backlog: Backlog) -> list[tuple[BacklogTest, list[BacklogTest]]]:
-    """The tests that need attention, each with those that only repeat its records. A warning hides no failure."""
+    """The tests that need attention, each with those that fail on the same records. No failure is under a warning."""
     tests = {test.latest["unique_id"]: test for test in backlog.tests if test.needs_attention}
     followers: dict[str, list[BacklogTest]] = {unique_id: [] for unique_id in tests}
     for test in tests.values():

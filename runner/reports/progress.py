@@ -77,7 +77,7 @@ class BacklogProgress:
         return self._standings(lambda rows: rows.with_columns(owner=topics).explode("owner"), self.counted, 0, NO_TOPIC)
 
     def by_grouping(self, name: str) -> list[Standing]:
-        """A test whose look-up failed stands as it did before."""
+        """In a run where the grouping's look-up failed, a test keeps its counts from the run before."""
         counted = self.counted.filter(~look_up_failed(name))
         start = first_step_with(name, counted)
         return self._standings(lambda rows: rows.with_columns(value_of(name)), counted, start, NO_VALUE)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, datetime
 from functools import cached_property
@@ -22,12 +22,11 @@ from runner.model.project import NO_SINGLE_TABLE
 from runner.model.rows import Guarantee, Meaning, Shape, ValueKind
 from runner.model.trace import Trace
 from runner.privacy.secrets import without_arns
-from runner.state.history.records import meaning_in
+from runner.state.history.records import Record, meaning_in
 from runner.state.history.store import RECENT_RUNS, History
 from runner.state.history.tables import FAILING_ROWS, RESULTS, RUNS
 from runner.text.phrases import did_you_mean, listed
 
-Record = Mapping[str, Any]
 COUNTED = ("excepted", "known", "new", "fixed")
 _GUARANTEES = {
     Guarantee.EXACT: "once its rows are accepted, any other record that fails is reported.",

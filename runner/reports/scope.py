@@ -31,17 +31,17 @@ class Scope:
 
     @property
     def holds(self) -> pl.Expr:
-        """For anything with an owner. A row without topics of its own is its test's, and tests are chosen apart."""
+        """Whether a row or a share is in scope. One without topics is, as tests are filtered by topic elsewhere."""
         of_topic = pl.col("topics").list.contains(self.topic).fill_null(True) if self.topic else pl.lit(True)
         return pl.all_horizontal(of_topic, *(value_of(name).is_in(list(vs)) for name, vs in self.values.items()))
 
     def without_guesses(self, results: pl.DataFrame) -> pl.DataFrame:
         """After a failed look-up it is not known which rows are in scope, so the result counts as not loaded."""
-        doubts = [look_up_failed(name) for name in self.values]
+        unknown = [look_up_failed(name) for name in self.values]
         if self.topic:  # the usual topics were given all the rows
             unrouted = pl.col("failed_groupings").is_not_null() & ~BY_ROW & pl.col("by_row")
-            doubts.append(unrouted & ~pl.col("topics").list.contains(self.topic))
-        return results.with_columns(pl.when(~pl.any_horizontal(doubts)).then(pl.col(COUNTS))) if doubts else results
+            unknown.append(unrouted & ~pl.col("topics").list.contains(self.topic))
+        return results.with_columns(pl.when(~pl.any_horizontal(unknown)).then(pl.col(COUNTS))) if unknown else results
 
 
 def value_of(grouping: str) -> pl.Expr:
@@ -61,7 +61,7 @@ def look_up_failed(grouping: str) -> pl.Expr:
 
 
 def with_present_topics(results: pl.DataFrame) -> pl.DataFrame:
-    """A test that is routed as a whole takes its past along to its latest topics. `by_row` marks the others."""
+    """Gives a test's earlier results its latest topics, unless it is routed by row, which `by_row` then says."""
     latest = results.unique("test", keep="last").select("test", latest="topics")
     joined = results.join(latest, on="test", maintain_order="left").with_columns(by_row=BY_ROW.any().over("test"))
     return joined.with_columns(topics=pl.when("by_row").then("topics").otherwise("latest").fill_null([])).drop("latest")
@@ -104,7 +104,7 @@ def _entries(results: pl.DataFrame, column: str, entry: pl.Schema) -> pl.DataFra
 
 
 def with_test(owned: pl.DataFrame, results: pl.DataFrame, *columns: str) -> pl.DataFrame:
-    """Adds columns of the results. What lacks topics of its own takes the test's, unless those are other rows'."""
+    """Adds `test` and these columns of the results. Rows without topics get their test's, unless it is `BY_ROW`."""
     of_test = pl.when(~BY_ROW).then("topics").otherwise(pl.lit([], OWNER["topics"]))
     joined = owned.join(results.select(*RESULT, "test", *columns, of_test=of_test), on=RESULT)
     return joined.with_columns(topics=pl.coalesce("topics", "of_test")).drop("of_test")

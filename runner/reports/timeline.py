@@ -10,7 +10,7 @@ import polars as pl
 from runner.model.enums import Verdict
 from runner.reports.reader import RecordedRun, finished_runs, read_run
 from runner.state.history.store import History
-from runner.state.history.summary import IS_SAMPLED, merged, read_whole
+from runner.state.history.summary import IS_SAMPLED, combined, read_whole
 from runner.state.history.tables import RESULTS, RUNS
 
 _MOST_DAYS = 366
@@ -92,7 +92,7 @@ def read_timeline(history: History, run_id: str | None, zone: str) -> Timeline:
     # A summary has each day's last results. A chart of single runs, or a run in mid-day, needs the others too.
     if run_by_run or run.run_id != finished[-1]:
         whole = read_whole(history, runs.filter(~pruned & (same_day | run_by_run))["run_id"].to_list())
-        summary = merged(order, [summary, whole])
+        summary = combined(order, [summary, whole])
         runs = runs.update(summary.runs.select("run_id", "project_tests"), on="run_id")
     if run_by_run:
         steps = runs.filter(~pruned.cum_max(reverse=True)).tail(_MOST_RUNS_OF_ONE_DAY)

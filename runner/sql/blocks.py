@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 from sqlglot import exp
 
 from runner.model.project import Table
-from runner.sql.tree import Unfollowable, is_aggregate, is_stored_table, own_nodes, reads_a_table
+from runner.sql.tree import Unfollowable, conjuncts, is_aggregate, is_stored_table, own_nodes, reads_a_table
 
 if TYPE_CHECKING:
     from runner.sql.grain import Grain
@@ -99,6 +99,7 @@ class Source:
         self._terms: dict[tuple[str, object], Term] = {}
         self.alias = self.alias or (node.this if self.is_table and isinstance(node.this, exp.Identifier) else None)
         self.name = self.alias.name.lower() if self.alias else ""
+        self.on = join.args.get("on") if join else None
         self.inner: Block | Stack | None = None
         self.is_literal = False  # a list of values or a date spine: rows that the SQL makes without a table
         if plain and isinstance(node, exp.Subquery) and isinstance(node.unnest(), exp.Select | exp.SetOperation):
@@ -147,7 +148,7 @@ class Block:
         select.set("expressions", [each for item in list(select.expressions) for each in self._take(item)])
 
     def _take(self, item: exp.Expr) -> Iterator[exp.Expr]:
-        """Notes an item's columns. A `*` is spelled out if it can be, so that a column added below stays there."""
+        """Adds a select item to `outputs`. A `*` is expanded if possible, so that columns we add below don't show."""
         star = item.this if isinstance(item, exp.Column) else item
         if not isinstance(star, exp.Star):
             name = item.args["alias"] if isinstance(item, exp.Alias) else _implied_name(item)
@@ -206,29 +207,36 @@ class Block:
     @cached_property
     def group_terms(self) -> list[Term]:
         """What it groups by, with aliases and numbers looked up."""
-        group, items = self.select.args.get("group"), [item.unalias() for item in self.select.expressions]
+        group = self.select.args.get("group")
+        items: list[exp.Expr] = [item.unalias() for item in self.select.expressions]
         if group is None:
             return []
         if group.args.get("all") and not group.expressions:
             return [term for output in self.outputs for term in output.terms if not _has_aggregate(term.node)]
         lists = (exp.Group, exp.Rollup, exp.Cube, exp.GroupingSets, exp.Tuple)
         parts = [part for part in group.dfs(lambda part: not isinstance(part, lists)) if not isinstance(part, lists)]
-        return [
-            Term(
-                self,
-                items[int(part.name) - 1]
-                if part.is_int
-                else self._without_aliases(part, lambda node: not _has_aggregate(node)),
-            )
-            for part in parts
-        ]
 
-    def term(self, node: exp.Expr) -> Term:
-        """An expression of a `having` or `qualify`, which may use the select's own aliases."""
-        return Term(self, self._without_aliases(node, lambda _: True))
+        def meant(part: exp.Expr) -> exp.Expr:
+            if part.is_int:
+                return items[int(part.name) - 1]
+            return self._without_aliases(part, lambda node: not _has_aggregate(node))
+
+        return [Term(self, meant(part)) for part in parts]
+
+    def where(self) -> list[Term]:
+        """The conditions of its `where`."""
+        return [Term(self, part) for part in conjuncts(self.select.args.get("where"))]
+
+    def having_and_qualify(self) -> list[Term]:
+        """The conditions of those two clauses, with the select's own aliases looked up."""
+        parts = (part for clause in ("having", "qualify") for part in conjuncts(self.select.args.get(clause)))
+        return [Term(self, self._without_aliases(part, lambda _: True)) for part in parts]
 
     def _without_aliases(self, node: exp.Expr, applies: Callable[[exp.Expr], bool]) -> exp.Expr:
-        """In `lower(name) as name` the name is still the table's column, and in `sum(x) as x` it is not."""
+        """Replaces the select's own aliases by what they stand for, where `applies` to that.
+
+        After `lower(name) as name`, `name` still means the table's column. After `sum(x) as x`, `x` means the sum.
+        """
         if not any(part.name.lower() in self._aliases for part in node.find_all(exp.Column)):
             return node
         holder, changed = exp.Paren(this=node.copy()), False
@@ -256,7 +264,9 @@ class Stack:
             parts.append(left.expression)
             left = left.this
         self.branches = [relation(part.unnest(), self, find_table) for part in (left, *reversed(parts))]
-        # Where it can't be seen which of a select's columns is which, none is taken to hold its key.
+        # Those that its rows come from. The other branches of an `except` or `intersect` only take rows away.
+        self.row_branches = self.branches if self.is_union else self.branches[:1]
+        # A branch whose `*` is in another position can't be lined up with the first, so its columns are left out.
         stars = [[output.star is None for output in branch.outputs] for branch in self.branches]
         alike = [branch.outputs for branch, each in zip(self.branches, stars, strict=True) if each == stars[0]]
         self.outputs: list[Output] = [

@@ -20,7 +20,7 @@ from runner.sql.expression_info import (
     is_yes_or_no,
 )
 from runner.sql.grain import is_anti_joined
-from runner.sql.tree import conjuncts, uncast
+from runner.sql.tree import MIRRORED, conjuncts, uncast
 
 SIGNS: dict[type, str] = {
     exp.LT: "<",
@@ -33,7 +33,6 @@ SIGNS: dict[type, str] = {
     exp.NullSafeNEQ: "!=",
 }
 _OPPOSITE = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "=": "!=", "!=": "="}
-MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "=": "=", "!=": "!="}
 OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     "<": operator.lt,
     "<=": operator.le,
@@ -77,7 +76,7 @@ class Comparison:
         return root.part(node.this) if isinstance(node, exp.Abs) and not others and ">" in self.sign else None
 
     def is_by_clock(self, as_format_2: bool) -> bool:
-        """A newest moment held against a written one counts too, as Jinja may have read the clock to write it."""
+        """Whether it depends on the clock. So does `max(day) < '2026-01-31'`, as Jinja may have written that date."""
         is_written = self.right is not None and any(is_stamp(root.node) for root in self.right.roots())
         if self.right and not as_format_2 and not (bound := info_of(self.right)).reads_data:
             is_written |= bound.has_stamp  # with arithmetic, as `dbt.dateadd` writes it
@@ -90,19 +89,14 @@ class Comparison:
 def comparisons_in(relation: Block | Stack, is_measure: Callable[[Term], bool], as_format_2: bool) -> list[Comparison]:
     """Those of every condition from the outer select down to the aggregates."""
     if isinstance(relation, Stack):
-        branches = relation.branches if relation.is_union else relation.branches[:1]
-        return [found for branch in branches for found in comparisons_in(branch, is_measure, as_format_2)]
-    select = relation.select
-    conditions = [
-        relation.term(part) for clause in ("having", "qualify") for part in conjuncts(select.args.get(clause))
-    ]
+        return [found for each in relation.row_branches for found in comparisons_in(each, is_measure, as_format_2)]
+    conditions = relation.having_and_qualify()
     below: list[Comparison] = []
     if not relation.aggregates_rows:
-        conditions += [Term(relation, part) for part in conjuncts(select.args.get("where"))]
+        conditions += relation.where()
         for source in relation.sources:
             if not is_anti_joined(source):
-                on = conjuncts(source.join and source.join.args.get("on"))
-                conditions += [Term(relation, part) for part in on if not isinstance(part, exp.EQ)]
+                conditions += [Term(relation, part) for part in conjuncts(source.on) if not isinstance(part, exp.EQ)]
                 below += comparisons_in(source.inner, is_measure, as_format_2) if source.inner else []
     found = {condition: list(_of_measure(condition, is_measure)) for condition in conditions}
     # In `count(*) > 100 and avg(x) > 5` the count only says that the mean is worth judging, and a load raises it.
@@ -147,7 +141,7 @@ def always_holds(comparison: Comparison, block: Block) -> bool:
 
 
 def has_rows(block: Block) -> Comparison:
-    """What a select that groups bad records says without a `having`: that a group should have none."""
+    """`count(*) > 0`, which is the implied rule of a select that groups bad records and has no `having`."""
     return Comparison(Term(block, exp.Count(this=exp.Star())), ">", Term(block, exp.Literal.number(0)))
 
 

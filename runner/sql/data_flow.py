@@ -37,7 +37,7 @@ class Read:
     condition: exp.Expr | None = None  # the condition that it stands in
 
 
-def own_nodes(root: exp.Expr) -> Iterator[exp.Expr]:
+def nodes_down_to_selects(root: exp.Expr) -> Iterator[exp.Expr]:
     """The parts of a select or an expression, down to the selects inside it."""
     return root.walk(prune=lambda node: node is not root and isinstance(node, exp.Select | exp.SetOperation | exp.With))
 
@@ -171,8 +171,10 @@ class DataFlow:
 
     def _find_reads(self, query: exp.Expr, ctes: Mapping[str, exp.Expr]) -> Iterator[Read]:
         uses = _source_uses(query)
-        within = {id(node): condition for condition in conditions_of(query) for node in own_nodes(condition)}
-        for node in own_nodes(query):
+        within = {
+            id(node): condition for condition in conditions_of(query) for node in nodes_down_to_selects(condition)
+        }
+        for node in nodes_down_to_selects(query):
             if isinstance(node, exp.Column):
                 self._select_of[id(node)] = query
             elif node is not query and isinstance(node, exp.Table | exp.Select | exp.SetOperation):

@@ -12,7 +12,7 @@ from collections.abc import Collection
 from sqlglot import exp
 
 from runner.model.connection import Query
-from runner.sql.data_flow import DataFlow, Use, conditions_of, is_null_test, own_nodes
+from runner.sql.data_flow import DataFlow, Use, conditions_of, is_null_test, nodes_down_to_selects
 from runner.sql.filters import is_where_config, is_window, mark_filters
 from runner.sql.parse import parse, table_at
 from runner.sql.tree import conjuncts
@@ -33,7 +33,7 @@ def needed_relations(query: Query) -> list[str]:
         if (id(part), effect, was_tested) in seen:
             continue
         seen.add((id(part), effect, was_tested))
-        totals = any(isinstance(node, exp.AggFunc | exp.Window) for node in own_nodes(part))
+        totals = any(isinstance(node, exp.AggFunc | exp.Window) for node in nodes_down_to_selects(part))
         is_tested = was_tested or _tests_rows(part)
         if totals and (effect < 0 or not part.args.get("group")):
             effect = 0

@@ -47,7 +47,7 @@ class ExpressionInfo:
         return bool(self.columns or self.aggregates or self.windows)
 
 
-# What a part of an expression stands in, as bits.
+# The things that a part of an expression can be nested in, as bits.
 _AGGREGATE, _COUNT, _CONDITION, _WINDOW, _STATISTIC = (1 << place for place in range(5))
 
 
@@ -83,7 +83,7 @@ def info_of(*terms: Term) -> ExpressionInfo:
 
 
 def _note(found: ExpressionInfo, term: Term, inside: int) -> int:
-    """Notes a function or an operator, and returns what its arguments stand in."""
+    """Adds a function or an operator to `found`, and returns the bits of what its arguments are nested in."""
     node = term.node
     found.has_stamp |= is_stamp(node)
     found.chance |= bool(_CHANCES.fullmatch(_function_name(node)))

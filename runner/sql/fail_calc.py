@@ -24,7 +24,7 @@ _OF_A_RATIO = (exp.Div, exp.SafeDivide, exp.Nullif)
 
 
 class Worse(Enum):
-    """Which change in a row's share of the `fail_calc` takes the test further from passing."""
+    """Which change in a row's contribution to the `fail_calc` takes the test further from passing."""
 
     FURTHER_FROM_ZERO = auto()
     LARGER = auto()
@@ -42,13 +42,11 @@ class Contribution:
     zero_passes: bool = False
 
 
-def shares_of(thresholds: Thresholds, outline: Outline) -> list[Contribution]:
+def contributions_of(thresholds: Thresholds, outline: Outline) -> list[Contribution]:
     """Empty for a `fail_calc` that only counts rows, or the records behind them."""
     if thresholds.counts_rows or outline.grain.set_operations:
         return []
-    try:
-        tree = sqlglot.parse_one(thresholds.fail_calc, outline.dialect)
-    except sqlglot.errors.SqlglotError:
+    if (tree := _parsed(thresholds, outline)) is None:
         return []
     sums = [node for node in tree.find_all(exp.AggFunc) if not isinstance(node, exp.Count)]
     terms = [Term(outline.root, _without_default(node.this)) for node in sums if node.this.find(exp.Column)]
@@ -64,18 +62,25 @@ def shares_of(thresholds: Thresholds, outline: Outline) -> list[Contribution]:
 
 
 def fewer_rows_can_be_worse(thresholds: Thresholds, outline: Outline) -> bool:
-    """As with `error_if: "<5"`, or `fail_calc: 100 - count(*)`. A row's own share is compared, but not its absence."""
-    has_shares = bool(shares_of(thresholds, outline))
-    if has_shares and not (outline.grain.tables or outline.grain.terms or outline.grain.branches):
+    """As with `error_if: "<5"` or `fail_calc: 100 - count(*)`. We would then take a row that vanishes for a fix."""
+    has_contributions = bool(contributions_of(thresholds, outline))
+    if has_contributions and not (outline.grain.tables or outline.grain.terms or outline.grain.branches):
         return False  # it has one row
     if direction_of(thresholds) in (Worse.SMALLER, Worse.ANY):
         return True
-    try:
-        tree = sqlglot.parse_one(thresholds.fail_calc, outline.dialect)
-    except sqlglot.errors.SqlglotError:
+    if (tree := _parsed(thresholds, outline)) is None:
         return True
     outside = tree.walk(prune=lambda node: isinstance(node, exp.AggFunc | exp.Abs | exp.DataType))
-    return not all(isinstance(node, _GROWING) or (has_shares and isinstance(node, _OF_A_RATIO)) for node in outside)
+    return not all(
+        isinstance(node, _GROWING) or (has_contributions and isinstance(node, _OF_A_RATIO)) for node in outside
+    )
+
+
+def _parsed(thresholds: Thresholds, outline: Outline) -> exp.Expr | None:
+    try:
+        return sqlglot.parse_one(thresholds.fail_calc, outline.dialect)
+    except sqlglot.errors.SqlglotError:
+        return None
 
 
 def _without_default(node: exp.Expr) -> exp.Expr:

@@ -23,7 +23,7 @@ from sqlglot import exp
 from runner.model.connection import Query
 from runner.model.coverage import Filters
 from runner.model.stored_names import short_hash
-from runner.sql.data_flow import DataFlow, Use, conditions_of, own_nodes, with_brackets
+from runner.sql.data_flow import DataFlow, Use, conditions_of, nodes_down_to_selects, with_brackets
 from runner.sql.parse import dialect_of, parse
 from runner.sql.time_bounds import Bound, bounds_in, is_date, is_in_the_future, parse_time, span_of, written_time
 from runner.sql.tree import conjuncts
@@ -54,7 +54,9 @@ def is_where_config(node: exp.Expr) -> bool:
 
 def window_columns(node: exp.Expr) -> list[exp.Column]:
     """The columns that hold a record's time, for a window. Empty for any other condition."""
-    columns = (part for part in own_nodes(node) if isinstance(part, exp.Column) and part.meta.get(_TIME_COLUMN))
+    columns = (
+        part for part in nodes_down_to_selects(node) if isinstance(part, exp.Column) and part.meta.get(_TIME_COLUMN)
+    )
     return list({(column.table, column.name): column for column in columns}.values())
 
 
@@ -84,7 +86,7 @@ def leave_out(tree: exp.Expr, keep: Collection[str] | None) -> bool:
 
 
 def filters_of(query: Query) -> Filters:
-    """What the SQL's text says. Where that leaves the window's ends open to doubt, see `evidence.absence`."""
+    """What the SQL's text says. Where that leaves the window's ends open to doubt, see `resolve_window`."""
     tree = parse(query)
     if tree is None:  # any date in it may be a window's end
         undated, dates = re.subn(r"\d{4}-\d\d-\d\d([ T][\d:.+]+)?", "?", " ".join(query.sql.split()))
@@ -169,8 +171,8 @@ def _mark(flow: DataFlow, query: Query) -> list[Bound]:
 
 
 def _ranks_failures(flow: DataFlow, condition: exp.Expr, rules: Mapping[int, list[exp.Expr]]) -> bool:
-    """Whether its limit comes from the failing records, as in `day = (select max(day) from bad)`, hiding the rest."""
-    parts = list(own_nodes(condition))
+    """Whether it picks among the failing records, as `day = (select max(day) from bad)` does. That is no window."""
+    parts = list(nodes_down_to_selects(condition))
     values = [flow.definition(part) for part in parts if isinstance(part, exp.Column)]
     sources = [part for part in parts if isinstance(part, exp.Select)]
     sources += [value.parent_select for value in values if value and value.find(exp.Max) and value.parent_select]
@@ -179,21 +181,26 @@ def _ranks_failures(flow: DataFlow, condition: exp.Expr, rules: Mapping[int, lis
 
 
 def _has_aggregate(select: exp.Select) -> bool:
-    return any(isinstance(node, exp.AggFunc) for node in own_nodes(select))
+    return any(isinstance(node, exp.AggFunc) for node in nodes_down_to_selects(select))
 
 
 def _conditions_in_aggregates(select: exp.Select) -> Iterator[exp.Expr]:
     """Those of `count(*) filter (where …)` and `sum(case when … end)`."""
-    for node in own_nodes(select):
+    for node in nodes_down_to_selects(select):
         if isinstance(node, exp.Filter | exp.CountIf):
             yield from conjuncts(node.expression if isinstance(node, exp.Filter) else node.this)
         elif isinstance(node, exp.AggFunc):
-            yield from (part for case in own_nodes(node) if isinstance(case, exp.If) for part in conjuncts(case.this))
+            yield from (
+                part
+                for case in nodes_down_to_selects(node)
+                if isinstance(case, exp.If)
+                for part in conjuncts(case.this)
+            )
 
 
 def _can_be_the_rule(condition: exp.Expr, times: Collection[str]) -> bool:
     """Not `1 = 1`, the key of a join, or `day is not null` beside a condition on that day."""
-    nodes = list(own_nodes(condition))
+    nodes = list(nodes_down_to_selects(condition))
     names = {node.name.lower() for node in nodes if isinstance(node, exp.Column)}
     if any(isinstance(node, exp.Query | exp.AggFunc | exp.Window) for node in nodes):
         return True
@@ -210,7 +217,7 @@ def _var_matcher(values: Collection[str]) -> Callable[[exp.Expr], bool]:
     wanted = {piece.lower().lstrip("-") for piece in (*values, *pieces)} - {""}
 
     def holds_var(condition: exp.Expr) -> bool:
-        for node in own_nodes(condition) if wanted else ():
+        for node in nodes_down_to_selects(condition) if wanted else ():
             if isinstance(node, exp.Literal | exp.Boolean):
                 text = str(node.this).lower()
                 if text in wanted or (node.is_string and not wanted.isdisjoint(re.findall(r"[^\W_]{2,}", text))):
@@ -242,7 +249,7 @@ def _effects(flow: DataFlow, is_unwanted: Callable[[exp.Expr], bool]) -> Iterato
 
 
 def _steady_selects(flow: DataFlow) -> Callable[[exp.Expr], bool]:
-    """Tells the queries that lose no row when they are given more. `having count(*) > 1` loses none; `< 2` can."""
+    """A test of whether a query keeps all its rows when given more. `having count(*) > 1` does; `< 2` may not."""
     conditions = [node for select in flow.selects for node in conditions_of(select)]
     floors = {id(node.this.unnest()) for node in conditions if isinstance(node, exp.GT | exp.GTE) and node.right.is_int}
     judged = _judged_names(flow, conditions)
@@ -254,7 +261,7 @@ def _steady_selects(flow: DataFlow) -> Callable[[exp.Expr], bool]:
             isinstance(distinct, exp.Distinct) and distinct.args.get("on")
         ):
             return False
-        for node in own_nodes(query):
+        for node in nodes_down_to_selects(query):
             if isinstance(node, exp.Window | exp.AggFunc) and not isinstance(node.parent, exp.Window):
                 counts = isinstance(node.this if isinstance(node, exp.Window) else node, exp.Count | exp.RowNumber)
                 holder = node.find_ancestor(exp.Alias, exp.Having, exp.Qualify, exp.Select)
@@ -276,7 +283,7 @@ def _judged_names(flow: DataFlow, conditions: Sequence[exp.Expr]) -> set[str]:
     names: set[str] = set()
     pending = list(conditions)
     while pending:
-        for node in own_nodes(pending.pop()):
+        for node in nodes_down_to_selects(pending.pop()):
             if isinstance(node, exp.Column) and node.name.lower() not in names:
                 names.add(node.name.lower())
                 pending += aliases[node.name.lower()]

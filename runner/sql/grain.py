@@ -22,7 +22,7 @@ class GroupBy:
     block: Block
     terms: tuple[Term, ...]
     below: Grain
-    # Its rows add nothing to the grain: each is joined to one row that something else makes.
+    # It is only looked up: each row of the other sources is joined to one of its rows.
     is_joined: bool = False
 
     @property
@@ -41,7 +41,7 @@ class Grain:
 
     tables: tuple[Family, ...] = ()
     terms: tuple[Term, ...] = ()
-    # The groupings whose rows stand one to one with ours, or that bring `terms`.
+    # The groupings that give `terms`, and those that have exactly one row for each of our rows.
     groupings: tuple[GroupBy, ...] = ()
     # The selects that a union stacks.
     branches: tuple[Block, ...] = ()
@@ -113,9 +113,8 @@ def optional_source(term: Term) -> Source | None:
     sources = term.block.sources if isinstance(term.node, exp.Column) else []
     for place, source in enumerate(sources):
         if term.node.text("table").lower() == source.name or lies_in(term.roots()[0], source):
-            is_optional = source.join is not None and (
-                source.join.side in ("LEFT", "FULL") or source.join.kind == "ANTI"
-            )
+            join = source.join
+            is_optional = join is not None and (join.side in ("LEFT", "FULL") or join.kind == "ANTI")
             later = (each.join.side for each in sources[place + 1 :] if each.join)
             return source if is_optional or not {"RIGHT", "FULL"}.isdisjoint(later) else None
     return None
@@ -132,7 +131,7 @@ def lies_in(term: Term, source: Source) -> bool:
 
 
 def _stacked(stack: Stack) -> Grain:
-    grains = [grain_of(branch) for branch in (stack.branches if stack.is_union else stack.branches[:1])]
+    grains = [grain_of(branch) for branch in stack.row_branches]
     families: dict[tuple[object, int], Family] = {}
     for grain in grains:
         names = [
@@ -149,7 +148,7 @@ def _stacked(stack: Stack) -> Grain:
 
 
 def _joined(block: Block) -> Grain:
-    """A source adds nothing if the others decide which of its rows is joined."""
+    """The grain of a select's joined sources. A source that is joined on its whole key adds no rows."""
     grains = {
         source: _of_source(source)
         for source in block.sources
@@ -162,7 +161,7 @@ def _joined(block: Block) -> Grain:
             kept = others
 
     def is_one_to_one(source: Source) -> bool:
-        """Without a key we can't tell. Taking it to be so has its aggregates compared, which hides less."""
+        """Without a key this is not known, so it is assumed: the source's aggregates are then compared too."""
         return all(
             bool(grains[source].terms)
             if grains[other].key_terms() is None
@@ -216,7 +215,7 @@ def _is_decided(source: Source, grain: Grain, others: Sequence[Source], by: Sour
 def _equalities(block: Block, joined: Sequence[Source], with_where: bool) -> Iterator[tuple[Term, Term]]:
     conditions = [block.select.args.get("where")] if with_where else []
     for source in joined:
-        conditions.append(source.join and source.join.args.get("on"))
+        conditions.append(source.on)
         for name in (source.join and source.join.args.get("using")) or []:
             name = name.this if isinstance(name, exp.Column) else name
             ours, first = (Term(block, each.column(name).node) for each in (source, block.sources[0]))
@@ -249,7 +248,7 @@ def _grouped(block: Block, below: Grain) -> Grain:
 
 
 def _as_records(terms: Sequence[Term]) -> Grain:
-    """Terms that hold a table's key stand for its record, and then its other columns tell nothing more."""
+    """The grain of a `group by`. Grouping by a table's key gives its records, so its other columns are left out."""
     read = dict.fromkeys(root.source for term in terms for root in term.roots() if len(term.roots()) == 1)
     keyed = [
         source for source in read if source and key_of(source) and _identities(key_of(source)) <= _identities(terms)

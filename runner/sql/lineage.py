@@ -214,7 +214,7 @@ class _Tracer:
             scope.columns.extend(source.items)
         if select.args.get("match") or any(join.args.get("pivots") for join in joins):
             return self._untraced(select, scope)
-        # A join's shared columns come first and once. An empty Star says that no position is sure.
+        # `using` and `natural` move the shared columns to the front. An empty Star marks the positions as unknown.
         moved = [Star()] if any(join.args.get("using") or join.method for join in joins) else []
         items: list[Field | Star] = []
         for item in select.expressions:

@@ -71,13 +71,13 @@ class Outline:
         self.infos: dict[str, ExpressionInfo] = {name: info_of(*terms) for name, terms in self.columns.items()}
 
     def copy(self) -> Outline:
-        """A reading of its own, which changes to this one's SQL leave alone."""
+        """An outline of a copy of the SQL, so that rewriting one does not change the other."""
         tree = self.root.sources[0].node.this.copy()
         return Outline(self._test, self.query, list(self.columns), tree, self.as_format_2)
 
     @cached_property
     def comparisons(self) -> list[Comparison]:
-        """Those that judge a number of the row's own group."""
+        """The comparisons of an aggregate of the row's own group, as in `having avg(amount) < 10`."""
         own = {grouping.block for grouping in self.grain.groupings}
         if not (self.is_written_number or self.root.select.find(exp.AggFunc, exp.Group, exp.Having, exp.WithinGroup)):
             return []
@@ -143,7 +143,7 @@ class Outline:
         return [name for name, info in self.infos.items() if info.aggregates and self.holds_a_value(name)]
 
     def depends_on_other_rows(self, name: str) -> bool:
-        """Whether a load can change this column in a row that it does not touch. A neighbour's value seldom changes."""
+        """Whether loading other rows can change this column. `lag` and `lead` don't count, as they seldom change."""
         info = self.infos[name]
         return bool(info.aggregates) or any(not window.node.find(exp.Lag, exp.Lead) for window in info.windows)
 
@@ -219,7 +219,7 @@ class Outline:
         return True
 
     def key_of(self, source: Source) -> list[Term]:
-        """A table's key. It is none where the test looks for records that lack it."""
+        """A table's key. Empty if the test looks for records whose key is null, which it can't identify."""
         key = key_of(source)
         return [] if any(self._fixed.get(term.identity) == "null" for term in key) else key
 
@@ -275,7 +275,7 @@ class Outline:
 
     @cached_property
     def _fixed(self) -> dict[tuple[object, str], str]:
-        """What a `where` holds to one value, each with that value."""
+        """The columns that a `where` sets equal to a literal, as `status = 'open'` does, with that literal."""
         return {
             root.identity: uncast(part.expression).sql().lower()
             for block in blocks_in(self.root)
@@ -283,11 +283,6 @@ class Outline:
             if isinstance(part, exp.EQ | exp.Is) and is_literal(part.expression) and not part.args.get("negate")
             for root in Term(block, part.this).roots()
         }
-
-
-def sql_for_no_rows(query: Query) -> str:
-    """A select that has the test's columns."""
-    return f"select * from (\n{query.sql}\n) rdt_rows where 1 = 0"
 
 
 def number_of_branch(branch: Block, branches: Sequence[Block]) -> Term:

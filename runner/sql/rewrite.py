@@ -177,7 +177,7 @@ class Rewrite:
         return name
 
     def _spelled(self, term: Term) -> exp.Expr:
-        """We know a table's columns in lower case. Quoted as the warehouse folds them, even `order` is a name."""
+        """Quotes a column, since its name may be a keyword. We know it in lower case, so its capitals are a guess."""
         node = term.node.copy()
         if term.source and not node.this.quoted:
             Dialect.get_or_raise(self._dialect).normalize_identifier(node.this).set("quoted", True)

@@ -1,4 +1,4 @@
-"""Conditions that pick some of a test's rows by their values, which we know only as text."""
+"""Conditions that pick rows by their values. We know those only as text, and none may be read as SQL."""
 
 from __future__ import annotations
 
@@ -8,11 +8,14 @@ from collections.abc import Sequence
 from sqlglot import exp
 
 from runner.model.rows import ValueKind
-from runner.sql.literals import literal
 
 Predicate = exp.Expr
 # A fraction may not read back as the value that it came from: 0.1 is not the 4-byte float that prints as 0.1.
 _FRACTION = re.compile(r"\.\d")
+_NUMBER = re.compile(r"-?\d+(\.\d+)?", re.ASCII)
+# Whether a backslash escapes a quote depends on the session's settings, so no text that has one is written.
+_UNSAFE = re.compile(r"[\\\x00-\x1f]")
+_TYPES = {ValueKind.DATE: "date", ValueKind.TIMESTAMP: "timestamp", ValueKind.INSTANT: "timestamptz"}
 
 
 def one_of(column: str, kind: ValueKind, values: Sequence[str | None]) -> exp.Expr | None:
@@ -40,3 +43,18 @@ def none_of(columns: Sequence[str], kinds: Sequence[ValueKind], rows: Sequence[S
     while len(matches) > 1:  # a balanced tree, since a parser's depth is limited
         matches = [exp.or_(*matches[at : at + 8], copy=False) for at in range(0, len(matches), 8)]
     return exp.Case().when(matches[0], "1", copy=False).else_("0", copy=False).eq(0)
+
+
+def literal(text: str, kind: ValueKind) -> exp.Expr | None:
+    """A value in its canonical spelling as SQL, or None if it can't be written safely and compared."""
+    if _UNSAFE.search(text):
+        return None
+    if kind in (ValueKind.INTEGER, ValueKind.NUMBER):
+        return exp.Literal.number(text) if _NUMBER.fullmatch(text) else None
+    if kind is ValueKind.BOOLEAN:
+        return exp.Boolean(this=text == "true")
+    if kind in _TYPES:
+        return exp.cast(exp.Literal.string(text.replace("T", " ").replace("Z", "+00:00")), _TYPES[kind])
+    if kind is ValueKind.UUID:
+        return exp.cast(exp.Literal.string(text), "uuid")
+    return exp.Literal.string(text) if kind is ValueKind.TEXT else None

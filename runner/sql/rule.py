@@ -14,13 +14,13 @@ from dataclasses import dataclass, field, replace
 from sqlglot import exp
 
 from runner.sql.blocks import Block, Source, Stack, Term
-from runner.sql.comparisons import FAILS, HOLDS, IS_NULL, MIRRORED, OPERATORS, SIGNS, Comparison, split
+from runner.sql.comparisons import FAILS, IS_NOT_NULL, IS_NULL, OPERATORS, SIGNS, Comparison, split
 from runner.sql.expression_info import PLACES, info_of
 from runner.sql.filters import is_where_config, is_window, window_columns
 from runner.sql.grain import is_anti_joined, join_pairs, lies_in, optional_source
 from runner.sql.outline import Outline
 from runner.sql.parse import table_at
-from runner.sql.tree import conjuncts, is_aggregate, outer_columns, own_nodes
+from runner.sql.tree import MIRRORED, conjuncts, is_aggregate, outer_columns, own_nodes
 
 # The sign of a condition that the record has no match in another table.
 UNMATCHED = "unmatched"
@@ -38,7 +38,7 @@ class RuleCondition:
 
     @property
     def can_have_distance(self) -> bool:
-        """Not for `=`, nor for a place such as `row_number()`, which other rows decide."""
+        """Whether "how far from passing" means anything. It does not for `=`, or for a rank such as `row_number()`."""
         windows = info_of(*self.comparison.sides).windows
         is_place = any(isinstance(each.node.this, PLACES) for each in windows)
         return self.comparison.sign in OPERATORS and self.comparison.sign != "=" and not is_place
@@ -57,14 +57,10 @@ class RuleCondition:
             kinds = (kind for kind, each in SIGNS.items() if each == sign)
             kind = list(kinds)[-1 if self.comparison.is_null_safe else 0]
             node = kind(this=node, expression=other[0])
-        elif sign != HOLDS:
-            node = (
-                node.not_()
-                if sign == FAILS
-                else node.is_(exp.Null())
-                if sign == IS_NULL
-                else node.is_(exp.Null()).not_()
-            )
+        elif sign in (IS_NULL, IS_NOT_NULL):
+            node = node.is_(exp.Null())
+        if sign in (FAILS, IS_NOT_NULL):
+            node = node.not_()
         return left.part(exp.Case().when(node, "1", copy=False).else_("0", copy=False))
 
 
@@ -74,7 +70,7 @@ class Rule:
     times: list[Term] = field(default_factory=list)
 
 
-def rule_of(outline: Outline) -> Rule:
+def read_rule(outline: Outline) -> Rule:
     """Conditions that read nothing of the record, such as `1 = 1`, are left out."""
     rule = Rule()
     keys: list[RuleCondition] = []
@@ -92,7 +88,7 @@ def rule_of(outline: Outline) -> Rule:
 
 
 def columns_in(term: Term) -> list[Term]:
-    """The columns of the record that a term reads. A total of many records is none, nor is what a window sorts by."""
+    """The record's columns that a term reads, without those inside an aggregate or a window's `order by`."""
     found: dict[object, Term] = {}
     pending = [term]
     while pending:
@@ -121,20 +117,19 @@ def without_errors(term: Term) -> Term:
 def _conditions(relation: Block | Stack, grouped: set[Block]) -> Iterator[Term]:
     """Those that every row has passed, from the outer select down."""
     if isinstance(relation, Stack):
-        for branch in relation.branches if relation.is_union else relation.branches[:1]:
+        for branch in relation.row_branches:
             yield from _conditions(branch, grouped)
         return
     if relation.aggregates_rows and relation not in grouped:
         return
-    select = relation.select
-    yield from (relation.term(part) for clause in ("having", "qualify") for part in conjuncts(select.args.get(clause)))
-    yield from (Term(relation, part) for part in conjuncts(select.args.get("where")))
+    yield from relation.having_and_qualify()
+    yield from relation.where()
     for source in relation.sources:
         join = source.join
         if join and join.kind == "ANTI":
             yield Term(relation, exp.Is(this=source.column(exp.to_identifier("_")).node.copy(), expression=exp.Null()))
         elif not (join and join.side == "LEFT"):
-            yield from (Term(relation, part) for part in conjuncts(join and join.args.get("on")))
+            yield from (Term(relation, part) for part in conjuncts(source.on))
             yield from _conditions(source.inner, grouped) if source.inner else ()
 
 

@@ -15,6 +15,8 @@ from datetime import datetime, time, timedelta, timezone
 from dateutil.parser import isoparse
 from sqlglot import exp
 
+from runner.sql.tree import MIRRORED
+
 _CLOCK_FUNCTION = re.compile(
     r"(get)?(current|local|utc|sys|clock|statement|transaction)(date|time|datetime|timestamp(ltz)?)"
     r"|now(64)?|today|yesterday|get(utc)?date|timeofday|curdate"
@@ -26,7 +28,6 @@ _TIME_NAME = re.compile(
     r"date|time|(^|_)(at|on|ts|dt|ds|day|hour|week|month|period|partition|created|updated|modified|loaded)(_|$)"
 )
 _OPERATORS: dict[type[exp.Expr], str] = {exp.LT: "<", exp.LTE: "<=", exp.GT: ">", exp.GTE: ">=", exp.EQ: "="}
-_MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "=": "="}
 _NEGATED = {"<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 _ADDS = (exp.Add, exp.DateAdd, exp.DatetimeAdd, exp.TimestampAdd, exp.TsOrDsAdd)
 _SUBTRACTS = (exp.Sub, exp.DateSub, exp.DatetimeSub, exp.TimestampSub)
@@ -172,7 +173,7 @@ def _bound(left: exp.Expr, operator: str, right: exp.Expr, definition: Definitio
         return bound if bound and bound.limit and bound.operator in (">", ">=") else None
     sides = [list(_parts(side, definition)) for side in (left, right)]
     if any(kind == "column" for kind, _ in sides[1]):
-        left, right, operator, sides = right, left, _MIRRORED[operator], sides[::-1]
+        left, right, operator, sides = right, left, MIRRORED[operator], sides[::-1]
     columns = tuple(node for kind, node in sides[0] if kind == "column" and isinstance(node, exp.Column))
     kinds = {kind for side in sides for kind, _ in side}
     if not columns or "other" in kinds or any(kind == "column" for kind, _ in sides[1]):
@@ -246,7 +247,7 @@ def _solved(side: exp.Expr, bound: Bound) -> Bound:
         return replace(bound, limit=None)
     if any(node is bound.columns[0] for node in side.this.walk()):  # day - limit < 7
         return _solved(side.this, replace(bound, limit=side.expression, shift=bound.shift + gap))
-    flipped = replace(bound, operator=_MIRRORED[bound.operator], limit=side.this, shift=-bound.shift - gap)
+    flipped = replace(bound, operator=MIRRORED[bound.operator], limit=side.this, shift=-bound.shift - gap)
     return _solved(side.expression, flipped)  # limit - day < 7
 
 

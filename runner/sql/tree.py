@@ -9,6 +9,8 @@ from sqlglot.optimizer.scope import traverse_scope
 
 # dbt writes an ephemeral model into the SQL as a CTE. It stays one, as it is a table of the project.
 EPHEMERAL = "__dbt__cte__"
+# The sign that says the same once the two sides are swapped.
+MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "=": "=", "!=": "!="}
 _MOST_NODES = 200_000
 _SERIES = ("range", "generator", "numbers", "sequence")
 

@@ -30,7 +30,7 @@ from runner.model.tracking import ROW_ID, Absence
 from runner.text.phrases import listed, plural
 from runner.triage.coverage import (
     belongs_to_window,
-    conditions_of,
+    condition_hashes,
     coverages_in,
     dormant_among,
     forgives,
@@ -126,7 +126,7 @@ def still_bad(absent: AbsentRows, found: FailingRows, kept: frozenset[str], evid
     one that has been changed to pass that condition does not count.
     """
     rows = describe_rows(found, absent.identity, evidence.hashing)
-    if found.watched is None or kept == conditions_of(evidence.outcome.coverage):
+    if found.watched is None or kept == condition_hashes(evidence.outcome.coverage):
         return rows
     accepted = absent.rows.filter(IS_ACCEPTED).unique("row_key").select("row_key", accepted="watched")
     rows = rows.join(accepted, on="row_key", how="left")
@@ -158,7 +158,7 @@ def explain_absence(
 
 
 def with_holds(rows: pl.DataFrame, found: LookUps, evidence: Evidence, run: RunContext) -> pl.DataFrame:
-    """Holds the rows that seem fixed while a table looks half loaded. After `hold_for`, it is not being loaded."""
+    """Keeps rows that seem fixed while a table looks half loaded, for at most `hold_for`."""
     if evidence.outcome.sampled or lifts_holds(evidence, run):
         return rows
     since = pl.col("held_since").fill_null(pl.lit(evidence.tracking.held_since or run.now, MOMENT))
@@ -183,7 +183,7 @@ def lowered_rows(explained: pl.DataFrame, *reasons: Absence) -> pl.DataFrame:
     return explained.filter(IS_ACCEPTED, _ABSENCE.is_in([each.value for each in reasons])).select(LOWERED.names())
 
 
-def fixed_rows(explained: pl.DataFrame) -> pl.DataFrame:
+def proved_fixed(explained: pl.DataFrame) -> pl.DataFrame:
     """`LOWERED` for the known and alerted rows that are proved to be fixed."""
     return explained.filter(absence=Absence.FIXED.value).select(LOWERED.names())
 
@@ -248,7 +248,8 @@ def _as_last_seen(rows: pl.DataFrame, identity: RowIdentity, match: Match, evide
     rekeyed = tracking.rows.drop_nulls(["absence", "accepted_at"]).join(rows, on=ROW_ID, how="anti")
     rekeyed = rekeyed.join(match.marks, on=ROW_ID, how="anti") if rekeyed.height else rekeyed
     rows = rows.join(tracking.rows, on=ROW_ID, how="left", nulls_equal=True, suffix="_tracked")
-    # An alerted row has its own coverage kept up to date, and a measure belongs to the one that it was accepted in.
+    # Only known records take their SQL from the tracking. Alerted rows store their own, and a measure keeps the SQL
+    # that it was accepted with.
     follows_runs = IS_ACCEPTED & (not belongs_to_window(identity))
     in_last_run = follows_runs & (pl.col("accepted_at") <= pl.lit(tracking.seen_at, MOMENT))
     in_last_run &= ~pl.col("accepted_at").is_in(rekeyed["accepted_at"].implode())
@@ -278,7 +279,7 @@ def _groups(absent: AbsentRows, now: Coverage) -> Iterator[tuple[pl.DataFrame, C
         if not can_ask or not rule_of(now) or belongs_to_window(absent.identity) or sees_all_of(now, then):
             yield rows, then, None
         else:
-            yield rows, then, conditions_of(now) & conditions_of(now if now.sql_hash == then.sql_hash else then)
+            yield rows, then, condition_hashes(now) & condition_hashes(now if now.sql_hash == then.sql_hash else then)
 
 
 def _without_query(identity: RowIdentity, now: Coverage, then: Coverage, is_record: bool) -> Absence:
@@ -296,11 +297,14 @@ def _without_query(identity: RowIdentity, now: Coverage, then: Coverage, is_reco
 
 
 def _asker(now: Coverage, kept: frozenset[str]) -> pl.Expr:
-    """What must stay the same for a row to stay out of view: the rule if a condition surely hid it, else the SQL."""
+    """The hash to store in `asked_by`. A run with the same hash need not look the row up again that day.
+
+    It is the rule's hash if a `where` or var surely hid the row, and otherwise that of the whole SQL.
+    """
     filters, day = now.filters or Filters(), _RECORD_DAYS
     is_inside = (day.list.min() > (filters.start or "")[:10]) & (day.list.max() < (filters.end or "9999")[:10])
     is_inside = (is_inside & filters.is_resolved) | (not filters.has_window)
-    by_condition = is_inside & (kept != conditions_of(now))
+    by_condition = is_inside & (kept != condition_hashes(now))
     return pl.when(by_condition).then(pl.lit(filters.rule)).otherwise(pl.lit(now.sql_hash))
 
 
@@ -313,7 +317,7 @@ def _was_asked_today(now: Coverage, kept: frozenset[str], run: RunContext) -> pl
 
 
 def _out_of_view(now: Coverage, kept: frozenset[str]) -> pl.Expr:
-    if kept == conditions_of(now):
+    if kept == condition_hashes(now):
         return _lit(Absence.OUTSIDE_WINDOW)
     return pl.when(_ABSENCE == Absence.OUTSIDE_WINDOW.value).then(_ABSENCE).otherwise(_lit(Absence.FILTERED_OUT))
 
@@ -323,8 +327,8 @@ def _with_answer(
 ) -> pl.DataFrame:
     answer = answer.group_by("row_key").agg(found=pl.sum("copies"), time=pl.max("record_time"))
     is_back = pl.col("found").fill_null(0) > pl.col("keep")
-    # Only a run with the record's own filters can say that a change of its time is what took it away.
-    if has_same_rule(now, then) and kept == conditions_of(now):
+    # A record with another time was rewritten, so counts as fixed. That holds only if the filters are the same.
+    if has_same_rule(now, then) and kept == condition_hashes(now):
         is_back &= (pl.col("time") == pl.col("record_time")).fill_null(True)
     asked_today = (pl.col("asked_at") > run.now - ASK_EVERY).fill_null(False)
     askers = pl.concat_str(pl.when(asked_today).then("asked_by"), _asker(now, kept), ignore_nulls=True)

@@ -50,7 +50,7 @@ class Terms:
 
 
 def default_end(candidate: AcceptCandidate, settings: Settings, today: date) -> date | None:
-    """A feed that has died looks the same every day, so a measure against the clock is not accepted for good."""
+    """A week, for a measure against the clock. A feed that has stopped has the same gap daily, and would be hidden."""
     filters = candidate.coverage.filters
     window_moves = filters and filters.moves and belongs_to_window(candidate.natural_identity(settings))
     return today + _AGAINST_THE_CLOCK if window_moves or (candidate.meaning and candidate.meaning.by_clock) else None
@@ -67,7 +67,7 @@ def adding(
     if latest is None or not latest.size:
         return Draft(_header(candidate, candidate.identity), _accepted(candidate, candidate.identity, terms, True))
     ours, theirs, now, is_old = candidate.identity, latest.header.identity, candidate.coverage, False
-    # If an older release made one of the two and keyed its rows in another way, those wait under the old key.
+    # If the run and the known rows have different key formats, the older side's rows are stored under `old_key`.
     if ours.key_format == theirs.key_format or (ours.columns, ours.hashed) == (theirs.columns, theirs.hashed):
         identity, cause = _fit(candidate, latest, settings)
         if cause:

@@ -29,7 +29,7 @@ from runner.model.rows import KeySource, RowIdentity
 
 # In place of the value of an input that does not say where the tables are.
 _VARIES = "*"
-# February is as good a month as January.
+# A window this share of another's length counts as equally long, so that February can follow January.
 _AS_LONG = 0.9
 
 
@@ -40,7 +40,7 @@ def has_moved(now: Coverage, then: Coverage) -> bool:
 
 
 def is_another_tenant(now: Coverage, then: Coverage) -> bool:
-    """Other inputs chose other tables, where equal keys mean nothing. With the same inputs, the code moved them."""
+    """Whether other vars led to other tables, whose keys are unrelated. A table that only the code moved is not."""
     return has_moved(now, then) and bool(other_inputs(now, then))
 
 
@@ -76,7 +76,7 @@ def is_other_data(identity: RowIdentity, now: Coverage, then: Coverage) -> bool:
         return True
     if not (_is_number(identity) and has_other_conditions(now, then)):
         return False
-    ours, theirs = conditions_of(now), conditions_of(then)
+    ours, theirs = condition_hashes(now), condition_hashes(then)
     return belongs_to_window(identity) or not (ours < theirs or theirs < ours)
 
 
@@ -87,13 +87,13 @@ def is_same_data(identity: RowIdentity, now: Coverage, then: Coverage) -> bool:
 
 def forgives(identity: RowIdentity, now: Coverage, then: Coverage) -> bool:
     """Whether a row that was found `then` is the same failure as a row of this run with its key."""
-    # A gap means nothing once its bound has moved.
+    # A measure's gap can't be compared after its bound has been edited.
     same_bound = not _is_number(identity) or has_same_rule(now, then) or has_other_conditions(now, then)
     return same_bound and is_same_data(identity, now, then)
 
 
 def dormant_among(identity: RowIdentity, now: Coverage, coverages: Iterable[Coverage]) -> list[Coverage]:
-    """Those of measures that are about this run's data, but of another window or rule."""
+    """The coverages whose measures can't forgive in this run, only because their window or rule is another."""
     return [then for then in coverages if not forgives(identity, now, then) and not is_other_data(identity, now, then)]
 
 
@@ -105,7 +105,7 @@ def has_edited_rule(now: Coverage, then: Coverage) -> bool:
 def has_other_conditions(now: Coverage, then: Coverage) -> bool:
     """Whether the `where` config, or a condition that holds a var's value, differs."""
     are_read = now.filters is not None and bool(rule_of(then))
-    return now.sql_hash != then.sql_hash and are_read and conditions_of(now) != conditions_of(then)
+    return now.sql_hash != then.sql_hash and are_read and condition_hashes(now) != condition_hashes(then)
 
 
 def has_same_rule(now: Coverage, then: Coverage) -> bool:
@@ -113,7 +113,7 @@ def has_same_rule(now: Coverage, then: Coverage) -> bool:
     if rule_of(now) and rule_of(then):
         return rule_of(now) == rule_of(then)
     # Without both rules, other SQL is the same rule only if no var or `where` can have chosen other rows.
-    return now.sql_hash == then.sql_hash or (bool(rule_of(now)) and conditions_of(now) == conditions_of(then))
+    return now.sql_hash == then.sql_hash or (bool(rule_of(now)) and condition_hashes(now) == condition_hashes(then))
 
 
 def has_same_sql(now: Coverage, then: Coverage) -> bool:
@@ -149,7 +149,7 @@ def sees_all_of(now: Coverage, then: Coverage) -> bool:
         return not (now.filters and now.filters.moves)
     if now.filters is None or not now.filters.rule or now.filters.has_window:
         return False
-    return conditions_of(now) <= conditions_of(then)
+    return condition_hashes(now) <= condition_hashes(then)
 
 
 def coverages_in(rows: pl.LazyFrame) -> tuple[Coverage, ...]:
@@ -187,7 +187,7 @@ def _is_number(identity: RowIdentity) -> bool:
     return identity.measured or identity.source is KeySource.COUNT
 
 
-def conditions_of(coverage: Coverage) -> frozenset[str]:
+def condition_hashes(coverage: Coverage) -> frozenset[str]:
     """The hashes of its `where` config's conditions, and of those that hold a var's value."""
     return frozenset(coverage.filters.conditions if coverage.filters else ())
 

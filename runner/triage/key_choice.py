@@ -145,7 +145,10 @@ def not_compared(test: DataTest, cause: str) -> Finding:
 
 
 def _unwatched_edit(test: DataTest, header: Header, rows: FailingRows) -> str | None:
-    """Watched values, or a measure's rule, show what an edit changed. Without them, any edit may be another rule."""
+    """Why an edit of the test's arguments makes its known rows unusable, if it does.
+
+    With watched values or a measure, each row is checked against the edited rule. Without them, it can't be.
+    """
     if header.arguments_hash in (None, test.arguments_hash) or not rows.values.height:
         return None
     identity, watches = header.identity, rows.watched is not None and bool(rows.watched.values.width)

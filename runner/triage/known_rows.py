@@ -149,8 +149,8 @@ def mark_rows(
             used = (pl.col("used").sum() if together else pl.col("used").cum_sum()).over("position")
         in_force = pl.col("until").fill_null(today) >= today
         is_known = same_fault & (used <= pl.col("allowed")) & ~is_nameless(identity) & in_force
-    new, old, waived = (pl.lit(status.value, ROW_STATUS) for status in RowStatus)
-    status = pl.when(excepted).then(waived).when(is_known).then(old).otherwise(new)
+    as_new, as_known, as_excepted = (pl.lit(status.value, ROW_STATUS) for status in RowStatus)
+    status = pl.when(excepted).then(as_excepted).when(is_known).then(as_known).otherwise(as_new)
     return marks.with_columns(row_status=status).select(MARKS.names()), changed
 
 

@@ -117,7 +117,7 @@ def may_shrink(match: Match, evidence: Evidence) -> bool:
 def _with_guarantee(
     rows: FailingRows, identity: RowIdentity, marks: pl.DataFrame, ignored: Sequence[str]
 ) -> FailingRows:
-    """Records that share a key can take each other's place."""
+    """Lowers `exact` to `counted` if records share a key, since a new one could then replace a known one unseen."""
     if rows.meaning.guarantee is not Guarantee.EXACT or not marks.height:
         return rows
     if identity.source is KeySource.WHOLE_ROW and set(ignored) & set(rows.kinds):
@@ -183,12 +183,8 @@ def _of_an_edited_rule(
     test, now = evidence.outcome.test, evidence.outcome.coverage
     edited = [then for then in snapshot.coverages if has_edited_rule(now, then)]
     # A key that holds the tested value, as `status=lost` does, names its fault whatever else the rule lists.
-    if (
-        not edited
-        or not marks.height
-        or test.meta.watch_columns == ()
-        or test.column in snapshot.header.identity.columns
-    ):
+    key_names_the_fault = test.column in snapshot.header.identity.columns
+    if not edited or not marks.height or test.meta.watch_columns == () or key_names_the_fault:
         return None
     watches = rows.watched is not None and bool(rows.watched.values.width)
     unwatched = found_in(snapshot.coverages, edited.__contains__) & (pl.col("watched").is_null() | (not watches))

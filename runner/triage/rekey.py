@@ -111,7 +111,7 @@ def move_to_new_key(
     )
     if not covered.height and snapshot.rows.select(HAS_OLD_KEY.any()).collect().item():
         return snapshot, seen, 0
-    # Once some of an old row's records have been accepted under the new key, it says nothing of the others.
+    # If someone has since accepted only some of an old row's records under the new key, the others don't move.
     accepted = rows_that_apply(snapshot, now).select("row_key", again_at="accepted_at").collect()
     is_superseded = (pl.col("again_at") > pl.col("accepted_at")).any().over("old_row_key")
     moving = covered.join(accepted, on="row_key", how="left").filter(pl.col("again_at").is_null(), ~is_superseded)

@@ -25,7 +25,8 @@ _TEXT = r'"(?:[^"\\]|\\.)*"'
 def carried_over(snapshot: Snapshot, test: DataTest, is_named: bool = False) -> Draft:
     """A snapshot from before a rename, as the test's own.
 
-    If someone `is_named` it as the test's, it takes the test's arguments too. If not, an edit of them still shows.
+    `is_named`: someone has said that it is this test's, so it takes the test's arguments too. Otherwise it keeps
+    its own, and a run still notices that they were edited.
     """
     old, columns, tables = snapshot.header, dict(test.renames.columns), dict(test.renames.tables)
     header = replace(old, package=test.package, name=test.name)

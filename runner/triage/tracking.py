@@ -55,7 +55,7 @@ def next_tracking(
     is_same = (coverage and (coverage.sql_hash, coverage.window)) == (last and (last.sql_hash, last.window))
     # A pinned snapshot can't be given an end, so it is kept here. It must not move on with each run.
     ends = last_day_without_guarantee(evidence, run) if match.gave_an_end else before.ends
-    # The count of a table in the middle of a load must not stand for the rest of the day.
+    # A table that is half loaded is counted again by the next run, and not only the next day.
     is_loading = rows["absence"].eq(Absence.TABLE_SHRANK.value).any() or shrunk_tables(before.table_rows, found)
     counted_on = before.counted_on if found.table_rows is None else run.now.date()
     return Tracking(

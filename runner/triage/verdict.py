@@ -61,12 +61,8 @@ def judge_by_status(evidence: Evidence, run: RunContext) -> Evaluation:
     if not outcome.completed:
         return Evaluation(outcome, Verdict(outcome.status.value))
     if isinstance(evidence.rows, FailingRows):  # it passed, and is known to have none
-        return Evaluation(
-            outcome,
-            Verdict.PASS,
-            RowCounts(),
-            compared=(suppressions.snapshot.version or None) if suppressions.snapshot else None,
-        )
+        compared = (suppressions.snapshot.version or None) if suppressions.snapshot else None
+        return Evaluation(outcome, Verdict.PASS, RowCounts(), compared=compared)
     why = evidence.rows if isinstance(evidence.rows, Finding) else None
     wholesale, expired = wholesale_exception(outcome, suppressions.exceptions, run.as_of)
     # A test that refuses storage is meant to go by its status. For any other, the lack of rows is our fault: its
@@ -340,7 +336,7 @@ def count_rows(
         fixed = int((~values.is_in(failing.implode())).sum())
     each = marks.select("row_status").with_columns(count=1)
     if rows.dbt_rows is not None:
-        # dbt's rows stand for the records in no way that we can follow, so as many of them as can be are new.
+        # It is not known which records each of dbt's rows stands for, so as many rows as possible count as new.
         records = _tally(each, fewer)
         new = min(rows.dbt_rows, records.new) if records.total else rows.dbt_rows  # no record proves nothing
         known = min(rows.dbt_rows - new, records.known) if records.excepted else rows.dbt_rows - new

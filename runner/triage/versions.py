@@ -33,7 +33,7 @@ def same_content(latest: Snapshot | None, draft: Draft, columns: Sequence[str] =
     return latest.header == draft.header and rows.equals(latest.rows.select(columns).sort("row_key").collect())
 
 
-def difference(latest: Snapshot | None, draft: Draft) -> tuple[int, int, int]:
+def count_changes(latest: Snapshot | None, draft: Draft) -> tuple[int, int, int]:
     """Keys that are added or gain copies, keys that are removed, and keys in all."""
     if latest is None or not latest.size:
         size = draft.rows.select(pl.len()).collect().item()
@@ -63,12 +63,10 @@ def merged(latest: Snapshot | None, draft: Draft) -> Draft | None:
         return draft
     ours, theirs, identity = draft.header, latest.header, draft.header.identity
     is_alike = theirs.hashed_watched == ours.hashed_watched and ours.old_key in (None, theirs.old_key)
-    if (
-        replace(theirs.identity, source=identity.source, value_columns=identity.value_columns) != identity
-        or not is_alike
-    ):
+    is_alike &= replace(theirs.identity, source=identity.source, value_columns=identity.value_columns) == identity
+    if not is_alike:
         return None
-    # Of a key that both have, the row with more copies stays: one for each tenant, and each measure's window.
+    # Where both have a key, the row with more copies stays. Tenants, and a measure's windows, each keep their own.
     rows = pl.concat([latest.rows, draft.rows]).sort("copies", maintain_order=True)
     every = coverages_in(rows)
     data = (pl.when(found_in(every, partial(is_same_data, identity, each))).then(n) for n, each in enumerate(every))

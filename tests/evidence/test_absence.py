@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from runner.errors import WarehouseError
-from runner.evidence.absence import TableCounter, resolve_window
+from runner.evidence.look_up import TableCounter, resolve_window
 from runner.model.connection import Query
 from runner.model.project import Table
 from runner.sql.filters import filters_of

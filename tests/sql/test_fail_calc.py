@@ -2,7 +2,7 @@ import pytest
 
 from runner.model.connection import Query
 from runner.model.project import DataTest, Kind, Thresholds
-from runner.sql.fail_calc import Worse, shares_of
+from runner.sql.fail_calc import Worse, contributions_of
 from runner.sql.outline import Outline
 
 SQL = "select region, count(*) as n, sum(amount) as total from main.orders group by 1"
@@ -25,5 +25,5 @@ SQL = "select region, count(*) as n, sum(amount) as total from main.orders group
 )
 def test_which_way_is_worse_and_whether_a_zero_passes(fail_calc, error_if, expected):
     outline = Outline(DataTest("t", "shop", "t", Kind.SINGULAR), Query(SQL, "postgres"), ["region", "n", "total"])
-    shares = shares_of(Thresholds(fail_calc=fail_calc, error_if=error_if), outline)
+    shares = contributions_of(Thresholds(fail_calc=fail_calc, error_if=error_if), outline)
     assert [(share.worse, share.zero_passes) for share in shares] == expected

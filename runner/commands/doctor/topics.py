@@ -6,7 +6,7 @@ import secrets
 
 from runner.alerts.channels.dispatch import Dispatcher
 from runner.alerts.digest import trial_message
-from runner.alerts.routes import route, topics_of
+from runner.alerts.routes import route, topics_in_use
 from runner.alerts.topics import Topic
 from runner.commands.doctor.check import Check, failed, noted, passed
 from runner.commands.routes import topic_book
@@ -23,8 +23,8 @@ def check_topics(workspace: Workspace, project: Project, send_test: bool) -> lis
     checks = [
         failed("topics", finding.message, finding.exit_code) for finding in (*book.findings, *settings.unset.values())
     ]
-    routed = [topics_of(route(test, settings), settings) for test in project.tests if test.enabled]
-    topics = {book.topic(ref) for refs in (*routed, settings.fallback, settings.errors_to) for ref in refs or ()}
+    routes = (route(test, settings) for test in project.tests if test.enabled)
+    topics = set(map(book.topic, topics_in_use(routes, settings)))
     checks += [_check(topic, settings, send_test) for topic in sorted(topics, key=lambda t: (t.name, t.format))]
     return checks or [noted("topics", "Nobody would be told of a failure. Set `fallback` in the config.")]
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from runner.commands.answer import CommandResult
@@ -14,10 +14,10 @@ from runner.commands.known.accept_filters import (
     keys_in_file,
     narrowed,
     needs_an_end,
+    of_topics,
     refusal_of,
     with_sound_exceptions,
 )
-from runner.commands.known.accept_topics import of_topics
 from runner.commands.known.fresh_run import fresh_run
 from runner.commands.known.names import Named, find_test
 from runner.commands.known.writer import Edit, Intent, Writer
@@ -35,18 +35,14 @@ from runner.model.progress import Progress
 from runner.model.project import DataTest, Project
 from runner.model.request import Location, RunRequest, Selection
 from runner.model.rows import Guarantee, Hash, KeySource
-from runner.pipeline.recorded_rows import (
-    Result,
-    fixed_since,
-    latest_results,
-    load_candidates,
-    results_of_run,
-    runs_with_vars,
-)
+from runner.pipeline.recorded_rows import fixed_since, latest_results, load_candidates, results_of_run, runs_with_vars
 from runner.pipeline.renames import carry_over
 from runner.privacy.columns import masked_key
+from runner.state.history.records import Record
+from runner.state.history.store import History
 from runner.state.history.tables import new_run_id
 from runner.state.snapshots.store import series_of
+from runner.state.storage.locations import state_address
 from runner.text.dates import parse_last_day
 from runner.text.phrases import listed, plural
 from runner.text.rows import describe_row
@@ -107,7 +103,9 @@ def accept(location: Location, asked: Acceptance, intent: Intent, progress: Prog
     }
     results, candidates, skipped = _recorded(workspace, request, tests, in_full, asked, progress)
     candidates = of_topics(candidates, results, asked.topics) if asked.topics else candidates
-    writer.change = replace(writer.change, at=now())  # after any run of its own, which is not a test's "next run"
+    writer.change = replace(
+        writer.change, at=now()
+    )  # so that `--downstream` waits for a run after any that we just made
     # A model that a build did not reach may not exist yet, and `accept --all && retry` must still work.
     unrun = {name for name in skipped if results[name]["dbt_status"] in (DbtStatus.SKIPPED, DbtStatus.ERROR)}
     if unrun:
@@ -138,6 +136,7 @@ def accept(location: Location, asked: Acceptance, intent: Intent, progress: Prog
     edits: list[tuple[Named, Edit]] = []
     details: dict[str, list[str]] = {}
     catalog = workspace.snapshots.catalog()
+    skipped_in = cache(partial(_skipped_tests, workspace.history, project))
     for candidate in (acceptable_rows(candidate, findings) for candidate in usable):
         series, terms = series_of(candidate.test, catalog), _terms(candidate, writer, asked, until, settings)
         takes_rows = candidate.rows.height if asked.replace or terms.renews else candidate.has_new_rows
@@ -146,11 +145,11 @@ def accept(location: Location, asked: Acceptance, intent: Intent, progress: Prog
             edit = partial(replacing, candidate, terms, settings) if asked.replace else edit
             edits.append((Named(candidate.test.handle, series, candidate.test), edit))
             details[candidate.test.handle] = _key_and_sample(candidate, terms)
-            details[candidate.test.handle] += [_downstream(workspace, project, candidate)] if asked.downstream else []
+            details[candidate.test.handle] += [_downstream(project, candidate, skipped_in)] if asked.downstream else []
     writer.write(edits, over_damage=asked.replace, details=details)
     if writer.changes:
         verb = "would be" if intent.dry_run else "are"
-        writer.answer.parts.append(f"The known rows {verb} kept in {settings.state.rstrip('/')}/{settings.env}.")
+        writer.answer.parts.append(f"The known rows {verb} kept in {state_address(settings.state, settings.env)}.")
     if endless and not asked.tests:
         source = ("--run", asked.run_id) if asked.run_id else ("--replace",) if asked.replace else ()
         topics = (word for topic in asked.topics for word in ("--topic", topic))
@@ -199,11 +198,11 @@ def _recorded(
     in_full: set[str],
     asked: Acceptance,
     progress: Progress,
-) -> tuple[dict[str, Result], list[AcceptCandidate], set[str]]:
+) -> tuple[dict[str, Record], list[AcceptCandidate], set[str]]:
     """Each test's result and rows, and the unique ids of those among many that their last run skipped."""
     history, settings = workspace.history, workspace.settings
 
-    def skipped_in(results: Mapping[str, Result]) -> set[str]:
+    def skipped_in(results: Mapping[str, Record]) -> set[str]:
         return {name for name, each in results.items() if each["dbt_status"] == DbtStatus.SKIPPED and not asked.tests}
 
     if not tests:
@@ -235,7 +234,10 @@ def _recorded(
 def _as_to_be_stored(
     candidate: AcceptCandidate, exceptions: Sequence[ExceptionRule], asked: Acceptance, settings: Settings
 ) -> AcceptCandidate | Finding:
-    """With today's exceptions, and the test's own key unless the run used a snapshot's and the rows join that."""
+    """The rows with today's exceptions applied, under the key that they are to be stored with.
+
+    That is the key that the run used, unless `--replace` starts again with the key that the test would get today.
+    """
     if late := unchecked_exception(candidate, exceptions):
         message = (
             f"No row of {candidate.test.name} is accepted: this exception came after run {candidate.run_id}, which did "
@@ -264,24 +266,20 @@ def _terms(
     return Terms(writer.change, until, renews, may_grow, downstream)
 
 
-def _downstream(workspace: Workspace, project: Project, candidate: AcceptCandidate) -> str:
+def _skipped_tests(history: History, project: Project, run_id: str) -> list[DataTest]:
+    """A dry run's own run is not in the history, and skipped nothing."""
+    results = results_of_run(history, run_id, project.tests) if run_id in history.run_ids() else {}
+    return [test for test in project.tests if results.get(test.unique_id, {}).get("dbt_status") == DbtStatus.SKIPPED]
+
+
+def _downstream(project: Project, candidate: AcceptCandidate, skipped_in: Callable[[str], list[DataTest]]) -> str:
     """What `--downstream` will do for this test's rows."""
     from runner.triage.downstream import tested_columns  # sqlglot is slow to import
 
     if not (candidate.meaning and tested_columns(candidate.test, candidate.meaning, candidate.identity)):
         return "Downstream: nothing is accepted there, as these rows are not records with their table's key."
-    results = (
-        results_of_run(workspace.history, candidate.run_id, project.tests)
-        if candidate.run_id in workspace.history.run_ids()
-        else {}
-    )
     own = candidate.test.table_ids
-    names = [
-        test.name
-        for test in project.tests
-        if results.get(test.unique_id, {}).get("dbt_status") == DbtStatus.SKIPPED
-        and own <= with_ancestors(project, test.table_ids)
-    ]
+    names = [test.name for test in skipped_in(candidate.run_id) if own <= with_ancestors(project, test.table_ids)]
     if not names:
         return f"Downstream: this failure held back no test in run {candidate.run_id}."
     return (
@@ -302,11 +300,9 @@ def _key_and_sample(candidate: AcceptCandidate, terms: Terms) -> list[str]:
     first = (is_new if is_new.any() else ~is_new).arg_true().head(_SAMPLES)
     # A log may be public, so it gets the shown columns alone.
     for row_key in candidate.rows["row_key"].gather(first):
-        shown = {
-            k: v
-            for k, v in masked_key(row_key, candidate.pii_columns).items()
-            if k in candidate.shown_columns or identity.source is not KeySource.WHOLE_ROW
-        }
+        shown = masked_key(row_key, candidate.pii_columns)
+        if identity.source is KeySource.WHOLE_ROW:
+            shown = {name: value for name, value in shown.items() if name in candidate.shown_columns}
         lines += [f"Such as: {describe_row(shown)}"] if shown else []
     if meaning and meaning.guarantee:
         promise = f"Guarantee: {meaning.guarantee}. {_PROMISES[meaning.guarantee]} {meaning.blind_spot or ''}"

@@ -1,8 +1,8 @@
-"""The tests and rows that `known accept` leaves out: those that it refuses, and those that `--key` does not name."""
+"""The tests and rows that `known accept` leaves out: those that it refuses, or that `--key` or `--topic` omits."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
@@ -18,8 +18,9 @@ from runner.model.enums import DbtStatus
 from runner.model.findings import ExitCode, Finding, notice
 from runner.model.project import DataTest
 from runner.model.rows import Guarantee, KeySource, Meaning
-from runner.pipeline.recorded_rows import Result, is_outdated
-from runner.text.phrases import listed, plural
+from runner.pipeline.recorded_rows import predates_edit
+from runner.state.history.records import Record
+from runner.text.phrases import did_you_mean, listed, plural
 from runner.triage.accept_candidate import AcceptCandidate
 from runner.triage.known_rows import IS_EXCEPTED, IS_NEW, is_nameless
 
@@ -29,16 +30,16 @@ def with_sound_exceptions(tests: list[DataTest], exceptions: ExceptionRules, fin
 
     Such an exception covers nothing, so the rows that it was meant for would be accepted for good.
     """
-    doubtful = [test for test in tests if test.unique_id in exceptions.doubtful]
-    exit_code = ExitCode.BAD_INPUT if doubtful else ExitCode.OK
+    refused = [test for test in tests if test.unique_id in exceptions.tests_with_bad_rows]
+    exit_code = ExitCode.BAD_INPUT if refused else ExitCode.OK
     findings += [replace(finding, exit_code=exit_code) for finding in exceptions.findings if finding.is_problem]
-    if doubtful:
-        names = listed(test.name for test in doubtful)
+    if refused:
+        names = listed(test.name for test in refused)
         findings.append(notice("not_accepted", f"No row of {names} is accepted until its exceptions are corrected."))
-    return [test for test in tests if test.unique_id not in exceptions.doubtful]
+    return [test for test in tests if test.unique_id not in exceptions.tests_with_bad_rows]
 
 
-def refusal_of(test: DataTest, result: Result, settings: Settings) -> Finding | None:
+def refusal_of(test: DataTest, result: Record, settings: Settings) -> Finding | None:
     """Why no row of this result can be accepted, if that is so."""
     status, run_id = result["dbt_status"], result["run_id"]
     if status in (DbtStatus.ERROR, DbtStatus.SKIPPED):
@@ -56,7 +57,7 @@ def refusal_of(test: DataTest, result: Result, settings: Settings) -> Finding | 
         cause = " ".join(result["notes"][-1:]) or "the run has no rows of it. Only a wholesale exception forgives it."
     elif test.meta.unusable:
         code, cause = "invalid_meta", f"its meta can't be read. See why: {settings.command('validate')}"
-    elif is_outdated(test, result):
+    elif predates_edit(test, result):
         code, cause = ("snapshot_mismatch", f"its arguments or meta.primary_key don't fit the rows of run {run_id}.")
     else:
         return None
@@ -80,7 +81,7 @@ def needs_an_end(candidate: AcceptCandidate, until: date | None, replaces: bool)
 
 
 def acceptable_rows(candidate: AcceptCandidate, findings: list[Finding]) -> AcceptCandidate:
-    """Less those that are excepted, have no key, or have been fixed since."""
+    """The candidate without the rows that are excepted, have no key, or have been fixed since."""
     test, rows = candidate.test, candidate.rows.clear() if candidate.passed else candidate.rows.filter(~IS_EXCEPTED)
     nameless, fixed = is_nameless(candidate.identity), pl.col("fixed_since")
     if count := rows.select(nameless.sum()).item():
@@ -140,3 +141,18 @@ def _nameable(candidate: AcceptCandidate) -> list[str]:
     added = set(candidate.meaning.added if candidate.meaning else ())
     carried = not added.isdisjoint(candidate.identity.columns)
     return [name for name in candidate.readable_kinds if name in candidate.key_kinds or (carried and name not in added)]
+
+
+def of_topics(
+    candidates: Sequence[AcceptCandidate], results: Mapping[str, Record], names: Sequence[str]
+) -> list[AcceptCandidate]:
+    """A row has topics of its own if its test has `notify_by`, and otherwise the test's. `results` is by unique id."""
+    wanted = {name.lower() for name in names}
+    theirs = {unique_id: {name.lower() for name in each["topics"] or ()} for unique_id, each in results.items()}
+    found = set[str]().union(*theirs.values())
+    if unknown := sorted(wanted - found):
+        step = did_you_mean(unknown[0], found) or (f" Their topics are {listed(sorted(found))}." if found else "")
+        raise bad_input("unknown_topic", f"No row of these tests went to '{unknown[0]}' in that run.{step}")
+    is_wanted = pl.col("topics").list.eval(pl.element().str.to_lowercase().is_in(wanted)).list.any().fill_null(True)
+    own = (each for each in candidates if wanted & theirs[each.test.unique_id])
+    return [replace(each, rows=each.rows.filter(is_wanted)) for each in own]

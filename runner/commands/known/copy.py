@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import polars as pl
 
 from runner.commands.answer import CommandResult
 from runner.commands.known.names import Named, every_series, find_series
-from runner.commands.known.writer import Edit, Intent, Writer
+from runner.commands.known.writer import Intent, Writer
 from runner.errors import bad_input
 from runner.model.findings import notice
 from runner.model.request import Location
@@ -39,22 +40,19 @@ def copy(
     project, both = target.parse(), {**ours, **theirs}  # a CI job may lack the source's credentials
     chosen = [find_series(project, both, name) for name in names] or every_series(project, both)
 
-    def edit_for(named: Named) -> Edit:
-        def edit(latest: Snapshot | None) -> Draft | None:
-            series = theirs.get(named.series.test)
-            if series is None:
-                return emptied(latest)
-            in_force = source.snapshots.read(series, version_in_force(named.test, source_env, series.latest))
-            if secret_id := in_force.header.identity.secret_id:
-                source.secrets.copy_to(target.secrets, secret_id)
-            # The target has schemas of its own. With the source's places kept, it would look like another tenant.
-            draft = Draft(in_force.header, in_force.rows.with_columns(places=pl.lit(None, pl.String)))
-            return None if latest and same_content(latest, draft) else draft
-
-        return edit
+    def edit(named: Named, latest: Snapshot | None) -> Draft | None:
+        series = theirs.get(named.series.test)
+        if series is None:
+            return emptied(latest)
+        in_force = source.snapshots.read(series, version_in_force(named.test, source_env, series.latest))
+        if secret_id := in_force.header.identity.secret_id:
+            source.secrets.copy_to(target.secrets, secret_id)
+        # The target has schemas of its own. With the source's places kept, it would look like another tenant.
+        draft = Draft(in_force.header, in_force.rows.with_columns(places=pl.lit(None, pl.String)))
+        return None if latest and same_content(latest, draft) else draft
 
     def in_target(named: Named) -> Named:
         return replace(named, series=ours.get(named.series.test) or Series(named.series.table, named.series.test))
 
-    writer.write([(in_target(named), edit_for(named)) for named in chosen], over_damage=True)
+    writer.write([(in_target(named), partial(edit, named)) for named in chosen], over_damage=True)
     return writer.finish(f"Nothing to copy: {target_env} already has the known rows of {source_env}.")

@@ -32,11 +32,9 @@ def move(location: Location, old_name: str, new_name: str, yes: bool, intent: In
     newest = read_version(workspace, old, old.series.latest or 0)
     # Under a pin, the later versions hold rows that nobody has put in force.
     pin = new.pin(workspace.settings.env)
-    moved = (
-        read_version(workspace, old, pin)
-        if pin and pin in old.series.versions and new.series.latest is None
-        else newest
-    )
+    moved = newest
+    if pin and pin in old.series.versions and new.series.latest is None:
+        moved = read_version(workspace, old, pin)
     draft = carried_over(moved, test, is_named=True)
     if newest.size and not yes and not _fails_on_any(workspace, location, test, draft):
         message = (
@@ -63,7 +61,7 @@ def move(location: Location, old_name: str, new_name: str, yes: bool, intent: In
 
 
 def _fails_on_any(workspace: Workspace, location: Location, test: DataTest, known: Draft) -> bool:
-    """By its latest run, or by a trial if it has had none. Without rows to compare, it is taken to be so."""
+    """Whether the test fails on any known key, in its latest run or a dry run. True if there are no rows to tell."""
     with suppress(Fault), ExitStack() as stack:
         history, results = workspace.history, latest_results(workspace.history, [test], workspace.settings)
         if not results:

@@ -32,7 +32,7 @@ class Named:
 
 
 def find_test(project: Project, text: str) -> DataTest:
-    """The one test that a typed name means. Any other number is a problem."""
+    """The test that a typed name means. Raises Fault if it fits none, or several."""
     tests = _matching(project, text)
     if not tests:
         hint = did_you_mean(text, (test.name for test in project.tests)) or " `dbt ls` lists the tests."
@@ -44,7 +44,7 @@ def find_test(project: Project, text: str) -> DataTest:
 
 
 def find_series(project: Project, catalog: Mapping[str, Series], text: str) -> Named:
-    """The snapshot must exist. Its test need not."""
+    """The snapshot that a typed name means, even if its test is gone. Raises Fault if there is none."""
     if not _matching(project, text):
         package, _, name = text.partition(".")
         in_package = slug(name) if package == project.name else f"{slug(package)}--{slug(name)}"

@@ -90,12 +90,8 @@ def show(location: Location, name: str, version: int | None, all_rows: bool) -> 
     named = find_series(workspace.parse(), workspace.snapshots.catalog(), name)
     answer, numbers = CommandResult(env), sorted(named.series.versions)
     versions = in_parallel(lambda n: _version_fields(n, _read_or_note(workspace, named, n, answer)), numbers)
-    answer.parts.append(
-        Grid(
-            ("Version", "Keys", "Operation", "By", "When", "Why"),
-            [tuple(v[key] for key in ("version", "keys", "operation", "by", "at", "reason")) for v in versions],
-        )
-    )
+    cells = [tuple(each[key] for key in ("version", "keys", "operation", "by", "at", "reason")) for each in versions]
+    answer.parts.append(Grid(("Version", "Keys", "Operation", "By", "When", "Why"), cells))
     number = version or named.in_force(env)
     answer.fields |= {"test": named.name, "version": number, "pinned": named.pin(env), "versions": versions}
     if version:
@@ -104,11 +100,8 @@ def show(location: Location, name: str, version: int | None, all_rows: bool) -> 
         snapshot = _read_or_note(workspace, named, number, answer)
     if snapshot is not None:
         columns = snapshot.header.identity.columns
-        rows = _listed_rows(
-            snapshot.rows.drop(*COVERAGE_COLUMNS, "watched", "record_time", "acceptances", "old_key", "downstream"),
-            hidden_columns(named, snapshot),
-            all_rows,
-        )
+        public = snapshot.rows.drop(*COVERAGE_COLUMNS, "watched", "record_time", "acceptances", "old_key", "downstream")
+        rows = _listed_rows(public, hidden_columns(named, snapshot), all_rows)
         answer.fields |= {"key_columns": columns, "rows": rows}
         pinned = ", to which it is pinned," if number == named.pin(env) else ""
         size = plural(snapshot.size, "key")

@@ -15,7 +15,7 @@ from runner.pipeline import provenance
 from runner.state.storage.base import in_parallel
 from runner.text.phrases import plural
 from runner.text.shell import REASON_PLACEHOLDER
-from runner.triage.versions import difference
+from runner.triage.versions import count_changes
 from runner.workspace import Workspace
 
 Edit = Callable[[Snapshot | None], Draft | None]
@@ -83,7 +83,7 @@ class Writer:
             nonlocal stage
             draft = edit(latest)
             if draft is not None:
-                counts.append(difference(latest, draft))
+                counts.append(count_changes(latest, draft))
                 stage = ExitCode.NOT_WRITTEN
             return draft
 

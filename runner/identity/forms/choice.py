@@ -21,7 +21,8 @@ def with_guarantee(test: DataTest, outline: Outline, rows: FailingRows) -> Meani
     meaning = rows.meaning
     if meaning.guarantee:  # fetching the rows has settled it
         return meaning
-    if test.meta.primary_key and set(test.meta.primary_key) <= set(rows.kinds):
+    is_declared = bool(test.meta.primary_key) and set(test.meta.primary_key) <= set(rows.kinds)
+    if is_declared:
         meaning = replace(meaning, key=test.meta.primary_key)
     try:
         if fewer_rows_can_be_worse(test.thresholds, outline):
@@ -31,7 +32,7 @@ def with_guarantee(test: DataTest, outline: Outline, rows: FailingRows) -> Meani
         if meaning.shape is Shape.CONSTANT:
             raise NoGuarantee("Its rows would be the same whichever records failed. Select the records.")
         form = next(form for form in _FORMS if form.fits(outline, meaning))
-        missed = form.blind_spot(outline, meaning, is_declared=meaning.key is test.meta.primary_key)
+        missed = form.blind_spot(outline, meaning, is_declared)
     except NoGuarantee as why:
         return replace(rows.meaning, guarantee=Guarantee.NONE, blind_spot=str(why))
     return replace(rows.meaning, guarantee=Guarantee.COUNTED if missed else Guarantee.EXACT, blind_spot=missed)

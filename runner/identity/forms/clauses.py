@@ -59,7 +59,7 @@ def check_syntax(block: Block) -> None:
 def makers(relation: Block | Stack) -> Iterator[Block]:
     """The selects that the rows come from, as opposed to those that are only looked into."""
     if isinstance(relation, Stack):
-        for branch in relation.branches if relation.is_union else relation.branches[:1]:
+        for branch in relation.row_branches:
             yield from makers(branch)
         return
     yield relation
@@ -80,12 +80,10 @@ def is_looked_up(source: Source) -> bool:
     return own.isdisjoint(blocks_in(inner)) and bool(source.node.find(exp.AggFunc, exp.Group, exp.Distinct, exp.Limit))
 
 
-def conditions_of(block: Block) -> Iterator[Term]:
+def rule_conditions(block: Block) -> Iterator[Term]:
     """A select's conditions, without its windows of time and the `where` config."""
-    select = block.select
-    clauses = [select.args.get("where"), *(source.join and source.join.args.get("on") for source in block.sources)]
-    found = [Term(block, part) for clause in clauses for part in conjuncts(clause)]
-    found += [block.term(part) for clause in ("having", "qualify") for part in conjuncts(select.args.get(clause))]
+    of_joins = (Term(block, part) for source in block.sources for part in conjuncts(source.on))
+    found = (*block.where(), *of_joins, *block.having_and_qualify())
     return (term for term in found if not (is_window(term.node) or is_where_config(term.node)))
 
 

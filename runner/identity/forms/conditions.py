@@ -14,12 +14,12 @@ from sqlglot import exp
 from runner.identity.forms.clauses import (
     NoGuarantee,
     check_syntax,
-    conditions_of,
     has_rule,
     has_rule_before,
     is_join_key,
     is_looked_up,
     makers,
+    rule_conditions,
 )
 from runner.identity.forms.totals import check_totals
 from runner.sql.blocks import Block, Source, Stack, Term
@@ -36,17 +36,13 @@ _BY_OTHER_ROWS = "It returns a row for failures that a subquery finds, so more o
 def check_clauses(outline: Outline, root: Block | Stack) -> None:
     """Raises NoGuarantee unless all that makes the rows, or decides which stay, is permitted."""
     blocks = list(makers(root))
-    parts = [part for block in blocks for condition in conditions_of(block) for part in split(condition, _reads_data)]
+    parts = [part for block in blocks for condition in rule_conditions(block) for part in split(condition, _reads_data)]
     unmatched = {optional_source(part.left) for part in parts if part.sign == IS_NULL and part.is_certain}
     for block in blocks:
         check_syntax(block)
         for source in block.sources:
             if is_anti_joined(source) or source in unmatched:
-                on = [
-                    each.join.args.get("on")
-                    for each in block.sources
-                    if each.join and source in (each, block.sources[0])
-                ]
+                on = [each.on for each in block.sources if each.join and source in (each, block.sources[0])]
                 check_excuses(outline, source.node, block.select, on[0] if on else None)
             elif source.join and source.join.kind == "SEMI" and has_rule(source.join):
                 raise NoGuarantee(_BY_OTHER_ROWS)
@@ -64,7 +60,7 @@ def check_clauses(outline: Outline, root: Block | Stack) -> None:
 
 def check_excuses(outline: Outline, query: exp.Expr, beside: exp.Expr, on: exp.Expr | None = None) -> None:
     """For rows whose presence makes a record pass, as in `not in`. Failing records must not excuse one another."""
-    if outline.tables_in(query).isdisjoint(outline.tables_in(beside, but=query)):
+    if not _shares_a_table(outline, query, beside):
         return
     outer = {id(column) for column in outer_columns(query)} if isinstance(query, exp.Query) else set()
     links = [part for where in query.find_all(exp.Where) for part in conjuncts(where)]
@@ -109,9 +105,8 @@ def _check_subquery(outline: Outline, subquery: Term, part: Comparison, parts: l
     if not reads_a_table(query):
         return
     if not subquery.block.sources:  # the subquery is all that the test reads
-        check_clauses(
-            outline, inner := outline.relation(exp.select("*").from_(exp.Subquery(this=query.unnest().copy())))
-        )
+        inner = outline.relation(exp.select("*").from_(exp.Subquery(this=query.unnest().copy())))
+        check_clauses(outline, inner)
         check_totals(inner, part)
     elif not isinstance(holder, exp.In | exp.Exists | exp.Any | exp.All):
         _check_picked(outline, query, subquery.block, part.sign != "=", parts)
@@ -140,12 +135,11 @@ def _check_joined(outline: Outline, source: Source, parts: list[Comparison]) -> 
 
 
 def _check_picked(outline: Outline, query: exp.Expr, block: Block, is_bound: bool, parts: list[Comparison]) -> None:
-    """For a value that other rows give. It may be a bound or a look-up, but must not pick among the failing records."""
+    """For a subquery or join that gives one value. It may be a bound, but must not pick some of the failing records."""
     if not _picks_rows(query) or _finds_duplicates(query):
         return
-    is_same_table = not outline.tables_in(query).isdisjoint(outline.tables_in(block.select, but=query))
     is_compared = is_bound and any(source.node is query for source in block.sources) and bool(outline.comparisons)
-    if is_same_table and has_rule(query) and not is_compared:
+    if _shares_a_table(outline, query, block.select) and has_rule(query) and not is_compared:
         raise NoGuarantee(_BY_POSITION)
     only_counts = not query.find(exp.Limit) and all(
         isinstance(each, (*STATISTICS, exp.Count)) for each in query.find_all(exp.AggFunc)
@@ -156,8 +150,12 @@ def _check_picked(outline: Outline, query: exp.Expr, block: Block, is_bound: boo
 
 def _only_filters(outline: Outline, query: exp.Expr, block: Block, parts: list[Comparison]) -> bool:
     """Whether another table only says which records to judge, as the test has a rule of its own for them."""
-    is_other_table = outline.tables_in(query).isdisjoint(outline.tables_in(block.select, but=query))
-    return is_other_table and _has_other_rule(query, parts)
+    return not _shares_a_table(outline, query, block.select) and _has_other_rule(query, parts)
+
+
+def _shares_a_table(outline: Outline, query: exp.Expr, around: exp.Expr) -> bool:
+    """Whether a subquery reads a table that the rest of the query `around` it reads too."""
+    return not outline.tables_in(query).isdisjoint(outline.tables_in(around, but=query))
 
 
 def _has_other_rule(query: exp.Expr, parts: list[Comparison]) -> bool:
@@ -186,8 +184,7 @@ def _finds_duplicates(query: exp.Expr) -> bool:
 def _is_by_key(outline: Outline, subquery: Term) -> bool:
     """Whether the subquery is matched on the key of another table, so that it says something of one parent."""
     inner = outline.relation(subquery.node)
-    beside = outline.tables_in(subquery.block.select, but=subquery.node)
-    if not isinstance(inner, Block) or not outline.tables_in(subquery.node).isdisjoint(beside):
+    if not isinstance(inner, Block) or _shares_a_table(outline, subquery.node, subquery.block.select):
         return False
     matched = [term for output in inner.outputs for term in output.terms if isinstance(subquery.node.parent, exp.In)]
     links = (column.parent for column in outer_columns(inner.select))

@@ -11,7 +11,7 @@ from __future__ import annotations
 
 from sqlglot import exp
 
-from runner.identity.forms.clauses import conditions_of, has_rule_before
+from runner.identity.forms.clauses import has_rule_before, rule_conditions
 from runner.sql.blocks import Block, Stack, Term
 from runner.sql.comparisons import number_of, split
 from runner.sql.expression_info import PLACES, info_of
@@ -37,7 +37,7 @@ def _remove(relation: Block | Stack, in_union: bool) -> bool:
                 union.set("distinct", False)
         below = [merges, *(_remove(branch, in_union=True) for branch in relation.branches if relation.is_union)]
     else:
-        distinct, conditions = node.args.get("distinct"), list(conditions_of(relation))
+        distinct, conditions = node.args.get("distinct"), list(rule_conditions(relation))
         says_nothing = not any(info_of(*each.terms).reads_data or each.star for each in relation.outputs)
         found.append(distinct if distinct and (distinct.args.get("on") or in_union or says_nothing) else None)
         firsts = [each for each in conditions if _keeps_the_first(each)]

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from sqlglot import exp
 
-from runner.identity.forms.clauses import conditions_of, has_rule
+from runner.identity.forms.clauses import has_rule, rule_conditions
 from runner.identity.forms.totals import asks_if_any
 from runner.sql.blocks import Block
 from runner.sql.outline import Outline
@@ -18,7 +18,7 @@ from runner.sql.rewrite import PREFIX
 
 
 def is_worth_reading(beneath: Outline) -> bool:
-    """Only rows with a key or a group. Whole records would be new at any edit, which makes the count the quieter."""
+    """Only if the rows beneath have a key or a group. Without one, any edit to a record would alert as new."""
     has_key = beneath.grain.is_of_records and beneath.grain.key_terms() is not None
     return not beneath.grain.set_operations and (has_key or bool(beneath.grain.terms and beneath.own_groupings))
 
@@ -33,7 +33,7 @@ def query(outline: Outline) -> exp.Query | None:
     if others or not (isinstance(count.node, exp.Count) and asks_if_any(comparison) and comparison.right):
         return None
     select = count.block.select.copy()
-    conditions = sum(len(list(conditions_of(block))) for block in above) + bool(select.args.get("having"))
+    conditions = sum(len(list(rule_conditions(block))) for block in above) + bool(select.args.get("having"))
     is_alone = conditions == 1 and all(len(block.sources) == 1 for block in above)
     if not is_alone or select.args.get("group") or not has_rule(select, (exp.Where,)):
         return None

@@ -11,7 +11,7 @@ from __future__ import annotations
 
 from sqlglot import exp
 
-from runner.identity.forms.clauses import NoGuarantee, conditions_of
+from runner.identity.forms.clauses import NoGuarantee, rule_conditions
 from runner.identity.forms.conditions import finds_later_copies
 from runner.identity.forms.difference import check_set_operations
 from runner.model.rows import Meaning
@@ -55,7 +55,7 @@ def check_one_row_each(outline: Outline, grain: Grain, is_counted: bool = False)
 
 def copy_numbers(outline: Outline) -> list[Term]:
     """The windows by which a test finds duplicates, as in `row_number() over (partition by code) > 1`."""
-    conditions = (condition for block in blocks_in(outline.root) for condition in conditions_of(block))
+    conditions = (condition for block in blocks_in(outline.root) for condition in rule_conditions(block))
     parts = (part for condition in conditions for part in split(condition, lambda _: True))
     windows = (root for part in parts if finds_later_copies(part) for root in part.left.roots())
     return [window for window in windows if isinstance(window.node.this, PLACES)]

@@ -12,9 +12,9 @@ from sqlglot import exp
 
 from runner.identity.forms.clauses import (
     NoGuarantee,
-    conditions_of,
     has_rule,
     makers,
+    rule_conditions,
 )
 from runner.sql.blocks import Block, Stack
 from runner.sql.comparisons import Comparison, number_of
@@ -26,7 +26,7 @@ def check_totals(relation: Block | Stack, *parts: Comparison) -> None:
     """For comparisons of aggregates over these selects: one more bad record must change the aggregate."""
     totals = [block for block in makers(relation) if block.aggregates_rows]
     beneath = {each for block in totals for source in block.sources if source.inner for each in makers(source.inner)}
-    for condition in (condition for block in beneath for condition in conditions_of(block)):
+    for condition in (condition for block in beneath for condition in rule_conditions(block)):
         if any(total.block.aggregates_rows for total in info_of(condition).aggregates):
             raise NoGuarantee("It adds up groups that failed, so a group that gets worse is not seen. Select them.")
     for part in (part for part in parts if part.sign == "=" and part.right and info_of(part.right).columns):

@@ -10,7 +10,7 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, tzinfo
 from functools import cached_property
 
@@ -18,23 +18,24 @@ import polars as pl
 
 from runner.alerts.wording import describe_sample
 from runner.errors import StorageError, bad_input
-from runner.identity.keys import key_fields, stored_keys
 from runner.identity.selectors import KeySelector, match_keys
 from runner.model.enums import RowStatus
-from runner.model.rows import HASHED_GAP, MEASURE, FailingRows, KeySource, RowIdentity, ValueKind
+from runner.model.rows import HASHED_GAP, MEASURE, KeySource, RowIdentity, ValueKind
 from runner.model.tracking import Absence
 from runner.reports.explain.known_rows import KnownVersions, accepted, made, quoted, when
 from runner.reports.explain.notifications import KeyMessages, TopicStatus, key_messages, told_lines
-from runner.reports.reader import Record, ResultHistory, ResultRow
+from runner.reports.reader import ResultHistory, ResultRow
 from runner.state.hash_secret import HashSecrets
-from runner.state.history.records import coverage_in, identity_in
+from runner.state.history.records import Record, coverage_in, identity_in
 from runner.state.tracking import TrackingStore
 from runner.text.phrases import listed, one_line, plural
 from runner.text.rows import MASK
 from runner.triage.coverage import forgives, is_other_data
+from runner.triage.known_rows import IS_NEW, ROW_STATUS
+from runner.triage.rekey import with_hashed_keys
 
 _MOST_KEYS = 3  # so that the answer fits a screen
-_STATUS = pl.col("row_status").cast(pl.Enum([status.value for status in RowStatus]))
+_STATUS = pl.col("row_status").cast(ROW_STATUS)
 _WHY_KEPT = {
     Absence.OUTSIDE_WINDOW: ("Out of view", "Its record is still bad, outside the test's window of time"),
     Absence.FILTERED_OUT: ("Out of view", "Its record is still bad, and this run's `where` or vars leave it out"),
@@ -138,7 +139,7 @@ class KeyExplainer:
         test = self.test
         if not test.result["num_new"] or not (self.shown_columns or self.whole_rows):
             return []
-        keys = _first_keys(test.failing_rows(test.run.run_id, pl.col("row_status") == RowStatus.NEW.value))
+        keys = _first_keys(test.failing_rows(test.run.run_id, IS_NEW))
         values, new = test.values_of(keys), test.result.counts["new"]
         lines = list(dict.fromkeys(self._describe(values[key]) for key in keys))
         return [*lines, f"{new:,} in all. --key explains any one."] if new > len(lines) else lines
@@ -171,12 +172,9 @@ class KeyExplainer:
                 hashed = selector.values.keys() & set(theirs.hashed)
                 hasher = secrets.by_id(theirs.secret_id or "") if hashed else None
                 rows = rows.filter(match_keys(rows["row_key"], columns, [selector], self.zone, hashed, hasher)[0])
-            if rows.height and (plain := set(identity.hashed) - set(theirs.hashed)):
-                values = rows.select(key_fields(pl.col("row_key"), identity.columns).struct.unnest())
-                as_text = FailingRows(values, dict.fromkeys(columns, ValueKind.TEXT))
-                return rows.with_columns(
-                    stored_keys(as_text, identity.columns, plain, secrets.by_id(identity.secret_id or ""))
-                )
+            if rows.height and set(identity.hashed) - set(theirs.hashed):
+                hasher, as_stored = secrets.by_id(identity.secret_id or ""), replace(identity, hashed=theirs.hashed)
+                return with_hashed_keys(rows, as_stored, identity.hashed, hasher)[0]
             return rows
 
         failing = matching(test.failing_rows(test.run.run_id), identity)
@@ -203,9 +201,8 @@ class KeyExplainer:
                 .group_by(_STATUS, *part[1:])
                 .agg(pl.sum("copies"), pl.min("first_seen"), pl.first("gaps", "watched", "record_time", "topics"))
             )
-            key = _Key(
-                row_key, [*sums.sort(part).to_dicts()], last_failed_in=last_run if row_key in last_keys else None
-            )
+            key = _Key(row_key, [*sums.sort(part).to_dicts()])
+            key.last_failed_in = last_run if row_key in last_keys else None
             for number, rows in known.items():
                 self._add_entry(key, number, rows.filter(its).sort("accepted_at", descending=True).to_dicts())
             keys.append(key)

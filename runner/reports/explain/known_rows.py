@@ -11,7 +11,8 @@ import polars as pl
 from runner.errors import StorageError
 from runner.model.findings import Finding, notice
 from runner.model.snapshot import Snapshot
-from runner.reports.reader import Record, ResultRow
+from runner.reports.reader import ResultRow
+from runner.state.history.records import Record
 from runner.state.snapshots.store import Series, SnapshotStore
 from runner.state.storage.base import Storage
 from runner.text.phrases import plural

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
 import polars as pl
 
-from runner.alerts.concerns import error_key, rows_key, unchecked_key
+from runner.alerts.concerns import ConcernKind
 from runner.alerts.routes import UNROUTED
-from runner.model.enums import AlertKind, DeliveryStatus, RowStatus, Verdict
+from runner.model.enums import AlertKind, DeliveryStatus, Verdict
 from runner.reports.explain.known_rows import when
-from runner.reports.reader import Record, ResultHistory
+from runner.reports.reader import ResultHistory
+from runner.state.history.records import Record
+from runner.triage.known_rows import IS_NEW
 
 # Without an index, a test that nobody was ever told of would otherwise cost a read of every run.
 _RUNS_SEARCHED = 400
@@ -57,7 +59,7 @@ class KeyMessages:
 def topic_statuses(test: ResultHistory) -> list[TopicStatus]:
     """One for each of the test's topics."""
     run, errored = test.run, test.result.verdict is Verdict.ERROR
-    names = _names(test, error_key) if errored else _names(test, rows_key, unchecked_key)
+    names = _names(test, ConcernKind.ERROR) if errored else _names(test, ConcernKind.ROWS, ConcernKind.UNCHECKED)
     now = {each.topic: each for each in _messages(run.run_id, run.started_at, run.notifications, names)}
     # Errors go to `errors_to`, which the history names only in its messages.
     topics = list(dict.fromkeys([*(() if errored else test.result["topics"] or ()), *now]))
@@ -73,11 +75,10 @@ def topic_statuses(test: ResultHistory) -> list[TopicStatus]:
 def key_messages(test: ResultHistory, row_key: str, since: datetime) -> list[KeyMessages]:
     """For each topic, the first and last message that counted the key as new since it began to fail."""
     start, kept, position = f"{since:%Y%m%dT%H%M%S}", set(test.run_ids), test.history.order.position
-    sent = _sent(
-        test, [each for each in test.run_ids if position(each) >= start] or [test.run.run_id], _names(test, rows_key)
-    )
+    run_ids = [each for each in test.run_ids if position(each) >= start] or [test.run.run_id]
+    sent = _sent(test, run_ids, _names(test, ConcernKind.ROWS))
     alerts = [each for each in sent if each.kind != AlertKind.RECOVERY and each.at >= since]
-    is_new = (pl.col("row_key") == row_key) & (pl.col("row_status") == RowStatus.NEW.value)
+    is_new = (pl.col("row_key") == row_key) & IS_NEW
 
     def counting_it(messages: Iterable[RecordedMessage]) -> datetime | None:
         def counts(message: RecordedMessage) -> bool:
@@ -113,9 +114,9 @@ def told_lines(of_key: Sequence[KeyMessages], of_test: Sequence[TopicStatus]) ->
     return lines or ["Nobody has been told of it."]
 
 
-def _names(test: ResultHistory, *kinds: Callable[[str], str]) -> set[str]:
+def _names(test: ResultHistory, *kinds: ConcernKind) -> set[str]:
     """What messages call the test."""
-    return {key_of(name) for key_of in kinds for name in (test.result.qualified_name, test.result["unique_id"])}
+    return {kind.key(name) for kind in kinds for name in (test.result.qualified_name, test.result["unique_id"])}
 
 
 def _sent(test: ResultHistory, run_ids: Sequence[str], names: set[str]) -> Iterator[RecordedMessage]:
@@ -142,9 +143,8 @@ def _status(test: ResultHistory, topic: str, now: RecordedMessage | None, last: 
         off = "delivery was off (deliver: false, --no-notify, or a run by `known accept`)."
         status, cause = (now.status, off) if now else _why_no_message(test, topic, last)
         why = f"{topic} was not told: {cause}"
-    return TopicStatus(
-        topic, status, why + (f" Last sent: {_KINDS[last.kind]}, {when(last.at)}." if last else ""), last
-    )
+    why += f" Last sent: {_KINDS[last.kind]}, {when(last.at)}." if last else ""
+    return TopicStatus(topic, status, why, last)
 
 
 def _why_no_message(test: ResultHistory, topic: str, last: RecordedMessage | None) -> tuple[str, str]:

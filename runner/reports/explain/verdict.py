@@ -19,7 +19,8 @@ from runner.privacy.samples import masked_scope
 from runner.reports.explain.keys import KeyExplainer, exception_place, exception_terms
 from runner.reports.explain.known_rows import KnownVersions, when
 from runner.reports.explain.notifications import topic_statuses
-from runner.reports.reader import COUNTED, Record, ResultHistory
+from runner.reports.reader import COUNTED, ResultHistory
+from runner.state.history.records import Record
 from runner.state.history.tables import EXCEPTIONS
 from runner.text.phrases import listed, plural
 from runner.triage.origins import trace_lines

@@ -15,10 +15,10 @@ import polars as pl
 
 from runner.errors import DamagedFile, StorageError
 from runner.model.findings import Finding, notice
-from runner.state import migrations
 from runner.state.history.order import RunOrder, read_order
 from runner.state.history.renames import Rename, read_renames, save_renames, with_todays_names
-from runner.state.history.tables import FORMAT_VERSION, RUN_ID, RUNS, SCHEMAS, file_of
+from runner.state.history.tables import RUN_ID, RUNS, SCHEMAS, file_of
+from runner.state.migrations import FORMAT_VERSION, migrate
 from runner.state.parquet import damage_as_error, decode, encode
 from runner.state.storage.base import Storage, in_parallel
 
@@ -110,7 +110,7 @@ class RunFiles:
         """One file's rows, with the columns of the newest format."""
         key = file_of(dataset, run_id)
         rows, footer = decode(_open(self.storage, key), FORMAT_VERSION, self.storage.address(key))
-        return _with_columns_of(SCHEMAS[dataset], migrations.history(dataset, rows, footer["format_version"]))
+        return migrate(dataset, _with_columns_of(SCHEMAS[dataset], rows), footer)[0]
 
     def skip(self, run_id: str, error: StorageError) -> None:
         """Notes that a file of this run could not be read, or raises the error if it is not tolerated."""

@@ -20,7 +20,7 @@ from runner.errors import StorageError
 from runner.model.moments import MOMENT
 from runner.state.history.files import INDEX, SUMMARY, RunFiles, new_summary_key, newest_first, summary_files
 from runner.state.history.renames import with_todays_names
-from runner.state.history.tables import FAILING_ROWS, RESULTS
+from runner.state.history.tables import FAILING_ROWS, RESULTS, SAW_A_SAMPLE
 from runner.state.storage.base import in_parallel
 
 _NAME = ["package", "test_name"]
@@ -98,8 +98,9 @@ def read_loaded(files: RunFiles, run_ids: Sequence[str], names: Sequence[str] | 
         named = rows if names is None else rows.filter(pl.col("test_name").is_in(names))
         records = pl.sum_horizontal("num_new_records", "num_known_records", "num_excepted_records")
         count = pl.max_horizontal("num_failing_rows", records).alias("rows")
-        saw_all = pl.col("num_new").is_not_null() & ~pl.col("sampled").fill_null(False)
-        return named.filter(saw_all).select("run_id", "package", "test_name", count)
+        return named.filter(pl.col("num_new").is_not_null(), ~SAW_A_SAMPLE).select(
+            "run_id", "package", "test_name", count
+        )
 
     return files.read(RESULTS, run_ids, loaded, lenient=True).with_columns(TEST)
 

@@ -35,7 +35,7 @@ def fixed_rows(
         return pl.DataFrame(schema=SCHEMAS[FIXED_ROWS])
     proved = pl.concat(parts)
     rows = proved.join(_last_records(history, proved), on=KEY, how="left")
-    # An alerted row that the search does not find may have been recorded as fixed long ago.
+    # Without an earlier record, only a known row counts as fixed. An alerted one may have been counted long ago.
     before = pl.col("copies").fill_null(pl.col("had") * _IS_KNOWN)
     rows = rows.with_columns(copies=(pl.min_horizontal("had", before) - pl.col("keep")).clip(0))
     return (

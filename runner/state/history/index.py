@@ -18,7 +18,7 @@ from runner.errors import DamagedFile, StorageError
 from runner.state.history.files import INDEX, Narrow, RunFiles
 from runner.state.history.first_seen import SavedDates, load_checkpoint
 from runner.state.history.order import RunOrder
-from runner.state.history.summary import Summary, by_month, load_summary, merged, read_thinned
+from runner.state.history.summary import Summary, by_month, combined, load_summary, read_thinned
 from runner.state.storage.base import Storage, in_parallel
 
 # Younger runs are left out, since a run that started before them may still be going.
@@ -33,7 +33,7 @@ _PROGRESS_SCHEMA = pl.Schema({"before": pl.String()})
 def read_index(files: RunFiles, finished: Sequence[str], narrow: Narrow = lambda rows: rows) -> Summary:
     """The summary of those of the finished runs that the index covers."""
     months = by_month(files.order, finished) if len(finished) >= FEWEST_RUNS else {}
-    return merged(files.order, in_parallel(lambda month: _month(files, month, months[month], narrow)[0], months))
+    return combined(files.order, in_parallel(lambda month: _month(files, month, months[month], narrow)[0], months))
 
 
 def update_index(storage: Storage, moment: datetime, seconds: float) -> int:
@@ -74,7 +74,7 @@ def _month(
     try:
         summary, footer = load_summary(files, _key(month), narrow)
     except StorageError:
-        return merged(files.order, []), ()
+        return combined(files.order, []), ()
     then, kept = RunOrder(footer.get("moved", {})), set(finished)
     # A run that was deleted or moved since may have stood for its day's earlier ones, so that day is read again.
     changed = (
@@ -94,7 +94,7 @@ def _summary_steps(files: RunFiles, settled: Sequence[str]) -> Iterator[None]:
             added = read_thinned(files, batch)
             # Readers try these themselves, and say that they can't be read.
             damaged = [run_id for run_id in batch if run_id in files.unreadable]
-            summary = merged(order, [summary, added.where(~pl.col("run_id").is_in(damaged))]).thinned(order)
+            summary = combined(order, [summary, added.where(~pl.col("run_id").is_in(damaged))]).thinned(order)
             unreadable = [*unreadable, *damaged]
             summary.save(files, _key(month), unreadable=unreadable, moved=order.among(summary.run_ids))
             yield

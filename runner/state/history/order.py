@@ -101,8 +101,8 @@ def with_run_placed(order: RunOrder, stored_at: Mapping[str, datetime], run_id: 
     others, present = order.sorted(stored_at.keys() - {run_id}), _stamp(ended + _ROUNDING)
     future = [each for each in others if order.position(each)[:19] > present]
     before = {each for each in others if stored_at[each] <= began}.union(future)
-    # Runs lie in the storage's future when it has no clock but its writers', as on a local disk. Either their clock
-    # was fast or this one is slow. The majority is believed.
+    # On a local disk, file times come from each writer's clock, so earlier runs can seem to lie in the future. Either
+    # their clock was fast or this one is slow. If they are the minority, they are moved back.
     pulled_back = future if len(future) <= max(1, len(others) - len(future)) else []
     if earlier := before.difference(pulled_back):
         start = max(start, start_of(max(map(order.position, earlier))) + _TICK)

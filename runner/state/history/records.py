@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, astuple, dataclass, field, fields
 from datetime import date
 from typing import Any
 
@@ -22,6 +22,9 @@ from runner.model.trace import Trace
 from runner.privacy.samples import describe_scope
 from runner.state.history.tables import EXCEPTIONS, FAILING_ROWS, FIX, OWNER, RESULTS, SCHEMAS, SHARE
 from runner.text.rows import MASK
+
+# A row of one of the history's datasets.
+Record = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -61,11 +64,7 @@ def _result(evaluation: Evaluation, extras: ResultExtras) -> dict[str, object]:
         "status": evaluation.verdict.value,
         "elapsed_time": outcome.elapsed,
         "num_failing_rows": counts.total if counts else outcome.failures if outcome.completed else None,
-        "sql_hash": outcome.coverage.sql_hash or None,
-        "inputs_hash": outcome.coverage.inputs_hash or None,
-        "places": outcome.coverage.places or None,
-        "slice_window": outcome.coverage.window or None,
-        "inputs": outcome.coverage.inputs or None,
+        **{name: value or None for name, value in zip(COVERAGE_COLUMNS, astuple(outcome.coverage), strict=True)},
         "sampled": outcome.sampled,
         "tested_at": outcome.tested_at,
         "snapshot_latest": extras.snapshot_latest,
@@ -114,11 +113,8 @@ def _thresholds(thresholds: Thresholds) -> str | None:
 
 
 def _notes(evaluation: Evaluation) -> list[str]:
-    notes = (
-        [evaluation.outcome.message]
-        if evaluation.verdict is Verdict.ERROR or evaluation.test.kind is Kind.FRESHNESS
-        else []
-    )
+    has_message = evaluation.verdict is Verdict.ERROR or evaluation.test.kind is Kind.FRESHNESS
+    notes = [evaluation.outcome.message] if has_message else []
     if whole := evaluation.wholesale:
         notes.append(f"The exception at {whole.file}:{whole.line} covers the whole test.")
     found = (f"{f.place}: {f.message}" if f.line else f.message for f in evaluation.findings[:20])
@@ -179,7 +175,7 @@ def fixes_by_test(fixed_rows: pl.DataFrame) -> dict[str, str]:
     return {part["unique_id"][0]: part.filter(pl.col("fixed") > 0).select(*FIX).write_json() for part in parts}
 
 
-def meaning_in(result: Mapping[str, Any]) -> Meaning | None:
+def meaning_in(result: Record) -> Meaning | None:
     """What a result's rows stand for. None if they were not loaded, or if the run did not record it."""
     if not result["meaning"]:
         return None
@@ -193,7 +189,7 @@ def meaning_in(result: Mapping[str, Any]) -> Meaning | None:
     return Meaning(**values | {"shape": Shape(stored["shape"]), "guarantee": guarantee and Guarantee(guarantee)})
 
 
-def identity_in(result: Mapping[str, Any]) -> RowIdentity:
+def identity_in(result: Record) -> RowIdentity:
     """The key that a result's rows have. Whether it is measured is not recorded."""
     return RowIdentity(
         tuple(result["key_columns"] or ()),
@@ -205,7 +201,7 @@ def identity_in(result: Mapping[str, Any]) -> RowIdentity:
     )
 
 
-def coverage_in(result: Mapping[str, Any]) -> Coverage:
+def coverage_in(result: Record) -> Coverage:
     """The part of the data that a recorded result looked at."""
     return Coverage(*(result[name] or "" for name in COVERAGE_COLUMNS))
 

@@ -5,10 +5,12 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
+from datetime import datetime
 
 import polars as pl
 
 from runner.errors import DamagedFile
+from runner.state.history.tables import start_of
 from runner.state.parquet import damage_as_error, decode, encode
 from runner.state.storage.base import Storage
 from runner.triage.renames import renamed_keys
@@ -85,3 +87,13 @@ def _other_names(rename: Rename) -> dict[str, pl.Expr]:
 def _changed(rows: pl.LazyFrame, which: pl.Expr, values: Mapping[str, pl.Expr]) -> pl.LazyFrame:
     present = values.keys() & rows.collect_schema().names()
     return rows.with_columns(pl.when(which).then(values[name]).otherwise(name).alias(name) for name in present)
+
+
+def former_names(recorded: Sequence[Rename]) -> dict[str, datetime]:
+    """Each `package.name` that a test has left and none has been renamed back to, with when it was left."""
+    gone: dict[str, datetime] = {}
+    for rename in recorded:
+        moves = {old: new for old, new in _qualified(rename).items() if old != new}
+        gone |= dict.fromkeys(moves, start_of(rename.run_id))
+        gone = {name: moment for name, moment in gone.items() if name not in moves.values()}
+    return gone

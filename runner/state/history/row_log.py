@@ -14,7 +14,8 @@ from runner.model.evaluation import SortedRows
 from runner.model.project import DataTest
 from runner.state.history.records import failing_rows, owners_of
 from runner.state.history.store import History
-from runner.state.history.tables import FAILING_ROWS, FORMAT_VERSION, SCHEMAS
+from runner.state.history.tables import FAILING_ROWS, SCHEMAS
+from runner.state.migrations import FORMAT_VERSION
 from runner.state.parquet import encode
 
 _SCHEMA = SCHEMAS[FAILING_ROWS]

@@ -15,11 +15,9 @@ from runner.state.history.files import RunFiles, newest_first
 from runner.state.history.first_seen import date_keys
 from runner.state.history.index import is_up_to_date, read_index, update_index
 from runner.state.history.order import save_order, with_run_placed
-from runner.state.history.summary import IS_RUN, Summary, merged, read_pruned, read_thinned
+from runner.state.history.summary import IS_RUN, Summary, combined, read_pruned, read_thinned
 from runner.state.history.tables import RESULTS, RUNS
 from runner.state.storage.base import Storage
-
-__all__ = ["RECENT_RUNS", "History", "newest_first"]
 
 # A search reads this many of the newest runs before it turns to the index.
 RECENT_RUNS = 21
@@ -56,7 +54,7 @@ class History(RunFiles):
 
         indexed = read_index(self, finished, brief)
         others = read_thinned(self, {*finished} - {*indexed.run_ids})
-        return merged(self.order, [read_pruned(self, brief), indexed, others])
+        return combined(self.order, [read_pruned(self, brief), indexed, others])
 
     def messages(self, run_ids: Sequence[str], words: Collection[str]) -> Iterator[dict[str, Any]]:
         """`run_id`, `started_at` and `notifications` of runs that may have sent one of the words, newest first.
@@ -71,7 +69,7 @@ class History(RunFiles):
             return rows.filter(IS_RUN).with_columns(pl.when(says).then("notifications"), project_tests=unlisted)
 
         pruned = read_pruned(self, brief).where(order.positions < pl.lit(order.position(run_ids[-1])))
-        known = merged(order, [pruned, read_index(self, run_ids, brief)]).runs.select(columns)
+        known = combined(order, [pruned, read_index(self, run_ids, brief)]).runs.select(columns)
         covered = set(known["run_id"])
         known = known.drop_nulls("notifications")
         for batch in newest_first(order.sorted({*known["run_id"], *({*run_ids} - covered)})):

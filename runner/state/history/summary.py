@@ -16,7 +16,7 @@ import polars as pl
 from runner.errors import DamagedFile
 from runner.state.history.files import SUMMARY, Narrow, RunFiles, new_summary_key, summary_files
 from runner.state.history.order import RunOrder
-from runner.state.history.tables import RESULTS, RUNS, SCHEMAS
+from runner.state.history.tables import RESULTS, RUNS, SAW_A_SAMPLE, SCHEMAS
 from runner.state.storage.base import in_parallel
 
 _RUNS_AT_ONCE = 24
@@ -42,7 +42,7 @@ IS_RUN = pl.col("started_at").is_not_null()
 
 @dataclass(frozen=True)
 class Summary:
-    """Both tables are oldest first, once they have been through `merged`."""
+    """Both tables are oldest first, once they have been through `combined`."""
 
     runs: pl.DataFrame
     results: pl.DataFrame
@@ -84,7 +84,7 @@ def load_summary(files: RunFiles, key: str, narrow: Narrow = lambda rows: rows) 
     return Summary(rows.filter(IS_RUN).select(_RUNS.names()), rows.filter(~IS_RUN).select(_RESULTS.names())), footer
 
 
-def merged(order: RunOrder, summaries: Iterable[Summary]) -> Summary:
+def combined(order: RunOrder, summaries: Iterable[Summary]) -> Summary:
     """One summary of all their runs, in the true order and with the true start of each."""
     parts = [Summary(pl.DataFrame(schema=_RUNS), pl.DataFrame(schema=_RESULTS)), *summaries]
     runs, results = pl.concat(part.runs for part in parts), pl.concat(part.results for part in parts)
@@ -112,11 +112,11 @@ def read_whole(files: RunFiles, run_ids: Sequence[str]) -> Summary:
 
 def _in_brief(results: pl.LazyFrame) -> pl.LazyFrame:
     """A sampled run sees only some rows, so it has no counts here. A failure that it found still stands."""
-    sampled, found_none = pl.col("sampled").fill_null(False), pl.col("status").is_in(["pass", "forgiven"])
+    found_none = pl.col("status").is_in(["pass", "forgiven"])
     counts = [name for name in _OF_A_RESULT if name.startswith("num_") and name != "num_failing_rows"]
     return results.with_columns(
-        *(pl.when(~sampled).then(name) for name in counts),
-        status=pl.when(sampled & found_none).then(pl.lit(SAMPLED)).otherwise("status"),
+        *(pl.when(~SAW_A_SAMPLE).then(name) for name in counts),
+        status=pl.when(SAW_A_SAMPLE & found_none).then(pl.lit(SAMPLED)).otherwise("status"),
     ).select(_OF_A_RESULT)
 
 
@@ -127,7 +127,7 @@ def read_thinned(files: RunFiles, run_ids: Iterable[str]) -> Summary:
         if not batches or len(batches[-1]) >= _RUNS_AT_ONCE:
             batches.append([])
         batches[-1] += day
-    return merged(order, (read_whole(files, batch).thinned(order) for batch in batches))
+    return combined(order, (read_whole(files, batch).thinned(order) for batch in batches))
 
 
 def by_month(order: RunOrder, run_ids: Iterable[str]) -> dict[str, list[str]]:
@@ -136,10 +136,10 @@ def by_month(order: RunOrder, run_ids: Iterable[str]) -> dict[str, list[str]]:
 
 
 def read_pruned(files: RunFiles, narrow: Narrow = lambda rows: rows) -> Summary:
-    """The summary of every pruned run. It says which columns are personal data, so no file of it may be skipped."""
+    """The summary of every pruned run. No file may be skipped, as it may be the one that marks a column as personal."""
     keys = [key for month in summary_files(files.storage, _PRUNED).values() for key in month]
     try:
-        return merged(files.order, in_parallel(lambda key: load_summary(files, key, narrow)[0], keys))
+        return combined(files.order, in_parallel(lambda key: load_summary(files, key, narrow)[0], keys))
     except DamagedFile as error:
         step = "If `history prune` is running, try again. Otherwise restore the file, or delete it and lose its runs."
         raise DamagedFile(f"{error} {step}") from error
@@ -150,6 +150,6 @@ def add_pruned(files: RunFiles, run_ids: Iterable[str]) -> None:
     storage, order = files.storage, files.order
     for month, of_month in by_month(order, run_ids).items():
         earlier = summary_files(storage, _PRUNED).get(month, [])
-        whole = merged(order, [read_thinned(files, of_month), *(load_summary(files, key)[0] for key in earlier)])
+        whole = combined(order, [read_thinned(files, of_month), *(load_summary(files, key)[0] for key in earlier)])
         whole.thinned(order).save(files, new_summary_key(_PRUNED, month))
         in_parallel(storage.delete, earlier)

@@ -9,9 +9,7 @@ from datetime import datetime
 import polars as pl
 
 from runner.model.moments import MOMENT
-from runner.state import migrations
 
-FORMAT_VERSION = migrations.FORMAT_VERSION
 RUNS = "test_run"
 RESULTS = "test_run_result"
 FAILING_ROWS = "test_run_failing_row"
@@ -21,6 +19,8 @@ FIXED_ROWS = "test_fixed_row"
 OF_EVERY_RUN = (RUNS, RESULTS, FAILING_ROWS, EXCEPTIONS)
 
 RUN_ID = re.compile(r"\d{8}T\d{9}Z-[0-9a-f]{8}")
+# For results: the run had `--empty` or `--sample`, so it saw only some of the data.
+SAW_A_SAMPLE = pl.col("sampled").fill_null(False)
 
 _TEXT, _COUNT, _NAMES = pl.String(), pl.Int64(), pl.List(pl.String())
 

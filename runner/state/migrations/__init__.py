@@ -18,14 +18,12 @@ FORMAT_VERSION = _STEPS[-1][0]
 
 
 def migrate(dataset: str, rows: pl.LazyFrame, footer: Mapping[str, Any]) -> tuple[pl.LazyFrame, dict[str, Any]]:
-    """A file's rows and footer in today's format. `dataset` is the name of its folder in the state."""
+    """A file's rows and footer in today's format. `dataset` is the name of its folder in the state.
+
+    The history's reader has already added, as nulls, the columns that a file lacks.
+    """
     migrated = dict(footer)
     for version, step in _STEPS:
         if footer["format_version"] < version:
             rows, migrated = step(dataset, rows, migrated)
     return rows, migrated
-
-
-def history(dataset: str, rows: pl.LazyFrame, format_version: int) -> pl.LazyFrame:
-    """A history file's rows in today's format."""
-    return migrate(dataset, rows, {"format_version": format_version})[0]

@@ -6,17 +6,10 @@ from typing import Any
 
 import polars as pl
 
-_TEXT, _COUNT = pl.String(), pl.Int64()
+_TEXT = pl.String()
 _ADDED: dict[str, dict[str, pl.DataType]] = {
     "test_known_failure": {"places": _TEXT, "slice_window": _TEXT, "until": pl.Date(), "gaps": _TEXT},
     "alert_memory": {"gaps": _TEXT, "places": _TEXT, "slice_window": _TEXT},
-    "test_run_failing_row": {"gaps": _TEXT},
-    "test_run_result": {
-        **dict.fromkeys(("meaning", "places", "slice_window"), _TEXT),
-        **{f"num_{status}_records": _COUNT for status in ("excepted", "known", "new", "fixed")},
-        **dict.fromkeys(("compiled_sql", "trace"), _TEXT),
-        "empty_tables": pl.List(_TEXT),
-    },
 }
 
 

@@ -21,14 +21,6 @@ _ADDED: dict[str, dict[str, pl.DataType]] = {
         "downstream": _TEXT,
     },
     "alert_memory": {"record_time": _TEXT, "accepted_at": MOMENT},
-    "test_run_failing_row": {"watched": _TEXT, "record_time": _TEXT},
-    "test_run_result": {
-        "guarantee": _TEXT,
-        "hashed_columns": pl.List(_TEXT),
-        "secret_id": _TEXT,
-        "sampled": pl.Boolean(),
-        "unsaved_fixes": _TEXT,
-    },
 }
 _DAY = re.compile(r"'(\d{4}-\d\d-\d\d)")
 

@@ -112,10 +112,9 @@ class SnapshotStore:
         data, address = self._storage.open(stored.key), self._storage.address(stored.key)
         if data is None:  # pruned since it was listed
             return pl.DataFrame(schema=DATASET_SCHEMA)
+        partitions = {"table_name": pl.lit(stored.table), "test_name": pl.lit(series.test)}
         with damage_as_error(address):
-            partitions = {"table_name": stored.table, "test_name": series.test, "snapshot_version": version}
-            rows = file_rows(data, address)[0]
-            return rows.with_columns(**{name: pl.lit(value) for name, value in partitions.items()}).collect()
+            return file_rows(data, address)[0].with_columns(**partitions, snapshot_version=version).collect()
 
     def append(
         self,

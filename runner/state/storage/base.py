@@ -12,7 +12,7 @@ from typing import IO, Protocol, TypeVar
 PARALLEL_REQUESTS = 16
 
 Item = TypeVar("Item")
-Answer = TypeVar("Answer")
+Output = TypeVar("Output")
 
 
 @dataclass(frozen=True)
@@ -69,8 +69,8 @@ def same_bytes(stored: IO[bytes] | None, data: IO[bytes]) -> bool:
     return False
 
 
-def in_parallel(work: Callable[[Item], Answer], items: Iterable[Item]) -> list[Answer]:
-    """Answers in order. After the first exception, work that has not started is dropped."""
+def in_parallel(work: Callable[[Item], Output], items: Iterable[Item]) -> list[Output]:
+    """The outputs, in order. After the first exception, work that has not started is dropped."""
     pool = ThreadPoolExecutor(PARALLEL_REQUESTS)
     try:
         return list(pool.map(work, items))

@@ -7,9 +7,14 @@ from runner.state.storage.base import Storage
 from runner.state.storage.folder import Folder
 
 
+def state_address(state: str, env: str) -> str:
+    """The folder or URL of one environment's state."""
+    return f"{state.rstrip('/')}/{env}"
+
+
 def open_storage(state: str, env: str, is_default: bool = False) -> Storage:
     """The clouds' libraries are slow to import, so each is imported only for its own kind of state."""
-    url = f"{state.rstrip('/')}/{env}"
+    url = state_address(state, env)
     if state.startswith("s3://"):
         from runner.state.storage.s3 import Bucket
 

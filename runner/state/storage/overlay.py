@@ -1,4 +1,4 @@
-"""A storage that only reads another, and keeps its own writes in memory. It serves a dry run and a baseline."""
+"""A storage that only reads another, and keeps its own writes in memory. For dry runs, baselines and previews."""
 
 from __future__ import annotations
 
