@@ -13,12 +13,12 @@ _CALLED = re.compile(r"""\b\w+(?=\s*\()|(?<=dispatch\(['"])\w+""")
 
 
 class Macros:
-    """Those of the manifest's `macros` that belong to the project or a package."""
+    """Those of the manifest's `macros` that belong to the project or a package. With no `adapter_type`, dbt's too."""
 
-    def __init__(self, macros: Mapping[str, Any], adapter_type: str) -> None:
+    def __init__(self, macros: Mapping[str, Any], adapter_type: str | None) -> None:
         self._by_name = defaultdict(list)
         for macro in macros.values():
-            if macro.package_name not in ("dbt", f"dbt_{adapter_type}"):
+            if not adapter_type or macro.package_name not in ("dbt", f"dbt_{adapter_type}"):
                 self._by_name[macro.name.rpartition("__")[2]].append(macro)  # default__x is called as x
 
     def define(self, *prefixes: str) -> bool:

@@ -21,6 +21,12 @@ _CONFIG = {
     "warn_if": DEFAULT_CONDITION,
     "error_if": DEFAULT_CONDITION,
 }
+# The keys of a test's config that dbt itself defines. Its own objects keep any other under `_extra`.
+_TEST_KEYS = {
+    *_CONFIG,
+    *("alias", "schema", "database", "tags", "meta", "group", "materialized", "where", "limit", "sql_header"),
+    *("store_failures", "store_failures_as", "quoting", "static_analysis"),
+}
 
 # v2 makes a test a subquery, after the ephemeral models that it reads.
 _WRAPPED = re.compile(
@@ -121,7 +127,7 @@ def _node(fields: Mapping[str, Any], is_v2: bool) -> Record:
         depends_on.macros = [key for key in depends_on.macros or () if re.split(r"\.|__", key)[-1] in jinja]
     return Record(
         fields,
-        config=Record({**_CONFIG, **config}),
+        config=Record({**_CONFIG, **config}, _extra={key: config[key] for key in config.keys() - _TEST_KEYS}),
         depends_on=depends_on,
         test_metadata=Record({"kwargs": {}, **metadata}) if metadata else None,
         defer_relation=Record(deferred) if deferred else None,

@@ -32,8 +32,11 @@ class Judge:
         has_tags = any(execution.nodes[key].config.query_tag for key in execution.tests)
         self._has_tags = has_tags and self._manifest.adapter_type == "snowflake"
 
-    def take(self, results: Mapping[str, Result]) -> None:
-        """Hands them to the evaluator. Those that dbt skipped are left, as a later stage may run them."""
+    def take(self, results: Mapping[str, Result], dbt_may_follow: bool = False) -> None:
+        """Hands them to the evaluator. Those that dbt skipped are left, as a later stage may run them.
+
+        With `dbt_may_follow`, so is a test whose SQL we can't run.
+        """
         execution, tests = self._execution, dict[str, Result]()
         for key, result in sorted(self._with_reused_passes(results).items()):
             if result.status == "skipped" or (execution.is_judged_kind(key) and key not in execution.left):
@@ -49,15 +52,27 @@ class Judge:
                 execution.take(key, error)
                 del tests[key]
         execution.models.compile_for(tests.keys() - passed)
-        with self._queries.working(sorted(tests.keys() - passed), lambda key: self._judge(key, tests[key])):
-            for key in sorted(passed):
+
+        def judge(key: str) -> None:
+            try:
                 self._judge(key, tests[key])
+            except WarehouseError as error:
+                if not dbt_may_follow:
+                    execution.take(key, replace(tests[key], status="error", failures=0, message=str(error)))
+
+        with self._queries.working(sorted(tests.keys() - passed), judge):
+            for key in sorted(passed):
+                judge(key)
 
     def sends_statements(self, unique_id: str) -> bool:
         """Whether the test's Jinja may send one, such as one that prepares its session."""
         node = self._execution.nodes[unique_id]
         jinja = f"{node.raw_code} {node.test_metadata and node.test_metadata.kwargs}"
         return SENDS_SQL.search(self._manifest.own_macros.expanded(jinja)) is not None
+
+    def tag_header(self, tag: str | None) -> str:
+        """Where tests have query tags, each query sets its own, as they share connections."""
+        return query_tag_sql(tag or self._launch.target.get("query_tag")) if self._has_tags else ""
 
     def query_of(self, unique_id: str) -> tuple[str, str]:
         """What two results must share to be about the same rows."""
@@ -91,14 +106,10 @@ class Judge:
         header = (has_header and node.config.sql_header) or ""  # only then has dbt run it
         differs = said.status in COMPLETED and self._may_differ
         needs_session = not self._needs_no_sql(unique_id, said) and (differs or self.sends_statements(unique_id))
-        if self._has_tags:  # each query sets its own, as they share connections
-            header = query_tag_sql(node.config.query_tag or self._launch.target.get("query_tag")) + header
+        header = self.tag_header(node.config.query_tag) + header
         sql, cache = self._rows_sql(unique_id), self._launch.column_cache
         reader = RowReader(execution, node, sql, header, said, needs_session, self._queries, cache)
-        try:
-            outcome, handle = execution.load(reader, {})
-        except WarehouseError as error:
-            execution.take(unique_id, replace(said, status="error", failures=0, message=str(error)))
-            return
-        status = status_of(reader.result().status)
-        execution.judge(replace(outcome, status=status, elapsed=said.elapsed, tested_at=said.tested_at), handle)
+        before = self._queries.seconds()
+        outcome, handle = execution.load(reader, {})
+        status, elapsed = status_of(reader.result().status), said.elapsed or self._queries.seconds() - before
+        execution.judge(replace(outcome, status=status, elapsed=elapsed, tested_at=said.tested_at), handle)

@@ -16,6 +16,7 @@ from runner.dbt.artifacts.finished_run import finished_run
 from runner.dbt.artifacts.folder import clear_old_results, writes_artifacts
 from runner.dbt.artifacts.run_results import RunResults
 from runner.dbt.cache import cache_file
+from runner.dbt.executable.batchable import outlook
 from runner.dbt.executable.column_cache import ColumnCache
 from runner.dbt.executable.command_line import CommandLine, check_log_is_kept, selects_every_test
 from runner.dbt.executable.program import Program
@@ -34,6 +35,7 @@ class Listing:
 
     unique_ids: set[str]
     notices: tuple[Finding, ...] = ()
+    why_no_batches: str | None = None
     # How `dbt test` ended and when it began, if it has run already.
     tested: Tested | Fault | None = None
     since: datetime | None = None
@@ -76,12 +78,17 @@ class Launch:
         clear_old_results(self.settings, request)
         user = self.user
         user.keeps_log = writes_artifacts(self.settings, request)
-        if not selects_every_test(request, self.settings.project_dir) or has_strict_warnings(request, user.flags):
-            return Listing(*user.list(request))
+        ahead = outlook(self.settings, request, self.target)
+        reason = ahead.why_no_batches
+        is_whole = selects_every_test(request, self.settings.project_dir)
+        if not is_whole or has_strict_warnings(request, user.flags) or not (reason or ahead.is_inert):
+            return Listing(*user.list(request), reason)
+        if not reason and user.compile_everything(request):
+            return Listing({*user.manifest.nodes, *user.manifest.unit_tests})
         since = datetime.now(timezone.utc)
         tested, has_manifest = user.test_everything(request)
         listed = ({*user.manifest.nodes, *user.manifest.unit_tests}, ()) if has_manifest else user.list(request)
-        return Listing(*listed, tested, since)
+        return Listing(*listed, reason or "`dbt compile` failed", tested, since)
 
     def _finished(self, folder: Path) -> Listing:
         run, user = finished_run(folder, self.settings), self.user

@@ -99,8 +99,8 @@ class Program:
                         problems.append(event)
                     if event.is_result:
                         finished[event.unique_id] = event
-                    if self._verbose and event.level != "debug" and event.name != "PrintEvent":
-                        print(self._clean(event.message), flush=True)
+                    if event.level != "debug" and event.name != "PrintEvent":
+                        self.say(event.message)
                     on_event(event)
             except BaseException:
                 self.stop()
@@ -110,6 +110,11 @@ class Program:
         if ended.code not in (0, 1, 2) or not (spoke or "--help" in ended.cause or "dbt " in ended.cause):
             raise self._crash(ended)
         return ended
+
+    def say(self, line: str) -> None:
+        """A line of the log, which `--verbose` shows."""
+        if self._verbose:
+            print(self._clean(line), flush=True)
 
     def stop(self) -> None:
         """Ends dbt as Ctrl-C would, so that it cancels its queries. Any thread may call it, and it is final."""

@@ -1,13 +1,14 @@
 {# Runs one query of run-data-tests, and prints the answer. dbt calls it for a test of its own, so that queries run
    side by side and one that fails stops no other. #}
-{% macro answer_query(number, kind, sql, header, floats, spaced) %}
+{% macro answer_query(name, kind, sql, header, floats, spaced) %}
   {% if execute %}
     {% set answer = {'quoted_x': adapter.quote('x'), 'text_type': dbt.type_string() | trim, 'columns': []} %}
+    {% set started = modules.datetime.datetime.now().timestamp() %}
     {% if kind == 'describe' %}
       {% do answer['columns'].extend(described(sql, header)) %}
     {% else %}
       {% for column in fetched(header, sql).columns %}
-        {% if loop.index0 in floats %}
+        {% if kind == 'count' or loop.index0 in floats %}
           {% set texts = [] %}
           {% for value in column.values() %}{% do texts.append(none if value is none else value | string) %}{% endfor %}
           {% do answer['columns'].append(texts) %}
@@ -16,7 +17,8 @@
         {% endif %}
       {% endfor %}
     {% endif %}
-    {% do print('answer ' ~ number ~ ' ' ~ (tojson(answer) | list | join(' ') if spaced else tojson(answer))) %}
+    {% do answer.update({'seconds': modules.datetime.datetime.now().timestamp() - started}) %}
+    {% do print('answer ' ~ name ~ ' ' ~ (tojson(answer) | list | join(' ') if spaced else tojson(answer))) %}
   {% endif %}
   select n from (select 1 as n) t where n = 0
 {% endmacro %}

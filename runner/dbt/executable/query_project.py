@@ -6,7 +6,7 @@ import json
 import re
 import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
@@ -15,26 +15,39 @@ import yaml
 from runner.config.settings import Settings
 from runner.dbt.artifacts.manifest import Manifest
 from runner.dbt.artifacts.run_results import RESULTS
-from runner.dbt.executable.command_line import NARROWING_VARIABLES, CommandLine
+from runner.dbt.executable.command_line import NARROWING_VARIABLES, NO_RELATION_CACHE, CommandLine
 from runner.dbt.executable.log_results import corrected_results
 from runner.dbt.executable.program import Event, Program
 from runner.dbt.faults import brief
 from runner.dbt.profile import declared_vars, profile_name, read_project_file
 from runner.errors import WarehouseError
+from runner.model.stored_names import short_hash
 
 # dbt's variables, less their prefix, that are about the user's project.
 _PROJECT_VARIABLES = rf"{NARROWING_VARIABLES}|FAIL_FAST|WARN_ERROR\w*|\w*(DEFER|STATE)\w*|PACKAGES_INSTALL_PATH"
-_ANSWER = re.compile(r"answer (\d+) ")
+_ANSWER = re.compile(r"answer (query_\w+) ")
+# A query is answered while its test is compiled. dbt's own materialization would then send a statement more.
+# agate would take 0 failures for false.
+_SENDS_NOTHING = """{% materialization test, adapter='ADAPTER' %}
+  {% do store_raw_result('blank') %}
+  {% set passed = {'failures': 2, 'should_warn': false, 'should_error': false} %}
+  {% do store_raw_result('main', 'OK', 'OK', '0', load_result('blank').table.from_object([passed])) %}
+{% endmaterialization %}"""
 
 
 @dataclass(frozen=True)
 class QueryJob:
     """One statement to run. query_macros.sql says what each kind does."""
 
-    kind: Literal["describe", "select"]
+    kind: Literal["describe", "select", "count"]
     sql: str
     header: str = ""
     floats: tuple[int, ...] = ()  # the positions of the selected columns that are not text
+
+    @property
+    def name(self) -> str:
+        """dbt's query comment has it, and a warehouse's result cache needs the same text in every run."""
+        return f"query_{short_hash(repr(self), 32)}"
 
 
 @dataclass(frozen=True)
@@ -44,6 +57,7 @@ class Answer:
     columns: list[list[Any]]
     quoted_x: str  # how the adapter quotes the name x
     text_type: str
+    seconds: float = field(default=0.0, compare=False)
 
 
 class QueryProject:
@@ -57,15 +71,15 @@ class QueryProject:
 
     def run(self, jobs: Sequence[QueryJob]) -> list[Answer | WarehouseError]:
         """All in one start of dbt. Raises Fault if the program crashes."""
-        environment = self._command_line.environment(_PROJECT_VARIABLES)
+        environment = {**self._command_line.environment(_PROJECT_VARIABLES), **NO_RELATION_CACHE}
         # dbt masks these variables' values in all that it prints, which would change the rows that hold one.
         spaced = any(name.startswith("DBT_ENV_SECRET") for name in environment)
         output = self._write(jobs, spaced)
-        answers: dict[int, Answer] = {}
+        answers: dict[str, Answer] = {}
 
         def on_event(event: Event) -> None:
             if event.name == "PrintEvent" and (found := _ANSWER.match(event.message)):
-                answers[int(found[1])] = Answer(**json.loads(event.message[found.end() :: 2 if spaced else 1]))
+                answers[found[1]] = Answer(**json.loads(event.message[found.end() :: 2 if spaced else 1]))
 
         flags = [f"--threads={self.threads}"] if self.threads else []
         ended = self._program.run(
@@ -73,11 +87,11 @@ class QueryProject:
         )
         results = None if len(answers) == len(jobs) else corrected_results(output, ended)
 
-        def fault(number: int) -> WarehouseError:
-            result = results and results.by_id.get(f"test.{self.manifest.project_name}.query_{number}")
+        def fault(job: QueryJob) -> WarehouseError:
+            result = results and results.by_id.get(f"test.{self.manifest.project_name}.{job.name}")
             return WarehouseError(brief(result.message if result and result.status == "error" else ended.cause))
 
-        return [answers.get(number) or fault(number) for number in range(len(jobs))]
+        return [answers.get(job.name) or fault(job) for job in jobs]
 
     def _write(self, jobs: Sequence[QueryJob], spaced: bool) -> Path:
         folder = self._folder
@@ -85,10 +99,10 @@ class QueryProject:
             self._write_project()
         shutil.rmtree(folder / "tests", ignore_errors=True)
         (folder / "tests").mkdir()
-        for number, job in enumerate(jobs):
-            texts = ", ".join(map(_literal, (job.kind, job.sql, job.header)))
-            call = f"{{{{ answer_query({number}, {texts}, {list(job.floats)}, {json.dumps(spaced)}) }}}}"
-            (folder / f"tests/query_{number}.sql").write_text(call, encoding="utf-8")
+        for job in jobs:
+            texts = ", ".join(map(_literal, (job.name, job.kind, job.sql, job.header)))
+            call = f"{{{{ answer_query({texts}, {list(job.floats)}, {json.dumps(spaced)}) }}}}"
+            (folder / f"tests/{job.name}.sql").write_text(call, encoding="utf-8")
         (folder / "target" / RESULTS).unlink(missing_ok=True)
         return folder / "target"
 
@@ -103,7 +117,9 @@ class QueryProject:
             root = "" if macro.package_name == name else f"dbt_packages/{macro.package_name}/"
             files[f"{root}dbt_project.yml"] = yaml.safe_dump({"name": macro.package_name})
             files[f"{root}macros/{macro.name}.sql"] = macro.macro_sql
-        if not self.manifest.is_v2:  # 1.x wants them listed, and v2 would install what is
+        if not self.manifest.is_v2:
+            files["macros/materialization.sql"] = _SENDS_NOTHING.replace("ADAPTER", self.manifest.adapter_type)
+            # 1.x wants them listed, and v2 would install what is.
             packages = {path.removesuffix("/dbt_project.yml") for path in files if path.endswith("/dbt_project.yml")}
             files["packages.yml"] = yaml.safe_dump({"packages": [{"local": each} for each in sorted(packages)]})
         for path, text in {**files, "dbt_project.yml": yaml.safe_dump(own)}.items():

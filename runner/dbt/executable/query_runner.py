@@ -35,6 +35,7 @@ class QueryRunner:
         self._waiting = 0
         self._unfinished = 0
         self._pause = _SHORTEST_PAUSE
+        self._clock = threading.local()
 
     @contextmanager
     def working(self, items: Sequence[Item], work: Callable[[Item], None]) -> Iterator[None]:
@@ -62,14 +63,24 @@ class QueryRunner:
         with self._changed:
             return self._asked.setdefault(job, Future())
 
+    def flush(self) -> None:
+        """Has what is enqueued run, if nobody has asked for anything since."""
+        self._runner.submit(self._serve)
+
     def ask(self, job: QueryJob) -> Answer:
         """Raises WarehouseError."""
         with self._changed:
             future = self.enqueue(job)
             self._waiting += 1
             self._changed.notify()
-        self._runner.submit(self._serve)
-        return future.result()
+        self.flush()
+        answer = future.result()
+        self._clock.seconds = self.seconds() + answer.seconds
+        return answer
+
+    def seconds(self) -> float:
+        """How long the warehouse has taken over this thread's queries."""
+        return getattr(self._clock, "seconds", 0.0)
 
     def select(self, sql: str, header: str, schema: Mapping[str, type[pl.DataType]]) -> pl.DataFrame:
         """The rows of a select whose columns are text, or floats where `schema` says so."""

@@ -15,6 +15,7 @@ from runner.dbt.artifacts.run_results import RunResults
 from runner.dbt.artifacts.yaml_tests import YamlTests
 from runner.dbt.coverage import CoverageReader
 from runner.dbt.engine import Ending, Evaluator
+from runner.dbt.executable.batching import Batcher
 from runner.dbt.executable.compile_models import compile_models
 from runner.dbt.executable.connection import ExecutableConnection
 from runner.dbt.executable.judge import Judge
@@ -122,9 +123,9 @@ class Session:
         if only is not None:  # the listing then has every node, but no source
             listed = (listed | sources) & only
         execution.select(listed if request.freshness else listed - sources, listing.since)
-        stages = Stages(execution, self._user, judge)
+        stages = Stages(execution, self._user, judge, Batcher(execution, self._launch, judge, self._query_runner))
         try:
-            stages.run(listing.tested)
+            stages.run(listing)
             ending = execution.end()
         finally:
             problem = write_artifacts(execution, self._user, stages.results) if execution.writes_artifacts else None

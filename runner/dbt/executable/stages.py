@@ -5,8 +5,10 @@ from __future__ import annotations
 from runner.dbt import faults
 from runner.dbt.arguments import selection_arguments
 from runner.dbt.artifacts.run_results import RunResults
+from runner.dbt.executable.batching import Batcher
 from runner.dbt.executable.command_line import NARROWING_VARIABLES, exactly
 from runner.dbt.executable.judge import Judge
+from runner.dbt.executable.launch import Listing
 from runner.dbt.executable.program import Event
 from runner.dbt.executable.row_reader import is_cut
 from runner.dbt.executable.source_freshness import check_sources
@@ -24,24 +26,26 @@ from runner.text.phrases import listed
 class Stages:
     """Runs dbt, and has each stage's results judged before it chooses the next."""
 
-    def __init__(self, execution: Execution, user: UserProject, judge: Judge) -> None:
-        self._execution, self._user, self._judge = execution, user, judge
+    def __init__(self, execution: Execution, user: UserProject, judge: Judge, batcher: Batcher) -> None:
+        self._execution, self._user, self._judge, self._batcher = execution, user, judge, batcher
         self.results: list[RunResults] = []
 
-    def run(self, tested: Tested | Fault | None) -> None:
-        """`tested` is the first stage, if it has run already. Raises Fault if dbt fails before it has any result."""
-        execution = self._execution
+    def run(self, listing: Listing) -> None:
+        """Raises Fault if dbt fails before it has any result."""
+        execution, tested = self._execution, listing.tested
         try:
             if checks := [execution.tests[key] for key in sorted(execution.left) if key.startswith("source.")]:
                 for outcome in check_sources(self._user, execution.request, checks):
                     execution.judge(outcome)
-            storing, goes_on = self._storing(), True
+            storing, selected, goes_on = self._storing(), set(execution.left), True
+            if not execution.request.build:
+                self._batcher.run(self._runnable(), listing.why_no_batches)
             while goes_on and (runnable := self._runnable() - storing):
-                goes_on, tested = self._stage(runnable, tested), None
+                goes_on, tested = self._stage(runnable, runnable == selected and not self.results, tested), None
             if storing & self._runnable():
                 # No flag stops dbt storing a test that asks for it. So dbt only compiles these, and we run their SQL.
                 self._judge.take(dict.fromkeys(storing, Result(NOT_RUN)))
-                execution.not_refreshed += [execution.tests[key] for key in storing]
+            execution.not_refreshed += [execution.tests[key] for key in storing & execution.judged.keys()]
         except Fault as fault:
             if not execution.judged and not execution.built:
                 raise
@@ -53,10 +57,13 @@ class Stages:
         storing = () if execution.refreshes else (k for k in execution.left if execution.nodes[k].config.store_failures)
         return {key for key in storing if not self._judge.sends_statements(key)}
 
-    def _stage(self, runnable: set[str], tested: Tested | Fault | None) -> bool:
-        """Runs and judges these nodes, as far as dbt gets. Returns whether another stage may follow."""
+    def _stage(self, runnable: set[str], is_whole: bool, tested: Tested | Fault | None) -> bool:
+        """Runs and judges these nodes, as far as dbt gets. Returns whether another stage may follow.
+
+        `tested` is its results, if it has run already.
+        """
         execution, request = self._execution, self._execution.request
-        is_whole = runnable == execution.left and not self.results and request.selection.only is None
+        is_whole = is_whole and request.selection.only is None
         if is_whole := is_whole and not selects_by_results(request):  # the results that it selects by are cleared
             selection = selection_arguments(request.selection)
         else:

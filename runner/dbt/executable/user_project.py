@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,10 +14,16 @@ from runner.dbt.arguments import selection_arguments
 from runner.dbt.artifacts.folder import refreshes_stored_failures
 from runner.dbt.artifacts.manifest import Manifest, Record, read_manifest
 from runner.dbt.artifacts.run_results import RESULTS, RunResults, plain
-from runner.dbt.executable.command_line import NARROWING_VARIABLES, CommandLine, exactly, listing_flags
+from runner.dbt.executable.command_line import (
+    NARROWING_VARIABLES,
+    NO_RELATION_CACHE,
+    CommandLine,
+    exactly,
+    listing_flags,
+)
 from runner.dbt.executable.log_results import corrected_results
 from runner.dbt.executable.program import Event, Exit, Program
-from runner.dbt.flags import passed_value, run_flags
+from runner.dbt.flags import is_on, passed_value, run_flags
 from runner.dbt.profile import project_flags
 from runner.dbt.results import Result
 from runner.errors import Fault, not_judged
@@ -27,6 +33,8 @@ from runner.privacy.secrets import without_secrets
 
 _SELECTS_NOTHING = re.compile(r"The selection criterion '(.*)' does not match")
 _STORING_TESTS = "config.store_failures:true,resource_type:test"
+# `dbt compile` reads these variables and `dbt test` does not. Their SQL would find fewer rows.
+_NOT_FOR_TESTS = rf"{NARROWING_VARIABLES}|EMPTY|SAMPLE"
 _ONE_NAME = re.compile(r"@?(?:\d*\+)?(\w+)(?:\+\d*)?")
 
 # How a command that has results ended.
@@ -74,6 +82,13 @@ class UserProject:
         ran = {results.by_id[key].status for key in finished if self.manifest.node(key)} - {"skipped"}
         return tested, bool(ran - {"pass", "warn"} if ended.code else ran)
 
+    def compile_everything(self, request: RunRequest) -> bool:
+        """Compiles every data test before anything is listed. Gives whether it has, and then sets `manifest`."""
+        if self._compile(["--select", "resource_type:test"], request).code:
+            return False
+        self.manifest = self._read_manifest()
+        return True
+
     def list(self, request: RunRequest) -> tuple[set[str], tuple[Finding, ...]]:
         """The unique ids that the request selects, and notices. It sets `manifest` too, which spares a start of dbt."""
         listed, ended = self._ls(request.selection, request)
@@ -104,10 +119,13 @@ class UserProject:
             raise faults.bad_arguments(self.cause(ended))
         raise faults.run_failed(self.settings, self.cause(ended), started=any(named))
 
-    def compile(self, tests: Collection[str], request: RunRequest) -> dict[str, Result]:
+    def compile(self, tests: Collection[str], request: RunRequest, introspects: bool = True) -> dict[str, Result]:
         """Compiles these tests, and gives the errors by unique id. dbt 1.x stops at the first, so all get that."""
         selection = exactly(map(self.manifest.node, tests), among_models=True)
-        ended = self.run(["compile", *selection, *listing_flags(request, narrowing=False)], without=NARROWING_VARIABLES)
+        # 1.x then refuses a statement of their Jinja. v2 would send it all the same, or might make up its answer.
+        ended = self._compile(
+            [*selection, *["--no-introspect"] * (not introspects and not self.manifest.is_v2)], request
+        )
         errors = {event.unique_id: self.without_secrets(plain(event.message)) for event in ended.errors}
         if ended.code and not errors.keys() & set(tests):
             errors = dict.fromkeys(tests, self.cause(ended))
@@ -136,11 +154,23 @@ class UserProject:
     def without_secrets(self, message: str) -> str:
         return without_secrets(message, self.settings.dbt_vars)
 
-    def run(self, words: Sequence[str], on_event: Callable[[Event], None] = lambda _: None, without: str = "") -> Exit:
-        """Runs a command, without those of dbt's variables that match `without`."""
+    def run(
+        self,
+        words: Sequence[str],
+        on_event: Callable[[Event], None] = lambda _: None,
+        without: str = "",
+        variables: Mapping[str, str] | None = None,
+    ) -> Exit:
+        """Runs a command, with these `variables` and without those of dbt's that match `without`."""
         self._is_manifest_current = False
         arguments = self._command_line.arguments(self.settings.project_dir, self.output, self.keeps_log)
-        return self._program.run([*words, *arguments], self._command_line.environment(without), on_event)
+        environment = {**self._command_line.environment(without), **(variables or {})}
+        return self._program.run([*words, *arguments], environment, on_event)
+
+    def _compile(self, flags: Sequence[str], request: RunRequest) -> Exit:
+        words = ["compile", *flags, *listing_flags(request, narrowing=False)]
+        defers = is_on(request, "--defer", self.flags)  # dbt then asks its cache which tables exist
+        return self.run(words, without=_NOT_FOR_TESTS, variables={} if defers else NO_RELATION_CACHE)
 
     def _ls(self, selection: Selection, request: RunRequest) -> tuple[set[str], Exit]:
         listed = set()

@@ -15,9 +15,12 @@ from runner.dbt.executable.user_project import UserProject
 from runner.dbt.execution import Execution
 from runner.dbt.flags import is_on, overridden, passed_value, run_flags
 from runner.dbt.results import DbtResult, to_dbt_result
+from runner.model.enums import DbtStatus
 from runner.model.findings import ExitCode, Finding
+from runner.model.outcome import Outcome
 from runner.model.request import RunRequest
 from runner.privacy.secrets import secret_values
+from runner.text.phrases import plural
 
 _FILES = ("manifest.json", "semantic_manifest.json", "sources.json")
 _FOLDERS = ("compiled", "run")
@@ -45,7 +48,8 @@ def write_artifacts(execution: Execution, user: UserProject, stages: list[RunRes
 
     try:
         for name in (name for name in _FILES if (output / name).exists()):
-            write(name, (output / name).read_text(encoding="utf-8"))
+            text = (output / name).read_text(encoding="utf-8")
+            write(name, _with_compiled_sql(text, execution) if name == "manifest.json" else text)
         for name in (name for name in _FOLDERS if (output / name).exists()):
             shutil.copytree(output / name, target / name, dirs_exist_ok=True)
         if execution.judged or execution.built:
@@ -57,6 +61,19 @@ def write_artifacts(execution: Execution, user: UserProject, stages: list[RunRes
         message = f"dbt's artifacts were not written to {target}: {error.strerror or error}. Check the folder."
         return Finding("output_not_written", message, exit_code=ExitCode.NOT_WRITTEN)
     return None
+
+
+def _with_compiled_sql(manifest: str, execution: Execution) -> str:
+    """dbt's last command has not compiled the tests that were settled before it."""
+    document = json.loads(manifest)
+    for key in execution.judged.copy().keys() & document["nodes"].keys():
+        if not document["nodes"][key].get("compiled_code"):
+            document["nodes"][key] |= _compiled(execution.nodes[key])
+    return json.dumps(document)
+
+
+def _compiled(node: Any) -> dict[str, Any]:
+    return {"compiled": True, "compiled_code": node.compiled_code} if node.compiled_code else {}
 
 
 def _run_results(execution: Execution, user: UserProject, documents: list[Mapping[str, Any]]) -> dict[str, Any]:
@@ -79,11 +96,22 @@ def _results(execution: Execution, documents: list[Mapping[str, Any]]) -> Iterat
         changes[unique_id] = {"status": node.status, **({"message": node.message} if node.message else {})}
     for unique_id, (outcome, decision) in execution.judged.copy().items():
         if not unique_id.startswith("source."):
-            said = own.get(unique_id, _BLANK)
+            if unique_id not in own:
+                own[unique_id] = _as_dbt_would_say(outcome, execution.nodes[unique_id])
+            said = own[unique_id]
             message = said.get("message") if said.get("status") == outcome.status else outcome.message or None
             changes[unique_id] = vars(to_dbt_result(decision, DbtResult(outcome.status, outcome.failures, message)))
     for unique_id, changed in changes.items():
         yield {**_BLANK, **own.get(unique_id, {}), "unique_id": unique_id, **changed}
+
+
+def _as_dbt_would_say(outcome: Outcome, node: Any) -> dict[str, Any]:
+    """The result of a test that dbt did not run."""
+    config, message = node.config, outcome.message or None
+    if outcome.status in (DbtStatus.FAIL, DbtStatus.WARN):
+        condition = config.error_if if outcome.status is DbtStatus.FAIL else config.warn_if
+        message = f"Got {plural(outcome.failures, 'result')}, configured to {outcome.status} if {condition}"
+    return {"status": outcome.status, "message": message, "execution_time": outcome.elapsed, **_compiled(node)}
 
 
 def _arguments(execution: Execution) -> dict[str, Any]:
