@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from benchmarks import build, executable, history, memory, page, reports, runs, warehouse_bound
+from benchmarks import backlog, build, executable, history, memory, page, reports, runs, warehouse_bound
 from benchmarks.measuring import DBT, HEADER, OURS, Figure, run, side_by_side
 from benchmarks.requests import requests
 from tests.support.postgres import any_server
@@ -32,6 +32,7 @@ def report(folder: Path, new_warehouse, rounds: int) -> Iterator[Figure]:
 ON_EACH_WAREHOUSE = {
     "slow": warehouse_bound.slow_statements,
     "large": warehouse_bound.large_tables,
+    "backlog": backlog.backlog,
     "tests": runs.tests,
     "scale": runs.scale,
     "rows": runs.rows,

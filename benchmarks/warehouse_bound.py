@@ -14,7 +14,7 @@ from benchmarks.slow_proxy import slow_proxy
 
 _TABLES, _TESTS_PER_TABLE = 6, 20
 _TRINO_STATEMENTS = "select count(*) from system.runtime.queries where query not like '%system.runtime%'"
-_IN_RANGE = """{% test in_range(model, column_name, low, high) %}
+IN_RANGE = """{% test in_range(model, column_name, low, high) %}
 select * from {{ model }} where {{ column_name }} < {{ low }} or {{ column_name }} > {{ high }}
 {% endtest %}"""
 
@@ -33,7 +33,7 @@ def slow_statements(folder: Path, new_warehouse, rounds: int, tests: int = 500, 
         _connect(project, proxy.profile)
         run(project, DBT, "parse")
         work = f"{tests} tests, {failing} with known rows, {delay} s for each statement"
-        yield from _compared(work, contenders, {"statements": lambda: len(proxy.statements)}, rounds, target=0.4)
+        yield from compared(work, contenders, {"statements": lambda: len(proxy.statements)}, rounds, {"s": 0.4})
 
 
 def large_tables(folder: Path, new_warehouse, rounds: int, rows: int = 2_000_000) -> Iterator[Figure]:
@@ -56,23 +56,30 @@ def large_tables(folder: Path, new_warehouse, rounds: int, rows: int = 2_000_000
         run(project, DBT, "parse")
         run(project, OURS, "validate")  # each starts from a saved parse
         work = f"{tests} tests on {_TABLES} tables of {rows:,} rows"
-        yield from _compared(work, contenders, meters, rounds, target=0.55 if warehouse.kind == "postgres" else None)
+        yield from compared(work, contenders, meters, rounds, {"s": 0.55} if warehouse.kind == "postgres" else {})
 
 
-def _compared(work: str, contenders: dict, meters: dict, rounds: int, target: float | None) -> Iterator[Figure]:
-    """The times, then how far each meter moved in each contender's last round."""
+def compared(work: str, contenders: dict, meters: dict, rounds: int, targets: dict, before=None) -> Iterator[Figure]:
+    """The times, then how far each meter moved in each contender's last round.
+
+    `targets` go by unit, and `before` is called before each run of ours.
+    """
     moved = {}
 
     def metered(name: str) -> Usage:
-        before = {unit: read() for unit, read in meters.items()}
+        if before and name == "ours":
+            before()
+        start = {unit: read() for unit, read in meters.items()}
         usage = contenders[name]()
-        moved[name] = {unit: read() - before[unit] for unit, read in meters.items()}
+        moved[name] = {unit: read() - start[unit] for unit, read in meters.items()}
         return usage
 
     took = side_by_side(rounds, **{name: partial(metered, name) for name in contenders})
-    yield Figure(work, took["ours"].seconds, "s", "`dbt test`", took["plain"].seconds, target)
+    yield Figure(work, took["ours"].seconds, "s", "`dbt test`", took["plain"].seconds, targets.get("s"))
     for unit in meters:
-        yield Figure(f"The same, {unit}", moved["ours"][unit], unit, "`dbt test`", moved["plain"][unit])
+        yield Figure(
+            f"The same, {unit}", moved["ours"][unit], unit, "`dbt test`", moved["plain"][unit], targets.get(unit)
+        )
 
 
 def _large_project(folder: Path, warehouse, rows: int) -> Path:
@@ -84,7 +91,7 @@ def _large_project(folder: Path, warehouse, rows: int) -> Path:
     selected = ", ".join(f"{sql} as {name}" for name, sql in columns.items())
     models = {}
     for number in range(_TABLES):
-        _fill(warehouse, f"large_{number}", selected, rows)
+        fill(warehouse, f"large_{number}", selected, rows)
         tested = {name: ["not_null"] for name in columns}
         tested["id"].append("unique")
         related = {"to": f"ref('large_{(number + 1) % _TABLES}')", "field": "id"}
@@ -95,11 +102,11 @@ def _large_project(folder: Path, warehouse, rows: int) -> Path:
             tested[name].append({"in_range": {"arguments": {"low": 0, "high": 200}}})
         models[f"large_{number}"] = {"columns": [{"name": c, "data_tests": t} for c, t in tested.items()]}
     (write_project(folder, warehouse, models) / "macros").mkdir()
-    (folder / "macros/in_range.sql").write_text(_IN_RANGE)
+    (folder / "macros/in_range.sql").write_text(IN_RANGE)
     return folder
 
 
-def _fill(warehouse, table: str, selected: str, rows: int) -> None:
+def fill(warehouse, table: str, selected: str, rows: int) -> None:
     """`selected` reads `n`, the numbers from 1 to `rows`, which is a multiple of 1,000."""
     if warehouse.kind == "trino":  # whose sequences have at most 10,000
         numbers = f"unnest(sequence(0, {rows // 1000 - 1})) a (high), unnest(sequence(1, 1000)) b (low)"

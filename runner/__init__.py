@@ -41,6 +41,7 @@ def run(
     dbt_executable: str | os.PathLike[str] | None = None,
     baseline: str | None = None,
     from_artifacts: str | os.PathLike[str] | None = None,
+    changed_only: bool | None = None,
 ) -> RunResult:
     """Does what the command does, with an argument for each flag, and returns what `--json` would hold.
 
@@ -73,6 +74,7 @@ def run(
         freshness=freshness,
         write_artifacts=write_artifacts,
         no_batch=no_batch,
+        changed_only=changed_only,
         from_artifacts=path(from_artifacts),
     )
     return execute(Run.of(request)).result()

@@ -14,6 +14,7 @@ from runner.model.moments import now
 from runner.model.project import Project
 from runner.model.request import Location
 from runner.state.alert_memory import MemoryStore
+from runner.state.checkpoints import CheckpointStore
 from runner.state.hash_secret import HashSecrets
 from runner.state.history.store import History
 from runner.state.snapshots.store import SnapshotStore
@@ -33,13 +34,14 @@ class Workspace:
     memories: MemoryStore
     tracking: TrackingStore
     secrets: HashSecrets
+    checkpoints: CheckpointStore
 
     @classmethod
     def of(cls, settings: Settings, dry_run: bool = False) -> Workspace:
         storage = open_storage(settings.state, settings.env, settings.state_is_default)
         storage = Overlay(storage) if dry_run else storage
         stores = (SnapshotStore(storage), History(storage), MemoryStore(storage), TrackingStore(storage))
-        return cls(settings, *stores, HashSecrets(storage))
+        return cls(settings, *stores, HashSecrets(storage), CheckpointStore(storage))
 
     def parse(self) -> Project:
         check_target(self.settings)

@@ -53,6 +53,9 @@ run = _combine(
     click.option("--freshness", is_flag=True, help="Check the freshness of the selected sources first."),
     click.option("--write-artifacts", is_flag=True, help="Write run_results.json and the rest, as dbt does."),
     click.option("--no-batch", is_flag=True, help="Run each test in a query of its own."),
+    click.option(
+        "--changed-only/--no-changed-only", default=None, help="Test only changed rows of tables with meta.changed_at."
+    ),
     click.option("--junit", metavar="FILE", help="Write the result as JUnit XML."),
 )
 keys = _combine(

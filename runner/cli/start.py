@@ -24,6 +24,7 @@ _SWITCHES = (
     "freshness",
     "write_artifacts",
     "no_batch",
+    "changed_only",
 )
 
 

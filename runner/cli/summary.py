@@ -69,6 +69,10 @@ def print_summary(console: Console, run: Run, result: RunResult) -> None:
             console,
             "Seeds, snapshots and models: " + ", ".join(f"{n:,} {status}" for status, n in sorted(built.items())),
         )
+    if run.evaluations and run.workspace and run.workspace.settings.tests_changes_only(run.request):
+        in_part = sum(evaluation.outcome.ran_in_part for evaluation in run.evaluations)
+        console.print()
+        say(console, f"{in_part:,} of {plural(len(run.evaluations), 'test')} ran in part, on the changed rows only.")
     tally = Counter(evaluation.verdict for evaluation in run.evaluations)
     counts = ", ".join(f"{tally[verdict]:,} {verdict}" for verdict in _STYLES if tally[verdict]) or "no test was judged"
     title, style = ("OK", "bold green") if result.exit_code == 0 else (f"Exit {result.exit_code}", "bold red")

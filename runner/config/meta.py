@@ -23,6 +23,13 @@ def read_columns(value: object) -> tuple[str, ...]:
     return tuple(dict.fromkeys(column_name(name) for name in names))
 
 
+def read_column(value: object) -> str:
+    """One column's name, with any quotes that it was written in."""
+    if not isinstance(value, str) or not value.strip():
+        raise ValueError("must be one column's name")
+    return value.strip()
+
+
 def read_names(value: object) -> tuple[str, ...]:
     """The former names in a `meta.renamed_from`."""
     names = [value] if isinstance(value, str) else value

@@ -201,6 +201,12 @@ class EitherSection(ConfigSection):
     """Whether a test that has rows may be followed by queries of the runner's own."""
     batch_tests: Switch | None = None
     """Whether many tests may share one query. Default: true."""
+    changed_only: Switch | None = None
+    """Whether tables that have a meta.changed_at are tested only where they have changed."""
+    changed_overlap: Annotated[str, AfterValidator(_duration)] | None = None
+    """How long before the newest changed_at of the last run the changed rows begin. Default: 1h."""
+    full_run_after: Annotated[str, AfterValidator(_duration)] | None = None
+    """How long a test may go without running on its whole table. Default: 24h."""
     write_artifacts: Switch | None = None
     """Whether a plain run writes run_results.json and the rest of dbt's target folder."""
     refresh_stored_failures: Switch | None = None

@@ -14,6 +14,7 @@ from runner.model.findings import Finding
 from runner.model.grouping import Grouping
 from runner.model.meta import Notify
 from runner.model.project import DataTest
+from runner.model.request import RunRequest
 from runner.text.shell import REASON_PLACEHOLDER, command
 
 # A command needs only the variables that it uses. These keys serve only to start dbt, or only a whole run.
@@ -82,6 +83,9 @@ class Settings:
     dbt_executable: str | None = None  # a path, or a name to find on the PATH
     extra_sql: bool | None = None  # None: on, but for what is not worth its price on some warehouses
     batch_tests: bool = True
+    changed_only: bool = False
+    changed_overlap: timedelta = timedelta(hours=1)
+    full_run_after: timedelta = timedelta(hours=24)
     write_artifacts: bool = False
     refresh_stored_failures: bool = False
     heartbeat_url: str | None = field(default=None, repr=False)
@@ -127,6 +131,10 @@ class Settings:
         """Whether queries of our own may follow the test. Its `meta` overrides the config."""
         allowed = self.extra_sql if test.meta.extra_sql is None else test.meta.extra_sql
         return allowed is not False and self.may_store(test)
+
+    def tests_changes_only(self, request: RunRequest) -> bool:
+        """The flag overrides the config."""
+        return self.changed_only if request.changed_only is None else request.changed_only
 
     def ignored_columns(self, test: DataTest) -> tuple[str, ...]:
         return (*test.meta.ignore_columns, *self.ignore_columns)

@@ -70,7 +70,7 @@ class CoverageReader:
         inputs: Inputs,
     ) -> None:
         self._nodes = nodes
-        self._macros = macros
+        self.macros = macros
         self._by_id = tables
         self._target = target
         self.vars = {**inputs.project_vars, **inputs.cli_vars}
@@ -177,7 +177,7 @@ class CoverageReader:
         seen, pending = set(), [node, *self._ephemeral_parents(node)]
         while pending:
             for unique_id in pending.pop().depends_on.macros or ():
-                if unique_id not in seen and (macro := self._macros.get(unique_id)):
+                if unique_id not in seen and (macro := self.macros.get(unique_id)):
                     seen.add(unique_id)
                     pending.append(macro)
                     if unique_id not in self._calls_by_macro:

@@ -6,17 +6,23 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from runner.dbt.models import CompiledModels
 from runner.model.connection import Connection, Query, Reader, RowStore
 from runner.model.enums import DbtStatus, Verdict
 from runner.model.findings import Finding
+from runner.model.moments import now
 from runner.model.outcome import Outcome
 from runner.model.project import DataTest, Project
 from runner.model.request import RunRequest, Selection
 from runner.model.result import BuiltNode, RowCounts
 from runner.model.rows import FailingRows
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from runner.model.records import Checkpoint, Scanned
 
 
 @dataclass(frozen=True)
@@ -25,6 +31,14 @@ class Plan:
 
     # How many rows are known, by unique id, of each that is likely to have some or whose columns are needed anyway.
     expected_rows: Mapping[str, int] = field(default_factory=dict)
+    # How many rows those with exceptions or a `changed_at` had in their last run.
+    last_rows: Mapping[str, int] = field(default_factory=dict)
+    # What the tests of tables with a `changed_at` last saw, and why one of these must run whole all the same.
+    checkpoints: Mapping[str, Checkpoint] = field(default_factory=dict)
+    why_whole: Mapping[str, str] = field(default_factory=dict)
+    started_at: datetime = field(default_factory=now)
+    # Keeps a large frame on disk until its test is judged.
+    spill: Callable[[pl.DataFrame], pl.LazyFrame] = lambda rows: rows.lazy()
 
 
 @dataclass(frozen=True)
@@ -41,6 +55,8 @@ class ResultHandle:
     models: CompiledModels | None = None
     # The project's vars, of which the secret ones must be masked wherever its SQL is shown.
     variables: Mapping[str, object] = field(default_factory=dict)
+    # Its records, if a scan of its table fetched them.
+    scanned: Scanned | None = None
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
@@ -28,8 +28,19 @@ from runner.privacy.database_errors import masked_error
 
 if TYPE_CHECKING:
     from runner.dbt.rows import RowLoader
+    from runner.dbt.scans import Scan
+    from runner.model.records import Scanned
 
 BUILT_KINDS = ("seed", "snapshot", "model", "function")
+
+
+@dataclass(frozen=True)
+class CompiledSql:
+    """A data test as dbt would run it, and as it would store its rows."""
+
+    sql: str
+    rows_sql: str
+    env_vars: Mapping[str, str] = field(default_factory=dict)  # those read while it was compiled
 
 
 @dataclass
@@ -54,6 +65,7 @@ class Execution:
         self.left = set[str]()  # the unique ids of what is selected and has no result yet
         self.judged: dict[str, tuple[Outcome, GateDecision]] = {}
         self.built: dict[str, BuiltNode] = {}
+        self.scanned: dict[str, Scanned] = {}  # until each test is run
         self.not_refreshed: list[DataTest] = []  # the tests whose own stored table is left as it was
         self.refreshes = folder.refreshes_stored_failures(self.settings, self.request)
         self.writes_artifacts = folder.writes_artifacts(self.settings, self.request)
@@ -70,6 +82,16 @@ class Execution:
             self.findings.append(no_source_selected())
         self.plan = self.evaluator.selected(tests, since)
 
+    def plan_scans(self, tests: Mapping[str, CompiledSql], adapter: str) -> list[Scan]:
+        """The scans that are to fetch the records of some of these tests, which must all be fit for a batch."""
+        tables = {key: table for key in tests if (table := self.tests[key].table)}
+        wanted = {each.unique_id for key, each in tables.items() if each.changed_at or key in self.plan.expected_rows}
+        if not wanted:
+            return []
+        from runner.dbt.scans import plan_scans  # sqlglot is slow to import
+
+        return plan_scans(self, {key: tests[key] for key in tables if tables[key].unique_id in wanted}, adapter)
+
     def load(self, loader: RowLoader, env_vars: Mapping[str, str]) -> tuple[Outcome, ResultHandle]:
         """Runs a data test. The outcome still lacks its status. `env_vars` are those read while it was compiled."""
         node, test, coverage = loader.node, loader.test, self.coverage
@@ -79,7 +101,9 @@ class Execution:
         failures, sampled = loader.result().failures, is_sampled(self.request)
         outcome = Outcome(test, DbtStatus.PASS, failures, coverage=covered, warn_error=self.warn_error, sampled=sampled)
         query = Query(rows.sql, loader.adapter_type, coverage.relations_of(node), var_values)
-        return outcome, ResultHandle(query, loader, rows.count, rows.load, self.models, coverage.vars)
+        scanned = loader.scanned
+        outcome = replace(outcome, ran_in_part=scanned.in_part) if scanned else outcome
+        return outcome, ResultHandle(query, loader, rows.count, rows.load, self.models, coverage.vars, scanned)
 
     def judge(self, outcome: Outcome, handle: ResultHandle | None = None) -> GateDecision:
         decision = self.evaluator.judge(outcome, handle)

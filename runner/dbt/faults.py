@@ -13,7 +13,7 @@ from pathlib import Path
 from runner.config.settings import Settings
 from runner.errors import Fault, TooManyRows, UnusableColumns, WarehouseError, bad_input, not_judged
 from runner.model.findings import ExitCode, Finding, notice
-from runner.model.project import DataTest, names_exceptions_seed
+from runner.model.project import DataTest, Table, names_exceptions_seed
 from runner.model.result import BuiltNode
 from runner.privacy.database_errors import masked_error
 from runner.text.phrases import listed, plural
@@ -185,3 +185,11 @@ def tables_not_refreshed(tests: Collection[DataTest]) -> Finding:
         f"{listed(sorted(test.name for test in tests), 5)}. Set refresh_stored_failures: true in the config."
     )
     return notice("stored_failures_stale", message)
+
+
+def unusable_marker(table: Table, cause: str) -> Finding:
+    message = (
+        f"The changed_at of {table.name} ({table.changed_at}) can't be used, so its tests run on all rows: "
+        f"{cause.rstrip('.')}. It must name a date or timestamp column. Write a name with capitals in double quotes."
+    )
+    return notice("changed_at_unusable", message, table.path)

@@ -1,5 +1,6 @@
 """Gets one data test's result and its rows, in as few statements as it can. Each engine says how a statement is run.
 
+scanned                nothing: its rows are made from the records that a scan of its table fetched
 likely to pass         its count; if that is 0, nothing more
 a few rows expected    one select, whose number of rows is the result
 more                   its count, and the rows when the evaluator has room for them
@@ -13,16 +14,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-import polars as pl
-
 from runner.dbt import faults
 from runner.dbt.execution import Execution
 from runner.errors import TooManyRows, WarehouseError
 from runner.model.findings import Finding
-from runner.model.rows import FEW_ROWS, FailingRows
+from runner.model.rows import FEW_ROWS, FailingRows, no_rows
 from runner.privacy.database_errors import masked_error
-
-_NO_ROWS = FailingRows(pl.DataFrame(), {})
 
 
 @dataclass(frozen=True)
@@ -46,14 +43,17 @@ class RowLoader(ABC):
         self._dialect = self.store.dialect(adapter_type)
         self._without_secrets = partial(execution.coverage.without_secrets, node)
         self._result: Any = None
+        self.scanned = execution.scanned.pop(node.unique_id, None)
 
     def run(self, expected_rows: int | None) -> PendingRows:
         """Rows that are expected are got at once. Raises if the test's own SQL is at fault."""
         if not self.settings.may_store(self.test):
             self.result()
             return PendingRows(self.rows_sql, 0, partial(faults.storage_refused, self.test))
+        if rows := self._scanned_rows(expected_rows):
+            return rows
         if expected_rows is None and self.test.thresholds.counts_rows and self.result().failures == 0:
-            return PendingRows(self.rows_sql, 0, lambda: _NO_ROWS)
+            return PendingRows(self.rows_sql, 0, no_rows)
         if not self._rows_give_result():
             self.result()
         rows = self._few_rows(self._known_count() or expected_rows or 0) or self._many_rows()
@@ -89,6 +89,17 @@ class RowLoader(ABC):
     @abstractmethod
     def _may_select_at_once(self) -> bool:
         """Whether selecting the rows before they are counted is the shorter way."""
+
+    def _scanned_rows(self, expected_rows: int | None) -> PendingRows | None:
+        scanned = self.scanned
+        if scanned and not scanned.failing and expected_rows is None:
+            self._result = self._result_for(0)
+            return PendingRows(self.rows_sql, 0, no_rows)
+        if scanned is None or scanned.row_count is None:
+            self.scanned = scanned and replace(scanned, in_part=False)
+            return None
+        self._result = self._result_for(scanned.row_count)
+        return PendingRows(self.rows_sql, scanned.row_count, lambda: scanned.records.rows() or no_rows())
 
     def _few_rows(self, expected: int) -> PendingRows | None:
         most = min(FEW_ROWS, self.settings.max_rows)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import PurePath
 from typing import Any, TypeVar
 
-from runner.config.meta import read_columns, read_count, read_names, read_notify, read_notify_by
+from runner.config.meta import read_column, read_columns, read_count, read_names, read_notify, read_notify_by
 from runner.dbt.profile import Templates
 from runner.model.findings import Finding
 from runner.model.models import UNNAMED, Marks
@@ -120,6 +120,7 @@ class Tables:
                 pii_columns=self.pii_columns(unique_id),
                 renamed_from=self._read(node, {} if is_its_sources else meta, "renamed_from", read_names) or (),
                 block_above=self._read(node, meta, "block_above", read_count),
+                changed_at=self._read(node, meta, "changed_at", read_column),
             )
         return self._tables[unique_id]
 

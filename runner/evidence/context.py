@@ -9,6 +9,7 @@ import polars as pl
 
 from runner.model.connection import Query, Reader
 from runner.model.project import DataTest
+from runner.model.records import FailingRecords
 from runner.model.rows import FailingRows, ValueKind
 from runner.privacy.hashing import Hasher
 
@@ -29,6 +30,8 @@ class QueryContext:
     as_format_2: bool = False
     # A keyed hash, from text to hex, for the gaps of personal measures.
     hash: Callable[[pl.Series], pl.Series] = Hasher(b"")
+    # The records that the rows were made from, if a scan fetched them. They may have all that extra SQL would add.
+    records: FailingRecords | None = None
 
 
 @dataclass(frozen=True)

@@ -141,6 +141,8 @@ class ExtraQuery:
             carried = dict.fromkeys(self.outline.rewrite.added, ValueKind.TEXT)
             empty = pl.DataFrame(schema=dict.fromkeys([*own, *carried], pl.String))
             found = FailingRows(empty, {**self.rows.kinds, **carried})
+        elif scanned := self._from_records():
+            found = scanned
         else:
             parts = [self._select(reader, condition, most_rows) for condition in self._conditions(but_for)]
             unreadable = {name: why for part in parts for name, why in part.unreadable.items()}
@@ -159,6 +161,13 @@ class ExtraQuery:
         unreadable |= {name: unreadable[carried] for name, carried in added.items() if carried in unreadable}
         values = values.with_columns(values[carried].alias(name) for name, carried in added.items())
         return FailingRows(values, kinds, unreadable=unreadable, types=types)
+
+    def _from_records(self) -> FailingRows | None:
+        """What the select would give, if all that it adds are columns of the scanned records, or their count."""
+        records, rewrite = self.context.records, self.outline.rewrite
+        if records is None or self.asked or self.is_beneath or rewrite.breaks_ties:
+            return None
+        return records.rows({name: _record_column(name, terms) for name, terms in rewrite.terms.items()})
 
     def _conditions(self, but_for: pl.DataFrame | None) -> list[Predicate | None]:
         """One for each select to run. Those of a look-up let through all that it asks about, and maybe more."""
@@ -219,3 +228,13 @@ class ExtraQuery:
         unreadable = {name: why for name, why in rows.unreadable.items() if name in names}
         kinds = {name: rows.kinds[name] for name in names}
         return replace(rows, values=rows.values.select(names), kinds=kinds, meaning=meaning, unreadable=unreadable)
+
+
+def _record_column(name: str, terms: Sequence[Term]) -> str | None:
+    """The column of the first table that the terms are, or None for `count(*)`. Otherwise `name`, which none has."""
+    root, *others = (root for term in terms for root in term.roots())
+    if not others and root.node.key == "count" and root.node.this.key == "star":
+        return None
+    steps = (root.source, *root.block.ancestors)
+    is_first = not any(step.join for step in steps if isinstance(step, Source))
+    return root.node.name.lower() if root.source and root.source.is_table and is_first and not others else name

@@ -23,6 +23,8 @@ class Outcome:
     warn_error: bool = False
     # The run had `--empty` or `--sample`, so its tables hold only a part of their rows.
     sampled: bool = False
+    # Only changed records were tested. The other failing ones are carried forward from the last run.
+    ran_in_part: bool = False
     # When dbt ran the test, if that was before this run.
     tested_at: datetime | None = None
 

@@ -48,6 +48,8 @@ class Table:
     renamed_from: tuple[str, ...] = ()
     block_above: int | None = None
     notify_by: str | None = None
+    # The column that every insert and update sets, as it was written.
+    changed_at: str | None = None
 
 
 NO_SINGLE_TABLE = "_singular"

@@ -53,6 +53,7 @@ class RunRequest:
     freshness: bool = False
     write_artifacts: bool = False
     no_batch: bool = False
+    changed_only: bool | None = None  # None leaves it to the config
     # Judge as if no test had a snapshot, so that `known accept --replace` gets today's keys.
     afresh: bool = False
     # The folder of a finished `dbt test` or `dbt build`, to judge in place of running one.

@@ -60,6 +60,7 @@ class DataTestResult:
     records: RowCounts | None = None
     held_back: list[str] = field(default_factory=list)
     trace: dict[str, object] | None = None
+    ran_in_part: bool = False
 
 
 @dataclass(frozen=True)

@@ -183,6 +183,13 @@ class FailingRows:
     dbt_rows: int | None = None
 
 
+def no_rows() -> FailingRows:
+    """Those of a test that is known to have none."""
+    import polars as pl  # `--help` imports this file
+
+    return FailingRows(pl.DataFrame(), {})
+
+
 @dataclass(frozen=True)
 class RowIdentity:
     """What makes two failing rows of a test the same failure."""

@@ -34,9 +34,11 @@ from runner.model.outcome import Outcome
 from runner.model.progress import Progress
 from runner.model.project import DataTest, Project
 from runner.model.result import BuiltNode
-from runner.model.rows import FailingRows
+from runner.model.rows import FailingRows, no_rows
+from runner.model.stored_names import short_hash
 from runner.pipeline.acceptances import Accepted, RunAcceptances, adoption_in_words
 from runner.pipeline.baseline import Baseline
+from runner.pipeline.checkpoints import RunCheckpoints
 from runner.pipeline.gather import Gatherer, Sources
 from runner.pipeline.history_lookups import EarlierCoverage, once_known, recorded_results, rows_accounted_for
 from runner.pipeline.known_rows import KnownRows
@@ -59,8 +61,6 @@ from runner.triage.tracking import is_unchanged
 from runner.triage.verdict import EvaluatedRows, judge, judge_by_status
 from runner.workspace import Workspace
 
-_NO_ROWS = FailingRows(pl.DataFrame(), {})
-
 
 @dataclass
 class RunEvaluator:
@@ -74,6 +74,7 @@ class RunEvaluator:
     log: RowLog | None
     spill: Spill
     progress: Progress
+    checkpoints: RunCheckpoints
     traits: TraitFinder | None = None  # None where nobody reads what the rows share
     afresh: bool = False
     baseline: Baseline | None = None
@@ -103,7 +104,9 @@ class RunEvaluator:
         self._acceptances = RunAcceptances(known, self.project, self.run, self._sources.earlier)
         self.progress.started(len(tests))
         excepted = {test.unique_id: 0 for test in tests if test.meta.scope or test.unique_id in self.exceptions}
-        return Plan(excepted | known.sizes)
+        forgiving = {test.unique_id: self._forgiving(test) for test in tests if test.table and test.table.changed_at}
+        plan = self.checkpoints.read(tests, forgiving, excepted.keys())
+        return replace(plan, expected_rows=excepted | known.sizes, spill=self.spill.put)
 
     def findings(self) -> list[Finding | None]:
         """What is wrong with the known rows as a whole. Call it once the engine is done."""
@@ -111,7 +114,7 @@ class RunEvaluator:
             return []
         own = self._known.own
         stranded = None if own.unreadable else stranded_notice(self.run.settings, own.catalog)
-        return [*self._known.findings, stranded, *self._orphans.notices()]
+        return [*self._known.findings, stranded, *self._orphans.notices(), *self.checkpoints.findings]
 
     def judge(self, outcome: Outcome, handle: ResultHandle | None = None) -> GateDecision:
         test = outcome.test
@@ -124,6 +127,8 @@ class RunEvaluator:
                 evidence = gatherer.load()
                 make_room(evidence.rows.values.estimated_size() if isinstance(evidence.rows, FailingRows) else 0)
                 evaluated = self._evaluate(gatherer, evidence)
+                if handle and handle.scanned:
+                    self.checkpoints.note(evaluated.evaluation, handle.scanned, self.spill)
         except (Exception, pl.exceptions.PanicException) as error:
             # One test's rows must not keep the other tests' failures from being heard.
             self.progress.crashed(error)
@@ -144,6 +149,15 @@ class RunEvaluator:
         with suppress(Exception):
             self.progress.built(node)
 
+    def _forgiving(self, test: DataTest) -> str | None:
+        """A hash that changes whenever a row that was forgiven may no longer be. None if that can't be told."""
+        known = self._known.own.in_force.get(test.unique_id)
+        exceptions = [
+            (each.entity_column, each.entity_keys, each.day_from, each.day_to, each.expires_on)
+            for each in self.exceptions.get(test.unique_id, ())
+        ]
+        return None if self.baseline else short_hash(repr((known and known.version, exceptions, self.run.as_of)))
+
     def _evaluate(self, gatherer: Gatherer, evidence: Evidence) -> EvaluatedTest:
         run, outcome, rows, by_status = self.run, evidence.outcome, evidence.rows, None
         has_past = evidence.suppressions.known or gatherer.memories or gatherer.tracking_file
@@ -152,7 +166,7 @@ class RunEvaluator:
             if outcome.failing or not gatherer.memories:
                 return self._record(EvaluatedRows(by_status), Observed(), Alerted(), gatherer.handle, gatherer.findings)
             # It passes, and what its topics were told is judged as if it had no rows.
-            rows, evidence = _NO_ROWS, replace(evidence, suppressions=Suppressions())
+            rows, evidence = no_rows(), replace(evidence, suppressions=Suppressions())
 
         match = match_rows(evidence, rows, run)
         accepted = Accepted() if self.afresh else self._acceptances.accept(evidence, match, gatherer.handle)

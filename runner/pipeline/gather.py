@@ -25,7 +25,7 @@ from runner.model.coverage import Coverage
 from runner.model.findings import ExitCode, Finding
 from runner.model.outcome import Outcome
 from runner.model.project import DataTest
-from runner.model.rows import FailingRows, Hash, Shape
+from runner.model.rows import FailingRows, Hash, Shape, no_rows
 from runner.model.stored_names import short_hash
 from runner.model.tracking import Tracking
 from runner.pipeline.history_lookups import EarlierCoverage, unsteady_key
@@ -66,7 +66,7 @@ class Gatherer:
     memories: Sequence[Memory]
     findings: list[Finding] = field(default_factory=list)
     _context: QueryContext | None = None
-    _dbts_rows: FailingRows = field(default_factory=lambda: FailingRows(pl.DataFrame(), {}))
+    _dbts_rows: FailingRows = field(default_factory=no_rows)
     _stored_keys: StoredKeys = field(default_factory=StoredKeys)
 
     @property
@@ -199,7 +199,8 @@ class Gatherer:
             *(known.header.carried if known else ()),
         )
         reader = handle.reader if run.settings.allows_extra_sql(test) else None
-        context = QueryContext(test, handle.query, reader, frozenset(filter(None, wanted)), excepted)
+        records = handle.scanned.records if handle.scanned else None
+        context = QueryContext(test, handle.query, reader, frozenset(filter(None, wanted)), excepted, records=records)
         return replace(context, hash=hasher) if hasher else context
 
     def _coverage(self, rows: FailingRows | Finding | None) -> Coverage:

@@ -157,4 +157,5 @@ def _as_result(judged: EvaluatedTest) -> DataTestResult:
         records=evaluation.records,
         held_back=list(judged.held_back),
         trace=judged.trace.to_dict() if judged.trace else None,
+        ran_in_part=evaluation.outcome.ran_in_part,
     )

@@ -31,6 +31,7 @@ from runner.model.project import Project, Renames
 from runner.model.stored_names import slug
 from runner.pipeline.alerts import send_alerts
 from runner.pipeline.baseline import Baseline, open_baseline
+from runner.pipeline.checkpoints import RunCheckpoints
 from runner.pipeline.early_launch import read_settings
 from runner.pipeline.evaluator import RunEvaluator
 from runner.pipeline.heartbeat import call_heartbeat
@@ -88,6 +89,7 @@ class _Steps:
     stack: ExitStack
     engine: Engine | None = None
     baseline: Baseline | None = None
+    checkpoints: RunCheckpoints | None = None
 
     def take(self, run: Run) -> Run:
         """A fault in one step must not stop the alerts, so each stands alone."""
@@ -131,6 +133,7 @@ class _Steps:
         exceptions = ExceptionRules(list(run.exceptions)).by_test()
         log = self.log if self.history else None
         traits = TraitFinder(settings) if request.selection.only is None else None
+        self.checkpoints = RunCheckpoints(self.workspace, request, run.run_id, context.now)
         evaluator = RunEvaluator(
             self.workspace,
             project,
@@ -140,6 +143,7 @@ class _Steps:
             log,
             self.spill,
             self.progress,
+            self.checkpoints,
             traits,
             request.afresh,
             self.baseline,
@@ -155,7 +159,8 @@ class _Steps:
 
     def _revise(self, run: Run) -> Run:
         self.progress.step("Recording the run")
-        return revise_snapshots(run, self.workspace)
+        run = revise_snapshots(run, self.workspace)
+        return run.noting(*self.checkpoints.write()) if self.checkpoints else run
 
     def _record(self, run: Run) -> Run:
         # Without an engine the environment itself is in doubt, and gets no state.

@@ -47,6 +47,7 @@ class Rewrite:
         self._root, self._dialect = root, dialect
         self._names = (exp.to_identifier(f"{PREFIX}{number}") for number in itertools.count())
         self._carried: dict[tuple[object, ...], str] = {}
+        self.terms: dict[str, Sequence[Term]] = {}  # what each new column holds
         self._guessed_in: dict[Source, None] = {}
         self.breaks_ties = False
 
@@ -60,6 +61,7 @@ class Rewrite:
         key = (at_groups, *(term.identity for term in terms))
         if key not in self._carried:
             self._carried[key] = self._select(self._root, self._lift(terms, self._root, at_groups)).name
+            self.terms[self._carried[key]] = terms
         return self._carried[key]
 
     def count(self, block: Block) -> str:

@@ -65,6 +65,13 @@ def is_clock(node: exp.Expr) -> bool:
     return isinstance(node, exp.Func) and bool(_CLOCK_FUNCTION.fullmatch(name.replace("_", "")))
 
 
+def may_read_clock(text: str) -> bool:
+    """By its words alone, so that it serves for Jinja too. A column named `today` is taken for the clock."""
+    words = {word.replace("_", "") for word in re.findall(r"\w+", text.lower())}
+    is_called = re.search(r"(?i)\b(age|unix_timestamp)\s*\(", text)
+    return bool(is_called) or any(map(_CLOCK_FUNCTION.fullmatch, words)) or "runstartedat" in words
+
+
 def is_date(node: exp.Expr) -> bool:
     """Whether it is a date or a time written as text."""
     return isinstance(node, exp.Literal) and node.is_string and bool(_DATE.fullmatch(node.name))

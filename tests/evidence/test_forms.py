@@ -208,7 +208,7 @@ def test_a_long_union_of_counts_has_one_gap_for_all_its_selects(bench, worse):
 
 
 @pytest.mark.parametrize(
-    "column", ["abs(" * 9 + "id" + ")" * 9, f"'{'x' * parse.MOST_CHARACTERS}'"], ids=["deep", "long"]
+    "column", ["json(" * 9 + "id" + ")" * 9, f"'{'x' * parse.MOST_CHARACTERS}'"], ids=["deep", "long"]
 )
 def test_sql_that_would_take_too_long_is_not_read(bench, column):
     bench.asked.clear()

@@ -42,6 +42,7 @@ FILTERS = {
         ("d = 1",),
         "not((a > 0 and b > 0) = true)",
     ),
+    "an and, which may prune": ("select * from @ where d = 1 and a is null", ("d = 1 and a is null",), "1 = 1"),
     "columns that are passed on": ("select * from (select b, a from @) s where a > b", (), "(a) > (b)"),
     "the text as it was written": (
         "select 1 from @ where a::int -- why\n is not null -- end",
@@ -74,7 +75,6 @@ NOT_FILTERS = {
         "with s as (select * from @) select * from (with S as (select null as a) select * from s) x where a is null"
     ),
     "a field of a struct": "select * from @ where s.a is null",
-    "an and, which may prune": "select * from @ where d = 1 and a is null",
     "an alias that may be a keyword": "select * from (select a as user from @) s where user is null",
     "a name in other quotes": 'select * from (select "user" from @) s where user is null',
     "a qualifier of a subquery": "select * from (select * from @) s where s.user is null",
@@ -93,7 +93,7 @@ NOT_FILTERS = {
 
 @pytest.mark.parametrize(("sql", "scope", "condition"), FILTERS.values(), ids=FILTERS)
 def test_a_row_filter_is_read_in_terms_of_its_table(sql, scope, condition):
-    assert filter_of(sql) == RowFilter(T, scope, condition)
+    assert filter_of(sql) == RowFilter(T, scope, condition, is_grouped="group by" in sql)
 
 
 @pytest.mark.parametrize("sql", NOT_FILTERS.values(), ids=NOT_FILTERS)

@@ -6,10 +6,15 @@ from collections import Counter
 from contextlib import closing
 
 import duckdb
+import polars as pl
 import psycopg2
 import pytest
 
+from runner.dbt.scans import records_of
+from runner.model.rows import FailingRows, ValueKind
 from runner.sql.batch.plan import plan_batches
+from runner.sql.batch.records import records_sql, rule_of
+from runner.sql.batch.row_filter import RowFilter
 
 TABLE = "(a integer, b integer, c integer, s text)"
 _CONDITIONS = (
@@ -172,6 +177,42 @@ def test_a_batch_that_answers_agrees_with_each_of_its_tests_alone(database):
     assert (seen.pop("by hashes") >= 5) == (adapter == "postgres")
     assert len(seen) == 4
     assert min(seen.values()) >= 5, seen
+
+
+def as_text(cursor, sql):
+    if (rows := answer(cursor, sql)) is None:
+        return None
+    names = [column[0].lower() for column in cursor.description]
+    texts = [[None if value is None else str(value) for value in row] for row in rows]
+    values = pl.DataFrame(texts, dict.fromkeys(names, pl.String), orient="row")
+    return FailingRows(values, dict.fromkeys(names, ValueKind.INTEGER))
+
+
+def rows_by_scan(cursor, adapter, sql):
+    """The test's own rows, made from its records. None if no scan can give them, and "error" if the scan fails."""
+    rule = rule_of("test", sql, sql, adapter)
+    if rule is None or not isinstance(rule.shape, RowFilter):
+        return None
+    found = as_text(cursor, records_sql([rule], None, None, adapter))
+    return "error" if found is None else records_of(found, 0, rule.shape, has_every_column=True).rows()
+
+
+def test_the_rows_that_are_made_from_a_scan_are_the_tests_own(database):
+    (adapter, cursor), seen = database, Counter()
+    chance = random.Random(int(os.environ.get("BATCH_SEED", "0")))
+    cursor.execute(f"create table main.t {TABLE}")
+    for _ in range(40):
+        cursor.execute(f"delete from main.t; insert into main.t values {generated_rows(chance)}")
+        for sql in (generated_test(chance, "main.t", faults=0.03) for _ in range(16)):
+            if (made := rows_by_scan(cursor, adapter, sql)) is None:
+                continue
+            own = as_text(cursor, sql)
+            assert (made == "error") == (own is None), sql
+            if own is not None:
+                assert made.values.columns == own.values.columns, sql
+                assert Counter(made.values.rows()) == Counter(own.values.rows()), sql
+            seen["error" if own is None else "grouped" if "group by" in sql else "plain"] += 1
+    assert min(seen[kind] for kind in ("error", "grouped", "plain")) >= 3, seen
 
 
 def test_a_shared_scan_keeps_the_meaning_of_awkward_names_types_and_literals(database):

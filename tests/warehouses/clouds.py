@@ -1,7 +1,9 @@
 """An empty schema on each stand-in, with the dbt profile that reaches it. Clients are imported only when used."""
 
+import json
 import uuid
 from contextlib import closing
+from urllib.request import Request, urlopen
 
 from tests.warehouses.stand_ins.trino_server import trino_cursor
 
@@ -29,16 +31,30 @@ class Trino(Cloud):
         super().__init__()
         self.port, self.place = port, f"{self.catalog}.{self.schema}"
         self.profile = {"type": "trino", "method": "none", "host": "127.0.0.1", "port": port, "user": "tests"}
-        self.profile |= {"database": "memory", "schema": self.schema, "threads": 2}
+        self.profile |= {"database": self.catalog, "schema": self.schema, "threads": 2}
+        self._rows = {}
         self.query(f"create schema {self.place}")
 
     def query(self, sql):
         return trino_cursor(self.port).execute(sql).fetchall()
 
+    def rows_read(self):
+        """By all queries so far. The server forgets all but the latest, so call it after each run."""
+        request = Request(f"http://127.0.0.1:{self.port}/v1/query", headers={"X-Trino-User": "tests"})
+        with urlopen(request) as answer:
+            self._rows |= {each["queryId"]: each["queryStats"]["rawInputPositions"] for each in json.load(answer)}
+        return sum(self._rows.values())
+
     def relations(self):
         schemas = [name for (name,) in self.query(f"show schemas from {self.catalog}") if self.schema in name]
         tables = [(s, self.query(f"show tables from {self.catalog}.{s}")) for s in schemas]
         return {*schemas, *(f"{schema}.{name}" for schema, found in tables for (name,) in found)}
+
+
+class Iceberg(Trino):
+    """Trino skips the files of these tables that a condition rules out."""
+
+    catalog = "iceberg"
 
 
 class Athena(Trino):

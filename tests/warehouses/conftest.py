@@ -4,12 +4,11 @@ from pathlib import Path
 import pytest
 
 from tests.dbt.executable.switch import warm_dbt
-from tests.support.aws import Aws
 from tests.support.postgres import free_port
 from tests.warehouses import clouds
 from tests.warehouses.stand_ins.athena_api import athena_api
 from tests.warehouses.stand_ins.processes import OFFLINE, serving
-from tests.warehouses.stand_ins.trino_server import trino_server
+from tests.warehouses.stand_ins.trino_server import trino_with_lake
 
 HERE = Path(__file__).parent
 EMULATORS = HERE.parents[1] / ".venv-emulators/bin"
@@ -24,12 +23,8 @@ def offline(sealed_environment, monkeypatch):
 @pytest.fixture(scope="session")
 def lake():
     """A Trino, the Glue and S3 that it keeps tables in, and Athena's calls in front of it."""
-    port = free_port()
-    with serving([sys.executable, HERE / "stand_ins/glue.py", str(port)], port):
-        aws = Aws(f"http://127.0.0.1:{port}")
-        aws.client("s3").create_bucket(Bucket="lake")
-        with trino_server(aws.endpoint) as trino_port, athena_api(trino_port, aws.client("s3")) as api:
-            yield trino_port, aws, api
+    with trino_with_lake() as (port, aws), athena_api(port, aws.client("s3")) as api:
+        yield port, aws, api
 
 
 @pytest.fixture(scope="session")

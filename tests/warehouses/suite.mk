@@ -8,7 +8,7 @@ test-warehouses: .venv-warehouses/.installed .venv-emulators/.installed
 
 bench-trino: .venv-warehouses/.installed
 	.venv-warehouses/bin/python -m benchmarks.trino $(ARGS)
-	.venv-warehouses/bin/python -m benchmarks.batch_trino $(ARGS)
+	.venv-warehouses/bin/python -m benchmarks.trino_runs $(ARGS)
 
 .venv-warehouses/.installed: $(UV) pyproject.toml tests/warehouses/suite.mk
 	$(UV) venv --quiet --allow-existing --python $(BIN)/python $(@D)

@@ -4,6 +4,7 @@
     one batch:    not_null_id 0 rows, not_null_amount 3 rows, unique_id 0 rows
     dbt's threads then run only not_null_amount and has_header
 
+Tables with known rows or a `changed_at` get a scan instead, which fetches the failing records (`runner.dbt.scans`).
 `runner.sql.batch` writes the queries. This file decides which tests may be in one, and runs them.
 """
 
@@ -22,18 +23,22 @@ from dbt.adapters.factory import get_adapter_package_names
 from dbt_common.events.contextvars import log_contextvars
 from dbt_common.events.functions import fire_event
 from dbt_common.events.types import Note
+from polars.exceptions import PanicException
 
 from runner.dbt.batch_rules import overridden_wrapper, special_config
+from runner.dbt.execution import CompiledSql
 from runner.dbt.in_process import speedups
 from runner.dbt.in_process.compiled_test import BatchResult
-from runner.dbt.in_process.connection import on_connection_use
+from runner.dbt.in_process.connection import DbtConnection, on_connection_use
 from runner.dbt.in_process.execution import TaskExecution
 
 if TYPE_CHECKING:
+    from runner.dbt.scans import Scan
     from runner.sql.batch.query import Batch
 
 # The parts of a batch's response that each of its tests gets. Bytes billed would be counted once for each test.
 _SHARED_FIELDS = ("_message", "code", "query_id", "job_id", "location", "project_id")
+_READ_ANYWAY = "its rows are read in any case"
 
 
 class BatchingTask:
@@ -57,8 +62,8 @@ class BatchingTask:
         node, execution = runner.node, self.execution
         why_alone = self._why_all_alone or special_config(execution.tests[node.unique_id], node)
         runner.may_skip_materialization = why_alone is None
-        if not why_alone and execution.always_reads(node):
-            why_alone = "its rows are read in any case"
+        if not why_alone and execution.writes_own_table(node):
+            why_alone = _READ_ANYWAY
         self._held[node.unique_id] = _HeldTest(runner, submit, why_alone)
 
     def handle_job_queue(self: Any, pool: Any, callback: Any) -> None:
@@ -106,7 +111,7 @@ class _Batcher:
 
     def __post_init__(self) -> None:
         self._uncompiled = deque(name for name, test in self.tests.items() if not test.why_alone)
-        self._sql: dict[str, str] = {}
+        self._sql: dict[str, CompiledSql] = {}
         self._compilers = self.threads
         self._lock = threading.Lock()
         self._is_lost = False
@@ -139,14 +144,48 @@ class _Batcher:
                 on_connection_use(_refuse_statement),
             ):
                 runner.compile(self.manifest)
-            self._sql[name] = runner.compiled.sql
+            self._sql[name] = CompiledSql(runner.compiled.sql, runner.compiled.rows_sql, runner.compiled.env_vars)
         except _SendsStatement:
             self._run_alone({name: "its Jinja sends a statement"})
         except Exception:  # dbt meets the same fault again, and reports it in its own way
             self._run_alone({name: "it did not compile"})
 
     def _plan(self) -> None:
-        tests, adapter = dict(sorted(self._sql.items())), self.execution.adapter.type()
+        try:
+            scans = self.execution.plan_scans(self._sql, self.execution.adapter.type())
+        except Exception as error:
+            scans = []
+            _log(f"No scan could be planned ({type(error).__name__}).")
+        for scan in scans:
+            self.spawn(partial(self._scan, scan))
+        self._batch(self._sql.keys() - {name for scan in scans for name in scan.names})
+
+    def _scan(self, scan: Scan) -> None:
+        execution, names = self.execution, scan.names
+        adapter = execution.adapter
+        if self._is_lost:
+            self._run_alone(dict.fromkeys(names, "an earlier batch lost the warehouse"))
+            return
+        try:
+            with speedups.for_node(self.tests[names[0]].runner.node), adapter.connection_named("run_data_tests_batch"):
+                _log(scan.run(lambda sql, most: execution.store.read(DbtConnection(adapter), sql, "", most)))
+        except (Exception, PanicException) as error:
+            self._is_lost |= execution.store.dialect(adapter.type()).is_lost(error)
+            _log(f"A scan for {len(names)} tests did not work ({type(error).__name__}).")
+            self._batch(names)
+            return
+        for name in names:
+            scanned = execution.scanned[name]
+            self.tests[name].runner.compiled.batch = BatchResult(scanned.failing, scanned.seconds, {})
+        self._submit(names)
+
+    def _batch(self, names: Iterable[str]) -> None:
+        execution, adapter = self.execution, self.execution.adapter.type()
+        tests = {name: self._sql[name].sql for name in sorted(names)}
+        expected = (name for name in tests if name in execution.plan.expected_rows)
+        read = [name for name in expected if execution.wants_rows(self.tests[name].runner.node)]
+        self._run_alone(dict.fromkeys(read, _READ_ANYWAY))
+        tests = {name: sql for name, sql in tests.items() if name not in read}
         if len(tests) < 2:  # which spares importing sqlglot
             self._run_alone(dict.fromkeys(tests, "no other test was there to share with"))
             return

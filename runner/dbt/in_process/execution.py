@@ -43,10 +43,8 @@ class TaskExecution(Execution):
     def wants_rows(self, node: Any) -> bool:
         return self.settings.may_store(self.tests[node.unique_id])
 
-    def always_reads(self, node: Any) -> bool:
-        """Whether the test's rows are read or stored before anyone knows if it has any."""
-        expects_rows = node.unique_id in self.plan.expected_rows and self.wants_rows(node)
-        return expects_rows or (self.refreshes and has_own_table(node))
+    def writes_own_table(self, node: Any) -> bool:
+        return self.refreshes and has_own_table(node)
 
     def execute(self, compiled: CompiledTest) -> Any:
         """Runs a data test, and gives what dbt's materialization gave."""

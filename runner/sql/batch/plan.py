@@ -68,8 +68,8 @@ def plan_batches(tests: Mapping[str, str], adapter: str, threads: int, most_byte
     return Batches(tuple(batch for batch in batches if len(batch.names) > 1), alone)
 
 
-def _member(name: str, sql: str, dialect: str, adapter: str) -> Member | str:
-    """The test as a member of a batch, or why it can't be one."""
+def read_test(sql: str, dialect: str) -> Span | str:
+    """A test's tokens, or why its SQL can't be a part of another statement."""
     if len(sql) > MOST_CHARACTERS:
         return _TOO_LONG
     try:
@@ -82,6 +82,13 @@ def _member(name: str, sql: str, dialect: str, adapter: str) -> Member | str:
     calls = {one.text.lower() for one, after in pairwise(span.tokens) if after.token_type is TokenType.L_PAREN}
     if calls & _VOLATILE or TokenType.TABLE_SAMPLE in kinds or "USING SAMPLE" in " ".join(sql.upper().split()):
         return "its SQL is random or has side effects"
+    return span
+
+
+def _member(name: str, sql: str, dialect: str, adapter: str) -> Member | str:
+    """The test as a member of a batch, or why it can't be one."""
+    if isinstance(span := read_test(sql, dialect), str):
+        return span
     if isinstance(found := row_filter(span, dialect), Duplicates):
         return Member(name, sql, duplicates=found if adapter == "postgres" else None)
     return Member(name, sql, found)

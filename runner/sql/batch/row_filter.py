@@ -12,8 +12,9 @@ Moving a condition must not change what a name means or what type a value has. S
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 import sqlglot
@@ -30,7 +31,10 @@ _CONDITIONS = (exp.Predicate, exp.And, exp.Or, exp.Not)
 _PLAIN_SYNTAX = (*_CONDITIONS, exp.Column, exp.Identifier, exp.Literal, exp.Null, exp.Boolean, exp.Paren, exp.Neg)
 # The aliases that dbt's and the packages' generics filter on. Any other might be a keyword in some warehouse.
 _SAFE_ALIASES = ("value_field", "expression")
-_ROW_COUNT = "count(*)"
+COUNT = "count(*)"
+_NAME = re.compile(r'(?:[\w"`]+\.)*["`]?([^\W\d]\w*)["`]?')
+# What follows the CTEs of dbt's `relationships`.
+_ORPHANS = "from_field from child left join parent on child.from_field = parent.to_field where parent.to_field is null"
 # These keep the work linear: each select is read once for each select around it, and may repeat the SQL below it.
 _MOST_DEPTH = 8
 _MOST_CONDITION_LENGTH = 50_000
@@ -43,6 +47,12 @@ class RowFilter:
     table: str  # with its alias
     scope: tuple[str, ...]  # what narrows the table before the test looks at it, as a `where` config does
     condition: str
+    # Its columns by their names, each as SQL on the table or as COUNT. Empty for `*`, and None if they are not known.
+    outputs: Mapping[str, str] | None = field(default=None, compare=False)
+    # It has one row for each value of `outputs`, and otherwise one for each record.
+    is_grouped: bool = False
+    # For `relationships`, the select of `to_field`. A record fails only if that lacks its one output.
+    parent: str | None = None
 
 
 @dataclass(frozen=True)
@@ -52,6 +62,8 @@ class Duplicates:
     table: str
     scope: tuple[str, ...]
     keys: tuple[str, ...]
+    # The name under which it selects the first key, if that is known.
+    first_column: str | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -67,6 +79,7 @@ class _Rows:
     is_grouped: bool = False
     # The keys that it groups by, if it keeps only the groups of several rows.
     repeated: tuple[str, ...] = ()
+    outputs: Mapping[str, str] | None = field(default_factory=dict)  # as in RowFilter
 
 
 @dataclass(frozen=True)
@@ -87,17 +100,42 @@ def row_filter(test: Span, dialect: str) -> RowFilter | Duplicates | None:
     try:
         head, select = test.cut(TokenType.SELECT)
         rows = _select(select, _ctes(head), dialect, _MOST_DEPTH)
-        # Part of an `and` may prune partitions, which a scan that is shared would read after all.
-        if not rows.repeated and (not rows.conditions or _expression(rows.conditions[-1], dialect).kind is exp.And):
+        if not rows.repeated and not rows.conditions:
             return None
+        # Part of an `and` may prune partitions, so it counts as the scope, which other tests must have too.
+        if not rows.repeated and _expression(rows.conditions[-1], dialect).kind is exp.And:
+            rows = replace(rows, conditions=(*rows.conditions, "1 = 1"))
     except (_NoFilter, SqlglotError, RecursionError):
         return None
     # A column that no condition uses could be an aggregate that we don't know, or fail on some row.
     if not all(any(sql in used for used in (*rows.conditions, *rows.repeated)) for sql in rows.computed):
         return None
     if rows.repeated:
-        return Duplicates(rows.table, rows.conditions, rows.repeated)
-    return RowFilter(rows.table, rows.conditions[:-1], rows.conditions[-1])
+        name = next((name for name, sql in (rows.outputs or {}).items() if sql == rows.repeated[0]), None)
+        return Duplicates(rows.table, rows.conditions, rows.repeated, name)
+    return RowFilter(rows.table, rows.conditions[:-1], rows.conditions[-1], rows.outputs, rows.is_grouped)
+
+
+def orphans(test: Span, dialect: str) -> RowFilter | None:
+    """The SQL of dbt's own `relationships`, as a filter with a `parent`. None for any other."""
+    head, select = test.cut(TokenType.SELECT)
+    try:
+        ctes = _ctes(head)
+        _require(" ".join(select.text.split()) == _ORPHANS and list(ctes) == ["child", "parent"])
+    except _NoFilter:
+        return None
+    child = row_filter(ctes["child"], dialect)
+    if isinstance(child, RowFilter) and list(child.outputs or ()) == ["from_field"] and not child.is_grouped:
+        return replace(child, parent=ctes["parent"].text)
+    return None
+
+
+def columns_in(condition: str, dialect: str) -> dict[str, str]:
+    """The columns that a RowFilter's condition reads, as it writes them, by their names in lower case."""
+    try:
+        return {name: condition[start:end] for start, end, _, name in _expression(condition, dialect).columns}
+    except (_NoFilter, SqlglotError):  # substituting has made it too deep
+        return {}
 
 
 def _ctes(head: Span) -> dict[str, Span]:
@@ -120,7 +158,7 @@ def _select(body: Span, ctes: Mapping[str, Span], dialect: str, depth: int) -> _
     outputs = {} if selected.text == "*" else _outputs(selected)
     keys = {key.text for key in grouping.items()}
     _require(not below.repeated or not (where or keys or outputs))
-    _require(not having or (bool(keys and outputs) and "".join(having.text.lower().split()) == f"{_ROW_COUNT}>1"))
+    _require(not having or (bool(keys and outputs) and "".join(having.text.lower().split()) == f"{COUNT}>1"))
     # A condition on a group's keys holds for one of its rows too, so grouping by selected columns can be ignored.
     _require(all(key.isdigit() for key in keys - {sql.text for sql in outputs.values()}))
     # Warehouses differ on whether a select's own aliases hide the columns that it reads.
@@ -137,16 +175,25 @@ def _select(body: Span, ctes: Mapping[str, Span], dialect: str, depth: int) -> _
     conditions = (*below.conditions, moved(where)) if where else below.conditions
     rows = replace(below, conditions=conditions, is_grouped=below.is_grouped or bool(keys))
     if not outputs:
-        return rows
-    values = {name: moved(sql, name) for name, sql in outputs.items() if not keys or sql.text.lower() != _ROW_COUNT}
+        return replace(rows, outputs=None) if keys else rows
+    values = {name: moved(sql, name) for name, sql in outputs.items() if not keys or sql.text.lower() != COUNT}
     computed = (sql for name, sql in values.items() if len(outputs[name]) > 1 and not _is_path(outputs[name]))
     columns = {name: sql for name, sql in values.items() if _may_substitute(name, outputs[name].text, dialect)}
-    rows = replace(rows, columns=columns, computed=(*rows.computed, *computed))
+    by = [name for at, (name, sql) in enumerate(outputs.items(), 1) if str(at) in keys or sql.text in keys]
+    is_by_outputs = not below.is_grouped and (not keys or by == list(values))
+    named = {_column_name(name, outputs[name].text, dialect): values.get(name, COUNT) for name in outputs}
+    known = named if is_by_outputs and "" not in named else None
+    rows = replace(rows, columns=columns, computed=(*rows.computed, *computed), outputs=known)
     if not having:
         return rows
-    by = [name for at, (name, sql) in enumerate(outputs.items(), 1) if str(at) in keys or sql.text in keys]
-    _require(bool(by) and not below.is_grouped and by == list(values))
+    _require(bool(by) and is_by_outputs)
     return replace(rows, repeated=tuple(values.values()))
+
+
+def _column_name(name: str, sql: str, dialect: str) -> str:
+    """What every warehouse calls a selected column, in lower case. Empty if they differ, as for `select 1`."""
+    found = _NAME.fullmatch(name)
+    return found[1].lower() if found and (name != sql or _expression(sql, dialect).kind is exp.Column) else ""
 
 
 def _source(source: Span, ctes: Mapping[str, Span], dialect: str, depth: int) -> tuple[_Rows, set[str], bool]:

@@ -8,6 +8,7 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
+from tests.support.aws import Aws
 from tests.support.postgres import free_port
 from tests.support.programs import TOOLS, one_installer_at_a_time, unavailable
 from tests.warehouses.stand_ins.processes import serving
@@ -48,6 +49,17 @@ def trino_server(aws_endpoint=None):
         ]
         with serving(command, port, "SERVER STARTED", PATH=f"{HOME / 'lib/jvm/bin'}:{os.environ['PATH']}"):
             yield port
+
+
+@contextmanager
+def trino_with_lake():
+    """Its port, and the Glue and S3 that it keeps tables in."""
+    port = free_port()
+    with serving([sys.executable, Path(__file__).with_name("glue.py"), str(port)], port):
+        aws = Aws(f"http://127.0.0.1:{port}")
+        aws.client("s3").create_bucket(Bucket="lake")
+        with trino_server(aws.endpoint) as trino_port:
+            yield trino_port, aws
 
 
 def trino_cursor(port, **options):

@@ -1,0 +1,145 @@
+"""A run's use of the checkpoints: which tests may run in part, and what they leave for the next run."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
+
+from runner.dbt.engine import Plan
+from runner.dbt.flags import is_on
+from runner.errors import StorageError
+from runner.model.evaluation import Evaluation
+from runner.model.findings import Finding, notice
+from runner.model.project import DataTest, Table
+from runner.model.records import SELECTED, Checkpoint, FailingRecords, Scanned
+from runner.model.request import RunRequest
+from runner.pipeline.spill import Spill
+from runner.state.checkpoints import TableCheckpoints
+from runner.state.storage.base import in_parallel
+from runner.text.columns import column_name
+from runner.text.phrases import plural
+from runner.workspace import Workspace
+
+
+class RunCheckpoints:
+    """A checkpoint that can't be read or written costs only a whole run, so it is no problem of this one."""
+
+    def __init__(self, workspace: Workspace, request: RunRequest, run_id: str, now: datetime) -> None:
+        self._workspace, self._settings, self._request = workspace, workspace.settings, request
+        self._run_id, self._now = run_id, now
+        self._forgiving: Mapping[str, str | None] = {}
+        # All three by a table's unique id.
+        self._stored: dict[str, TableCheckpoints] = {}
+        self._next: dict[str, dict[str, Checkpoint]] = defaultdict(dict)
+        self._distrusted: dict[str, str] = {}
+        self.findings: list[Finding] = []
+
+    def read(self, tests: Sequence[DataTest], forgiving: Mapping[str, str | None], excepted: Collection[str]) -> Plan:
+        """`forgiving` has each test whose table has a `changed_at`, with a hash of what now forgives its rows."""
+        request, self._forgiving = self._request, forgiving
+        tracked = [(test, test.table) for test in tests if test.unique_id in forgiving and test.table]
+        tables = {table.unique_id: table for _, table in tracked}
+        self._stored = dict(zip(tables, in_parallel(self._read, tables), strict=True))
+        is_refresh = request.build and (request.full_refresh or is_on(request, "--full-refresh", {}))
+        if is_refresh:  # also of the tables downstream, whose tests need not be selected
+            self._stored = {key: replace(each, by_test={}) for key, each in self._stored.items()}
+            with suppress(StorageError):
+                self._workspace.checkpoints.delete_all()
+        for table in (table for key, table in tables.items() if self._stored[key].distrusted == self._config(table)):
+            self._distrusted[table.unique_id] = self._config(table)
+            if self._settings.tests_changes_only(request):
+                self.findings.append(_distrust(table, "An earlier run found a bad row that it did not show"))
+        results = self._last_results([test for test in tests if test.unique_id in {*forgiving, *excepted}])
+        checkpoints, why_whole = {}, {}
+        for test, table in tracked:
+            key, last = test.unique_id, self._stored[table.unique_id].by_test.get(test.unique_id)
+            # A later run that left none, such as one of `--no-batch`, may have found rows that this one lacks.
+            if last and last.run_id == results.get(key, {}).get("run_id"):
+                checkpoints[key] = last if last.forgiven_by == forgiving[key] else replace(last, forgiven_by=None)
+            if why := self._why_whole(test, table, checkpoints.get(key)):
+                why_whole[key] = why
+        last_rows = {key: result["num_failing_rows"] or 0 for key, result in results.items()}
+        return Plan({}, last_rows, checkpoints, why_whole, self._now)
+
+    def note(self, evaluation: Evaluation, scanned: Scanned, spill: Spill) -> None:
+        """Takes a test that is judged. Any thread may call it."""
+        test, checkpoint, counts = evaluation.test, scanned.checkpoint, evaluation.counts
+        if test.table is None or checkpoint is None or counts is None or evaluation.outcome.sampled:
+            return
+        table, records = test.table, scanned.records
+        if scanned.unmarked and table.unique_id not in self._distrusted:
+            self._distrusted[table.unique_id] = self._config(table)
+            rows = plural(scanned.unmarked, "row has", "rows have")
+            self.findings.append(_distrust(table, f"{rows} come to fail {test.name}, and it did not move"))
+        if bool(counts.total) != bool(scanned.failing):  # the test ran again by itself, and the data had changed
+            return
+        personal = test.pii_columns | table.pii_columns
+        storable = {name for name in records.kinds if name.removeprefix(SELECTED) not in personal}
+        used = {*checkpoint.key, column_name(str(table.changed_at)), *records.asked}
+        may_carry = records.own is not None and used <= storable and not counts.new
+        checkpoint = replace(checkpoint, run_id=self._run_id)
+        if scanned.failing and checkpoint.key and set(checkpoint.key) <= storable:
+            kinds = {
+                name: kind for name, kind in records.kinds.items() if name in (used if may_carry else checkpoint.key)
+            }
+            kept = FailingRecords(spill.put(records.values.select(list(kinds)).collect()), kinds, records.types)
+            forgiven_by = self._forgiving[test.unique_id] if may_carry else None
+            checkpoint = replace(checkpoint, records=kept, forgiven_by=forgiven_by)
+        self._next[table.unique_id][test.unique_id] = checkpoint
+
+    def write(self) -> list[Finding | None]:
+        """Tests that did not run keep theirs."""
+
+        def write(table: str) -> Finding | None:
+            ran = self._forgiving.keys()
+            kept = {key: each for key, each in self._stored[table].by_test.items() if key not in ran}
+            try:
+                checkpoints = TableCheckpoints(kept | self._next[table], self._distrusted.get(table))
+                self._workspace.checkpoints.write(table, checkpoints)
+            except StorageError as error:
+                return notice("checkpoint_not_written", f"The next run will test all rows of some tables. {error}")
+            return None
+
+        return [] if self._request.dry_run else in_parallel(write, list(self._stored))
+
+    def _read(self, table: str) -> TableCheckpoints:
+        with suppress(StorageError):
+            return self._workspace.checkpoints.read(table)
+        return TableCheckpoints()
+
+    def _last_results(self, tests: Sequence[DataTest]) -> dict[str, Mapping[str, Any]]:
+        with suppress(StorageError):
+            found = self._workspace.history.latest_results([(test.package, test.name) for test in tests])
+            return {each["unique_id"]: each for each in found.values()}
+        return {}
+
+    def _config(self, table: Table) -> str:
+        return f"{table.changed_at} {self._settings.changed_overlap.total_seconds():.0f}"
+
+    def _why_whole(self, test: DataTest, table: Table, last: Checkpoint | None) -> str | None:
+        request = self._request
+        # `known accept --rerun` and `--shrink` are asked for by someone who wants to know what is there now.
+        is_rerun = request.shrink or (request.selection.only is not None and not request.build)
+        if is_rerun or not self._settings.tests_changes_only(request):
+            return "the run is not --changed-only"
+        if table.unique_id in self._distrusted:
+            return "its changed_at can't be trusted"
+        if last is None:
+            return f"no checkpoint is left from the last run of {test.name}"
+        if not last.whole_at <= self._now < last.whole_at + self._settings.full_run_after:
+            return "full_run_after has passed"
+        if last.failing and last.records is None:
+            return f"the failing rows of {test.name} have no key that may be stored"
+        return None
+
+
+def _distrust(table: Table, seen: str) -> Finding:
+    message = (
+        f"The changed_at of {table.name} ({table.changed_at}) can't be trusted. {seen}. So its tests run on all rows. "
+        "Name a column that every insert and update sets, or raise changed_overlap; a change of either ends this."
+    )
+    return notice("changed_at_untrusted", message, table.path)
