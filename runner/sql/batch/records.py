@@ -17,8 +17,8 @@ from runner.model.connection import Query
 from runner.model.rows import ValueKind
 from runner.sql.batch.plan import read_test
 from runner.sql.batch.row_filter import COUNT, Duplicates, RowFilter, columns_in, orphans, row_filter
-from runner.sql.literals import column_named, literal
 from runner.sql.parse import dialect_of
+from runner.sql.row_filters import column_named, literal
 
 _ADDED = re.compile(r"rdt_(\d+_)+")
 TIME_KINDS = (ValueKind.DATE, ValueKind.TIMESTAMP, ValueKind.INSTANT)
