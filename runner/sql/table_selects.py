@@ -74,7 +74,7 @@ def distinct_sql(
     wanted: Mapping[str, tuple[ValueKind, Sequence[str]]] | None = None,
 ) -> list[str]:
     """Selects that together have every row with the `wanted` values, and maybe others. None stands for all columns."""
-    select = exp.select(*(_column_named(name, query) for name in columns)).distinct() if columns else exp.select("*")
+    select = exp.select(*(column_named(name, query) for name in columns)).distinct() if columns else exp.select("*")
     select = _from_table(select, relation, where)
     lists = [_lists(query, name, kind, values) for name, (kind, values) in (wanted or {}).items()]
     *others, longest = sorted(filter(None, lists), key=len) or [[]]
@@ -105,14 +105,14 @@ def _key_condition(
     asked = [key for key in typed if all(value is not None for value in key)]
     if not asked:
         return None
-    columns = [_column_named(name, query) for name in kinds]
+    columns = [column_named(name, query) for name in kinds]
     if len(columns) == 1:
         return exp.In(this=columns[0], expressions=[key[0] for key in asked]), len(asked)
     matches = [exp.and_(*(c.eq(value) for c, value in zip(columns, key, strict=True))) for key in asked]
     return exp.or_(*matches, copy=False), len(asked)
 
 
-def _column_named(name: str, query: Query) -> exp.Column:
+def column_named(name: str, query: Query) -> exp.Column:
     """A column whose name we hold in lower case: as the test spells it, or else in the warehouse's usual case."""
     tree = parse(query)
     for column in tree.find_all(exp.Column) if tree else ():

@@ -55,6 +55,7 @@ def test_the_result_has_the_documented_shape_and_standard_output_holds_nothing_e
         "message": None,
         "records": None,
         "held_back": [],
+        "ran_in_part": False,
     }
     assert [set(notice) for notice in result["notices"]] == [{"code", "message", "file", "line"}]
 

@@ -47,6 +47,33 @@ def test_accept_fix_and_break(cloud_shop):
     assert shop.run().rows() == {"known": 2, "new": 1}
 
 
+@pytest.mark.parametrize("zone", ["", "+00:00"], ids=["local", "zoned"])
+def test_only_changed_rows_are_read_and_known_ones_are_carried(cloud_shop, zone):
+    shop, kind = cloud_shop, cloud_shop.warehouse.kind
+    zoned = {"bigquery": "timestamp", "snowflake": "timestamp_tz"}.get(kind, "timestamp(6) with time zone")
+    local = {"bigquery": "datetime", "snowflake": "timestamp_ntz"}.get(kind, "timestamp(6)")
+
+    def load(*rows):
+        """Each row is (id, amount, the day that it was loaded)."""
+        selects = (
+            f"select {n} as id, cast({amount} as integer) as amount, "
+            f"cast('2026-01-0{day} 10:00:00{zone}' as {zoned if zone else local}) as loaded_at"
+            for n, amount, day in rows
+        )
+        shop.warehouse.fill("orders", " union all ".join(selects))
+
+    related = {"relationships": {"arguments": {"to": "ref('orders')", "field": "id"}}}
+    shop.columns({"primary_key": "id", "changed_at": "loaded_at"}, id=["unique"], amount=["not_null", related])
+    load((1, "null", 1), (2, "null", 1), (3, 1, 2))
+    shop.accept()
+    shop.run()
+    load((1, 1, 1), (2, 1, 3), (3, 1, 2), (3, 1, 3), (4, "null", 3), (5, 9, 3))  # the fix of 1 is not marked
+    result = shop.run("--changed-only")
+    assert [test["ran_in_part"] for test in result.json["tests"]] == [True] * 3
+    assert result.rows() == {"known": 1, "new": 1, "fixed": 1}
+    assert set(result.verdicts.values()) == {"fail"}
+
+
 def test_a_run_leaves_no_table(cloud_shop):
     failing(cloud_shop, 1)
     before = cloud_shop.warehouse.relations()

@@ -18,7 +18,8 @@ from runner.model.rows import ValueKind
 from runner.sql.batch.plan import read_test
 from runner.sql.batch.row_filter import COUNT, Duplicates, RowFilter, columns_in, orphans, row_filter
 from runner.sql.parse import dialect_of
-from runner.sql.row_filters import column_named, literal
+from runner.sql.row_filters import literal
+from runner.sql.table_selects import column_named
 
 _ADDED = re.compile(r"rdt_(\d+_)+")
 TIME_KINDS = (ValueKind.DATE, ValueKind.TIMESTAMP, ValueKind.INSTANT)
