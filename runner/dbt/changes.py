@@ -82,7 +82,9 @@ class Fingerprints:
             return None
         key = (f"{SELECTED}{shape.first_column}",) if isinstance(shape, Duplicates) else table.primary_key
         seen = execution.coverage.coverage_of(node, compiled.env_vars, compiled.rows_sql)
+        parts: tuple[object, ...]
         parts = seen.sql_hash, seen.inputs_hash, seen.places, self._hash_of(read), table.changed_at, key
+        parts = (*parts, sorted(test.pii_columns))  # a key that has become personal must not be written into SQL
         fingerprint, last = short_hash(repr(parts), 24), execution.plan.checkpoints.get(test.unique_id)
         why_whole = execution.plan.why_whole.get(test.unique_id)
         if last is None or last.fingerprint != fingerprint:

@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timezone
 from typing import TYPE_CHECKING, Protocol
 
 from runner.dbt.models import CompiledModels
 from runner.model.connection import Connection, Query, Reader, RowStore
 from runner.model.enums import DbtStatus, Verdict
 from runner.model.findings import Finding
-from runner.model.moments import now
 from runner.model.outcome import Outcome
 from runner.model.project import DataTest, Project
 from runner.model.request import RunRequest, Selection
@@ -31,12 +30,12 @@ class Plan:
 
     # How many rows are known, by unique id, of each that is likely to have some or whose columns are needed anyway.
     expected_rows: Mapping[str, int] = field(default_factory=dict)
-    # How many rows those with exceptions or a `changed_at` had in their last run.
+    # How many records failed in its last run, for each test of a table that may be scanned.
     last_rows: Mapping[str, int] = field(default_factory=dict)
     # What the tests of tables with a `changed_at` last saw, and why one of these must run whole all the same.
     checkpoints: Mapping[str, Checkpoint] = field(default_factory=dict)
     why_whole: Mapping[str, str] = field(default_factory=dict)
-    started_at: datetime = field(default_factory=now)
+    started_at: datetime = field(default_factory=lambda: datetime.now(timezone.utc))
     # Keeps a large frame on disk until its test is judged.
     spill: Callable[[pl.DataFrame], pl.LazyFrame] = lambda rows: rows.lazy()
 

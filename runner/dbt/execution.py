@@ -24,6 +24,7 @@ from runner.model.outcome import Outcome
 from runner.model.project import DataTest, Kind, Project
 from runner.model.request import RunRequest
 from runner.model.result import BuiltNode
+from runner.model.rows import MOST_RECORDS
 from runner.privacy.database_errors import masked_error
 
 if TYPE_CHECKING:
@@ -84,8 +85,13 @@ class Execution:
 
     def plan_scans(self, tests: Mapping[str, CompiledSql], adapter: str) -> list[Scan]:
         """The scans that are to fetch the records of some of these tests, which must all be fit for a batch."""
-        tables = {key: table for key in tests if (table := self.tests[key].table)}
-        wanted = {each.unique_id for key, each in tables.items() if each.changed_at or key in self.plan.expected_rows}
+        plan, tables = self.plan, {}
+        for key in tests:
+            test, expected = self.tests[key], max(plan.expected_rows.get(key, 0), plan.last_rows.get(key, 0))
+            # A test with many records would take the scan past its limit, and so spoil it for the others.
+            if test.table and self.settings.allows_extra_sql(test) and expected <= MOST_RECORDS // 2:
+                tables[key] = test.table
+        wanted = {each.unique_id for key, each in tables.items() if each.changed_at or key in plan.expected_rows}
         if not wanted:
             return []
         from runner.dbt.scans import plan_scans  # sqlglot is slow to import

@@ -44,9 +44,6 @@ def plan_scans(execution: Execution, tests: Mapping[str, CompiledSql], adapter: 
     alike: dict[object, list[_Member]] = defaultdict(list)
     for name, compiled in sorted(tests.items()):
         test = execution.tests[name]
-        most_expected = max(plan.expected_rows.get(name, 0), plan.last_rows.get(name, 0))
-        if not execution.settings.allows_extra_sql(test) or most_expected > MOST_RECORDS // 2:
-            continue
         if rule := sql.rule_of(name, compiled.sql, compiled.rows_sql, adapter):
             shape, tables = rule.shape, execution.coverage.relations_of(execution.nodes[name])
             relation = next((each for each in tables if f"{shape.table} ".startswith(f"{each} ")), "")

@@ -38,8 +38,11 @@ class RunCheckpoints:
         self._distrusted: dict[str, str] = {}
         self.findings: list[Finding] = []
 
-    def read(self, tests: Sequence[DataTest], forgiving: Mapping[str, str | None], excepted: Collection[str]) -> Plan:
-        """`forgiving` has each test whose table has a `changed_at`, with a hash of what now forgives its rows."""
+    def read(self, tests: Sequence[DataTest], forgiving: Mapping[str, str | None], expected: Collection[str]) -> Plan:
+        """`forgiving` has each test whose table has a `changed_at`, with a hash of what now forgives its rows.
+
+        `expected` are the tests that have known rows or exceptions.
+        """
         request, self._forgiving = self._request, forgiving
         tracked = [(test, test.table) for test in tests if test.unique_id in forgiving and test.table]
         tables = {table.unique_id: table for _, table in tracked}
@@ -53,7 +56,8 @@ class RunCheckpoints:
             self._distrusted[table.unique_id] = self._config(table)
             if self._settings.tests_changes_only(request):
                 self.findings.append(_distrust(table, "An earlier run found a bad row that it did not show"))
-        results = self._last_results([test for test in tests if test.unique_id in {*forgiving, *excepted}])
+        scanned = tables.keys() | {key for test in tests if test.unique_id in expected for key in test.table_ids}
+        results = self._last_results([test for test in tests if test.table and test.table.unique_id in scanned])
         checkpoints, why_whole = {}, {}
         for test, table in tracked:
             key, last = test.unique_id, self._stored[table.unique_id].by_test.get(test.unique_id)
@@ -62,7 +66,7 @@ class RunCheckpoints:
                 checkpoints[key] = last if last.forgiven_by == forgiving[key] else replace(last, forgiven_by=None)
             if why := self._why_whole(test, table, checkpoints.get(key)):
                 why_whole[key] = why
-        last_rows = {key: result["num_failing_rows"] or 0 for key, result in results.items()}
+        last_rows = {key: max(result["num_failing_rows"] or 0, _records_in(result)) for key, result in results.items()}
         return Plan({}, last_rows, checkpoints, why_whole, self._now)
 
     def note(self, evaluation: Evaluation, scanned: Scanned, spill: Spill) -> None:
@@ -135,6 +139,10 @@ class RunCheckpoints:
         if last.failing and last.records is None:
             return f"the failing rows of {test.name} have no key that may be stored"
         return None
+
+
+def _records_in(result: Mapping[str, Any]) -> int:
+    return sum(result[f"num_{status}_records"] or 0 for status in ("excepted", "known", "new"))
 
 
 def _distrust(table: Table, seen: str) -> Finding:

@@ -105,8 +105,8 @@ class RunEvaluator:
         self.progress.started(len(tests))
         excepted = {test.unique_id: 0 for test in tests if test.meta.scope or test.unique_id in self.exceptions}
         forgiving = {test.unique_id: self._forgiving(test) for test in tests if test.table and test.table.changed_at}
-        plan = self.checkpoints.read(tests, forgiving, excepted.keys())
-        return replace(plan, expected_rows=excepted | known.sizes, spill=self.spill.put)
+        expected = excepted | known.sizes
+        return replace(self.checkpoints.read(tests, forgiving, expected), expected_rows=expected, spill=self.spill.put)
 
     def findings(self) -> list[Finding | None]:
         """What is wrong with the known rows as a whole. Call it once the engine is done."""

@@ -31,6 +31,7 @@ from runner.dbt.in_process import speedups
 from runner.dbt.in_process.compiled_test import BatchResult
 from runner.dbt.in_process.connection import DbtConnection, on_connection_use
 from runner.dbt.in_process.execution import TaskExecution
+from runner.evidence.examine import import_sql_readers
 
 if TYPE_CHECKING:
     from runner.dbt.scans import Scan
@@ -159,6 +160,8 @@ class _Batcher:
         for scan in scans:
             self.spawn(partial(self._scan, scan))
         self._batch(self._sql.keys() - {name for scan in scans for name in scan.names})
+        if self.execution.plan.expected_rows:  # while the warehouse works on them
+            import_sql_readers(self.execution.adapter.type())
 
     def _scan(self, scan: Scan) -> None:
         execution, names = self.execution, scan.names

@@ -39,10 +39,10 @@ _ONE_AT_A_TIME = threading.Lock()
 
 
 @contextmanager
-def open_session(settings: Settings, verbose: bool = False) -> Iterator[Session]:
+def open_session(settings: Settings, verbose: bool = False) -> Iterator[InProcessSession]:
     """Waits for any other session of this process to end."""
     with _ONE_AT_A_TIME, tempfile.TemporaryDirectory(prefix="run-data-tests-") as temp_dir:
-        session = Session(settings, Path(temp_dir), verbose)
+        session = InProcessSession(settings, Path(temp_dir), verbose)
         try:
             with speedups.applied():
                 yield session
@@ -50,7 +50,7 @@ def open_session(settings: Settings, verbose: bool = False) -> Iterator[Session]
             session.close()
 
 
-class Session:
+class InProcessSession:
     """The in-process Engine."""
 
     _project: Project
