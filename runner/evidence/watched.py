@@ -45,6 +45,8 @@ class _Plan:
     inside: str | None
     # The column that holds what is inside an `abs`.
     signed: str | None
+    # A side can be one person's value, as `(select max(salary) …)` is, and the gap would give it away.
+    hides_gap: bool
 
 
 def watch(extra: ExtraQuery, grain: Grain) -> Callable[[FailingRows], FailingRows]:
@@ -68,8 +70,9 @@ def watch(extra: ExtraQuery, grain: Grain) -> Callable[[FailingRows], FailingRow
             plans.append(plan)
         else:
             unplanned |= read
-    moments = [] if extra.is_private(*rule.times) else rule.times  # they are stored as they are
-    times = {name: _column(extra, grain, terms) for name, terms in sorted(_by_name(moments)[0].items())}
+    moments = _by_name(rule.times)[0]
+    times = {name: _column(extra, grain, terms) for name, terms in sorted(moments.items())}
+    private_times = frozenset(name for name in times if extra.is_private(*moments[name]))
     private = frozenset(
         name for name in columns if extra.is_private(*families[name]) or name in extra.context.test.pii_columns
     )
@@ -83,10 +86,13 @@ def watch(extra: ExtraQuery, grain: Grain) -> Callable[[FailingRows], FailingRow
 
         values = frame(columns)
         conditions, compared = _conditions(rows, [plan for plan in plans if set(_read_by(plan)) <= set(values.columns)])
-        watched = Watched(values, conditions, frozenset(compared - unplanned), private & set(values.columns))
+        hashed = (private & set(values.columns)) | private_times
+        watched = Watched(values, conditions, frozenset(compared - unplanned), hashed, tuple(sorted(origins)))
         held = frame({name: column for name, column in times.items() if column})
         joined = held.select(pl.concat_str(pl.all().fill_null(""), separator=",")).to_series() if held.width else None
-        return replace(rows, watched=replace(watched, origins=tuple(sorted(origins))), times=joined)
+        # A hash still shows that a personal time was corrected, so that the record counts as fixed.
+        joined = extra.context.hash(joined) if private_times and joined is not None else joined
+        return replace(rows, watched=watched, times=joined)
 
     return read_from
 
@@ -143,7 +149,8 @@ def _plan(extra: ExtraQuery, grain: Grain, check: RuleCondition, names: tuple[tu
     if branch and branch in grain.branches:
         needed.append(inside := _column(extra, grain, [number_of_branch(branch, grain.branches)]))
     signed = _column(extra, grain, [comparison.signed]) if comparison.signed else None
-    return _Plan(check, names, sides, truth, inside, signed) if all(needed) else None
+    hides_gap = extra.quotes_a_person(*comparison.sides) and comparison.right is not None
+    return _Plan(check, names, sides, truth, inside, signed, hides_gap) if all(needed) else None
 
 
 def _read_by(plan: _Plan) -> tuple[str, ...]:
@@ -162,11 +169,13 @@ def _conditions(rows: FailingRows, plans: Sequence[_Plan]) -> tuple[tuple[Condit
         ]
         has_distance = plan.check.can_have_distance and gaps.are_comparable(rows.values, comparison.sign, *sides)
         for sign, gap in _gaps(plan, sides, has_distance).items():
+            gap = gap * 0 if plan.hides_gap else gap
             gap = pl.when(pl.col(plan.inside).is_not_null()).then(gap) if plan.inside else gap
             found[condition_name(plan.names, sign, plan.check.tables), read].append(gap)
             optional += [] if comparison.is_certain else [gap.is_null()]
         if comparison.sign != IS_NOT_NULL:
-            (compared if has_distance or comparison.sign == IS_NULL else by_value).update(read)
+            has_gap = has_distance and not plan.hides_gap
+            (compared if has_gap or comparison.sign == IS_NULL else by_value).update(read)
     if optional:  # as when `not coalesce(amount >= 0, false)` fails by a null
         columns = tuple(dict.fromkeys(name for plan in plans for name in _read_by(plan)))
         found[condition_name((), "none", ()), columns].append(pl.when(pl.all_horizontal(optional)).then(0.0))

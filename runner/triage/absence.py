@@ -44,7 +44,7 @@ from runner.triage.coverage import (
     windows_overlap,
 )
 from runner.triage.evidence import LOWERED, Alerted, Evidence, LookUps, RunContext
-from runner.triage.known_rows import HAS_OLD_KEY, IS_EXCEPTED, describe_rows
+from runner.triage.known_rows import HAS_OLD_KEY, IS_EXCEPTED, describe_rows, is_another_time, is_hash
 from runner.triage.matching import Match, may_shrink
 from runner.triage.watched import were_mended
 
@@ -126,6 +126,8 @@ def still_bad(absent: AbsentRows, found: FailingRows, kept: frozenset[str], evid
     one that has been changed to pass that condition does not count.
     """
     rows = describe_rows(found, absent.identity, evidence.hashing)
+    if evidence.hashing.hasher is None:  # a time that was hashed without a secret must not be stored
+        rows = rows.with_columns(pl.when(~is_hash("record_time")).then("record_time"))
     if found.watched is None or kept == condition_hashes(evidence.outcome.coverage):
         return rows
     accepted = absent.rows.filter(IS_ACCEPTED).unique("row_key").select("row_key", accepted="watched")
@@ -329,7 +331,7 @@ def _with_answer(
     is_back = pl.col("found").fill_null(0) > pl.col("keep")
     # A record with another time was rewritten, so counts as fixed. That holds only if the filters are the same.
     if has_same_rule(now, then) and kept == condition_hashes(now):
-        is_back &= (pl.col("time") == pl.col("record_time")).fill_null(True)
+        is_back &= ~is_another_time("time", "record_time")
     asked_today = (pl.col("asked_at") > run.now - ASK_EVERY).fill_null(False)
     askers = pl.concat_str(pl.when(asked_today).then("asked_by"), _asker(now, kept), ignore_nulls=True)
     joined = rows.join(answer, on="row_key", how="left").with_columns(is_back=is_back)

@@ -97,6 +97,16 @@ def is_nameless(identity: RowIdentity) -> pl.Expr:
     return (pl.col("row_key") == null_key(identity.columns)) & (not identity.allows_null_key)
 
 
+def is_hash(record_time: str) -> pl.Expr:
+    """Whether a column of record times holds the keyed hash of a personal time."""
+    return pl.col(record_time).str.contains("^[0-9a-f]{24}$")
+
+
+def is_another_time(now: str, then: str) -> pl.Expr:
+    """Whether a record's time has surely changed. A plain time can't be compared with one that was hashed since."""
+    return ((pl.col(now) != pl.col(then)) & (is_hash(now) == is_hash(then))).fill_null(False)
+
+
 def describe_rows(rows: FailingRows, identity: RowIdentity, hashing: Hashing) -> pl.DataFrame:
     """`row_key`, `copies`, `gaps`, `watched` and `record_time`: all that is stored of a row when it is accepted."""
     if not rows.values.height:

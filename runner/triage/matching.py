@@ -34,7 +34,7 @@ from runner.triage.coverage import (
 from runner.triage.evidence import LOWERED, Evidence, RunContext
 from runner.triage.exceptions import covering_exception, fit_to_columns, never_matching
 from runner.triage.key_choice import KeyChoice, choose_key, mismatch_problem, retyped
-from runner.triage.known_rows import IS_KNOWN, IS_NEW, ROW_STATUS, mark_rows, rows_that_apply
+from runner.triage.known_rows import IS_KNOWN, IS_NEW, ROW_STATUS, is_another_time, mark_rows, rows_that_apply
 from runner.triage.rekey import last_day_without_guarantee
 from runner.triage.versions import pin_of, with_fewer_copies
 from runner.triage.watched import one_for_each_key
@@ -169,7 +169,7 @@ def _with_relapses_as_new(
         .join(known.select(*ROW_ID, had="copies", other_sql=other_sql).collect(), on=ROW_ID)
     )
     absence = pl.col("absence")
-    relapsed = back.filter(absence == Absence.OUTSIDE_WINDOW.value, pl.col("time_now") != pl.col("record_time"))
+    relapsed = back.filter(absence == Absence.OUTSIDE_WINDOW.value, is_another_time("time_now", "record_time"))
     too_long = pl.col("held_since") <= run.now - run.settings.hold_for
     lapsed = back.filter(absence == Absence.OTHER_SQL.value, too_long, "other_sql")
     marks = as_new(marks, pl.col("row_key").is_in(pl.concat([relapsed, lapsed])["row_key"].implode()))

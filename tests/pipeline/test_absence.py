@@ -1,11 +1,13 @@
 """A known row that stops failing is fixed only if the data says so."""
 
 from contextlib import suppress
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
 
 from runner.errors import Fault
+from tests.support.state import all_text
 
 BAD = "select * from {orders} where amount is null"
 LAST_DAYS = BAD + " and day >= date '{ds}' - {days}"
@@ -307,3 +309,37 @@ class TestAMeasureBelongsToItsWindow:
 
     def test_it_forgives_nothing_under_another_value_of_a_filter(self, desk):
         assert self.verdict(desk, 5, 8, "us") == "fail"
+
+
+OVERDUE = "select id from {orders} where id = 7 and status = 'open' and day < current_date"
+
+
+def with_personal_day(open_desk, sql):
+    desk = open_desk(sql)
+    desk.table = replace(desk.table, pii_columns=frozenset({"day"}))
+    desk.test = replace(desk.test, tables=(desk.table,), pii_columns=frozenset({"day"}))
+    return desk
+
+
+def test_a_record_whose_personal_time_is_corrected_is_fixed_and_its_relapse_is_new(open_desk):
+    desk = with_personal_day(open_desk, OVERDUE)
+    desk.sql("update orders set day = '1961-03-16' where id = 7")
+    desk.run(), desk.accept(), desk.run()
+    desk.sql("update orders set day = '2099-06-01' where id = 7")
+    assert seen(desk)[:3] == (0, 0, 1)
+    desk.sql("update orders set day = '1961-03-17' where id = 7")
+    assert seen(desk) == (0, 1, 0, ["failure"])
+    assert "1961-03" not in all_text(desk)
+
+
+@pytest.mark.parametrize("marked_from", ["the start", "after the accept"])
+def test_a_record_with_a_personal_time_stays_known_outside_the_window(open_desk, marked_from):
+    desk = with_personal_day(open_desk, LAST_DAYS)
+    marked = desk.table, desk.test
+    if marked_from != "the start":
+        desk.table = replace(desk.table, pii_columns=frozenset())
+        desk.test = replace(desk.test, tables=(desk.table,), pii_columns=frozenset())
+    accepted(desk, "id = 7", ds="2026-01-02", days=3)
+    desk.table, desk.test = marked
+    assert (seen(desk, ds="2026-01-20", days=3), "shrink_held" in desk.notices) == ((0, 0, 0, []), True)
+    assert seen(desk, ds="2026-01-02", days=3) == (1, 0, 0, [])

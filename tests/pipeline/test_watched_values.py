@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 
 from runner.model.meta import Meta
-from tests.support.state import known_rows
+from tests.support.state import all_text, known_rows
 
 NEGATIVE = "select id from {orders} where amount < 0"
 EITHER = "select id from {orders} where amount < 0 or status = 'lost'"
@@ -129,3 +129,22 @@ class TestAMeasureThatGetsBetter:
         desk.test = replace(desk.test, meta=Meta())
         self.paid(desk, 199, 10)
         assert (self.paid(desk, 10, 11), known_rows(desk)["gaps"].to_list()) == ("forgiven", ["190.0"])
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "select id from {orders} where amount < 0 and amount < (select max(salary) from {orders})",
+        "select id from {orders}, (select max(salary) as most from {orders}) m where amount < 0 and amount < most",
+    ],
+    ids=["subquery", "join"],
+)
+def test_the_gap_to_a_personal_bound_is_not_stored(open_desk, sql):
+    desk = open_desk(sql)
+    desk.table = replace(desk.table, pii_columns=frozenset({"salary"}))
+    desk.test = replace(desk.test, tables=(desk.table,), pii_columns=frozenset({"salary"}))
+    desk.sql("alter table orders add salary int default 7654321; update orders set amount = -1 where id = 7")
+    desk.accept(rerun=True)
+    assert desk.run().verdict == "forgiven"
+    assert "765432" not in all_text(desk)
+    assert after(desk, "amount = -2") == "fail"  # without a gap, any change is new
