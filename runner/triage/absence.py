@@ -5,6 +5,7 @@ condition that it did not have when the record last failed.
 
     it comes back with the time that it had     out of view: kept
     it does not, or has another time            fixed, unless a table is empty or has shrunk: then held for `hold_for`
+    it has no time, and more copies come back   dropped, and not called fixed
     it can't be asked about                     fixed under the same SQL, and otherwise held
 
 A measure is fixed when a window passes that overlaps its own and is as long.
@@ -329,14 +330,19 @@ def _with_answer(
 ) -> pl.DataFrame:
     answer = answer.group_by("row_key").agg(found=pl.sum("copies"), time=pl.max("record_time"))
     is_back = pl.col("found").fill_null(0) > pl.col("keep")
-    # A record with another time was rewritten, so counts as fixed. That holds only if the filters are the same.
+    is_unproved = pl.lit(False)
+    # With only the window left out, a record that has another time was rewritten, and so counts as fixed.
     if has_same_rule(now, then) and kept == condition_hashes(now):
         is_back &= ~is_another_time("time", "record_time")
+        # A duplicate has no time. Without the window, other days' copies count too, as in a table of daily snapshots.
+        # Keeping it for those would hide every relapse.
+        is_unproved = pl.col("time").is_null() & (pl.col("found").fill_null(0) > pl.col("had"))
+    gone = pl.when(is_unproved).then(_lit(Absence.MAYBE_TOO_OLD)).otherwise(_lit(Absence.FIXED))
     asked_today = (pl.col("asked_at") > run.now - ASK_EVERY).fill_null(False)
     askers = pl.concat_str(pl.when(asked_today).then("asked_by"), _asker(now, kept), ignore_nulls=True)
-    joined = rows.join(answer, on="row_key", how="left").with_columns(is_back=is_back)
+    joined = rows.join(answer, on="row_key", how="left").with_columns(is_back=is_back & ~is_unproved)
     return joined.with_columns(
-        absence=pl.when("is_back").then(_out_of_view(now, kept)).otherwise(_lit(Absence.FIXED)),
+        absence=pl.when("is_back").then(_out_of_view(now, kept)).otherwise(gone),
         record_time=pl.coalesce("record_time", "time"),
         asked_at=pl.when("is_back").then(pl.when(asked_today).then("asked_at").otherwise(pl.lit(run.now, MOMENT))),
         asked_by=pl.when("is_back").then(askers),

@@ -343,3 +343,27 @@ def test_a_record_with_a_personal_time_stays_known_outside_the_window(open_desk,
     desk.table, desk.test = marked
     assert (seen(desk, ds="2026-01-20", days=3), "shrink_held" in desk.notices) == ((0, 0, 0, []), True)
     assert seen(desk, ds="2026-01-02", days=3) == (1, 0, 0, [])
+
+
+@pytest.mark.parametrize("today", ["current_date", "date '{ds}'", "(select max(day) from {orders})"])
+def test_a_duplicate_within_a_day_is_not_kept_for_the_copies_of_other_days(open_desk, today):
+    desk = open_desk(f"select region from {{orders}} where day = {today} group by 1 having count(*) > 1")
+
+    def day_with(copies):
+        desk.later += timedelta(days=1)
+        desk.sql(f"insert into orders select 0, 1, 'open', 'eu', date '{desk.today}' from range({copies})")
+        return seen(desk, ds=str(desk.today))
+
+    desk.sql("delete from orders where day > '2026-01-01'; update orders set day = '2000-01-01'")
+    assert day_with(2) == (0, 1, 0, ["failure"])
+    desk.accept(), desk.run(vars={"ds": str(desk.today)})
+    assert day_with(1) == (0, 0, 0, [])
+    assert day_with(2) == (0, 1, 0, ["failure"])
+
+
+def test_a_duplicate_that_only_leaves_the_window_stays_known(open_desk):
+    desk = open_desk("select status from {orders} where day >= date '{ds}' group by 1 having count(*) > 1")
+    desk.sql("update orders set status = if(id <= 2, 'twice', id::text)")
+    desk.run(vars={"ds": "2026-01-01"}), desk.accept(), desk.run(vars={"ds": "2026-01-01"})
+    assert (seen(desk, ds="2026-01-10"), "shrink_held" in desk.notices) == ((0, 0, 0, []), True)
+    assert seen(desk, ds="2026-01-01") == (1, 0, 0, [])
