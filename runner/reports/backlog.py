@@ -17,8 +17,7 @@ from runner.model.enums import RowStatus, Verdict
 from runner.model.grouping import Grouping
 from runner.model.rows import MEASURE, Guarantee, KeySource, ValueKind
 from runner.model.trace import Trace
-from runner.privacy.columns import masked_key
-from runner.privacy.samples import masked_scope
+from runner.privacy.samples import masked_key, masked_scope
 from runner.reports.failing_rows import FailingRowReader, Where, with_groupings
 from runner.reports.progress import BacklogProgress, Standing, first_step_with
 from runner.reports.reader import PersonalColumns, RecordedRun, ResultRow

@@ -37,7 +37,7 @@ from runner.model.request import Location, RunRequest, Selection
 from runner.model.rows import Guarantee, Hash, KeySource
 from runner.pipeline.recorded_rows import fixed_since, latest_results, load_candidates, results_of_run, runs_with_vars
 from runner.pipeline.renames import carry_over
-from runner.privacy.columns import masked_key
+from runner.privacy.samples import masked_key
 from runner.state.history.records import Record
 from runner.state.history.store import History
 from runner.state.history.tables import new_run_id
@@ -133,6 +133,26 @@ def accept(location: Location, asked: Acceptance, intent: Intent, progress: Prog
     usable = narrowed(usable, wanted, settings, keep=True) if wanted else usable
     usable = narrowed(usable, unwanted, settings, keep=False) if unwanted else usable
 
+    _write(workspace, project, usable, asked, until, writer)
+    if endless and not asked.tests:
+        writer.answer.parts.append(_for_a_week(endless, asked, writer.change.reason, settings))
+    run_ids = writer.answer.fields["run_ids"] = sorted({candidate.run_id for candidate in candidates})
+    return writer.finish(
+        f"Nothing to accept from run {listed(run_ids, 3)}: each failing row was excepted, left out, or known "
+        "then or now. To take the rows that fail today, use --rerun."
+    )
+
+
+def _write(
+    workspace: Workspace,
+    project: Project,
+    usable: Sequence[AcceptCandidate],
+    asked: Acceptance,
+    until: date | None,
+    writer: Writer,
+) -> None:
+    """Writes a version for each test that has rows to accept, and says what each now guarantees."""
+    settings, findings = workspace.settings, writer.answer.findings
     edits: list[tuple[Named, Edit]] = []
     details: dict[str, list[str]] = {}
     catalog = workspace.snapshots.catalog()
@@ -148,20 +168,16 @@ def accept(location: Location, asked: Acceptance, intent: Intent, progress: Prog
             details[candidate.test.handle] += [_downstream(project, candidate, skipped_in)] if asked.downstream else []
     writer.write(edits, over_damage=asked.replace, details=details)
     if writer.changes:
-        verb = "would be" if intent.dry_run else "are"
+        verb = "would be" if writer.dry_run else "are"
         writer.answer.parts.append(f"The known rows {verb} kept in {state_address(settings.state, settings.env)}.")
-    if endless and not asked.tests:
-        source = ("--run", asked.run_id) if asked.run_id else ("--replace",) if asked.replace else ()
-        topics = (word for topic in asked.topics for word in ("--topic", topic))
-        command = settings.command(
-            "known", "accept", *endless, *source, *topics, *ENDS_IN_A_WEEK, "--reason", writer.change.reason
-        )
-        writer.answer.parts.append(f"To accept the rows that have no guarantee for a week: {command}")
-    run_ids = writer.answer.fields["run_ids"] = sorted({candidate.run_id for candidate in candidates})
-    return writer.finish(
-        f"Nothing to accept from run {listed(run_ids, 3)}: each failing row was excepted, left out, or known "
-        "then or now. To take the rows that fail today, use --rerun."
-    )
+
+
+def _for_a_week(handles: Sequence[str], asked: Acceptance, reason: str, settings: Settings) -> str:
+    """The command for the tests that `--all` left out, since their rows have no guarantee."""
+    source = ("--run", asked.run_id) if asked.run_id else ("--replace",) if asked.replace else ()
+    topics = (word for topic in asked.topics for word in ("--topic", topic))
+    command = settings.command("known", "accept", *handles, *source, *topics, *ENDS_IN_A_WEEK, "--reason", reason)
+    return f"To accept the rows that have no guarantee for a week: {command}"
 
 
 def _hasher(workspace: Workspace, secret_id: str | None, intent: Intent) -> Hash | None:

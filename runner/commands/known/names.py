@@ -9,7 +9,7 @@ from runner.errors import bad_input
 from runner.model.project import DataTest, Project
 from runner.model.snapshot import Header, Snapshot
 from runner.model.stored_names import slug
-from runner.privacy.columns import private_columns
+from runner.privacy.samples import private_columns
 from runner.state.snapshots.store import Series, series_of
 from runner.text.phrases import did_you_mean, listed
 from runner.triage.versions import pin_of, version_in_force

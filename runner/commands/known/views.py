@@ -15,7 +15,7 @@ from runner.model.findings import ExitCode, Finding
 from runner.model.request import Location
 from runner.model.snapshot import Snapshot
 from runner.pipeline.orphans import is_carried_over
-from runner.privacy.columns import masked_key
+from runner.privacy.samples import masked_key
 from runner.state.snapshots.store import name_of
 from runner.state.storage.base import in_parallel
 from runner.text.dates import parse_duration

@@ -1,18 +1,24 @@
-"""What the stored formats need from a folder or a bucket."""
+"""What the stored formats need from a folder or a bucket, and what the buckets share."""
 
 from __future__ import annotations
 
 import mimetypes
+import threading
+import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import datetime
 from typing import IO, Protocol, TypeVar
 
+from runner.errors import StorageError
+
 PARALLEL_REQUESTS = 16
 
 Item = TypeVar("Item")
 Output = TypeVar("Output")
+_UNANSWERED_IN_A_ROW = 3
+_PAUSE_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -76,3 +82,30 @@ def in_parallel(work: Callable[[Item], Output], items: Iterable[Item]) -> list[O
         return list(pool.map(work, items))
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+class Outage:
+    """Stops asking a service that has stopped answering, or hundreds of files would each wait out the timeouts."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._in_a_row = 0
+        self._until = 0.0
+        self._cause = ""
+
+    def check(self, failed: str) -> None:
+        """Raises StorageError during a pause. `failed` says what could not be done."""
+        with self._lock:
+            if self._in_a_row >= _UNANSWERED_IN_A_ROW and time.monotonic() < self._until:
+                raise StorageError(f"{failed}: {self._cause}")
+
+    def answered(self) -> None:
+        """The service answered, if only to refuse."""
+        with self._lock:
+            self._in_a_row = 0
+
+    def unanswered(self, cause: str) -> None:
+        """A request got no answer, after all its retries."""
+        with self._lock:
+            self._in_a_row += 1
+            self._until, self._cause = time.monotonic() + _PAUSE_SECONDS, cause

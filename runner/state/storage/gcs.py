@@ -14,8 +14,7 @@ from google.cloud.storage import Client
 from google.cloud.storage.retry import DEFAULT_RETRY
 
 from runner.errors import StorageError
-from runner.state.storage.base import Entry, bucket_and_prefix, content_type, same_bytes
-from runner.state.storage.outage import Outage
+from runner.state.storage.base import Entry, Outage, bucket_and_prefix, content_type, same_bytes
 
 # The library retries for two minutes by default, and does not retry every write unless it is told to.
 _RETRY = DEFAULT_RETRY.with_delay(initial=0.25).with_timeout(30)

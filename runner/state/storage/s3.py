@@ -20,8 +20,7 @@ from s3transfer.exceptions import RetriesExceededError
 
 from runner.errors import StorageError
 from runner.privacy.secrets import without_arns
-from runner.state.storage.base import PARALLEL_REQUESTS, Entry, bucket_and_prefix, content_type, same_bytes
-from runner.state.storage.outage import Outage
+from runner.state.storage.base import PARALLEL_REQUESTS, Entry, Outage, bucket_and_prefix, content_type, same_bytes
 
 _ATTEMPTS = 4
 _CONFIG = Config(
