@@ -65,14 +65,14 @@ class RuleCondition:
 
 
 @dataclass
-class Rule:
+class RecordRule:
     checks: list[RuleCondition] = field(default_factory=list)
     times: list[Term] = field(default_factory=list)
 
 
-def read_rule(outline: Outline) -> Rule:
+def read_rule(outline: Outline) -> RecordRule:
     """Conditions that read nothing of the record, such as `1 = 1`, are left out."""
-    rule = Rule()
+    rule = RecordRule()
     keys: list[RuleCondition] = []
     for condition in _conditions(outline.root, {grouping.block for grouping in outline.own_groupings}):
         node = condition.node

@@ -4,8 +4,8 @@
     id=7   fail pass fail fail   ->  first seen in run 3
     id=8   fail fail -    fail   ->  first seen in run 1, if run 3 did not load the test's rows
 
-`Streaks` follows keys back through the runs' own files. It stops early at the index's `Checkpoint`, and takes the
-`SavedDates` in place of runs that were pruned.
+`Streaks` follows keys back through the runs' own files. It stops early at the index's `FirstSeenCheckpoint`, and takes
+the `SavedDates` in place of runs that were pruned.
 """
 
 from __future__ import annotations
@@ -202,7 +202,7 @@ def _small_batches(runs: pl.DataFrame) -> Iterator[pl.DataFrame]:
 
 
 @dataclass(frozen=True)
-class Checkpoint:
+class FirstSeenCheckpoint:
     """The index's dates: each test's failing keys in the last of `run_ids` that loaded its rows, and since when."""
 
     run_ids: Sequence[str] = ()
@@ -215,7 +215,7 @@ class Checkpoint:
         streaks.take(self.keys)
         streaks.close(self.unlisted, self.keys.filter("or_earlier"))
 
-    def advanced(self, files: RunFiles, saved: SavedDates, run_ids: Sequence[str]) -> Checkpoint:
+    def advanced(self, files: RunFiles, saved: SavedDates, run_ids: Sequence[str]) -> FirstSeenCheckpoint:
         """The checkpoint after as many of the next runs as one step allows, and at least one."""
         loaded = read_loaded(files, run_ids)
         too_many = loaded.filter(pl.col("rows").cum_sum() > _MOST_ROWS_READ)["run_id"]
@@ -233,7 +233,7 @@ class Checkpoint:
         streaks.follow_loaded(loaded)
         self.settle(streaks)
         dated = keys.hstack(streaks.dates).drop_nulls("first_seen")
-        return Checkpoint(
+        return FirstSeenCheckpoint(
             [*self.run_ids, *run_ids],
             pl.concat([self.keys.join(last, on=_NAME, how="anti"), dated]),
             pl.concat([self.unlisted.join(last, on=_NAME, how="anti"), unlisted]),
@@ -244,7 +244,9 @@ class Checkpoint:
         files.save_derived(_CHECKPOINT, _CHECKPOINT_SCHEMA, self.keys, **footer)
 
 
-def load_checkpoint(files: RunFiles, finished: Sequence[str], names: Sequence[str] | None = None) -> Checkpoint:
+def load_checkpoint(
+    files: RunFiles, finished: Sequence[str], names: Sequence[str] | None = None
+) -> FirstSeenCheckpoint:
     """The stored checkpoint, or an empty one if it is unreadable or does not fit the runs that there are now.
 
     Runs that have been deleted since do no harm. A run that it never saw, or that has been moved since, does.
@@ -254,11 +256,11 @@ def load_checkpoint(files: RunFiles, finished: Sequence[str], names: Sequence[st
         keys, footer = files.load_derived(_CHECKPOINT, _CHECKPOINT_SCHEMA, lambda rows: rows.filter(wanted))
         seen, unlisted = footer["run_ids"], pl.DataFrame(footer["unlisted"], _NAMES, orient="row")
     except (StorageError, KeyError):
-        return Checkpoint()
+        return FirstSeenCheckpoint()
     order, unlisted = files.order, with_todays_names(unlisted.lazy(), files.renames_since(footer)).collect()
     covered = [run_id for run_id in finished if order.position(run_id) <= order.position(seen[-1])]
     fits = covered[-1:] == seen[-1:] and set(covered) <= set(seen) and footer.get("moved", {}) == order.among(seen)
-    return Checkpoint(covered, keys, unlisted) if fits else Checkpoint()
+    return FirstSeenCheckpoint(covered, keys, unlisted) if fits else FirstSeenCheckpoint()
 
 
 def _keys_of(files: RunFiles, loaded: pl.DataFrame) -> pl.DataFrame:
