@@ -4,6 +4,7 @@ import duckdb
 import pytest
 
 from runner.sql.batch.plan import MOST_CHARACTERS, MOST_TESTS, plan_batches
+from runner.sql.batch.records import duplicates_sql
 from runner.sql.batch.row_filter import Duplicates, RowFilter, row_filter
 from runner.sql.batch.tokens import Span
 
@@ -210,3 +211,22 @@ def test_an_answer_that_lacks_a_test_proves_nothing():
     (batch,) = planned("select 1", "select 2").batches
     with pytest.raises(LookupError):
         batch.tests_with_rows([(0, 0)])
+
+
+@pytest.mark.parametrize(
+    ("sql", "reads_nulls"),
+    [
+        ("select a as unique_field, count(*) as n from @ where a is not null group by a having count(*) > 1", False),
+        (
+            "with t as (select a as unique_field from @ where a is not null) "
+            "select unique_field, count(*) as n from t group by unique_field having count(*) > 1",
+            False,
+        ),
+        ("select a, b from @ where b is not null group by a, b having count(*) > 1", True),
+    ],
+    ids=["unique", "unique on BigQuery", "a combination"],
+)
+def test_a_search_for_changed_duplicates_reads_null_keys_unless_the_test_leaves_them_out(sql, reads_nulls):
+    narrowed = duplicates_sql(sql.replace("@", T), filter_of(sql), "at > 1")
+    assert f"from {T} where at > 1)" in narrowed
+    assert ("union all" in narrowed) == reads_nulls

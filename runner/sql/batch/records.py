@@ -99,7 +99,8 @@ def duplicates_sql(sql: str, duplicates: Duplicates, among: str) -> str:
     """The test on the rows that share a first key with one that meets `among`. So each group is whole, or left out."""
     table, key = duplicates.table, duplicates.keys[0]
     rows = f"select * from {table} where ({key}) in (select {key} from {table} where {among})"
-    if f"{key} is not null" not in duplicates.scope:  # `in` finds no null, and an `or` would forgo any index
+    # `in` finds no null, and an `or` would forgo any index.
+    if not any(key in (tested, f"({tested})") for tested in _not_null(duplicates.scope)):
         rows += f" union all select * from {table} where ({key}) is null"
     return sql.replace(table, f"({rows}) rdt_changed")
 
@@ -143,6 +144,11 @@ def in_list(column: str, kind: ValueKind, type_name: str, values: Sequence[str |
     generator = Dialect.get_or_raise(dialect_of(adapter)).generator()
     listed = [f"({column}) in ({', '.join(generator.sql(each) for each in written)})"] if texts else []
     return _any([*listed, *([f"({column}) is null"] if len(texts) < len(values) else [])])
+
+
+def _not_null(conditions: Iterable[str]) -> list[str]:
+    """The columns that these conditions say are not null."""
+    return [found[1] for each in conditions if (found := re.fullmatch(r"(\S+) is not null", each))]
 
 
 def _all(conditions: Iterable[str]) -> str:

@@ -30,7 +30,7 @@ _CONDITIONS = (exp.Predicate, exp.And, exp.Or, exp.Not)
 # All that a condition on a select list may consist of. In a function's arguments, a name need not be a column.
 _PLAIN_SYNTAX = (*_CONDITIONS, exp.Column, exp.Identifier, exp.Literal, exp.Null, exp.Boolean, exp.Paren, exp.Neg)
 # The aliases that dbt's and the packages' generics filter on. Any other might be a keyword in some warehouse.
-_SAFE_ALIASES = ("value_field", "expression")
+_SAFE_ALIASES = ("value_field", "unique_field", "expression")
 COUNT = "count(*)"
 _NAME = re.compile(r'(?:[\w"`]+\.)*["`]?([^\W\d]\w*)["`]?')
 # What follows the CTEs of dbt's `relationships`.
