@@ -17,6 +17,7 @@ from runner.commands.known.names import Named
 from runner.commands.known.writer import Intent, Writer
 from runner.pipeline import steps as pipeline
 from runner.state.storage.folder import Folder
+from tests.dbt.executable.switch import in_the_matrix
 from tests.support.postgres import NoPostgres, local_server
 from tests.support.programs import unavailable
 from tests.support.proxy import Trouble
@@ -40,12 +41,12 @@ def one_fixed_and_one_new(shop, **prod):
 
 
 @contextmanager
-def runs_held_in_a_test(shop, count=1):
+def runs_held_in_a_test(shop, count=1, *words):
     """Real processes that have stored their first test's rows, and wait in their second until the block ends."""
     shop.singular("waits", "select 1 as id from (select pg_advisory_xact_lock_shared(7) offset 0) t where random() < 0")
     with closing(shop.warehouse.server.connect(shop.warehouse.database)) as gate:
         gate.cursor().execute("select pg_advisory_lock(7)")
-        command = [COMMAND, *shop.arguments(["--threads", 1, "--no-batch"])]
+        command = [COMMAND, *shop.arguments(["--threads", 1, "--no-batch", *words])]
         processes = [subprocess.Popen(command, stdout=subprocess.DEVNULL) for _ in range(count)]
         waiting = "select count(*) from pg_stat_activity where wait_event = 'advisory' and datname = current_database()"
         try:
@@ -102,18 +103,31 @@ def test_leftovers_in_duckdb_are_removed(shop):
     assert relations(shop.warehouse) == before
 
 
-def test_two_real_runs_beside_an_accept_and_a_revoke_lose_nothing(pg_shop, inbox):
-    shop = pg_shop
+def two_runs_beside_an_accept_and_a_revoke(shop, *words):
+    """Their exit codes. They find 2 and 5, while 4 is accepted and 5 revoked."""
     shop.failing(1, 2, 5)
     shop.accept()
     shop.failing(1, 2, 4, 5)
     seen = shop.run().json["run_id"]
     shop.failing(2, 5)
-    with runs_held_in_a_test(shop, 2) as processes:
+    with runs_held_in_a_test(shop, 2, *words) as processes:
         shop.accept(AMOUNT, "--run", seen)
         shop.run("known", "revoke", AMOUNT, "--key", "id=5", "--reason", "Not old")
-    assert [process.wait(60) for process in processes] == [0, 0]
-    assert (sorted(shop.versions()), shop.known_ids()) == ([1, 2, 3, 4], {2, 4})
+    return [process.wait(60) for process in processes]
+
+
+def test_two_real_runs_beside_an_accept_and_a_revoke_lose_nothing(pg_shop, inbox):
+    # With a selection, an executable too reads the known rows before its tests begin.
+    assert two_runs_beside_an_accept_and_a_revoke(pg_shop, "--select", AMOUNT, "waits") == [0, 0]
+    assert (sorted(pg_shop.versions()), pg_shop.known_ids()) == ([1, 2, 3, 4], {2, 4})
+
+
+@in_the_matrix
+def test_runs_that_start_dbt_first_report_a_row_that_is_revoked_meanwhile(pg_shop, inbox):
+    assert two_runs_beside_an_accept_and_a_revoke(pg_shop) == [1, 1]
+    result = pg_shop.result(1, "")
+    assert (result.rows()["new"], result.test()["snapshot"]["compared"] >= 3) == (1, True)
+    assert (sorted(pg_shop.versions()), pg_shop.known_ids()) == ([1, 2, 3, 4], {2, 4})
 
 
 def test_a_run_on_s3_beside_an_accept_loses_nothing(shop, aws, monkeypatch):
