@@ -22,8 +22,6 @@ _OURS = ("--log-format", "--log-level", "--quiet", "-q", "--no-write-json", "--n
 # dbt's variables, less their prefix, that would undo a flag of ours.
 _NEVER = r"STORE_FAILURES|QUIET|DEBUG|PRINT|WRITE_JSON|WRITE_METADATA|USE_INDEX|LOG_\w+"
 NARROWING_VARIABLES = r"INDIRECT_SELECTION|(EXCLUDE_)?RESOURCE_TYPES?"
-# Spares dbt 1.x the statements that list every schema's tables. v2 warns of the flag that does the same.
-NO_RELATION_CACHE = {"DBT_POPULATE_CACHE": "false"}
 
 
 class CommandLine:

@@ -15,7 +15,7 @@ import yaml
 from runner.config.settings import Settings
 from runner.dbt.artifacts.manifest import Manifest
 from runner.dbt.artifacts.run_results import RESULTS
-from runner.dbt.executable.command_line import NARROWING_VARIABLES, NO_RELATION_CACHE, CommandLine
+from runner.dbt.executable.command_line import NARROWING_VARIABLES, CommandLine
 from runner.dbt.executable.log_results import corrected_results
 from runner.dbt.executable.program import Event, Program
 from runner.dbt.faults import brief
@@ -71,7 +71,8 @@ class QueryProject:
 
     def run(self, jobs: Sequence[QueryJob]) -> list[Answer | WarehouseError]:
         """All in one start of dbt. Raises Fault if the program crashes."""
-        environment = {**self._command_line.environment(_PROJECT_VARIABLES), **NO_RELATION_CACHE}
+        # The project needs no list of tables. v2 warns of the flag that says so.
+        environment = {**self._command_line.environment(_PROJECT_VARIABLES), "DBT_POPULATE_CACHE": "false"}
         # dbt masks these variables' values in all that it prints, which would change the rows that hold one.
         spaced = any(name.startswith("DBT_ENV_SECRET") for name in environment)
         output = self._write(jobs, spaced)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,16 +14,10 @@ from runner.dbt.arguments import selection_arguments
 from runner.dbt.artifacts.folder import refreshes_stored_failures
 from runner.dbt.artifacts.manifest import Manifest, Record, read_manifest
 from runner.dbt.artifacts.run_results import RESULTS, RunResults, plain
-from runner.dbt.executable.command_line import (
-    NARROWING_VARIABLES,
-    NO_RELATION_CACHE,
-    CommandLine,
-    exactly,
-    listing_flags,
-)
+from runner.dbt.executable.command_line import NARROWING_VARIABLES, CommandLine, exactly, listing_flags
 from runner.dbt.executable.log_results import corrected_results
 from runner.dbt.executable.program import Event, Exit, Program
-from runner.dbt.flags import is_on, passed_value, run_flags
+from runner.dbt.flags import passed_value, run_flags
 from runner.dbt.profile import project_flags
 from runner.dbt.results import Result
 from runner.errors import Fault, not_judged
@@ -86,7 +80,8 @@ class UserProject:
         """Compiles every data test before anything is listed. Gives whether it has, and then sets `manifest`."""
         if self._compile(["--select", "resource_type:test"], request).code:
             return False
-        self.manifest = self._read_manifest()
+        self.manifest, self._is_manifest_current = self._read_manifest(), True
+        self.read_compiled_sql(request, ())  # a variable may have dbt defer
         return True
 
     def list(self, request: RunRequest) -> tuple[set[str], tuple[Finding, ...]]:
@@ -154,23 +149,15 @@ class UserProject:
     def without_secrets(self, message: str) -> str:
         return without_secrets(message, self.settings.dbt_vars)
 
-    def run(
-        self,
-        words: Sequence[str],
-        on_event: Callable[[Event], None] = lambda _: None,
-        without: str = "",
-        variables: Mapping[str, str] | None = None,
-    ) -> Exit:
-        """Runs a command, with these `variables` and without those of dbt's that match `without`."""
+    def run(self, words: Sequence[str], on_event: Callable[[Event], None] = lambda _: None, without: str = "") -> Exit:
+        """Runs a command, without those of dbt's variables that match `without`."""
         self._is_manifest_current = False
         arguments = self._command_line.arguments(self.settings.project_dir, self.output, self.keeps_log)
-        environment = {**self._command_line.environment(without), **(variables or {})}
-        return self._program.run([*words, *arguments], environment, on_event)
+        return self._program.run([*words, *arguments], self._command_line.environment(without), on_event)
 
     def _compile(self, flags: Sequence[str], request: RunRequest) -> Exit:
-        words = ["compile", *flags, *listing_flags(request, narrowing=False)]
-        defers = is_on(request, "--defer", self.flags)  # dbt then asks its cache which tables exist
-        return self.run(words, without=_NOT_FOR_TESTS, variables={} if defers else NO_RELATION_CACHE)
+        """dbt 1.x is left to list its tables, so that a refused login ends here and is not tried by every query."""
+        return self.run(["compile", *flags, *listing_flags(request, narrowing=False)], without=_NOT_FOR_TESTS)
 
     def _ls(self, selection: Selection, request: RunRequest) -> tuple[set[str], Exit]:
         listed = set()

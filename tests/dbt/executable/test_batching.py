@@ -110,8 +110,8 @@ def test_each_run_sends_the_same_few_statements(pg_shop):
         shop.accept()
         first = statements()  # with no cached columns, so its queries are asked in other rounds than the second's
         assert statements() == first
-    assert all('"node_id"' in sql for sql in first)
-    assert (len([sql for sql in first if "rdt_part_" in sql]), len(first)) == (1, 1 + 3 * 3)
+    ours = [sql for sql in first if '"node_id"' in sql]
+    assert (len([sql for sql in ours if "rdt_part_" in sql]), len(ours)) == (1, 1 + 3 * 3)
 
 
 @in_the_matrix
