@@ -10,7 +10,7 @@ from pathlib import Path
 from benchmarks.measuring import DBT, OURS, Figure, run, side_by_side
 from benchmarks.projects import many_rows, many_tests
 from benchmarks.slow_proxy import slow_proxy
-from benchmarks.warehouse_bound import _compared, _connect
+from benchmarks.warehouse_bound import _connect, compared
 from tests.dbt.executable.switch import readable_by_v2
 from tests.support.postgres import any_server
 from tests.support.warehouses import DuckDb, Postgres
@@ -39,7 +39,7 @@ def slow_statements(folder: Path, rounds: int, tests: int = 500, delay: float = 
         contenders["ours"]()  # a first run also describes each select and counts each table
         proxy.delay = delay
         work = f"dbt 1.x executable, Postgres: {tests} tests, {failing} with known rows, {delay} s for each statement"
-        yield from _compared(work, contenders, {"statements": lambda: len(proxy.statements)}, rounds, target=0.6)
+        yield from compared(work, contenders, {"statements": lambda: len(proxy.statements)}, rounds, {"s": 0.6})
 
 
 def on_v2(folder: Path, rounds: int, tests: int = 500, rows: int = 100_000) -> Iterator[Figure]:

@@ -58,6 +58,6 @@ def _launch(name: str, settings: Settings, verbose: bool) -> Launch:
 
 
 def _open_executable(launch: Launch, *notices: Finding) -> AbstractContextManager[Engine]:
-    from runner.dbt.executable.session import Session
+    from runner.dbt.executable.session import ExecutableSession
 
-    return closing(Session(launch, notices))
+    return closing(ExecutableSession(launch, notices))

@@ -133,6 +133,7 @@ def _node(fields: Mapping[str, Any], is_v2: bool) -> Record:
         defer_relation=Record(deferred) if deferred else None,
         compiled_code=_unwrapped(fields.get("compiled_code")),
         freshness=Record({name: Record(limit) for name, limit in freshness.items() if isinstance(limit, dict)}),
+        checksum=Record(fields.get("checksum")),
         owner=Record(fields.get("owner")),
         refs=_records(fields, "refs"),
         sources=fields.get("sources") or [],

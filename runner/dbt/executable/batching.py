@@ -1,32 +1,38 @@
 """Runs a plain run's tests from the SQL that dbt compiled, and leaves to `dbt test` what it can't settle.
 
     dbt compile:          not_null_id, not_null_amount, unique_id, has_known_rows
-    the query project:    a batch of the first three, and the rows of has_known_rows
+    the query project:    a batch of the first three, and a scan for the records of has_known_rows
     the query project:    the rows of not_null_amount, for which the batch found some
     dbt test:             has_header, and the tests of a batch that errored
 
-`batchable.py` says which tests may take part, and `runner.sql.batch` writes the queries.
+`batchable.py` says which tests may take part, `runner.dbt.scans` which are scanned, and `runner.sql.batch` writes
+the queries.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
+from functools import partial
 from typing import TYPE_CHECKING
 
+from polars.exceptions import PanicException
+
 from runner.dbt.executable.batchable import ManifestRules
+from runner.dbt.executable.column_cache import read_rows
 from runner.dbt.executable.judge import Judge
 from runner.dbt.executable.launch import Launch
 from runner.dbt.executable.query_project import Answer, QueryJob
 from runner.dbt.executable.query_runner import QueryRunner
-from runner.dbt.execution import Execution
+from runner.dbt.execution import CompiledSql, Execution
 from runner.dbt.results import NOT_RUN, Result
 from runner.errors import WarehouseError
 
 if TYPE_CHECKING:
+    from runner.dbt.scans import Scan
     from runner.sql.batch.query import Batch
 
-# Fewer tests don't repay the start of dbt that would compile them.
+# Fewer tests don't repay the start of dbt that would compile them, unless they can be run on the changed rows alone.
 _FEWEST_TO_COMPILE = 20
 
 
@@ -35,27 +41,59 @@ class Batcher:
 
     def __init__(self, execution: Execution, launch: Launch, judge: Judge, queries: QueryRunner) -> None:
         self._execution, self._launch, self._judge, self._queries = execution, launch, judge, queries
-        self._manifest = launch.user.manifest
+        self._manifest, self._say = launch.user.manifest, launch.program.say
 
     def run(self, unique_ids: set[str], why_not: str | None) -> None:
         """`why_not` is what was known against batches before dbt was started."""
         execution, rules = self._execution, ManifestRules(self._manifest)
         if reason := why_not or rules.why_no_batches:
-            self._launch.program.say(f"No test is batched: {reason}.")
+            self._say(f"No test is batched: {reason}.")
             return
         tests = self._compiled(self._batchable(unique_ids, rules))
-        may_store, expected = execution.settings.may_store, execution.plan.expected_rows
-        read = {key for key in tests if key in expected and may_store(execution.tests[key])}
-        batches = self._planned({key: self._sql_to_count(key) for key in sorted(tests - read)})
-        asked = [(batch, self._queries.enqueue(self._job(batch))) for batch in batches]
-        apart = tests.difference(*(batch.names for batch in batches))
-        self._take(dict.fromkeys(apart, Result(NOT_RUN)))  # their first queries share a start with the batches
-        self._queries.flush()
-        self._take({key: result for batch, answer in asked for key, result in self._results(batch, answer).items()})
+        scans = self._scans({key: self._sql_of(key) for key in tests})
+        in_scans = {key for scan in scans for key in scan.names}
+        results = self._batched(tests - in_scans, scans)
+        results |= self._batched(in_scans - execution.scanned.keys(), ())
+        self._take(
+            results | {key: self._result(key, each.failing, each.seconds) for key, each in execution.scanned.items()}
+        )
 
-    def _sql_to_count(self, unique_id: str) -> str:
-        """The one way by which a test's SQL enters a batch."""
-        return str(self._execution.nodes[unique_id].compiled_code)
+    def _sql_of(self, unique_id: str) -> CompiledSql:
+        """The one way by which a test's SQL enters a scan or a batch."""
+        return CompiledSql(self._execution.nodes[unique_id].compiled_code, self._judge.rows_sql(unique_id))
+
+    def _batched(self, tests: set[str], scans: Sequence[Scan]) -> dict[str, Result]:
+        """What the batches found. A test that is in none is judged meanwhile, and the scans are run."""
+        batches = self._planned({key: self._sql_of(key).sql for key in sorted(tests) if not self._is_read(key)})
+        header = self._judge.tag_header(None)
+        asked = [(batch, self._queries.enqueue(QueryJob("count", batch.sql, header))) for batch in batches]
+        apart = tests.difference(*(batch.names for batch in batches))
+        self._take(dict.fromkeys(apart, Result(NOT_RUN)), [partial(self._scan, scan, header) for scan in scans])
+        self._queries.flush()
+        return {key: result for batch, answer in asked for key, result in self._results(batch, answer).items()}
+
+    def _is_read(self, unique_id: str) -> bool:
+        """Whether its rows are read before anyone knows if it has any."""
+        execution = self._execution
+        return unique_id in execution.plan.expected_rows and execution.settings.may_store(execution.tests[unique_id])
+
+    def _result(self, unique_id: str, most_rows: int, seconds: float) -> Result:
+        """Only no rows settles a test. One that has some gets its status from them."""
+        return Result(NOT_RUN if most_rows or self._is_read(unique_id) else "pass", most_rows, elapsed=seconds)
+
+    def _scans(self, tests: Mapping[str, CompiledSql]) -> list[Scan]:
+        try:
+            return self._execution.plan_scans(tests, self._manifest.adapter_type)
+        except Exception as error:
+            self._say(f"No scan could be planned ({type(error).__name__}).")
+            return []
+
+    def _scan(self, scan: Scan, header: str) -> None:
+        store, cache = self._execution.store, self._launch.column_cache
+        try:
+            self._say(scan.run(lambda sql, most: read_rows(store, self._queries, cache, sql, header, most)))
+        except (Exception, PanicException) as error:
+            self._say(f"A scan for {len(scan.names)} tests did not work ({type(error).__name__}).")
 
     def _batchable(self, unique_ids: set[str], rules: ManifestRules) -> set[str]:
         execution, reasons = self._execution, dict[str, str]()
@@ -69,7 +107,8 @@ class Batcher:
 
     def _compiled(self, tests: set[str]) -> set[str]:
         lacking = {key for key in tests if not self._execution.nodes[key].compiled_code}
-        if len(lacking) < _FEWEST_TO_COMPILE:
+        tables = (self._execution.tests[key].table for key in lacking)
+        if len(lacking) < _FEWEST_TO_COMPILE and not any(table and table.changed_at for table in tables):
             self._leave(dict.fromkeys(lacking, "too few tests were there to share with"))
             return tests - lacking
         errors = self._launch.user.compile(lacking, self._execution.request, introspects=False)
@@ -93,11 +132,7 @@ class Batcher:
         self._leave(planned.alone)
         return planned.batches
 
-    def _job(self, batch: Batch) -> QueryJob:
-        return QueryJob("count", batch.sql, self._judge.tag_header(None))
-
     def _results(self, batch: Batch, asked: Future[Answer]) -> dict[str, Result]:
-        """Only no rows settles a test. One that has some gets its status from reading them."""
         names = batch.names
         try:
             answer = asked.result()
@@ -106,15 +141,13 @@ class Batcher:
             # Not the message, which may quote any of the tests' data.
             self._leave(dict.fromkeys(names, f"its batch of {len(names)} tests errored"))
             return {}
-        said = f"A batch of {len(names)} tests took {answer.seconds:.2f} s, and found rows for {len(with_rows)}."
-        self._launch.program.say(said)
-        passed = Result("pass", elapsed=answer.seconds / len(names))
-        return {key: Result(NOT_RUN, with_rows[key]) if key in with_rows else passed for key in names}
+        self._say(f"A batch of {len(names)} tests took {answer.seconds:.2f} s, and found rows for {len(with_rows)}.")
+        return {key: self._result(key, with_rows.get(key, 0), answer.seconds / len(names)) for key in names}
 
-    def _take(self, results: Mapping[str, Result]) -> None:
-        self._judge.take(results, dbt_may_follow=True)
+    def _take(self, results: Mapping[str, Result], beside: Sequence[Callable[[], None]] = ()) -> None:
+        self._judge.take(results, dbt_may_follow=True, beside=beside)
         self._leave({key: "its query errored" for key in results if key in self._execution.left})
 
     def _leave(self, reasons: Mapping[str, str]) -> None:
         for key, reason in sorted(reasons.items()):
-            self._launch.program.say(f"{self._execution.tests[key].name} runs alone: {reason}.")
+            self._say(f"{self._execution.tests[key].name} runs alone: {reason}.")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict
@@ -19,8 +20,12 @@ if TYPE_CHECKING:
     import polars as pl
 
     from runner.dbt.executable.query_runner import QueryRunner
+    from runner.model.connection import RowStore
+    from runner.model.rows import FailingRows
 
 _MOST_SELECTS = 2_000
+# A select whose bounds move from run to run keeps its columns.
+_MOMENT = re.compile(r"'\d{4}-\d\d-\d\d[^']*'")
 
 
 class ColumnCache:
@@ -41,6 +46,19 @@ class ColumnCache:
             write_atomically(self._path, json.dumps({"described": latest}).encode())
 
 
+def read_rows(
+    store: RowStore, queries: QueryRunner, cache: ColumnCache, sql: str, header: str, most_rows: int | None
+) -> FailingRows:
+    """Raises WarehouseError."""
+    while True:  # after a stale entry, which is then gone, the columns are asked for
+        runner = CachedColumnsRunner(queries, cache)
+        try:
+            return store.read_without_driver(runner, sql, header, most_rows)
+        except WarehouseError:
+            if not runner.was_stale:
+                raise
+
+
 class CachedColumnsRunner:
     """A QueryRunner for one read. It takes the columns from the cache, and checks them as it selects the rows."""
 
@@ -53,7 +71,7 @@ class CachedColumnsRunner:
 
     def describe(self, source: str, header: str) -> list[tuple[str, str]]:
         job = QueryJob("describe", source, header)
-        self._key = short_hash(f"{header}\n{source}", 32)
+        self._key = short_hash(_MOMENT.sub("", f"{header}\n{source}"), 32)
         if cached := self._described.pop(self._key, None):
             self._answer, self._unchecked = cached, job
         else:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from runner.dbt.artifacts.stored_sql import StoredSql
 from runner.dbt.executable.launch import Launch
@@ -32,10 +33,12 @@ class Judge:
         has_tags = any(execution.nodes[key].config.query_tag for key in execution.tests)
         self._has_tags = has_tags and self._manifest.adapter_type == "snowflake"
 
-    def take(self, results: Mapping[str, Result], dbt_may_follow: bool = False) -> None:
+    def take(
+        self, results: Mapping[str, Result], dbt_may_follow: bool = False, beside: Sequence[Callable[[], None]] = ()
+    ) -> None:
         """Hands them to the evaluator. Those that dbt skipped are left, as a later stage may run them.
 
-        With `dbt_may_follow`, so is a test whose SQL we can't run.
+        With `dbt_may_follow`, so is a test whose SQL we can't run. The work `beside` shares their starts of dbt.
         """
         execution, tests = self._execution, dict[str, Result]()
         for key, result in sorted(self._with_reused_passes(results).items()):
@@ -60,7 +63,8 @@ class Judge:
                 if not dbt_may_follow:
                     execution.take(key, replace(tests[key], status="error", failures=0, message=str(error)))
 
-        with self._queries.working(sorted(tests.keys() - passed), judge):
+        work: list[Callable[[], None]] = [*beside, *(partial(judge, key) for key in sorted(tests.keys() - passed))]
+        with self._queries.working(work, lambda each: each()):
             for key in sorted(passed):
                 judge(key)
 
@@ -76,7 +80,7 @@ class Judge:
 
     def query_of(self, unique_id: str) -> tuple[str, str]:
         """What two results must share to be about the same rows."""
-        coverage = self._execution.coverage.coverage_of(self._execution.nodes[unique_id], {}, self._rows_sql(unique_id))
+        coverage = self._execution.coverage.coverage_of(self._execution.nodes[unique_id], {}, self.rows_sql(unique_id))
         return coverage.sql_hash, coverage.places
 
     def _with_reused_passes(self, results: Mapping[str, Result]) -> dict[str, Result]:
@@ -94,7 +98,7 @@ class Judge:
         is_clean = result.status == "pass" and unique_id not in execution.plan.expected_rows
         return is_clean and stands(execution, execution.nodes[unique_id], result)
 
-    def _rows_sql(self, unique_id: str) -> str:
+    def rows_sql(self, unique_id: str) -> str:
         node, may_store = self._execution.nodes[unique_id], self._execution.settings.may_store
         return self._stored_sql.of(node) if may_store(self._execution.tests[unique_id]) else node.compiled_code or ""
 
@@ -107,9 +111,10 @@ class Judge:
         differs = said.status in COMPLETED and self._may_differ
         needs_session = not self._needs_no_sql(unique_id, said) and (differs or self.sends_statements(unique_id))
         header = self.tag_header(node.config.query_tag) + header
-        sql, cache = self._rows_sql(unique_id), self._launch.column_cache
+        sql, cache = self.rows_sql(unique_id), self._launch.column_cache
         reader = RowReader(execution, node, sql, header, said, needs_session, self._queries, cache)
         before = self._queries.seconds()
         outcome, handle = execution.load(reader, {})
-        status, elapsed = status_of(reader.result().status), said.elapsed or self._queries.seconds() - before
+        status = status_of(reader.result().status)
+        elapsed = said.elapsed + (0 if said.status in COMPLETED else self._queries.seconds() - before)
         execution.judge(replace(outcome, status=status, elapsed=elapsed, tested_at=said.tested_at), handle)

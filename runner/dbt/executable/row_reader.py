@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 
 from runner.dbt import faults
-from runner.dbt.executable.column_cache import CachedColumnsRunner, ColumnCache
+from runner.dbt.executable.column_cache import ColumnCache, read_rows
 from runner.dbt.executable.query_runner import QueryRunner
 from runner.dbt.execution import Execution
 from runner.dbt.results import COMPLETED, Result
@@ -86,14 +86,8 @@ class RowReader(RowLoader):
 
     def _select(self, sql: str, most_rows: int | None) -> FailingRows:
         has_none = self._stands and sql == self.rows_sql  # only its columns are needed
-        runner = CachedColumnsRunner(self._queries, self._column_cache)
-        try:
-            asked = f"select * from (\n{sql}\n) t where 1 = 0" if has_none else sql
-            return self.store.read_without_driver(runner, asked, self._header, most_rows)
-        except WarehouseError:
-            if not runner.was_stale:
-                raise
-        return self._select(sql, most_rows)  # the stale entry is gone, so the columns are asked for
+        asked = f"select * from (\n{sql}\n) t where 1 = 0" if has_none else sql
+        return read_rows(self.store, self._queries, self._column_cache, asked, self._header, most_rows)
 
     def _rows_give_result(self) -> bool:
         return self.test.thresholds.is_plain

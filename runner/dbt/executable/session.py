@@ -37,7 +37,7 @@ from runner.model.request import RunRequest, Selection
 from runner.privacy.secrets import looks_secret
 
 
-class Session:
+class ExecutableSession:
     """One parse, then at most one run."""
 
     _project: Project

@@ -94,7 +94,9 @@ def test_what_rules_batches_out_is_known_before_dbt_starts(shop, monkeypatch, fi
 def test_each_run_sends_the_same_few_statements(pg_shop):
     """A warehouse's result cache goes by the text, with dbt's query comment."""
     shop = pg_shop
-    with_many_tests(shop, 6)
+    with_many_tests(shop, 3)
+    for number in range(6):
+        shop.singular(f"few_{number}", f"select 1 as n from {{{{ ref('orders') }}}} having count(*) > {number + 5}")
     shop.failing(1, 2)
     shop.executable = None
     shop.config()
@@ -111,7 +113,7 @@ def test_each_run_sends_the_same_few_statements(pg_shop):
         first = statements()  # with no cached columns, so its queries are asked in other rounds than the second's
         assert statements() == first
     ours = [sql for sql in first if '"node_id"' in sql]
-    assert (len([sql for sql in ours if "rdt_part_" in sql]), len(ours)) == (1, 1 + 3 * 3)
+    assert (len([sql for sql in ours if "rdt_part_" in sql]), len(ours)) == (2, 2 + 3)  # a scan takes three
 
 
 @in_the_matrix
