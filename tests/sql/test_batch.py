@@ -44,6 +44,13 @@ FILTERS = {
         "not((a > 0 and b > 0) = true)",
     ),
     "an and, which may prune": ("select * from @ where d = 1 and a is null", ("d = 1 and a is null",), "1 = 1"),
+    "not_accepted_values": (
+        "with v as (select distinct a as value_field from @) select value_field from v where value_field in (1)",
+        (),
+        "(a) in (1)",
+    ),
+    "not_empty_string": ("with v as (select trim(a) as a from @) select * from v where a = ''", (), "(trim(a)) = ''"),
+    "a select of no table": ("select * from @ where (select f(a)) > 0", (), "(select f(a)) > 0"),
     "columns that are passed on": ("select * from (select b, a from @) s where a > b", (), "(a) > (b)"),
     "the text as it was written": (
         "select 1 from @ where a::int -- why\n is not null -- end",
@@ -94,7 +101,7 @@ NOT_FILTERS = {
 
 @pytest.mark.parametrize(("sql", "scope", "condition"), FILTERS.values(), ids=FILTERS)
 def test_a_row_filter_is_read_in_terms_of_its_table(sql, scope, condition):
-    assert filter_of(sql) == RowFilter(T, scope, condition, is_grouped="group by" in sql)
+    assert filter_of(sql) == RowFilter(T, scope, condition, is_grouped="group by" in sql or "distinct" in sql)
 
 
 @pytest.mark.parametrize("sql", NOT_FILTERS.values(), ids=NOT_FILTERS)

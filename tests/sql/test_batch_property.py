@@ -32,6 +32,7 @@ _CONDITIONS = (
     "coalesce({x}, {y}) * 2 > 5",
     "case when {x} > 1 and {y} > 1 then true end",
     "{x} = {n} -- or true\n",
+    "(select {x} + {y}) > {n}",
 )
 _FAULTS = ("gone > 0", "max({x}) > 0", "{x} = = 1", "no_such_function({x}) > 0")
 _SELECTS = (
@@ -48,6 +49,8 @@ _SELECTS = (
     "select max(a) as a, min(b) as b, count(*) as c from {rows} where {condition}",
     "select a, b, row_number() over (order by a, b) as c from {rows}",
     "select distinct a, b, c from {rows}",
+    "select distinct a, b, c from {rows} where {condition}",
+    "select distinct on (a) a, b, c from {rows} order by 1, 2, 3",
     "select a, b, c from {rows} union all select null, 3, 3",
     "select a, b, c from {rows} order by 1, 2, 3 limit 1",
 )
@@ -88,7 +91,7 @@ def generated_test(chance, table, faults):
     if chance.random() < 0.25:
         repeated = chance.choice(_REPEATS).format(rows=rows, condition=condition())
         return f"{'with ' * bool(ctes)}{', '.join(ctes)} {repeated}"
-    selected = "gone" if chance.random() < faults else chance.choice(["*", "*", "a", "1"])
+    selected = "gone" if chance.random() < faults else chance.choice(["*", "*", "a", "1", "a, b, c", "distinct a"])
     return f"{'with ' * bool(ctes)}{', '.join(ctes)} select {selected} from {rows} where {condition()}"
 
 
@@ -117,6 +120,8 @@ _AWKWARD_TESTS = (
     "select * from (select {name} {compared} {literal} as {alias} from {table}) x where not({alias} = true)",
     "with x as (select {name}, {literal} as {alias} from {table}) select * from x where {name} {compared} {alias}",
     "with x as (select code, {literal} as {alias} from {table}) select * from x where code {compared} {alias}",
+    "with x as (select distinct {name} as {alias} from {table}) select {alias} from x where {alias} in ({literal})",
+    "with x as (select trim({name}) as {name} from {table}) select * from x where {name} {compared} {literal}",
     "with x as (select {name} as {alias} from {table} group by {name}) select * from x where {alias} in ({literal})",
     "select o.{bare} as {alias} from {table} o group by o.{bare} having count(*) > 1",
 )
@@ -213,6 +218,28 @@ def test_the_rows_that_are_made_from_a_scan_are_the_tests_own(database):
                 assert Counter(made.values.rows()) == Counter(own.values.rows()), sql
             seen["error" if own is None else "grouped" if "group by" in sql else "plain"] += 1
     assert min(seen[kind] for kind in ("error", "grouped", "plain")) >= 3, seen
+
+
+LOOK_UPS = (
+    "with child as (select a as from_field from {rows} where a is not null), parent as (select b as to_field "
+    "from main.t) select from_field from child left join parent on child.from_field = parent.to_field "
+    "where parent.to_field is null",
+    "with all_values as (select a as value_field from {rows}), set_values as (select 1 as value_field union all "
+    "select 1 as value_field), validation_errors as ( -- not in the set\n select v.value_field from all_values v "
+    "left join set_values s on v.value_field = s.value_field where s.value_field is null) "
+    "select * from validation_errors",
+)
+
+
+@pytest.mark.parametrize("look_up", LOOK_UPS, ids=["relationships", "in a set"])
+@pytest.mark.parametrize("rows", ["main.t", "(select * from main.t where c > 0) dbt_subquery"], ids=["all", "where"])
+def test_a_look_up_has_the_same_rows_by_a_scan(database, look_up, rows):
+    (adapter, cursor), sql = database, look_up.format(rows=rows)
+    cursor.execute(f"create table main.t {TABLE}")
+    cursor.execute("insert into main.t (a, b, c) values (1, 1, 1), (2, 1, 1), (2, null, 1), (3, 1, 0), (null, 1, 1)")
+    own = Counter(as_text(cursor, sql).values.rows())
+    assert own[("2",)] == 2
+    assert Counter(rows_by_scan(cursor, adapter, sql).values.rows()) == own
 
 
 def test_a_shared_scan_keeps_the_meaning_of_awkward_names_types_and_literals(database):

@@ -79,7 +79,8 @@ def records_sql(rules: Sequence[Rule], columns: Mapping[str, str] | None, among:
     """
     filters = [rule.shape for rule in rules if isinstance(rule.shape, RowFilter)]
     first, dialect = filters[0], dialect_of(adapter)
-    read = {name: sql for each in filters for name, sql in columns_in(each.condition, dialect).items()}
+    texts = [*first.scope, *(each.condition for each in filters)]
+    read = {name: sql for text in texts for name, sql in columns_in(text, dialect).items()}
     selected = ["*"] if columns is None else list({**columns, **read}.values())
     for at, each in enumerate(filters):
         selected.append(f"case when ({each.condition}) then 1 end as {flag_name(at)}")

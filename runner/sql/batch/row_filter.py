@@ -7,7 +7,8 @@ Moving a condition must not change what a name means or what type a value has. S
 
 - All SQL is cut from the test's own text, and the table keeps its alias: `o.user` is a column, `user` a function.
 - A condition moves through a select only if it reads that select's columns by their bare names.
-- A column is replaced by its SQL only if that is a column or a condition, whose type is fixed. A literal's is not.
+- A column is replaced by its SQL only if that is a column, trimmed or not, or a condition, whose type is fixed.
+  A literal's is not.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import sqlglot
 from sqlglot import TokenType, exp
@@ -33,8 +34,17 @@ _PLAIN_SYNTAX = (*_CONDITIONS, exp.Column, exp.Identifier, exp.Literal, exp.Null
 _SAFE_ALIASES = ("value_field", "unique_field", "expression")
 COUNT = "count(*)"
 _NAME = re.compile(r'(?:[\w"`]+\.)*["`]?([^\W\d]\w*)["`]?')
-# What follows the CTEs of dbt's `relationships`.
-_ORPHANS = "from_field from child left join parent on child.from_field = parent.to_field where parent.to_field is null"
+# The generics that look each record up in other rows: dbt's `relationships`, and dbt_expectations' test of a set.
+# Each is what follows its first two CTEs, with their names and the column that each selects.
+_LOOK_UPS = {
+    "select from_field from child left join parent on child.from_field = parent.to_field "
+    "where parent.to_field is null": (("child", "from_field"), ("parent", "to_field")),
+    ", validation_errors as (select v.value_field from all_values v left join set_values s "
+    "on v.value_field = s.value_field where s.value_field is null) select * from validation_errors": (
+        ("all_values", "value_field"),
+        ("set_values", "value_field"),
+    ),
+}
 # These keep the work linear: each select is read once for each select around it, and may repeat the SQL below it.
 _MOST_DEPTH = 8
 _MOST_CONDITION_LENGTH = 50_000
@@ -51,7 +61,7 @@ class RowFilter:
     outputs: Mapping[str, str] | None = field(default=None, compare=False)
     # It has one row for each value of `outputs`, and otherwise one for each record.
     is_grouped: bool = False
-    # For `relationships`, the select of `to_field`. A record fails only if that lacks its one output.
+    # For a look-up, a select of `to_field`. A record fails only if that lacks its one output.
     parent: str | None = None
 
 
@@ -117,17 +127,26 @@ def row_filter(test: Span, dialect: str) -> RowFilter | Duplicates | None:
 
 
 def orphans(test: Span, dialect: str) -> RowFilter | None:
-    """The SQL of dbt's own `relationships`, as a filter with a `parent`. None for any other."""
-    head, select = test.cut(TokenType.SELECT)
-    try:
-        ctes = _ctes(head)
-        _require(" ".join(select.text.split()) == _ORPHANS and list(ctes) == ["child", "parent"])
-    except _NoFilter:
-        return None
-    child = row_filter(ctes["child"], dialect)
-    if isinstance(child, RowFilter) and list(child.outputs or ()) == ["from_field"] and not child.is_grouped:
-        return replace(child, parent=ctes["parent"].text)
+    """One of `_LOOK_UPS`, as a filter with a `parent`. None for any other test."""
+    for ending, ((child, column), (parent, parent_column)) in _LOOK_UPS.items():
+        words = _words(ending, dialect)
+        if [token.text for token in test[-len(words) :].tokens] != words:
+            continue
+        try:
+            ctes = _ctes(test[: -len(words)])
+            _require(list(ctes) == [child, parent] and ctes[child].kinds[0] is TokenType.SELECT)
+            rows = _select(ctes[child][1:], {}, dialect, _MOST_DEPTH)
+        except (_NoFilter, SqlglotError, RecursionError):
+            return None
+        if list(rows.outputs or ()) == [column] and not (rows.is_grouped or rows.computed):
+            found = f"select {parent_column} as to_field from (\n{ctes[parent].text}\n) t"
+            return RowFilter(rows.table, rows.conditions, "1 = 1", rows.outputs, parent=found)
     return None
+
+
+@cache
+def _words(sql: str, dialect: str) -> list[str]:
+    return [token.text for token in Span.of(sql, dialect).tokens]
 
 
 def columns_in(condition: str, dialect: str) -> dict[str, str]:
@@ -155,10 +174,11 @@ def _select(body: Span, ctes: Mapping[str, Span], dialect: str, depth: int) -> _
     body, grouping = body.cut(TokenType.GROUP_BY)
     source, where = body.cut(TokenType.WHERE)
     below, names, is_table = _source(source, ctes, dialect, depth)
-    outputs = {} if selected.text == "*" else _outputs(selected)
-    keys = {key.text for key in grouping.items()}
+    is_distinct = selected.kinds[:1] == [TokenType.DISTINCT] and TokenType.ON not in selected.kinds and not grouping
+    outputs = {} if selected.text == "*" else _outputs(selected[is_distinct:])
+    keys = {key.text for key in (outputs.values() if is_distinct else grouping.items())}
     _require(not below.repeated or not (where or keys or outputs))
-    _require(not having or (bool(keys and outputs) and "".join(having.text.lower().split()) == f"{COUNT}>1"))
+    _require(not having or (bool(grouping and outputs) and "".join(having.text.lower().split()) == f"{COUNT}>1"))
     # A condition on a group's keys holds for one of its rows too, so grouping by selected columns can be ignored.
     _require(all(key.isdigit() for key in keys - {sql.text for sql in outputs.values()}))
     # Warehouses differ on whether a select's own aliases hide the columns that it reads.
@@ -176,18 +196,23 @@ def _select(body: Span, ctes: Mapping[str, Span], dialect: str, depth: int) -> _
     rows = replace(below, conditions=conditions, is_grouped=below.is_grouped or bool(keys))
     if not outputs:
         return replace(rows, outputs=None) if keys else rows
-    values = {name: moved(sql, name) for name, sql in outputs.items() if not keys or sql.text.lower() != COUNT}
+    values = {name: moved(sql, name) for name, sql in outputs.items() if not grouping or sql.text.lower() != COUNT}
     computed = (sql for name, sql in values.items() if len(outputs[name]) > 1 and not _is_path(outputs[name]))
     columns = {name: sql for name, sql in values.items() if _may_substitute(name, outputs[name].text, dialect)}
     by = [name for at, (name, sql) in enumerate(outputs.items(), 1) if str(at) in keys or sql.text in keys]
     is_by_outputs = not below.is_grouped and (not keys or by == list(values))
     named = {_column_name(name, outputs[name].text, dialect): values.get(name, COUNT) for name in outputs}
-    known = named if is_by_outputs and "" not in named else None
+    passes_groups_on = below.is_grouped and not keys and _is_same(named, below.outputs)
+    known = named if (is_by_outputs or passes_groups_on) and "" not in named else None
     rows = replace(rows, columns=columns, computed=(*rows.computed, *computed), outputs=known)
     if not having:
         return rows
     _require(bool(by) and is_by_outputs)
     return replace(rows, repeated=tuple(values.values()))
+
+
+def _is_same(outputs: Mapping[str, str], below: Mapping[str, str] | None) -> bool:
+    return below is not None and outputs == {name: f"({sql})" for name, sql in below.items()}
 
 
 def _column_name(name: str, sql: str, dialect: str) -> str:
@@ -232,7 +257,8 @@ def _is_path(span: Span) -> bool:
 def _may_substitute(name: str, sql: str, dialect: str) -> bool:
     """Whether `sql` is sure to mean what the column `name` does, wherever it stands."""
     kind = _expression(sql, dialect).kind
-    return (name == sql or name in _SAFE_ALIASES) and issubclass(kind, (exp.Column, *_CONDITIONS))
+    has_fixed_type = issubclass(kind, (exp.Column, *_CONDITIONS))
+    return sql == f"trim({name})" or ((name == sql or name in _SAFE_ALIASES) and has_fixed_type)
 
 
 def _substituted(sql: str, columns: Mapping[str, str], dialect: str) -> str:
@@ -251,7 +277,7 @@ def _expression(sql: str, dialect: str) -> _Expression:
     _require(Span.of(sql, dialect).depth <= _MOST_DEPTH)  # each level of `date(date(…))` doubles sqlglot's work
     tree = sqlglot.parse_one(sql, dialect, into=exp.Condition)
     nodes = list(tree.walk())
-    _require(not any(isinstance(node, _BEYOND_ONE_ROW) or is_aggregate(node) for node in nodes))
+    _require(not any((isinstance(n, _BEYOND_ONE_ROW) and not _is_bare_select(n)) or is_aggregate(n) for n in nodes))
     columns = set()
     for column in tree.find_all(exp.Column):
         first, last = column.parts[0].meta, column.parts[-1].meta
@@ -259,6 +285,13 @@ def _expression(sql: str, dialect: str) -> _Expression:
         columns.add((first["start"], last["end"] + 1, column.table.lower(), column.name.lower()))
     is_plain = all(isinstance(node, _PLAIN_SYNTAX) for node in nodes)
     return _Expression(tuple(sorted(columns)), type(tree.unnest()), is_plain)
+
+
+def _is_bare_select(node: exp.Expr) -> bool:
+    """As in `(select regexp_matches(code, '^a'))`, which has no `from`, and so reads only the row."""
+    select = node.unnest()
+    has_only_a_list = [name for name, value in select.args.items() if value] == ["expressions"]
+    return isinstance(select, exp.Select) and has_only_a_list and not select.find(exp.Alias)
 
 
 def _require(holds: bool) -> None:
