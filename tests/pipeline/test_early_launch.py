@@ -60,7 +60,7 @@ def test_ctrl_c_inside_an_exec_still_gives_our_exit_code(tmp_path):
 
 def test_the_run_goes_on_with_the_dbt_that_was_started(shop, starts):
     result = shop.run("--dbt-executable", "false")
-    assert (result.problems, starts) == (["dbt_executable_failed"], ["test"])
+    assert (result.problems, starts) == (["dbt_executable_failed"], ["compile"])
 
 
 @pytest.mark.parametrize(
