@@ -120,7 +120,7 @@ def _manifest(document: Mapping[str, Any]) -> Manifest:
 def _node(fields: Mapping[str, Any], is_v2: bool) -> Record:
     config = {name: value for name, value in (fields.get("config") or {}).items() if value is not None}
     metadata, deferred = fields.get("test_metadata"), fields.get("defer_relation")
-    freshness = fields.get("freshness") or {}
+    freshness, checksum = fields.get("freshness") or {}, fields.get("checksum")
     depends_on = Record(fields.get("depends_on"))
     if fields["resource_type"] == "test" and not is_v2:  # 1.x adds its materialization's macros as it runs a test
         jinja = f"{fields.get('raw_code')} {metadata}"
@@ -133,7 +133,7 @@ def _node(fields: Mapping[str, Any], is_v2: bool) -> Record:
         defer_relation=Record(deferred) if deferred else None,
         compiled_code=_unwrapped(fields.get("compiled_code")),
         freshness=Record({name: Record(limit) for name, limit in freshness.items() if isinstance(limit, dict)}),
-        checksum=Record(fields.get("checksum")),
+        checksum=Record(checksum if isinstance(checksum, dict) else None),  # a unit test's is text
         owner=Record(fields.get("owner")),
         refs=_records(fields, "refs"),
         sources=fields.get("sources") or [],
