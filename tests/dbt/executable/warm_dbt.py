@@ -64,15 +64,23 @@ def _warm_up(project):
     postgres = {"type": "postgres", "port": 1, **dict.fromkeys(("host", "user", "password", "dbname", "schema"), "x")}
     files = {
         "dbt_project.yml": {"name": "warm", "profile": "warm"},
-        "profiles.yml": {"warm": {"outputs": {"duckdb": {"type": "duckdb"}, "postgres": postgres}}},
+        "profiles.yml": {
+            "warm": {"outputs": {"duckdb": {"type": "duckdb", "path": str(project / "w.duckdb")}, "postgres": postgres}}
+        },
         "models/one.yml": {"models": [{"name": "one", "columns": [{"name": "id", "data_tests": ["not_null"]}]}]},
+        "models/raw.yml": {"sources": [{"name": "raw", "schema": "main", "tables": [{"name": "one"}]}]},
     }
-    (project / "models").mkdir(parents=True)
-    (project / "models/one.sql").write_text("select 1 as id")
-    for name, content in files.items():
-        (project / name).write_text(json.dumps(content))
+    texts = {
+        "models/one.sql": "select 1 as id",
+        "tests/two.sql": "{{ config(severity='warn') }} {{ log(three(), true) }} select * from {{ ref('one') }}",
+        "macros/three.sql": "{% macro three() %}3{% endmacro %}",
+        "seeds/four.csv": "id\n4\n",
+    }
+    for name, text in {**texts, **{name: json.dumps(content) for name, content in files.items()}}.items():
+        (project / name).parent.mkdir(parents=True, exist_ok=True)
+        (project / name).write_text(text)
     places = [f"--project-dir={project}", f"--profiles-dir={project}"]
-    for command, target in (("ls", "postgres"), ("parse", "duckdb"), ("build", "duckdb")):
+    for command, target in (("ls", "postgres"), *((each, "duckdb") for each in ("parse", "build", "compile", "test"))):
         # The static parser would start threads, which a fork waits for in vain.
         flags = ["--no-static-parser", "--log-level=none", "--no-send-anonymous-usage-stats"]
         assert dbtRunner().invoke([command, f"--target={target}", *places, *flags]).success
