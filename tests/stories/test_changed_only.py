@@ -173,6 +173,16 @@ def test_a_checkpoint_that_is_damaged_or_not_written_costs_a_whole_run(shop):
     assert (result.rows(), in_part(result), "checkpoint_not_written" in result.notices) == ({"new": 1}, set(), True)
 
 
+def test_a_table_without_a_key_runs_in_part_until_a_row_fails(shop):
+    loads = Loads(shop, {"changed_at": "loaded_at"}, marker_type="date")
+    loads.insert(1), loads.later()
+    loads.insert(2, amount="null")
+    result = shop.run()
+    assert (result.rows(), len(in_part(result))) == ({"new": 1}, 4)
+    result = loads.later()
+    assert (result.rows(), in_part(result)) == ({"new": 1}, {UNIQUE, PARENT})
+
+
 def test_personal_values_are_not_stored_to_be_carried(shop):
     loads = Loads(shop)
     shop.columns({"primary_key": "id", "changed_at": "loaded_at"}, amount=["not_null"], region={"tags": ["pii"]})
