@@ -185,7 +185,8 @@ def test_a_table_without_a_key_runs_in_part_until_a_row_fails(shop):
 
 def test_personal_values_are_not_stored_to_be_carried(shop):
     loads = Loads(shop)
-    shop.columns({"primary_key": "id", "changed_at": "loaded_at"}, amount=["not_null"], region={"tags": ["pii"]})
+    personal = {"config": {"tags": ["pii"]}}
+    shop.columns({"primary_key": "id", "changed_at": "loaded_at"}, amount=["not_null"], region=personal)
     loads.insert(1, amount="null", region="'ann@example.com'"), loads.later()
     shop.accept("--all")
     result = loads.later()
