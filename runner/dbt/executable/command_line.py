@@ -32,14 +32,14 @@ class CommandLine:
         self._hidden: dict[str, str] = {}
         self._vars = {name: self._hide(name, value) for name, value in settings.dbt_vars.items()}
 
-    def arguments(self, project_dir: Path, output: Path, keeps_log: bool = False) -> list[str]:
+    def arguments(self, project_dir: Path, output: Path, keeps_log: bool = False, debug: bool = False) -> list[str]:
         """For the project in `project_dir`. dbt writes to `output`, and nowhere else."""
         return [
             *place_arguments(self._settings, project_dir, self._vars),
             f"--target-path={output}",
             f"--log-path={output}",
             "--log-format=json",
-            "--log-level=info",
+            f"--log-level={'debug' if debug else 'info'}",
             "--log-format-file=text",
             f"--log-level-file={'debug' if keeps_log else 'error'}",
         ]

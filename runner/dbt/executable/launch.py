@@ -21,7 +21,7 @@ from runner.dbt.executable.column_cache import ColumnCache
 from runner.dbt.executable.command_line import CommandLine, check_log_is_kept, selects_every_test
 from runner.dbt.executable.program import Program
 from runner.dbt.executable.user_project import Tested, UserProject
-from runner.dbt.flags import has_strict_warnings
+from runner.dbt.flags import has_strict_warnings, is_on
 from runner.dbt.profile import target_settings
 from runner.errors import Fault
 from runner.model.findings import Finding
@@ -78,6 +78,7 @@ class Launch:
         clear_old_results(self.settings, request)
         user = self.user
         user.keeps_log = writes_artifacts(self.settings, request)
+        user.fails_fast = is_on(request, "--fail-fast", user.flags)
         ahead = outlook(self.settings, request, self.target)
         reason = ahead.why_no_batches
         is_whole = selects_every_test(request, self.settings.project_dir)

@@ -1,7 +1,7 @@
 """The results of a dbt that we started, corrected by its log where v2 does not record the whole truth.
 
 A test whose SQL is refused is a failure with one row, a failure with no rows is an error, and if a hook fails, every
-node is an error and the hook is left out.
+node is an error and the hook is left out. Its log is wrong too about what `--fail-fast` cancels.
 """
 
 from __future__ import annotations
@@ -10,8 +10,29 @@ from dataclasses import replace
 from pathlib import Path
 
 from runner.dbt.artifacts.run_results import RESULTS, RunResults, plain, read_run_results
-from runner.dbt.executable.program import Exit
+from runner.dbt.executable.program import Event, Exit
 from runner.dbt.results import Result
+
+
+class Cancelled:
+    """Finds the nodes that `--fail-fast` stopped before they ran, which v2 calls a success. It needs the debug log."""
+
+    def __init__(self) -> None:
+        self.unique_ids = set[str]()
+        self._begun, self._ran = set[str](), set[str]()
+        self._has_failed = False
+
+    def note(self, event: Event) -> None:
+        node = event.unique_id
+        if event.name == "NodeExecuting":  # v2 logs this even for a node that it then skips
+            self._begun.add(node)
+        elif event.name == "SQLQuery" and node in self._begun:
+            self._ran.add(node)
+        elif event.is_result and event.status in ("success", "pass"):
+            if self._has_failed and node not in self._ran and not node.startswith("operation."):
+                self.unique_ids.add(node)
+        elif event.level == "error" or (event.is_result and event.status in ("fail", "error")):
+            self._has_failed = True
 
 
 def corrected_results(folder: Path, ended: Exit) -> RunResults | None:

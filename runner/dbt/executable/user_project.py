@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from runner.config.settings import Settings
@@ -15,7 +16,7 @@ from runner.dbt.artifacts.folder import refreshes_stored_failures
 from runner.dbt.artifacts.manifest import Manifest, Record, read_manifest
 from runner.dbt.artifacts.run_results import RESULTS, RunResults, plain
 from runner.dbt.executable.command_line import NARROWING_VARIABLES, CommandLine, exactly, listing_flags
-from runner.dbt.executable.log_results import corrected_results
+from runner.dbt.executable.log_results import Cancelled, corrected_results
 from runner.dbt.executable.program import Event, Exit, Program
 from runner.dbt.flags import passed_value, run_flags
 from runner.dbt.profile import project_flags
@@ -45,7 +46,7 @@ class UserProject:
         self._command_line = command_line
         self.settings = settings
         self.output = output
-        self.keeps_log = False
+        self.keeps_log = self.fails_fast = False
         self._is_manifest_current = False
         self.flags = project_flags(settings.project_dir)
 
@@ -101,15 +102,19 @@ class UserProject:
     def execute(self, words: Sequence[str], on_event: Callable[[Event], None], without: str) -> Tested:
         """Runs a command that has results. Raises Fault if it leaves none."""
         (self.output / RESULTS).unlink(missing_ok=True)
-        named: set[str] = set()
+        named, cancelled = set[str](), Cancelled()
 
         def note(event: Event) -> None:
             named.add(event.unique_id if event.name else "")
-            on_event(event)
+            if self.fails_fast:
+                cancelled.note(event)
+            if event.unique_id not in cancelled.unique_ids:
+                on_event(event)
 
         ended = self.run(words, note, without)
         if results := corrected_results(self.output, ended):
-            return ended, results
+            skipped = dict.fromkeys(cancelled.unique_ids if results.is_v2 else (), Result("skipped"))
+            return ended, replace(results, by_id={**results.by_id, **skipped})
         if "--help" in ended.cause and not any(event.name for event in ended.problems):
             raise faults.bad_arguments(self.cause(ended))
         raise faults.run_failed(self.settings, self.cause(ended), started=any(named))
@@ -152,7 +157,9 @@ class UserProject:
     def run(self, words: Sequence[str], on_event: Callable[[Event], None] = lambda _: None, without: str = "") -> Exit:
         """Runs a command, without those of dbt's variables that match `without`."""
         self._is_manifest_current = False
-        arguments = self._command_line.arguments(self.settings.project_dir, self.output, self.keeps_log)
+        arguments = self._command_line.arguments(
+            self.settings.project_dir, self.output, self.keeps_log, self.fails_fast
+        )
         return self._program.run([*words, *arguments], self._command_line.environment(without), on_event)
 
     def _compile(self, flags: Sequence[str], request: RunRequest) -> Exit:

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from runner.dbt.executable.log_results import corrected_results
+from runner.dbt.executable.log_results import Cancelled, corrected_results
 from runner.dbt.executable.program import Event, Exit
 from runner.dbt.results import Result
 
@@ -42,3 +42,22 @@ def test_the_log_corrects_a_result(tmp_path, event, recorded, logged, error, exp
     problems = (Event(event, "error", error, TEST),) if error else ()
     ended = Exit(1, problems, {TEST: Event("LogTestResult", "info", "", TEST, *logged)})
     assert corrected_results(tmp_path, ended).by_id == {TEST: expected}
+
+
+def test_what_fail_fast_cancels_before_it_runs_is_no_success():
+    """The events are those of v2's alpha."""
+    cancelled = Cancelled()
+    for name, unique_id, status in [
+        ("LogSeedResult", "seed.shop.early", "success"),
+        ("NodeExecuting", "model.shop.under_way", "executing"),
+        ("SQLQuery", "model.shop.under_way", ""),
+        ("SQLQuery", "model.shop.mart", ""),  # of its Jinja
+        ("NodeExecuting", "model.shop.mart", "executing"),
+        ("LogTestResult", "test.shop.fails", "fail"),
+        ("LogModelResult", "model.shop.under_way", "success"),
+        ("LogModelResult", "model.shop.mart", "success"),
+        ("LogTestResult", "test.shop.unrun", "pass"),
+        ("LogHookEndLine", "operation.shop.on-run-end-0", "success"),
+    ]:
+        cancelled.note(Event(name, "info", "", unique_id, status))
+    assert cancelled.unique_ids == {"model.shop.mart", "test.shop.unrun"}
