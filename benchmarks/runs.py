@@ -85,7 +85,7 @@ def rows(folder: Path, new_warehouse, rounds: int) -> Iterator[Figure]:
         excepted=partial(run, project, OURS, "--config", str(config), exit_code=1, says=" excepted, 0 fixed"),
     )
     seconds, work = took["ours"].seconds, "1 million failing rows"
-    yield Figure(work, seconds, "s", "`dbt test --store-failures`", took["stored"].seconds, 2)
+    yield Figure(work, seconds, "s", "`dbt test --store-failures`", took["stored"].seconds, 1.2)
     yield Figure(f"{work}, memory", took["ours"].megabytes, "MB", target=1000)
     yield Figure(f"{work}, time added by 10,000 exceptions", took["excepted"].seconds - seconds, target=2)
 

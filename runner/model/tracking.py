@@ -55,7 +55,7 @@ class Tracking:
     """One test, on one set of tables."""
 
     # Only the rows that are absent, or of which the snapshot says something outdated. The rest failed in the last run.
-    rows: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=TRACKED_ROW))
+    rows: pl.DataFrame = field(default_factory=pl.DataFrame(schema=TRACKED_ROW).clone)
     # That run's, and when a run first had it.
     coverage: Coverage | None = None
     seen_at: datetime | None = None

@@ -93,7 +93,7 @@ def _plan_models(run: Run, router: AlertRouter) -> tuple[list[Topic], list[Plann
         for name in test.held_back:
             causes[name][test.evaluation.test.unique_id] = _as_cause(test, router)
     topics, plan = [], []
-    for node in () if is_sampled(run.request) else run.built:
+    for node in () if is_sampled(run.request) else sorted(run.built, key=lambda node: node.name):
         held_by = causes.get(node.name, {}) if node.status == "skipped" else {}
         is_built = node.status == "success" and router.is_remembered(held_key(node.unique_id))
         if (held_by or is_built) and run.project and (table := run.project.tables.get(node.unique_id)):

@@ -11,9 +11,11 @@ record, and let the rows go
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import partial
 
 import polars as pl
 
@@ -34,7 +36,7 @@ from runner.model.outcome import Outcome
 from runner.model.progress import Progress
 from runner.model.project import DataTest, Project
 from runner.model.result import BuiltNode
-from runner.model.rows import FailingRows, no_rows
+from runner.model.rows import FEW_ROWS, FailingRows, no_rows
 from runner.model.stored_names import short_hash
 from runner.pipeline.acceptances import Accepted, RunAcceptances, adoption_in_words
 from runner.pipeline.baseline import Baseline
@@ -215,12 +217,31 @@ class RunEvaluator:
         handle: ResultHandle | None,
         findings: Sequence[Finding],
     ) -> EvaluatedTest:
-        """Writes the rows toward the history, and keeps what the end of the run needs, with large frames on disk."""
+        """Writes the rows toward the history, and keeps what the end of the run needs."""
+        rows, counts, keep = result.rows, result.evaluation.counts, partial(self._keep, result, observed, alerted)
+        if self.log is None or rows is None:
+            return keep(handle, findings)
+        if counts is None or not 0 < counts.new <= FEW_ROWS < counts.total:
+            self.log.add(result.evaluation.test, rows)
+            return keep(handle, findings)
+        with ThreadPoolExecutor(1) as writer:  # a large backlog is written while the warehouse is asked about the news
+            written = writer.submit(self.log.add, result.evaluation.test, rows)
+            evaluated = keep(handle, findings)
+        written.result()
+        return evaluated
+
+    def _keep(
+        self,
+        result: EvaluatedRows,
+        observed: Observed,
+        alerted: Alerted,
+        handle: ResultHandle | None,
+        findings: Sequence[Finding],
+    ) -> EvaluatedTest:
+        """What is left of a test once its rows are let go. Large frames wait on disk."""
         evaluation, rows, test = result.evaluation, result.rows, result.evaluation.test
         own = self._known.own
         snapshot, series = own.in_force.get(test.unique_id), series_of(test, own.catalog)
-        if self.log and rows:
-            self.log.add(test, rows)
         has_new = evaluation.acceptable
         relapse = once_known(self.workspace, test, series, snapshot, rows) if has_new and snapshot and rows else None
         not_inherited = self._known.not_inherited(test) if evaluation.verdict is Verdict.FAIL else None

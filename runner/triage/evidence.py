@@ -47,7 +47,8 @@ class Suppressions:
     snapshot: Snapshot | None = None  # the version in force
     snapshot_is_unreadable: bool = False
     # `LOWERED`: rows that an earlier run found fixed, and could not take out of the snapshot.
-    unsaved_fixes: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=LOWERED))
+    # A clone costs far less than a new frame, and one is made for every test.
+    unsaved_fixes: pl.DataFrame = field(default_factory=pl.DataFrame(schema=LOWERED).clone)
 
     @property
     def known(self) -> Snapshot | None:
@@ -83,7 +84,7 @@ class Evidence:
 class Alerted:
     """The rows of a test that any topic has been told of, so that their end is judged like a known row's."""
 
-    rows: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=ALERTED_ROW))
+    rows: pl.DataFrame = field(default_factory=pl.DataFrame(schema=ALERTED_ROW).clone)
     identity: RowIdentity | None = None
     key_kinds: Mapping[str, ValueKind] = field(default_factory=dict)
 

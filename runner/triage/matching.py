@@ -56,7 +56,7 @@ class Match:
     # The known rows that can forgive in this run, which `marks` points into.
     known: pl.LazyFrame | None = None
     # `LOWERED` for those that were out of view and are back with another time, so were fixed and broke again.
-    relapsed: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=LOWERED))
+    relapsed: pl.DataFrame = field(default_factory=pl.DataFrame(schema=LOWERED).clone)
     # Whether the run may write a version of the snapshot.
     may_revise: bool = False
     findings: tuple[Finding, ...] = ()

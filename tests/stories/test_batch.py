@@ -13,7 +13,9 @@ from tests.dbt.executable.switch import EXECUTABLE
 from tests.sql.test_batch_property import TABLE, generated_rows, generated_test
 from tests.support.shop import AMOUNT, PROJECT
 
-pytestmark = pytest.mark.skipif(bool(EXECUTABLE), reason="Only the in-process engine batches.")
+pytestmark = pytest.mark.skipif(
+    bool(EXECUTABLE), reason="tests/dbt/executable/test_batching.py has the executable's batches."
+)
 SEED = int(os.environ.get("BATCH_SEED", "0"))
 NO_AMOUNT = "select * from {{ ref('orders') }} where amount is null"
 

@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from types import MappingProxyType
 from typing import IO, Any
 
 import polars as pl
@@ -45,6 +46,7 @@ _TABLES_PER_DROP = 100
 class Postgres(BaseDialect):
     most_statement_bytes = 1_000_000_000
     has_own_schema = True
+    table_config = MappingProxyType({"unlogged": True})  # quicker to write, and kept out of replicas and backups
     text_type = "text"
     lost = "server closed the connection|connection already closed|terminating connection|SSL SYSCALL error"
     precision_probes = probes(
