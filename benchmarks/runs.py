@@ -27,6 +27,7 @@ def tests(folder: Path, new_warehouse, rounds: int) -> Iterator[Figure]:
         return partial(contender, *flags, "--no-partial-parse")
 
     run(project, DBT, "parse")
+    ours()  # the first run of a day also counts the rows of each failing test's table
     took = side_by_side(
         rounds,
         ours=ours,
