@@ -39,10 +39,16 @@ class Trino(Cloud):
         return trino_cursor(self.port).execute(sql).fetchall()
 
     def rows_read(self):
-        """By all queries so far. The server forgets all but the latest, so call it after each run."""
-        request = Request(f"http://127.0.0.1:{self.port}/v1/query", headers={"X-Trino-User": "tests"})
-        with urlopen(request) as answer:
-            self._rows |= {each["queryId"]: each["queryStats"]["rawInputPositions"] for each in json.load(answer)}
+        """From this schema so far. The server forgets all but its latest queries, so call it after each run."""
+
+        def get(path):
+            request = Request(f"http://127.0.0.1:{self.port}/v1/query{path}", headers={"X-Trino-User": "tests"})
+            with urlopen(request) as answer:
+                return json.load(answer)
+
+        # The list has only raw input, which counts the rows that a join passes between stages again.
+        for each in {query["queryId"] for query in get("") if self.schema in query["query"]} - self._rows.keys():
+            self._rows[each] = get(f"/{each}")["queryStats"]["physicalInputPositions"]
         return sum(self._rows.values())
 
     def relations(self):
