@@ -83,6 +83,10 @@ class Execution:
             self.findings.append(no_source_selected())
         self.plan = self.evaluator.selected(tests, since)
 
+    def expects_rows(self, unique_id: str) -> bool:
+        """Whether a test's rows are read before anyone knows if it has any."""
+        return unique_id in self.plan.expected_rows and self.settings.may_store(self.tests[unique_id])
+
     def plan_scans(self, tests: Mapping[str, CompiledSql], adapter: str) -> list[Scan]:
         """The scans that are to fetch the records of some of these tests, which must all be fit for a batch."""
         plan, tables = self.plan, {}

@@ -81,3 +81,8 @@ def selects_by_results(request: RunRequest) -> bool:
     selection = request.selection
     may_ask = selection.selector or "result:" in " ".join((*selection.select, *selection.exclude))
     return bool(may_ask and passed_value(request, "--state"))
+
+
+def is_full_refresh(request: RunRequest) -> bool:
+    """By our flag, by dbt's after `--`, or by its variable."""
+    return request.full_refresh or is_on(request, "--full-refresh", {})

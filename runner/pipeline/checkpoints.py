@@ -10,7 +10,7 @@ from datetime import datetime
 from typing import Any
 
 from runner.dbt.engine import Plan
-from runner.dbt.flags import is_on
+from runner.dbt.flags import is_full_refresh
 from runner.errors import StorageError
 from runner.model.evaluation import Evaluation
 from runner.model.findings import Finding, notice
@@ -47,8 +47,9 @@ class RunCheckpoints:
         tracked = [(test, test.table) for test in tests if test.unique_id in forgiving and test.table]
         tables = {table.unique_id: table for _, table in tracked}
         self._stored = dict(zip(tables, in_parallel(self._read, tables), strict=True))
-        is_refresh = request.build and (request.full_refresh or is_on(request, "--full-refresh", {}))
-        if is_refresh:  # also of the tables downstream, whose tests need not be selected
+        if request.build and is_full_refresh(
+            request
+        ):  # also of the tables downstream, whose tests need not be selected
             self._stored = {key: replace(each, by_test={}) for key, each in self._stored.items()}
             with suppress(StorageError):
                 self._workspace.checkpoints.delete_all()

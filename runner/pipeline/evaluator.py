@@ -10,12 +10,11 @@ record, and let the rows go
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from functools import partial
 
 import polars as pl
 
@@ -217,63 +216,61 @@ class RunEvaluator:
         handle: ResultHandle | None,
         findings: Sequence[Finding],
     ) -> EvaluatedTest:
-        """Writes the rows toward the history, and keeps what the end of the run needs."""
-        rows, counts, keep = result.rows, result.evaluation.counts, partial(self._keep, result, observed, alerted)
-        if self.log is None or rows is None:
-            return keep(handle, findings)
-        if counts is None or not 0 < counts.new <= FEW_ROWS < counts.total:
-            self.log.add(result.evaluation.test, rows)
-            return keep(handle, findings)
-        with ThreadPoolExecutor(1) as writer:  # a large backlog is written while the warehouse is asked about the news
-            written = writer.submit(self.log.add, result.evaluation.test, rows)
-            evaluated = keep(handle, findings)
-        written.result()
+        """Writes the rows toward the history, and keeps what the end of the run needs, with large frames on disk."""
+        with self._writing(result):
+            evaluation, rows, test = result.evaluation, result.rows, result.evaluation.test
+            own = self._known.own
+            snapshot, series = own.in_force.get(test.unique_id), series_of(test, own.catalog)
+            has_new = evaluation.acceptable
+            relapse = (
+                once_known(self.workspace, test, series, snapshot, rows) if has_new and snapshot and rows else None
+            )
+            not_inherited = self._known.not_inherited(test) if evaluation.verdict is Verdict.FAIL else None
+            revision = evaluation.revision
+            evaluation = replace(
+                evaluation,
+                findings=(*findings, *filter(None, [not_inherited]), *evaluation.findings),
+                remarks=(*evaluation.remarks, *filter(None, [relapse])),
+                revision=revision and replace(revision, lowered=self.spill.put(revision.lowered.collect())),
+                fixed_rows=None if result.absent is None else self.spill.put(proved_fixed(result.absent)),
+            )
+            if (
+                evaluation.uncompared and self.router.engineers
+            ):  # if none is told of our fault, the test's topic must be
+                observed = replace(observed, accounted_for=rows_accounted_for(self.workspace.history, test, snapshot))
+            route, usual = self._routes[test.unique_id]
+            evaluated = EvaluatedTest(
+                evaluation,
+                route,
+                usual if observed.topics is None else observed.topics,
+                series,
+                snapshot,
+                observed.kept_by(self.spill.put),
+                snapshot_latest=own.latest.get(test.unique_id),
+                unsaved_fixes=own.unsaved_fixes.get(test.unique_id),
+            )
+            if handle and evaluation.verdict is not Verdict.PASS:
+                variables = {**handle.variables, **self.run.settings.dbt_vars}
+                evaluated = replace(evaluated, compiled_sql=without_secrets(handle.query.sql, variables))
+            if evaluation.verdict in (Verdict.FAIL, Verdict.WARN) and not evaluation.uncompared:
+                failure = self._failure(evaluated, result, alerted, handle)
+                records = None if failure.records is None else self.spill.put_once(failure.records)
+                evaluated = replace(evaluated, failure=replace(failure, records=None), failing_records=records)
         return evaluated
 
-    def _keep(
-        self,
-        result: EvaluatedRows,
-        observed: Observed,
-        alerted: Alerted,
-        handle: ResultHandle | None,
-        findings: Sequence[Finding],
-    ) -> EvaluatedTest:
-        """What is left of a test once its rows are let go. Large frames wait on disk."""
-        evaluation, rows, test = result.evaluation, result.rows, result.evaluation.test
-        own = self._known.own
-        snapshot, series = own.in_force.get(test.unique_id), series_of(test, own.catalog)
-        has_new = evaluation.acceptable
-        relapse = once_known(self.workspace, test, series, snapshot, rows) if has_new and snapshot and rows else None
-        not_inherited = self._known.not_inherited(test) if evaluation.verdict is Verdict.FAIL else None
-        revision = evaluation.revision
-        evaluation = replace(
-            evaluation,
-            findings=(*findings, *filter(None, [not_inherited]), *evaluation.findings),
-            remarks=(*evaluation.remarks, *filter(None, [relapse])),
-            revision=revision and replace(revision, lowered=self.spill.put(revision.lowered.collect())),
-            fixed_rows=None if result.absent is None else self.spill.put(proved_fixed(result.absent)),
-        )
-        if evaluation.uncompared and self.router.engineers:  # if none is told of our fault, the test's topic must be
-            observed = replace(observed, accounted_for=rows_accounted_for(self.workspace.history, test, snapshot))
-        route, usual = self._routes[test.unique_id]
-        evaluated = EvaluatedTest(
-            evaluation,
-            route,
-            usual if observed.topics is None else observed.topics,
-            series,
-            snapshot,
-            observed.kept_by(self.spill.put),
-            snapshot_latest=own.latest.get(test.unique_id),
-            unsaved_fixes=own.unsaved_fixes.get(test.unique_id),
-        )
-        if handle and evaluation.verdict is not Verdict.PASS:
-            variables = {**handle.variables, **self.run.settings.dbt_vars}
-            evaluated = replace(evaluated, compiled_sql=without_secrets(handle.query.sql, variables))
-        if evaluation.verdict in (Verdict.FAIL, Verdict.WARN) and not evaluation.uncompared:
-            failure = self._failure(evaluated, result, alerted, handle)
-            records = None if failure.records is None else self.spill.put_once(failure.records)
-            evaluated = replace(evaluated, failure=replace(failure, records=None), failing_records=records)
-        return evaluated
+    @contextmanager
+    def _writing(self, result: EvaluatedRows) -> Iterator[None]:
+        """Adds the rows to the log. A large backlog is written while the block asks the warehouse about the news."""
+        rows, counts, test = result.rows, result.evaluation.counts, result.evaluation.test
+        if self.log and rows and counts and 0 < counts.new <= FEW_ROWS < counts.total:
+            with ThreadPoolExecutor(1) as writer:
+                written = writer.submit(self.log.add, test, rows)
+                yield
+            written.result()
+            return
+        if self.log and rows:
+            self.log.add(test, rows)
+        yield
 
     def _failure(
         self, evaluated: EvaluatedTest, result: EvaluatedRows, alerted: Alerted, handle: ResultHandle | None

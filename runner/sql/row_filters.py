@@ -21,14 +21,20 @@ _TYPES = {ValueKind.DATE: "date", ValueKind.TIMESTAMP: "timestamp", ValueKind.IN
 def one_of(column: str, kind: ValueKind, values: Sequence[str | None]) -> exp.Expr | None:
     """True where the column has one of these values. None if one of them can't be written exactly."""
     texts = [value for value in values if value is not None]
-    written = [literal(text, kind) for text in texts]
-    if None in written or (kind is not ValueKind.TEXT and any(map(_FRACTION.search, texts))):
+    if (written := exact_literals(texts, kind)) is None:
         return None
     node = exp.column(column)
     matches: list[exp.Expr] = [node.is_(exp.Null())] if len(texts) < len(values) else []
     if texts:
         matches.append(exp.In(this=exp.cast(node, "text") if kind is ValueKind.TEXT else node, expressions=written))
     return exp.or_(*matches, copy=False) if matches else exp.false()
+
+
+def exact_literals(texts: Sequence[str], kind: ValueKind) -> list[exp.Expr] | None:
+    """None if one of the values can't be written, or may not read back as itself."""
+    written = [each for text in texts if (each := literal(text, kind)) is not None]
+    has_fraction = kind is not ValueKind.TEXT and any(map(_FRACTION.search, texts))
+    return None if has_fraction or len(written) < len(texts) else written
 
 
 def all_of(conditions: Sequence[exp.Expr | None]) -> exp.Expr | None:

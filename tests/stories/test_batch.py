@@ -33,8 +33,8 @@ def lines_with(words, output):
     return [line for line in output.splitlines() if words in line]
 
 
-def test_generated_tests_get_the_status_and_count_that_plain_dbt_gives(each_shop):
-    shop, chance = each_shop, random.Random(SEED)
+def with_generated_tests(shop):
+    chance = random.Random(SEED)
     shop.profile(threads=8)  # small batches, so that the broken tests spoil only some
     shop.write("models/t.sql", "select 1")
     shop.warehouse.sql(f"create table t {TABLE}; insert into t values {generated_rows(chance)}")
@@ -42,6 +42,11 @@ def test_generated_tests_get_the_status_and_count_that_plain_dbt_gives(each_shop
         config = chance.choice([{}, {}, {}, {"severity": "warn"}, {"error_if": "= 0"}, {"warn_if": "> 2"}])
         shop.singular(f"t{number}", generated_test(chance, "{{ ref('t') }}", faults=0.02), **config)
     shop.singular("broken", "select gone from {{ ref('t') }} group by gone")
+    return shop
+
+
+def test_generated_tests_get_the_status_and_count_that_plain_dbt_gives(each_shop):
+    shop = with_generated_tests(each_shop)
     subprocess.run([DBT, "test"], cwd=shop.root, capture_output=True)
     plain = statuses_of(shop)
     output = shop.run("--write-artifacts", "--verbose").output

@@ -64,7 +64,8 @@ class Batcher:
 
     def _batched(self, tests: set[str], scans: Sequence[Scan]) -> dict[str, Result]:
         """What the batches found. A test that is in none is judged meanwhile, and the scans are run."""
-        batches = self._planned({key: self._sql_of(key).sql for key in sorted(tests) if not self._is_read(key)})
+        counted = (key for key in sorted(tests) if not self._execution.expects_rows(key))
+        batches = self._planned({key: self._sql_of(key).sql for key in counted})
         header = self._judge.tag_header(None)
         asked = [(batch, self._queries.enqueue(QueryJob("count", batch.sql, header))) for batch in batches]
         apart = tests.difference(*(batch.names for batch in batches))
@@ -72,14 +73,11 @@ class Batcher:
         self._queries.flush()
         return {key: result for batch, answer in asked for key, result in self._results(batch, answer).items()}
 
-    def _is_read(self, unique_id: str) -> bool:
-        """Whether its rows are read before anyone knows if it has any."""
-        execution = self._execution
-        return unique_id in execution.plan.expected_rows and execution.settings.may_store(execution.tests[unique_id])
-
     def _result(self, unique_id: str, most_rows: int, seconds: float) -> Result:
         """Only no rows settles a test. One that has some gets its status from them."""
-        return Result(NOT_RUN if most_rows or self._is_read(unique_id) else "pass", most_rows, elapsed=seconds)
+        return Result(
+            NOT_RUN if most_rows or self._execution.expects_rows(unique_id) else "pass", most_rows, elapsed=seconds
+        )
 
     def _scans(self, tests: Mapping[str, CompiledSql]) -> list[Scan]:
         try:

@@ -13,7 +13,7 @@ from runner.dbt.artifacts.folder import SCRUBBED, log_folder, target_folder
 from runner.dbt.artifacts.run_results import KEPT_FLAGS, RESULTS, SWITCHES, VALUES, RunResults
 from runner.dbt.executable.user_project import UserProject
 from runner.dbt.execution import Execution
-from runner.dbt.flags import is_on, overridden, passed_value, run_flags
+from runner.dbt.flags import is_full_refresh, is_on, overridden, passed_value, run_flags
 from runner.dbt.results import DbtResult, to_dbt_result
 from runner.model.enums import DbtStatus
 from runner.model.findings import ExitCode, Finding
@@ -123,7 +123,7 @@ def _arguments(execution: Execution) -> dict[str, Any]:
     return {
         **{name: value for name, value in own.items() if value},
         **execution.kept_for_retry(),
-        "full_refresh": request.full_refresh or is_on(request, "--full-refresh", {}),
+        "full_refresh": is_full_refresh(request),
         "which": "build" if request.build else "test",
         "target": execution.settings.target,
         "vars": {name: SCRUBBED if any(secret_values({name: value})) else value for name, value in variables.items()},

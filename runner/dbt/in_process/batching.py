@@ -13,7 +13,7 @@ from __future__ import annotations
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -182,13 +182,11 @@ class _Batcher:
             self.tests[name].runner.compiled.batch = BatchResult(scanned.failing, scanned.seconds, {})
         self._submit(names)
 
-    def _batch(self, names: Iterable[str]) -> None:
+    def _batch(self, names: Collection[str]) -> None:
         execution, adapter = self.execution, self.execution.adapter.type()
-        tests = {name: self._sql[name].sql for name in sorted(names)}
-        expected = (name for name in tests if name in execution.plan.expected_rows)
-        read = [name for name in expected if execution.wants_rows(self.tests[name].runner.node)]
-        self._run_alone(dict.fromkeys(read, _READ_ANYWAY))
-        tests = {name: sql for name, sql in tests.items() if name not in read}
+        read = set(filter(execution.expects_rows, names))
+        self._run_alone(dict.fromkeys(sorted(read), _READ_ANYWAY))
+        tests = {name: self._sql[name].sql for name in sorted(names) if name not in read}
         if len(tests) < 2:  # which spares importing sqlglot
             self._run_alone(dict.fromkeys(tests, "no other test was there to share with"))
             return

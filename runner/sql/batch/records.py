@@ -18,7 +18,7 @@ from runner.model.rows import ValueKind
 from runner.sql.batch.plan import read_test
 from runner.sql.batch.row_filter import COUNT, Duplicates, RowFilter, columns_in, orphans, row_filter
 from runner.sql.parse import dialect_of
-from runner.sql.row_filters import literal
+from runner.sql.row_filters import exact_literals, literal
 from runner.sql.table_selects import column_named
 
 _ADDED = re.compile(r"rdt_(\d+_)+")
@@ -138,9 +138,8 @@ def is_compared_by_text(kind: ValueKind, type_name: str) -> bool:
 def in_list(column: str, kind: ValueKind, type_name: str, values: Sequence[str | None], adapter: str) -> str | None:
     """True where the column has one of these values. None if one of them may not read back as itself."""
     texts = [value for value in values if value is not None]
-    has_fraction = kind is not ValueKind.TEXT and any("." in text for text in texts)  # 0.1 may be a 4-byte float
-    written = [each for text in texts if (each := literal(text, kind)) is not None]
-    if has_fraction or not is_compared_by_text(kind, type_name) or len(written) < len(texts):
+    written = exact_literals(texts, kind)
+    if written is None or not is_compared_by_text(kind, type_name):
         return None
     generator = Dialect.get_or_raise(dialect_of(adapter)).generator()
     listed = [f"({column}) in ({', '.join(generator.sql(each) for each in written)})"] if texts else []

@@ -1,7 +1,6 @@
 """Batches through a dbt executable, beside that program's own `dbt test`."""
 
 import json
-import random
 import shutil
 
 import pytest
@@ -12,8 +11,7 @@ from runner.dbt.executable.batchable import outlook
 from runner.dbt.profile import default_target, target_settings
 from runner.model.request import Location, RunRequest
 from tests.dbt.executable.switch import ANY_DBT, EXECUTABLE, in_the_matrix
-from tests.sql.test_batch_property import TABLE, generated_rows, generated_test
-from tests.stories.test_batch import NO_AMOUNT, SEED, lines_with, results_of, statuses_of
+from tests.stories.test_batch import NO_AMOUNT, lines_with, results_of, statuses_of, with_generated_tests
 from tests.support.shop import AMOUNT, PROJECT
 
 ALWAYS_FAILS = "select 1 as failures, true as should_warn, true as should_error"
@@ -118,14 +116,7 @@ def test_each_run_sends_the_same_few_statements(pg_shop):
 
 @in_the_matrix
 def test_generated_tests_get_the_status_and_count_that_dbt_test_gives(each_shop):
-    shop, chance = each_shop, random.Random(SEED)
-    shop.profile(threads=8)  # small batches, so that the broken tests spoil only some
-    shop.write("models/t.sql", "select 1")
-    shop.warehouse.sql(f"create table t {TABLE}; insert into t values {generated_rows(chance)}")
-    for number in range(40):
-        config = chance.choice([{}, {}, {}, {"severity": "warn"}, {"error_if": "= 0"}, {"warn_if": "> 2"}])
-        shop.singular(f"t{number}", generated_test(chance, "{{ ref('t') }}", faults=0.02), **config)
-    shop.singular("broken", "select gone from {{ ref('t') }} group by gone")
+    shop = with_generated_tests(each_shop)
     shop.run("--write-artifacts", "--no-batch")
     plain = statuses_of(shop)
     output = shop.run("--write-artifacts", "--verbose").output
