@@ -9,7 +9,7 @@ import polars as pl
 from runner.errors import TooManyRows
 from runner.evidence.extra_query import Disagreement, ExtraQuery
 from runner.evidence.records import add_wanted, group_columns, identify, record_key, without_case, without_key_advice
-from runner.evidence.watched import watch
+from runner.evidence.watched import watch, watch_latest_copy
 from runner.model.findings import Finding, notice
 from runner.model.project import DataTest
 from runner.model.rows import MOST_RECORDS, WEIGHT, FailingRows, Guarantee, Meaning, Shape, ValueKind
@@ -32,7 +32,8 @@ def duplicates(extra: ExtraQuery, grouping: GroupBy, comparison: Comparison) -> 
         return None
     if count is None:
         extra.add_carried(extra.outline.rewrite.carry(comparison.left), WEIGHT)
-    rows, key = without_case(extra, extra.fetch(), [name for found in groups for name in found])
+    with_times = watch_latest_copy(extra, grouping.block)
+    rows, key = without_case(extra, with_times(extra.fetch()), [name for found in groups for name in found])
     meaning = Meaning(Shape.VALUES, key, table=_table_name(grouping), weighted=True)
     return extra.finish(_with_weight(rows, count), meaning)
 

@@ -18,8 +18,8 @@ from runner.evidence import gaps
 from runner.evidence.extra_query import ExtraQuery
 from runner.evidence.gaps import Side
 from runner.identity.canonical_text import spell_documents
-from runner.model.rows import Condition, FailingRows, ValueKind, Watched, condition_name
-from runner.sql.blocks import Term
+from runner.model.rows import LATEST_COPY, Condition, FailingRows, ValueKind, Watched, condition_name
+from runner.sql.blocks import Block, Stack, Term
 from runner.sql.comparisons import IS_NOT_NULL, IS_NULL, written_value
 from runner.sql.grain import Grain
 from runner.sql.outline import branch_of, column_of, number_of_branch
@@ -71,8 +71,8 @@ def watch(extra: ExtraQuery, grain: Grain) -> Callable[[FailingRows], FailingRow
         else:
             unplanned |= read
     moments = _by_name(rule.times)[0]
-    times = {name: _column(extra, grain, terms) for name, terms in sorted(moments.items())}
-    private_times = frozenset(name for name in times if extra.is_private(*moments[name]))
+    times = [_column(extra, grain, terms) for _, terms in sorted(moments.items())]
+    private_times = frozenset(name for name, terms in moments.items() if extra.is_private(*terms))
     private = frozenset(
         name for name in columns if extra.is_private(*families[name]) or name in extra.context.test.pii_columns
     )
@@ -80,21 +80,43 @@ def watch(extra: ExtraQuery, grain: Grain) -> Callable[[FailingRows], FailingRow
     origins = {(name, table.unique_id, term.node.name.lower()) for name, table, term in sources if table}
 
     def read_from(rows: FailingRows) -> FailingRows:
-        def frame(names: dict[str, str]) -> pl.DataFrame:
-            each = ((name, column) for name, column in sorted(names.items()) if column not in rows.unreadable)
-            return pl.DataFrame([spell_documents(rows.values[c], rows.kinds[c]).alias(name) for name, c in each])
-
-        values = frame(columns)
+        each = ((name, column) for name, column in sorted(columns.items()) if column not in rows.unreadable)
+        values = pl.DataFrame([spell_documents(rows.values[c], rows.kinds[c]).alias(name) for name, c in each])
         conditions, compared = _conditions(rows, [plan for plan in plans if set(_read_by(plan)) <= set(values.columns)])
         hashed = (private & set(values.columns)) | private_times
         watched = Watched(values, conditions, frozenset(compared - unplanned), hashed, tuple(sorted(origins)))
-        held = frame({name: column for name, column in times.items() if column})
-        joined = held.select(pl.concat_str(pl.all().fill_null(""), separator=",")).to_series() if held.width else None
-        # A hash still shows that a personal time was corrected, so that the record counts as fixed.
-        joined = extra.context.hash(joined) if private_times and joined is not None else joined
-        return replace(rows, watched=watched, times=joined)
+        return replace(rows, watched=watched, times=_times(extra, rows, times, bool(private_times)))
 
     return read_from
+
+
+def watch_latest_copy(extra: ExtraQuery, group: Block) -> Callable[[FailingRows], FailingRows]:
+    """Gives a duplicate within a window the time of its latest copy, which tells new copies from accepted ones."""
+
+    def is_of_each_copy(term: Term) -> bool:
+        steps = term.block.ancestors
+        between = steps[: steps.index(group)] if group in steps else None
+        return between is not None and not any(
+            isinstance(step, Stack)
+            or (isinstance(step, Block) and (step.aggregates_rows or step.select.args.get("distinct")))
+            for step in between
+        )
+
+    times = read_rule(extra.outline).times if extra.watches and extra.can_add else ()
+    terms = [term for term in times if is_of_each_copy(term) and not extra.outline.column_with(term)][:1]
+    columns = [extra.outline.rewrite.carry(term, at_groups=AtGroups.PICK) for term in terms]
+    return lambda rows: replace(rows, times=_times(extra, rows, columns, extra.is_private(*terms), LATEST_COPY))
+
+
+def _times(
+    extra: ExtraQuery, rows: FailingRows, columns: Sequence[str | None], is_private: bool, prefix: str = ""
+) -> pl.Series | None:
+    """Each row's `record_time`. A hash still shows that a personal time was corrected, so that it counts as fixed."""
+    parts = [pl.col(name).fill_null("") for name in columns if name and name not in rows.unreadable]
+    if not parts:
+        return None
+    joined = rows.values.select(prefix + pl.concat_str(parts, separator=",")).to_series()
+    return extra.context.hash(joined) if is_private else joined
 
 
 def _by_name(columns: Sequence[Term]) -> tuple[dict[str, list[Term]], dict[object, str]]:

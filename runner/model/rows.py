@@ -86,6 +86,8 @@ WEIGHT = "n_records"
 # Up to so many rows are read as soon as they are found. More wait in the warehouse for their turn in memory.
 FEW_ROWS = 10_000
 KEY_FORMAT = 3
+# The start of a `record_time` that is of a duplicate's latest copy, and not of one record.
+LATEST_COPY = "up to "
 
 # A keyed hash of each text.
 Hash = Callable[["pl.Series"], "pl.Series"]

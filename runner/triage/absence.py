@@ -5,7 +5,7 @@ condition that it did not have when the record last failed.
 
     it comes back with the time that it had     out of view: kept
     it does not, or has another time            fixed, unless a table is empty or has shrunk: then held for `hold_for`
-    it has no time, and more copies come back   dropped, and not called fixed
+    it is a duplicate, and has more copies      dropped, and not called fixed
     it can't be asked about                     fixed under the same SQL, and otherwise held
 
 A measure is fixed when a window passes that overlaps its own and is as long.
@@ -45,7 +45,7 @@ from runner.triage.coverage import (
     windows_overlap,
 )
 from runner.triage.evidence import LOWERED, Alerted, Evidence, LookUps, RunContext
-from runner.triage.known_rows import HAS_OLD_KEY, IS_EXCEPTED, describe_rows, is_another_time, is_hash
+from runner.triage.known_rows import HAS_OLD_KEY, IS_EXCEPTED, describe_rows, is_another_time, is_hash, is_of_copies
 from runner.triage.matching import Match, may_shrink
 from runner.triage.watched import were_mended
 
@@ -334,9 +334,8 @@ def _with_answer(
     # With only the window left out, a record that has another time was rewritten, and so counts as fixed.
     if has_same_rule(now, then) and kept == condition_hashes(now):
         is_back &= ~is_another_time("time", "record_time")
-        # A duplicate has no time. Without the window, other days' copies count too, as in a table of daily snapshots.
-        # Keeping it for those would hide every relapse.
-        is_unproved = pl.col("time").is_null() & (pl.col("found").fill_null(0) > pl.col("had"))
+        # Without the window, a duplicate has other days' copies too, as in a table of daily snapshots.
+        is_unproved = is_of_copies("time").fill_null(True) & (pl.col("found").fill_null(0) > pl.col("had"))
     gone = pl.when(is_unproved).then(_lit(Absence.MAYBE_TOO_OLD)).otherwise(_lit(Absence.FIXED))
     asked_today = (pl.col("asked_at") > run.now - ASK_EVERY).fill_null(False)
     askers = pl.concat_str(pl.when(asked_today).then("asked_by"), _asker(now, kept), ignore_nulls=True)

@@ -18,7 +18,7 @@ from runner.model.coverage import Coverage
 from runner.model.enums import RowStatus
 from runner.model.meta import Meta
 from runner.model.moments import MOMENT
-from runner.model.rows import FailingRows, Hash, RowIdentity
+from runner.model.rows import LATEST_COPY, FailingRows, Hash, RowIdentity
 from runner.model.snapshot import KNOWN_ROW, Snapshot
 from runner.triage.coverage import forgives, found_in
 from runner.triage.gaps import is_wider
@@ -103,8 +103,17 @@ def is_hash(record_time: str) -> pl.Expr:
 
 
 def is_another_time(now: str, then: str) -> pl.Expr:
-    """Whether a record's time has surely changed. A plain time can't be compared with one that was hashed since."""
-    return ((pl.col(now) != pl.col(then)) & (is_hash(now) == is_hash(then))).fill_null(False)
+    """Whether a record's time has surely changed, or a duplicate has gained a later copy.
+
+    A plain time can't be compared with one that was hashed since.
+    """
+    differs = pl.when(is_of_copies(now)).then(pl.col(now) > pl.col(then)).otherwise(pl.col(now) != pl.col(then))
+    return (differs & (is_hash(now) == is_hash(then))).fill_null(False)
+
+
+def is_of_copies(record_time: str) -> pl.Expr:
+    """Whether a column of record times holds that of a duplicate's latest copy."""
+    return pl.col(record_time).str.starts_with(LATEST_COPY)
 
 
 def describe_rows(rows: FailingRows, identity: RowIdentity, hashing: Hashing) -> pl.DataFrame:
