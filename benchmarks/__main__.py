@@ -1,6 +1,7 @@
 """Prints the table in docs/performance.md, and exits 1 if a target is missed."""
 
 import argparse
+import compileall
 import os
 import sys
 import tempfile
@@ -10,6 +11,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import runner
 from benchmarks import backlog, build, executable, history, memory, page, reports, runs, warehouse_bound
 from benchmarks.measuring import DBT, HEADER, OURS, Figure, run, side_by_side
 from benchmarks.requests import requests
@@ -63,6 +65,8 @@ def main() -> int:
     os.environ.update(
         AWS_ACCESS_KEY_ID="testing", AWS_SECRET_ACCESS_KEY="testing", AWS_EC2_METADATA_DISABLED="true", DO_NOT_TRACK="1"
     )
+    # As pip does. Otherwise each of our runs could compile its source, while dbt's has its bytecode.
+    compileall.compile_dir(Path(runner.__file__).parent, quiet=1)
     print(HEADER, flush=True)
     missed = False
     for name in options.only:

@@ -1,3 +1,4 @@
+import compileall
 import gc
 import os
 import traceback
@@ -56,6 +57,12 @@ _LONG = (
     "test_the_commands_accept_just_the_ticked_rows",
     "tests/evidence/test_promise.py",
 )
+
+
+def pytest_configure(config):
+    """Many stories start the command, which would compile its source each time where Python may write no bytecode."""
+    if not hasattr(config, "workerinput"):
+        compileall.compile_dir(config.rootpath / "runner", quiet=1)
 
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` deselects

@@ -128,7 +128,7 @@ class Tables:
         """What is known without reading SQL: a column keeps the mark of an upstream column of its name, unless it
         says `pii: false`. It is empty only if there is no mark on the table or anywhere upstream.
         """
-        pending = [unique_id]
+        pending = [] if unique_id in self._pii else [unique_id]
         while pending:  # not recursive, since a chain of models can be longer than Python's stack
             node = self._nodes.get(pending[-1])
             if waiting := [p for p in parents_of(node) if p not in self._pii and p not in pending]:

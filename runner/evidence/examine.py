@@ -47,6 +47,7 @@ def examine(context: QueryContext, rows: FailingRows) -> tuple[FailingRows, tupl
 def import_sql_readers(adapter: str) -> None:
     """Does now the slow imports that the first test with rows would wait for."""
     import_module("runner.evidence.shapes")
+    import_module("runner.sql.batch.records")
     from runner.sql.parse import parse
 
     parse(Query("select 1", adapter))  # sqlglot imports a dialect when it is first used

@@ -16,7 +16,7 @@ from runner.dbt.artifacts.finished_run import finished_run
 from runner.dbt.artifacts.folder import clear_old_results, writes_artifacts
 from runner.dbt.artifacts.run_results import RunResults
 from runner.dbt.cache import cache_file
-from runner.dbt.executable.batchable import outlook
+from runner.dbt.executable.batchable import Outlook, outlook
 from runner.dbt.executable.column_cache import ColumnCache
 from runner.dbt.executable.command_line import CommandLine, check_log_is_kept, selects_every_test
 from runner.dbt.executable.program import Program
@@ -61,7 +61,9 @@ class Launch:
     def listing(self, request: RunRequest) -> Future[Listing]:
         """Starts dbt, unless that has been done for this request. It sets `user.manifest` when it is done."""
         if self._begun is None or self._begun[0] != request:
-            self._begun = request, self._worker.submit(self._list, request)
+            # Here, as the worker would wait its turn after each file that it reads, while this thread imports.
+            ahead = Outlook() if request.from_artifacts else outlook(self.settings, request, self.target)
+            self._begun = request, self._worker.submit(self._list, request, ahead)
         return self._begun[1]
 
     def close(self) -> None:
@@ -70,7 +72,7 @@ class Launch:
         self._worker.shutdown()
         self._temp_dir.cleanup()
 
-    def _list(self, request: RunRequest) -> Listing:
+    def _list(self, request: RunRequest, ahead: Outlook) -> Listing:
         """Where all tests are to run, there is no need to ask which. That spares dbt a start and a parse."""
         if request.from_artifacts:
             return self._finished(request.from_artifacts)
@@ -79,7 +81,6 @@ class Launch:
         user = self.user
         user.keeps_log = writes_artifacts(self.settings, request)
         user.fails_fast = is_on(request, "--fail-fast", user.flags)
-        ahead = outlook(self.settings, request, self.target)
         reason = ahead.why_no_batches
         is_whole = selects_every_test(request, self.settings.project_dir)
         if not is_whole or has_strict_warnings(request, user.flags) or not (reason or ahead.is_inert):
