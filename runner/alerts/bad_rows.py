@@ -203,7 +203,7 @@ class RowsOfTest(ConcernOfTest):
         if self.urgency is not Urgency.CLEAR and observed.keys is not None:
             rows = observed.keys.collect()
         elif self.urgency is not Urgency.CLEAR:  # only dbt's count is known
-            identity, rows = NO_KEY, digests(pl.Series(["count"])).to_frame()
+            identity, rows = NO_KEY, digests(pl.Series([evaluation.outcome.hashed_count or "count"])).to_frame()
             rows = rows.with_columns(copies=pl.lit(max(evaluation.outcome.failures, 1), pl.Int64))
         return Observation(
             self.urgency,

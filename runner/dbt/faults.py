@@ -139,8 +139,10 @@ def judged_before(ended: datetime) -> Finding:
 
 
 def rows_changed(test: DataTest, then: int, now: int) -> Finding:
-    message = f"{test.name}: dbt counted {plural(then, 'failure')}, and now it has {now:,}. It is judged as it is now."
-    return notice("rows_changed", message, test.file)
+    change = f"dbt counted {plural(then, 'failure')}, and now it has {now:,}"
+    if test.pii_columns and not test.thresholds.counts_rows:  # the numbers may be personal values
+        change = "its fail_calc has changed since dbt ran it"
+    return notice("rows_changed", f"{test.name}: {change}. It is judged as it is now.", test.file)
 
 
 def model_failed(node: BuiltNode, file: str | None = None) -> Finding:

@@ -71,6 +71,12 @@ class CompiledModels:
                     pending.append(key)
         return found
 
+    def sends_statements(self, test: str) -> bool:
+        """Whether a test's Jinja may send one, to prepare its session or to write what it reads into its SQL."""
+        node = self._node(test)
+        metadata = getattr(node, "test_metadata", None)
+        return SENDS_SQL.search(self._macros.expanded(f"{node.raw_code} {metadata and metadata.kwargs}")) is not None
+
     def _node(self, unique_id: str) -> Any:
         """None for a unit test or a function."""
         return self._manifest.nodes.get(unique_id) or self._manifest.sources.get(unique_id)

@@ -10,7 +10,8 @@ For the test `select * from orders where day >= current_date - 3 and amount < 0`
 from __future__ import annotations
 
 import threading
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
 
 import polars as pl
 
@@ -21,6 +22,7 @@ from runner.model.connection import Query, Reader
 from runner.model.coverage import Filters
 from runner.model.project import names_exceptions_seed
 from runner.model.rows import FailingRows, Guarantee, Shape, ValueKind
+from runner.model.stored_names import short_hash
 
 
 def look_up(
@@ -51,8 +53,13 @@ def look_up(
     return found if is_proof and not notices else None
 
 
-def resolve_window(query: Query, reader: Reader, filters: Filters) -> Filters:
-    """The filters with the ends of their window. They stay unresolved if the warehouse can't or won't give them."""
+def resolve_window(
+    query: Query, reader: Reader, filters: Filters, hashed_if_personal: Callable[[str, pl.DataFrame], str | None]
+) -> Filters:
+    """The filters with the ends of their window. They stay unresolved if the warehouse can't or won't give them.
+
+    Ends that are personal can't be stored. Their hash goes into the rule, so that only the same window is forgiven.
+    """
     if filters.is_resolved:
         return filters
     from runner.sql.filters import window_ends_sql, with_window_ends  # sqlglot is slow to import
@@ -61,10 +68,12 @@ def resolve_window(query: Query, reader: Reader, filters: Filters) -> Filters:
     if sql is None:
         return filters
     try:
-        rows = reader.read(sql).values.rows()
+        ends = reader.read(sql).values
     except WarehouseError:
         return filters
-    return with_window_ends(query, filters, rows[0]) if len(rows) == 1 else filters
+    if hashed := hashed_if_personal(sql, ends):
+        return replace(filters, rule=short_hash(f"{filters.rule} {hashed}"))
+    return with_window_ends(query, filters, ends.row(0)) if ends.height == 1 else filters
 
 
 class TableCounter:

@@ -27,6 +27,8 @@ class Outcome:
     ran_in_part: bool = False
     # When dbt ran the test, if that was before this run.
     tested_at: datetime | None = None
+    # Set where dbt's count is a personal value. `failures` is then 1.
+    hashed_count: str | None = None
 
     @property
     def completed(self) -> bool:

@@ -46,6 +46,7 @@ from runner.pipeline.known_rows import KnownRows
 from runner.pipeline.memory_gate import MemoryGate
 from runner.pipeline.orphans import Orphans
 from runner.pipeline.owners import RowOwners
+from runner.pipeline.personal_data import sql_to_store
 from runner.pipeline.router import AlertRouter
 from runner.pipeline.run import EvaluatedTest, TrackingChange
 from runner.pipeline.spill import Spill
@@ -251,7 +252,7 @@ class RunEvaluator:
             )
             if handle and evaluation.verdict is not Verdict.PASS:
                 variables = {**handle.variables, **self.run.settings.dbt_vars}
-                evaluated = replace(evaluated, compiled_sql=without_secrets(handle.query.sql, variables))
+                evaluated = replace(evaluated, compiled_sql=without_secrets(sql_to_store(test, handle), variables))
             if evaluation.verdict in (Verdict.FAIL, Verdict.WARN) and not evaluation.uncompared:
                 failure = self._failure(evaluated, result, alerted, handle)
                 records = None if failure.records is None else self.spill.put_once(failure.records)

@@ -15,6 +15,7 @@ import polars as pl
 from runner.alerts.bad_rows import alerted_rows
 from runner.alerts.decision import NO_KEY, Memory
 from runner.dbt.engine import ResultHandle
+from runner.dbt.faults import status_only
 from runner.errors import StorageError
 from runner.evidence.context import QueryContext
 from runner.evidence.examine import examine
@@ -29,7 +30,7 @@ from runner.model.rows import FailingRows, Hash, Shape, no_rows
 from runner.model.stored_names import short_hash
 from runner.model.tracking import Tracking
 from runner.pipeline.history_lookups import EarlierCoverage, unsteady_key
-from runner.pipeline.personal_data import mark_personal
+from runner.pipeline.personal_data import has_personal_count, has_personal_names, mark_personal, selects_personal
 from runner.privacy.hashing import Hasher
 from runner.privacy.samples import layout_of
 from runner.state.migrations.keys import StoredKeys, as_keyed, stored_keys_of
@@ -80,6 +81,8 @@ class Gatherer:
 
     def load(self) -> Evidence:
         """The test's rows with what its SQL leaves out of them, and what is needed to compare them."""
+        if self.handle and self.outcome.failures and has_personal_count(self.test, self.handle):
+            self.outcome = replace(self.outcome, failures=1, hashed_count=self._hashed(str(self.outcome.failures)))
         rows = self._dbts_result()
         hasher = self._hasher(rows)
         is_partial = False
@@ -143,6 +146,9 @@ class Gatherer:
                 f"{rows.values.height:,} were read. Run it again."
             )
             return Finding("rows_not_loaded", message, test.file, None, ExitCode.NOT_JUDGED, test.key)
+        if has_personal_names(test, handle, rows.values.columns):
+            cause = "a pivot names its columns after personal values. Select those values as rows."
+            return status_only(test, "rows_not_stored", cause)
         named = name_built_in_columns(test, rows)
         names = dict(zip(rows.values.columns, named.values.columns, strict=True))
         test, self.handle, notices = mark_personal(
@@ -172,6 +178,12 @@ class Gatherer:
             )
             self.suppressions = Suppressions(self.suppressions.exceptions, snapshot_is_unreadable=bool(known))
             return Hasher(secrets.token_bytes(32))  # the rows are still recorded, and must not be plain
+
+    def _hashed(self, text: str) -> str:
+        """For a personal value that is in no row. Without the secret it equals no earlier one, and so is news."""
+        with suppress(StorageError):
+            return str(self.sources.workspace.secrets.current()(pl.Series([text]))[0])
+        return secrets.token_hex(12)
 
     def _hashing(self, rows: FailingRows | Finding | None, hasher: Hasher | None) -> Hashing:
         if hasher is None or not isinstance(rows, FailingRows):
@@ -216,7 +228,7 @@ class Gatherer:
         has_records = isinstance(rows, FailingRows) and rows.gaps is None and rows.meaning.shape is not Shape.CONSTANT
         if not has_records or any(each.measured or belongs_to_window(each) for each in identities):
             if run.settings.allows_extra_sql(test):
-                filters = resolve_window(handle.query, handle.reader, filters)
+                filters = resolve_window(handle.query, handle.reader, filters, self._hashed_if_personal)
             if filters.start and not filters.end:  # or `day >= ds` would overlap every later day's window
                 filters = replace(filters, end=max(filters.start, f"{run.as_of}T23:59:59"))
         if filters.rule and test.arguments_hash:  # a package's generic may have its bounds outside any `where`
@@ -226,6 +238,10 @@ class Gatherer:
         if any(is_another_tenant(now, then) for then in (*(known.coverages if known else ()), *told)):
             return without_varying_inputs(now, self.sources.earlier.of(test))
         return now
+
+    def _hashed_if_personal(self, sql: str, values: pl.DataFrame) -> str | None:
+        is_personal = self.handle and selects_personal(self.test, self.handle, sql, values.columns)
+        return self._hashed(repr(values.rows())) if is_personal else None
 
     def _tracking(self) -> Tracking:
         with suppress(StorageError):  # its holds start again, and the alert memory reports the same fault

@@ -1,9 +1,11 @@
-"""Finds a test's personal columns, before anything else looks at its rows or adds to them."""
+"""Finds the personal values in what a test returns, before anything else looks at its rows or adds to them."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from runner.dbt.engine import ResultHandle
 from runner.dbt.models import CompiledModels
@@ -12,6 +14,9 @@ from runner.model.connection import Reader
 from runner.model.findings import Finding, notice
 from runner.model.project import DataTest, Table
 from runner.model.rows import FailingRows
+
+if TYPE_CHECKING:
+    from runner.privacy.personal_data import PersonalData
 
 
 def mark_personal(
@@ -24,14 +29,10 @@ def mark_personal(
     """
     if not test.pii_columns:
         return test, handle, ()
-    from runner.privacy.personal_data import PersonalData, TablesOnly  # sqlglot is slow to import
-
     models, query, reader = handle.models, handle.query, handle.reader
+    in_rows = _personal_data(test, handle).in_rows(test, query, names)
     if models is None:
-        in_rows = PersonalData(TablesOnly(query.tables)).in_rows(test, query, names)
         return replace(test, pii_columns=test.pii_columns | in_rows | {names[name] for name in in_rows}), handle, ()
-    models.compile_for([test.unique_id])
-    in_rows = models.personal_data.in_rows(test, query, names)
     in_tables: dict[str, frozenset[str]] = {}
     for relation, table in {**models.tables_read(test.unique_id), **query.tables}.items():
         if table.pii_columns and relation in query.sql:
@@ -54,6 +55,48 @@ def mark_personal(
     test = replace(test, pii_columns=test.pii_columns | personal, tables=tuple(map(completed, test.tables)))
     query = replace(query, tables={relation: completed(table) for relation, table in query.tables.items()})
     return test, replace(handle, query=query, reader=reader), notices
+
+
+def has_personal_names(test: DataTest, handle: ResultHandle, columns: Collection[str]) -> bool:
+    """Whether a `pivot` may have named one of the rows' columns after a personal value. No mask can hide that."""
+    if not test.pii_columns:
+        return False
+    written = {*re.findall(r"\w+", handle.query.sql.lower()), *(name for each in test.tables for name in each.columns)}
+    behind = handle.models.to_follow([test.unique_id]) if handle.models else ()
+    data, others = _personal_data(test, handle), set(columns) - written - test.pii_columns
+    return bool(data.in_rows(test, handle.query, others)) and data.in_column_names(test, handle.query, behind)
+
+
+def selects_personal(test: DataTest, handle: ResultHandle, sql: str, columns: Collection[str]) -> bool:
+    """Whether any of these columns of a select of ours, on the test's tables, may be personal."""
+    query = replace(handle.query, sql=sql)
+    return bool(test.pii_columns and _personal_data(test, handle).in_rows(test, query, columns))
+
+
+def has_personal_count(test: DataTest, handle: ResultHandle) -> bool:
+    """Whether dbt's count of failures is made of personal values, as with `fail_calc: max(salary)`."""
+    calculation = test.thresholds.fail_calc
+    if test.thresholds.counts_rows:
+        return False
+    is_listed = not set(test.meta.pii_columns).isdisjoint(re.findall(r"\w+", calculation.lower()))
+    sql = f"select {calculation} as rdt_count from (\n{handle.query.sql}\n) t"
+    return is_listed or selects_personal(test, handle, sql, ["rdt_count"])
+
+
+def sql_to_store(test: DataTest, handle: ResultHandle) -> str:
+    """Jinja such as `get_column_values` writes the values that it reads into the SQL."""
+    if test.pii_columns and handle.models and handle.models.sends_statements(test.unique_id):
+        return "-- Not stored: the test's Jinja queries the warehouse, and may have written personal values into it."
+    return handle.query.sql
+
+
+def _personal_data(test: DataTest, handle: ResultHandle) -> PersonalData:
+    from runner.privacy.personal_data import PersonalData, TablesOnly  # sqlglot is slow to import
+
+    if handle.models is None:
+        return PersonalData(TablesOnly(handle.query.tables))
+    handle.models.compile_for([test.unique_id])
+    return handle.models.personal_data
 
 
 def _columns_of(relation: str, table: Table, models: CompiledModels, reader: Reader) -> list[str]:

@@ -15,7 +15,7 @@ from runner.model.connection import Query
 from runner.model.models import UNNAMED, Marks, Models
 from runner.model.project import DataTest, Table
 from runner.model.rows import WEIGHT
-from runner.sql.lineage import ANY, Origin, Star, trace_columns
+from runner.sql.lineage import ANY, Origin, Star, pivoted_on, trace_columns
 from runner.sql.model_lineage import ModelLineage, in_project
 
 # No column has this name. If it is personal, then so is any column whose name we don't know.
@@ -52,6 +52,12 @@ class PersonalData:
             )
 
         return frozenset(filter(is_personal, columns))
+
+    def in_column_names(self, test: DataTest, query: Query, models: Iterable[str]) -> bool:
+        """Whether the test, or one of these models behind it, names columns after personal values."""
+        queries = [replace(query, tables={**query.tables, **self._models.tables_read(test.unique_id)})]
+        queries += [each for found in map(self._models.queries, models) if not isinstance(found, str) for each in found]
+        return any(self._any_personal(in_project(pivoted_on(each), each.tables)) for each in queries)
 
     def in_table(self, table: Table, columns: Iterable[str]) -> frozenset[str]:
         """Which of these columns, which the table is known to have, are personal."""

@@ -139,11 +139,15 @@ def _spellings(name: str) -> tuple[str, ...]:
 
 def trace_columns(query: Query, values_only: bool = True) -> SelectColumns | None:
     """None if the SQL can't be read. With `values_only`, a count, a rank or `is null` has no sources."""
-    tree = parse(query)
-    try:
-        return _Tracer(query, values_only).query(tree, _Scope()) if tree else None
-    except RecursionError:
-        return None
+    return _Tracer(query, values_only).trace()
+
+
+def pivoted_on(query: Query) -> Sources:
+    """The columns whose values a `pivot` turns into the names of columns."""
+    if not re.search(r"(?i)\bpivot\b", query.sql):
+        return frozenset()
+    tracer = _Tracer(query, values_only=True)
+    return frozenset([Origin(ANY, ANY)]) if tracer.trace() is None else tracer.pivoted_on
 
 
 @dataclass(frozen=True)
@@ -170,6 +174,14 @@ class _Tracer:
         self._query, self._values_only = query, values_only
         # sqlglot respells functions, so their names come from the text.
         self._functions = frozenset(re.findall(r"\b(\w+)\s*\(", query.sql.lower()))
+        self.pivoted_on: Sources = frozenset()
+
+    def trace(self) -> SelectColumns | None:
+        tree = parse(self._query)
+        try:
+            return self.query(tree, _Scope()) if tree else None
+        except RecursionError:
+            return None
 
     def query(self, node: exp.Expr, outer: _Scope) -> SelectColumns:
         scope = _Scope(outer.ctes, outer)
@@ -230,8 +242,14 @@ class _Tracer:
             columns = self.query(part.this, scope)
         else:
             columns = (isinstance(part, exp.Table) and self._table(part, scope)) or self._untraced(part, scope)
-        columns = _mixed(columns.all_sources) if part.args.get("pivots") else columns
+        for pivot in part.args.get("pivots") or ():
+            self._note_pivot(pivot, columns)
+            columns = _mixed(columns.all_sources)
         return _renamed(columns, part.alias_column_names)
+
+    def _note_pivot(self, pivot: exp.Expr, columns: SelectColumns) -> None:
+        chosen = () if pivot.args.get("unpivot") else pivot.args.get("fields") or pivot.expressions
+        self.pivoted_on |= _union(columns.sources(c.name.lower()) for each in chosen for c in each.find_all(exp.Column))
 
     def _table(self, node: exp.Table, scope: _Scope) -> SelectColumns | None:
         """None for a function, or an array of an earlier table, as in BigQuery's `from customers c, c.emails`."""
@@ -245,6 +263,8 @@ class _Tracer:
     def _untraced(self, node: exp.Expr, scope: _Scope) -> SelectColumns:
         """Columns of unknown names, such as a table function's, which may hold anything that went in."""
         read = [found.all_sources for table in node.find_all(exp.Table) if (found := self._table(table, scope))]
+        for pivot in node.find_all(exp.Pivot):  # DuckDB's `pivot t on phone` holds its own source
+            self._note_pivot(pivot, self._source(pivot.this, scope) if pivot.this else _mixed(_union(read)))
         # A function that we don't know may read any table by its name, as DuckDB's `query_table` does.
         by_name = [Origin(ANY, ANY)] if isinstance(node.this, exp.Anonymous) and not node.find(exp.Column) else []
         return _mixed([*by_name, *_union([*read, *(self._sources(part, scope) for part in node.iter_expressions())])])

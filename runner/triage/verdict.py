@@ -71,7 +71,8 @@ def judge_by_status(evidence: Evidence, run: RunContext) -> Evaluation:
     forgives_some |= any(not exception.expired(run.as_of) for exception in suppressions.exceptions)
     uncompared = outcome.failing and not wholesale and bool(why) and run.settings.may_store(test) and forgives_some
     findings = [why] if why and (outcome.failing or why.is_problem) else []
-    remarks = ("Its rows were not loaded, so only dbt's own result is known.",) if findings else ()
+    remarks: tuple[str, ...] = ("Its rows were not loaded, so only dbt's own result is known.",) if findings else ()
+    remarks += ("Its fail_calc gives a personal value, which is shown as 1 failure.",) if outcome.hashed_count else ()
     if why and uncompared and not why.is_problem:
         findings.append(not_compared(test, why.message))
     return Evaluation(

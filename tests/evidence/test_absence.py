@@ -165,7 +165,7 @@ def test_each_table_is_counted_once_however_many_threads_ask(shop):
 def window(database, sql):
     database.run("create table orders as select 1 as id, -1 as amount, date '2026-01-09' as day")
     query = database.query(sql, ORDERS)
-    return resolve_window(query, database, filters_of(query))
+    return resolve_window(query, database, filters_of(query), lambda *_: None)
 
 
 @pytest.mark.parametrize(

@@ -367,3 +367,56 @@ def test_a_duplicate_that_only_leaves_the_window_stays_known(open_desk):
     desk.run(vars={"ds": "2026-01-01"}), desk.accept(), desk.run(vars={"ds": "2026-01-01"})
     assert (seen(desk, ds="2026-01-10"), "shrink_held" in desk.notices) == ((0, 0, 0, []), True)
     assert seen(desk, ds="2026-01-01") == (1, 0, 0, [])
+
+
+class TestADuplicateThatHasLeftTheWindow:
+    @pytest.fixture(params=[False, True], ids=["plain", "personal time"])
+    def desk(self, request, open_desk):
+        sql = "select status from {orders} where day >= date '{ds}' group by 1 having count(*) > 1"
+        desk = with_personal_day(open_desk, sql) if request.param else open_desk(sql)
+        desk.sql("update orders set status = if(id <= 2, 'twice', id::text)")
+        desk.run(vars={"ds": "2026-01-01"}), desk.accept(), desk.run(vars={"ds": "2026-01-01"})
+        assert seen(desk, ds="2026-01-10") == (0, 0, 0, [])
+        return desk
+
+    def test_is_new_when_it_fails_with_later_copies(self, desk):
+        desk.sql("insert into orders select 0, 1, 'twice', 'eu', date '2026-01-11' from range(2)")
+        assert seen(desk, ds="2026-01-10") == (0, 1, 0, ["failure"])
+
+    def test_is_known_in_a_wider_window(self, desk):
+        assert seen(desk, ds="2025-01-01") == (1, 0, 0, [])
+
+
+def test_a_duplicate_that_loses_its_latest_copy_stays_known(open_desk):
+    desk = open_desk("select status from {orders} where day >= date '{ds}' group by 1 having count(*) > 1")
+    desk.sql("update orders set status = if(id in (1, 2, 40), 'thrice', id::text)")
+    desk.sql("update orders set day = '2026-01-05' where id = 40")
+    accepted(desk, "false", ds="2026-01-01")
+    desk.sql("delete from orders where id = 40")
+    assert seen(desk, ds="2026-01-10") == (0, 0, 0, [])
+    assert seen(desk, ds="2026-01-01") == (1, 0, 0, [])
+
+
+def test_a_record_that_still_has_a_copy_outside_the_window_does_not_forgive_a_new_copy(open_desk):
+    desk = open_desk(
+        "select id from (select id, count(*) over (partition by status) as n from {orders} where day >= date '{ds}') t "
+        "where n > 1"
+    )
+    desk.sql("update orders set status = if(id <= 3, 'same', id::text), day = if(id = 1, '2020-01-01', day)")
+    desk.run(vars={"ds": "2026-01-01"}), desk.accept()
+    desk.sql("delete from orders where id = 3")
+    desk.run(vars={"ds": "2026-01-01"})
+    desk.sql("insert into orders values (3, 1, 'same', 'eu', date '2026-01-11')")
+    known, new, _, heard = seen(desk, ds="2026-01-01")
+    assert (known + new, new > 0, heard) == (2, True, ["failure"])
+
+
+def test_the_personal_ends_of_a_measures_window_are_not_stored_and_still_tell_windows_apart(open_desk):
+    sql = "select count(*) as n from {orders} where day >= (select max(day) from {orders}) having count(*) < 5"
+    desk = with_personal_day(open_desk, sql)
+    desk.sql("update orders set day = '2031-03-16' where id = 7")
+    desk.run(), desk.accept()
+    assert desk.run().verdict == "forgiven"
+    desk.sql("update orders set day = '2031-03-17' where id = 8")
+    assert desk.run().verdict == "fail"
+    assert "2031-03" not in all_text(desk)

@@ -11,6 +11,7 @@ from tests.dbt.executable.switch import ANY_DBT
 
 # Each personal value starts with one of these.
 PHONE, SSN = "PH-5550", "SSN-0781"
+SALARY = 987_654_320
 PEPPER, PASSWORD = "n4Cl-k9x2", "hunter2-crm"
 VARS = ["--vars", f"{{crm: {{password: {PASSWORD}}}, flavour: {PEPPER}}}"]
 STAGED = "{{ ref('staged') }}"
@@ -20,8 +21,18 @@ TESTS = {
     "long_contact": f"select id from {STAGED} where contact like 'PH%' and age is null",
     "latest_contact": f"select max(contact) as latest from {STAGED} having max(contact) > 'A'",
     "peppered": f"select id, city from {STAGED} where age is null and md5({SECRETS}) is not null",
+    "oldest": "{{ config(store_failures=false, fail_calc='max(years)') }}"
+    f"select cast(right(contact, 1) as integer) + {SALARY} as years from {STAGED} where id = 21",
+    "looked_up": "{% set staged = ref('staged') %}{% set sql = 'select max(contact) from ' ~ staged %}"
+    "select id from {{ staged }} where contact = '{{ run_query(sql)[0][0] if execute }}'",
     "chokes": f"select id from {STAGED} where cast(contact as integer) > 0",
     "broken": f"select nonsense, {SECRETS}, {SECRETS}, {SECRETS}, {SECRETS}, {SECRETS} from {{{{ ref('orders') }}}}",
+}
+ON_DUCKDB = {
+    "raises": f"select id from {STAGED} where age is null and error('bad caller ' || left(contact, 2) || 'zed') > 0",
+    "pivoted": f"pivot (select contact, city from {STAGED} where id < 22) on contact using count(*)",
+    "pivoted_within": f"select * from (pivot (select contact as c, city from {STAGED}) on c using count(*)) t",
+    "pivoted_on_city": f"select * from (pivot (select contact, city from {STAGED}) on city using count(*)) t",
 }
 
 
@@ -50,7 +61,7 @@ def plant(shop, inbox, monkeypatch):
     ]
     staged = {"name": "staged", "config": {"meta": {"primary_key": "id"}}, "columns": columns}
     shop.write("models/staged.yml", {"models": [staged]})
-    for name, sql in TESTS.items():
+    for name, sql in (TESTS | (ON_DUCKDB if shop.warehouse.kind == "duckdb" else {})).items():
         shop.singular(name, sql)
     on_contact = {"target_key": "accepted_values_staged_contact__none", "entity_column": "contact"}
     shop.exceptions(
@@ -80,6 +91,10 @@ def search_everything(shop, inbox):
     first = run(*VARS, "--junit", site / "junit.xml")
     assert [first.verdicts.get(name) for name in ("chokes", "broken")] == ["error", "error"], first.output
     assert first.rows("accepted_values_staged_contact__none")["excepted"] == 1
+    assert first.verdicts["oldest"] == first.verdicts["looked_up"] == "fail"
+    if shop.warehouse.kind == "duckdb":
+        assert [first.verdicts[name] for name in ON_DUCKDB] == ["error", "fail", "fail", "fail"], first.output
+        assert first.rows("pivoted_on_city") == {"new": 101}
     run("known", "accept", "unique_staged_contact", "--key", f"contact={PHONE}0", "--reason", "Shared", *VARS)
     run("known", "accept", "long_contact", "source_unique_crm_patients_ssn", "--reason", "Backlog", *VARS)
     shop.warehouse.sql(f"update people set phone = '{PHONE}-changed' where id = 0")
@@ -99,7 +114,17 @@ def search_everything(shop, inbox):
             found[f"mirror {name}"] = str(shop.warehouse.sql(f"select * from qc.{name}"))
 
     guessable = hashlib.sha256(f"{PHONE}0".encode()).hexdigest()[:8]
-    planted = (PHONE, SSN, PEPPER[:5], PASSWORD[:7], guessable)
+    planted = (
+        PHONE,
+        PHONE.lower(),
+        "PHzed",
+        str(SALARY + 1),
+        f"{SALARY + 1:,}",
+        SSN,
+        PEPPER[:5],
+        PASSWORD[:7],
+        guessable,
+    )
     leaks = {
         place: text[max(0, text.index(value) - 80) : text.index(value) + 30]
         for place, text in found.items()

@@ -11,7 +11,6 @@ from runner.dbt.executable.launch import Launch
 from runner.dbt.executable.query_runner import QueryRunner
 from runner.dbt.executable.row_reader import RowReader, stands
 from runner.dbt.execution import Execution
-from runner.dbt.macros import SENDS_SQL
 from runner.dbt.profile import query_tag_sql
 from runner.dbt.results import COMPLETED, NOT_RUN, REUSED, Result, status_of
 from runner.errors import WarehouseError
@@ -68,12 +67,6 @@ class Judge:
             for key in sorted(passed):
                 judge(key)
 
-    def sends_statements(self, unique_id: str) -> bool:
-        """Whether the test's Jinja may send one, such as one that prepares its session."""
-        node = self._execution.nodes[unique_id]
-        jinja = f"{node.raw_code} {node.test_metadata and node.test_metadata.kwargs}"
-        return SENDS_SQL.search(self._manifest.own_macros.expanded(jinja)) is not None
-
     def tag_header(self, tag: str | None) -> str:
         """Where tests have query tags, each query sets its own, as they share connections."""
         return query_tag_sql(tag or self._launch.target.get("query_tag")) if self._has_tags else ""
@@ -109,7 +102,9 @@ class Judge:
         has_header = node.config.store_failures or self._launch.user.flags.get("require_sql_header_in_test_configs")
         header = (has_header and node.config.sql_header) or ""  # only then has dbt run it
         differs = said.status in COMPLETED and self._may_differ
-        needs_session = not self._needs_no_sql(unique_id, said) and (differs or self.sends_statements(unique_id))
+        needs_session = not self._needs_no_sql(unique_id, said) and (
+            differs or execution.models.sends_statements(unique_id)
+        )
         header = self.tag_header(node.config.query_tag) + header
         sql, cache = self.rows_sql(unique_id), self._launch.column_cache
         reader = RowReader(execution, node, sql, header, said, needs_session, self._queries, cache)
