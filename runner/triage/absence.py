@@ -5,7 +5,7 @@ condition that it did not have when the record last failed.
 
     it comes back with the time that it had     out of view: kept
     it does not, or has another time            fixed, unless a table is empty or has shrunk: then held for `hold_for`
-    it is a duplicate, and has more copies      dropped, and not called fixed
+    it is a duplicate, and has more copies      dropped, and not called fixed, unless its latest is surely out of view
     it can't be asked about                     fixed under the same SQL, and otherwise held
 
 A measure is fixed when a window passes that overlaps its own and is as long.
@@ -313,10 +313,15 @@ def _asker(now: Coverage, kept: frozenset[str]) -> pl.Expr:
 
 def _was_asked_today(now: Coverage, kept: frozenset[str], run: RunContext) -> pl.Expr:
     """Which rows a recent look-up found out of view, and can't have come into view since."""
+    stays_out = pl.col("asked_by").str.contains(_asker(now, kept), literal=True) | _is_outside_window(now)
+    return ((pl.col("asked_at") > run.now - ASK_EVERY) & stays_out).fill_null(False)
+
+
+def _is_outside_window(now: Coverage) -> pl.Expr:
+    """Which rows have a time that is surely outside this run's window."""
     filters, day = now.filters or Filters(), _RECORD_DAYS
     is_outside = (day.list.max() < (filters.start or "")[:10]) | (day.list.min() > (filters.end or "9999")[:10])
-    stays_out = pl.col("asked_by").str.contains(_asker(now, kept), literal=True) | is_outside
-    return ((pl.col("asked_at") > run.now - ASK_EVERY) & stays_out).fill_null(False)
+    return is_outside.fill_null(False)
 
 
 def _out_of_view(now: Coverage, kept: frozenset[str]) -> pl.Expr:
@@ -333,9 +338,11 @@ def _with_answer(
     is_unproved = pl.lit(False)
     # With only the window left out, a record that has another time was rewritten, and so counts as fixed.
     if has_same_rule(now, then) and kept == condition_hashes(now):
-        is_back &= ~is_another_time("time", "record_time")
+        has_its_time = ~is_another_time("time", "record_time")
+        is_back &= has_its_time
         # Without the window, a duplicate has other days' copies too, as in a table of daily snapshots.
-        is_unproved = is_of_copies("time").fill_null(True) & (pl.col("found").fill_null(0) > pl.col("had"))
+        has_more = is_of_copies("time").fill_null(True) & (pl.col("found").fill_null(0) > pl.col("had"))
+        is_unproved = has_more & ~(has_its_time & _is_outside_window(now))
     gone = pl.when(is_unproved).then(_lit(Absence.MAYBE_TOO_OLD)).otherwise(_lit(Absence.FIXED))
     asked_today = (pl.col("asked_at") > run.now - ASK_EVERY).fill_null(False)
     askers = pl.concat_str(pl.when(asked_today).then("asked_by"), _asker(now, kept), ignore_nulls=True)

@@ -387,6 +387,17 @@ class TestADuplicateThatHasLeftTheWindow:
         assert seen(desk, ds="2025-01-01") == (1, 0, 0, [])
 
 
+def test_a_duplicate_with_older_copies_too_stays_known_outside_the_window_until_it_gains_one(open_desk):
+    desk = open_desk("select status from {orders} where day >= date '{ds}' group by 1 having count(*) > 1")
+    desk.sql("update orders set status = if(id <= 3, 'thrice', id::text), day = if(id = 1, '2020-01-01', day)")
+    accepted(desk, "false", ds="2026-01-01")
+    assert seen(desk, ds="2026-01-10") == (0, 0, 0, [])
+    assert seen(desk, ds="2026-01-01") == (1, 0, 0, [])
+    assert seen(desk, ds="2026-01-10") == (0, 0, 0, [])
+    desk.sql("insert into orders select 0, 1, 'thrice', 'eu', date '2026-01-11' from range(2)")
+    assert seen(desk, ds="2026-01-10") == (0, 1, 0, ["failure"])
+
+
 def test_a_duplicate_that_loses_its_latest_copy_stays_known(open_desk):
     desk = open_desk("select status from {orders} where day >= date '{ds}' group by 1 having count(*) > 1")
     desk.sql("update orders set status = if(id in (1, 2, 40), 'thrice', id::text)")
