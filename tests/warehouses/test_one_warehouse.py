@@ -59,7 +59,7 @@ def test_trino_reads_nested_and_unnamed_columns(trino):
 
 def test_an_unreadable_column_matters_only_in_the_key(trino):
     trino.columns()
-    sql = "select 1 as id, approx_set(1) as sketch"
+    sql = "select 'a' as id, approx_set(1) as sketch"
     trino.singular("beside_the_key", sql, meta={"primary_key": "id"})
     trino.singular("in_the_key", sql)
     trino.accept()
