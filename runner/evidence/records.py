@@ -61,11 +61,16 @@ def _count_behind_key(extra: ExtraQuery) -> str | None:
 def _each_record(extra: ExtraQuery, count: str, is_weighted: bool) -> FailingRows:
     rows, own = extra.read(), extra.rows.values.height
     if not is_weighted:
-        each = pl.int_range(pl.len()).repeat_by(pl.col(count).cast(pl.Int64)).explode().drop_nulls()
-        rows = replace(rows, values=rows.values.select(pl.all().gather(each)))
+        rows = replace(rows, values=each_copy(rows.values, count))
     if rows.values.height < own and not extra.asked:
         raise Disagreement(f"it gave {rows.values.height:,} rows where dbt had {own:,}")
     return replace(rows, dbt_rows=own) if rows.values.height > own else rows
+
+
+def each_copy(values: pl.DataFrame, count: str) -> pl.DataFrame:
+    """Each row as many times as its column `count` says."""
+    places = pl.int_range(pl.len()).repeat_by(pl.col(count).cast(pl.Int64)).explode().drop_nulls()
+    return values.select(pl.all().gather(places))
 
 
 def _settle_ties(extra: ExtraQuery, meaning: Meaning) -> FailingRows | None:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
 
-from runner.errors import TooManyRows
+from runner.errors import TooManyRows, WarehouseError
 from runner.evidence.extra_query import ExtraQuery
 from runner.evidence.measures import by_numbers, by_row_count, measure
-from runner.evidence.records import identify, records
+from runner.evidence.records import each_copy, identify, records
 from runner.evidence.values import duplicates, too_many_records, values
 from runner.evidence.watched import watch
 from runner.identity.forms import difference, examples, record_count
@@ -95,10 +96,10 @@ def _by_shape(extra: ExtraQuery) -> Examined:
     return records(extra) if grain.tables or grain.terms else _as_they_are(extra), ()
 
 
-def _with_counts(extra: ExtraQuery) -> FailingRows | None:
+def _with_counts(extra: ExtraQuery, trusts_keys: bool = True) -> FailingRows | None:
     """The rows of an `except`, each with the number of records that it stands for."""
     context, own = extra.context, extra.rows.values.columns
-    if (tree := difference.query(extra.outline.copy())) is None:
+    if (tree := difference.query(extra.outline.copy(), trusts_keys)) is None:
         return None
     counts = ExtraQuery(context, extra.rows, extra.asked, beneath=Outline(context.test, context.query, own, tree))
     counts.add_carried(counts.outline.rewrite.count(counts.outline.own_groupings[0].block), WEIGHT)
@@ -107,6 +108,17 @@ def _with_counts(extra: ExtraQuery) -> FailingRows | None:
         return None  # it stacks equal rows, or joins them to others
     key = tuple(name for name in own if name not in extra.outline.unsteady)
     return counts.finish(rows, Meaning(Shape.VALUES, key, table=extra.outline.table_name, weighted=True))
+
+
+def _with_repeated_keys(extra: ExtraQuery) -> FailingRows:
+    """The rows, each once for every record that an `except` has made it of: a declared key may not be unique."""
+    rows, context = extra.fetch(), extra.context
+    if context.reader and not (extra.asked or extra.is_beneath or context.as_format_2):
+        with suppress(WarehouseError, Unfollowable):  # the key is then taken at its word
+            if (counted := _with_counts(extra, trusts_keys=False)) and (counted.values[WEIGHT] != "1").any():
+                each = each_copy(counted.values, WEIGHT).drop(WEIGHT)
+                return replace(rows, values=each, dbt_rows=rows.values.height)
+    return rows
 
 
 def _as_they_are(extra: ExtraQuery) -> FailingRows:
@@ -125,6 +137,5 @@ def _as_they_are(extra: ExtraQuery) -> FailingRows:
     if not extra.context.as_format_2 and extra.context.reader and (counted := _with_counts(extra)):
         return counted
     says_something = any(outline.holds_a_value(name) for name in outline.columns if name not in outline.unsteady)
-    return extra.finish(
-        watch(extra, outline.grain)(extra.fetch()), Meaning(Shape.ROWS if says_something else Shape.CONSTANT)
-    )
+    rows = watch(extra, outline.grain)(_with_repeated_keys(extra) if outline.grain.set_operations else extra.fetch())
+    return extra.finish(rows, Meaning(Shape.ROWS if says_something else Shape.CONSTANT))

@@ -8,7 +8,15 @@ import polars as pl
 
 from runner.errors import TooManyRows
 from runner.evidence.extra_query import Disagreement, ExtraQuery
-from runner.evidence.records import add_wanted, group_columns, identify, record_key, without_case, without_key_advice
+from runner.evidence.records import (
+    add_wanted,
+    each_copy,
+    group_columns,
+    identify,
+    record_key,
+    without_case,
+    without_key_advice,
+)
 from runner.evidence.watched import watch, watch_latest_copy
 from runner.model.findings import Finding, notice
 from runner.model.project import DataTest
@@ -103,9 +111,7 @@ def _with_records(
     found = extra.read(MOST_RECORDS + covered.height, but_for)
     added = [name for name in found.values.columns if name not in rows.kinds]
     # A key that is not unique after all makes a group of several records.
-    each_record = found.values.select(
-        pl.col(*key, *added).gather(pl.int_range(pl.len()).repeat_by(copies).explode().drop_nulls())
-    )
+    each_record = each_copy(found.values, count).select(*key, *added)
     joined = open_.join(each_record, on=key, nulls_equal=True, maintain_order="left")
     agreed = joined.group_by(key).agg((copies == pl.len()).all().alias(count))[count]
     if len(agreed) != open_.height or not agreed.all():

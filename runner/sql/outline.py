@@ -176,7 +176,7 @@ class Outline:
         tables = (each for each in node.walk(prune=lambda each: each is but) if isinstance(each, exp.Table))
         return {(table.name or table.this.sql()).lower() for table in tables if is_stored_table(table)}
 
-    def holds_records(self, rows: Block | Stack) -> bool:
+    def holds_records(self, rows: Block | Stack, trusts_keys: bool = True) -> bool:
         """Whether no two records can give the same row: each table's key is there, or all of its columns."""
         grain = grain_of(rows)
         held = {root.identity for output in rows.outputs for term in output.terms for root in term.roots()}
@@ -185,7 +185,7 @@ class Outline:
         return not any(
             each.merges_rows and not each.is_joined and not each.block.is_literal for each in grain.groupings
         ) and all(
-            source in whole or (bool(key := key_of(source)) and {term.identity for term in key} <= held)
+            source in whole or (trusts_keys and bool(key := key_of(source)) and {term.identity for term in key} <= held)
             for source in sources
         )
 

@@ -109,6 +109,13 @@ _OF = {n: {"customer_id": n} for n in (1, 2, 3, 4, 9)}
 _SAME = {"code": "same"}
 NAMED = [
     _named(
+        "except of a key that repeats",
+        "select id from {orders} where code = 'same' except select id from main.customers",
+        [{"id": 70} | _SAME],
+        [{"id": 70} | _SAME, {"id": 70, "amount": 3} | _SAME],
+        usual=True,
+    ),
+    _named(
         "except", "select customer_id from {orders} except select id from main.customers", [_OF[9]], [_OF[9]] * 2, True
     ),
     _named(
@@ -188,7 +195,7 @@ QUICK = [
     *NAMED,
     *cases_of_each(["limit", "distinct on", "qualify", "first by subquery", "count"], ["comparison"], [], layers=[]),
     *cases_of_each(USUAL_REPORTERS, ["or", "join", "union all", "full join", "two columns"], USUAL_STYLES, layers=[]),
-    *map(drawn_case, (*range(10), 62)),
+    *map(drawn_case, (*range(10), 62, 489)),
 ]
 
 

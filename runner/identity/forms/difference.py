@@ -5,7 +5,8 @@
 Clauses: those of `records.py` on the left, where a `distinct` is permitted too. A `union` or an `intersect` only of
 rows that hold a table's key or all of its columns, since no two records are then merged.
 Key: the whole row. Where it can stand for several records, with their number.
-Query: only for that number. Both sides are stacked, and the values that the right side lacks are counted:
+Query: only for that number, also behind a key, which may not be unique.
+Both sides are stacked, and the values that the right side lacks are counted:
 
     select customer_id, count(*) as n_records from (
         select *, min(side) over (partition by customer_id) as least_side
@@ -60,16 +61,16 @@ def check_set_operations(outline: Outline, grain: Grain, is_counted: bool = Fals
             raise NoGuarantee(_MERGED)
 
 
-def query(outline: Outline) -> exp.Query | None:
+def query(outline: Outline, trusts_keys: bool = True) -> exp.Query | None:
     """The test's rows, as groups of one row for each record. None if each is one record, or they can't be counted."""
     for select in (each.blocks[0].select for each in outline.grain.set_operations):
         for place, item in enumerate(select.expressions):
             if not isinstance(item, exp.Alias | exp.Column | exp.Star):
                 item.replace(item.copy().as_(item.output_name or f"rdt_column_{place}"))
     outline = outline.copy()
-    stacks = [stack for stack in outline.grain.set_operations if _merges(outline, stack)]
+    stacks = [stack for stack in outline.grain.set_operations if _merges(outline, stack, trusts_keys)]
     names = [_names(outputs) for outputs in _outputs(outline, stacks)]
-    if not stacks or not all(names) or WEIGHT in outline.columns or not all(map(_keep_repeats, stacks)):
+    if not stacks or not all(names) or WEIGHT in outline.columns or not all(_keep_repeats(outline, s) for s in stacks):
         return None
     for stack, columns in zip(stacks, names[1:], strict=True):
         left, *rights = (each.select if isinstance(each, Block) else each.node for each in stack.branches)
@@ -85,12 +86,12 @@ def query(outline: Outline) -> exp.Query | None:
     return exp.select(*names[0]).from_(rows).group_by(*(each.copy() for each in names[0]))
 
 
-def _merges(outline: Outline, stack: Stack) -> bool:
+def _merges(outline: Outline, stack: Stack, trusts_keys: bool = True) -> bool:
     drops_repeats = stack.node.args.get("distinct") is not False
-    return drops_repeats and not outline.holds_records(stack)
+    return drops_repeats and not outline.holds_records(stack, trusts_keys)
 
 
-def _keep_repeats(stack: Stack) -> bool:
+def _keep_repeats(outline: Outline, stack: Stack) -> bool:
     """Takes `distinct` and the like out of the left side, and says whether it now has a row for each record."""
     block = stack.branches[0]
     while isinstance(stack.node, exp.Except) and isinstance(block, Block):
@@ -100,7 +101,7 @@ def _keep_repeats(stack: Stack) -> bool:
         select.set("distinct", None)
         select.set("group", None)
         below = grain_of(block, before_grouping=True)
-        if not (below.groupings or below.set_operations):
+        if not (below.groupings or any(_merges(outline, each, trusts_keys=False) for each in below.set_operations)):
             return True
         if len(block.sources) != 1 or block.sources[0].inner is None:
             break
