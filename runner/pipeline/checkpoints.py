@@ -47,9 +47,8 @@ class RunCheckpoints:
         tracked = [(test, test.table) for test in tests if test.unique_id in forgiving and test.table]
         tables = {table.unique_id: table for _, table in tracked}
         self._stored = dict(zip(tables, in_parallel(self._read, tables), strict=True))
-        if request.build and is_full_refresh(
-            request
-        ):  # also of the tables downstream, whose tests need not be selected
+        # Also of the tables downstream, whose tests need not be selected.
+        if request.build and is_full_refresh(request):
             self._stored = {key: replace(each, by_test={}) for key, each in self._stored.items()}
             with suppress(StorageError):
                 self._workspace.checkpoints.delete_all()

@@ -235,9 +235,8 @@ class RunEvaluator:
                 revision=revision and replace(revision, lowered=self.spill.put(revision.lowered.collect())),
                 fixed_rows=None if result.absent is None else self.spill.put(proved_fixed(result.absent)),
             )
-            if (
-                evaluation.uncompared and self.router.engineers
-            ):  # if none is told of our fault, the test's topic must be
+            # If no engineer is told of our fault, the test's topic must be.
+            if evaluation.uncompared and self.router.engineers:
                 observed = replace(observed, accounted_for=rows_accounted_for(self.workspace.history, test, snapshot))
             route, usual = self._routes[test.unique_id]
             evaluated = EvaluatedTest(

@@ -64,7 +64,7 @@ def has_personal_names(test: DataTest, handle: ResultHandle, columns: Collection
     written = {*re.findall(r"\w+", handle.query.sql.lower()), *(name for each in test.tables for name in each.columns)}
     behind = handle.models.to_follow([test.unique_id]) if handle.models else ()
     data, others = _personal_data(test, handle), set(columns) - written - test.pii_columns
-    return bool(data.in_rows(test, handle.query, others)) and data.in_column_names(test, handle.query, behind)
+    return data.in_column_names(test, handle.query, behind) and bool(data.in_rows(test, handle.query, others))
 
 
 def selects_personal(test: DataTest, handle: ResultHandle, sql: str, columns: Collection[str]) -> bool:
