@@ -56,7 +56,8 @@ class RowLoader(ABC):
             return PendingRows(self.rows_sql, 0, no_rows)
         if not self._rows_give_result():
             self.result()
-        rows = self._few_rows(self._known_count() or expected_rows or 0) or self._many_rows()
+        expected = self._known_count() or expected_rows or 0
+        rows = self._few_rows(expected) or self._many_rows(expected)
         self.result()
         return rows
 
@@ -119,7 +120,7 @@ class RowLoader(ABC):
             self._result = self._result_for(rows.values.height)
         return PendingRows(self.rows_sql, rows.values.height, lambda: rows)
 
-    def _many_rows(self) -> PendingRows:
+    def _many_rows(self, expected: int) -> PendingRows:
         return self._counted(self.rows_sql)
 
     def _counted(self, sql: str) -> PendingRows:

@@ -89,9 +89,10 @@ def _spell_numbers(values: pl.Series) -> pl.Series:
     text = pl.col("text")
     decimal = text.str.contains(".", literal=True) & ~text.str.contains("[eE]")
     trimmed = pl.when(decimal).then(text.str.strip_chars_end("0").str.strip_suffix(".")).otherwise(text)
-    spelled = values.to_frame("text").select(trimmed.replace({"": "0", "-": "0"}).alias(values.name)).to_series()
-    spelled = spelled.zip_with(values.str.contains("[0-9]").fill_null(False), values)
-    return _respell(spelled, ~spelled.str.contains(_PLAIN_NUMBER), _number)
+    fast = pl.when(text.str.contains("[0-9]")).then(trimmed.replace({"": "0", "-": "0"})).otherwise(text)
+    frame = values.to_frame("text").lazy().select(text=fast).with_columns(odd=~text.str.contains(_PLAIN_NUMBER))
+    done = frame.collect(engine="streaming")
+    return _respell(done["text"].alias(values.name), done["odd"], _number)
 
 
 def _number(text: str) -> str:

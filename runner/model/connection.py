@@ -76,6 +76,10 @@ class Dialect(Protocol):
         """If not, its tables may change values, and rows are read from the test's own SQL."""
 
     @property
+    def most_stored_rows(self) -> float:
+        """A test that is expected to have more is read from its own SQL."""
+
+    @property
     def measures_first(self) -> bool:
         """If so, reading a select runs it twice: once for its size, and once for its rows."""
 

@@ -16,6 +16,7 @@ _FEW_BYTES = 32_000_000
 class MemoryGate:
     def __init__(self) -> None:
         self._lock = threading.Lock()
+        self._has_leftovers = False
 
     @contextmanager
     def for_rows(self, count: int) -> Iterator[Callable[[float], None]]:
@@ -25,7 +26,9 @@ class MemoryGate:
             def wait_if(is_large: bool) -> None:
                 if is_large:
                     held.enter_context(self._lock)
-                    held.callback(_return_freed_memory)
+                    if self._has_leftovers:  # only now, since it takes a while and there may be no next test
+                        _return_freed_memory()
+                    self._has_leftovers = True
 
             wait_if(count > FEW_ROWS)
             yield lambda size: wait_if(count <= FEW_ROWS and size > _FEW_BYTES)

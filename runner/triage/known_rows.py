@@ -154,7 +154,7 @@ def mark_rows(
         terms = known.select("first_seen", "accepted_at", "until", allowed="copies").collect()[positions]
         marks = marks.hstack([positions, *terms])
         same_fault = pl.lit(True)
-        if rows.watched is not None:
+        if rows.watched is not None and not _all_are_equal(marks["watched"], known):
             changed = changes(rows.watched, hashing.watched, marks["watched"], accepted("watched"), meta)
             changed = changed.filter(exception.gather(changed["row"]).is_null())
             same_fault = ~pl.int_range(pl.len(), dtype=pl.UInt32).is_in(changed["row"].implode())
@@ -171,6 +171,13 @@ def mark_rows(
     as_new, as_known, as_excepted = (pl.lit(status.value, ROW_STATUS) for status in RowStatus)
     status = pl.when(excepted).then(as_excepted).when(is_known).then(as_known).otherwise(as_new)
     return marks.with_columns(row_status=status).select(MARKS.names()), changed
+
+
+def _all_are_equal(watched: pl.Series, known: pl.LazyFrame) -> bool:
+    """Whether all rows and known rows have one value, as those of `not_null` do. None need then be paired."""
+    if watched[0] is None or not watched.eq_missing(watched[0]).all():
+        return False
+    return known.select("watched").filter(pl.col("watched") != watched[0]).head(1).collect(engine="streaming").is_empty()
 
 
 def acceptances_of(known: pl.LazyFrame, positions: pl.Series, which: pl.Expr) -> pl.DataFrame:

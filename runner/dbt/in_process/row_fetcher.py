@@ -59,11 +59,14 @@ class RowFetcher(RowLoader):
     def _may_select_at_once(self) -> bool:
         return self._compiled.may_skip_materialization and not (self._dialect.measures_first or self._is_stopped())
 
-    def _many_rows(self) -> PendingRows:
+    def _many_rows(self, expected: int) -> PendingRows:
         """A read-only role, a replica, or a warehouse whose tables can't hold these rows, can't store them."""
         sql = self.rows_sql
         if (self._known_count() or 0) > self.settings.max_rows:
             return self._too_many(sql)
+        if expected > self._dialect.most_stored_rows:
+            self.result()
+            return self._counted(sql)
         try:
             return self._stored(sql)
         except Exception as error:

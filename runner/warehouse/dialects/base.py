@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
@@ -40,6 +41,7 @@ class BaseDialect(ABC):
 
     most_statement_bytes = 1_000_000
     stores_rows = True
+    most_stored_rows = math.inf
     table_config: Mapping[str, object] = MappingProxyType({})
     # Whether a run makes a schema for its tables. If not, they go in dbt's audit schema.
     has_own_schema = False

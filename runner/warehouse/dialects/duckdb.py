@@ -16,12 +16,14 @@ from runner.warehouse.dialects.precision_probes import TEXTS, each_in, probes
 from runner.warehouse.selection import FromClause, Limits, SelectList
 
 _MOST_STORED_BYTES = 32_000_000
+_CHUNK_ROWS = 250_000
 
 
 class DuckDb(BaseDialect):
     most_statement_bytes = 1_000_000_000
     has_own_schema = True
     measures_first = True
+    most_stored_rows = 250_000  # more would hardly fit in `_MOST_STORED_BYTES`, and trying takes as long as reading
     precision_probes = probes(
         "varchar",
         boolean=("true", "false"),
@@ -62,7 +64,9 @@ class DuckDb(BaseDialect):
         return [(column[0], column[1]) for column in described]
 
     def fetch(self, connection: Connection, selection: SelectList, limits: Limits) -> Iterator[pl.DataFrame]:
-        yield pl.DataFrame(connection.driver().cursor().sql(selection.sql))
+        chunks = list(pl.DataFrame(connection.driver().cursor().sql(selection.sql)).iter_slices(_CHUNK_ROWS))
+        while chunks:  # each is freed once its values are respelled
+            yield chunks.pop(0)
 
     def is_run_alive(self, connection: Connection, token: str) -> bool | None:
         """Only one process at a time can write to a local file, so no other run can be using it."""
