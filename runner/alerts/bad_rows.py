@@ -28,6 +28,7 @@ from runner.model.coverage import COVERAGE_COLUMNS
 from runner.model.enums import AlertKind, RowStatus, Verdict
 from runner.model.evaluation import Evaluation, Sample, SortedRows
 from runner.model.exception_rule import ExceptionRule
+from runner.model.frames import empty_frame
 from runner.model.trace import Trace
 from runner.model.tracking import Absence
 from runner.text.phrases import plural
@@ -199,7 +200,7 @@ class RowsOfTest(ConcernOfTest):
     @cached_property
     def observation(self) -> Observation:
         evaluation, observed, layout = self.evaluation, self.observed, self.evaluation.layout
-        identity, rows = layout.identity if layout else NO_KEY, pl.DataFrame(schema=SEEN_ROW)
+        identity, rows = layout.identity if layout else NO_KEY, empty_frame(SEEN_ROW)
         if self.urgency is not Urgency.CLEAR and observed.keys is not None:
             rows = observed.keys.collect()
         elif self.urgency is not Urgency.CLEAR:  # only dbt's count is known

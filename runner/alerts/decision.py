@@ -17,6 +17,7 @@ import polars as pl
 
 from runner.model.coverage import COVERAGE_COLUMNS, Coverage
 from runner.model.enums import AlertKind
+from runner.model.frames import empty_frame
 from runner.model.meta import Meta
 from runner.model.moments import MOMENT
 from runner.model.rows import KeySource, RowIdentity, ValueKind
@@ -123,7 +124,7 @@ def digests(texts: pl.Series) -> pl.Series:
 
 def decide(seen: Observation, memory: Memory | None, now: datetime, remind_after: timedelta | None) -> Decision:
     """New rows are told at once, old ones when a reminder is due, and their end once. In doubt, it sends."""
-    current = pl.concat([pl.DataFrame(schema=TOLD_ROW), seen.rows], how="diagonal")
+    current = pl.concat([empty_frame(TOLD_ROW), seen.rows], how="diagonal")
     current = current.with_columns(**coverage_columns(seen.coverage)).select(TOLD_ROW.names())
     told = Memory(
         current, now, now, seen.urgency, seen.coverage, seen.label, seen.identity, seen.key_kinds, seen.seen_by

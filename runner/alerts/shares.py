@@ -18,6 +18,7 @@ from runner.alerts.heads_up import endings_of
 from runner.alerts.topics import Topic
 from runner.model.enums import Verdict
 from runner.model.evaluation import Evaluation, SortedRows
+from runner.model.frames import empty_frame
 from runner.model.rows import FailingRows
 from runner.model.tracking import Absence
 from runner.privacy.samples import sample_rows
@@ -114,7 +115,7 @@ def _evaluation_of(whole: Evaluation, own: SortedRows, absent: pl.DataFrame | No
     """The test's evaluation, with nothing in it that counts or names another topic's rows."""
     identity, is_new = replace(own.layout.identity, hashed=()), own.marks.select(IS_NEW).to_series()
     # A known row has no owner once it is fixed, so the fixed rows are those that the topic was told of.
-    gone = pl.DataFrame(schema=LOWERED) if absent is None else absent.filter(absence=Absence.FIXED.value)
+    gone = empty_frame(LOWERED) if absent is None else absent.filter(absence=Absence.FIXED.value)
     counts, records = count_rows(own.rows, identity, own.marks, gone, None)
     evaluation = replace(
         whole,

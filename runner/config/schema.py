@@ -115,7 +115,7 @@ Topics = Annotated[Any, BeforeValidator(_topics, json_schema_input_type=_TopicIn
 
 
 class ConfigSection(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, use_attribute_docstrings=True)
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, defer_build=True)
 
 
 class RouteSection(ConfigSection):
@@ -126,8 +126,9 @@ class RouteSection(ConfigSection):
     group: Condition = []
     package: Condition = []
     notify: Topics = None
-    notify_by: Annotated[Any, BeforeValidator(_notify_by, json_schema_input_type=str | bool)] = None
-    """The grouping whose values choose each row's topics."""
+    notify_by: Annotated[Any, BeforeValidator(_notify_by, json_schema_input_type=str | bool)] = Field(
+        default=None, description="The grouping whose values choose each row's topics."
+    )
 
     @model_validator(mode="after")
     def _sends_somewhere(self) -> RouteSection:
@@ -139,12 +140,11 @@ class RouteSection(ConfigSection):
 class LookupSection(ConfigSection):
     """The table that has the column, for records that lack it."""
 
-    model: Text | None = None
-    """A model, seed or snapshot."""
-    source: Text | None = None
-    """As in shop.stores."""
-    match: Annotated[dict[Text, Text], Field(min_length=1)]
-    """Each column of the record, with the column of that table that it equals."""
+    model: Text | None = Field(default=None, description="A model, seed or snapshot.")
+    source: Text | None = Field(default=None, description="As in shop.stores.")
+    match: Annotated[dict[Text, Text], Field(min_length=1)] = Field(
+        description="Each column of the record, with the column of that table that it equals."
+    )
 
     @model_validator(mode="after")
     def _has_one_table(self) -> LookupSection:
@@ -158,14 +158,15 @@ class GroupingSection(ConfigSection):
 
     column: Text
     lookup: LookupSection | None = None
-    notify: dict[str, Topics] = {}
-    """Each value's topics, for tests that have notify_by."""
+    notify: dict[str, Topics] = Field(default={}, description="Each value's topics, for tests that have notify_by.")
 
 
 class TopicSection(ConfigSection):
     arn: str | None = None
-    url: str | None = None
-    """A webhook's https address, or one of Apprise's URLs. It is a secret, so write it as ${NAME}."""
+    url: str | None = Field(
+        default=None,
+        description="A webhook's https address, or one of Apprise's URLs. It is a secret, so write it as ${NAME}.",
+    )
     format: Literal["text", "json", "chatbot"] = "text"
 
     @model_validator(mode="before")
@@ -183,10 +184,12 @@ class TopicSection(ConfigSection):
 class ReportsSection(ConfigSection):
     """Each alerted topic's page and workbook are written, and its digest links to them."""
 
-    to: Annotated[Text, AfterValidator(_state)]
-    """A folder, s3://bucket/prefix or gs://bucket/prefix."""
-    url: Annotated[Text, AfterValidator(_base_address)]
-    """The address at which people's browsers find that place."""
+    to: Annotated[Text, AfterValidator(_state)] = Field(
+        description="A folder, s3://bucket/prefix or gs://bucket/prefix."
+    )
+    url: Annotated[Text, AfterValidator(_base_address)] = Field(
+        description="The address at which people's browsers find that place."
+    )
 
 
 _TOPIC_SCHEMA = {"anyOf": [{"type": "string"}, TopicSection.model_json_schema()]}
@@ -195,78 +198,91 @@ _TOPIC_SCHEMA = {"anyOf": [{"type": "string"}, TopicSection.model_json_schema()]
 class EitherSection(ConfigSection):
     """The keys that can be set for all environments, and again for one."""
 
-    dbt_executable: Text | None = None
-    """The dbt program to drive. Default: the dbt-core that is installed beside the runner."""
-    extra_sql: Switch | None = None
-    """Whether a test that has rows may be followed by queries of the runner's own."""
-    batch_tests: Switch | None = None
-    """Whether many tests may share one query. Default: true."""
-    changed_only: Switch | None = None
-    """Whether tables that have a meta.changed_at are tested only where they have changed."""
-    changed_overlap: Annotated[str, AfterValidator(_duration)] | None = None
-    """How long before the newest changed_at of the last run the changed rows begin. Default: 1h."""
-    full_run_after: Annotated[str, AfterValidator(_duration)] | None = None
-    """How long a test may go without running on its whole table. Default: 24h."""
-    write_artifacts: Switch | None = None
-    """Whether a plain run writes run_results.json and the rest of dbt's target folder."""
-    refresh_stored_failures: Switch | None = None
-    """Whether a plain run refreshes the tables of tests that say store_failures: true."""
-    heartbeat_url: Annotated[str, AfterValidator(_web_address)] | None = None
-    """Called after each finished run, for a monitor to miss."""
+    dbt_executable: Text | None = Field(
+        default=None, description="The dbt program to drive. Default: the dbt-core that is installed beside the runner."
+    )
+    extra_sql: Switch | None = Field(
+        default=None, description="Whether a test that has rows may be followed by queries of the runner's own."
+    )
+    batch_tests: Switch | None = Field(
+        default=None, description="Whether many tests may share one query. Default: true."
+    )
+    changed_only: Switch | None = Field(
+        default=None, description="Whether tables that have a meta.changed_at are tested only where they have changed."
+    )
+    changed_overlap: Annotated[str, AfterValidator(_duration)] | None = Field(
+        default=None,
+        description="How long before the newest changed_at of the last run the changed rows begin. Default: 1h.",
+    )
+    full_run_after: Annotated[str, AfterValidator(_duration)] | None = Field(
+        default=None, description="How long a test may go without running on its whole table. Default: 24h."
+    )
+    write_artifacts: Switch | None = Field(
+        default=None, description="Whether a plain run writes run_results.json and the rest of dbt's target folder."
+    )
+    refresh_stored_failures: Switch | None = Field(
+        default=None, description="Whether a plain run refreshes the tables of tests that say store_failures: true."
+    )
+    heartbeat_url: Annotated[str, AfterValidator(_web_address)] | None = Field(
+        default=None, description="Called after each finished run, for a monitor to miss."
+    )
     publish_reports: ReportsSection | None = None
 
 
 class EnvironmentSection(EitherSection):
-    target: Text | None = None
-    """The dbt target. Default: the environment's name."""
-    state: Annotated[Text, AfterValidator(_state)] | None = None
-    """A folder, s3://bucket/prefix or gs://bucket/prefix. Default: .data-tests in the dbt project."""
-    deliver: Switch | None = None
-    """Whether alerts are sent. Default: only in prod and production, and not with a baseline."""
-    baseline: Text | None = None
-    """The environment whose known and failing rows don't fail this one. Its state is only read."""
-    publish_schema: Text | None = None
-    """A Postgres schema to mirror the state into."""
+    target: Text | None = Field(default=None, description="The dbt target. Default: the environment's name.")
+    state: Annotated[Text, AfterValidator(_state)] | None = Field(
+        default=None,
+        description="A folder, s3://bucket/prefix or gs://bucket/prefix. Default: .data-tests in the dbt project.",
+    )
+    deliver: Switch | None = Field(
+        default=None,
+        description="Whether alerts are sent. Default: only in prod and production, and not with a baseline.",
+    )
+    baseline: Text | None = Field(
+        default=None,
+        description="The environment whose known and failing rows don't fail this one. Its state is only read.",
+    )
+    publish_schema: Text | None = Field(default=None, description="A Postgres schema to mirror the state into.")
     vars: dict[str, Any] = {}
-    topics: dict[str, Annotated[TopicSection, WithJsonSchema(_TOPIC_SCHEMA)]] = {}
-    """Each topic's ARN or URL."""
+    topics: dict[str, Annotated[TopicSection, WithJsonSchema(_TOPIC_SCHEMA)]] = Field(
+        default={}, description="Each topic's ARN or URL."
+    )
 
 
 class ConfigFile(EitherSection):
-    project_dir: Text | None = None
-    """Default: this file's folder."""
-    profiles_dir: Text | None = None
-    """Default: dbt's own search."""
-    exceptions: Names = []
-    """Files that are read as well as the seeds named *test_exceptions."""
-    require_scope: Switch = False
-    """Only tests that declare exception_scope can be excepted."""
-    routes: list[RouteSection] = []
-    """The first rule that matches a test gives its topics."""
+    project_dir: Text | None = Field(default=None, description="Default: this file's folder.")
+    profiles_dir: Text | None = Field(default=None, description="Default: dbt's own search.")
+    exceptions: Names = Field(
+        default=[], description="Files that are read as well as the seeds named *test_exceptions."
+    )
+    require_scope: Switch = Field(default=False, description="Only tests that declare exception_scope can be excepted.")
+    routes: list[RouteSection] = Field(default=[], description="The first rule that matches a test gives its topics.")
     groupings: Annotated[dict[str, GroupingSection], AfterValidator(_grouping_names)] = {}
-    fallback: Topics = None
-    """Gets the failing tests that nothing else routes."""
-    errors_to: Topics = None
-    """Gets errors and problems. Default: fallback."""
-    remind_after: Annotated[str, AfterValidator(_reminder)] = "24h"
-    """30m, 7d or never."""
+    fallback: Topics = Field(default=None, description="Gets the failing tests that nothing else routes.")
+    errors_to: Topics = Field(default=None, description="Gets errors and problems. Default: fallback.")
+    remind_after: Annotated[str, AfterValidator(_reminder)] = Field(default="24h", description="30m, 7d or never.")
     timezone: Annotated[str, AfterValidator(_zone)] = "UTC"
-    override_store_failures: Switch = False
-    """Also store tests that say store_failures: false."""
-    max_rows: Annotated[int, Field(gt=0), BeforeValidator(_number)] = 10_000_000
-    """A test with more failing rows is judged by its status only."""
-    max_bytes: Annotated[int, Field(gt=0), BeforeValidator(_size, json_schema_input_type=int | str)] = 1_000_000_000
-    """A test whose failing rows are more text than this, such as 500MB, is judged by its status only."""
-    hold_for: Annotated[str, AfterValidator(_duration)] = "7d"
-    """How long rows that vanish from an empty or half-loaded table are kept."""
-    ignore_columns: Names = []
-    """Left out of every key that is a whole row."""
-    show_columns: Names = []
-    """Shown in alerts and logs beside the key; or "all"."""
-    ticket_url: Annotated[str, AfterValidator(_web_address)] | None = None
-    """Where the page links an exception's ticket to, with {ticket} for its name."""
-    accept_url: Annotated[str, AfterValidator(_web_address)] | None = None
-    """A form on which rows can be accepted, which digests link to."""
-    footer: str = ""
-    """Ends every digest."""
+    override_store_failures: Switch = Field(
+        default=False, description="Also store tests that say store_failures: false."
+    )
+    max_rows: Annotated[int, Field(gt=0), BeforeValidator(_number)] = Field(
+        default=10_000_000, description="A test with more failing rows is judged by its status only."
+    )
+    max_bytes: Annotated[int, Field(gt=0), BeforeValidator(_size, json_schema_input_type=int | str)] = Field(
+        default=1_000_000_000,
+        description="A test whose failing rows are more text than this, such as 500MB, is judged by its status only.",
+    )
+    hold_for: Annotated[str, AfterValidator(_duration)] = Field(
+        default="7d", description="How long rows that vanish from an empty or half-loaded table are kept."
+    )
+    ignore_columns: Names = Field(default=[], description="Left out of every key that is a whole row.")
+    show_columns: Names = Field(default=[], description='Shown in alerts and logs beside the key; or "all".')
+    ticket_url: Annotated[str, AfterValidator(_web_address)] | None = Field(
+        default=None, description="Where the page links an exception's ticket to, with {ticket} for its name."
+    )
+    accept_url: Annotated[str, AfterValidator(_web_address)] | None = Field(
+        default=None, description="A form on which rows can be accepted, which digests link to."
+    )
+    footer: str = Field(default="", description="Ends every digest.")
     environments: dict[str, EnvironmentSection] = {}

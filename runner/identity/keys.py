@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
+from functools import cache
 
 import polars as pl
 
@@ -28,7 +29,8 @@ def stored_keys(rows: FailingRows, columns: Sequence[str], hashed: Collection[st
     return make_keys(values, kinds, columns)
 
 
-def null_key(columns: Sequence[str]) -> str:
+@cache
+def null_key(columns: tuple[str, ...]) -> str:
     """The key that is null in every column. It identifies nothing."""
     nulls = pl.DataFrame([pl.Series(name, [None], pl.String) for name in columns])
     return str(make_keys(nulls, dict.fromkeys(columns, ValueKind.TEXT), columns)[0]) if columns else "{}"

@@ -29,6 +29,12 @@ class Coverage:
     # `name=value,…` in hashes: the target's name, and each var and variable that the run was given.
     inputs: str = ""
 
+    @property
+    def columns(self) -> dict[str, str]:
+        """As stored rows hold it."""
+        values = (self.sql_hash, self.inputs_hash, self.places, self.window, self.inputs)
+        return dict(zip(COVERAGE_COLUMNS, values, strict=True))
+
     @cached_property
     def filters(self) -> Filters | None:
         if not self.window:

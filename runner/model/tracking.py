@@ -10,6 +10,7 @@ import polars as pl
 
 from runner.model.coverage import Coverage
 from runner.model.enums import StrEnum
+from runner.model.frames import empty_frame
 from runner.model.moments import MOMENT
 
 
@@ -55,7 +56,7 @@ class Tracking:
     """One test, on one set of tables."""
 
     # Only the rows that are absent, or of which the snapshot says something outdated. The rest failed in the last run.
-    rows: pl.DataFrame = field(default_factory=pl.DataFrame(schema=TRACKED_ROW).clone)
+    rows: pl.DataFrame = field(default_factory=lambda: empty_frame(TRACKED_ROW))
     # That run's, and when a run first had it.
     coverage: Coverage | None = None
     seen_at: datetime | None = None

@@ -12,6 +12,7 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from urllib.parse import quote
 
 from runner.config.dbt_variables import dbt_environment
@@ -108,8 +109,7 @@ def _without_passwords(value: object) -> object:
 
 def _without_values(text: str, variables: Mapping[str, object] | None) -> str:
     sure = _spellings(list(secret_values(variables)))
-    named = _spellings([value for name, value in dbt_environment().items() if looks_secret(name)])
-    others = _spellings([value for name, value in dbt_environment().items() if _may_be_secret(name, value)])
+    named, others = _of_the_environment(tuple(dbt_environment().items()))
     every = sure | named | others
 
     text = _QUOTED_SQL.sub(lambda line: "" if any(_is_cut(value, line[0]) for value in every) else line[0], text)
@@ -123,6 +123,13 @@ def _without_values(text: str, variables: Mapping[str, object] | None) -> str:
         return match[0] if is_place else MASK
 
     return re.sub("|".join(re.escape(value) if value in sure else _pattern(value) for value in found), masked, text)
+
+
+@lru_cache(maxsize=1)
+def _of_the_environment(variables: tuple[tuple[str, str], ...]) -> tuple[set[str], set[str]]:
+    """The spellings of the values whose names look secret, and of all that may be secret."""
+    named = _spellings([value for name, value in variables if looks_secret(name)])
+    return named, _spellings([value for name, value in variables if _may_be_secret(name, value)])
 
 
 def _is_cut(value: str, line: str) -> bool:

@@ -19,7 +19,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import astuple, replace
+from dataclasses import replace
 from datetime import datetime
 
 import polars as pl
@@ -161,7 +161,7 @@ def coverages_in(rows: pl.LazyFrame) -> tuple[Coverage, ...]:
 def found_in(coverages: Iterable[Coverage], chosen: Callable[[Coverage], bool]) -> pl.Expr:
     """True for the stored rows whose coverage is `chosen`. `coverages` must list every one that the rows have."""
     every = list(coverages)
-    wanted = ["\n".join(astuple(each)) for each in every if chosen(each)]
+    wanted = ["\n".join(each.columns.values()) for each in every if chosen(each)]
     if len(wanted) in (0, len(every)):
         return pl.lit(bool(wanted))
     return pl.concat_str(pl.col(COVERAGE_COLUMNS).fill_null(""), separator="\n").is_in(wanted)
@@ -169,7 +169,7 @@ def found_in(coverages: Iterable[Coverage], chosen: Callable[[Coverage], bool]) 
 
 def coverage_columns(coverage: Coverage) -> dict[str, pl.Expr]:
     """A coverage as the columns that stored rows have for it."""
-    return {name: pl.lit(value, pl.String) for name, value in zip(COVERAGE_COLUMNS, astuple(coverage), strict=True)}
+    return {name: pl.lit(value, pl.String) for name, value in coverage.columns.items()}
 
 
 def restamped(coverage: Coverage) -> dict[str, pl.Expr]:

@@ -12,6 +12,7 @@ from runner.config.settings import Settings
 from runner.model.coverage import COVERAGE_COLUMNS
 from runner.model.exception_rule import ExceptionRule
 from runner.model.findings import Finding
+from runner.model.frames import empty_frame
 from runner.model.moments import MOMENT
 from runner.model.outcome import Outcome
 from runner.model.rows import FailingRows, RowIdentity, ValueKind
@@ -47,8 +48,7 @@ class Suppressions:
     snapshot: Snapshot | None = None  # the version in force
     snapshot_is_unreadable: bool = False
     # `LOWERED`: rows that an earlier run found fixed, and could not take out of the snapshot.
-    # A clone costs far less than a new frame, and one is made for every test.
-    unsaved_fixes: pl.DataFrame = field(default_factory=pl.DataFrame(schema=LOWERED).clone)
+    unsaved_fixes: pl.DataFrame = field(default_factory=lambda: empty_frame(LOWERED))
 
     @property
     def known(self) -> Snapshot | None:
@@ -84,7 +84,7 @@ class Evidence:
 class Alerted:
     """The rows of a test that any topic has been told of, so that their end is judged like a known row's."""
 
-    rows: pl.DataFrame = field(default_factory=pl.DataFrame(schema=ALERTED_ROW).clone)
+    rows: pl.DataFrame = field(default_factory=lambda: empty_frame(ALERTED_ROW))
     identity: RowIdentity | None = None
     key_kinds: Mapping[str, ValueKind] = field(default_factory=dict)
 

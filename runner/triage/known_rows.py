@@ -16,6 +16,7 @@ import polars as pl
 from runner.identity.keys import counts_values, keyed, narrowed_keys, null_key
 from runner.model.coverage import Coverage
 from runner.model.enums import RowStatus
+from runner.model.frames import empty_frame
 from runner.model.meta import Meta
 from runner.model.moments import MOMENT
 from runner.model.rows import LATEST_COPY, FailingRows, Hash, RowIdentity
@@ -119,7 +120,7 @@ def is_of_copies(record_time: str) -> pl.Expr:
 def describe_rows(rows: FailingRows, identity: RowIdentity, hashing: Hashing) -> pl.DataFrame:
     """`row_key`, `copies`, `gaps`, `watched` and `record_time`: all that is stored of a row when it is accepted."""
     if not rows.values.height:
-        return pl.DataFrame(schema=MARKS).select("row_key", "copies", "gaps", "watched", "record_time")
+        return empty_frame(MARKS).select("row_key", "copies", "gaps", "watched", "record_time")
     watched = None if rows.watched is None else watched_text(rows.watched, hashing.watched, hashing.hasher)
     return keyed(rows, identity, hashing.hasher).with_columns(
         watched=pl.lit(watched if watched is None or len(watched) > 1 else watched[0], pl.String),
@@ -137,9 +138,9 @@ def mark_rows(
     today: date,
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """`MARKS` for each row: excepted, else known, else new. And `CHANGE` for those that their values make new."""
-    changed = pl.DataFrame(schema=CHANGE)
+    changed = empty_frame(CHANGE)
     if not rows.values.height:
-        return pl.DataFrame(schema=MARKS), changed
+        return empty_frame(MARKS), changed
     marks = describe_rows(rows, identity, hashing).with_columns(exception=exception)
     excepted = pl.col("exception").is_not_null()
     if known is None:
@@ -177,7 +178,9 @@ def _all_are_equal(watched: pl.Series, known: pl.LazyFrame) -> bool:
     """Whether all rows and known rows have one value, as those of `not_null` do. None need then be paired."""
     if watched[0] is None or not watched.eq_missing(watched[0]).all():
         return False
-    return known.select("watched").filter(pl.col("watched") != watched[0]).head(1).collect(engine="streaming").is_empty()
+    return (
+        known.select("watched").filter(pl.col("watched") != watched[0]).head(1).collect(engine="streaming").is_empty()
+    )
 
 
 def acceptances_of(known: pl.LazyFrame, positions: pl.Series, which: pl.Expr) -> pl.DataFrame:

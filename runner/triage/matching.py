@@ -15,6 +15,7 @@ import polars as pl
 from runner.model.enums import RowStatus
 from runner.model.exception_rule import ExceptionRule
 from runner.model.findings import Finding, notice
+from runner.model.frames import empty_frame
 from runner.model.meta import ShrinkPolicy
 from runner.model.rows import FailingRows, Guarantee, KeySource, RowIdentity
 from runner.model.snapshot import Snapshot
@@ -56,7 +57,7 @@ class Match:
     # The known rows that can forgive in this run, which `marks` points into.
     known: pl.LazyFrame | None = None
     # `LOWERED` for those that were out of view and are back with another time, so were fixed and broke again.
-    relapsed: pl.DataFrame = field(default_factory=pl.DataFrame(schema=LOWERED).clone)
+    relapsed: pl.DataFrame = field(default_factory=lambda: empty_frame(LOWERED))
     # Whether the run may write a version of the snapshot.
     may_revise: bool = False
     findings: tuple[Finding, ...] = ()
@@ -160,7 +161,7 @@ def _with_relapses_as_new(
     """A known row that was absent is new if it may have been fixed and broken meanwhile."""
     now, tracked = evidence.outcome.coverage, evidence.tracking.rows.drop_nulls("absence")
     if not tracked.height or not marks.height:
-        return marks, pl.DataFrame(schema=LOWERED)
+        return marks, empty_frame(LOWERED)
     other_sql = found_in(snapshot.coverages, lambda then: not has_same_sql(now, then))
     back = (
         marks.group_by(ROW_ID)

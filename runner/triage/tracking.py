@@ -11,6 +11,7 @@ from datetime import timedelta
 import polars as pl
 
 from runner.model.findings import Finding, notice
+from runner.model.frames import empty_frame
 from runner.model.tracking import ROW_ID, TRACKED_ROW, Absence, Tracking
 from runner.text.phrases import plural
 from runner.triage.absence import ASK_EVERY, GONE, shrunk_tables
@@ -38,7 +39,7 @@ def next_tracking(
     parts = [] if absent is None else [absent.filter(~_ABSENCE.is_in((*GONE, Absence.NOT_IN_RUN.value)))]
     if match.known is not None and (before.rows.height or match.rows.times is not None):
         parts.append(_still_failing(match, match.known, evidence, run))
-    rows = pl.concat([pl.DataFrame(schema=TRACKED_ROW), *parts], how="diagonal").select(TRACKED_ROW.names())
+    rows = pl.concat([empty_frame(TRACKED_ROW), *parts], how="diagonal").select(TRACKED_ROW.names())
     rows = rows.unique(ROW_ID, keep="first")
     if match.known is not None and before.rows.height:
         # A measure of another window or filter goes on with the streak that it had.

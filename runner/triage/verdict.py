@@ -20,6 +20,7 @@ from runner.model.enums import RowStatus, Verdict
 from runner.model.evaluation import Evaluation, Sample, SortedRows
 from runner.model.exception_rule import ExceptionRule
 from runner.model.findings import Finding, notice
+from runner.model.frames import empty_frame
 from runner.model.outcome import Outcome
 from runner.model.project import Thresholds
 from runner.model.result import RowCounts
@@ -94,7 +95,7 @@ def judge(
     outcome, test, rows, marks = evidence.outcome, evidence.outcome.test, match.rows, match.marks
     stored, identity = evidence.suppressions, match.key.identity
     explained = None if absent is None else with_holds(absent, found, evidence, run)
-    fixed = pl.DataFrame(schema=LOWERED) if explained is None else lowered_rows(explained, Absence.FIXED)
+    fixed = empty_frame(LOWERED) if explained is None else lowered_rows(explained, Absence.FIXED)
     counts, records = count_rows(rows, identity, marks, fixed, evidence.hashing.hasher)
     wholesale, expired = wholesale_exception(outcome, match.exceptions, run.as_of)
     if counts.total and outcome.failing:
@@ -164,7 +165,7 @@ def judge(
 
 def new_records(evidence: Evidence, match: Match) -> int:
     """The new rows, in the unit that people are told."""
-    fixed, hasher = pl.DataFrame(schema=LOWERED), evidence.hashing.hasher
+    fixed, hasher = empty_frame(LOWERED), evidence.hashing.hasher
     counts, records = count_rows(match.rows, match.key.identity, match.marks, fixed, hasher)
     return (records or counts).new
 

@@ -20,6 +20,7 @@ from dataclasses import replace
 import polars as pl
 
 from runner.model.enums import StrEnum
+from runner.model.frames import empty_frame
 from runner.model.meta import Meta
 from runner.model.rows import Hash, Watched
 from runner.model.stored_names import short_hash
@@ -66,7 +67,7 @@ def changes(watched: Watched, hashed: Collection[str], now: pl.Series, then: pl.
     pairs = pl.DataFrame({"now": now, "then": then}).with_row_index("row").filter(pl.col("now") != pl.col("then"))
     names = watched.values.columns
     if not pairs.height or not names:
-        return pl.DataFrame(schema=CHANGE)
+        return empty_frame(CHANGE)
     conditions = {condition.name: condition.columns for condition in watched.conditions}
     pairs = _decoded(pairs, watched)
 

@@ -11,8 +11,7 @@ the queries.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -22,7 +21,7 @@ from runner.dbt.executable.batchable import ManifestRules
 from runner.dbt.executable.column_cache import read_rows
 from runner.dbt.executable.judge import Judge
 from runner.dbt.executable.launch import Launch
-from runner.dbt.executable.query_project import Answer, QueryJob
+from runner.dbt.executable.query_project import QueryJob
 from runner.dbt.executable.query_runner import QueryRunner
 from runner.dbt.execution import CompiledSql, Execution
 from runner.dbt.results import NOT_RUN, Result
@@ -42,6 +41,9 @@ class Batcher:
     def __init__(self, execution: Execution, launch: Launch, judge: Judge, queries: QueryRunner) -> None:
         self._execution, self._launch, self._judge, self._queries = execution, launch, judge, queries
         self._manifest, self._say = launch.user.manifest, launch.program.say
+        self._found: dict[str, Result] = {}
+        self._unscanned = set[str]()  # the tests of scans that did not work
+        self._judges_at_once = True
 
     def run(self, unique_ids: set[str], why_not: str | None) -> None:
         """`why_not` is what was known against batches before dbt was started."""
@@ -50,28 +52,31 @@ class Batcher:
             self._say(f"No test is batched: {reason}.")
             return
         tests = self._compiled(self._batchable(unique_ids, rules))
-        scans = self._scans({key: self._sql_of(key) for key in tests})
-        in_scans = {key for scan in scans for key in scan.names}
-        results = self._batched(tests - in_scans, scans)
-        results |= self._batched(in_scans - execution.scanned.keys(), ())
-        self._take(
-            results | {key: self._result(key, each.failing, each.seconds) for key, each in execution.scanned.items()}
-        )
+        # The models behind personal data are compiled in one start of dbt, for which all failures must be known.
+        self._judges_at_once = not execution.models.to_follow(tests)
+        self._query(tests, self._scans({key: self._sql_of(key) for key in tests}))
+        self._query(self._unscanned, ())
+        with self._queries.working():
+            self._judge.start({} if self._judges_at_once else self._found, dbt_may_follow=True)
+        self._leave(dict.fromkeys(self._found.keys() & execution.left, "its query errored"))
 
     def _sql_of(self, unique_id: str) -> CompiledSql:
         """The one way by which a test's SQL enters a scan or a batch."""
         return CompiledSql(self._execution.nodes[unique_id].compiled_code, self._judge.rows_sql(unique_id))
 
-    def _batched(self, tests: set[str], scans: Sequence[Scan]) -> dict[str, Result]:
-        """What the batches found. A test that is in none is judged meanwhile, and the scans are run."""
-        counted = (key for key in sorted(tests) if not self._execution.expects_rows(key))
-        batches = self._planned({key: self._sql_of(key).sql for key in counted})
+    def _query(self, tests: set[str], scans: Sequence[Scan]) -> None:
+        """Runs the scans, and batches of the other tests. One that is in neither gets a query of its own."""
+        tests = tests.difference(*(scan.names for scan in scans))
+        batches = self._planned(
+            {key: self._sql_of(key).sql for key in sorted(tests) if not self._execution.expects_rows(key)}
+        )
         header = self._judge.tag_header(None)
-        asked = [(batch, self._queries.enqueue(QueryJob("count", batch.sql, header))) for batch in batches]
-        apart = tests.difference(*(batch.names for batch in batches))
-        self._take(dict.fromkeys(apart, Result(NOT_RUN)), [partial(self._scan, scan, header) for scan in scans])
-        self._queries.flush()
-        return {key: result for batch, answer in asked for key, result in self._results(batch, answer).items()}
+        with self._queries.working():
+            for work in (*(partial(self._scan, s) for s in scans), *(partial(self._batch, b) for b in batches)):
+                self._queries.start(partial(work, header))
+            apart = dict.fromkeys(tests.difference(*(batch.names for batch in batches)), Result(NOT_RUN))
+            self._judge.start(apart, dbt_may_follow=True)
+        self._leave(dict.fromkeys(apart.keys() & self._execution.left, "its query errored"))
 
     def _result(self, unique_id: str, most_rows: int, seconds: float) -> Result:
         """Only no rows settles a test. One that has some gets its status from them."""
@@ -92,6 +97,10 @@ class Batcher:
             self._say(scan.run(lambda sql, most: read_rows(store, self._queries, cache, sql, header, most)))
         except (Exception, PanicException) as error:
             self._say(f"A scan for {len(scan.names)} tests did not work ({type(error).__name__}).")
+            self._unscanned.update(scan.names)
+            return
+        scanned = self._execution.scanned
+        self._take({key: self._result(key, scanned[key].failing, scanned[key].seconds) for key in scan.names})
 
     def _batchable(self, unique_ids: set[str], rules: ManifestRules) -> set[str]:
         execution, reasons = self._execution, dict[str, str]()
@@ -130,21 +139,23 @@ class Batcher:
         self._leave(planned.alone)
         return planned.batches
 
-    def _results(self, batch: Batch, asked: Future[Answer]) -> dict[str, Result]:
+    def _batch(self, batch: Batch, header: str) -> None:
         names = batch.names
         try:
-            answer = asked.result()
+            answer = self._queries.ask(QueryJob("count", batch.sql, header))
             with_rows = batch.tests_with_rows(list(zip(*answer.columns, strict=True)))
         except (WarehouseError, LookupError, TypeError, ValueError):
             # Not the message, which may quote any of the tests' data.
             self._leave(dict.fromkeys(names, f"its batch of {len(names)} tests errored"))
-            return {}
+            return
         self._say(f"A batch of {len(names)} tests took {answer.seconds:.2f} s, and found rows for {len(with_rows)}.")
-        return {key: self._result(key, with_rows.get(key, 0), answer.seconds / len(names)) for key in names}
+        self._take({key: self._result(key, with_rows.get(key, 0), answer.seconds / len(names)) for key in names})
 
-    def _take(self, results: Mapping[str, Result], beside: Sequence[Callable[[], None]] = ()) -> None:
-        self._judge.take(results, dbt_may_follow=True, beside=beside)
-        self._leave({key: "its query errored" for key in results if key in self._execution.left})
+    def _take(self, results: Mapping[str, Result]) -> None:
+        """Has them judged while dbt still works on the other queries."""
+        self._found.update(results)
+        if self._judges_at_once:
+            self._judge.start(results, dbt_may_follow=True)
 
     def _leave(self, reasons: Mapping[str, str]) -> None:
         for key, reason in sorted(reasons.items()):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -32,13 +32,13 @@ class Judge:
         has_tags = any(execution.nodes[key].config.query_tag for key in execution.tests)
         self._has_tags = has_tags and self._manifest.adapter_type == "snowflake"
 
-    def take(
-        self, results: Mapping[str, Result], dbt_may_follow: bool = False, beside: Sequence[Callable[[], None]] = ()
-    ) -> None:
-        """Hands them to the evaluator. Those that dbt skipped are left, as a later stage may run them.
+    def take(self, results: Mapping[str, Result]) -> None:
+        """Hands them to the evaluator. Those that dbt skipped are left, as a later stage may run them."""
+        with self._queries.working():
+            self.start(results)
 
-        With `dbt_may_follow`, so is a test whose SQL we can't run. The work `beside` shares their starts of dbt.
-        """
+    def start(self, results: Mapping[str, Result], dbt_may_follow: bool = False) -> None:
+        """As `take`, inside `QueryRunner.working`. With `dbt_may_follow`, a test whose SQL we can't run is left."""
         execution, tests = self._execution, dict[str, Result]()
         for key, result in sorted(self._with_reused_passes(results).items()):
             if result.status == "skipped" or (execution.is_judged_kind(key) and key not in execution.left):
@@ -55,17 +55,17 @@ class Judge:
                 del tests[key]
         execution.models.compile_for(tests.keys() - passed)
 
-        def judge(key: str) -> None:
-            try:
-                self._judge(key, tests[key])
-            except WarehouseError as error:
-                if not dbt_may_follow:
-                    execution.take(key, replace(tests[key], status="error", failures=0, message=str(error)))
+        def judge(*keys: str) -> None:
+            for key in keys:
+                try:
+                    self._judge(key, tests[key])
+                except WarehouseError as error:
+                    if not dbt_may_follow:
+                        execution.take(key, replace(tests[key], status="error", failures=0, message=str(error)))
 
-        work: list[Callable[[], None]] = [*beside, *(partial(judge, key) for key in sorted(tests.keys() - passed))]
-        with self._queries.working(work, lambda each: each()):
-            for key in sorted(passed):
-                judge(key)
+        for key in sorted(tests.keys() - passed):
+            self._queries.start(partial(judge, key))
+        self._queries.start(partial(judge, *sorted(passed)), is_awaited=False)
 
     def tag_header(self, tag: str | None) -> str:
         """Where tests have query tags, each query sets its own, as they share connections."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -25,8 +25,9 @@ from runner.model.stored_names import short_hash
 
 # dbt's variables, less their prefix, that are about the user's project.
 _PROJECT_VARIABLES = rf"{NARROWING_VARIABLES}|FAIL_FAST|WARN_ERROR\w*|\w*(DEFER|STATE)\w*|PACKAGES_INSTALL_PATH"
+_ESCAPES = {code: f"\\u{code:04x}" for code in range(128) if not re.fullmatch(r"[\w .,*=]", chr(code))}
 _ANSWER = re.compile(r"answer (query_\w+) ")
-# A query is answered while its test is compiled. dbt's own materialization would then send a statement more.
+# For 1.x. A query is answered while its test is compiled, and dbt's own materialization would send a statement more.
 # agate would take 0 failures for false.
 _SENDS_NOTHING = """{% materialization test, adapter='ADAPTER' %}
   {% do store_raw_result('blank') %}
@@ -60,6 +61,9 @@ class Answer:
     seconds: float = field(default=0.0, compare=False)
 
 
+OnAnswer = Callable[[QueryJob, Answer | WarehouseError], None]
+
+
 class QueryProject:
     """The project lives in `folder`. Only one call of `run` may be under way."""
 
@@ -69,30 +73,31 @@ class QueryProject:
         self._program, self._command_line, self._settings, self._folder = program, command_line, settings, folder
         self.threads: int | None = None
 
-    def run(self, jobs: Sequence[QueryJob]) -> list[Answer | WarehouseError]:
-        """All in one start of dbt. Raises Fault if the program crashes."""
+    def run(self, jobs: Sequence[QueryJob], on_answer: OnAnswer) -> None:
+        """All in one start of dbt. Each answer is passed on as it comes. Raises Fault if the program crashes."""
         # The project needs no list of tables. v2 warns of the flag that says so.
         environment = {**self._command_line.environment(_PROJECT_VARIABLES), "DBT_POPULATE_CACHE": "false"}
         # dbt masks these variables' values in all that it prints, which would change the rows that hold one.
         spaced = any(name.startswith("DBT_ENV_SECRET") for name in environment)
         output = self._write(jobs, spaced)
-        answers: dict[str, Answer] = {}
+        left = {job.name: job for job in jobs}
 
         def on_event(event: Event) -> None:
-            if event.name == "PrintEvent" and (found := _ANSWER.match(event.message)):
-                answers[found[1]] = Answer(**json.loads(event.message[found.end() :: 2 if spaced else 1]))
+            if event.name == "PrintEvent" and (found := _ANSWER.match(event.message)) and found[1] in left:
+                answer = Answer(**json.loads(event.message[found.end() :: 2 if spaced else 1]))
+                on_answer(left.pop(found[1]), answer)
 
-        flags = [f"--threads={self.threads}"] if self.threads else []
+        # Compiling answers a query. But 1.x then stops at the first error, which `dbt test` does not.
+        words = ["compile" if self.manifest.is_v2 else "test", *self._command_line.arguments(self._folder, output)]
         ended = self._program.run(
-            ["test", *self._command_line.arguments(self._folder, output), *flags], environment, on_event
+            [*words, *([f"--threads={self.threads}"] if self.threads else [])], environment, on_event
         )
-        results = None if len(answers) == len(jobs) else corrected_results(output, ended)
-
-        def fault(job: QueryJob) -> WarehouseError:
-            result = results and results.by_id.get(f"test.{self.manifest.project_name}.{job.name}")
-            return WarehouseError(brief(result.message if result and result.status == "error" else ended.cause))
-
-        return [answers.get(job.name) or fault(job) for job in jobs]
+        results = corrected_results(output, ended) if left else None
+        for name, job in left.items():
+            result = results and results.by_id.get(f"test.{self.manifest.project_name}.{name}")
+            on_answer(
+                job, WarehouseError(brief(result.message if result and result.status == "error" else ended.cause))
+            )
 
     def _write(self, jobs: Sequence[QueryJob], spaced: bool) -> Path:
         folder = self._folder
@@ -130,4 +135,4 @@ class QueryProject:
 
 def _literal(text: str) -> str:
     """A Jinja string in which nothing is left that Jinja, or dbt's search for `ref(`, could take for code."""
-    return '"' + re.sub(r"[^\w .,*=\x80-\U0010ffff]", lambda found: f"\\u{ord(found[0]):04x}", text) + '"'
+    return f'"{text.translate(_ESCAPES)}"'

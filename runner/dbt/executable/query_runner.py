@@ -7,14 +7,11 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import TypeVar
 
 import polars as pl
 
-from runner.dbt.executable.query_project import Answer, QueryJob
+from runner.dbt.executable.query_project import Answer, OnAnswer, QueryJob
 from runner.errors import Fault, WarehouseError
-
-Item = TypeVar("Item")
 
 # Each mostly waits for dbt.
 _MOST_THREADS = 256
@@ -24,48 +21,45 @@ _SHORTEST_PAUSE = 0.25
 class QueryRunner:
     """Collects the queries that threads ask for, and passes them to `run` together."""
 
-    def __init__(
-        self, adapter_type: str, run: Callable[[Sequence[QueryJob]], Sequence[Answer | WarehouseError]]
-    ) -> None:
+    def __init__(self, adapter_type: str, run: Callable[[Sequence[QueryJob], OnAnswer], None]) -> None:
         self.adapter_type = adapter_type
         self._run = run
-        self._runner = ThreadPoolExecutor(1, "queries")
+        self._runner, self._workers = ThreadPoolExecutor(1, "queries"), ThreadPoolExecutor(_MOST_THREADS, "judge")
         self._changed = threading.Condition()
         self._asked: dict[QueryJob, Future[Answer]] = {}
+        self._started: list[Future[None]] = []
         self._waiting = 0
         self._unfinished = 0
         self._pause = _SHORTEST_PAUSE
         self._clock = threading.local()
 
     @contextmanager
-    def working(self, items: Sequence[Item], work: Callable[[Item], None]) -> Iterator[None]:
-        """Does the work side by side, so that its queries can share a start of dbt. The block ends when it is done."""
-
-        def counted(item: Item) -> None:
-            try:
-                work(item)
-            finally:
-                with self._changed:
-                    self._unfinished -= 1
-                    self._changed.notify()
-
-        self._unfinished = len(items)
-        pool = ThreadPoolExecutor(_MOST_THREADS, "judge")
+    def working(self) -> Iterator[None]:
+        """The work that is started in the block shares its starts of dbt. The block ends when all of it is done."""
+        self._count(1)
         try:
-            done = pool.map(counted, items)
             yield
-            list(done)
         finally:
-            pool.shutdown(wait=False, cancel_futures=True)  # after a signal, the threads end when dbt is stopped
+            self._count(-1)
+        while self._started:
+            self._started.pop(0).result()
+
+    def start(self, work: Callable[[], None], is_awaited: bool = True) -> None:
+        """Does it on another thread, which may start more. dbt waits for its queries only if it `is_awaited`."""
+
+        def counted() -> None:
+            try:
+                work()
+            finally:
+                self._count(-is_awaited)
+
+        self._count(is_awaited)
+        self._started.append(self._workers.submit(counted))
 
     def enqueue(self, job: QueryJob) -> Future[Answer]:
         """It runs no later than the query that this thread asks for next."""
         with self._changed:
             return self._asked.setdefault(job, Future())
-
-    def flush(self) -> None:
-        """Has what is enqueued run, if nobody has asked for anything since."""
-        self._runner.submit(self._serve)
 
     def ask(self, job: QueryJob) -> Answer:
         """Raises WarehouseError."""
@@ -73,7 +67,7 @@ class QueryRunner:
             future = self.enqueue(job)
             self._waiting += 1
             self._changed.notify()
-        self.flush()
+        self._runner.submit(self._serve)
         answer = future.result()
         self._clock.seconds = self.seconds() + answer.seconds
         return answer
@@ -95,7 +89,13 @@ class QueryRunner:
 
     def close(self) -> None:
         """Waits for the start of dbt that is under way, if any."""
+        self._workers.shutdown(wait=False, cancel_futures=True)  # after a signal, the threads end when dbt is stopped
         self._runner.shutdown()
+
+    def _count(self, more: int) -> None:
+        with self._changed:
+            self._unfinished += more
+            self._changed.notify()
 
     def _serve(self) -> None:
         with self._changed:
@@ -106,15 +106,15 @@ class QueryRunner:
             asked, self._asked, self._waiting = self._asked, {}, 0
         if not asked:
             return
+
+        def give(job: QueryJob, answer: Answer | Exception) -> None:
+            if future := asked.pop(job, None):
+                future.set_exception(answer) if isinstance(answer, Exception) else future.set_result(answer)
+
         started = time.monotonic()
-        answers: Sequence[Answer | Exception]
         try:
-            answers = self._run(list(asked))
+            self._run(list(asked), give)
         except Exception as error:  # whatever it is, the threads that wait must get it
-            answers = [WarehouseError(str(error)) if isinstance(error, Fault | OSError) else error for _ in asked]
+            for job in list(asked):
+                give(job, WarehouseError(str(error)) if isinstance(error, Fault | OSError) else error)
         self._pause = max(_SHORTEST_PAUSE, (time.monotonic() - started) / 4)
-        for future, answer in zip(asked.values(), answers, strict=True):
-            if isinstance(answer, Exception):
-                future.set_exception(answer)
-            else:
-                future.set_result(answer)

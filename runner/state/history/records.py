@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, astuple, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields
 from datetime import date
 from typing import Any
 
@@ -64,7 +64,7 @@ def _result(evaluation: Evaluation, extras: ResultExtras) -> dict[str, object]:
         "status": evaluation.verdict.value,
         "elapsed_time": outcome.elapsed,
         "num_failing_rows": counts.total if counts else outcome.failures if outcome.completed else None,
-        **{name: value or None for name, value in zip(COVERAGE_COLUMNS, astuple(outcome.coverage), strict=True)},
+        **{name: value or None for name, value in outcome.coverage.columns.items()},
         "sampled": outcome.sampled,
         "tested_at": outcome.tested_at,
         "snapshot_latest": extras.snapshot_latest,

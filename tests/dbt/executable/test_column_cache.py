@@ -11,10 +11,11 @@ class Dbt:
     def __init__(self, path):
         self.path, self.column, self.selected, self.starts = path, "id", Answer([["1"]], '"x"', "text"), []
 
-    def start(self, jobs):
+    def start(self, jobs, on_answer):
         self.starts.append([each.kind for each in jobs])
         described = Answer([[self.column], ["integer"]], '"x"', "text")
-        return [described if each.kind == "describe" else self.selected for each in jobs]
+        for each in jobs:
+            on_answer(each, described if each.kind == "describe" else self.selected)
 
     def read(self):
         self.starts, column_cache = [], ColumnCache(self.path)

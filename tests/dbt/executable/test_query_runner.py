@@ -1,4 +1,5 @@
 import threading
+from functools import partial
 
 import pytest
 
@@ -7,14 +8,21 @@ from runner.dbt.executable.query_runner import QueryRunner
 from runner.errors import WarehouseError, not_judged
 
 
-def echo(jobs):
-    return [WarehouseError(each.sql) if each.sql == "bad" else Answer([[each.sql]], '"x"', "text") for each in jobs]
+def echo(jobs, on_answer):
+    for each in jobs:
+        on_answer(each, WarehouseError(each.sql) if each.sql == "bad" else Answer([[each.sql]], '"x"', "text"))
+
+
+def do_all(query_runner, work, items):
+    with query_runner.working():
+        for item in items:
+            query_runner.start(partial(work, item))
 
 
 def test_the_queries_of_many_threads_share_a_start_and_each_gets_its_own_answer(monkeypatch):
     monkeypatch.setattr("runner.dbt.executable.query_runner._SHORTEST_PAUSE", 60)
     starts, heard = [], {}
-    query_runner = QueryRunner("duckdb", lambda jobs: starts.append(len(jobs)) or echo(jobs))
+    query_runner = QueryRunner("duckdb", lambda jobs, on_answer: starts.append(len(jobs)) or echo(jobs, on_answer))
 
     def work(sql):
         try:
@@ -22,8 +30,7 @@ def test_the_queries_of_many_threads_share_a_start_and_each_gets_its_own_answer(
         except WarehouseError as error:
             heard[sql] = str(error)
 
-    with query_runner.working(["bad", *map(str, range(40))], work):
-        pass
+    do_all(query_runner, work, ["bad", *map(str, range(40))])
     assert starts == [41, 40]
     assert heard == {"bad": "bad", **{str(n): [str(n)] * 2 for n in range(40)}}
 
@@ -35,13 +42,38 @@ def test_a_thread_that_waits_for_another_does_not_keep_its_query_from_running():
         with turn:
             heard.append(query_runner.ask(QueryJob("select", sql)).columns[0][0])
 
-    with query_runner.working(["a", "b"], work):
-        pass
+    do_all(query_runner, work, ["a", "b"])
     assert sorted(heard) == ["a", "b"]
 
 
+def test_an_answer_is_used_while_dbt_runs_and_the_work_that_follows_shares_the_next_start(monkeypatch):
+    monkeypatch.setattr("runner.dbt.executable.query_runner._SHORTEST_PAUSE", 60)
+    starts, used = [], threading.Semaphore(0)
+
+    def one_at_a_time(jobs, on_answer):
+        starts.append(sorted(job.sql for job in jobs))
+        for job in jobs:
+            echo([job], on_answer)
+            assert used.acquire(timeout=30)
+
+    def work(sql):
+        query_runner.ask(QueryJob("select", sql))
+        used.release()
+        if len(sql) == 1:
+            query_runner.start(partial(work, sql * 2))
+
+    do_all(query_runner := QueryRunner("duckdb", one_at_a_time), work, "ab")
+    assert starts == [["a", "b"], ["aa", "bb"]]
+
+
+def test_a_fault_in_work_that_other_work_started_is_raised():
+    query_runner = QueryRunner("duckdb", echo)
+    with pytest.raises(ZeroDivisionError):
+        do_all(query_runner, query_runner.start, [lambda: 1 / 0])
+
+
 def test_a_crash_of_dbt_is_a_failed_read():
-    def crash(_):
+    def crash(*_):
         raise not_judged("dbt_executable_failed", "It crashed.")
 
     with pytest.raises(WarehouseError, match="It crashed"):
