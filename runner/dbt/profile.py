@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import yaml
-from jinja2.sandbox import SandboxedEnvironment
 
 from runner.config.dbt_variables import dbt_environment, dbt_variable
 from runner.config.settings import Settings
@@ -23,10 +22,16 @@ class Templates:
     """Renders `var()`, `env_var()` and `target`, which dbt leaves as they are in a generic test's meta."""
 
     def __init__(self, variables: Mapping[str, object], target: Mapping[str, object] | None = None) -> None:
-        self._variables = variables
-        self._jinja = SandboxedEnvironment(undefined=jinja2.StrictUndefined)
-        self._jinja.filters.update(dict.fromkeys(("as_text", "as_bool", "as_number", "as_native"), lambda v: v))
-        self._jinja.globals.update(var=self._var, env_var=self._env_var, target=target or {})
+        self._variables, self._target = variables, target or {}
+
+    @cached_property
+    def _jinja(self) -> Any:
+        from jinja2 import StrictUndefined, sandbox  # a dbt executable is started only after this file's imports
+
+        jinja = sandbox.SandboxedEnvironment(undefined=StrictUndefined)
+        jinja.filters.update(dict.fromkeys(("as_text", "as_bool", "as_number", "as_native"), lambda v: v))
+        jinja.globals.update(var=self._var, env_var=self._env_var, target=self._target)
+        return jinja
 
     def render(self, value: object) -> object:
         """Raises ValueError, saying why, for a template that can't be rendered."""
@@ -36,12 +41,14 @@ class Templates:
             return [self.render(item) for item in value]
         if not isinstance(value, str) or ("{{" not in value and "{%" not in value):
             return value
+        from jinja2 import TemplateError
+
         try:
             if value.startswith("{{") and value.endswith("}}") and value.count("{{") == 1:
                 result = self._jinja.compile_expression(value[2:-2].strip("-"), undefined_to_none=False)()
                 return result if isinstance(result, list | dict) else str(result)
             return self._jinja.from_string(value).render()
-        except (jinja2.TemplateError, TypeError, RecursionError) as error:
+        except (TemplateError, TypeError, RecursionError) as error:
             raise ValueError(f"can't be rendered: {error}") from None
 
     def _var(self, name: str, default: object = _REQUIRED) -> object:

@@ -126,7 +126,7 @@ class Scan:
         self, member: _Member, records: FailingRecords, changes: ChangedTable | None, in_part: bool
     ) -> Scanned:
         values = records.values.collect()
-        if records.is_grouped and not _groups_are_sure(values, records):
+        if records.is_grouped and values.height and not _groups_are_sure(values, records):
             records = replace(records, own=None)
         rows = records.rows()
         records = replace(records, values=self.execution.plan.spill(values))

@@ -24,7 +24,7 @@ class Spill:
                 rows.write_parquet(path, compression="lz4", statistics=False)
                 return pl.scan_parquet(path, glob=False, hive_partitioning=False)
         # A copy, since a filtered text column keeps all of its source's text alive.
-        return rows.with_columns(pl.col(pl.String) + "").lazy()
+        return (rows.with_columns(pl.col(pl.String) + "") if rows.height else rows.clear()).lazy()
 
     def put_once(self, hashes: pl.Series) -> pl.LazyFrame:
         """For distinct hashes. Tests that fail on the same records, as in an outage, share one frame."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import re
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import sqlglot
 from sqlglot import exp
@@ -21,6 +21,7 @@ _BRACKETS = re.compile(r"'[^']*'|--.*|\w+(\s*[(\[])?|[()\[\]]")
 _DIALECTS = {"sqlserver": "tsql", "synapse": "tsql", "glue": "spark", "alloydb": "postgres", "athena": "trino"}
 
 
+@cache
 def dialect_of(adapter: str) -> str:
     """sqlglot's name for a dbt adapter's SQL. Empty, which is sqlglot's general one, for an adapter it lacks."""
     name = _DIALECTS.get(adapter, adapter)
