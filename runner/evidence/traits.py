@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from runner.sql.table_selects import Conditions
 
 _BILLED_BY_THE_BYTE = ("bigquery", "athena")
+_RANDOM_IS_A_FRACTION = ("postgres", "duckdb")
 _MOST_TRAITS = 3
 _SAMPLE_ROWS = 10_000
 # The keys that one statement may list, by how many columns a key has.
@@ -71,10 +72,7 @@ class _Sample:
     asked_for: pl.DataFrame
     kinds: Mapping[str, ValueKind]
     first_count: int  # how many failed that test
-
-    @property
-    def is_whole(self) -> bool:
-        return self.drawn.height < _SAMPLE_ROWS
+    is_whole: bool  # `drawn` has all the rows
 
     @property
     def size(self) -> float:
@@ -90,8 +88,18 @@ class TraitFinder:
         self._table_locks: dict[str, threading.Lock] = {}
         self._samples: dict[str, _Sample | None] = {}
 
-    def traits_of(self, test: DataTest, query: Query, reader: Reader, new_rows: FailingRows) -> tuple[Trait, ...]:
-        """Up to three: a time if there is one, then the clearest. Empty if we may not look, or can't."""
+    def traits_of(
+        self,
+        test: DataTest,
+        query: Query,
+        reader: Reader,
+        new_rows: FailingRows,
+        sizes: Mapping[str, int] | None = None,
+    ) -> tuple[Trait, ...]:
+        """Up to three: a time if there is one, then the clearest. Empty if we may not look, or can't.
+
+        `sizes` has a recent count of each table's rows, by its unique id.
+        """
         failing = _failing(test, query, new_rows) if self._may_look(test, query) else None
         if failing is None:
             return ()
@@ -100,7 +108,8 @@ class TraitFinder:
         conditions = table_conditions(query, failing.relation)
         if conditions is None:
             return ()
-        sample = self._sample(query, reader, failing, conditions.where)
+        size = (sizes or {}).get(query.tables[failing.relation].unique_id, 0)
+        sample = self._sample(query, reader, failing, conditions.where, size)
         if sample is None or sample.where != conditions.where:  # another test's `where` chose other rows
             return ()
         traits = sorted(_traits(test, failing, sample, conditions), key=_contrast, reverse=True)
@@ -112,14 +121,14 @@ class TraitFinder:
         asked_for = test.meta.extra_sql or self._settings.extra_sql
         return self._settings.allows_extra_sql(test) and (bool(asked_for) or query.adapter not in _BILLED_BY_THE_BYTE)
 
-    def _sample(self, query: Query, reader: Reader, failing: _Failing, where: str) -> _Sample | None:
+    def _sample(self, query: Query, reader: Reader, failing: _Failing, where: str, size: int) -> _Sample | None:
         relation = failing.relation
         with self._lock:
             table_lock = self._table_locks.setdefault(relation, threading.Lock())
         with table_lock:
             if relation in self._samples:
                 return self._samples[relation]
-            sample = _read_sample(query, reader, failing, where)
+            sample = _read_sample(query, reader, failing, where, size)
             with self._lock:
                 self._samples[relation] = sample
                 kept = 0.0
@@ -159,14 +168,17 @@ def _failing(test: DataTest, query: Query, rows: FailingRows) -> _Failing | None
     )
 
 
-def _read_sample(query: Query, reader: Reader, failing: _Failing, where: str) -> _Sample | None:
+def _read_sample(query: Query, reader: Reader, failing: _Failing, where: str, size: int) -> _Sample | None:
     from runner.sql.table_selects import ASKED_FOR, sample_sql
 
     keys = failing.values.select(failing.key).drop_nulls().unique().sort(failing.key)
     keys = keys.sample(min(keys.height, _MOST_KEYS.get(keys.width, 0)), seed=0)
     kinds = {name: failing.kinds[name] for name in failing.key}
+    # Shuffling a large table takes far longer than reading it, so most of its rows are dropped first.
+    is_thinned = query.adapter in _RANDOM_IS_A_FRACTION and not where and size > 10 * _SAMPLE_ROWS
+    drawn_from = f"random() < {2 * _SAMPLE_ROWS / size:.12f}" if is_thinned else where
     try:
-        read = reader.read(sample_sql(query, failing.relation, where, _SAMPLE_ROWS, kinds, keys.rows()))
+        read = reader.read(sample_sql(query, failing.relation, where, drawn_from, _SAMPLE_ROWS, kinds, keys.rows()))
     except WarehouseError:
         return None
     left_out = {ASKED_FOR, *query.tables[failing.relation].pii_columns, *read.unreadable}
@@ -179,7 +191,11 @@ def _read_sample(query: Query, reader: Reader, failing: _Failing, where: str) ->
     ]
     asked = read.values[ASKED_FOR] == "1"
     values = read.values.select(kept)
-    return _Sample(where, values.filter(~asked), values.filter(asked), read.kinds, failing.count) if kept else None
+    if not kept:
+        return None
+    drawn = values.filter(~asked)
+    is_whole = drawn.height < _SAMPLE_ROWS and not is_thinned
+    return _Sample(where, drawn, values.filter(asked), read.kinds, failing.count, is_whole)
 
 
 def _traits(test: DataTest, failing: _Failing, sample: _Sample, conditions: Conditions) -> Iterator[Trait]:

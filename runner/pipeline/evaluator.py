@@ -287,5 +287,6 @@ class RunEvaluator:
         # Sampling the table costs a query, which only news is worth.
         is_news = not rows.marks["row_key"].filter(is_new).is_in(alerted.rows["row_key"].implode()).all()
         looks = (is_news or not counts.new) and urgency_of(evaluation) is not Urgency.CLEAR
-        traits = self.traits.traits_of(test, handle.query, handle.reader, new) if self.traits and looks else ()
+        sizes = result.tracking.table_rows if result.tracking else None
+        traits = self.traits.traits_of(test, handle.query, handle.reader, new, sizes) if self.traits and looks else ()
         return Failure(test, counts.new, record_hashes(test, new), traits, team)

@@ -50,14 +50,19 @@ def table_conditions(query: Query, relation: str) -> Conditions | None:
 
 
 def sample_sql(
-    query: Query, relation: str, where: str, most: int, kinds: Mapping[str, ValueKind], keys: Sequence[Sequence[str]]
+    query: Query,
+    relation: str,
+    where: str,
+    drawn_from: str,
+    most: int,
+    kinds: Mapping[str, ValueKind],
+    keys: Sequence[Sequence[str]],
 ) -> str:
-    """Up to `most` of the table's rows at random, and up to `most` that have one of these keys."""
+    """Up to `most` random rows that meet `drawn_from`, and up to `most` that meet `where` and have one of the keys."""
     dialect = dialect_of(query.adapter)
-    rows = _from_table(exp.select("*"), relation, where)
-    parts = [rows.order_by(exp.Rand())]
+    parts = [_from_table(exp.select("*"), relation, drawn_from).order_by(exp.Rand())]
     if wanted := _key_condition(query, kinds, keys):
-        parts.append(rows.where(wanted[0]))
+        parts.append(_from_table(exp.select("*"), relation, where).where(wanted[0]))
     return " union all ".join(
         exp.select("t.*", f"{asked} as {ASKED_FOR}")
         .from_(part.limit(most, copy=False).subquery("t", copy=False), copy=False)

@@ -194,13 +194,13 @@ def positions_in(keys: pl.Series, known: pl.Series) -> pl.Series:
     """Where each key is in `known`, or null. Joining on hashes takes a third of the memory of joining on text."""
 
     def joined(left: pl.Series, right: pl.Series) -> pl.Series:
-        numbered = right.to_frame("key").lazy().with_row_index("position")
-        both = left.to_frame("key").lazy().join(numbered, on="key", how="left", maintain_order="left")
-        return both.select("position").collect(engine="streaming").to_series()
+        rows = left.to_frame("key").lazy().with_row_index("row")
+        pairs = rows.join(right.to_frame("key").lazy().with_row_index("position"), on="key").drop("key")
+        found = pairs.collect(engine="streaming")  # a join that keeps the order takes twice as long
+        return found["position"].clear(len(left)).scatter(found["row"], found["position"])
 
     positions = joined(_hashed(keys), _hashed(known))
-    collided = len(positions) != len(keys) or (known.gather(positions) != keys).any()
-    return joined(keys, known) if collided else positions
+    return joined(keys, known) if (known.gather(positions) != keys).any() else positions
 
 
 def _hashed(keys: pl.Series) -> pl.Series:

@@ -58,6 +58,14 @@ def shared(traits):
     return {(trait.column, trait.value) for trait in traits}
 
 
+@pytest.mark.parametrize("counted", [5_300, 400_000], ids=["as counted", "shrunk since"])
+def test_a_large_table_is_thinned_before_it_is_shuffled_and_gives_the_same_clues(shop, finder, monkeypatch, counted):
+    monkeypatch.setattr("runner.evidence.traits._SAMPLE_ROWS", 500 if counted == 5_300 else 10_000)
+    found = finder.traits_of(*case(shop, NO_AMOUNT), {ORDERS.unique_id: counted})
+    assert shared(found) == BAD_LOAD
+    assert "random() <" in shop.asked[0]
+
+
 def test_a_bad_load_is_told_by_what_is_rare_elsewhere(shop, finder):
     assert trace_lines(Trace(traits=finder.traits_of(*case(shop, NO_AMOUNT)))) == [
         "What the new rows share: all 300 have day 2018-04-11, against 2% of the rest.",
