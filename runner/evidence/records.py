@@ -10,12 +10,14 @@ import polars as pl
 from runner.evidence.extra_query import Disagreement, ExtraQuery
 from runner.evidence.watched import watch
 from runner.identity.forms.records import copy_numbers
-from runner.model.rows import WEIGHT, FailingRows, Guarantee, Meaning, Shape, ValueKind
+from runner.model.connection import Reader
+from runner.model.rows import MOST_RECORDS, WEIGHT, FailingRows, Guarantee, Meaning, Shape, ValueKind
 from runner.sql.blocks import Source, Term
 from runner.sql.expression_info import info_of
 from runner.sql.grain import Family, Grain, lies_in
 from runner.sql.outline import column_of, number_of_branch
-from runner.sql.rewrite import AtGroups
+from runner.sql.rewrite import PREFIX, AtGroups
+from runner.sql.table_selects import column_named
 from runner.text.phrases import listed
 
 # Which branch of a union a row is from, where the test has no label of its own for that.
@@ -71,6 +73,21 @@ def each_copy(values: pl.DataFrame, count: str) -> pl.DataFrame:
     """Each row as many times as its column `count` says."""
     places = pl.int_range(pl.len()).repeat_by(pl.col(count).cast(pl.Int64)).explode().drop_nulls()
     return values.select(pl.all().gather(places))
+
+
+def once_for_each_record(extra: ExtraQuery, reader: Reader, values: pl.DataFrame) -> pl.DataFrame:
+    """Each row once more for every further record of its table that has its key, whether or not that one fails."""
+    outline, count = extra.outline, f"{PREFIX}count"
+    copies = pl.repeat(1, values.height, dtype=pl.Int64, eager=True)
+    for family in (each for each in outline.grain.tables if not outline.selects_whole(each[0])):
+        key = record_key(extra, family, outline.grain)
+        if key and len(key) == len(dict(key)) == len({column for _, column in key}):
+            ours, theirs = [column for _, column in key], [column_named(name, outline.query) for name, _ in key]
+            repeats = reader.read(outline.rewrite.sql_for_repeats(family[0], theirs), MOST_RECORDS).values
+            repeats.columns = [*ours, count]
+            found = values.select(ours).join(repeats, on=ours, how="left", nulls_equal=True, maintain_order="left")
+            copies += found[count].cast(pl.Int64).fill_null(1) - 1
+    return each_copy(values.with_columns(copies.alias(count)), count).drop(count)
 
 
 def _settle_ties(extra: ExtraQuery, meaning: Meaning) -> FailingRows | None:

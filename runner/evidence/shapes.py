@@ -8,7 +8,7 @@ from dataclasses import replace
 from runner.errors import TooManyRows, WarehouseError
 from runner.evidence.extra_query import ExtraQuery
 from runner.evidence.measures import by_numbers, by_row_count, measure
-from runner.evidence.records import each_copy, identify, records
+from runner.evidence.records import each_copy, identify, once_for_each_record, records
 from runner.evidence.values import duplicates, too_many_records, values
 from runner.evidence.watched import watch
 from runner.identity.forms import difference, examples, record_count
@@ -111,14 +111,19 @@ def _with_counts(extra: ExtraQuery, trusts_keys: bool = True) -> FailingRows | N
 
 
 def _with_repeated_keys(extra: ExtraQuery) -> FailingRows:
-    """The rows, each once for every record that an `except` has made it of: a declared key may not be unique."""
+    """The rows, each once for every record that a set operation has made it of: a declared key may not be unique."""
     rows, context = extra.fetch(), extra.context
-    if context.reader and not (extra.asked or extra.is_beneath or context.as_format_2):
-        with suppress(WarehouseError, Unfollowable):  # the key is then taken at its word
-            if (counted := _with_counts(extra, trusts_keys=False)) and (counted.values[WEIGHT] != "1").any():
-                each = each_copy(counted.values, WEIGHT).drop(WEIGHT)
-                return replace(rows, values=each, dbt_rows=rows.values.height)
-    return rows
+    is_own = not (extra.asked or extra.is_beneath or context.as_format_2)
+    if not (context.reader and is_own and rows.values.height and extra.outline.grain.set_operations):
+        return rows
+    counted = None
+    with suppress(WarehouseError, Unfollowable):
+        counted = _with_counts(extra, trusts_keys=False)
+    if counted:
+        values = each_copy(counted.values, WEIGHT).drop(WEIGHT)
+    else:
+        values = once_for_each_record(extra, context.reader, rows.values)
+    return replace(rows, values=values, dbt_rows=rows.values.height) if values.height > rows.values.height else rows
 
 
 def _as_they_are(extra: ExtraQuery) -> FailingRows:
@@ -133,9 +138,11 @@ def _as_they_are(extra: ExtraQuery) -> FailingRows:
         return by_numbers(extra, meaning)
     found = identify(extra, outline.grain)
     if found.names_records and not found.blind_spot and all(stack.is_union for stack in outline.grain.set_operations):
-        return extra.finish(watch(extra, outline.grain)(extra.fetch()), replace(found, shape=Shape.RECORDS))
+        return extra.finish(
+            watch(extra, outline.grain)(_with_repeated_keys(extra)), replace(found, shape=Shape.RECORDS)
+        )
     if not extra.context.as_format_2 and extra.context.reader and (counted := _with_counts(extra)):
         return counted
     says_something = any(outline.holds_a_value(name) for name in outline.columns if name not in outline.unsteady)
-    rows = watch(extra, outline.grain)(_with_repeated_keys(extra) if outline.grain.set_operations else extra.fetch())
+    rows = watch(extra, outline.grain)(_with_repeated_keys(extra))
     return extra.finish(rows, Meaning(Shape.ROWS if says_something else Shape.CONSTANT))

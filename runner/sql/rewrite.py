@@ -111,10 +111,12 @@ class Rewrite:
 
     def sql_for_columns(self, source: Source) -> str:
         """A select of no rows that has the columns of a table."""
-        select = exp.select("*").from_(source.node.copy()).where("1 = 0")
-        if clause := self._root.select.find(exp.With):
-            select.set("with_", clause.copy())
-        return self.sql(select)
+        return self._sql_on(source, exp.select("*").where("1 = 0"))
+
+    def sql_for_repeats(self, source: Source, key: Sequence[exp.Column]) -> str:
+        """A select of each key that several of a table's records have, and then their number."""
+        select = exp.select(*key, f"count(*) as {PREFIX}count").group_by(*(each.copy() for each in key))
+        return self._sql_on(source, select.having("count(*) > 1"))
 
     def sql_for_spellings(self) -> str | None:
         """A select of the true names of the columns whose capitals were guessed. None where capitals don't matter."""
@@ -135,6 +137,11 @@ class Rewrite:
         for node in wrong:
             node.set("this", spellings[node.name.lower()])
         return bool(wrong)
+
+    def _sql_on(self, source: Source, select: exp.Select) -> str:
+        if clause := self._root.select.find(exp.With):
+            select.set("with_", clause.copy())
+        return self.sql(select.from_(source.node.copy()))
 
     def _lift(self, terms: Sequence[Term], until: Block, at_groups: AtGroups = AtGroups.PASS) -> exp.Expr:
         """The expression by which a select gets at terms that lie under it."""

@@ -107,13 +107,15 @@ def _named(name, sql, before, after, usual=False):
 
 _OF = {n: {"customer_id": n} for n in (1, 2, 3, 4, 9)}
 _SAME = {"code": "same"}
+_SEVENTY, _SAME_IDS = {"id": 70} | _SAME, "select id from {orders} where code = 'same'"
 NAMED = [
-    _named(
-        "except of a key that repeats",
-        "select id from {orders} where code = 'same' except select id from main.customers",
-        [{"id": 70} | _SAME],
-        [{"id": 70} | _SAME, {"id": 70, "amount": 3} | _SAME],
-        usual=True,
+    *(
+        _named(f"{name} of a key that repeats", sql, [_SEVENTY], [_SEVENTY, _SEVENTY | {"amount": 3}], usual=True)
+        for name, sql in {
+            "except": f"{_SAME_IDS} except select id from main.customers",
+            "intersect": f"{_SAME_IDS} intersect select id from {{orders}} where id > 60",
+            "inner union": f"select id from ({_SAME_IDS} union select id from {{orders}} where id < 0) t where id > 60",
+        }.items()
     ),
     _named(
         "except", "select customer_id from {orders} except select id from main.customers", [_OF[9]], [_OF[9]] * 2, True
