@@ -73,9 +73,13 @@ class CompiledModels:
 
     def sends_statements(self, test: str) -> bool:
         """Whether a test's Jinja may send one, to prepare its session or to write what it reads into its SQL."""
+        return SENDS_SQL.search(self.jinja_of(test)) is not None
+
+    def jinja_of(self, test: str) -> str:
+        """With its arguments, and the macros that it calls."""
         node = self._node(test)
         metadata = getattr(node, "test_metadata", None)
-        return SENDS_SQL.search(self._macros.expanded(f"{node.raw_code} {metadata and metadata.kwargs}")) is not None
+        return self._macros.expanded(f"{node.raw_code} {metadata and metadata.kwargs}")
 
     def _node(self, unique_id: str) -> Any:
         """None for a unit test or a function."""

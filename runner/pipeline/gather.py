@@ -147,7 +147,7 @@ class Gatherer:
             )
             return Finding("rows_not_loaded", message, test.file, None, ExitCode.NOT_JUDGED, test.key)
         if has_personal_names(test, handle, rows.values.columns):
-            cause = "a pivot names its columns after personal values. Select those values as rows."
+            cause = "its columns may be named after personal values. Select those values as rows."
             return status_only(test, "rows_not_stored", cause)
         named = name_built_in_columns(test, rows)
         names = dict(zip(rows.values.columns, named.values.columns, strict=True))

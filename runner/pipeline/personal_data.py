@@ -30,7 +30,7 @@ def mark_personal(
     if not test.pii_columns:
         return test, handle, ()
     models, query, reader = handle.models, handle.query, handle.reader
-    in_rows = _personal_data(test, handle).in_rows(test, query, names)
+    in_rows = _personal_data(test, handle).in_rows(test, query, names) | _from_jinja(test, handle, names)
     if models is None:
         return replace(test, pii_columns=test.pii_columns | in_rows | {names[name] for name in in_rows}), handle, ()
     in_tables: dict[str, frozenset[str]] = {}
@@ -58,9 +58,13 @@ def mark_personal(
 
 
 def has_personal_names(test: DataTest, handle: ResultHandle, columns: Collection[str]) -> bool:
-    """Whether a `pivot` may have named one of the rows' columns after a personal value. No mask can hide that."""
+    """Whether a `pivot` or Jinja may have named a column after a personal value, which no mask hides."""
     if not test.pii_columns:
         return False
+    jinja = handle.models.jinja_of(test.unique_id).lower() if handle.models else ""
+    # A warehouse's own name for a column without one, such as `count_star()`, is not in the SQL.
+    if any(name in handle.query.sql.lower() and name not in jinja for name in _from_jinja(test, handle, columns)):
+        return True
     written = {*re.findall(r"\w+", handle.query.sql.lower()), *(name for each in test.tables for name in each.columns)}
     behind = handle.models.to_follow([test.unique_id]) if handle.models else ()
     data, others = _personal_data(test, handle), set(columns) - written - test.pii_columns
@@ -88,6 +92,19 @@ def sql_to_store(test: DataTest, handle: ResultHandle) -> str:
     if test.pii_columns and handle.models and handle.models.sends_statements(test.unique_id):
         return "-- Not stored: the test's Jinja queries the warehouse, and may have written personal values into it."
     return handle.query.sql
+
+
+def _from_jinja(test: DataTest, handle: ResultHandle, columns: Collection[str]) -> frozenset[str]:
+    """The columns that may hold a value which the test's Jinja read from the warehouse and wrote into a select list."""
+    models = handle.models
+    if not (models and models.sends_statements(test.unique_id)):
+        return frozenset()
+    from runner.sql.lineage import selected_literals  # sqlglot is slow to import
+
+    written = f"{models.jinja_of(test.unique_id)} {handle.variables}"
+    if all(literal in written for literal in selected_literals(handle.query)):
+        return frozenset()
+    return _personal_data(test, handle).computed(test, handle.query, columns)
 
 
 def _personal_data(test: DataTest, handle: ResultHandle) -> PersonalData:

@@ -53,6 +53,11 @@ class PersonalData:
 
         return frozenset(filter(is_personal, columns))
 
+    def computed(self, test: DataTest, query: Query, columns: Collection[str]) -> frozenset[str]:
+        """Those of these columns that are not plain copies of a table's."""
+        traced = trace_columns(replace(query, tables={**query.tables, **self._models.tables_read(test.unique_id)}))
+        return frozenset(name for name in columns if not (traced and traced.origin(name))) - {WEIGHT}
+
     def in_column_names(self, test: DataTest, query: Query, models: Iterable[str]) -> bool:
         """Whether the test, or one of these models behind it, names columns after personal values."""
         queries = [replace(query, tables={**query.tables, **self._models.tables_read(test.unique_id)})]

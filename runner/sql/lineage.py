@@ -150,6 +150,12 @@ def pivoted_on(query: Query) -> Sources:
     return frozenset([Origin(ANY, ANY)]) if tracer.trace() is None else tracer.pivoted_on
 
 
+def selected_literals(query: Query) -> set[str]:
+    """The strings and numbers in its select lists and `values`, at any depth."""
+    holders = tree.find_all(exp.Select, exp.Values) if (tree := parse(query)) else ()
+    return {each.name for holder in holders for item in holder.expressions for each in item.find_all(exp.Literal)}
+
+
 @dataclass(frozen=True)
 class _Scope:
     """What the names in one select can refer to."""

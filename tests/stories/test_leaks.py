@@ -16,6 +16,7 @@ PEPPER, PASSWORD = "n4Cl-k9x2", "hunter2-crm"
 VARS = ["--vars", f"{{crm: {{password: {PASSWORD}}}, flavour: {PEPPER}}}"]
 STAGED = "{{ ref('staged') }}"
 SECRETS = "'{{ env_var('SEASONING') }}' || '{{ var('crm').password }}'"
+LOOK_UP = "{% set found = run_query('select max(contact) from ' ~ ref('staged'))[0][0] if execute %}"
 TESTS = {
     # It selects no personal column, but its rule reads one.
     "long_contact": f"select id from {STAGED} where contact like 'PH%' and age is null",
@@ -23,8 +24,9 @@ TESTS = {
     "peppered": f"select id, city from {STAGED} where age is null and md5({SECRETS}) is not null",
     "oldest": "{{ config(store_failures=false, fail_calc='max(years)') }}"
     f"select cast(right(contact, 1) as integer) + {SALARY} as years from {STAGED} where id = 21",
-    "looked_up": "{% set staged = ref('staged') %}{% set sql = 'select max(contact) from ' ~ staged %}"
-    "select id from {{ staged }} where contact = '{{ run_query(sql)[0][0] if execute }}'",
+    "looked_up": f"{LOOK_UP}select id from {STAGED} where contact = '{{{{ found }}}}'",
+    "written_in": f"{LOOK_UP}select id, 'for {{{{ found }}}}' as which from {STAGED} where id = 21",
+    "named_after": f"{LOOK_UP}select contact = '{{{{ found }}}}' as \"{{{{ found }}}}\" from {STAGED} where id = 21",
     "chokes": f"select id from {STAGED} where cast(contact as integer) > 0",
     "broken": f"select nonsense, {SECRETS}, {SECRETS}, {SECRETS}, {SECRETS}, {SECRETS} from {{{{ ref('orders') }}}}",
 }
@@ -91,7 +93,8 @@ def search_everything(shop, inbox):
     first = run(*VARS, "--junit", site / "junit.xml")
     assert [first.verdicts.get(name) for name in ("chokes", "broken")] == ["error", "error"], first.output
     assert first.rows("accepted_values_staged_contact__none")["excepted"] == 1
-    assert first.verdicts["oldest"] == first.verdicts["looked_up"] == "fail"
+    assert {first.verdicts[name] for name in ("oldest", "looked_up", "written_in", "named_after")} == {"fail"}
+    assert first.rows("written_in") == {"new": 1}
     if shop.warehouse.kind == "duckdb":
         assert [first.verdicts[name] for name in ON_DUCKDB] == ["error", "fail", "fail", "fail"], first.output
         assert first.rows("pivoted_on_city") == {"new": 101}
