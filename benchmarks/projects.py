@@ -20,8 +20,8 @@ def write_project(folder: Path, warehouse, models: dict[str, dict]) -> Path:
     return folder
 
 
-def accept_all(folder: Path) -> Usage:
-    return run(folder, OURS, "known", "accept", "--all", "--rerun", "--reason", "Backlog", says="added")
+def accept_all(folder: Path, *flags: str) -> Usage:
+    return run(folder, OURS, "known", "accept", "--all", "--rerun", "--reason", "Backlog", *flags, says="added")
 
 
 def many_tests(folder: Path, warehouse, tests: int, failing: int) -> Path:

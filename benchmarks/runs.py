@@ -133,7 +133,7 @@ def flights(folder: Path, new_warehouse, rounds: int) -> Iterator[Figure]:
         warehouse.copy_from_csv(f"main_raw.{table}", folder / "whole.csv")
     run(project, DBT, "run", "--vars", "{through_day: 2013-12-31}")
     assert warehouse.sql("select count(*) from fct_flights") == [(336_776,)]
-    accept_all(project)
+    accept_all(project, "--until", "7d")  # one of its tests has no guarantee
     run(project, DBT, "parse")
     dbt = partial(run, project, DBT, "test", exit_code=1, says="TOTAL=27")
     took = side_by_side(rounds, ours=partial(run, project, OURS, says="forgiven"), plain=dbt)
