@@ -89,3 +89,15 @@ def test_the_reader_for_other_adapters_gives_the_same_keys(pg_shop, monkeypatch)
     pg_shop.accept()
     assert pg_shop.known("typed") == {key_of(scalars): 1}
     assert pg_shop.warehouse.sql("select * from pg_tables where tablename like 'run_data_tests%'") == []
+
+
+def test_a_large_backlog_on_duckdb_is_read_in_chunks_without_a_table_and_keeps_its_keys(shop, monkeypatch):
+    shop.warehouse.sql("create table prices as select n as id, n / 4 as price from generate_series(1, 50) t (n)")
+    shop.singular("priced", "select * from prices")
+    shop.accept()
+    shop.warehouse.sql("update prices set id = 51 where id = 25")
+    monkeypatch.setattr(DIALECTS["duckdb"], "most_stored_rows", 10)
+    monkeypatch.setattr(DIALECTS["duckdb"], "sql_to_store", lambda *arguments: stored.append(arguments))
+    monkeypatch.setattr("runner.warehouse.dialects.duckdb._CHUNK_ROWS", 7)
+    stored = []
+    assert (shop.run("--select", "priced").rows("priced"), stored) == ({"known": 49, "new": 1, "fixed": 1}, [])
