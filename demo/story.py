@@ -136,7 +136,8 @@ class Story:
     def a_pull_request_is_checked(self) -> None:
         self.stage.scene("A pull request fails only for what it brings in")
         model, column = "models/marts/fct_weather.sql", "temperature_f,"
-        places = ("--project-dir", self.stage.path(BRANCH), "--defer", "--state", self.stage.path(PROD_MANIFEST))
+        # dbt reads a relative --state from the project's folder.
+        places = ("--project-dir", self.stage.path(BRANCH), "--defer", "--state", f"../{PROD_MANIFEST}")
         words = ("build", "--env", "ci", "--as-of", LAST_DAY, "--select", "fct_weather", *places)
         shown = ("FAIL", "FORGIVEN", "OK", "Exit")
 
