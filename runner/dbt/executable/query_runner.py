@@ -43,6 +43,8 @@ class QueryRunner:
             self._count(-1)
         while self._started:
             self._started.pop(0).result()
+        # dbt may have given every answer and still be ending. Closing the session would interrupt it.
+        self._runner.submit(lambda: None).result()
 
     def start(self, work: Callable[[], None], is_awaited: bool = True) -> None:
         """Does it on another thread, which may start more. dbt waits for its queries only if it `is_awaited`."""

@@ -1,4 +1,5 @@
 import threading
+import time
 from functools import partial
 
 import pytest
@@ -64,6 +65,19 @@ def test_an_answer_is_used_while_dbt_runs_and_the_work_that_follows_shares_the_n
 
     do_all(query_runner := QueryRunner("duckdb", one_at_a_time), work, "ab")
     assert starts == [["a", "b"], ["aa", "bb"]]
+
+
+def test_the_work_is_not_done_until_dbt_has_ended():
+    ended = []
+
+    def slow_to_end(jobs, on_answer):
+        echo(jobs, on_answer)
+        time.sleep(0.2)
+        ended.append(True)
+
+    query_runner = QueryRunner("duckdb", slow_to_end)
+    do_all(query_runner, query_runner.ask, [QueryJob("select", "a")])
+    assert ended == [True]
 
 
 def test_a_fault_in_work_that_other_work_started_is_raised():
