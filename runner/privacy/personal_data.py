@@ -32,8 +32,8 @@ class PersonalData:
 
     def in_rows(self, test: DataTest, query: Query, columns: Collection[str]) -> frozenset[str]:
         """Which of the columns that dbt returned hold personal values, or can't be shown not to."""
-        tables = {**query.tables, **self._models.tables_read(test.unique_id)}
-        traced = trace_columns(replace(query, tables=tables))
+        query = self._with_all_tables(test, query)
+        tables, traced = query.tables, trace_columns(query)
         if traced is None:
             return frozenset(columns) - {WEIGHT}
         # `not_null` selects one column when it counts, and all of its table's when it stores.
@@ -55,12 +55,12 @@ class PersonalData:
 
     def computed(self, test: DataTest, query: Query, columns: Collection[str]) -> frozenset[str]:
         """Those of these columns that are not plain copies of a table's."""
-        traced = trace_columns(replace(query, tables={**query.tables, **self._models.tables_read(test.unique_id)}))
+        traced = trace_columns(self._with_all_tables(test, query))
         return frozenset(name for name in columns if not (traced and traced.origin(name))) - {WEIGHT}
 
     def in_column_names(self, test: DataTest, query: Query, models: Iterable[str]) -> bool:
         """Whether the test, or one of these models behind it, names columns after personal values."""
-        queries = [replace(query, tables={**query.tables, **self._models.tables_read(test.unique_id)})]
+        queries = [self._with_all_tables(test, query)]
         queries += [each for found in map(self._models.queries, models) if not isinstance(found, str) for each in found]
         return any(self._any_personal(in_project(pivoted_on(each), each.tables)) for each in queries)
 
@@ -76,6 +76,10 @@ class PersonalData:
         whole_rows = self.lineage.ancestors([Origin(table.unique_id, ANY)], self._to_follow)
         names = {column.column for column in whole_rows} - {ANY}
         return frozenset(name for name in names if self._any_personal([Origin(table.unique_id, name)]))
+
+    def _with_all_tables(self, test: DataTest, query: Query) -> Query:
+        """With the ephemeral models that the test reads, too."""
+        return replace(query, tables={**query.tables, **self._models.tables_read(test.unique_id)})
 
     def _any_personal(self, columns: Iterable[Origin]) -> bool:
         seen = []

@@ -56,8 +56,9 @@ class Batcher:
         self._judges_at_once = not execution.models.to_follow(tests)
         self._query(tests, self._scans({key: self._sql_of(key) for key in tests}))
         self._query(self._unscanned, ())
-        with self._queries.working():
-            self._judge.start({} if self._judges_at_once else self._found, dbt_may_follow=True)
+        if not self._judges_at_once:
+            with self._queries.working():
+                self._judge.start(self._found, dbt_may_follow=True)
         self._leave(dict.fromkeys(self._found.keys() & execution.left, "its query errored"))
 
     def _sql_of(self, unique_id: str) -> CompiledSql:
