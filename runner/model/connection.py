@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -80,6 +80,10 @@ class Dialect(Protocol):
         """A test that is expected to have more is read from its own SQL."""
 
     @property
+    def downloads(self) -> bool:
+        """Whether a select's rows can wait in a local file, and so need no table."""
+
+    @property
     def measures_first(self) -> bool:
         """If so, reading a select runs it twice: once for its size, and once for its rows."""
 
@@ -110,6 +114,9 @@ class RowStore(Protocol):
 
     def read(self, connection: Connection, sql: str, header: str = "", most_rows: int | None = None) -> FailingRows:
         """The rows of a select, run after the test's `sql_header`. Raises TooManyRows past any limit."""
+
+    def download(self, connection: Connection, sql: str, header: str) -> tuple[int, Callable[[], FailingRows]]:
+        """Runs a select into a local file. Gives its number of rows, and a way to load them once."""
 
     def read_without_driver(
         self, query_runner: SelectRunner, sql: str, header: str = "", most_rows: int | None = None

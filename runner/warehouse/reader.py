@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import polars as pl
 
@@ -35,11 +35,17 @@ class _Column:
 
 def read_rows(connection: Connection, dialect: BaseDialect, source: FromClause, limits: Limits) -> FailingRows:
     """Raises TooManyRows past the limits, and WarehouseError if the rows can't be read at all."""
+    return _Reader.on(connection, dialect, source, limits).read()
+
+
+def download_rows(
+    connection: Connection, dialect: BaseDialect, source: FromClause, limits: Limits
+) -> tuple[int, Callable[[], FailingRows]]:
+    """The number of rows, and a way to load them. A column that the warehouse refuses raises WarehouseError too."""
+    reader = _Reader.on(connection, dialect, source, limits)
     with driver_faults():
-        dialect.run_header(connection, source)
-        described = dialect.columns(connection, source)
-    reader = _Reader(dialect, source, limits, described, partial(dialect.fetch, connection), dialect.measures_first)
-    return reader.read(connection.quote)
+        count, chunks = dialect.download(connection, reader.selection(reader.readable()[0]), limits)
+    return count, replace(reader, downloaded=chunks).read
 
 
 def read_rows_without_driver(
@@ -54,7 +60,7 @@ def read_rows_without_driver(
         yield frame
 
     described = [(name, dialect.plain_type(each)) for name, each in query_runner.describe(source.sql, source.header)]
-    return _Reader(dialect.on(query_runner), source, limits, described, fetch).read(query_runner.quote)
+    return _Reader(dialect.on(query_runner), source, limits, described, query_runner.quote, fetch).read()
 
 
 @dataclass(frozen=True)
@@ -63,26 +69,48 @@ class _Reader:
     source: FromClause
     limits: Limits
     described: Sequence[tuple[str, str]]  # the source's columns: their names and types
+    quote: Callable[[str], str]
     fetch: Callable[[SelectList, Limits], Iterator[pl.DataFrame]]
     measures_first: bool = False
+    downloaded: Iterator[pl.DataFrame] | None = None  # the readable columns, if they are fetched already
+
+    @classmethod
+    def on(cls, connection: Connection, dialect: BaseDialect, source: FromClause, limits: Limits) -> _Reader:
+        with driver_faults():
+            dialect.run_header(connection, source)
+            described = dialect.columns(connection, source)
+        fetch = partial(dialect.fetch, connection)
+        return cls(dialect, source, limits, described, connection.quote, fetch, dialect.measures_first)
 
     @property
     def aliases(self) -> tuple[str, ...]:
         return tuple(f"c{n}" for n in range(len(self.described))) if self.dialect.columns_by_position else ()
 
-    def read(self, quote: Callable[[str], str]) -> FailingRows:
+    @cached_property
+    def columns(self) -> list[_Column]:
         names = column_names([name for name, _ in self.described])
-        quoted = self.aliases or [quote(name) for name, _ in self.described]
-        columns = [
+        quoted = self.aliases or [self.quote(name) for name, _ in self.described]
+        return [
             _Column(name, type_name, self.dialect.kind_of(type_name), reference)
             for name, (_, type_name), reference in zip(names, self.described, quoted, strict=True)
         ]
+
+    def readable(self) -> tuple[list[_Column], dict[str, str]]:
+        """The columns that have an exact text, with its SQL; and why each of the others has none."""
         readable, unreadable = [], {}
-        for column in columns:
+        for column in self.columns:
             try:
                 readable.append(replace(column, text=self.dialect.as_text(column.quoted, column.type_name)))
             except NoExactText as why:
                 unreadable[column.name] = str(why)
+        return readable, unreadable
+
+    def selection(self, columns: Sequence[_Column]) -> SelectList:
+        dtypes = tuple(self.dialect.dtype_of(column.type_name) for column in columns)
+        return SelectList(self.source, tuple(column.text for column in columns), dtypes, self.aliases)
+
+    def read(self) -> FailingRows:
+        columns, (readable, unreadable) = self.columns, self.readable()
         try:
             values = self._values(readable)
         except WarehouseError as error:
@@ -103,11 +131,10 @@ class _Reader:
             self._measure(columns)
         # With no column to read, the rows must still be counted.
         columns = columns or [_Column("*rows", "", ValueKind.TEXT, "", "'1'")]
-        dtypes = tuple(self.dialect.dtype_of(column.type_name) for column in columns)
-        selection = SelectList(self.source, tuple(column.text for column in columns), dtypes, self.aliases)
         with driver_faults():
+            fetched = self.downloaded or self.fetch(self.selection(columns), self.limits)
             # Not a for loop, whose variable would keep each frame alive while its columns are rewritten.
-            chunks = map(partial(self._texts, columns), self.fetch(selection, self.limits))
+            chunks = map(partial(self._texts, columns), fetched)
             values = failing_rows(chunks, {column.name: column.kind for column in columns}).values
         self.limits.check(values.height)
         return values

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import secrets
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime, timedelta, timezone
 from typing import Any
@@ -17,7 +18,7 @@ from runner.model.stored_names import short_hash
 from runner.warehouse.dialects import dialect_for
 from runner.warehouse.dialects.base import BaseDialect
 from runner.warehouse.faults import driver_faults
-from runner.warehouse.reader import read_rows, read_rows_without_driver
+from runner.warehouse.reader import download_rows, read_rows, read_rows_without_driver
 from runner.warehouse.selection import FromClause, Limits
 
 _PREFIX = "run_data_tests_"
@@ -65,6 +66,10 @@ class TempTableStore:
     def read(self, connection: Connection, sql: str, header: str = "", most_rows: int | None = None) -> FailingRows:
         dialect, limits = dialect_for(connection.adapter_type).on(connection), self._limits.at_most(most_rows)
         return read_rows(connection, dialect, _select(dialect, sql, header, limits), limits)
+
+    def download(self, connection: Connection, sql: str, header: str) -> tuple[int, Callable[[], FailingRows]]:
+        dialect = dialect_for(connection.adapter_type).on(connection)
+        return download_rows(connection, dialect, _select(dialect, sql, header, self._limits), self._limits)
 
     def read_without_driver(
         self, query_runner: SelectRunner, sql: str, header: str = "", most_rows: int | None = None

@@ -1,4 +1,4 @@
-"""The RowLoader on dbt's own connection. Many rows are stored in a temporary table by dbt, and then loaded."""
+"""The RowLoader on dbt's own connection. Many rows wait in a temporary table or a local file until they are loaded."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ from runner.dbt.execution import Execution
 from runner.dbt.in_process.compiled_test import CompiledTest
 from runner.dbt.in_process.connection import DbtConnection
 from runner.dbt.rows import PendingRows, RowLoader
-from runner.errors import WarehouseError
+from runner.errors import TooManyRows, WarehouseError
 from runner.model.project import TableName
-from runner.model.rows import FailingRows
+from runner.model.rows import FEW_ROWS, FailingRows
 
 
 class RowFetcher(RowLoader):
@@ -29,6 +29,7 @@ class RowFetcher(RowLoader):
         super().__init__(execution, compiled.node, connection.adapter_type, compiled.rows_sql)
         self._compiled, self._connection, self._refresh, self._is_stopped = compiled, connection, refresh, is_stopped
         self._tables_read = execution.coverage.places_read(compiled.node)
+        self._known_rows = execution.plan.expected_rows.get(self.test.unique_id, 0)
 
     def run(self, expected_rows: int | None) -> PendingRows:
         compiled = self._compiled
@@ -67,17 +68,31 @@ class RowFetcher(RowLoader):
         if expected > self._dialect.most_stored_rows:
             self.result()
             return self._counted(sql)
+        # Only a backlog: in an outage, each thread's file would fill the disk while it waits for its turn.
+        downloads = self._known_rows > FEW_ROWS and self._dialect.downloads and self._may_select_at_once()
+        if rows := (downloads and self._attempt(self._downloaded, sql)) or self._attempt(self._stored, sql):
+            return rows
+        self.result()  # raises if the fault is the test's own
+        narrower = self._with_readable_columns(sql)
+        return (narrower != sql and self._attempt(self._stored, narrower)) or self._counted(narrower)
+
+    def _attempt(self, way: Callable[[str], PendingRows], sql: str) -> PendingRows | None:
         try:
-            return self._stored(sql)
+            return way(sql)
         except Exception as error:
             self._raise_if_fatal(error)
-        self.result()  # raises if the fault is the test's own
-        if (narrower := self._with_readable_columns(sql)) != sql:
-            try:
-                return self._stored(sql := narrower)
-            except Exception as error:
-                self._raise_if_fatal(error)
-        return self._counted(sql)
+            return None
+
+    def _downloaded(self, sql: str) -> PendingRows:
+        self._compiled.renew_session()
+        try:
+            count, load = self.store.download(self._connection, sql, self._compiled.header)
+        except TooManyRows:
+            self.result()
+            return self._counted(sql)
+        if self._rows_give_result():
+            self._result = self._result_for(count)
+        return self._later(sql, count, load)
 
     def _stored(self, sql: str) -> PendingRows:
         connection, most = self._connection, self.settings.max_rows

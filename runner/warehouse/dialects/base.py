@@ -20,6 +20,9 @@ from runner.warehouse.selection import FromClause, Limits, SelectList
 # Stands in for a value whose text does not read back as the same value. Its column is then unreadable.
 LOSSY = "run-data-tests: no exact text"
 
+# How many rows wait in a local file, and those rows in chunks.
+Download = tuple[int, Iterator[pl.DataFrame]]
+
 # The first that fits a type's name, in lower case.
 _KINDS = (
     (r"timestamp.*\[\d*\]$|array[<(]timestamp", ValueKind.TIMESTAMP_ARRAY),
@@ -42,6 +45,7 @@ class BaseDialect(ABC):
     most_statement_bytes = 1_000_000
     stores_rows = True
     most_stored_rows = math.inf
+    downloads = False
     table_config: Mapping[str, object] = MappingProxyType({})
     # Whether a run makes a schema for its tables. If not, they go in dbt's audit schema.
     has_own_schema = False
@@ -119,6 +123,10 @@ class BaseDialect(ABC):
     def fetch(self, connection: Connection, selection: SelectList, limits: Limits) -> Iterator[pl.DataFrame]:
         """The rows in chunks. Unless the dialect `measures_first`, it checks the limits before it gives any."""
         yield frame_of(self.cursor(connection, selection.sql).fetchall(), selection.schema)
+
+    def download(self, connection: Connection, selection: SelectList, limits: Limits) -> Download:
+        """As `fetch`, but the rows are counted now and loaded later. Only for a dialect that `downloads`."""
+        raise NotImplementedError
 
     def cursor(self, connection: Connection, sql: str) -> Any:
         """The driver's cursor after a select, run through dbt for its query comment, retries and log."""

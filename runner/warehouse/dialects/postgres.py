@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from types import MappingProxyType
 from typing import IO, Any
@@ -16,7 +16,7 @@ from runner.identity.canonical_text import DOCUMENT_KINDS
 from runner.model.connection import Connection
 from runner.model.project import TableName
 from runner.warehouse.chunks import csv_chunks
-from runner.warehouse.dialects.base import BaseDialect
+from runner.warehouse.dialects.base import BaseDialect, Download
 from runner.warehouse.dialects.precision_probes import probes
 from runner.warehouse.faults import driver_faults, run_copy
 from runner.warehouse.selection import FromClause, Limits, SelectList
@@ -29,6 +29,11 @@ _PINNED = {
     "extra_float_digits": "3",
     "bytea_output": "hex",
 }
+# Whether the session's own settings give the same text. From Postgres 12 on, any extra float digit gives the shortest.
+_WRITES_AS_PINNED = """select current_setting('timezone') in ('UTC', 'Etc/UTC')
+and current_setting('datestyle') like 'ISO%' and current_setting('intervalstyle') = 'postgres'
+and current_setting('extra_float_digits')::int > 0 and current_setting('server_version_num')::int >= 120000
+and current_setting('bytea_output') = 'hex'"""
 _TYPES = "select oid, format_type(oid, null), typcategory from pg_type where oid = any(%s::oid[])"
 # Types below this number are the same in every database, so each is looked up only once.
 _FIRST_OWN_OID = 10_000
@@ -46,6 +51,7 @@ _TABLES_PER_DROP = 100
 class Postgres(BaseDialect):
     most_statement_bytes = 1_000_000_000
     has_own_schema = True
+    downloads = True
     table_config = MappingProxyType({"unlogged": True})  # quicker to write, and kept out of replicas and backups
     text_type = "text"
     lost = "server closed the connection|connection already closed|terminating connection|SSL SYSCALL error"
@@ -92,15 +98,14 @@ class Postgres(BaseDialect):
         return [(name, types[oid]) for name, oid in columns]
 
     def fetch(self, connection: Connection, selection: SelectList, limits: Limits) -> Iterator[pl.DataFrame]:
-        source = selection.source
-        with tempfile.TemporaryFile() as spool:
-            with _transaction(connection, source) as cursor:
-                if source.table:
-                    _copy(cursor, selection.sql, spool, limits, first=f"select {_pins()};")
-                else:
-                    _copy(cursor, replace(selection, source=_pinned_after(source)).sql, spool, limits)
-            spool.seek(0)
-            yield from csv_chunks(spool, selection.schema)
+        with _transaction(connection, selection.source) as cursor:
+            _, chunks = _copy(cursor, selection, limits)
+        yield from chunks
+
+    def download(self, connection: Connection, selection: SelectList, limits: Limits) -> Download:
+        with _transaction(connection, selection.source) as cursor:
+            cursor.execute(_WRITES_AS_PINNED)  # if so, the server need not keep all the rows before it writes them
+            return _copy(cursor, selection, limits, needs_pins=not cursor.fetchone()[0])
 
     def hold_liveness_lock(self, connection: Connection, token: str) -> Any:
         """A lock in a transaction that stays open. A session's lock would outlive the run behind a pooler."""
@@ -159,16 +164,29 @@ def _pinned_after(source: FromClause) -> FromClause:
     return replace(source, sql=f"(with run_data_tests_rows as {source.sql} {kept})")
 
 
-def _copy(cursor: Any, sql: str, spool: IO[bytes], limits: Limits, first: str = "") -> None:
-    """`first` is a statement to send in the same round trip."""
-    meter = _Meter(spool, limits.max_bytes, cursor.connection)
-    try:
-        # The driver writes a row at a time. The buffer spares a call into Python for each.
-        with io.BufferedWriter(meter, 1 << 20) as buffered:
-            run_copy(cursor, f"{first}copy ({sql}) to stdout (format csv, encoding 'UTF8')", buffered)
-    finally:
-        limits.check(size=meter.size)
-    limits.check(rows=cursor.rowcount)
+def _copy(cursor: Any, selection: SelectList, limits: Limits, needs_pins: bool = True) -> Download:
+    """Copies the rows to a temporary file, which is closed once they are read."""
+    source = selection.source
+    first = f"select {_pins()};" if source.table else ""
+    sql = replace(selection, source=_pinned_after(source) if needs_pins and not source.table else source).sql
+    with ExitStack() as until_read:
+        spool = until_read.enter_context(tempfile.TemporaryFile())
+        meter = _Meter(spool, limits.max_bytes, cursor.connection)
+        try:
+            # The driver writes a row at a time. The buffer spares a call into Python for each.
+            with io.BufferedWriter(meter, 1 << 20) as buffered:
+                run_copy(cursor, f"{first}copy ({sql}) to stdout (format csv, encoding 'UTF8')", buffered)
+        finally:
+            limits.check(size=meter.size)
+        limits.check(rows=cursor.rowcount)
+        until_read.pop_all()
+
+    def chunks() -> Iterator[pl.DataFrame]:
+        with spool:
+            spool.seek(0)
+            yield from csv_chunks(spool, selection.schema)
+
+    return cursor.rowcount, chunks()
 
 
 class _Meter(io.RawIOBase):
