@@ -97,7 +97,7 @@ class Observed:
         """The same, with each frame passed through `keep`, which may move it to disk."""
         frames = {name: keep(value.collect()) for name, value in vars(self).items() if isinstance(value, pl.LazyFrame)}
         shares = self.shares and {topic_id: each.kept_by(keep) for topic_id, each in self.shares.items()}
-        return replace(self, shares=shares, **frames)  # type: ignore[arg-type]
+        return replace(self, shares=shares, **frames) if frames or shares else self  # type: ignore[arg-type]
 
 
 def by_key(marks: pl.DataFrame, weight: pl.Expr) -> pl.DataFrame:

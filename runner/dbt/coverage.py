@@ -112,8 +112,10 @@ class CoverageReader:
     def var_values(self, node: Any) -> frozenset[str]:
         """The values of the vars and variables that the test's own Jinja, or a macro that it calls, reads."""
         jinja = " ".join(f"{each.raw_code} {_arguments(each)}" for each in (node, *self._ephemeral_parents(node)))
+        if not (calls := {*_CALL.findall(jinja), *self._calls_in_macros(node)}):
+            return frozenset()
         values: set[str] = set()
-        for function, name, default in {*_CALL.findall(jinja), *self._calls_in_macros(node)}:
+        for function, name, default in calls:
             if function == "env_var":
                 given = [dbt_environment()[name]] if name in dbt_environment() else []
             else:

@@ -10,12 +10,12 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
 from runner.config.settings import Settings
-from runner.dbt.engine import Engine
 from runner.dbt.in_process.compatibility import incompatibility, open_in_process
 from runner.model.findings import Finding, notice
 from runner.model.request import RunRequest
 
 if TYPE_CHECKING:
+    from runner.dbt.engine import Engine
     from runner.dbt.executable.launch import Launch
 
 _early: ContextVar[Launch | None] = ContextVar("early", default=None)

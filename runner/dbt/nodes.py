@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -79,11 +80,12 @@ def _exposure(node: Any) -> Exposure:
 def _read_test(
     node: Any, enabled: bool, root_package: str, tables: Tables, templates: Templates, findings: list[Finding]
 ) -> DataTest:
-    meta, faults = read_meta(meta_of(node), templates.render)
+    written = meta_of(node)
+    meta, faults = read_meta(written, templates.render)
     findings += [invalid_meta(node, fault) for fault in faults if enabled]
     findings += [
         notice("unknown_meta_key", f"{node.name}: meta.{key} is ignored. Did you mean '{meant}'?", file_of(node))
-        for key in meta_of(node)
+        for key in written
         if enabled and (meant := mistyped_meta_key(str(key)))
     ]
     generic = _generic(node)
@@ -98,7 +100,8 @@ def _read_test(
     if table_name is None and len(read) == 1:
         only = tables.node(read[0])
         source_name, table_name = getattr(only, "source_name", None), only.name
-    test = DataTest(
+    described = partial(
+        DataTest,
         unique_id=node.unique_id,
         package=node.package_name,
         name=node.name,
@@ -116,33 +119,29 @@ def _read_test(
         meta=meta,
     )
     if kind is Kind.UNIT:
-        return test
+        return described()
     config = node.config
-    test = replace(
-        test,
+    return described(
         thresholds=Thresholds(config.severity.lower() == "error", config.fail_calc, config.warn_if, config.error_if),
         refuses_storage=config.store_failures is False or config.store_failures_as == "ephemeral",
         reads_exceptions_seed=any(names_exceptions_seed(ref.name) for ref in node.refs),
+        **(_generic_fields(node, generic, source_name) if generic else {}),
     )
-    return _with_arguments(test, node, generic) if generic else test
 
 
-def _with_arguments(test: DataTest, node: Any, generic: str) -> DataTest:
+def _generic_fields(node: Any, generic: str, source_name: str | None) -> dict[str, Any]:
     arguments = {name: value for name, value in node.test_metadata.kwargs.items() if name != "model"}
     version = re.search(r"version='([^']*)'", str(node.test_metadata.kwargs.get("model")))
-    prefix = ("source_" if test.source_name else "") + generic.replace(".", "_")
-    return replace(
-        test,
-        generic=generic,
-        arguments=arguments,
-        arguments_hash=arguments_hash(generic, arguments),
-        name_is_generated=(
-            node.name.replace("source_", "").startswith(prefix.replace("source_", ""))
-            and node.name.endswith(generated_name_suffix(arguments))
-        ),
-        column=_column(node),
-        table_version=version[1] if version else None,
-    )
+    prefix = ("source_" if source_name else "") + generic.replace(".", "_")
+    has_prefix = node.name.replace("source_", "").startswith(prefix.replace("source_", ""))
+    return {
+        "generic": generic,
+        "arguments": arguments,
+        "arguments_hash": arguments_hash(generic, arguments),
+        "name_is_generated": has_prefix and node.name.endswith(generated_name_suffix(arguments)),
+        "column": _column(node),
+        "table_version": version[1] if version else None,
+    }
 
 
 def is_exceptions_seed(node: Any) -> bool:

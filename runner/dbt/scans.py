@@ -21,6 +21,7 @@ from runner.dbt.changes import ChangedTable, Fingerprints, Read, TrackedTest
 from runner.dbt.execution import CompiledSql, Execution
 from runner.errors import WarehouseError
 from runner.model.connection import Query
+from runner.model.frames import whole
 from runner.model.project import Table
 from runner.model.records import SELECTED, FailingRecords, Scanned
 from runner.model.rows import MOST_RECORDS, FailingRows, ValueKind
@@ -106,7 +107,7 @@ class Scan:
 
     def _needs_every_column(self, in_part: bool) -> bool:
         """Columns cost money on some warehouses, so all are read only where that is cheap or a test is sure to ask."""
-        has_key = bool(self._key_columns(None))
+        has_key = bool((table := self.members[0].table) and table.primary_key)
         shapes = (member.rule.shape for member in self.members if in_part or member.expects_rows)
         filters = (shape for shape in shapes if isinstance(shape, RowFilter))
         return any(not each.outputs or not (has_key or each.is_grouped) for each in filters)
@@ -125,12 +126,13 @@ class Scan:
     def _scanned(
         self, member: _Member, records: FailingRecords, changes: ChangedTable | None, in_part: bool
     ) -> Scanned:
-        values = records.values.collect()
+        values = whole(records.values)
         if records.is_grouped and values.height and not _groups_are_sure(values, records):
             records = replace(records, own=None)
-        rows = records.rows()
+        sources = records.sources_of({})
+        count = values.n_unique(sources) if sources and records.is_grouped and values.height else values.height
         records = replace(records, values=self.execution.plan.spill(values))
-        scanned = Scanned(records, values.height, None if rows is None else rows.values.height, in_part=in_part)
+        scanned = Scanned(records, values.height, None if sources is None else count, in_part=in_part)
         return changes.with_checkpoint(member.tracked, scanned) if changes and member.tracked else scanned
 
 

@@ -82,8 +82,8 @@ class Thresholds:
     @property
     def is_plain(self) -> bool:
         """Whether the test passes with no rows, and does not pass with any."""
-        conditions = {"".join(each.split()) for each in (self.warn_if, self.error_if, DEFAULT_CONDITION)}
-        return self.counts_rows and len(conditions) == 1
+        plain = DEFAULT_CONDITION.replace(" ", "")
+        return self.counts_rows and "".join(self.warn_if.split()) == "".join(self.error_if.split()) == plain
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from datetime import datetime
 
 import polars as pl
 
+from runner.model.frames import whole
 from runner.model.rows import FailingRows, ValueKind
 
 # In a frame of records, the start of the name of a column that the test selects. The others are the table's own.
@@ -49,18 +50,25 @@ class FailingRecords:
     # The columns that rows were asked for with, whether or not they are there.
     asked: set[str] = field(default_factory=set)
 
-    def rows(self, added: Mapping[str, str | None] | None = None) -> FailingRows | None:
-        """What the test's SQL would give with these columns added. None if that can't be told from the records."""
-        columns = {**(self.own or {}), **(added or {})}
+    def sources_of(self, added: Mapping[str, str | None]) -> list[str] | None:
+        """The columns of `values` that make the test's rows, with these added. None if the records can't make them."""
+        columns = {**(self.own or {}), **added}
         sources = list(dict.fromkeys(filter(None, columns.values())))
         self.asked.update(sources)
         if not self.own or not self.kinds.keys() >= set(sources) or (None in columns.values() and not self.is_grouped):
             return None
+        return sources
+
+    def rows(self, added: Mapping[str, str | None] | None = None) -> FailingRows | None:
+        """What the test's SQL would give with these columns added. None if that can't be told from the records."""
+        if (sources := self.sources_of(added or {})) is None:
+            return None
+        columns = {**(self.own or {}), **(added or {})}
         values, count = self.values.select(sources), f"{SELECTED}{SELECTED}count"
         if self.is_grouped:
             values = values.group_by(sources, maintain_order=True).agg(pl.len().cast(pl.String).alias(count))
         return FailingRows(
-            values.select(pl.col(source or count).alias(name) for name, source in columns.items()).collect(),
+            whole(values.select(pl.col(source or count).alias(name) for name, source in columns.items())),
             {name: self.kinds[source] if source else ValueKind.INTEGER for name, source in columns.items()},
             types={name: self.types[source] if source else "bigint" for name, source in columns.items()},
         )

@@ -84,7 +84,7 @@ class Snapshot:
     header: Header
     change: Change
     size: int  # keys
-    # Lazy, so that a large snapshot stays compressed and only the columns in use are unpacked.
+    # Lazy, so that a large one stays compressed and only the columns in use are unpacked.
     rows: pl.LazyFrame
     # Those in which its rows were accepted.
     coverages: tuple[Coverage, ...] = ()

@@ -9,6 +9,7 @@ import secrets
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import polars as pl
 
@@ -74,7 +75,7 @@ class Gatherer:
     def test(self) -> DataTest:
         return self.outcome.test
 
-    @property
+    @cached_property
     def tracking_file(self) -> str | None:
         store = self.sources.workspace.tracking
         return store.file_of(self.test.key, self.outcome.coverage.places, self.sources.tracking_files)

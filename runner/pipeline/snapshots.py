@@ -72,9 +72,14 @@ def read_snapshots(workspace: Workspace, tests: Sequence[DataTest]) -> Snapshots
             return Finding("unreadable_snapshot", message, exit_code=ExitCode.NOT_JUDGED, seen_by=test.key)
 
     stored = [t for t in tests if t.unique_id not in hidden and (partition_of(t) in catalog or pin_of(t, env))]
+    last_results = _last_results(workspace, stored)
+    for test, result in last_results:
+        if (result["snapshot_latest"] or 0) > (series_of(test, catalog).latest or 0):
+            with suppress(StorageError):  # another run may have written it since the listing
+                catalog[partition_of(test)] = workspace.snapshots.relisted(series_of(test, catalog))
     found = dict(zip((test.unique_id for test in stored), in_parallel(read, stored), strict=True))
     latest, unsaved = {}, {}
-    for test, result in _last_results(workspace, stored):
+    for test, result in last_results:
         snapshot, listed = found[test.unique_id], series_of(test, catalog).latest or 0
         recorded, started = result["snapshot_latest"] or 0, workspace.history.order.start_of(result["run_id"])
         # If someone has written a version since, as with `known restore`, they have dealt with the deletion.

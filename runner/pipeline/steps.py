@@ -28,6 +28,7 @@ from runner.evidence.traits import TraitFinder
 from runner.exceptions.files import ExceptionRules, read_exceptions
 from runner.model.progress import Progress
 from runner.model.project import Project, Renames
+from runner.model.request import Selection
 from runner.model.stored_names import slug
 from runner.pipeline.alerts import send_alerts
 from runner.pipeline.baseline import Baseline, open_baseline
@@ -103,6 +104,8 @@ class _Steps:
             return run
         settings = self.workspace.settings
         check_target(settings)
+        if run.request.selection == Selection() and not (run.request.dbt_args or run.request.from_artifacts):
+            self.workspace.snapshots.read_ahead()  # while dbt starts
         self.progress.step("Waiting for dbt" if settings.dbt_executable else "Reading the dbt project")
         self.engine = self.stack.enter_context(open_engine(settings, run.request.verbose))
         project = self.engine.parse(run.request)

@@ -63,6 +63,8 @@ def contributions_of(thresholds: Thresholds, outline: Outline) -> list[Contribut
 
 def fewer_rows_can_be_worse(thresholds: Thresholds, outline: Outline) -> bool:
     """As with `error_if: "<5"` or `fail_calc: 100 - count(*)`. We would then take a row that vanishes for a fix."""
+    if thresholds.is_plain:
+        return False
     has_contributions = bool(contributions_of(thresholds, outline))
     if has_contributions and not (outline.grain.tables or outline.grain.terms or outline.grain.branches):
         return False  # it has one row

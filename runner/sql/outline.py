@@ -61,7 +61,7 @@ class Outline:
         self.query, self.dialect, self.as_format_2 = query, dialect_of(query.adapter), as_format_2
         self._test = test
         self._find_table = lambda node: _table(node, test, query)
-        outer = exp.select("*").from_(tree.subquery("rdt_rows", copy=False), copy=False)
+        outer = exp.select(exp.Star()).from_(tree.subquery("rdt_rows", copy=False), copy=False)
         self.root = Block(outer, None, self._find_table)
         self.reads_a_table = reads_a_table(outer)
         self.grain = grain_of(self.root)

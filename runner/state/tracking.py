@@ -9,7 +9,7 @@ from datetime import date, datetime
 import polars as pl
 
 from runner.model.coverage import Coverage
-from runner.model.frames import empty_frame
+from runner.model.frames import empty_frame, whole
 from runner.model.stored_names import short_hash
 from runner.model.tracking import TRACKED_ROW, Tracking
 from runner.state.migrations import FORMAT_VERSION, migrate
@@ -40,7 +40,7 @@ class TrackingStore:
         with damage_as_error(address):
             rows, footer = migrate(PREFIX.rstrip("/"), *decode(data, FORMAT_VERSION, address))
             return Tracking(
-                pl.concat([empty_frame(TRACKED_ROW), rows.collect()], how="diagonal"),
+                pl.concat([empty_frame(TRACKED_ROW), whole(rows)], how="diagonal"),
                 footer["coverage"] and Coverage(**footer["coverage"]),
                 footer["seen_at"] and datetime.fromisoformat(footer["seen_at"]),
                 footer["table_rows"] or {},

@@ -24,6 +24,7 @@ import polars as pl
 from runner.identity.keys import narrowed_keys, stored_keys
 from runner.model.coverage import Coverage, Filters
 from runner.model.findings import Finding, notice
+from runner.model.frames import whole
 from runner.model.meta import ShrinkPolicy
 from runner.model.moments import MOMENT
 from runner.model.rows import FailingRows, Guarantee, RowIdentity, ValueKind
@@ -82,7 +83,7 @@ def find_absent(match: Match, alerted: Alerted, evidence: Evidence, run: RunCont
     if not match.rows.values.width:
         identity = identity if snapshot or alerted.identity is None else alerted.identity
         kinds = snapshot.header.key_kinds if snapshot else alerted.key_kinds
-    parts = [_absent_known(match, evidence)] if snapshot and may_shrink(match, evidence) else []
+    parts = _absent_known(match, evidence) if snapshot and may_shrink(match, evidence) else []
     if alerted.rows.height:
         its = alerted.identity or identity
         same = found_in(coverages_in(alerted.rows.lazy()), lambda then: forgives(its, now, then))
@@ -213,19 +214,21 @@ def held_notices(explained: pl.DataFrame, found: LookUps, evidence: Evidence, ru
         yield notice("shrink_held", message.strip())
 
 
-def _absent_known(match: Match, evidence: Evidence) -> pl.DataFrame:
+def _absent_known(match: Match, evidence: Evidence) -> list[pl.DataFrame]:
     """It goes by position, so that only the absent rows of a large snapshot are unpacked."""
     snapshot, known, now = match.key.snapshot, match.known, evidence.outcome.coverage
     assert snapshot is not None and known is not None
-    had = known.select("copies").collect().to_series()
+    had = whole(known.select("copies")).to_series()
     failing = match.marks.select("position", "copies").drop_nulls()
     if failing["position"].n_unique() < failing.height:
         failing = failing.group_by("position").sum()
     keep = pl.zeros(len(had), pl.Int64, eager=True).scatter(failing["position"], failing["copies"])
-    fewer = keep.to_frame("keep").with_row_index("position").filter(keep < had)
-    numbered = (known if fewer.height else known.clear()).with_row_index("position")
-    lowered = numbered.filter(pl.col("position").is_in(fewer["position"].implode())).join(fewer.lazy(), on="position")
-    parts = [lowered.with_columns(can_ask=snapshot.header.guarantee is not Guarantee.NONE)]
+    parts = []
+    if (is_fewer := keep < had).any():
+        fewer = keep.to_frame("keep").with_row_index("position").filter(is_fewer)
+        lowered = known.with_row_index("position").filter(pl.col("position").is_in(fewer["position"].implode()))
+        can_ask = snapshot.header.guarantee is not Guarantee.NONE
+        parts.append(lowered.join(fewer.lazy(), on="position").with_columns(can_ask=can_ask))
     # The rows that could not be compared with this run's: those of another window or rule, or under an old key.
     identity, coverages = snapshot.header.identity, snapshot.coverages
     dormant = dormant_among(identity, now, coverages)
@@ -235,7 +238,7 @@ def _absent_known(match: Match, evidence: Evidence) -> pl.DataFrame:
         rest = snapshot.rows.filter(ours, HAS_OLD_KEY | found_in(coverages, dormant.__contains__))
         rest = rest.filter(~pl.col("row_key").is_in(seen.implode()))
         parts.append(rest.with_columns(keep=pl.lit(0, pl.Int64), can_ask=False))
-    return pl.concat(part.with_columns(had="copies").select(_COLUMNS) for part in parts).collect()
+    return [part.with_columns(had="copies").select(_COLUMNS).collect() for part in parts]
 
 
 def _as_last_seen(rows: pl.DataFrame, identity: RowIdentity, match: Match, evidence: Evidence) -> pl.DataFrame:

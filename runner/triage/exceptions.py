@@ -12,6 +12,7 @@ import polars as pl
 from runner.identity.canonical_text import days_of, is_number, read_typed, spell_documents
 from runner.model.exception_rule import ExceptionRule
 from runner.model.findings import Finding, notice
+from runner.model.frames import nulls
 from runner.model.outcome import Outcome
 from runner.model.project import DataTest, Kind
 from runner.model.rows import FailingRows, ValueKind
@@ -74,7 +75,7 @@ def covering_exception(rows: FailingRows, exceptions: Sequence[ExceptionRule], z
     for position, exception in enumerate(exceptions):
         groups[exception.entity_column, exception.has_days].append(position)
     height = rows.values.height
-    found = [pl.repeat(None, height, dtype=pl.UInt32, eager=True)]
+    found = []
     days = None
     for (column, has_days), positions in groups.items() if height else ():
         if column is None and not has_days:
@@ -90,6 +91,8 @@ def covering_exception(rows: FailingRows, exceptions: Sequence[ExceptionRule], z
             cells["day"] = days
         rules = _rules(exceptions, positions, rows.kinds[column] if column else None, zone)
         found.append(_first_rule(pl.DataFrame(cells), rules))
+    if not found:
+        return nulls(height, pl.UInt32, "exception")
     candidates = pl.DataFrame({str(number): series for number, series in enumerate(found)})
     return candidates.select(exception=pl.min_horizontal(pl.all())).to_series()
 

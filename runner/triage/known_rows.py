@@ -16,7 +16,7 @@ import polars as pl
 from runner.identity.keys import counts_values, keyed, narrowed_keys, null_key
 from runner.model.coverage import Coverage
 from runner.model.enums import RowStatus
-from runner.model.frames import empty_frame
+from runner.model.frames import empty_frame, whole
 from runner.model.meta import Meta
 from runner.model.moments import MOMENT
 from runner.model.rows import LATEST_COPY, FailingRows, Hash, RowIdentity
@@ -147,12 +147,12 @@ def mark_rows(
         nulls = (pl.lit(None, MARKS[name]).alias(name) for name in ("position", "first_seen", "accepted_at"))
         marks, is_known = marks.with_columns(nulls), pl.lit(False)
     else:
-        positions = positions_in(marks["row_key"], known.select("row_key").collect().to_series())
+        positions = positions_in(marks["row_key"], whole(known.select("row_key")).to_series())
 
         def accepted(column: str) -> pl.Series:
-            return known.select(column).collect().to_series().gather(positions)
+            return whole(known.select(column)).to_series().gather(positions)
 
-        terms = known.select("first_seen", "accepted_at", "until", allowed="copies").collect()[positions]
+        terms = whole(known.select("first_seen", "accepted_at", "until", allowed="copies"))[positions]
         marks = marks.hstack([positions, *terms])
         same_fault = pl.lit(True)
         if rows.watched is not None and not _all_are_equal(marks["watched"], known):

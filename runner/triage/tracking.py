@@ -39,8 +39,9 @@ def next_tracking(
     parts = [] if absent is None else [absent.filter(~_ABSENCE.is_in((*GONE, Absence.NOT_IN_RUN.value)))]
     if match.known is not None and (before.rows.height or match.rows.times is not None):
         parts.append(_still_failing(match, match.known, evidence, run))
-    rows = pl.concat([empty_frame(TRACKED_ROW), *parts], how="diagonal").select(TRACKED_ROW.names())
-    rows = rows.unique(ROW_ID, keep="first")
+    rows = empty_frame(TRACKED_ROW)
+    if parts:
+        rows = pl.concat([rows, *parts], how="diagonal").select(TRACKED_ROW.names()).unique(ROW_ID, keep="first")
     if match.known is not None and before.rows.height:
         # A measure of another window or filter goes on with the streak that it had.
         kept = before.rows.drop_nulls("narrow_since").join(match.marks, on=ROW_ID, how="anti").select(*ROW_ID, *_STREAK)

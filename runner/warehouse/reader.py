@@ -12,6 +12,7 @@ import polars as pl
 from runner.errors import TooManyRows, UnusableColumns, WarehouseError
 from runner.identity.canonical_text import spell
 from runner.model.connection import Connection, SelectRunner
+from runner.model.frames import nulls
 from runner.model.rows import FailingRows, ValueKind
 from runner.warehouse.chunks import size_of
 from runner.warehouse.dialects.base import LOSSY, BaseDialect
@@ -121,10 +122,10 @@ class _Reader:
         for column in readable:
             if LOSSY in column.text and column.name not in unreadable and (values[column.name] == LOSSY).any():
                 unreadable[column.name] = str(NoExactText(column.type_name))
-        nulls = [pl.repeat(None, values.height, dtype=pl.String, eager=True).alias(name) for name in unreadable]
         kinds = {column.name: column.kind for column in columns}
         types = {column.name: column.type_name.lower() for column in columns}
-        return FailingRows(values.with_columns(nulls).select(list(kinds)), kinds, unreadable=unreadable, types=types)
+        every = [nulls(values.height, pl.String, name) if name in unreadable else values[name] for name in kinds]
+        return FailingRows(pl.DataFrame(every), kinds, unreadable=unreadable, types=types)
 
     def _values(self, columns: Sequence[_Column]) -> pl.DataFrame:
         if self.measures_first:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shutil
+import subprocess
 import tempfile
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -65,6 +66,10 @@ class Launch:
             ahead = Outlook() if request.from_artifacts else outlook(self.settings, request, self.target)
             self._begun = request, self._worker.submit(self._list, request, ahead)
         return self._begun[1]
+
+    def discard_output(self) -> None:
+        """dbt writes two files for each test. Another process removes them while the run concludes."""
+        self._worker.submit(lambda: subprocess.run(["rm", "-rf", self.user.output], capture_output=True, check=False))
 
     def close(self) -> None:
         """Ends dbt, if it still runs."""

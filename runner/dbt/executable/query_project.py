@@ -25,7 +25,7 @@ from runner.model.stored_names import short_hash
 
 # dbt's variables, less their prefix, that are about the user's project.
 _PROJECT_VARIABLES = rf"{NARROWING_VARIABLES}|FAIL_FAST|WARN_ERROR\w*|\w*(DEFER|STATE)\w*|PACKAGES_INSTALL_PATH"
-_ESCAPES = {code: f"\\u{code:04x}" for code in range(128) if not re.fullmatch(r"[\w .,*=]", chr(code))}
+_ESCAPES = {chr(code): f"\\u{code:04x}" for code in range(128) if not re.fullmatch(r"[\w .,*=]", chr(code))}
 _ANSWER = re.compile(r"answer (query_\w+) ")
 # For 1.x. A query is answered while its test is compiled, and dbt's own materialization would send a statement more.
 # agate would take 0 failures for false.
@@ -135,4 +135,6 @@ class QueryProject:
 
 def _literal(text: str) -> str:
     """A Jinja string in which nothing is left that Jinja, or dbt's search for `ref(`, could take for code."""
-    return f'"{text.translate(_ESCAPES)}"'
+    for character in ("\\", *(_ESCAPES.keys() & set(text) - {"\\"})):  # `translate` takes ten times as long
+        text = text.replace(character, _ESCAPES[character])
+    return f'"{text}"'

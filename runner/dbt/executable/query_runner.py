@@ -83,9 +83,8 @@ class QueryRunner:
         floats = tuple(position for position, dtype in enumerate(schema.values()) if dtype is not pl.String)
         columns = self.ask(QueryJob("select", sql, header, floats)).columns or [[] for _ in schema]
         try:
-            return pl.DataFrame(dict(zip(schema, columns, strict=True)), dict.fromkeys(schema, pl.String)).cast(
-                pl.Schema(schema)
-            )
+            texts = pl.DataFrame(dict(zip(schema, columns, strict=True)), dict.fromkeys(schema, pl.String))
+            return texts.cast(pl.Schema(schema)) if floats else texts
         except (TypeError, ValueError, pl.exceptions.PolarsError):
             raise WarehouseError("dbt gave values that are not the text that was selected") from None
 

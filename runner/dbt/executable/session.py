@@ -91,6 +91,7 @@ class ExecutableSession:
             raise
         finally:
             self._has_run = bool(execution.judged or execution.built)
+            self._launch.discard_output()
 
     @contextmanager
     def connection(self) -> Iterator[Connection | None]:

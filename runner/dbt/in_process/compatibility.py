@@ -7,10 +7,13 @@ import pkgutil
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from importlib import metadata
+from typing import TYPE_CHECKING
 
 from runner.config.settings import Settings
-from runner.dbt.engine import Engine
 from runner.errors import Fault, not_judged
+
+if TYPE_CHECKING:
+    from runner.dbt.engine import Engine
 
 SUPPORTED = ("1.10", "1.11", "1.12")
 

@@ -15,6 +15,7 @@ from runner.model.coverage import COVERAGE_COLUMNS, Coverage
 from runner.model.enums import RowStatus, Verdict
 from runner.model.evaluation import Evaluation, SortedRows
 from runner.model.exception_rule import ExceptionRule
+from runner.model.frames import nulls
 from runner.model.models import UNNAMED
 from runner.model.project import DataTest, Kind, Thresholds
 from runner.model.rows import KEY_FORMAT, Guarantee, KeySource, Meaning, RowIdentity, Shape
@@ -148,7 +149,7 @@ def _owners(rows: SortedRows) -> list[pl.Series]:
     """The columns of `OWNER`."""
     groupings = None if rows.groups is None else rows.groups.to_struct().struct.json_encode()
     return [
-        pl.repeat(None, rows.marks.height, dtype=kind, eager=True).alias(name) if column is None else column.alias(name)
+        nulls(rows.marks.height, kind, name) if column is None else column.alias(name)
         for column, (name, kind) in zip((groupings, rows.topics), OWNER.items(), strict=True)
     ]
 

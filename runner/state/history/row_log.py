@@ -11,6 +11,7 @@ from polars.io.plugins import register_io_source
 
 from runner.errors import StorageError
 from runner.model.evaluation import SortedRows
+from runner.model.frames import whole
 from runner.model.project import DataTest
 from runner.state.history.records import failing_rows, owners_of
 from runner.state.history.store import History
@@ -48,7 +49,7 @@ class RowLog:
             self._write_part(records, height, size)
             return
         with self._lock:
-            self._waiting, self._waiting_bytes = self._waiting.vstack(records.collect()), self._waiting_bytes + size
+            self._waiting, self._waiting_bytes = self._waiting.vstack(whole(records)), self._waiting_bytes + size
             if self._waiting_bytes > _BYTES_AT_ONCE:
                 self._write_waiting()
 
@@ -60,8 +61,8 @@ class RowLog:
         if len(self._parts) == 1:
             history.put(FAILING_ROWS, self._run_id, self._parts[0][0])
             return
-        whole = register_io_source(lambda *_: self._groups(), schema=_SCHEMA)
-        with encode(whole, _SCHEMA, FORMAT_VERSION, group_rows=min(group for *_, group in self._parts)) as data:
+        every = register_io_source(lambda *_: self._groups(), schema=_SCHEMA)
+        with encode(every, _SCHEMA, FORMAT_VERSION, group_rows=min(group for *_, group in self._parts)) as data:
             history.put(FAILING_ROWS, self._run_id, data)
 
     def close(self) -> None:
@@ -82,8 +83,8 @@ class RowLog:
     def _write_part(self, records: pl.LazyFrame, height: int, size: int) -> None:
         group = max(1, min(_MOST_GROUP_ROWS, _BYTES_AT_ONCE * max(height, 1) // max(size, 1)))
         if group < min(height, 1000):  # Polars streams by the number of rows, so it would encode wide ones all at once
-            whole, starts = records, range(0, height, group)
-            records = register_io_source(lambda *_: (whole.slice(at, group).collect() for at in starts), schema=_SCHEMA)
+            every, starts = records, range(0, height, group)
+            records = register_io_source(lambda *_: (every.slice(at, group).collect() for at in starts), schema=_SCHEMA)
         try:
             self._parts.append((encode(records, _SCHEMA, FORMAT_VERSION, group_rows=group), height, group))
         except StorageError as error:

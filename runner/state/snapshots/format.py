@@ -10,6 +10,7 @@ from typing import IO, Any
 import polars as pl
 
 from runner.model.coverage import COVERAGE_COLUMNS
+from runner.model.frames import whole
 from runner.model.rows import Guarantee, KeySource, RowIdentity, ValueKind
 from runner.model.snapshot import KNOWN_ROW, Change, Draft, Header, Snapshot
 from runner.state.migrations import FORMAT_VERSION, migrate
@@ -23,6 +24,8 @@ _ORDER = (
     *("snapshot_date", "places", "slice_window", "until", "gaps"),
     *("inputs", "watched", "record_time", "acceptances", "old_key", "downstream"),
 )
+# A small snapshot is kept unpacked, as a test would otherwise unpack it many times.
+_MOST_UNPACKED_KEYS, _MOST_UNPACKED_BYTES = 500, 200_000
 _TEXTS = ("package", "name", "arguments_hash", "generic", "column", "table", "blind_spot")
 FILE_SCHEMA = pl.Schema({name: KNOWN_ROW.get(name, pl.Date()) for name in _ORDER})
 
@@ -71,6 +74,8 @@ def decode_snapshot(data: IO[bytes], version: int, address: str) -> Snapshot:
     rows, footer = file_rows(data, address)
     with damage_as_error(address):
         rows = rows.select(KNOWN_ROW.names())
+        if footer["keys"] <= _MOST_UNPACKED_KEYS and (held := whole(rows)).estimated_size() <= _MOST_UNPACKED_BYTES:
+            rows = held.lazy()
         # Reads every page now, so that damage is found here and not in the middle of a verdict.
         checks = rows.select(
             pl.exclude("row_key", *COVERAGE_COLUMNS).hash().max(), keys=pl.col("row_key").str.starts_with("{").sum()

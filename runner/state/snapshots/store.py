@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -67,11 +69,34 @@ def series_of(test: DataTest, catalog: Mapping[str, Series]) -> Series:
     return catalog.get(partition) or Series(slug(test.table_name), partition)
 
 
+# The series of the tables that could be listed, and the fault of each table partition that could not.
+Survey = tuple[dict[str, Series], dict[str, StorageError]]
+
+
 class SnapshotStore:
     """Every test's numbered versions. A version is created once, and never overwritten."""
 
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
+        self._surveyed_ahead: Future[Survey] | None = None
+        self._read_ahead: dict[StoredVersion, Snapshot] = {}
+
+    def read_ahead(self) -> None:
+        """Starts the next `survey` on another thread, with a `read` of each latest version."""
+
+        def read(series: Series) -> None:
+            latest = max(series.versions)
+            with suppress(StorageError):  # a later `read` meets the same fault again
+                self._read_ahead[series.versions[latest]] = self.read(series, latest)
+
+        def survey() -> Survey:
+            catalog, faults = self._survey()
+            in_parallel(read, catalog.values())
+            return catalog, faults
+
+        pool = ThreadPoolExecutor(1, "snapshots")
+        self._surveyed_ahead = pool.submit(survey)
+        pool.shutdown(wait=False)
 
     def catalog(self) -> dict[str, Series]:
         """Every series by its test partition."""
@@ -80,9 +105,15 @@ class SnapshotStore:
             raise next(iter(faults.values()))
         return found
 
-    def survey(self) -> tuple[dict[str, Series], dict[str, StorageError]]:
-        """The series of the tables that could be listed, and the fault of each table partition that could not."""
+    def survey(self) -> Survey:
+        ahead, self._surveyed_ahead = self._surveyed_ahead, None
+        return ahead.result() if ahead else self._survey()
 
+    def relisted(self, series: Series) -> Series:
+        """With the versions that it has now."""
+        return _series(self._storage.entries(series.prefix)).get(series.test, series)
+
+    def _survey(self) -> Survey:
         def listing(folder: str) -> list[Entry] | StorageError:
             try:
                 return self._storage.entries(folder)
@@ -101,6 +132,8 @@ class SnapshotStore:
 
     def read(self, series: Series, version: int) -> Snapshot:
         stored = series.versions.get(version)
+        if stored and (snapshot := self._read_ahead.pop(stored, None)):
+            return snapshot
         data = self._storage.open(stored.key) if stored else None
         if stored is None or data is None:
             raise StorageError(f"{self._storage.address(series.prefix)} has no version {version}.")
@@ -131,7 +164,7 @@ class SnapshotStore:
         With `over_damage`, a damaged latest version is passed to `edit` as None. A new series starts at `first`.
         """
         for _ in range(_RACE_ATTEMPTS):
-            series = _series(self._storage.entries(series.prefix)).get(series.test, series)
+            series = self.relisted(series)
             draft = edit(self._latest(series, over_damage))
             if draft is None:
                 return None
