@@ -18,6 +18,7 @@ from runner.dbt.models import CompiledModels
 from runner.dbt.results import DONE, Result, status_of
 from runner.dbt.tables import file_of, parents_of
 from runner.model.connection import Query, RowStore
+from runner.model.coverage import Coverage
 from runner.model.enums import DbtStatus, Verdict
 from runner.model.findings import Finding
 from runner.model.outcome import Outcome
@@ -68,6 +69,7 @@ class Execution:
         self.built: dict[str, BuiltNode] = {}
         self.scanned: dict[str, Scanned] = {}  # until each test is run
         self.not_refreshed: list[DataTest] = []  # the tests whose own stored table is left as it was
+        self._described: dict[object, tuple[Coverage, Query]] = {}
         self.refreshes = folder.refreshes_stored_failures(self.settings, self.request)
         self.writes_artifacts = folder.writes_artifacts(self.settings, self.request)
         if self.writes_artifacts and (problem := folder.unwritable(self.settings)):
@@ -102,15 +104,23 @@ class Execution:
 
         return plan_scans(self, {key: tests[key] for key in tables if tables[key].unique_id in wanted}, adapter)
 
+    def describe(self, node: Any, rows_sql: str, adapter: str, env_vars: Mapping[str, str]) -> tuple[Coverage, Query]:
+        """What a compiled test looks at. It is kept for `load`, so it can be worked out while there is time."""
+        key, reader = (node.unique_id, node.compiled_code, rows_sql, *env_vars.items()), self.coverage
+        if key not in self._described:
+            query = Query(rows_sql, adapter, reader.relations_of(node), reader.var_values(node))
+            self._described[key] = reader.coverage_of(node, env_vars, rows_sql), query
+        return self._described[key]
+
     def load(self, loader: RowLoader, env_vars: Mapping[str, str]) -> tuple[Outcome, ResultHandle]:
         """Runs a data test. The outcome still lacks its status. `env_vars` are those read while it was compiled."""
-        node, test, coverage = loader.node, loader.test, self.coverage
+        test, coverage = loader.test, self.coverage
         # Before it runs, since dbt then adds the materialization's macros to those that the test depends on.
-        covered, var_values = coverage.coverage_of(node, env_vars, loader.rows_sql), coverage.var_values(node)
+        covered, query = self.describe(loader.node, loader.rows_sql, loader.adapter_type, env_vars)
         rows = loader.run(self.plan.expected_rows.get(test.unique_id))
         failures, sampled = loader.result().failures, is_sampled(self.request)
         outcome = Outcome(test, DbtStatus.PASS, failures, coverage=covered, warn_error=self.warn_error, sampled=sampled)
-        query = Query(rows.sql, loader.adapter_type, coverage.relations_of(node), var_values)
+        query = replace(query, sql=rows.sql)
         scanned = loader.scanned
         outcome = replace(outcome, ran_in_part=scanned.in_part) if scanned else outcome
         return outcome, ResultHandle(query, loader, rows.count, rows.load, self.models, coverage.vars, scanned)

@@ -54,12 +54,23 @@ class Batcher:
         tests = self._compiled(self._batchable(unique_ids, rules))
         # The models behind personal data are compiled in one start of dbt, for which all failures must be known.
         self._judges_at_once = not execution.models.to_follow(tests)
+        self._queries.meanwhile(partial(self._prepare, tests))
         self._query(tests, self._scans({key: self._sql_of(key) for key in tests}))
         self._query(self._unscanned, ())
         if not self._judges_at_once:
             with self._queries.working():
                 self._judge.start(self._found, dbt_may_follow=True)
         self._leave(dict.fromkeys(self._found.keys() & execution.left, "its query errored"))
+
+    def _prepare(self, tests: set[str]) -> None:
+        """Does the part of judging that needs no answer."""
+        from runner.sql.parse import parse
+
+        execution, adapter = self._execution, self._manifest.adapter_type
+        for key in sorted(tests):
+            _, query = execution.describe(execution.nodes[key], self._judge.rows_sql(key), adapter, {})
+            if execution.expects_rows(key):
+                parse(query)
 
     def _sql_of(self, unique_id: str) -> CompiledSql:
         """The one way by which a test's SQL enters a scan or a batch."""

@@ -72,6 +72,7 @@ class QueryProject:
     def __init__(self, program: Program, command_line: CommandLine, settings: Settings, folder: Path) -> None:
         self._program, self._command_line, self._settings, self._folder = program, command_line, settings, folder
         self.threads: int | None = None
+        self.on_start: Callable[[], None] = lambda: None
 
     def run(self, jobs: Sequence[QueryJob], on_answer: OnAnswer) -> None:
         """All in one start of dbt. Each answer is passed on as it comes. Raises Fault if the program crashes."""
@@ -83,6 +84,7 @@ class QueryProject:
         left = {job.name: job for job in jobs}
 
         def on_event(event: Event) -> None:
+            self.on_start()
             if event.name == "PrintEvent" and (found := _ANSWER.match(event.message)) and found[1] in left:
                 answer = Answer(**json.loads(event.message[found.end() :: 2 if spaced else 1]))
                 on_answer(left.pop(found[1]), answer)

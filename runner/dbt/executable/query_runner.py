@@ -28,6 +28,7 @@ class QueryRunner:
         self._changed = threading.Condition()
         self._asked: dict[QueryJob, Future[Answer]] = {}
         self._started: list[Future[None]] = []
+        self._for_meanwhile: list[Callable[[], object]] = []
         self._waiting = 0
         self._unfinished = 0
         self._pause = _SHORTEST_PAUSE
@@ -57,6 +58,15 @@ class QueryRunner:
 
         self._count(is_awaited)
         self._started.append(self._workers.submit(counted))
+
+    def meanwhile(self, work: Callable[[], object]) -> None:
+        """Does it while dbt next starts, if it does. It is for filling a cache, so a fault in it is dropped."""
+        self._for_meanwhile.append(work)
+
+    def on_start(self) -> None:
+        """Call it once dbt is starting, when there is nothing else to do until it answers."""
+        while self._for_meanwhile:
+            self._workers.submit(self._for_meanwhile.pop(0))
 
     def enqueue(self, job: QueryJob) -> Future[Answer]:
         """It runs no later than the query that this thread asks for next."""

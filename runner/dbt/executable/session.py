@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 from runner.dbt import faults
 from runner.dbt.arguments import check_request
@@ -50,6 +50,7 @@ class ExecutableSession:
             launch.program, launch.command_line, self._settings, launch.folder / "queries"
         )
         self._query_runner = QueryRunner(str(launch.target.get("type")), self._query_project.run)
+        self._query_project.on_start = self._query_runner.on_start
         self._has_run = False
 
     def parse(self, request: RunRequest | None = None) -> Project:
@@ -66,7 +67,8 @@ class ExecutableSession:
         if manifest.is_v2:
             yaml_tests.restore_names()
         project = read_project(manifest, manifest.project_name, settings, target)
-        lost = yaml_tests.lost_tests(project) if manifest.is_v2 else ()
+        self._lost_tests = cache(lambda: tuple(yaml_tests.lost_tests(project)) if manifest.is_v2 else ())
+        lost = self._lost_tests() if request is None else ()  # a run reads the YAML files while it waits for dbt
         self._project = replace(project, findings=(*self._notices, *project.findings, *lost))
         return self._project
 
@@ -84,8 +86,12 @@ class ExecutableSession:
         execution = self._execution(request, store, evaluator, list(listing.notices))
         judge = Judge(execution, self._launch, self._query_runner)
         self._query_project.threads = request.threads
+        self._query_runner.meanwhile(self._lost_tests)
         try:
-            return _judge_finished(execution, judge, finished) if finished else self._run_dbt(execution, judge, listing)
+            ending = (
+                _judge_finished(execution, judge, finished) if finished else self._run_dbt(execution, judge, listing)
+            )
+            return replace(ending, findings=(*self._lost_tests(), *ending.findings))
         except KeyboardInterrupt:
             self._launch.program.stop()
             raise
