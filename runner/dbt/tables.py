@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable
+from functools import lru_cache
 from pathlib import PurePath
 from typing import Any, TypeVar
 
@@ -53,7 +54,12 @@ def group_of(node: Any) -> str | None:
 
 def file_of(node: Any) -> str:
     """The node's file, relative to its package."""
-    return PurePath(node.original_file_path).as_posix()
+    return _as_posix(node.original_file_path)
+
+
+@lru_cache(maxsize=4096)  # many tests share a file
+def _as_posix(path: str) -> str:
+    return PurePath(path).as_posix()
 
 
 def described_in(node: Any) -> str:
