@@ -31,7 +31,13 @@ from runner.model.rows import FailingRows, Hash, Shape, no_rows
 from runner.model.stored_names import short_hash
 from runner.model.tracking import Tracking
 from runner.pipeline.history_lookups import EarlierCoverage, unsteady_key
-from runner.pipeline.personal_data import has_personal_count, has_personal_names, mark_personal, selects_personal
+from runner.pipeline.personal_data import (
+    has_personal_count,
+    has_personal_dates,
+    has_personal_names,
+    mark_personal,
+    selects_personal,
+)
 from runner.privacy.hashing import Hasher
 from runner.privacy.samples import layout_of
 from runner.state.migrations.keys import StoredKeys, as_keyed, stored_keys_of
@@ -232,6 +238,8 @@ class Gatherer:
                 filters = resolve_window(handle.query, handle.reader, filters, self._hashed_if_personal)
             if filters.start and not filters.end:  # or `day >= ds` would overlap every later day's window
                 filters = replace(filters, end=max(filters.start, f"{run.as_of}T23:59:59"))
+        if (filters.start or filters.end) and has_personal_dates(test, handle):
+            filters = replace(filters, start=None, end=None, is_resolved=False)
         if filters.rule and test.arguments_hash:  # a package's generic may have its bounds outside any `where`
             filters = replace(filters, rule=short_hash(f"{filters.rule} {test.arguments_hash}"))
         now = replace(now, window=filters.to_json())

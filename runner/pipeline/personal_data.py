@@ -12,6 +12,7 @@ from runner.dbt.models import CompiledModels
 from runner.errors import WarehouseError
 from runner.model.connection import Reader
 from runner.model.findings import Finding, notice
+from runner.model.models import UNNAMED
 from runner.model.project import DataTest, Table
 from runner.model.rows import FailingRows
 
@@ -85,6 +86,20 @@ def has_personal_count(test: DataTest, handle: ResultHandle) -> bool:
     is_listed = not set(test.meta.pii_columns).isdisjoint(re.findall(r"\w+", calculation.lower()))
     sql = f"select {calculation} as rdt_count from (\n{handle.query.sql}\n) t"
     return is_listed or selects_personal(test, handle, sql, ["rdt_count"])
+
+
+def has_personal_dates(test: DataTest, handle: ResultHandle) -> bool:
+    """Whether Jinja may have read a personal date, such as `max(born)`, and written it into the SQL."""
+    models = handle.models
+    if not (test.pii_columns and models and models.sends_statements(test.unique_id)):
+        return False
+    jinja = f"{models.jinja_of(test.unique_id)} {handle.variables}".lower()
+    marked = (table for table in models.tables_read(test.unique_id).values() if table.pii_columns)
+    personal = [_personal_data(test, handle).named_in_sql(table) for table in marked]
+    # A `*` reads columns without naming them. That of `count(*)` reads none.
+    if None in personal or re.search(r"(select|distinct|[.,])\s*\*", jinja):
+        return True
+    return any(name in jinja for names in (test.pii_columns - {UNNAMED}, *personal) for name in names or ())
 
 
 def sql_to_store(test: DataTest, handle: ResultHandle) -> str:

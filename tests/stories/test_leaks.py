@@ -157,6 +157,25 @@ def test_none_is_through_a_dbt_executable(shop, aws, monkeypatch):
     search_everything(shop, inbox)
 
 
+def test_a_window_that_jinja_took_from_a_personal_date_is_not_stored(shop):
+    shop.warehouse.sql("create table people as select 1 as id, date '1984-03-09' as born, date '2026-01-31' as seen")
+    table = {"name": "people", "columns": [{"name": "born", "config": {"tags": ["pii"]}}]}
+    shop.write("models/crm.yml", {"sources": [{"name": "crm", "schema": "{{ target.schema }}", "tables": [table]}]})
+    shop.write("models/staged.sql", "select id, born as birthday, seen from {{ source('crm', 'people') }}")
+    shop.warehouse.sql("create view staged as select id, born as birthday, seen from people")
+    for name, column in (("youngest", "birthday"), ("latest", "seen")):
+        day = f"{{% set day = run_query('select max({column}) from ' ~ ref('staged'))[0][0] if execute %}}"
+        shop.singular(
+            name, f"{day}select count(*) as n from {STAGED} where {column} = '{{{{ day }}}}' having count(*) < 5"
+        )
+    shop.accept()
+    assert [shop.run().verdicts[name] for name in ("youngest", "latest")] == ["forgiven"] * 2
+    shop.warehouse.sql("update people set born = date '1984-03-10'")
+    assert [shop.run().verdicts[name] for name in ("youngest", "latest")] == ["fail", "forgiven"]
+    stored = " ".join(text_of(path) for path in shop.state.rglob("*") if path.is_file())
+    assert ("1984-03" in stored, "2026-01-31" in stored) == (False, True)
+
+
 @pytest.mark.slow
 def test_hashed_rows_are_copied_with_their_secret_and_never_forgiven_without_it(shop):
     shop.columns(region={"config": {"tags": ["pii"]}, "data_tests": ["unique"]})
