@@ -11,6 +11,8 @@ from runner.commands.known.revoke import revoke
 from runner.commands.known.views import list_snapshots
 from runner.commands.known.writer import Intent
 from runner.model.meta import Meta
+from runner.state.snapshots.store import SnapshotStore
+from runner.workspace import open_workspace
 from tests.support.state import all_text, known_rows, versions
 
 # Only the worst record is shown, and its rank among the others can't be taken out.
@@ -76,6 +78,13 @@ class TestTheHistoryIsChecked:
             assert "version 2 of its known rows has been deleted" in desk.notices["unreadable_snapshot"]
         restore(desk.location, "check", 1, ANN)
         assert (desk.run().verdict, desk.notices) == ("forgiven", {})
+
+    def test_a_version_that_another_run_wrote_after_the_listing_is_not_taken_for_deleted(self, desk, monkeypatch):
+        desk.bad("id <= 2"), desk.accept(rerun=True)
+        before = open_workspace(desk.location).snapshots.survey()
+        desk.bad("id = 2"), desk.run(), desk.bad("id <= 2")
+        monkeypatch.setattr(SnapshotStore, "_survey", lambda _: before)
+        assert (desk.run().rows.new, desk.exit_code) == (1, 1)
 
     def test_a_fix_that_could_not_be_saved_does_not_forgive_its_relapse(self, desk):
         desk.bad("id <= 2"), desk.accept(rerun=True), desk.bad("id = 2")

@@ -2,7 +2,10 @@
 
 import json
 
-from runner.warehouse.dialects import DIALECTS
+import pytest
+
+from runner.warehouse.dialects import DIALECTS, postgres
+from runner.warehouse.faults import run_copy
 
 # Each column's SQL, which both warehouses take, and its one spelling.
 VALUES = {
@@ -101,3 +104,48 @@ def test_a_large_backlog_on_duckdb_is_read_in_chunks_without_a_table_and_keeps_i
     monkeypatch.setattr("runner.warehouse.dialects.duckdb._CHUNK_ROWS", 7)
     stored = []
     assert (shop.run("--select", "priced").rows("priced"), stored) == ({"known": 49, "new": 1, "fixed": 1}, [])
+
+
+@pytest.fixture
+def copied(monkeypatch):
+    """Any backlog counts as large. It gives the statements that copy rows."""
+    statements = []
+    monkeypatch.setattr("runner.dbt.in_process.row_fetcher.FEW_ROWS", 0)
+    monkeypatch.setattr("runner.dbt.rows.FEW_ROWS", 0)
+    monkeypatch.setattr(postgres, "run_copy", lambda *given: statements.append(given[1]) or run_copy(*given))
+    return statements
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "timezone = 'UTC'",
+        "timezone = 'Asia/Kolkata'",
+        "intervalstyle = 'iso_8601'",
+        "extra_float_digits = -14",
+        "bytea_output = 'escape'",
+    ],
+)
+def test_a_large_backlog_on_postgres_needs_no_table_and_keeps_its_keys(pg_shop, copied, setting):
+    shop, alter = pg_shop, f"alter database {pg_shop.warehouse.database} set"
+    shop.singular("typed", f"{select(VALUES)}, 1 / 3::float8 as third")
+    shop.accept()
+    shop.warehouse.sql(f"{alter} timezone = 'UTC'; {alter} {setting}")
+    copied.clear()
+    assert shop.run("--select", "typed").rows("typed") == {"known": 1}
+    (statement,) = copied
+    assert ("as third" in statement, "set_config" in statement) == (True, "UTC" not in setting)
+
+
+def test_a_large_backlog_on_postgres_shows_a_new_row_and_is_not_forgiven_past_a_limit(pg_shop, copied):
+    shop = pg_shop
+    shop.singular("unpaid", "select o.id from {{ ref('orders') }} o cross join (select 1) p where amount is null")
+    shop.failing(1, 2)
+    shop.accept()
+    shop.failing(1, 2, 3)
+    assert shop.run().rows("unpaid") == {"known": 2, "new": 1}
+    shop.failing(1, 2)
+    for limit in ({"max_rows": 1}, {"max_bytes": 2}):
+        shop.config(**limit)
+        result = shop.run("--select", "unpaid")
+        assert result.verdicts == {"unpaid": "fail"} and f"raise {next(iter(limit))}" in " ".join(result.output.split())

@@ -27,6 +27,7 @@ _IN_PROCESS = {
     "test_a_dead_runs_tables_are_removed": "It has no tables of its own.",
     "test_leftovers_in_duckdb_are_removed": "It has no tables of its own.",
     "test_no_more_than_one_row_past_the_limit_is_stored": "It has no tables of its own.",
+    "test_a_large_backlog_on_postgres_needs_no_table": "It reads no rows by COPY.",
     "test_a_stored_test_never_replaces_a_model": "It ignores DBT_STORE_FAILURES.",
     "test_a_saved_parse_follows_variables": "It saves no parse.",
     "postgres without speed-ups": "It has no speed-ups.",

@@ -80,6 +80,16 @@ def test_the_work_is_not_done_until_dbt_has_ended():
     assert ended == [True]
 
 
+def test_work_for_meanwhile_is_done_once_when_dbt_starts_and_its_fault_stops_nothing():
+    done = threading.Semaphore(0)
+    query_runner = QueryRunner("duckdb", lambda *given: query_runner.on_start() or echo(*given))
+    query_runner.meanwhile(lambda: 1 / 0), query_runner.meanwhile(done.release)
+    assert not done.acquire(timeout=0.05)
+    for sql in "ab":
+        do_all(query_runner, query_runner.ask, [QueryJob("select", sql)])
+    assert (done.acquire(timeout=60), done.acquire(timeout=0.05)) == (True, False)
+
+
 def test_a_fault_in_work_that_other_work_started_is_raised():
     query_runner = QueryRunner("duckdb", echo)
     with pytest.raises(ZeroDivisionError):
