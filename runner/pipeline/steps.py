@@ -104,10 +104,10 @@ class _Steps:
             return run
         settings = self.workspace.settings
         check_target(settings)
-        if run.request.selection == Selection() and not (run.request.dbt_args or run.request.from_artifacts):
-            self.workspace.snapshots.read_ahead()  # while dbt starts
         self.progress.step("Waiting for dbt" if settings.dbt_executable else "Reading the dbt project")
         self.engine = self.stack.enter_context(open_engine(settings, run.request.verbose))
+        if run.request.selection == Selection() and not (run.request.dbt_args or run.request.from_artifacts):
+            self.workspace.snapshots.read_ahead()  # while dbt parses
         project = self.engine.parse(run.request)
         exceptions = read_exceptions(project, settings.exception_files, settings.require_scope)
         return replace(run, project=project, exceptions=tuple(exceptions.valid)).noting(

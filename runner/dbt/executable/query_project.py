@@ -72,7 +72,7 @@ class QueryProject:
     def __init__(self, program: Program, command_line: CommandLine, settings: Settings, folder: Path) -> None:
         self._program, self._command_line, self._settings, self._folder = program, command_line, settings, folder
         self.threads: int | None = None
-        self.on_start: Callable[[], None] = lambda: None
+        self.on_start: Callable[[], None] = lambda: None  # called for each line that dbt logs
 
     def run(self, jobs: Sequence[QueryJob], on_answer: OnAnswer) -> None:
         """All in one start of dbt. Each answer is passed on as it comes. Raises Fault if the program crashes."""
@@ -137,6 +137,6 @@ class QueryProject:
 
 def _literal(text: str) -> str:
     """A Jinja string in which nothing is left that Jinja, or dbt's search for `ref(`, could take for code."""
-    for character in ("\\", *(_ESCAPES.keys() & set(text) - {"\\"})):  # `translate` takes ten times as long
+    for character in ("\\", *(_ESCAPES.keys() & set(text) - {"\\"})):  # quicker than `translate`
         text = text.replace(character, _ESCAPES[character])
     return f'"{text}"'

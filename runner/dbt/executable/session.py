@@ -88,9 +88,10 @@ class ExecutableSession:
         self._query_project.threads = request.threads
         self._query_runner.meanwhile(self._lost_tests)
         try:
-            ending = (
-                _judge_finished(execution, judge, finished) if finished else self._run_dbt(execution, judge, listing)
-            )
+            if finished:
+                ending = _judge_finished(execution, judge, finished)
+            else:
+                ending = self._run_dbt(execution, judge, listing)
             return replace(ending, findings=(*self._lost_tests(), *ending.findings))
         except KeyboardInterrupt:
             self._launch.program.stop()
