@@ -4,9 +4,11 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import openpyxl
+import pytest
 
 ROOT = Path(__file__).parents[2]
 PLANES = "not_null_dim_planes_year_built"
@@ -21,8 +23,15 @@ def project_files():
     return {path: path.stat().st_mtime_ns for path in (ROOT / "dbt_fixture_project").rglob("*")}
 
 
-def test_the_demo_tells_its_story_whatever_the_user_has_set(tmp_path):
-    folder, before = tmp_path / "demo", project_files()
+@pytest.fixture
+def folder():
+    """Inside the repository, as that of `make demo` is, so that the demo's commands have relative paths."""
+    with tempfile.TemporaryDirectory(prefix=".demo-", dir=ROOT) as name:
+        yield Path(name, "demo")
+
+
+def test_the_demo_tells_its_story_whatever_the_user_has_set(folder):
+    before = project_files()
     done = demo(folder, AWS_PROFILE="missing", DBT_TARGET="missing", SNS_TOPIC_WEATHER="not an ARN")
     assert done.returncode == 0, done.stdout + done.stderr
 
