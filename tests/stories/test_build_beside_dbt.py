@@ -149,7 +149,9 @@ def test_a_retry_after_ctrl_c_builds_what_was_never_reached(pg_shop):
     quick = (shop.root / "models/orders.sql").read_text()
     shop.write("models/orders.sql", quick + " where pg_sleep(60) is not null")
     sleeping = "select 1 from pg_stat_activity where wait_event = 'PgSleep' and datname = current_database()"
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job has it ignored
     with subprocess.Popen([COMMAND, "build", "--env", "prod"], stdout=subprocess.DEVNULL) as process:
+        signal.signal(signal.SIGINT, before)
         while process.poll() is None and not shop.warehouse.sql(sleeping):
             time.sleep(0.2)
         process.send_signal(signal.SIGINT)
