@@ -95,9 +95,9 @@ def test_snowflakes_query_tag_is_on_while_rows_are_read(tagged, monkeypatch):
 def test_snowflakes_query_tag_goes_before_each_query_of_an_executable(tagged, dbt_program, monkeypatch):
     run, headers = QueryProject.run, set()
 
-    def caught(project, jobs):
+    def caught(project, jobs, on_answer):
         headers.update(job.header for job in jobs)
-        return run(project, [replace(job, header="") for job in jobs])
+        return run(project, [replace(job, header="") for job in jobs], on_answer)
 
     monkeypatch.setattr(QueryProject, "run", caught)
     assert tagged.run("--dbt-executable", dbt_program).rows("tagged") == {"new": 1}
