@@ -94,6 +94,8 @@ class RunEvaluator:
 
     def selected(self, tests: list[DataTest], since: datetime | None = None) -> Plan:
         workspace, tracked = self.workspace, frozenset[str]()
+        if since:  # dbt has run the tests, which may have taken long, and a row may have been revoked meanwhile
+            workspace.snapshots.list_afresh()
         self._known = known = KnownRows(workspace, self.baseline, tests, self.afresh)
         self._orphans = Orphans(known.source, self.project, known.catalog)
         if since:

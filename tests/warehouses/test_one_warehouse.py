@@ -97,7 +97,8 @@ def test_snowflakes_query_tag_goes_before_each_query_of_an_executable(tagged, db
 
     def caught(project, jobs, on_answer):
         headers.update(job.header for job in jobs)
-        return run(project, [replace(job, header="") for job in jobs], on_answer)
+        asked = {replace(job, header=""): job for job in jobs}
+        return run(project, list(asked), lambda job, answer: on_answer(asked[job], answer))
 
     monkeypatch.setattr(QueryProject, "run", caught)
     assert tagged.run("--dbt-executable", dbt_program).rows("tagged") == {"new": 1}

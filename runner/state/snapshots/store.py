@@ -98,6 +98,10 @@ class SnapshotStore:
         self._surveyed_ahead = pool.submit(survey)
         pool.shutdown(wait=False)
 
+    def list_afresh(self) -> None:
+        """Drops the listing that was made ahead. The versions that were read stay, as a version never changes."""
+        self._surveyed_ahead = None
+
     def catalog(self) -> dict[str, Series]:
         """Every series by its test partition."""
         found, faults = self.survey()
