@@ -21,8 +21,6 @@ import polars as pl
 from runner.alerts.bad_rows import Observed
 from runner.alerts.concerns import urgency_of
 from runner.alerts.decision import Urgency
-from runner.alerts.routes import Route
-from runner.alerts.topics import Topic
 from runner.dbt.engine import GateDecision, Plan, RecordedResult, ResultHandle
 from runner.errors import StorageError, unexpected
 from runner.evidence.traits import TraitFinder
@@ -89,7 +87,6 @@ class RunEvaluator:
     _sources: Sources = field(init=False)
     _acceptances: RunAcceptances = field(init=False)
     _owners: RowOwners = field(init=False)
-    _routes: dict[str, tuple[Route, tuple[Topic, ...]]] = field(default_factory=dict)
     _memory_gate: MemoryGate = field(default_factory=MemoryGate)
 
     def selected(self, tests: list[DataTest], since: datetime | None = None) -> Plan:
@@ -100,7 +97,8 @@ class RunEvaluator:
         self._orphans = Orphans(known.source, self.project, known.catalog)
         if since:
             self.run = replace(self.run, racing=(since, now()))
-        self._routes = {test.unique_id: self.router.route(test) for test in tests}
+        for test in tests:  # now, so that dbt's threads only look them up
+            self.router.route(test)
         self._owners = RowOwners(self.router)
         with suppress(StorageError):  # holds start again, and the alert memory reports the same fault
             tracked = workspace.tracking.files()
@@ -240,7 +238,7 @@ class RunEvaluator:
             # If no engineer is told of our fault, the test's topic must be.
             if evaluation.uncompared and self.router.engineers:
                 observed = replace(observed, accounted_for=rows_accounted_for(self.workspace.history, test, snapshot))
-            route, usual = self._routes[test.unique_id]
+            route, usual = self.router.route(test)
             evaluated = EvaluatedTest(
                 evaluation,
                 route,

@@ -40,6 +40,7 @@ class AlertRouter:
         self._book = TopicBook(settings, os.environ, project_vars(settings), delivers, self.dispatcher.style)
         self._book.destinations(settings.fallback)  # so that a fallback without an address is found before it is needed
         self.engineers = self._book.errors_to()
+        self._routes: dict[str, tuple[Route, tuple[Topic, ...]]] = {}
         self._owners: dict[str, dict[str, tuple[Topic, ...]]] = {}
         self._unreadable: list[Finding] = []
         self._read: dict[Slot, LazyMemory] = {}
@@ -61,8 +62,10 @@ class AlertRouter:
         return [*self._book.findings, *self._unreadable]
 
     def route(self, test: DataTest) -> tuple[Route, tuple[Topic, ...]]:
-        chosen = route(test, self.facts.settings)
-        return chosen, tuple(self._book.destinations(chosen.topics))
+        if test.unique_id not in self._routes:
+            chosen = route(test, self.facts.settings)
+            self._routes[test.unique_id] = chosen, tuple(self._book.destinations(chosen.topics))
+        return self._routes[test.unique_id]
 
     def owners(self, chosen: Route) -> dict[str, tuple[Topic, ...]]:
         """The topics of each value of the route's grouping, if it has one."""
@@ -74,7 +77,7 @@ class AlertRouter:
 
     def audience(self, test: DataTest) -> list[Topic]:
         """Every topic that may get some of the test's rows, the usual ones first."""
-        return self._book.destinations(topics_of(route(test, self.facts.settings), self.facts.settings))
+        return self._book.destinations(topics_of(self.route(test)[0], self.facts.settings))
 
     def topics_of_table(self, table: Table) -> list[Topic]:
         return self._book.destinations(route_of_table(table, self.facts.settings).topics)

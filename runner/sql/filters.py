@@ -17,6 +17,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from enum import Enum
+from functools import lru_cache
 
 from sqlglot import exp
 
@@ -87,7 +88,12 @@ def leave_out(tree: exp.Expr, keep: Collection[str] | None) -> bool:
 
 def filters_of(query: Query) -> Filters:
     """What the SQL's text says. Where that leaves the window's ends open to doubt, see `resolve_window`."""
-    tree = parse(query)
+    return _filters_of(query.sql, query.adapter, query.var_values)
+
+
+@lru_cache(maxsize=256)
+def _filters_of(sql: str, adapter: str, var_values: frozenset[str]) -> Filters:
+    tree = parse(query := Query(sql, adapter, var_values=var_values))
     if tree is None:  # any date in it may be a window's end
         undated, dates = re.subn(r"\d{4}-\d\d-\d\d([ T][\d:.+]+)?", "?", " ".join(query.sql.split()))
         moves = bool(re.search(r"current_(date|timestamp)|\b(now|today|getdate)\(|sysdate", undated, re.IGNORECASE))

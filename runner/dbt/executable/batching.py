@@ -64,13 +64,13 @@ class Batcher:
 
     def _prepare(self, tests: set[str]) -> None:
         """Does the part of judging that needs no answer."""
-        from runner.sql.parse import parse
+        from runner.sql.filters import filters_of
 
         execution, adapter = self._execution, self._manifest.adapter_type
         for key in sorted(tests):
             _, query = execution.describe(execution.nodes[key], self._judge.rows_sql(key), adapter, {})
             if execution.expects_rows(key):
-                parse(query)
+                filters_of(query)
 
     def _sql_of(self, unique_id: str) -> CompiledSql:
         """The one way by which a test's SQL enters a scan or a batch."""

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import accumulate, pairwise, repeat
 
-import sqlglot
-from sqlglot import Token, TokenType
+from sqlglot import Dialect, Token, Tokenizer, TokenType
 
 _DEPTH = {TokenType.L_PAREN: 1, TokenType.R_PAREN: -1, TokenType.L_BRACKET: 1, TokenType.R_BRACKET: -1}
 
@@ -22,7 +23,7 @@ class Span:
     @classmethod
     def of(cls, sql: str, dialect: str) -> Span:
         """Raises sqlglot's TokenError for a string or a comment that never ends."""
-        tokens = sqlglot.tokenize(sql, dialect)
+        tokens = _tokenizer(dialect, threading.get_ident()).tokenize(sql)
         return cls(sql, tokens, [token.token_type for token in tokens])
 
     def __len__(self) -> int:
@@ -64,3 +65,9 @@ class Span:
     def _depths(self) -> Iterator[int]:
         """The number of brackets that are open after each token."""
         return accumulate(map(_DEPTH.get, self.kinds, repeat(0)))
+
+
+@lru_cache(maxsize=32)
+def _tokenizer(dialect: str, thread: int) -> Tokenizer:
+    """One for each thread, since it keeps its place. Making one costs a quarter of what a short test's tokens do."""
+    return Dialect.get_or_raise(dialect).tokenizer()
