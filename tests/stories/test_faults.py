@@ -41,9 +41,12 @@ def one_fixed_and_one_new(shop, **prod):
 
 
 @contextmanager
-def runs_held_in_a_test(shop, count=1, *words):
+def runs_held_in_a_test(shop, count=1, *words, stores=False):
     """Real processes that have stored their first test's rows, and wait in their second until the block ends."""
-    shop.singular("waits", "select 1 as id from (select pg_advisory_xact_lock_shared(7) offset 0) t where random() < 0")
+    never = "random() < 0" if stores else "held::text <> ''"  # a random test's rows are stored at once
+    shop.singular(
+        "waits", f"select 1 as id from (select pg_advisory_xact_lock_shared(7) held offset 0) t where {never}"
+    )
     with closing(shop.warehouse.server.connect(shop.warehouse.database)) as gate:
         gate.cursor().execute("select pg_advisory_lock(7)")
         command = [COMMAND, *shop.arguments(["--threads", 1, "--no-batch", *words])]
@@ -94,6 +97,24 @@ def test_a_dead_runs_tables_are_removed_and_a_live_runs_are_not(pg_shop, inbox):
         shop.run("--select", AMOUNT, "--dry-run")
         assert len(own_schemas(shop)) == 2
     assert (live.wait(60), own_schemas(shop), shop.known_ids()) == (1, {"run_data_tests_of_ours"}, {2})
+
+
+def test_a_dead_runs_tables_are_removed_only_once_its_statement_has_ended(pg_shop, inbox):
+    shop, active = (
+        pg_shop,
+        "select count(*) from pg_stat_activity where datname = current_database() and state <> 'idle'",
+    )
+    one_fixed_and_one_new(shop)
+    with runs_held_in_a_test(shop, stores=True) as (dead,):
+        dead.kill()
+        dead.wait()
+        wait_until(lambda: shop.warehouse.sql(active) == [(2,)])  # this query, and the dead run's
+        command = [COMMAND, *shop.arguments(["--select", AMOUNT, "--dry-run"])]
+        assert subprocess.run(command, stdout=subprocess.DEVNULL, timeout=90).returncode == 1
+        assert len(own_schemas(shop)) == 1
+    wait_until(lambda: shop.warehouse.sql(active) == [(1,)])
+    shop.run("--select", AMOUNT, "--dry-run")
+    assert own_schemas(shop) == set()
 
 
 def test_leftovers_in_duckdb_are_removed(shop):

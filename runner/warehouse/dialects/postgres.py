@@ -122,9 +122,17 @@ class Postgres(BaseDialect):
         return driver
 
     def is_run_alive(self, connection: Connection, token: str) -> bool | None:
+        """A killed run's statement goes on in the server, and dropping its schema would wait for it to end."""
         key = int(token, 16)
-        held = f"locktype = 'advisory' and classid = {key >> 32} and objid = {key & 0xFFFFFFFF}"
-        return bool(connection.query(f"select 1 from pg_locks where {held}"))
+        schema = "coalesce(c.relnamespace, case when l.classid = 'pg_namespace'::regclass then l.objid end)"
+        return bool(
+            connection.query(
+                "select 1 from pg_locks l left join pg_class c on c.oid = l.relation "
+                f"left join pg_namespace n on n.oid = {schema} "
+                f"where (locktype = 'advisory' and classid = {key >> 32} and objid = {key & 0xFFFFFFFF}) "
+                f"or (pid <> pg_backend_pid() and strpos(concat(n.nspname, c.relname), '{token}') > 0)"
+            )
+        )
 
     def drop_schema(self, connection: Connection, schema: TableName) -> None:
         name = self.schema_sql(connection, schema)
