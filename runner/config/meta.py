@@ -10,6 +10,7 @@ from typing import Any
 from runner.config.variables import unset_variable
 from runner.model.enums import MessageFormat
 from runner.model.meta import Adoption, ExceptionScope, Meta, Notify, ShrinkPolicy, TopicRef, is_url
+from runner.model.models import UNNAMED
 from runner.text.columns import column_name
 from runner.text.dates import parse_day
 from runner.text.phrases import did_you_mean, nearest
@@ -185,10 +186,11 @@ _READERS: dict[str, Callable[[object], dict[str, Any]]] = {
 }
 META_KEYS = tuple(_READERS)
 
-# A setting that can't be read must not forgive more than its author meant.
+# A setting that can't be read must not forgive or show more than its author meant.
 _WHEN_UNREADABLE: dict[str, dict[str, Any]] = {
     "primary_key": {"unusable": True},
     "known_failures": {"unusable": True},
+    "pii_columns": {"pii_columns": (UNNAMED,), "hides_rows": True},
     "extra_sql": {"extra_sql": False},
     "batch": {"batch": False},
     "block_above": {"block_above": 0},

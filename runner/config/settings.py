@@ -125,7 +125,7 @@ class Settings:
 
     def may_store(self, test: DataTest) -> bool:
         """Whether the test's rows may be stored and read."""
-        return self.override_store_failures or not test.refuses_storage
+        return not test.meta.hides_rows and (self.override_store_failures or not test.refuses_storage)
 
     def allows_extra_sql(self, test: DataTest) -> bool:
         """Whether queries of our own may follow the test. Its `meta` overrides the config."""

@@ -140,7 +140,7 @@ class Execution:
             status = status_of(result.status)
             if status is DbtStatus.ERROR:
                 unknown = "" if result.status == status else f"dbt gave it the unknown status '{result.status}'. "
-                message = masked_error(test, unknown + message)
+                message = self._masked(test, unknown + message)
             message = "" if status is DbtStatus.SKIPPED else message
             self.judge(Outcome(test, status, result.failures, message, result.elapsed, tested_at=result.tested_at))
         elif node is None or not unique_id.startswith(BUILT_KINDS):
@@ -150,12 +150,16 @@ class Execution:
             if message and is_bad and (table := self.project.tables.get(unique_id)):
                 # An error may quote a value, so it is masked as that of a test on the same table would be.
                 on_it = DataTest(unique_id, table.package, name, Kind.SINGULAR, pii_columns=table.pii_columns)
-                message = masked_error(on_it, message)
+                message = self._masked(on_it, message)
             built = BuiltNode(name, unique_id, str(node.resource_type), result.status, message or None, result.elapsed)
             self.built[unique_id] = built
             self.left.discard(unique_id)
             self.findings += [faults.model_failed(built, file_of(node))] if is_bad else []
             self.evaluator.built(built)
+
+    def _masked(self, test: DataTest, message: str) -> str:
+        has_jinja = test.pii_columns and test.unique_id.startswith(("test.", "model.", "snapshot."))
+        return masked_error(test, message, bool(has_jinja) and self.models.sends_statements(test.unique_id))
 
     def is_judged_kind(self, unique_id: str) -> bool:
         """Whether it is a test or something that is built, and not a hook, a check or the like."""

@@ -157,6 +157,8 @@ def status_only(test: DataTest, code: str, cause: str) -> Finding:
 
 def storage_refused(test: DataTest) -> Finding:
     cause = "it says store_failures: false. Remove that, or set override_store_failures in the config."
+    if test.meta.hides_rows:
+        cause = "any of its columns may be personal. Correct meta.pii_columns."
     return status_only(test, "rows_not_stored", cause)
 
 

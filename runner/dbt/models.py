@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import threading
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
 from runner.dbt.macros import SENDS_SQL, Macros
@@ -39,6 +39,7 @@ class CompiledModels:
         self._lock = threading.Lock()
         self._queries: dict[str, Sequence[Query] | str] = {}
         self._marks, self._tables_read = cache(lambda key: marks_of(self._node(key))), cache(self._find_tables_read)
+        self._jinja = lru_cache(maxsize=64)(self._expanded_jinja)  # several readers ask about the same test in turn
 
     @cached_property
     def personal_data(self) -> PersonalData:
@@ -77,6 +78,9 @@ class CompiledModels:
 
     def jinja_of(self, test: str) -> str:
         """With its arguments, and the macros that it calls."""
+        return self._jinja(test)
+
+    def _expanded_jinja(self, test: str) -> str:
         node = self._node(test)
         metadata = getattr(node, "test_metadata", None)
         return self._macros.expanded(f"{node.raw_code} {metadata and metadata.kwargs}")

@@ -68,6 +68,8 @@ class Meta:
     show_columns: tuple[str, ...] = ()
     show_all: bool = False
     pii_columns: tuple[str, ...] = ()
+    # `pii_columns` could not be read, so any column may be personal.
+    hides_rows: bool = False
     scope: ExceptionScope | None = None
     pins: Mapping[str, int] = field(default_factory=dict)
     shrink: ShrinkPolicy = ShrinkPolicy.AUTO

@@ -33,11 +33,12 @@ _WORDS = r"""
 _KEPT = re.compile(rf"(?i)(?:\s*(?:{'|'.join(_WORDS.split())})(?:[,.;]?(?=\s|$)|(?=[:=])))*[:=]?")
 
 
-def masked_error(test: DataTest, message: str) -> str:
+def masked_error(test: DataTest, message: str, sql_has_data: bool = False) -> str:
     """A database quotes the value that it choked on, so a test that reads personal data has those hidden.
 
     It serves for dbt's errors, and for a driver's while the rows are read. All is dropped from the first word that may
-    be a value, since a value can hold quotes and span lines.
+    be a value, since a value can hold quotes and span lines. With `sql_has_data`, Jinja may have written
+    values into the SQL, so what the error quotes of that is hidden too.
     """
     if not test.pii_columns:
         return message
@@ -45,7 +46,7 @@ def masked_error(test: DataTest, message: str) -> str:
     for line in message.splitlines()[:3]:  # past these come details, which list whole rows
         labels = _LABELS.match(line)
         start = labels.end() if labels else 0
-        if _ABOUT_SQL.match(line, start):
+        if not sql_has_data and _ABOUT_SQL.match(line, start):
             return message if line.startswith("syntax", start) else "\n".join([*kept, line])
         end = words.end() if (words := _KEPT.match(line, start)) else start
         if line[end:].strip():

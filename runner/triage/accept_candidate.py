@@ -80,14 +80,18 @@ class AcceptCandidate:
         return replace(own, hashed=hashed, secret_id=self.identity.secret_id, key_format=self.identity.key_format)
 
 
-def unchecked_exception(candidate: AcceptCandidate, exceptions: Sequence[ExceptionRule]) -> ExceptionRule | None:
-    """One that came after the run, and names a column that the run masked or did not fetch."""
-    applied = Counter(candidate.exception_scopes)
-    for exception in exceptions if candidate.rows.height else ():
-        if exception.entity_column not in (None, *candidate.readable_kinds) and not exception.expired(candidate.as_of):
-            applied[scope := describe_scope(exception)] -= 1
-            if applied[scope] < 0:
-                return exception
+def unchecked_exception(
+    candidate: AcceptCandidate, exceptions: Sequence[ExceptionRule]
+) -> tuple[ExceptionRule, str] | None:
+    """One whose rows can't be told, and why: the run lacked this column of it, or masked it and came before it."""
+    applied, scope = Counter(candidate.exception_scopes), candidate.test.meta.scope
+    for exception in (each for each in exceptions if candidate.rows.height and not each.expired(candidate.as_of)):
+        needed = (exception.entity_column, scope.day_column if scope and exception.has_days else None)
+        if unreadable := [name for name in needed if name and name not in candidate.readable_kinds]:
+            applied[describe_scope(exception)] -= 1
+            lacking = [name for name in unreadable if name not in candidate.kinds]
+            if lacking or applied[describe_scope(exception)] < 0:
+                return exception, (lacking or unreadable)[0]
     return None
 
 

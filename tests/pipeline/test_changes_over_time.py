@@ -10,7 +10,7 @@ from runner.commands.known.move import move
 from runner.commands.known.restore import restore
 from runner.commands.known.views import diff
 from runner.commands.known.writer import Intent
-from runner.model.meta import Meta
+from runner.model.meta import ExceptionScope, Meta
 from runner.model.moments import now
 from runner.model.stored_names import short_hash
 from runner.pipeline import recorded_rows
@@ -110,6 +110,8 @@ class TestAColumnThatIsMarkedLater:
         before = desk.run_id
         mark(desk, "status"), desk.run()
         monkeypatch.setattr(recorded_rows, "identity_in", lambda result: replace(identity_in(result), key_format=2))
+        # That release recorded the mark, and kept the key plain.
+        monkeypatch.setattr("runner.commands.known.accept_filters.predates_edit", lambda *_: False)
         desk.accept(run_id=before)
         assert "ssn-" not in known_rows(desk).write_json()
         assert desk.run().verdict == "forgiven"
@@ -310,3 +312,17 @@ def test_a_value_follows_its_renamed_column(open_desk):
     edit(desk, name="renamed", unique_id="test.shop.renamed", column="state")
     move(desk.location, "check", "renamed", False, ANN)
     assert desk.run().verdict == "forgiven"
+
+
+@pytest.mark.parametrize(
+    ("cells", "scope", "is_late"),
+    [("regoin,eu,,", None, False), (",,2026-01-01,2026-01-02", ExceptionScope((), True, "day"), True)],
+    ids=["a mistyped column", "days that came after the run"],
+)
+def test_rows_that_an_exception_may_cover_are_not_accepted_for_good(open_desk, cells, scope, is_late):
+    desk = open_desk("select id from {orders} where amount is null", exceptions="exceptions.csv")
+    file, row = desk.folder / "exceptions.csv", f"temporary,singular,check,{cells},Asked,ann,2099-01-01\n"
+    file.write_text(HEADER + ("" if is_late else row))
+    desk.bad("id = 1"), desk.run(), desk.meta(scope=scope), file.write_text(HEADER + row)
+    assert [finding.code for finding in desk.accept().findings if finding.is_problem] == ["no_rows_to_accept"]
+    assert not list(desk.folder.glob("state/prod/test_known_failure/**/*.parquet"))

@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 
 from tests.dbt.executable.switch import ANY_DBT
+from tests.support.shop import AMOUNT
 
 # Each personal value starts with one of these.
 PHONE, SSN = "PH-5550", "SSN-0781"
@@ -27,6 +28,8 @@ TESTS = {
     "looked_up": f"{LOOK_UP}select id from {STAGED} where contact = '{{{{ found }}}}'",
     "written_in": f"{LOOK_UP}select id, 'for {{{{ found }}}}' as which from {STAGED} where id = 21",
     "named_after": f"{LOOK_UP}select contact = '{{{{ found }}}}' as \"{{{{ found }}}}\" from {STAGED} where id = 21",
+    "unquoted": f"{LOOK_UP}select id from {STAGED} where contact = 'O'{{{{ found }}}}'",
+    "as_a_name": f'{LOOK_UP}select id from {STAGED} where contact = "{{{{ found }}}}"',
     "chokes": f"select id from {STAGED} where cast(contact as integer) > 0",
     "broken": f"select nonsense, {SECRETS}, {SECRETS}, {SECRETS}, {SECRETS}, {SECRETS} from {{{{ ref('orders') }}}}",
 }
@@ -91,7 +94,7 @@ def search_everything(shop, inbox):
 
     site = shop.root.parent / "site"
     first = run(*VARS, "--junit", site / "junit.xml")
-    assert [first.verdicts.get(name) for name in ("chokes", "broken")] == ["error", "error"], first.output
+    assert {first.verdicts.get(name) for name in ("chokes", "broken", "unquoted", "as_a_name")} == {"error"}
     assert first.rows("accepted_values_staged_contact__none")["excepted"] == 1
     assert {first.verdicts[name] for name in ("oldest", "looked_up", "written_in", "named_after")} == {"fail"}
     assert first.rows("written_in") == {"new": 1}
@@ -190,3 +193,24 @@ def test_hashed_rows_are_copied_with_their_secret_and_never_forgiven_without_it(
     shop.accept("unique_orders_region", "--rerun", "--replace", "--yes")  # as the message says
     assert shop.run().verdicts == {"unique_orders_region": "forgiven"}
     assert [path for path in shop.state.rglob("*.parquet") if "south" in text_of(path)] == []
+
+
+def test_a_list_of_personal_columns_that_cannot_be_read_hides_every_row(shop):
+    shop.config(show_columns="all", override_store_failures=True)
+    shop.amount_test(meta={"pii_columns": {"region": True}})
+    shop.warehouse.sql(f"insert into orders values (1, null, '{PHONE}')")
+    result = shop.run()
+    assert (result.verdicts[AMOUNT], result.problems) == ("fail", ["invalid_meta"])
+    assert "pii_columns" in result.message("rows_not_stored")
+    assert PHONE not in result.output + " ".join(map(text_of, shop.state.rglob("*.parquet")))
+
+
+def test_rows_from_before_a_mark_are_not_accepted_in_plain_text(shop):
+    shop.columns({"primary_key": "region"}, amount=["not_null"])
+    shop.warehouse.sql(f"insert into orders values (1, null, '{PHONE}')")
+    before = shop.run().json["run_id"]
+    shop.columns({"primary_key": "region"}, amount=["not_null"], region={"config": {"tags": ["pii"]}})
+    refused = shop.run("known", "accept", AMOUNT, "--run", before, "--reason", "Backlog")
+    assert (refused.problems, shop.versions()) == (["snapshot_mismatch"], {})
+    said = shop.accept(AMOUNT).output
+    assert (PHONE in refused.output + said + text_of(shop.versions()[1]), shop.run().rows()) == (False, {"known": 1})

@@ -254,12 +254,13 @@ def _as_to_be_stored(
 
     That is the key that the run used, unless `--replace` starts again with the key that the test would get today.
     """
-    if late := unchecked_exception(candidate, exceptions):
+    if unchecked := unchecked_exception(candidate, exceptions):
+        exception, column = unchecked
         message = (
-            f"No row of {candidate.test.name} is accepted: this exception came after run {candidate.run_id}, which did "
-            f"not record {late.entity_column}, so the rows that it covers can't be left out. Use --rerun."
+            f"No row of {candidate.test.name} is accepted: run {candidate.run_id} did not record {column}, so the rows "
+            "that this exception covers can't be left out. Correct the name if it is wrong, and use --rerun."
         )
-        return Finding("no_rows_to_accept", message, late.file, late.line)
+        return Finding("no_rows_to_accept", message, exception.file, exception.line)
     candidate, natural = with_exceptions(candidate, exceptions, settings), candidate.natural_identity(settings)
     used = candidate.identity
     if not asked.replace and (natural.columns, natural.weighted) != (used.columns, used.weighted):

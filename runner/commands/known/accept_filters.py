@@ -58,7 +58,7 @@ def refusal_of(test: DataTest, result: Record, settings: Settings) -> Finding | 
     elif test.meta.unusable:
         code, cause = "invalid_meta", f"its meta can't be read. See why: {settings.command('validate')}"
     elif predates_edit(test, result):
-        code, cause = ("snapshot_mismatch", f"its arguments or meta.primary_key don't fit the rows of run {run_id}.")
+        code, cause = "snapshot_mismatch", f"its arguments, key or personal columns have changed since run {run_id}."
     else:
         return None
     return Finding(code, f"No row of {test.name} is accepted: {cause}", test.file)
