@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import yaml
 
-from runner.config.dbt_variables import dbt_variable
-from runner.model.request import RunRequest
+from runner.config.dbt_variables import dbt_environment, dbt_variable
+from runner.model.request import RunRequest, Selection
 
 # They choose among the selected nodes, so they are left out of an exact selection.
 NARROWING = ("--indirect-selection", "--resource-type", "--exclude-resource-type")
+NARROWING_VARIABLES = r"INDIRECT_SELECTION|(EXCLUDE_)?RESOURCE_TYPES?"
 
 
 def grouped(words: Iterable[str]) -> list[tuple[str, list[str]]]:
@@ -74,6 +77,17 @@ def has_strict_warnings(request: RunRequest, project_flags: Mapping[str, Any]) -
     """Whether any of dbt's warnings may be an error."""
     has_options = passed_value(request, "--warn-error-options") or project_flags.get("warn_error_options")
     return bool(has_options) or warns_as_errors(request, project_flags)
+
+
+def selects_every_test(request: RunRequest, project_dir: Path) -> bool:
+    """Whether it is a plain run that nothing narrows: no flag, no variable and no default selector."""
+    narrowing = re.compile(rf"DBT_(ENGINE_)?({NARROWING_VARIABLES}|SELECT\w*|EXCLUDE)")
+    return (
+        not (request.build or request.freshness or request.dbt_args or request.from_artifacts)
+        and request.selection == Selection()
+        and not (project_dir / "selectors.yml").exists()
+        and not any(map(narrowing.fullmatch, dbt_environment()))
+    )
 
 
 def selects_by_results(request: RunRequest) -> bool:

@@ -20,6 +20,7 @@ from runner.errors import TooManyRows, WarehouseError
 from runner.model.findings import Finding
 from runner.model.rows import FEW_ROWS, FailingRows, no_rows
 from runner.privacy.database_errors import masked_error
+from runner.sql.volatile import may_be_random
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,8 @@ class RowLoader(ABC):
             return PendingRows(self.rows_sql, 0, partial(faults.storage_refused, self.test))
         if rows := self._scanned_rows(expected_rows):
             return rows
+        if expected_rows is None and self._result is None and may_be_random(self.rows_sql):
+            expected_rows = 0  # a second sample could miss the rows that the first had counted
         if expected_rows is None and self.test.thresholds.counts_rows and self.result().failures == 0:
             return PendingRows(self.rows_sql, 0, no_rows)
         if not self._rows_give_result():

@@ -14,6 +14,7 @@ from runner.evidence.extra_query import ExtraQuery
 from runner.evidence.gaps import Side
 from runner.evidence.records import add_wanted, identify
 from runner.evidence.words import expected, said
+from runner.identity.forms.clauses import NUMBER_IS_HIDDEN
 from runner.model.rows import MEASURE, FailingRows, Guarantee, Meaning, Shape, ValueKind
 from runner.sql.blocks import Term
 from runner.sql.comparisons import CHANGED, IS_NULL, Comparison, mean_of_peers, number_of, written_value
@@ -22,7 +23,6 @@ from runner.sql.fail_calc import Contribution, Worse
 from runner.sql.measure_labels import words_around
 from runner.sql.outline import branch_of, number_of_branch
 
-_UNSEEN = "Its rows do not hold the number that it judges, so a group that gets worse is not seen."
 _HASHED = "Its number is personal, so only a hash of it is kept: any change is new, even one for the better."
 _EXACT_TYPE = re.compile(r"(big)?(numeric|decimal)|number|money")
 _MOST_BRANCHES = 20
@@ -61,7 +61,7 @@ def measure(extra: ExtraQuery, comparisons: Sequence[Comparison], shares: Sequen
     meaning = replace(
         meaning, shape=Shape.MEASURE, key=key, by_clock=by_clock, table=meaning.table or outline.table_name
     )
-    unproved = replace(meaning, guarantee=Guarantee.NONE, blind_spot=_UNSEEN)
+    unproved = replace(meaning, guarantee=Guarantee.NONE, blind_spot=NUMBER_IS_HIDDEN)
     if not shares and all(comparison.is_yes_or_no for comparison in comparisons):
         return by_numbers(extra, unproved)
     families = _families(extra, comparisons)
@@ -132,7 +132,7 @@ def by_numbers(extra: ExtraQuery, meaning: Meaning, instead_of_gaps: bool = Fals
     rows, outline = extra.fetch(), extra.outline
     numbers = [name for name in outline.numbers if name not in outline.unsteady and name not in (meaning.key or ())]
     if not numbers:
-        unseen = replace(meaning, shape=Shape.ROWS, blind_spot=_UNSEEN)
+        unseen = replace(meaning, shape=Shape.ROWS, blind_spot=NUMBER_IS_HIDDEN)
         return extra.finish(rows, unseen if set(meaning.key or ()) - set(outline.labels) else Meaning(Shape.CONSTANT))
     # Gaps that were accepted while extra SQL worked mean something else. Three more make the two incomparable.
     readings = [_Reading([pl.lit(gaps.FLAG)] * 3, pl.lit(None, pl.String))] if instead_of_gaps else []

@@ -9,6 +9,7 @@ import polars as pl
 
 from runner.evidence.extra_query import Disagreement, ExtraQuery
 from runner.evidence.watched import watch
+from runner.identity.forms import duplicates
 from runner.identity.forms.records import copy_numbers
 from runner.model.connection import Reader
 from runner.model.rows import MOST_RECORDS, WEIGHT, FailingRows, Guarantee, Meaning, Shape, ValueKind
@@ -106,8 +107,7 @@ def _settle_ties(extra: ExtraQuery, meaning: Meaning) -> FailingRows | None:
         return None
     add_wanted(extra, outline.grain)
     rows, columns = without_case(extra, extra.fetch(), [name for found in groups for name in found])
-    why = "A value is known with its number of copies: a copy that takes the place of another is not seen."
-    return extra.finish(rows, Meaning(Shape.ROWS, columns, table=meaning.table, blind_spot=why))
+    return extra.finish(rows, Meaning(Shape.ROWS, columns, table=meaning.table, blind_spot=duplicates.BLIND_SPOT))
 
 
 def without_case(extra: ExtraQuery, rows: FailingRows, key: Sequence[str]) -> tuple[FailingRows, tuple[str, ...]]:

@@ -56,7 +56,10 @@ def watch(extra: ExtraQuery, grain: Grain) -> Callable[[FailingRows], FailingRow
     rule, listed = read_rule(extra.outline), extra.context.test.meta.watch_columns
     families, name_of = _by_name([column for check in rule.checks for side in check.columns for column in side])
     if listed is not None:
-        families = {name: families.get(name) or _listed_column(extra, grain, name) for name in listed}
+        chosen = {name: families.get(name) or _listed_column(extra, grain, name) for name in listed}
+        # A mistyped name must not leave the record unwatched.
+        is_found = all(terms or name in extra.rows.kinds for name, terms in chosen.items())
+        families = chosen if is_found else families | chosen
     branches = max(1, len(grain.branches))
     can_add = len(families) * branches <= _MOST_CARRIED
     columns = {name: found for name, terms in families.items() if (found := _column(extra, grain, terms, can_add))}

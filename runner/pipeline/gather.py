@@ -24,7 +24,7 @@ from runner.evidence.look_up import TableCounter, look_up, resolve_window
 from runner.identity.built_in import name_built_in_columns
 from runner.identity.keys import key_fields
 from runner.model.coverage import Coverage
-from runner.model.findings import ExitCode, Finding
+from runner.model.findings import ExitCode, Finding, notice
 from runner.model.outcome import Outcome
 from runner.model.project import DataTest
 from runner.model.rows import FailingRows, Hash, Shape, no_rows
@@ -41,7 +41,7 @@ from runner.pipeline.personal_data import (
 from runner.privacy.hashing import Hasher
 from runner.privacy.samples import layout_of
 from runner.state.migrations.keys import StoredKeys, as_keyed, stored_keys_of
-from runner.text.phrases import plural
+from runner.text.phrases import listed, plural
 from runner.triage.absence import GONE, AbsentRows, explain_absence, lifts_holds, questions, still_bad
 from runner.triage.coverage import belongs_to_window, coverages_in, is_another_tenant, without_varying_inputs
 from runner.triage.evidence import Alerted, Evidence, LookUps, RunContext, Suppressions
@@ -97,7 +97,7 @@ class Gatherer:
             self._dbts_rows = rows
             self._context = self._context_of(hasher)
             rows, notices = examine(self._context, rows) if self._context else (rows, ())
-            self.findings += notices
+            self.findings += (*notices, *_unwatched(self.test, rows))
             is_partial = bool(notices)
             self._stored_keys = stored_keys_of(
                 self.suppressions.known, self.memories, self._context, self._dbts_rows, rows
@@ -132,9 +132,9 @@ class Gatherer:
         if explained is not None and not lifts_holds(evidence, run):
             gone = explained.filter(pl.col("absence").is_in(GONE))
             must_count |= gone.height > 0
-            if notice := unsteady_key(self.sources.workspace.history, self.test, match, gone):
-                self.findings.append(notice[0])
-                found = LookUps(key_changed=notice[1])
+            if unsteady := unsteady_key(self.sources.workspace.history, self.test, match, gone):
+                self.findings.append(unsteady[0])
+                found = LookUps(key_changed=unsteady[1])
         if must_count:
             names = {table.unique_id: table.name for table in handle.query.tables.values()}
             found = replace(
@@ -273,3 +273,15 @@ class Gatherer:
         if rows is None or (rows.values.height and not set(identity.columns) <= set(rows.kinds) - set(rows.unreadable)):
             return None
         return still_bad(absent, as_keyed(rows, identity, rows.meaning.private), kept, evidence)
+
+
+def _unwatched(test: DataTest, rows: FailingRows) -> list[Finding]:
+    """A notice if `meta.watch_columns` names a column that could not be had."""
+    if rows.watched is None or rows.values.is_empty():
+        return []
+    lacking = [name for name in test.meta.watch_columns or () if name not in rows.watched.values.columns]
+    message = (
+        f"{test.name}: meta.watch_columns names {listed(lacking)}, which this run could not fetch. "
+        "Correct the name, or select the column in the test."
+    )
+    return [notice("column_not_watched", message, test.file)] if lacking else []

@@ -22,13 +22,13 @@ from runner.alerts.topics import ERRORS_TO_VARIABLE
 from runner.config.settings import Settings
 from runner.dbt.engine import Engine
 from runner.dbt.engines import open_engine
+from runner.dbt.flags import selects_every_test
 from runner.dbt.profile import check_target
 from runner.errors import Fault, bad_input, unexpected
 from runner.evidence.traits import TraitFinder
 from runner.exceptions.files import ExceptionRules, read_exceptions
 from runner.model.progress import Progress
 from runner.model.project import Project, Renames
-from runner.model.request import Selection
 from runner.model.stored_names import slug
 from runner.pipeline.alerts import send_alerts
 from runner.pipeline.baseline import Baseline, open_baseline
@@ -106,7 +106,7 @@ class _Steps:
         check_target(settings)
         self.progress.step("Waiting for dbt" if settings.dbt_executable else "Reading the dbt project")
         self.engine = self.stack.enter_context(open_engine(settings, run.request.verbose))
-        if run.request.selection == Selection() and not (run.request.dbt_args or run.request.from_artifacts):
+        if selects_every_test(run.request, settings.project_dir):
             self.workspace.snapshots.read_ahead()  # while dbt parses
         project = self.engine.parse(run.request)
         exceptions = read_exceptions(project, settings.exception_files, settings.require_scope)
@@ -224,7 +224,9 @@ def _last_resort(run: Run, folder: Path) -> Workspace | None:
     if not os.environ.get(ERRORS_TO_VARIABLE, "").strip():
         return None
     env = slug(run.request.location.env or "default")
-    return Workspace.of(Settings(env, state=str(folder), state_is_default=False, deliver=True, project_dir=folder))
+    settings = Settings(env, state=str(folder), state_is_default=False, deliver=True, project_dir=folder)
+    # The state's name is part of an incident's key, so this folder's would open a new incident in every run.
+    return replace(Workspace.of(settings), settings=replace(settings, state=""))
 
 
 def _attempt(run: Run, progress: Progress, step: Callable[[Run], Run]) -> Run:

@@ -40,7 +40,7 @@ class CannotLeaveOut(Exception):
 
 def mark_filters(tree: exp.Expr, query: Query) -> None:
     """Tags the conditions in `node.meta`, which copies keep. Mark the tree as it was parsed, before any rewriting."""
-    _mark(DataFlow(tree), query)
+    _mark(DataFlow(tree), query.var_values)
 
 
 def is_window(node: exp.Expr) -> bool:
@@ -93,14 +93,14 @@ def filters_of(query: Query) -> Filters:
 
 @lru_cache(maxsize=256)
 def _filters_of(sql: str, adapter: str, var_values: frozenset[str]) -> Filters:
-    tree = parse(query := Query(sql, adapter, var_values=var_values))
+    tree = parse(Query(sql, adapter))
     if tree is None:  # any date in it may be a window's end
-        undated, dates = re.subn(r"\d{4}-\d\d-\d\d([ T][\d:.+]+)?", "?", " ".join(query.sql.split()))
+        undated, dates = re.subn(r"\d{4}-\d\d-\d\d([ T][\d:.+]+)?", "?", " ".join(sql.split()))
         moves = bool(re.search(r"current_(date|timestamp)|\b(now|today|getdate)\(|sysdate", undated, re.IGNORECASE))
         timed = moves or dates > 0
         return Filters(short_hash(undated), has_window=timed, moves=moves, is_resolved=not timed)
     flow = DataFlow(tree)
-    bounds = _mark(flow, query)
+    bounds = _mark(flow, var_values)
     conditions = {node.meta[_HASH] for select in flow.selects for node in conditions_of(select) if _HASH in node.meta}
     found = Filters(_rule_hash(flow), tuple(sorted(conditions)), bool(bounds), any(bound.moves for bound in bounds))
     return _with_span(found, bounds, {})
@@ -126,7 +126,7 @@ def with_window_ends(query: Query, filters: Filters, row: Sequence[str | None]) 
 
 def _bounds_of(query: Query) -> tuple[DataFlow | None, list[Bound]]:
     flow = DataFlow(tree) if (tree := parse(query)) else None
-    return flow, _mark(flow, query) if flow else []
+    return flow, _mark(flow, query.var_values) if flow else []
 
 
 def _unwritten(bounds: Sequence[Bound]) -> list[exp.Expr]:
@@ -142,12 +142,12 @@ def _with_span(filters: Filters, bounds: Sequence[Bound], asked: dict[exp.Expr, 
     return replace(filters, start=start, end=end, is_resolved=all(times))
 
 
-def _mark(flow: DataFlow, query: Query) -> list[Bound]:
+def _mark(flow: DataFlow, var_values: frozenset[str]) -> list[Bound]:
     """Tags the tree, and gives the bounds of all its windows."""
     timed: list[tuple[exp.Select, exp.Expr, list[Bound]]] = []
     chosen: list[exp.Expr] = []
     rules: dict[int, list[exp.Expr]] = defaultdict(list)
-    holds_var = _var_matcher(query.var_values)
+    holds_var = _var_matcher(var_values)
     for select in flow.selects:
         is_config = isinstance(select.parent, exp.Subquery) and select.parent.alias.lower() == "dbt_subquery"
         conditions = [*conditions_of(select), *_conditions_in_aggregates(select)]

@@ -126,3 +126,12 @@ def test_the_heartbeat_is_called_after_a_finished_run_and_stays_secret(open_desk
         desk.run(dry_run=True), desk.accept(rerun=True), desk.run()
         server.shutdown()
     assert (calls, list(desk.notices), "hunter2" in str(desk.notices)) == (["/hunter2"], notices, False)
+
+
+def test_a_config_that_cannot_be_read_keeps_to_one_incident(desk, monkeypatch):
+    sent = []
+    monkeypatch.setattr("runner.alerts.channels.dispatch.Dispatcher.publish", lambda *given: sent.append(given[2]))
+    monkeypatch.setenv("RUN_DATA_TESTS_ERRORS_TO", f"pagerduty://{'a' * 32}@key")
+    desk.config.write_text("fallback: [")
+    runner.run("prod", config=desk.config), runner.run("prod", config=desk.config)
+    assert (len(sent), len({message.incident for message in sent})) == (2, 1)

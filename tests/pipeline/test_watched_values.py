@@ -34,6 +34,8 @@ def after(desk, change):
         (NEGATIVE, {"has_tolerance": True}, "amount = -2", "fail"),
         (NEGATIVE, {"has_tolerance": True, "tolerance": 50}, "amount = -51", "forgiven"),
         (NEGATIVE, {"watch_columns": ()}, "amount = -1000000", "forgiven"),
+        (NEGATIVE, {"watch_columns": ("amont",)}, "amount = -1000000", "fail"),
+        (NEGATIVE, {"watch_columns": ("amont",)}, "amount = -2", "forgiven"),
         (NEGATIVE, {"watch_columns": ("region",)}, "region = 'us'", "fail"),
         ("select id from {orders} where amount <> 1", {}, "amount = 2", "fail"),  # the other side
         (EITHER, {}, "amount = 1, status = 'lost'", "fail"),
@@ -148,3 +150,8 @@ def test_the_gap_to_a_personal_bound_is_not_stored(open_desk, sql):
     assert desk.run().verdict == "forgiven"
     assert "765432" not in all_text(desk)
     assert after(desk, "amount = -2") == "fail"  # without a gap, any change is new
+
+
+def test_a_listed_column_that_the_table_lacks_is_named(open_desk):
+    desk = accepted(open_desk, NEGATIVE, meta={"watch_columns": ("amont", "region")})
+    assert (after(desk, "region = 'us'"), "names amont, which" in desk.notices["column_not_watched"]) == ("fail", True)

@@ -102,3 +102,11 @@ def test_a_profiles_variable_is_an_input_and_the_clock_is_none(shop, monkeypatch
     assert seen[0] == seen[1]
     assert all(ours != theirs for ours, theirs in zip(seen[1]["listed"], seen[2]["listed"], strict=True))
     assert var_values == {"stamped": set(), "listed": {"12"}}
+
+
+@pytest.mark.parametrize("command", [(), ("build",)], ids=["run", "build"])
+def test_a_random_test_is_not_passed_by_a_second_look(each_shop, command):
+    """The sequence stands in for a sample that finds a bad row only the first time."""
+    each_shop.warehouse.sql("create sequence looks")
+    each_shop.singular("sampled", "select 1 as id where nextval('{{ target.schema }}.looks') = 1")
+    assert each_shop.run(*command, "--select", "sampled").verdicts == {"sampled": "fail"}

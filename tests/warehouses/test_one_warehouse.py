@@ -95,10 +95,10 @@ def test_snowflakes_query_tag_is_on_while_rows_are_read(tagged, monkeypatch):
 def test_snowflakes_query_tag_goes_before_each_query_of_an_executable(tagged, dbt_program, monkeypatch):
     run, headers = QueryProject.run, set()
 
-    def caught(project, jobs, on_answer):
+    def caught(project, jobs, on_answer, on_start):
         headers.update(job.header for job in jobs)
         asked = {replace(job, header=""): job for job in jobs}
-        return run(project, list(asked), lambda job, answer: on_answer(asked[job], answer))
+        return run(project, list(asked), lambda job, answer: on_answer(asked[job], answer), on_start)
 
     monkeypatch.setattr(QueryProject, "run", caught)
     assert tagged.run("--dbt-executable", dbt_program).rows("tagged") == {"new": 1}

@@ -70,18 +70,21 @@ def outlook(settings: Settings, request: RunRequest, target: Mapping[str, Any]) 
     return Outlook(is_inert=not _USES_WAREHOUSE.search(text))
 
 
+def why_custom(manifest: Manifest) -> str | None:
+    """Says so if the project or a package changes how dbt runs every test."""
+    if manifest.own_macros.define("materialization_test_"):
+        return _MATERIALIZATION
+    return overridden_wrapper(manifest.macros.values(), ("dbt", f"dbt_{manifest.adapter_type}"))
+
+
 class ManifestRules:
     """What the manifest shows."""
 
     def __init__(self, manifest: Manifest) -> None:
         self._nodes, self._macros = manifest.nodes, Macros(manifest.macros, None)
         self._reason_in = cache(self._search)  # generic tests share most of their text
-        if any(key.startswith("operation.") for key in manifest.nodes):
-            self.why_no_batches: str | None = _HOOKS
-        elif manifest.own_macros.define("materialization_test_"):
-            self.why_no_batches = _MATERIALIZATION
-        else:
-            self.why_no_batches = overridden_wrapper(manifest.macros.values(), ("dbt", f"dbt_{manifest.adapter_type}"))
+        has_hooks = any(key.startswith("operation.") for key in manifest.nodes)
+        self.why_no_batches = _HOOKS if has_hooks else why_custom(manifest)
 
     def why_alone(self, test: DataTest) -> str | None:
         if test.kind is Kind.UNIT:

@@ -12,7 +12,7 @@ from runner.config.settings import Settings
 from runner.dbt.arguments import place_arguments
 from runner.dbt.flags import NARROWING, grouped, run_flags
 from runner.errors import bad_input
-from runner.model.request import RunRequest, Selection
+from runner.model.request import RunRequest
 from runner.privacy.secrets import secret_values
 
 HIDDEN_VAR = "RUN_DATA_TESTS_HIDDEN_VAR_"
@@ -21,7 +21,6 @@ _FOR_LISTING = ("--state", "--defer", "--no-defer", "--favor-state", "--warn-err
 _OURS = ("--log-format", "--log-level", "--quiet", "-q", "--no-write-json", "--no-print", "--write-metadata")
 # dbt's variables, less their prefix, that would undo a flag of ours.
 _NEVER = r"STORE_FAILURES|QUIET|DEBUG|PRINT|WRITE_JSON|WRITE_METADATA|USE_INDEX|LOG_\w+"
-NARROWING_VARIABLES = r"INDIRECT_SELECTION|(EXCLUDE_)?RESOURCE_TYPES?"
 
 
 class CommandLine:
@@ -83,17 +82,6 @@ def check_log_is_kept(request: RunRequest) -> None:
     if flags := [name for name, _ in grouped(request.dbt_args) if name.startswith(_OURS)]:
         message = f"{flags[0]} can't be passed on to a dbt executable, whose log and artifacts the run reads."
         raise bad_input("usage", f"{message} Leave it out; --verbose shows the log.")
-
-
-def selects_every_test(request: RunRequest, project_dir: Path) -> bool:
-    """Whether it is a plain run that nothing narrows: no flag, no variable and no default selector."""
-    narrowing = re.compile(rf"DBT_(ENGINE_)?({NARROWING_VARIABLES}|SELECT\w*|EXCLUDE)")
-    is_plain = not (request.build or request.freshness or request.dbt_args) and request.selection == Selection()
-    return (
-        is_plain
-        and not (project_dir / "selectors.yml").exists()
-        and not any(map(narrowing.fullmatch, dbt_environment()))
-    )
 
 
 def listing_flags(request: RunRequest, narrowing: bool = True) -> list[str]:

@@ -8,8 +8,9 @@ from contextlib import suppress
 from typing import Any
 
 from runner.dbt.artifacts.manifest import read_manifest
-from runner.dbt.executable.command_line import NARROWING_VARIABLES, exactly, listing_flags
+from runner.dbt.executable.command_line import exactly, listing_flags
 from runner.dbt.executable.launch import Launch
+from runner.dbt.flags import NARROWING_VARIABLES
 from runner.errors import Fault
 from runner.model.request import RunRequest
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from runner.dbt.artifacts.stored_sql import StoredSql
+from runner.dbt.executable.batchable import why_custom
 from runner.dbt.executable.launch import Launch
 from runner.dbt.executable.query_runner import QueryRunner
 from runner.dbt.executable.row_reader import RowReader, stands
@@ -27,8 +28,7 @@ class Judge:
         self._stored_sql = StoredSql(self._manifest.macros)
         # A hook has a connection of its own, but DuckDB's connections share their settings and attached files.
         has_hooks = any(key.startswith("operation.") for key in self._manifest.nodes)
-        is_custom = self._manifest.own_macros.define("get_test_sql", "materialization_test_")
-        self._may_differ = is_custom or (has_hooks and self._manifest.adapter_type == "duckdb")
+        self._may_differ = bool(why_custom(self._manifest)) or (has_hooks and self._manifest.adapter_type == "duckdb")
         has_tags = any(execution.nodes[key].config.query_tag for key in execution.tests)
         self._has_tags = has_tags and self._manifest.adapter_type == "snowflake"
 
@@ -77,12 +77,13 @@ class Judge:
         return coverage.sql_hash, coverage.places
 
     def _with_reused_passes(self, results: Mapping[str, Result]) -> dict[str, Result]:
-        """dbt State reuses a test with its model, even one that fails. We run it, unless we last saw it pass."""
+        """dbt State reuses a test with its model, even one that fails. We run it, unless we last saw it pass here."""
         execution = self._execution
         reused = {key for key, each in results.items() if each.status == REUSED and key in execution.tests}
         latest = {(r.unique_id, r.query): r.status for r in execution.evaluator.recorded(None)} if reused else {}
         doubted = {key for (key, _), status in latest.items() if status is not DbtStatus.PASS}
-        passed = {key for key, _ in latest} - doubted - execution.plan.expected_rows.keys()
+        here = {key for key, (_, places) in latest if key in reused and places == self.query_of(key)[1]}
+        passed = here - doubted - execution.plan.expected_rows.keys()
         passed |= {key for key in reused if execution.tests[key].kind is Kind.UNIT}  # it reads no data
         return {**results, **{key: replace(results[key], status="pass") for key in reused & passed}}
 

@@ -19,10 +19,10 @@ from runner.dbt.artifacts.run_results import RunResults
 from runner.dbt.cache import cache_file
 from runner.dbt.executable.batchable import Outlook, outlook
 from runner.dbt.executable.column_cache import ColumnCache
-from runner.dbt.executable.command_line import CommandLine, check_log_is_kept, selects_every_test
+from runner.dbt.executable.command_line import CommandLine, check_log_is_kept
 from runner.dbt.executable.program import Program
 from runner.dbt.executable.user_project import Tested, UserProject
-from runner.dbt.flags import has_strict_warnings, is_on
+from runner.dbt.flags import has_strict_warnings, is_on, selects_every_test
 from runner.dbt.profile import target_settings
 from runner.errors import Fault
 from runner.model.findings import Finding

@@ -86,11 +86,18 @@ class Program:
         self._child: subprocess.Popen[bytes] | None = None
         self._stopped = False
 
-    def run(self, arguments: Sequence[str], environment: Mapping[str, str], on_event: Callable[[Event], None]) -> Exit:
+    def run(
+        self,
+        arguments: Sequence[str],
+        environment: Mapping[str, str],
+        on_event: Callable[[Event], None],
+        on_start: Callable[[], None] = lambda: None,
+    ) -> Exit:
         """Runs dbt to its end. Raises Fault if it can't be started, or if it dies or is not dbt."""
         problems, finished, spoke = [], {}, False
         with self._one_at_a_time, self._watched(arguments, environment) as child:
             try:
+                on_start()
                 for line in child.stdout or ():
                     event = _event(line)
                     spoke = spoke or bool(event.name)

@@ -15,10 +15,11 @@ import yaml
 from runner.config.settings import Settings
 from runner.dbt.artifacts.manifest import Manifest
 from runner.dbt.artifacts.run_results import RESULTS
-from runner.dbt.executable.command_line import NARROWING_VARIABLES, CommandLine
+from runner.dbt.executable.command_line import CommandLine
 from runner.dbt.executable.log_results import corrected_results
 from runner.dbt.executable.program import Event, Program
 from runner.dbt.faults import brief
+from runner.dbt.flags import NARROWING_VARIABLES
 from runner.dbt.profile import declared_vars, profile_name, read_project_file
 from runner.errors import WarehouseError
 from runner.model.stored_names import short_hash
@@ -72,9 +73,8 @@ class QueryProject:
     def __init__(self, program: Program, command_line: CommandLine, settings: Settings, folder: Path) -> None:
         self._program, self._command_line, self._settings, self._folder = program, command_line, settings, folder
         self.threads: int | None = None
-        self.on_start: Callable[[], None] = lambda: None  # called for each line that dbt logs
 
-    def run(self, jobs: Sequence[QueryJob], on_answer: OnAnswer) -> None:
+    def run(self, jobs: Sequence[QueryJob], on_answer: OnAnswer, on_start: Callable[[], None]) -> None:
         """All in one start of dbt. Each answer is passed on as it comes. Raises Fault if the program crashes."""
         # The project needs no list of tables. v2 warns of the flag that says so.
         environment = {**self._command_line.environment(_PROJECT_VARIABLES), "DBT_POPULATE_CACHE": "false"}
@@ -84,16 +84,14 @@ class QueryProject:
         left = {job.name: job for job in jobs}
 
         def on_event(event: Event) -> None:
-            self.on_start()
             if event.name == "PrintEvent" and (found := _ANSWER.match(event.message)) and found[1] in left:
                 answer = Answer(**json.loads(event.message[found.end() :: 2 if spaced else 1]))
                 on_answer(left.pop(found[1]), answer)
 
         # Compiling answers a query. But 1.x then stops at the first error, which `dbt test` does not.
         words = ["compile" if self.manifest.is_v2 else "test", *self._command_line.arguments(self._folder, output)]
-        ended = self._program.run(
-            [*words, *([f"--threads={self.threads}"] if self.threads else [])], environment, on_event
-        )
+        words += [f"--threads={self.threads}"] if self.threads else []
+        ended = self._program.run(words, environment, on_event, on_start)
         results = corrected_results(output, ended) if left else None
         for name, job in left.items():
             result = results and results.by_id.get(f"test.{self.manifest.project_name}.{name}")

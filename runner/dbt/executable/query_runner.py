@@ -21,7 +21,9 @@ _SHORTEST_PAUSE = 0.25
 class QueryRunner:
     """Collects the queries that threads ask for, and passes them to `run` together."""
 
-    def __init__(self, adapter_type: str, run: Callable[[Sequence[QueryJob], OnAnswer], None]) -> None:
+    def __init__(
+        self, adapter_type: str, run: Callable[[Sequence[QueryJob], OnAnswer, Callable[[], None]], None]
+    ) -> None:
         self.adapter_type = adapter_type
         self._run = run
         self._runner, self._workers = ThreadPoolExecutor(1, "queries"), ThreadPoolExecutor(_MOST_THREADS, "judge")
@@ -63,11 +65,6 @@ class QueryRunner:
         """Does it while dbt next starts, if it does. It is for filling a cache, so a fault in it is dropped."""
         self._for_meanwhile.append(work)
 
-    def on_start(self) -> None:
-        """Call it once dbt is starting, when there is nothing else to do until it answers."""
-        while self._for_meanwhile:
-            self._workers.submit(self._for_meanwhile.pop(0))
-
     def enqueue(self, job: QueryJob) -> Future[Answer]:
         """It runs no later than the query that this thread asks for next."""
         with self._changed:
@@ -108,6 +105,11 @@ class QueryRunner:
             self._unfinished += more
             self._changed.notify()
 
+    def _on_start(self) -> None:
+        """No sooner than dbt has started, or this work would slow the writing of its files."""
+        while self._for_meanwhile:
+            self._workers.submit(self._for_meanwhile.pop(0))
+
     def _serve(self) -> None:
         with self._changed:
             # A thread that is neither waiting nor done is about to ask, unless it stays silent for a while.
@@ -124,7 +126,7 @@ class QueryRunner:
 
         started = time.monotonic()
         try:
-            self._run(list(asked), give)
+            self._run(list(asked), give, self._on_start)
         except Exception as error:  # whatever it is, the threads that wait must get it
             for job in list(asked):
                 give(job, WarehouseError(str(error)) if isinstance(error, Fault | OSError) else error)

@@ -16,6 +16,7 @@ from runner.dbt.rows import PendingRows, RowLoader
 from runner.errors import WarehouseError
 from runner.model.project import Thresholds
 from runner.model.rows import FailingRows
+from runner.sql.volatile import may_be_random
 
 _NUMBERS = dict.fromkeys(("found", "failures", "should_warn", "should_error"), pl.Float64)
 
@@ -47,6 +48,8 @@ class RowReader(RowLoader):
             is_milder = said.status not in COMPLETED or self.result().failures < said.failures
             if self._needs_session and (is_milder or (said.status, self.result().status) == ("fail", "pass")):
                 raise WarehouseError("dbt may find more, through its Jinja, a hook or a materialization")
+            if said.status in ("fail", "warn") and self.result().status == "pass" and may_be_random(self.rows_sql):
+                raise WarehouseError("its SQL is random, and did not find dbt's rows again")
         except WarehouseError as error:
             if said.status not in COMPLETED or (said.status == "pass" and is_cut(self.node, self.test.thresholds)):
                 raise  # there is no status to stand

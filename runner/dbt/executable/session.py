@@ -50,7 +50,6 @@ class ExecutableSession:
             launch.program, launch.command_line, self._settings, launch.folder / "queries"
         )
         self._query_runner = QueryRunner(str(launch.target.get("type")), self._query_project.run)
-        self._query_project.on_start = self._query_runner.on_start
         self._has_run = False
 
     def parse(self, request: RunRequest | None = None) -> Project:

@@ -9,9 +9,10 @@ from datetime import timezone
 from typing import Any
 
 from runner.dbt.artifacts.run_results import plain
-from runner.dbt.executable.command_line import NARROWING_VARIABLES, selector_part
+from runner.dbt.executable.command_line import selector_part
 from runner.dbt.executable.program import Exit
 from runner.dbt.executable.user_project import UserProject
+from runner.dbt.flags import NARROWING_VARIABLES
 from runner.dbt.freshness import freshness_outcome
 from runner.model.enums import DbtStatus
 from runner.model.outcome import Outcome

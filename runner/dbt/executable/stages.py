@@ -6,7 +6,7 @@ from runner.dbt import faults
 from runner.dbt.arguments import selection_arguments
 from runner.dbt.artifacts.run_results import RunResults
 from runner.dbt.executable.batching import Batcher
-from runner.dbt.executable.command_line import NARROWING_VARIABLES, exactly
+from runner.dbt.executable.command_line import exactly
 from runner.dbt.executable.judge import Judge
 from runner.dbt.executable.launch import Listing
 from runner.dbt.executable.program import Event
@@ -14,7 +14,7 @@ from runner.dbt.executable.row_reader import is_cut
 from runner.dbt.executable.source_freshness import check_sources
 from runner.dbt.executable.user_project import Tested, UserProject
 from runner.dbt.execution import Execution
-from runner.dbt.flags import is_on, run_flags, selects_by_results
+from runner.dbt.flags import NARROWING_VARIABLES, is_on, run_flags, selects_by_results
 from runner.dbt.gate import blocked
 from runner.dbt.results import DONE, NOT_RUN, Result
 from runner.dbt.tables import parents_of

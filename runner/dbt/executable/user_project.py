@@ -15,10 +15,10 @@ from runner.dbt.arguments import selection_arguments
 from runner.dbt.artifacts.folder import refreshes_stored_failures
 from runner.dbt.artifacts.manifest import Manifest, Record, read_manifest
 from runner.dbt.artifacts.run_results import RESULTS, RunResults, plain
-from runner.dbt.executable.command_line import NARROWING_VARIABLES, CommandLine, exactly, listing_flags
+from runner.dbt.executable.command_line import CommandLine, exactly, listing_flags
 from runner.dbt.executable.log_results import Cancelled, corrected_results
 from runner.dbt.executable.program import Event, Exit, Program
-from runner.dbt.flags import passed_value, run_flags
+from runner.dbt.flags import NARROWING_VARIABLES, passed_value, run_flags
 from runner.dbt.profile import project_flags
 from runner.dbt.results import Result
 from runner.errors import Fault, not_judged

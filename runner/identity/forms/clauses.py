@@ -17,6 +17,8 @@ from runner.sql.filters import is_where_config, is_window
 from runner.sql.grain import grain_of, is_anti_joined
 from runner.sql.tree import conjuncts, reads_a_table
 
+NUMBER_IS_HIDDEN = "Its rows do not hold the number that it judges, so a group that gets worse is not seen."
+
 _PERMITTED: dict[type[exp.Expr], set[str]] = {
     exp.Select: {
         *("with_", "expressions", "distinct", "from_", "joins", "laterals", "where"),

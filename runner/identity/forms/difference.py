@@ -20,7 +20,7 @@ from collections.abc import Sequence
 
 from sqlglot import exp
 
-from runner.identity.forms.clauses import NoGuarantee
+from runner.identity.forms.clauses import NUMBER_IS_HIDDEN, NoGuarantee
 from runner.identity.forms.conditions import check_excuses
 from runner.model.rows import WEIGHT, Meaning
 from runner.sql.blocks import Block, Output, Stack
@@ -37,7 +37,7 @@ def fits(outline: Outline, meaning: Meaning) -> bool:
 def blind_spot(outline: Outline, meaning: Meaning, is_declared: bool) -> str | None:
     stacks = outline.grain.set_operations
     if outline.comparisons:
-        raise NoGuarantee("Its rows do not hold the number that it judges, so a group that gets worse is not seen.")
+        raise NoGuarantee(NUMBER_IS_HIDDEN)
     check_set_operations(outline, outline.grain, is_counted=meaning.weighted)
     if meaning.weighted:
         return "A row is known with its number of records: one that takes the place of another is not seen."

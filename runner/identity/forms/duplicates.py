@@ -14,6 +14,8 @@ from runner.model.rows import Meaning, Shape
 from runner.sql.comparisons import counts_copies
 from runner.sql.outline import Outline
 
+BLIND_SPOT = "A value is known with its number of copies: a copy that takes the place of another is not seen."
+
 
 def fits(outline: Outline, meaning: Meaning) -> bool:
     return meaning.shape is Shape.VALUES and meaning.weighted and any(map(counts_copies, outline.comparisons))
@@ -23,4 +25,4 @@ def blind_spot(outline: Outline, meaning: Meaning, is_declared: bool) -> str | N
     check_totals(outline.root)
     if not any(each.merges_rows for grouping in outline.own_groupings for each in grouping.below.groupings):
         check_one_row_each(outline, outline.grain, is_counted=True)
-    return "A value is known with its number of copies: a copy that takes the place of another is not seen."
+    return BLIND_SPOT

@@ -11,7 +11,7 @@ from __future__ import annotations
 
 from sqlglot import exp
 
-from runner.identity.forms.clauses import NoGuarantee, rule_conditions
+from runner.identity.forms.clauses import NUMBER_IS_HIDDEN, NoGuarantee, rule_conditions
 from runner.identity.forms.conditions import finds_later_copies
 from runner.identity.forms.difference import check_set_operations
 from runner.model.rows import Meaning
@@ -28,7 +28,7 @@ def fits(outline: Outline, meaning: Meaning) -> bool:
 
 def blind_spot(outline: Outline, meaning: Meaning, is_declared: bool) -> str | None:
     if outline.comparisons:
-        raise NoGuarantee("Its rows do not hold the number that it judges, so a group that gets worse is not seen.")
+        raise NoGuarantee(NUMBER_IS_HIDDEN)
     check_one_row_each(outline, outline.grain, is_counted=meaning.weighted)
     if meaning.weighted or copy_numbers(outline):
         return "Copies are known by their number: one that takes the place of another is not seen."

@@ -19,6 +19,7 @@ from runner.sql.batch.query import Batch, Member, Part
 from runner.sql.batch.row_filter import Duplicates, row_filter
 from runner.sql.batch.tokens import Span
 from runner.sql.parse import dialect_of
+from runner.sql.volatile import VOLATILE
 
 # Bounds the time that a query takes to plan, its memory, and the tests that run alone if it errors.
 MOST_TESTS = 64
@@ -32,12 +33,6 @@ _PREAMBLES = {"postgres": "select set_config(name, 'off', true) from pg_settings
 _SPARE_BYTES = 4_000  # for a preamble, and the comment that dbt puts on each statement
 _WRAPPING_BYTES = 200 + MOST_TESTS * len(", 0 as rdt_00_")
 _BYTES_AROUND_TEXT = 40
-# Functions that give another value each time, or change the session for the other tests.
-_VOLATILE = {
-    *("rand", "random", "randn", "randstr", "rand64", "randcanonical", "uniform", "normal", "setseed", "shuffle"),
-    *("uuid", "uuidv4", "uuidv7", "uuid_string", "gen_random_uuid", "generate_uuid", "uuid_generate_v4", "newid"),
-    *("nextval", "setval", "set_config", "random_normal"),
-}
 
 
 @dataclass(frozen=True)
@@ -80,7 +75,7 @@ def read_test(sql: str, dialect: str) -> Span | str:
     if not kinds or TokenType.SEMICOLON in kinds or not span.is_balanced:
         return "its SQL is not one select"
     calls = {one.text.lower() for one, after in pairwise(span.tokens) if after.token_type is TokenType.L_PAREN}
-    if calls & _VOLATILE or TokenType.TABLE_SAMPLE in kinds or "USING SAMPLE" in " ".join(sql.upper().split()):
+    if calls & VOLATILE or TokenType.TABLE_SAMPLE in kinds or "USING SAMPLE" in " ".join(sql.upper().split()):
         return "its SQL is random or has side effects"
     return span
 

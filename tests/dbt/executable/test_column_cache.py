@@ -11,7 +11,7 @@ class Dbt:
     def __init__(self, path):
         self.path, self.column, self.selected, self.starts = path, "id", Answer([["1"]], '"x"', "text"), []
 
-    def start(self, jobs, on_answer):
+    def start(self, jobs, on_answer, _):
         self.starts.append([each.kind for each in jobs])
         described = Answer([[self.column], ["integer"]], '"x"', "text")
         for each in jobs:

@@ -123,9 +123,15 @@ def test_a_task_does_not_pass_because_a_later_one_found_the_same_failure(shop, f
 
 
 @in_the_matrix
-def test_a_failure_that_the_sql_alone_does_not_show_stands(shop):
-    always = "select 2 as failures, true as should_warn, true as should_error"
-    shop.write("macros/own.sql", f"{{% macro get_test_sql(sql, calc, warn, error, limit) %}}{always}{{% endmacro %}}")
+@pytest.mark.parametrize(
+    ("macro", "always"),
+    [
+        ("get_test_sql(sql, calc, warn, error, limit)", "select 2 as failures, true should_warn, true should_error"),
+        ("get_limit_subquery_sql(sql, limit)", "select 1 as id"),
+    ],
+)
+def test_a_failure_that_the_sql_alone_does_not_show_stands(shop, macro, always):
+    shop.write("macros/own.sql", f"{{% macro {macro} %}}{always}{{% endmacro %}}")
     result = judge(shop, dbt(shop, "test"))
     assert (result.verdicts, result.problems) == ({AMOUNT: "fail"}, ["rows_not_loaded"])
 
@@ -181,6 +187,16 @@ def test_a_reused_test_passes_only_if_it_last_did_and_has_no_known_rows(shop):
     result = judge(shop, folder)
     assert result.verdicts == {AMOUNT: "forgiven", "alerted": "fail", "clean": "pass", "never_run": "fail"}
     assert (result.problems, shop.known_ids()) == ([], {1})
+
+
+@in_the_matrix
+def test_a_reused_test_does_not_pass_by_a_run_on_other_tables(shop):
+    shop.config(prod={"target": "ci"})
+    assert shop.run().exit_code == 0
+    shop.config()
+    shop.failing(1)
+    edit(folder := dbt(shop, "test"), as_reused)
+    assert judge(shop, folder).verdicts == {AMOUNT: "fail"}
 
 
 @pytest.fixture

@@ -9,7 +9,8 @@ from runner.dbt.executable.query_runner import QueryRunner
 from runner.errors import WarehouseError, not_judged
 
 
-def echo(jobs, on_answer):
+def echo(jobs, on_answer, on_start=lambda: None):
+    on_start()
     for each in jobs:
         on_answer(each, WarehouseError(each.sql) if each.sql == "bad" else Answer([[each.sql]], '"x"', "text"))
 
@@ -23,7 +24,7 @@ def do_all(query_runner, work, items):
 def test_the_queries_of_many_threads_share_a_start_and_each_gets_its_own_answer(monkeypatch):
     monkeypatch.setattr("runner.dbt.executable.query_runner._SHORTEST_PAUSE", 60)
     starts, heard = [], {}
-    query_runner = QueryRunner("duckdb", lambda jobs, on_answer: starts.append(len(jobs)) or echo(jobs, on_answer))
+    query_runner = QueryRunner("duckdb", lambda jobs, on_answer, _: starts.append(len(jobs)) or echo(jobs, on_answer))
 
     def work(sql):
         try:
@@ -51,7 +52,7 @@ def test_an_answer_is_used_while_dbt_runs_and_the_work_that_follows_shares_the_n
     monkeypatch.setattr("runner.dbt.executable.query_runner._SHORTEST_PAUSE", 60)
     starts, used = [], threading.Semaphore(0)
 
-    def one_at_a_time(jobs, on_answer):
+    def one_at_a_time(jobs, on_answer, _):
         starts.append(sorted(job.sql for job in jobs))
         for job in jobs:
             echo([job], on_answer)
@@ -70,7 +71,7 @@ def test_an_answer_is_used_while_dbt_runs_and_the_work_that_follows_shares_the_n
 def test_the_work_is_not_done_until_dbt_has_ended():
     ended = []
 
-    def slow_to_end(jobs, on_answer):
+    def slow_to_end(jobs, on_answer, _):
         echo(jobs, on_answer)
         time.sleep(0.2)
         ended.append(True)
@@ -82,7 +83,7 @@ def test_the_work_is_not_done_until_dbt_has_ended():
 
 def test_work_for_meanwhile_is_done_once_when_dbt_starts_and_its_fault_stops_nothing():
     done = threading.Semaphore(0)
-    query_runner = QueryRunner("duckdb", lambda *given: query_runner.on_start() or echo(*given))
+    query_runner = QueryRunner("duckdb", echo)
     query_runner.meanwhile(lambda: 1 / 0), query_runner.meanwhile(done.release)
     assert not done.acquire(timeout=0.05)
     for sql in "ab":
