@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, replace
 
 from runner.alerts.concerns import Item
 from runner.alerts.markup import CODE, TEXT, Line, Role, Style
-from runner.alerts.wording import RunFacts, accept_command, body, describe_expired, headline, links
+from runner.alerts.wording import LONGEST_FOOTER, RunFacts, accept_command, body, describe_expired, headline, links
 from runner.model.enums import AlertKind, MessageFormat
 from runner.model.stored_names import short_hash
 from runner.privacy.samples import MOST_SAMPLES
@@ -172,5 +172,5 @@ def _document(
         **({"reports": [asdict(report) for report in facts.reports]} if facts.reports else {}),
         **({"accept_url": facts.settings.accept_url} if facts.settings.accept_url else {}),
         "accept_command": accept_command(items, facts),
-        "footer": facts.settings.footer[:2000] or None,
+        "footer": facts.settings.footer[:LONGEST_FOOTER] or None,
     }

@@ -20,7 +20,7 @@ from runner.triage.origins import Origins, describe_exposures, describe_trait
 
 _LONGEST_LINE = 600
 _MOST_EXPIRED, _MOST_CAUSES, _MOST_TABLES = 5, 5, 20
-_LONGEST_FOOTER = 2000
+LONGEST_FOOTER = 2000
 _SECTION_OF = {
     AlertKind.FAILURE: Section.NEW,
     AlertKind.ERROR: Section.BROKEN,
@@ -122,7 +122,7 @@ def body(items: Sequence[Item], facts: RunFacts, samples: int | None) -> list[Li
             advice = ("Or an engineer can use the command below.", advice[1])
         lines += [GAP, *(Line(Role.SENTENCE, each) for each in advice), GAP, Line(Role.COMMAND, accept)]
     if settings.footer:
-        lines += [GAP, Line(Role.FOOTER, settings.footer[:_LONGEST_FOOTER])]
+        lines += [GAP, Line(Role.FOOTER, settings.footer[:LONGEST_FOOTER])]
     return lines
 
 

@@ -40,7 +40,7 @@ def index(**flags: Any) -> int:
 
 
 @click.command()
-@click.argument("test")
+@click.argument("test", type=options.test_name)
 @click.option("--key", metavar="K", help="A row: col=value[,col=value], or a JSON object. It may be part of the key.")
 @click.option("--run", "run_id", metavar="ID", help="Default: the test's latest finished run.")
 @options.common

@@ -30,7 +30,7 @@ def known() -> None:
 
 
 @known.command()
-@click.argument("tests", nargs=-1)
+@click.argument("tests", nargs=-1, type=options.test_name)
 @click.option("--select", "-s", multiple=True, help="The tests that this dbt selection chooses.")
 @click.option("--all", "every", is_flag=True, help="Every test.")
 @options.keys
@@ -63,7 +63,7 @@ def accept(every: bool, **flags: Any) -> int:
 
 
 @known.command()
-@click.argument("test")
+@click.argument("test", type=options.test_name)
 @options.keys
 @click.option("--all", "every", is_flag=True, help="Every key.")
 @options.intent(reason_required=True)
@@ -87,7 +87,7 @@ def list_snapshots(expiring: str | None, **flags: Any) -> int:
 
 
 @known.command()
-@click.argument("test")
+@click.argument("test", type=options.test_name)
 @click.option("--version", type=_VERSION, help="Default: the one that runs use.")
 @options.common
 def show(test: str, version: int | None, **flags: Any) -> int:
@@ -98,7 +98,7 @@ def show(test: str, version: int | None, **flags: Any) -> int:
 
 
 @known.command()
-@click.argument("test")
+@click.argument("test", type=options.test_name)
 @click.argument("a", type=_VERSION)
 @click.argument("b", type=_VERSION)
 @options.common
@@ -110,7 +110,7 @@ def diff(test: str, a: int, b: int, **flags: Any) -> int:
 
 
 @known.command()
-@click.argument("test")
+@click.argument("test", type=options.test_name)
 @click.option("--version", type=_VERSION, required=True, help="The version to go back to.")
 @options.intent(reason_required=True)
 @options.common
@@ -122,7 +122,7 @@ def restore(test: str, version: int, **flags: Any) -> int:
 
 
 @known.command()
-@click.argument("tests", nargs=-1)
+@click.argument("tests", nargs=-1, type=options.test_name)
 @click.option("--from", "source", required=True, metavar="ENV", help="It is only read.")
 @click.option("--to", "target", required=True, metavar="ENV")
 @click.option("--yes", is_flag=True, help="Needed when the target sends alerts.")
@@ -136,8 +136,8 @@ def copy(tests: tuple[str, ...], source: str, target: str, yes: bool, **flags: A
 
 
 @known.command()
-@click.argument("old")
-@click.argument("new")
+@click.argument("old", type=options.test_name)
+@click.argument("new", type=options.test_name)
 @click.option("--yes", is_flag=True, help="Needed when the new test fails on none of the keys.")
 @options.intent(reason_required=False)
 @options.common

@@ -14,6 +14,11 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 PATH = click.Path(path_type=Path)
 
 
+def test_name(typed: str) -> str:
+    """A name that was copied from a chat alert has look-alikes, which kept it from being read as markup."""
+    return typed.replace("\uff3f", "_").replace("\u200b", "")
+
+
 def _combine(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
     def apply(command: Command) -> Command:
         for option in reversed(options):

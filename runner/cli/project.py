@@ -48,7 +48,7 @@ def exceptions() -> None:
 
 
 @exceptions.command()
-@click.argument("test", required=False)
+@click.argument("test", required=False, type=options.test_name)
 @click.option("--target-key", help="The test, if it is not given as TEST.")
 @click.option("--reason", required=True, help="Why these rows are fine.")
 @click.option("--owner", required=True, help="Who answers for this exception.")

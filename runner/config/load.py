@@ -87,6 +87,9 @@ def load_settings(location: Location, default_target: DefaultTarget) -> Settings
         return text if "://" in text else str(path(text))
 
     baseline = location.baseline or section.baseline
+    deliver = (env in ("prod", "production") and not baseline) if section.deliver is None else section.deliver
+    # A run on a laptop must not tell the monitor that the schedule is alive.
+    heartbeat_url = either("heartbeat_url") if deliver or section.heartbeat_url else None
     reports = either("publish_reports")
     executable = program(either("dbt_executable"))
     flags = {"profiles_dir": location.profiles_dir, "dbt_executable": location.dbt_executable}
@@ -98,7 +101,7 @@ def load_settings(location: Location, default_target: DefaultTarget) -> Settings
         profiles_dir=profiles_dir.resolve() if profiles_dir else None,
         state=place(state),
         state_is_default=section.state is None,
-        deliver=(env in ("prod", "production") and not baseline) if section.deliver is None else section.deliver,
+        deliver=deliver,
         deliver_is_default=section.deliver is None and not baseline,
         baseline=baseline,
         publish_schema=section.publish_schema,
@@ -128,7 +131,7 @@ def load_settings(location: Location, default_target: DefaultTarget) -> Settings
         full_run_after=parse_duration(either("full_run_after") or "24h"),
         write_artifacts=bool(either("write_artifacts")),
         refresh_stored_failures=bool(either("refresh_stored_failures")),
-        heartbeat_url=either("heartbeat_url") or None,
+        heartbeat_url=heartbeat_url or None,
         publish_reports=reports and ReportsPlace(place(reports.to), reports.url.rstrip("/")),
         ignore_columns=read_columns(config.ignore_columns),
         show_columns=read_columns(config.show_columns),

@@ -51,7 +51,7 @@ class RunCheckpoints:
         if request.build and is_full_refresh(request):
             self._stored = {key: replace(each, by_test={}) for key, each in self._stored.items()}
             with suppress(StorageError):
-                self._workspace.checkpoints.delete_all()
+                self._workspace.checkpoints.clear()
         for table in (table for key, table in tables.items() if self._stored[key].distrusted == self._config(table)):
             self._distrusted[table.unique_id] = self._config(table)
             if self._settings.tests_changes_only(request):

@@ -20,6 +20,7 @@ from runner.errors import WarehouseError, unexpected
 from runner.evidence.groups import PersonalColumn, Records, TableCache
 from runner.model.evaluation import Evaluation
 from runner.model.findings import ExitCode, Finding, notice
+from runner.model.frames import nulls
 from runner.model.grouping import Grouping
 from runner.model.project import DataTest, Table
 from runner.pipeline.router import AlertRouter
@@ -70,7 +71,7 @@ class RowOwners:
         assert rows is not None
         route, usual = self.router.route(test)
         groups = rows.groups.to_dict() if rows.groups is not None else {}
-        values = groups.get(route.grouping, pl.repeat(None, rows.marks.height, dtype=pl.String, eager=True))
+        values = groups.get(route.grouping, nulls(rows.marks.height, pl.String))
         topics: dict[str | None, tuple[Topic, ...]] = {None: usual}
         topics.update(self.router.owners(route).items())
         owners = Owners.of(values.alias(route.grouping), rows.marks["row_key"], topics)

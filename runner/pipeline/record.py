@@ -9,7 +9,7 @@ from functools import partial
 
 import polars as pl
 
-from runner.errors import StorageError, WarehouseError
+from runner.errors import DamagedFile, StorageError, WarehouseError
 from runner.model.connection import Connection
 from runner.model.findings import ExitCode, Finding, notice
 from runner.model.moments import now
@@ -107,7 +107,8 @@ def publish_mirror(workspace: Workspace, connection: Connection, schema: str) ->
         return notice("publish_not_supported", message)
     from runner.warehouse.mirror import Dataset, mirror  # SQLAlchemy is slow to import
 
-    history, snapshots = workspace.history, workspace.snapshots
+    # A run is copied only once, so a file that a network fault keeps from us must stop the whole copy.
+    history, snapshots = History(workspace.history.storage, tolerated=DamagedFile), workspace.snapshots
     try:
         runs = dict.fromkeys(OF_EVERY_RUN, history.run_ids()) | {FIXED_ROWS: list(history.stored_at(FIXED_ROWS))}
         datasets = [

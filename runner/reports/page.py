@@ -106,6 +106,10 @@ def headline(backlog: Backlog, records: int | None) -> tuple[str, str]:
         return "error", unrun
     if backlog.problems:
         return "error", "The run had problems"
+    if skipped := [
+        test for test in backlog.tests if test.verdict is Verdict.SKIPPED and test.counts and test.counts.new
+    ]:
+        return "warn", f"{plural(len(skipped), 'test that had new rows was', 'tests that had new rows were')} skipped"
     if warnings:
         return "warn", f"No test fails, and {plural(len(warnings), 'test warns', 'tests warn')}"
     if backlog.topic and not backlog.tests:

@@ -233,8 +233,10 @@ class ResultHistory:
 def find_result(history: History, name: str, run_id: str | None) -> ResultHistory:
     """The named test in the given run, or in the latest that included it. No dbt project is needed."""
     run_ids = finished_runs(history, run_id)
-    similar = _similar_results(history, name, run_ids, run_id)
-    named = [each for each in similar if _has_name(each, name)]
+    for each_name in dict.fromkeys((name, _present_name(history, name))):  # an alert may be from before a rename
+        similar = _similar_results(history, each_name, run_ids, run_id)
+        if named := [each for each in similar if _has_name(each, each_name)]:
+            break
     if not named:
         names = history.read(RESULTS, run_ids[-RECENT_RUNS:], lambda rows: rows.select("test_name"), lenient=True)
         hint = did_you_mean(name, names["test_name"].unique()) or " Check --env, or run the test first."
@@ -265,6 +267,13 @@ def find_result(history: History, name: str, run_id: str | None) -> ResultHistor
         history, result, read_run(history, result["run_id"]), run_ids[:until], same[:at], same[at + 1 :]
     )
     return found.masking(of_table.union(*(each.masked_columns for each in same)))
+
+
+def _present_name(history: History, name: str) -> str:
+    for rename in history.renames:
+        former = next((each for each in rename.tests if name in (each, each.partition(".")[2])), None)
+        name = f"{former.partition('.')[0]}.{rename.tests[former]}" if former else name
+    return name
 
 
 def _similar_results(history: History, name: str, run_ids: list[str], run_id: str | None) -> list[ResultRow]:

@@ -6,12 +6,14 @@ Losing a file costs one whole run of those tests.
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
 import polars as pl
 
+from runner.errors import DamagedFile
 from runner.model.records import Checkpoint, FailingRecords
 from runner.model.rows import ValueKind
 from runner.model.stored_names import short_hash
@@ -39,7 +41,24 @@ class CheckpointStore:
         self._storage = storage
 
     def read(self, table: str) -> TableCheckpoints:
-        data, address = self._storage.open(_key(table)), self._storage.address(_key(table))
+        return self._read(_key(table))
+
+    def write(self, table: str, checkpoints: TableCheckpoints) -> None:
+        self._write(_key(table), checkpoints)
+
+    def clear(self) -> None:
+        """Drops every test's checkpoint. A `changed_at` that can't be trusted stays so."""
+        for entry in self._storage.entries(_PREFIX):
+            distrusted = None
+            with suppress(DamagedFile):
+                distrusted = self._read(entry.key).distrusted
+            if distrusted:
+                self._write(entry.key, TableCheckpoints(distrusted=distrusted))
+            else:
+                self._storage.delete(entry.key)
+
+    def _read(self, file: str) -> TableCheckpoints:
+        data, address = self._storage.open(file), self._storage.address(file)
         if data is None:
             return TableCheckpoints()
         with damage_as_error(address):
@@ -48,7 +67,7 @@ class CheckpointStore:
             by_test = {key: _decoded(each, rows.filter(unique_id=key)) for key, each in tests}
             return TableCheckpoints(by_test, footer["distrusted"])
 
-    def write(self, table: str, checkpoints: TableCheckpoints) -> None:
+    def _write(self, file: str, checkpoints: TableCheckpoints) -> None:
         parts = (
             each.records.values.select(unique_id=pl.lit(key), record=pl.concat_list(list(each.records.kinds)))
             for key, each in checkpoints.by_test.items()
@@ -57,11 +76,7 @@ class CheckpointStore:
         tests = {key: _encoded(each) for key, each in checkpoints.by_test.items()}
         rows = pl.concat([pl.LazyFrame(schema=_ROW), *parts])
         with encode(rows, _ROW, FORMAT_VERSION, tests=tests, distrusted=checkpoints.distrusted) as data:
-            self._storage.replace(_key(table), data)
-
-    def delete_all(self) -> None:
-        for entry in self._storage.entries(_PREFIX):
-            self._storage.delete(entry.key)
+            self._storage.replace(file, data)
 
 
 def _key(table: str) -> str:

@@ -15,6 +15,7 @@ from datetime import date, timedelta
 import polars as pl
 
 from runner.identity.keys import key_fields, stored_keys
+from runner.model.frames import nulls
 from runner.model.rows import KEY_FORMAT, FailingRows, Hash, RowIdentity, ValueKind
 from runner.model.snapshot import KNOWN_ROW, Snapshot
 from runner.model.tracking import ROW_ID
@@ -152,7 +153,7 @@ def _positions(
     def marks_of(rows: FailingRows) -> pl.DataFrame | None:
         if not set(old.columns) <= set(rows.kinds) or (old.measured and rows.gaps is None):
             return None
-        no_exception = pl.repeat(None, rows.values.height, dtype=pl.UInt32, eager=True)
+        no_exception = nulls(rows.values.height, pl.UInt32)
         # A row whose acceptance has run out moves too, so that the alert can still say whose it was.
         marks = mark_rows(rows, old, no_exception, known.lazy(), hashing, evidence.outcome.test.meta, date.min)[0]
         return marks.select("row_key", position=pl.when(IS_KNOWN).then("position"))
@@ -162,7 +163,7 @@ def _positions(
     direct = None if older.reported and is_number else marks_of(older.rows)
     reported = marks_of(older.reported) if older.reported else None
     seen = [each["row_key"] for each in (direct, reported) if each is not None]
-    position = pl.repeat(None, height, dtype=pl.UInt32, eager=True) if direct is None else direct["position"]
+    position = nulls(height, pl.UInt32) if direct is None else direct["position"]
     was_hidden = pl.repeat(False, height, eager=True)
     if reported is not None and reported.height:
         if is_number and set(old.columns) <= set(older.rows.kinds):  # each record goes with the count of its group

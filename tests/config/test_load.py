@@ -243,3 +243,12 @@ def test_dbts_variables_are_needed_only_to_start_dbt_unless_they_choose_the_stat
         settings.require_dbt_keys()
     (problem,) = load(config + """    state: "qc/{{ var('tenant', 'all') }}"\n""").findings
     assert "NOT_SET is not set" in problem.message
+
+
+def test_a_heartbeat_at_the_top_is_only_for_environments_that_deliver(load):
+    config = """\
+heartbeat_url: https://monitor.test/top
+environments: {staging: {deliver: true}, quiet: {heartbeat_url: "https://monitor.test/own"}}
+"""
+    urls = [load(config, env=env).heartbeat_url for env in ("prod", "staging", "quiet", "dev")]
+    assert [url and url.rpartition("/")[2] for url in urls] == ["top", "top", "own", None]

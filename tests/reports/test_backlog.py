@@ -170,3 +170,10 @@ def test_a_damaged_old_run_is_left_out_and_a_damaged_last_run_stops_the_report(l
     assert known(ledger.backlog().overall.series) == [3, 3, 1]
     next(ledger.state.glob(f"test_run_result/*/{runs[2]}.parquet")).write_text("damaged")
     assert ledger.command("--html", ledger.html).exit_code == 3
+
+
+def test_new_rows_stay_in_the_headline_while_their_test_is_skipped(ledger):
+    ledger.run(result("a", new=[1]), result("b"))
+    ledger.run(unloaded("a", "skipped"), result("b"))
+    ledger.report()
+    assert ">1 test that had new rows was skipped</h1>" in ledger.html.read_text()

@@ -130,6 +130,8 @@ def test_a_marker_that_misses_a_change_is_not_trusted_until_the_config_changes(s
     result = shop.run()
     assert (result.rows(), marker_notices(result)) == ({"new": 1}, ["changed_at_untrusted"])
     shop.config(changed_only=True)
+    shop.write("models/other.sql", "select 1 as id")
+    assert shop.run("build", "--full-refresh", "--select", "other").exit_code == 0
     result = shop.run()
     assert (in_part(result), marker_notices(result)) == (set(), ["changed_at_untrusted"])
     shop.config(changed_only=True, changed_overlap="2h")

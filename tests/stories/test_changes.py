@@ -175,6 +175,7 @@ class TestRename:
         assert (shop.inbox.read(), merged.problems, set(merged.notices)) == ([], [], {"former_name"})
         assert {each["test"] for each in shop.run("known", "list").json["snapshots"]} == set(merged.verdicts)
         explained = shop.run("explain", "not_null_sales_total", "--key", "sale_id=3")
+        assert shop.run("explain", AMOUNT, "--key", "sale_id=3").json == explained.json
         assert f"{shop.history('test_run')['started_at'].sort()[1]:%Y-%m-%dT%H:%M:%S}" in str(explained.json)
 
         shop.accept("has_amount")

@@ -57,6 +57,12 @@ def test_a_test_message_goes_to_each_topic_in_its_format(shop, aws, few_probes):
     assert "Nothing is wrong" in json.loads(inbox.text())["content"]["description"]
 
 
+def test_the_topic_of_last_resort_is_tried_too(shop, aws, few_probes, monkeypatch):
+    inbox = aws.inbox()
+    monkeypatch.setenv("RUN_DATA_TESTS_ERRORS_TO", inbox.arn)
+    assert (shop.run("doctor", "--send-test").exit_code, "Nothing is wrong" in inbox.text()) == (0, True)
+
+
 def test_a_warehouse_that_is_down_does_not_stop_the_other_checks(pg_shop, few_probes):
     pg_shop.profile(port=free_port(), retries=0)
     result = pg_shop.run("doctor")

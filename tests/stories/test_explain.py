@@ -92,7 +92,11 @@ def test_a_row_is_followed_from_new_to_known_to_fixed_and_back(shop, aws):
 
 def test_it_says_why_nobody_was_told(shop, aws):
     inbox = aws.inbox()
-    shop.config(errors_to="team", prod={"topics": {"team": inbox.arn, "gone": inbox.arn + "-deleted"}})
+    by_region = {"region": {"column": "region", "notify": {"east": "team"}}}
+    shop.singular("unowned", ORDERS, meta={"notify_by": "region"})
+    shop.config(
+        errors_to="team", groupings=by_region, prod={"topics": {"team": inbox.arn, "gone": inbox.arn + "-deleted"}}
+    )
     team = {"meta": {"notify": "team"}}
     shop.singular("warns", ORDERS, severity="warn", **team)
     shop.singular("tolerant", ORDERS, warn_if=">5", error_if=">5", **team)
@@ -110,6 +114,7 @@ def test_it_says_why_nobody_was_told(shop, aws):
         AMOUNT: (None, "unrouted", "has expired", "Until 2020-01-31", "test_exceptions.csv:4 (missing_owner)"),
         "warns": ("team", "not_alerted", "notify_on_warn", "2 makes a warning"),
         "tolerant": ("team", "not_alerted", "within its threshold", "fails if >5"),
+        "unowned": (None, "unrouted", "it has no topic"),
         "silenced": (None, "silenced", "notify: false"),
         "undeliverable": ("gone", "failed", "The next run tries again"),
         "unstored": ("team", "sent", "Status only", "dbt counted 2 failures"),

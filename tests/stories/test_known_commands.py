@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from runner.alerts.markup import inert
 from runner.commands.known import prune
 from tests.support.shop import AMOUNT
 
@@ -225,3 +226,13 @@ def test_a_var_whose_name_looks_secret_still_marks_a_slice_and_is_not_quoted_in_
     result = shop.run("--vars", "token_place: hunter2")
     assert ("shrink_held" in result.notices, result.verdicts["broken"]) == (True, "error")
     assert "hunter2" not in result.output + str(shop.history("test_run_result").to_dicts())
+
+
+def test_a_name_that_is_copied_from_a_chat_alert_is_understood(shop):
+    name = "accepted_values_orders_region__north__east"
+    shop.columns(region=[{"accepted_values": {"arguments": {"values": ["north", "east"]}}}])
+    shop.failing(1)
+    copied = inert(name)
+    assert copied != name
+    shop.accept(copied, "--rerun")
+    assert (shop.run("explain", copied).exit_code, shop.run().rows(name)) == (0, {"known": 1})

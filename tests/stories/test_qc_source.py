@@ -5,6 +5,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+from runner.errors import StorageError
+from runner.state.storage.folder import Folder
+
 QC_MODELS = Path(__file__).parents[2] / "dbt_fixture_project/models/qc"
 
 
@@ -67,3 +70,18 @@ def test_the_mirror_gains_the_columns_of_a_later_format(pg_shop):
     assert pg_shop.run().problems == []
     stored = pg_shop.warehouse.sql("select key_columns, num_failing_rows from qc.test_run_result order by run_id")
     assert stored == [(None, None), (["id"], 1)]
+
+
+def test_a_file_that_could_not_be_read_is_mirrored_by_the_next_run(pg_shop, monkeypatch):
+    def unreachable(folder, key, opened=Folder.open):
+        if key.startswith("test_run_failing_row/"):
+            raise StorageError("As arranged.")
+        return opened(folder, key)
+
+    pg_shop.config(prod={"publish_schema": "qc", "deliver": False})
+    pg_shop.failing(1), pg_shop.run()
+    with monkeypatch.context() as outage:
+        outage.setattr(Folder, "open", unreachable)
+        assert "publish_schema_failed" in pg_shop.run().problems
+    pg_shop.run()
+    assert pg_shop.warehouse.sql("select count(*) from qc.test_run_failing_row") == [(3,)]

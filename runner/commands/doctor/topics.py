@@ -24,7 +24,7 @@ def check_topics(workspace: Workspace, project: Project, send_test: bool) -> lis
         failed("topics", finding.message, finding.exit_code) for finding in (*book.findings, *settings.unset.values())
     ]
     routes = (route(test, settings) for test in project.tests if test.enabled)
-    topics = set(map(book.topic, topics_in_use(routes, settings)))
+    topics = {*map(book.topic, topics_in_use(routes, settings)), *book.errors_to()}
     checks += [_check(topic, settings, send_test) for topic in sorted(topics, key=lambda t: (t.name, t.format))]
     return checks or [noted("topics", "Nobody would be told of a failure. Set `fallback` in the config.")]
 

@@ -166,7 +166,7 @@ def _nobody(test: ResultHistory) -> TopicStatus:
         status, why = "unrouted", "errors go to `errors_to` or `fallback`, and no message held this one."
     elif verdict not in (Verdict.FAIL, Verdict.WARN):
         status, why = "not_alerted", _not_alerted(verdict)
-    elif test.result["routed_by"] == UNROUTED.rule:
+    elif (test.result["routed_by"] or "").rpartition("; else ")[2] == UNROUTED.rule:
         status, why = "unrouted", "it has no topic. Set meta.notify on it, or `fallback` in the config."
     else:
         status, why = "silenced", "its route says `notify: false`."

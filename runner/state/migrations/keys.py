@@ -23,6 +23,7 @@ from runner.evidence.context import QueryContext
 from runner.evidence.examine import examine
 from runner.identity.canonical_text import spell_documents
 from runner.identity.keys import keyed, stored_keys
+from runner.model.frames import nulls
 from runner.model.meta import Meta
 from runner.model.rows import KEY_FORMAT, MEASURE, WEIGHT, FailingRows, Hash, RowIdentity, ValueKind
 from runner.model.snapshot import Snapshot
@@ -135,7 +136,7 @@ def told_under(
         identity = replace(identity, weighted=weighted, hashed=(), key_format=min(identity.key_format, 2))
         rows, source = (as_keyed(each, identity, each.meaning.private) for each in (rows, source))
     if not set(identity.columns) <= set(source.kinds) or (identity.hashed and hasher is None):
-        return pl.repeat(None, rows.values.height, dtype=pl.String, eager=True)
+        return nulls(rows.values.height, pl.String)
 
     def as_stored(keys: pl.Series) -> pl.Series:
         return digests(keys) if is_older else keys
@@ -146,7 +147,7 @@ def told_under(
     if identity.measured:
         no_worse &= ~is_wider(both["gaps_now"], both["gaps"], meta)
     told = both.filter(no_worse)["row_key"].unique()
-    own_keys = pl.repeat(None, rows.values.height, dtype=pl.String, eager=True)
+    own_keys = nulls(rows.values.height, pl.String)
     if set(identity.columns) <= set(rows.kinds):
         own_keys = as_stored(stored_keys(rows, identity.columns, identity.hashed, hasher))
     # The records behind a `limit` or a count were told in the rows that stood for them.
