@@ -34,7 +34,8 @@ def backlog(folder: Path, new_warehouse, rounds: int, rows: int = 1_000_000) -> 
         plain = partial(run, project, DBT, "test", exit_code=1, says=f"WARN=0 ERROR={_FAILING}")
         work = f"{_FAILING} of {_TESTS} tests have known rows, on {_TABLES} tables of {rows:,} rows"
         work = "The same with `--changed-only`, after 1% of each table was loaded" if has_marker else work
-        contenders, targets = {"ours": ours, "plain": plain}, {"rows read": most}
+        # The targets are Postgres's. On Trino dbt itself skips most files, so the same reads give a higher ratio.
+        contenders, targets = {"ours": ours, "plain": plain}, {"rows read": most} if warehouse.kind != "trino" else {}
         yield from compared(work, contenders, meters, rounds, targets, before=load if has_marker else None)
 
 

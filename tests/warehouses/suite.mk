@@ -7,7 +7,7 @@ test-warehouses: .venv-warehouses/.installed .venv-emulators/.installed
 	.venv-warehouses/bin/python -m pytest -m slow --timeout 600 tests/warehouses $(ARGS)
 
 bench-trino: .venv-warehouses/.installed
-	.venv-warehouses/bin/python -m benchmarks.trino $(ARGS)
+	.venv-warehouses/bin/python -m benchmarks.trino
 	.venv-warehouses/bin/python -m benchmarks.trino_runs $(ARGS)
 
 .venv-warehouses/.installed: $(UV) pyproject.toml tests/warehouses/suite.mk
