@@ -17,6 +17,7 @@ from runner.dbt.freshness import with_freshness_checks
 from runner.dbt.profile import Templates, project_vars
 from runner.dbt.tables import Tables, file_of, group_of, invalid_meta, meta_of, parents_of, tags_of
 from runner.model.findings import Finding, notice
+from runner.model.models import Marks
 from runner.model.project import (
     NO_SINGLE_TABLE,
     DataTest,
@@ -114,6 +115,7 @@ def _read_test(
         source_name=source_name,
         tables=tuple(tables.table(unique_id) for unique_id in read),
         pii_columns=frozenset(meta.pii_columns).union(*(tables.pii_columns(parent) for parent in parents)),
+        marks_hash=tables.marks_hash(Marks(frozenset(meta.pii_columns)), parents),
         tags=tags_of(node),
         group=group_of(node),
         meta=meta,

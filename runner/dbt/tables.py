@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from pathlib import PurePath
 from typing import Any, TypeVar
@@ -13,6 +13,7 @@ from runner.dbt.profile import Templates
 from runner.model.findings import Finding
 from runner.model.models import UNNAMED, Marks
 from runner.model.project import Column, Table
+from runner.model.stored_names import short_hash
 from runner.text.columns import column_name
 
 Value = TypeVar("Value")
@@ -90,6 +91,7 @@ class Tables:
         self._findings = findings
         self._tables: dict[str, Table] = {}
         self._pii: dict[str, frozenset[str]] = {}
+        self._marks_hashes: dict[str, str | None] = {}
         # For each table and column, the generics that test it on every row.
         self._tested: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
 
@@ -143,8 +145,16 @@ class Tables:
             marks = marks_of(node)
             inherited = frozenset[str]().union(*(self._pii.get(parent, ()) for parent in parents_of(node)))
             names = (inherited - marks.cleared) | marks.personal
+            self._marks_hashes[pending[-1]] = self.marks_hash(marks, parents_of(node))
             self._pii[pending.pop()] = names | {UNNAMED} if marks.whole or inherited else names
         return self._pii[unique_id]
+
+    def marks_hash(self, own: Marks, parents: Sequence[str]) -> str | None:
+        """Of the marks on a node and upstream of it. None without one. Call `pii_columns` on `parents` first."""
+        inherited = [found for parent in parents if (found := self._marks_hashes.get(parent))]
+        if not (own.whole or own.personal or inherited):
+            return None
+        return short_hash(repr((own.whole, sorted(own.personal), sorted(own.cleared), inherited)))
 
     def _column(self, node: Any, column: Any) -> Column:
         meta = meta_of(column)

@@ -122,6 +122,7 @@ class DataTest:
     # The tested table, or every table that a singular test reads.
     tables: tuple[Table, ...] = ()
     pii_columns: frozenset[str] = frozenset()
+    marks_hash: str | None = None  # of its own and all upstream marks of personal data
     tags: frozenset[str] = frozenset()
     group: str | None = None
     thresholds: Thresholds = Thresholds()

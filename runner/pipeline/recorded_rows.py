@@ -11,7 +11,6 @@ import polars as pl
 
 from runner.config.settings import Settings
 from runner.model.enums import DbtStatus
-from runner.model.models import UNNAMED
 from runner.model.project import DataTest
 from runner.model.rows import Meaning, Shape, ValueKind
 from runner.privacy.secrets import had_vars
@@ -34,7 +33,7 @@ def predates_edit(test: DataTest, result: Record) -> bool:
     if lacks_key and result["key_columns"] is not None:
         return True
     # Accepting them could show and store the values of a column that has been marked since, here or upstream.
-    if result["num_failing_rows"] and test.pii_columns - {UNNAMED, *(result["pii_columns"] or ())}:
+    if result["num_failing_rows"] and test.marks_hash not in (None, result["marks_hash"]):
         return True
     if result["arguments_hash"] == test.arguments_hash:
         return False

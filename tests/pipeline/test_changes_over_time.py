@@ -37,6 +37,7 @@ def lose(desk, where):
 def mark(desk, *columns):
     desk.table = replace(desk.table, pii_columns=frozenset(columns))
     desk.test = replace(desk.test, tables=(desk.table,), pii_columns=desk.table.pii_columns)
+    edit(desk, marks_hash=",".join(columns) or None)
 
 
 def edit(desk, **fields):
@@ -108,10 +109,8 @@ class TestAColumnThatIsMarkedLater:
         desk.sql("update orders set status = 'ssn-' || id"), desk.bad("id = 1"), desk.accept(rerun=True)
         desk.bad("id <= 2"), desk.run()
         before = desk.run_id
-        mark(desk, "status"), desk.run()
+        mark(desk, "status"), desk.run(), mark(desk)  # the known rows stay hashed once the mark is gone
         monkeypatch.setattr(recorded_rows, "identity_in", lambda result: replace(identity_in(result), key_format=2))
-        # That release recorded the mark, and kept the key plain.
-        monkeypatch.setattr("runner.commands.known.accept_filters.predates_edit", lambda *_: False)
         desk.accept(run_id=before)
         assert "ssn-" not in known_rows(desk).write_json()
         assert desk.run().verdict == "forgiven"

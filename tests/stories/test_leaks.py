@@ -205,12 +205,27 @@ def test_a_list_of_personal_columns_that_cannot_be_read_hides_every_row(shop):
     assert PHONE not in result.output + " ".join(map(text_of, shop.state.rglob("*.parquet")))
 
 
-def test_rows_from_before_a_mark_are_not_accepted_in_plain_text(shop):
-    shop.columns({"primary_key": "region"}, amount=["not_null"])
+_WHOLE = {"primary_key": "region", "pii": True}
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (({"primary_key": "region"}, {}), ({"primary_key": "region"}, {"pii": True})),
+        (({"primary_key": "region"}, {}), (_WHOLE, {})),
+        ((_WHOLE, {"pii": False}), (_WHOLE, {})),
+    ],
+    ids=["a column", "a whole table", "a column that was cleared"],
+)
+def test_rows_from_before_a_mark_are_not_accepted_in_plain_text(shop, before, after):
+    def mark(table, column):
+        shop.columns(table, amount=["not_null"], region={"config": {"meta": column}})
+
+    mark(*before)
     shop.warehouse.sql(f"insert into orders values (1, null, '{PHONE}')")
-    before = shop.run().json["run_id"]
-    shop.columns({"primary_key": "region"}, amount=["not_null"], region={"config": {"tags": ["pii"]}})
-    refused = shop.run("known", "accept", AMOUNT, "--run", before, "--reason", "Backlog")
+    run_id = shop.run().json["run_id"]
+    mark(*after)
+    refused = shop.run("known", "accept", AMOUNT, "--run", run_id, "--reason", "Backlog")
     assert (refused.problems, shop.versions()) == (["snapshot_mismatch"], {})
     said = shop.accept(AMOUNT).output
     assert (PHONE in refused.output + said + text_of(shop.versions()[1]), shop.run().rows()) == (False, {"known": 1})

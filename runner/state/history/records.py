@@ -82,6 +82,7 @@ def _result(evaluation: Evaluation, extras: ResultExtras) -> dict[str, object]:
         "thresholds": _thresholds(test.thresholds),
         # Also those that these rows lack, so that a report can mask them in the rows of earlier runs.
         "pii_columns": sorted({*test.pii_columns, *(rows.pii_columns if rows else ())} - {UNNAMED}),
+        "marks_hash": test.marks_hash,
         "topics": extras.topics,
         "routed_by": extras.routed_by,
         "notes": _notes(evaluation),

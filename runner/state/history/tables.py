@@ -110,6 +110,7 @@ SCHEMAS = {
             "failed_groupings": _NAMES,
             "lineage": _TEXT,
             "tested_at": MOMENT,
+            "marks_hash": _TEXT,
         }
     ),
     FAILING_ROWS: pl.Schema(
