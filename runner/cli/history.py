@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -46,11 +44,11 @@ def index(**flags: Any) -> int:
 @options.common
 def explain(test: str, key: str | None, run_id: str | None, **flags: Any) -> int:
     """Say why a test, or one of its rows, got its verdict, and who was told."""
+    from runner.cli.output import at_terminal, open_console
     from runner.commands.explain import explain
 
-    stream = sys.stderr if flags["json_file"] == "-" else sys.stdout
-    at_terminal = stream.isatty() and not os.environ.get("CI")
-    return answer_with(flags, lambda at: explain(at, test, key, run_id, at_terminal))
+    in_full = at_terminal(open_console(flags["json_file"]))
+    return answer_with(flags, lambda at: explain(at, test, key, run_id, in_full))
 
 
 @click.command()

@@ -28,6 +28,11 @@ def open_console(json_file: str | None) -> Console:
     return Console(file=stream, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
+def at_terminal(console: Console) -> bool:
+    """Whether a person reads it. A log may be public, so only they see every column's values."""
+    return console.file.isatty() and not os.environ.get("CI")
+
+
 def say(console: Console, *parts: str | tuple[str, str]) -> None:
     """One line. A part is text, or text and its style."""
     line = Text()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,7 +10,7 @@ from rich.console import Console
 
 from runner.alerts.descriptions import what_it_checks
 from runner.alerts.wording import describe_sample
-from runner.cli.output import print_findings, say
+from runner.cli.output import at_terminal, print_findings, say
 from runner.config.settings import Settings
 from runner.model.enums import DeliveryStatus, Verdict
 from runner.model.evaluation import Evaluation
@@ -100,8 +99,7 @@ def _grouped_by_cause(tests: Sequence[EvaluatedTest]) -> list[list[EvaluatedTest
 def _print_in_full(console: Console, run: Run, tested: EvaluatedTest) -> None:
     evaluation = tested.evaluation
     test, counts = evaluation.test, evaluation.counts_for_people
-    # A log may be public, so only a person at a terminal sees every column's values.
-    at_terminal = console.file.isatty() and not os.environ.get("CI")
+    in_full = at_terminal(console)
     say(console, _label(evaluation.verdict), (test.name, "bold"), (_context(tested), "dim"))
     say(console, _INDENT, what_it_checks(test))
     if counts and counts.total:
@@ -111,12 +109,12 @@ def _print_in_full(console: Console, run: Run, tested: EvaluatedTest) -> None:
         say(console, _INDENT, f"dbt counted {plural(evaluation.outcome.failures, 'failure')}.")
     for line in evaluation.outcome.message.splitlines()[:_MAX_MESSAGE_LINES]:
         say(console, _INDENT, line)
-    trace = (tested.trace or Trace()) if at_terminal else shown_trace(tested.trace, evaluation)
+    trace = (tested.trace or Trace()) if in_full else shown_trace(tested.trace, evaluation)
     for line in trace_lines(replace(trace, followers=())):
         say(console, _INDENT, (line, "cyan"))
     _print_notes(console, tested, _INDENT)
     if counts and counts.new:
-        samples = evaluation.shown_samples(whole_rows=at_terminal and not evaluation.is_measure)
+        samples = evaluation.shown_samples(whole_rows=in_full and not evaluation.is_measure)
         for row in samples[:_MAX_SAMPLES]:
             say(console, _INDENT, ("new  ", "red"), describe_sample(row, evaluation.is_measure))
         if len(samples) > _MAX_SAMPLES:

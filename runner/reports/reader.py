@@ -256,13 +256,10 @@ def find_result(history: History, name: str, run_id: str | None) -> ResultHistor
     if len(same) > len({each["run_id"] for each in same}):  # two tests share the name
         same = [each for each in same if each["unique_id"] == result["unique_id"]]
     at, until = same.index(result), run_ids.index(result["run_id"]) + 1
-    marks = history.read(
-        RESULTS,
-        run_ids[until:][-RECENT_RUNS:],
-        lambda rows: rows.select("run_id", "table_name", "pii_columns", test="unique_id"),
-        lenient=True,
-    )
-    of_table = PersonalColumns(history, marks).marked_after(result["run_id"], result["unique_id"], result.table)
+    of_table = frozenset[str]()
+    if later := run_ids[until:]:
+        marks = PersonalColumns(history, history.summary(later).results.with_columns(test="unique_id"))
+        of_table = marks.marked_after(result["run_id"], result["unique_id"], result.table)
     found = ResultHistory(
         history, result, read_run(history, result["run_id"]), run_ids[:until], same[:at], same[at + 1 :]
     )

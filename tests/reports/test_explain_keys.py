@@ -114,3 +114,15 @@ def test_a_hashed_key_is_found_by_its_value_and_neither_is_shown(desk_of):
     html = page(desk)
     assert "x.org" not in html and not HASH.search(html)
     assert '"accept":null' in html and "known accept check --run" in html
+
+
+def test_a_mark_that_only_another_test_recorded_is_not_forgotten(desk_of, monkeypatch):
+    monkeypatch.setattr("runner.reports.reader.RECENT_RUNS", 1)
+    desk = desk_of(key=("email",))
+    desk.run()
+    mark_personal(desk, "email")
+    desk.test = replace(desk.test, unique_id="test.shop.sibling", name="sibling")
+    desk.run()
+    desk.test = replace(desk.test, unique_id="test.shop.other", name="other", table_name="other")
+    desk.run()
+    assert "@x.org" not in explained(desk, "email=1@x.org", at_terminal=True)[1]
