@@ -13,7 +13,7 @@ from runner.dbt.engine import Plan
 from runner.dbt.flags import is_full_refresh
 from runner.errors import StorageError
 from runner.model.evaluation import Evaluation
-from runner.model.findings import Finding, notice
+from runner.model.findings import ExitCode, Finding, notice
 from runner.model.project import DataTest, Table
 from runner.model.records import SELECTED, Checkpoint, FailingRecords, Scanned
 from runner.model.request import RunRequest
@@ -50,8 +50,7 @@ class RunCheckpoints:
         # Also of the tables downstream, whose tests need not be selected.
         if request.build and is_full_refresh(request):
             self._stored = {key: replace(each, by_test={}) for key, each in self._stored.items()}
-            with suppress(StorageError):
-                self._workspace.checkpoints.clear()
+            self._clear()
         for table in (table for key, table in tables.items() if self._stored[key].distrusted == self._config(table)):
             self._distrusted[table.unique_id] = self._config(table)
             if self._settings.tests_changes_only(request):
@@ -109,6 +108,16 @@ class RunCheckpoints:
             return None
 
         return [] if self._request.dry_run else in_parallel(write, list(self._stored))
+
+    def _clear(self) -> None:
+        try:
+            self._workspace.checkpoints.clear()
+        except StorageError as error:
+            message = (
+                "A checkpoint from before this full refresh is left, so a run with --changed-only could miss rebuilt "
+                f"rows. Run once with --no-changed-only. {error}"
+            )
+            self.findings.append(Finding("state_write_failed", message, exit_code=ExitCode.NOT_WRITTEN))
 
     def _read(self, table: str) -> TableCheckpoints:
         with suppress(StorageError):

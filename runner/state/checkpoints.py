@@ -13,13 +13,13 @@ from typing import Any
 
 import polars as pl
 
-from runner.errors import DamagedFile
+from runner.errors import DamagedFile, StorageError
 from runner.model.records import Checkpoint, FailingRecords
 from runner.model.rows import ValueKind
 from runner.model.stored_names import short_hash
 from runner.state.migrations import FORMAT_VERSION
 from runner.state.parquet import damage_as_error, decode, encode
-from runner.state.storage.base import Storage
+from runner.state.storage.base import Entry, Storage, in_parallel
 
 # Under the alert memory's prefix, which is the one that a run has the right to delete from.
 _PREFIX = "alert_memory/checkpoints/tables/"
@@ -47,8 +47,13 @@ class CheckpointStore:
         self._write(_key(table), checkpoints)
 
     def clear(self) -> None:
-        """Drops every test's checkpoint. A `changed_at` that can't be trusted stays so."""
-        for entry in self._storage.entries(_PREFIX):
+        """Drops every test's checkpoint. Raises StorageError if one is left, after it has tried them all."""
+        if errors := [each for each in in_parallel(self._clear, list(self._storage.entries(_PREFIX))) if each]:
+            raise errors[0]
+
+    def _clear(self, entry: Entry) -> StorageError | None:
+        """A `changed_at` that can't be trusted stays so."""
+        try:
             distrusted = None
             with suppress(DamagedFile):
                 distrusted = self._read(entry.key).distrusted
@@ -56,6 +61,9 @@ class CheckpointStore:
                 self._write(entry.key, TableCheckpoints(distrusted=distrusted))
             else:
                 self._storage.delete(entry.key)
+        except StorageError as error:
+            return error
+        return None
 
     def _read(self, file: str) -> TableCheckpoints:
         data, address = self._storage.open(file), self._storage.address(file)

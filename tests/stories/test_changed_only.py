@@ -7,6 +7,8 @@ from datetime import datetime, timedelta
 import pytest
 
 import runner
+from runner.errors import StorageError
+from runner.state.storage.folder import Folder
 from tests.support.shop import AMOUNT
 
 SEED = int(os.environ.get("CHANGES_SEED", "0"))
@@ -205,3 +207,17 @@ def test_a_build_is_gated_by_old_rows_and_a_full_refresh_tests_all(shop):
     assert (result.test()["held_back"], result.rows()) == (["mart"], {"new": 1})
     assert (AMOUNT in in_part(result)) == (not shop.executable)
     assert in_part(shop.run(*words, "--full-refresh")) == set()
+
+
+def test_a_checkpoint_that_outlives_a_full_refresh_is_a_problem(shop, monkeypatch):
+    def refused(folder, key, deleted=Folder.delete):
+        if "checkpoints/" in key:
+            raise StorageError("As arranged.")
+        deleted(folder, key)
+
+    Loads(shop).insert(1)
+    shop.run()
+    shop.write("models/other.sql", "select 1 as id")
+    monkeypatch.setattr(Folder, "delete", refused)
+    result = shop.run("build", "--full-refresh", "--select", "other")
+    assert (result.exit_code, "--no-changed-only" in result.message("state_write_failed")) == (4, True)
