@@ -12,10 +12,12 @@ from runner.commands.report import write_reports
 from runner.model.moments import now
 from runner.model.request import Location
 from runner.state.history.order import RunOrder, read_order, with_run_placed
+from runner.state.history.renames import Rename, save_renames
 from runner.state.history.store import History
-from runner.state.history.tables import new_run_id
+from runner.state.history.summary import load_summary, read_whole
+from runner.state.history.tables import RESULTS, new_run_id
 from runner.state.storage.folder import Folder
-from tests.reports.ledger import Ledger, result
+from tests.reports.ledger import START, Ledger, result
 from tests.support.desk import Desk
 
 YEAR, HOUR, SECOND = timedelta(days=365), timedelta(hours=1), timedelta(seconds=1)
@@ -86,6 +88,41 @@ def test_a_prune_keeps_the_files_of_a_run_on_a_slow_clock_that_is_still_going(le
         os.utime(path)
     history_commands.prune(Location("prod", ledger.config), "1d", None, dry_run=False)
     assert all(path.exists() for path in files)
+
+
+def swap(run_id):
+    return Rename(run_id, {"shop.a": "b", "shop.b": "a"}, {}, {})
+
+
+def names(ledger):
+    history = History(Folder(ledger.state))
+    return history.read(RESULTS, history.run_ids())["test_name"].to_list()
+
+
+@pytest.mark.parametrize("clock", [YEAR, -YEAR], ids=["fast", "slow"])
+@pytest.mark.parametrize("wrong", range(3), ids=["before", "renaming", "after"])
+def test_a_rename_applies_to_the_runs_that_truly_came_before(ledger, wrong, clock):
+    run_ids = [ledger.run(result(name), clock=clock * (at == wrong)) for at, name in enumerate("abb")]
+    save_renames(ledger.history.storage, [swap(run_ids[1])])
+    assert names(ledger) == ["b", "b", "b"]
+
+
+def test_a_rename_of_a_summary_goes_by_the_true_order(ledger):
+    run_ids = [ledger.run(result("a"), clock=YEAR), ledger.run(result("b"))]
+    read_whole(ledger.history, run_ids).save(ledger.history, "summary.parquet")
+    save_renames(ledger.history.storage, [swap(run_ids[1])])
+    assert load_summary(History(Folder(ledger.state)), "summary.parquet")[0].results["test_name"].to_list() == [
+        "b",
+        "b",
+    ]
+
+
+@pytest.mark.parametrize("clock", [YEAR, -10 * YEAR], ids=["fast", "slow"])
+def test_a_rename_has_its_place_though_its_run_never_finishes(ledger, clock):
+    ledger.run(result("a"))
+    History(Folder(ledger.state)).add_renames([swap(new_run_id(now() + clock))])
+    ledger.run(result("b"), after=now() + HOUR - START)
+    assert names(ledger) == ["b", "b"]
 
 
 def on_one_disk(*starts):

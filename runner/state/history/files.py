@@ -16,7 +16,7 @@ import polars as pl
 from runner.errors import DamagedFile, StorageError
 from runner.model.findings import Finding, notice
 from runner.state.history.order import RunOrder, read_order
-from runner.state.history.renames import Rename, read_renames, save_renames, with_todays_names
+from runner.state.history.renames import Rename, read_renames, with_todays_names
 from runner.state.history.tables import RUN_ID, RUNS, SCHEMAS, file_of
 from runner.state.migrations import FORMAT_VERSION, migrate
 from runner.state.parquet import damage_as_error, decode, encode
@@ -49,10 +49,6 @@ class RunFiles:
     def renames(self) -> list[Rename]:
         """Whatever is read has today's names."""
         return read_renames(self.storage)
-
-    def add_renames(self, more: Sequence[Rename]) -> None:
-        self.renames = [*read_renames(self.storage), *more]
-        save_renames(self.storage, self.renames)
 
     def write(self, dataset: str, run_id: str, rows: pl.LazyFrame) -> None:
         """Stores one dataset's file of a run."""
@@ -93,11 +89,12 @@ class RunFiles:
         """
         nothing = narrow(pl.LazyFrame(schema=SCHEMAS[dataset])).collect()
         renames = self.renames if run_ids else []  # a fault here is no fault of a run, so it is never skipped
+        order = self.order if renames else RunOrder()
 
         def read_one(run_id: str) -> pl.DataFrame:
             try:
                 with damage_as_error(self.storage.address(file_of(dataset, run_id))):
-                    return narrow(with_todays_names(self._scan(dataset, run_id), renames, run_id)).collect()
+                    return narrow(with_todays_names(self._scan(dataset, run_id), renames, order, run_id)).collect()
             except StorageError as error:
                 if not lenient:
                     raise
@@ -126,8 +123,10 @@ class RunFiles:
         address = self.storage.address(key)
         rows, footer = decode(_open(self.storage, key), _DERIVED_FORMAT, address)
         renames = self.renames_since(footer) if "test_name" in schema else []
+        order = self.order if renames else RunOrder()
         with damage_as_error(address):
-            return narrow(with_todays_names(_with_columns_of(schema, rows).cast(schema), renames)).collect(), footer
+            rows = with_todays_names(_with_columns_of(schema, rows).cast(schema), renames, order)
+            return narrow(rows).collect(), footer
 
     def save_derived(self, key: str, schema: pl.Schema, rows: pl.DataFrame, **footer: Any) -> None:
         with encode(rows.lazy(), schema, _DERIVED_FORMAT, renames=len(self.renames), **footer) as data:

@@ -257,7 +257,8 @@ def load_checkpoint(
         seen, unlisted = footer["run_ids"], pl.DataFrame(footer["unlisted"], _NAMES, orient="row")
     except (StorageError, KeyError):
         return FirstSeenCheckpoint()
-    order, unlisted = files.order, with_todays_names(unlisted.lazy(), files.renames_since(footer)).collect()
+    order = files.order
+    unlisted = with_todays_names(unlisted.lazy(), files.renames_since(footer), order).collect()
     covered = [run_id for run_id in finished if order.position(run_id) <= order.position(seen[-1])]
     fits = covered[-1:] == seen[-1:] and set(covered) <= set(seen) and footer.get("moved", {}) == order.among(seen)
     return FirstSeenCheckpoint(covered, keys, unlisted) if fits else FirstSeenCheckpoint()

@@ -10,12 +10,14 @@ from datetime import datetime
 import polars as pl
 
 from runner.errors import DamagedFile
+from runner.state.history.order import RunOrder
 from runner.state.history.tables import start_of
 from runner.state.parquet import damage_as_error, decode, encode
 from runner.state.storage.base import Storage
 from runner.triage.renames import renamed_keys
 
-_KEY = "history_summary/renames.parquet"
+_FOLDER = "history_summary/"
+_KEY = f"{_FOLDER}renames.parquet"
 _FORMAT = 1
 _SCHEMA = pl.Schema({"rename": pl.String()})
 _LISTS_OF_COLUMNS = ("key_columns", "pii_columns", "shown_columns", "hashed_columns")
@@ -25,7 +27,7 @@ _LISTS_OF_COLUMNS = ("key_columns", "pii_columns", "shown_columns", "hashed_colu
 class Rename:
     """The tests that one change of names touched. Each mapping is from the former name to the present one."""
 
-    # The id of the first run that saw it. It applies to the runs before.
+    # The id of the first run that saw it. It applies to the runs before, in the true order.
     run_id: str
     # By `package.name`, to the name alone. A test that kept its name is listed too.
     tests: Mapping[str, str]
@@ -52,11 +54,19 @@ def save_renames(storage: Storage, renames: Sequence[Rename]) -> None:
         storage.replace(_KEY, data)
 
 
-def with_todays_names(rows: pl.LazyFrame, renames: Sequence[Rename], run_id: str | None = None) -> pl.LazyFrame:
+def storage_time(storage: Storage) -> datetime:
+    """The time by the storage's clock, which only a write shows. The renames are written again as they are."""
+    save_renames(storage, read_renames(storage))
+    return next(entry.modified for entry in storage.entries(_FOLDER) if entry.key == _KEY)
+
+
+def with_todays_names(
+    rows: pl.LazyFrame, renames: Sequence[Rename], order: RunOrder, run_id: str | None = None
+) -> pl.LazyFrame:
     """Any table of the history. With `run_id`, the rows are all of that run."""
-    for rename in (each for each in renames if run_id is None or run_id < each.run_id):
+    for rename in (each for each in renames if run_id is None or order.position(run_id) < order.position(each.run_id)):
         present = rows.collect_schema().names()
-        applies = pl.col("run_id") < rename.run_id if "run_id" in present else pl.lit(True)
+        applies = order.positions < order.position(rename.run_id) if "run_id" in present else pl.lit(True)
         changed = {"project_tests": pl.col("project_tests").list.eval(pl.element().replace(_qualified(rename)))}
         rows = _changed(rows, applies, changed)
         if "test_name" in present:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 import polars as pl
@@ -15,6 +15,7 @@ from runner.state.history.files import RunFiles, newest_first
 from runner.state.history.first_seen import date_keys
 from runner.state.history.index import is_up_to_date, read_index, update_index
 from runner.state.history.order import save_order, with_run_placed
+from runner.state.history.renames import Rename, read_renames, save_renames, storage_time
 from runner.state.history.summary import IS_RUN, Summary, combined, read_pruned, read_thinned
 from runner.state.history.tables import RESULTS, RUNS
 from runner.state.storage.base import Storage
@@ -36,15 +37,27 @@ class History(RunFiles):
     def finish(self, run_id: str, run: pl.LazyFrame) -> None:
         """Writes the run's own row, which says that its record is whole. Then puts it in order, and in the index."""
         self.write(RUNS, run_id, run)
-        if run_id not in self._placed:
-            elapsed, (stored_at, order) = timedelta(seconds=time.monotonic() - self._opened_at), self._list()
-            self._listed = stored_at, with_run_placed(order, stored_at, run_id, elapsed)
-            save_order(self.storage, self.order)
-            self._placed.add(run_id)
+        self._place(run_id)
         # The index only saves time, so no fault in it may fail a run. `history index` shows such a fault.
         with suppress(Exception, pl.exceptions.PanicException):
             if not is_up_to_date(self, start := self.order.start_of(run_id)):
                 update_index(self.storage, start, _SECONDS_FOR_THE_INDEX)
+
+    def add_renames(self, more: Sequence[Rename]) -> None:
+        """First puts their run in order, since they apply at once and it may never finish."""
+        for run_id in {rename.run_id for rename in more}:
+            self._place(run_id, storage_time(self.storage))
+        self.renames = [*read_renames(self.storage), *more]
+        save_renames(self.storage, self.renames)
+
+    def _place(self, run_id: str, present: datetime | None = None) -> None:
+        """A run that has not finished has no file to tell the storage's time, so it needs `present`."""
+        if run_id not in self._placed:
+            elapsed, (stored_at, order) = timedelta(seconds=time.monotonic() - self._opened_at), self._list()
+            times = {**stored_at, run_id: present} if present else stored_at
+            self._listed = stored_at, with_run_placed(order, times, run_id, elapsed)
+            save_order(self.storage, self.order)
+            self._placed.add(run_id)
 
     def summary(self, finished: Sequence[str]) -> Summary:
         """The summary of the finished runs and the pruned ones, without their messages."""
