@@ -356,7 +356,7 @@ class TestPrune:
             unchanged.append(past.files() == before)
 
         unchanged = []
-        monkeypatch.setattr(prune, "_save_what_is_needed", meanwhile)
+        monkeypatch.setattr(prune, "_save_order_and_dates", meanwhile)
         past.prune("7d")
         assert unchanged == [True]
 
@@ -398,6 +398,19 @@ class TestPrune:
         (past.ledger.state / file_of(RESULTS, damaged)).write_text("damaged")
         assert [finding.code for finding in past.prune().findings] == ["unreadable_history"]
         assert damaged in past.history.run_ids()
+
+    @pytest.mark.parametrize("dataset", [RUNS, RESULTS])
+    def test_a_run_that_was_damaged_after_it_was_indexed_keeps_its_summary(self, past, report, dataset):
+        past.index()
+        fixes = past.history.read(RESULTS, past.prune(dry_run=True).fields["deleted"]).filter(pl.col("num_fixed") > 0)
+        damaged = fixes["run_id"][-1]
+        (past.ledger.state / file_of(dataset, damaged)).write_text("damaged")
+        pruned = past.prune()
+        assert damaged in pruned.fields["deleted"]
+        assert [finding.code for finding in pruned.findings] == ["unreadable_history"]
+        shutil.rmtree(past.ledger.state / "history_index")
+        after = past.ledger.backlog().overall
+        assert (after.series, after.fixed) == (report.overall.series, report.overall.fixed)
 
     @pytest.mark.parametrize(
         ("keep", "keep_daily", "cause"),

@@ -23,7 +23,7 @@ from runner.state.history.first_seen import KEY, TEST, SavedDates, Streaks, read
 from runner.state.history.index import update_index
 from runner.state.history.order import save_order
 from runner.state.history.store import History
-from runner.state.history.summary import IS_SAMPLED, add_pruned
+from runner.state.history.summary import IS_SAMPLED, Summary, add_pruned
 from runner.state.history.tables import FAILING_ROWS, OF_EVERY_RUN, RUNS, file_of
 from runner.state.storage.base import Storage, in_parallel
 
@@ -49,9 +49,11 @@ def prune(storage: Storage, moment: datetime, keep: timedelta, keep_daily: timed
         moment = min(moment, storage_time)  # a machine with a fast clock must not delete recent runs
         finished, cutoff = history.run_ids(), moment - keep
         old = {run_id for run_id in finished if history.order.start_of(run_id) < cutoff}
-        expired = old - _needed_runs(history, finished, old, moment - keep_daily) - history.unreadable
+        summary = history.summary(finished).where(pl.col("run_id").is_in(list(old)))
+        expired = old - _needed_runs(history, summary, moment - keep_daily) - history.unreadable
         if not dry_run:
-            _save_what_is_needed(history, finished, expired)
+            _save_order_and_dates(history, finished, expired)
+            add_pruned(history, summary.where(pl.col("run_id").is_in(list(expired))))
             _delete_runs(history, expired, cutoff)
             update_index(storage, moment, math.inf)
     unreadable = [run_id for run_id in finished if run_id in history.unreadable]
@@ -82,12 +84,11 @@ def _lock(storage: Storage) -> Iterator[datetime]:
             storage.delete(ours)
 
 
-def _needed_runs(history: History, finished: Sequence[str], old: Collection[str], daily_since: datetime) -> set[str]:
+def _needed_runs(history: History, summary: Summary, daily_since: datetime) -> set[str]:
     """The old runs that stay. A day's last is counted for each test, since a run may cover only some.
 
     The time before `daily_since` counts as one day, so that a test that runs rarely keeps its last rows.
     """
-    summary = history.summary(finished).where(pl.col("run_id").is_in(list(old)))
     # A moved run recorded a wrong day, so it must not take the place of that day's true last run.
     day = pl.struct("run_date", "as_of", pl.col("run_id").is_in(list(history.order.moved)))
     runs = summary.runs.with_columns(day=pl.when(pl.col("started_at") >= daily_since).then(day))
@@ -102,14 +103,13 @@ def _needed_runs(history: History, finished: Sequence[str], old: Collection[str]
     return {run_id for rows, group in lasts for run_id in rows.filter(pl.struct(*group).is_last_distinct())["run_id"]}
 
 
-def _save_what_is_needed(files: RunFiles, finished: Sequence[str], expired: Collection[str]) -> None:
+def _save_order_and_dates(files: RunFiles, finished: Sequence[str], expired: Collection[str]) -> None:
     save_order(files.storage, files.order)
     saved = SavedDates(files)
     for run_id, tests_after in _runs_after_gaps(files, finished, expired):
         found = [_dates_in_gap(files, saved, finished, run_id, *gap) for gap in tests_after.items()]
         if (dates := pl.concat(found)).height:
             saved.add(run_id, dates)
-    add_pruned(files, expired)
 
 
 def _delete_runs(files: RunFiles, expired: Collection[str], cutoff: datetime) -> None:

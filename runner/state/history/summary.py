@@ -145,11 +145,17 @@ def read_pruned(files: RunFiles, narrow: Narrow = lambda rows: rows) -> Summary:
         raise DamagedFile(f"{error} {step}") from error
 
 
-def add_pruned(files: RunFiles, run_ids: Iterable[str]) -> None:
-    """Adds runs that are about to be deleted to the summaries of their months."""
+def add_pruned(files: RunFiles, doomed: Summary) -> None:
+    """Adds runs that are about to be deleted to the summaries of their months.
+
+    They are read afresh, but of a run with a damaged file `doomed` may hold the only copy, from the index.
+    """
     storage, order = files.storage, files.order
-    for month, of_month in by_month(order, run_ids).items():
+    for month, of_month in by_month(order, doomed.run_ids).items():
         earlier = summary_files(storage, _PRUNED).get(month, [])
-        whole = combined(order, [read_thinned(files, of_month), *(load_summary(files, key)[0] for key in earlier)])
+        afresh = read_thinned(files, of_month)
+        damaged = pl.col("run_id").is_in(list(files.unreadable.intersection(of_month)))
+        parts = [afresh.where(~damaged), doomed.where(damaged), *(load_summary(files, key)[0] for key in earlier)]
+        whole = combined(order, parts)
         whole.thinned(order).save(files, new_summary_key(_PRUNED, month))
         in_parallel(storage.delete, earlier)
