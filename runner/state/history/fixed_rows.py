@@ -10,6 +10,7 @@ from datetime import datetime
 
 import polars as pl
 
+from runner.errors import DamagedFile
 from runner.model.evaluation import Evaluation
 from runner.model.moments import MOMENT
 from runner.model.snapshot import Snapshot
@@ -33,7 +34,8 @@ def fixed_rows(
     parts = [_proved(evaluation, snapshot) for evaluation, snapshot in tests]
     if not (parts := [part for part in parts if part.height]):
         return pl.DataFrame(schema=SCHEMAS[FIXED_ROWS])
-    proved = pl.concat(parts)
+    # What is read here gets stored, so a network fault must not pass for a run without the row.
+    proved, history = pl.concat(parts), History(history.storage, tolerated=DamagedFile)
     rows = proved.join(_last_records(history, proved), on=KEY, how="left")
     # Without an earlier record, only a known row counts as fixed. An alerted one may have been counted long ago.
     before = pl.col("copies").fill_null(pl.col("had") * _IS_KNOWN)
@@ -84,8 +86,10 @@ def _last_records(history: History, proved: pl.DataFrame) -> pl.DataFrame:
     found = []
     for batch in batches(history.run_ids()):
         results = history.read(RESULTS, batch, ours, lenient=True)
-        failing = records(FAILING_ROWS, results.filter(pl.col("num_failing_rows") > 0)["run_id"])
-        fixed = records(FIXED_ROWS, results.filter(pl.col("fixes") != "[]")["run_id"])
+        # The results only say which files are worth reading, so without them both are read.
+        damaged = history.unreadable.intersection(batch)
+        failing = records(FAILING_ROWS, damaged.union(results.filter(pl.col("num_failing_rows") > 0)["run_id"]))
+        fixed = records(FIXED_ROWS, damaged.union(results.filter(pl.col("fixes") != "[]")["run_id"]))
         found.append(pl.concat([failing, fixed]).sort(history.order.positions, "copies").unique(KEY, keep="last"))
         if (sought := sought.join(found[-1], on=KEY, how="anti")).is_empty():
             break
