@@ -38,6 +38,8 @@ from runner.text.columns import column_name
 
 # Runs a select, with the most rows that it may have. Raises WarehouseError.
 Read = Callable[[str, int | None], FailingRows]
+# The materializations whose rows change only when they are loaded. A source has none.
+_STORED = (None, "table", "incremental", "seed", "snapshot")
 
 
 @dataclass(frozen=True)
@@ -49,9 +51,12 @@ class TrackedTest:
     relation: str
     shape: RowFilter | Duplicates
     fingerprint: str
+    code_hash: str  # of the models behind it
+    models: frozenset[str]  # those of them that dbt builds
     # The columns of its records by which they are tested again.
     key: tuple[str, ...]
     last: Checkpoint | None  # None too if that was of other SQL or code
+    unbuilt_since: datetime | None  # as in a Checkpoint, before this run has built anything
     why_whole: str | None
 
     @property
@@ -66,7 +71,7 @@ class Fingerprints:
     def __init__(self, execution: Execution, adapter: str) -> None:
         self._execution, macros = execution, cache(lambda: Macros(execution.coverage.macros, adapter))
         self._code = cache(lambda key: macros().expanded(getattr(execution.nodes[key], "raw_code", None) or ""))
-        self._hash_of = cache(self._hash_of_code)
+        self._behind, self._views_read_clock = cache(self._code_behind), cache(self._may_views_read_clock)
 
     def tracked(
         self, test: DataTest, compiled: CompiledSql, shape: RowFilter | Duplicates, relation: str
@@ -77,19 +82,25 @@ class Fingerprints:
             return None
         node = execution.nodes[test.unique_id]
         read = tuple(parents_of(node))
-        views = self._ancestors(read, lambda node: _materialization(node) in ("view", "ephemeral"))
-        if any(map(may_read_clock, (compiled.rows_sql, *map(self._code, views)))):
+        if may_read_clock(compiled.rows_sql) or self._views_read_clock(read):
             return None
         key = (f"{SELECTED}{shape.first_column}",) if isinstance(shape, Duplicates) else table.primary_key
         seen = execution.coverage.coverage_of(node, compiled.env_vars, compiled.rows_sql)
-        parts: tuple[object, ...]
-        parts = seen.sql_hash, seen.inputs_hash, seen.places, self._hash_of(read), table.changed_at, key
+        code_hash, models = self._behind(read)
+        parts: tuple[object, ...] = compiled.rows_sql, seen.inputs_hash, seen.places, code_hash, table.changed_at, key
         parts = (*parts, sorted(test.pii_columns))  # a key that has become personal must not be written into SQL
         fingerprint, last = short_hash(repr(parts), 24), execution.plan.checkpoints.get(test.unique_id)
         why_whole = execution.plan.why_whole.get(test.unique_id)
+        unbuilt_since = last.unbuilt_since if last else None
+        if last and last.code_hash != code_hash:
+            unbuilt_since = execution.plan.started_at
         if last is None or last.fingerprint != fingerprint:
             last, why_whole = None, why_whole or f"the SQL, the vars or the models of {test.name} have changed"
-        return TrackedTest(test, table, relation, shape, fingerprint, key, last, why_whole)
+        elif unbuilt_since:
+            last, why_whole = None, why_whole or f"the changed models of {test.name} may not have been built yet"
+        return TrackedTest(
+            test, table, relation, shape, fingerprint, code_hash, models, key, last, unbuilt_since, why_whole
+        )
 
     @staticmethod
     def _can_be_narrowed(compiled: CompiledSql, shape: RowFilter | Duplicates, relation: str) -> bool:
@@ -97,14 +108,22 @@ class Fingerprints:
             return True
         return bool(shape.first_column) and shape.table == relation and compiled.rows_sql.count(relation) == 1
 
-    def _hash_of_code(self, tables: tuple[str, ...]) -> str:
-        """A seed has no code, and dbt's checksum of it stands in for that."""
+    def _may_views_read_clock(self, tables: tuple[str, ...]) -> bool:
+        """Any kind of model that may be worked out after dbt has built it counts as a view."""
+        nodes, coverage = self._execution.nodes, self._execution.coverage
+        views = self._ancestors(tables, lambda node: _materialization(node) not in _STORED)
+        return any(may_read_clock(" ".join((self._code(key), *coverage.var_values(nodes[key])))) for key in views)
+
+    def _code_behind(self, tables: tuple[str, ...]) -> tuple[str, frozenset[str]]:
+        """Its hash, and the nodes that dbt builds from it. dbt's checksum stands in for a seed's code."""
         nodes = self._execution.nodes
-        parts = (
-            (key, self._code(key) or getattr(getattr(nodes[key], "checksum", None), "checksum", None))
-            for key in sorted(self._ancestors(tables, lambda _: True))
-        )
-        return short_hash(repr([(*each, _materialization(nodes[each[0]])) for each in parts]), 24)
+        kinds = {key: _materialization(nodes[key]) for key in sorted(self._ancestors(tables, lambda _: True))}
+        parts = [
+            (key, self._code(key) or getattr(getattr(nodes[key], "checksum", None), "checksum", None), kind)
+            for key, kind in kinds.items()
+        ]
+        built = frozenset(key for key, kind in kinds.items() if kind not in (None, "ephemeral"))
+        return short_hash(repr(parts), 24), built
 
     def _ancestors(self, tables: Iterable[str], is_followed: Callable[[object], bool]) -> set[str]:
         """The tables and what they are built from, as far as `is_followed` holds."""
@@ -176,7 +195,16 @@ class ChangedTable:
             return scanned
         whole_at = last.whole_at if last and scanned.in_part else whole_at
         checkpoint = Checkpoint(test.fingerprint, self._newest, self._kind, whole_at, test.key, failing=scanned.failing)
+        checkpoint = replace(checkpoint, code_hash=test.code_hash, unbuilt_since=self._still_unbuilt(test))
         return replace(scanned, checkpoint=checkpoint, unmarked=0 if scanned.in_part else self._unmarked(test, scanned))
+
+    def _still_unbuilt(self, test: TrackedTest) -> datetime | None:
+        """New code can rewrite old rows, but only once it is built. A build by dbt alone is given `full_run_after`."""
+        execution, since = self._execution, test.unbuilt_since
+        if since is None or execution.plan.started_at >= since + execution.settings.full_run_after:
+            return None
+        built = (execution.built.get(key) for key in test.models)
+        return None if all(each and each.status == "success" for each in built) else since
 
     def _survey(self, read: Read) -> None:
         relation, adapter = self._first.relation, self._query.adapter

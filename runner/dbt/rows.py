@@ -100,7 +100,8 @@ class RowLoader(ABC):
             self._result = self._result_for(0)
             return PendingRows(self.rows_sql, 0, no_rows)
         if scanned is None or scanned.row_count is None:
-            self.scanned = scanned and replace(scanned, in_part=False)
+            # The test's own SQL may find records that a scan of the changed rows did not, and its checkpoint lacks.
+            self.scanned = None if scanned is None or scanned.in_part else scanned
             return None
         self._result = self._result_for(scanned.row_count)
         return PendingRows(self.rows_sql, scanned.row_count, lambda: scanned.records.rows() or no_rows())

@@ -34,6 +34,9 @@ class Checkpoint:
     records: FailingRecords | None = None
     # A hash of what forgave them. None if they must be tested again by key, as when one was new.
     forgiven_by: str | None = None
+    # A hash of the models' code alone, and when a run first saw it, if the tables may still be those of older code.
+    code_hash: str = ""
+    unbuilt_since: datetime | None = None
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from typing import Any
 
 from runner.dbt.engine import Plan
 from runner.dbt.flags import is_full_refresh
-from runner.errors import StorageError
+from runner.errors import DamagedFile, StorageError
 from runner.model.evaluation import Evaluation
 from runner.model.findings import ExitCode, Finding, notice
 from runner.model.project import DataTest, Table
@@ -32,10 +32,11 @@ class RunCheckpoints:
         self._workspace, self._settings, self._request = workspace, workspace.settings, request
         self._run_id, self._now = run_id, now
         self._forgiving: Mapping[str, str | None] = {}
-        # All three by a table's unique id.
+        # All four by a table's unique id.
+        self._tables: dict[str, Table] = {}
         self._stored: dict[str, TableCheckpoints] = {}
         self._next: dict[str, dict[str, Checkpoint]] = defaultdict(dict)
-        self._distrusted: dict[str, str] = {}
+        self._distrusted = set[str]()
         self.findings: list[Finding] = []
 
     def read(self, tests: Sequence[DataTest], forgiving: Mapping[str, str | None], expected: Collection[str]) -> Plan:
@@ -45,14 +46,14 @@ class RunCheckpoints:
         """
         request, self._forgiving = self._request, forgiving
         tracked = [(test, test.table) for test in tests if test.unique_id in forgiving and test.table]
-        tables = {table.unique_id: table for _, table in tracked}
+        tables = self._tables = {table.unique_id: table for _, table in tracked}
         self._stored = dict(zip(tables, in_parallel(self._read, tables), strict=True))
         # Also of the tables downstream, whose tests need not be selected.
         if request.build and is_full_refresh(request):
             self._stored = {key: replace(each, by_test={}) for key, each in self._stored.items()}
             self._clear()
         for table in (table for key, table in tables.items() if self._stored[key].distrusted == self._config(table)):
-            self._distrusted[table.unique_id] = self._config(table)
+            self._distrusted.add(table.unique_id)
             if self._settings.tests_changes_only(request):
                 self.findings.append(_distrust(table, "An earlier run found a bad row that it did not show"))
         scanned = tables.keys() | {key for test in tests if test.unique_id in expected for key in test.table_ids}
@@ -75,7 +76,7 @@ class RunCheckpoints:
             return
         table, records = test.table, scanned.records
         if scanned.unmarked and table.unique_id not in self._distrusted:
-            self._distrusted[table.unique_id] = self._config(table)
+            self._distrusted.add(table.unique_id)
             rows = plural(scanned.unmarked, "row has", "rows have")
             self.findings.append(_distrust(table, f"{rows} come to fail {test.name}, and it did not move"))
         if bool(counts.total) != bool(scanned.failing):  # the test ran again by itself, and the data had changed
@@ -83,7 +84,9 @@ class RunCheckpoints:
         personal = test.pii_columns | table.pii_columns
         storable = {name for name in records.kinds if name.removeprefix(SELECTED) not in personal}
         used = {*checkpoint.key, column_name(str(table.changed_at)), *records.asked}
-        may_carry = records.own is not None and used <= storable and not counts.new
+        # Under another key, a deleted record and the one that takes its place would count as two copies.
+        has_tables_key = set(checkpoint.key) <= set(test.meta.primary_key or checkpoint.key)
+        may_carry = records.own is not None and used <= storable and has_tables_key and not counts.new
         checkpoint = replace(checkpoint, run_id=self._run_id)
         if scanned.failing and checkpoint.key and set(checkpoint.key) <= storable:
             kinds = {
@@ -96,18 +99,22 @@ class RunCheckpoints:
 
     def write(self) -> list[Finding | None]:
         """Tests that did not run keep theirs."""
+        return [] if self._request.dry_run else in_parallel(self._write, list(self._tables.values()))
 
-        def write(table: str) -> Finding | None:
-            ran = self._forgiving.keys()
-            kept = {key: each for key, each in self._stored[table].by_test.items() if key not in ran}
-            try:
-                checkpoints = TableCheckpoints(kept | self._next[table], self._distrusted.get(table))
-                self._workspace.checkpoints.write(table, checkpoints)
-            except StorageError as error:
-                return notice("checkpoint_not_written", f"The next run will test all rows of some tables. {error}")
-            return None
-
-        return [] if self._request.dry_run else in_parallel(write, list(self._stored))
+    def _write(self, table: Table) -> Finding | None:
+        """The file is read again, as a run that overlapped this one may have found rows that this one did not read."""
+        store, name, now = self._workspace.checkpoints, table.unique_id, TableCheckpoints()
+        try:
+            with suppress(DamagedFile):
+                now = store.read(name)
+            then, ran = self._stored[name], self._forgiving.keys()
+            kept = {key: each for key, each in now.by_test.items() if key not in ran}
+            kept |= {key: each for key, each in self._next[name].items() if now.run_of(key) == then.run_of(key)}
+            is_distrusted = name in self._distrusted or now.distrusted == self._config(table)
+            store.write(name, TableCheckpoints(kept, self._config(table) if is_distrusted else None))
+        except StorageError as error:
+            return notice("checkpoint_not_written", f"The next run will test all rows of some tables. {error}")
+        return None
 
     def _clear(self) -> None:
         try:

@@ -158,7 +158,8 @@ class RunEvaluator:
             (each.entity_column, each.entity_keys, each.day_from, each.day_to, each.expires_on)
             for each in self.exceptions.get(test.unique_id, ())
         ]
-        return None if self.baseline else short_hash(repr((known and known.version, exceptions, self.run.as_of)))
+        parts = known and known.version, exceptions, self.run.as_of, test.meta
+        return None if self.baseline else short_hash(repr(parts))
 
     def _evaluate(self, gatherer: Gatherer, evidence: Evidence) -> EvaluatedTest:
         run, outcome, rows, by_status = self.run, evidence.outcome, evidence.rows, None

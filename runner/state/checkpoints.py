@@ -33,6 +33,9 @@ class TableCheckpoints:
     # The config under which `changed_at` was seen to miss a change.
     distrusted: str | None = None
 
+    def run_of(self, test: str) -> str | None:
+        return self.by_test[test].run_id if test in self.by_test else None
+
 
 class CheckpointStore:
     """`table` is a unique id."""
@@ -98,6 +101,8 @@ def _encoded(checkpoint: Checkpoint) -> dict[str, Any]:
         "newest": checkpoint.newest.isoformat(),
         "whole_at": checkpoint.whole_at.isoformat(),
         "forgiven_by": checkpoint.forgiven_by,
+        "code_hash": checkpoint.code_hash,
+        "unbuilt_since": checkpoint.unbuilt_since and checkpoint.unbuilt_since.isoformat(),
         "columns": [[name, kind, records.types[name]] for name, kind in records.kinds.items()] if records else [],
     }
 
@@ -123,4 +128,6 @@ def _decoded(stored: Mapping[str, Any], rows: pl.LazyFrame) -> Checkpoint:
         stored["failing"],
         records,
         stored["forgiven_by"],
+        stored["code_hash"],
+        stored["unbuilt_since"] and datetime.fromisoformat(stored["unbuilt_since"]),
     )

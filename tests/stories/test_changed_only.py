@@ -8,14 +8,16 @@ import pytest
 
 import runner
 from runner.errors import StorageError
+from runner.pipeline.checkpoints import RunCheckpoints
 from runner.state.storage.folder import Folder
-from tests.support.shop import AMOUNT
+from tests.support.shop import AMOUNT, PROJECT
 
 SEED = int(os.environ.get("CHANGES_SEED", "0"))
 START = datetime(2026, 1, 1)  # noqa: DTZ001
 REGION = "accepted_values_orders_region__north__south"
 UNIQUE, PARENT = "unique_orders_code", "relationships_orders_customer_id__id__ref_customers_"
 ORDERS = "{{ ref('orders') }}"
+META = {"primary_key": "id", "changed_at": "loaded_at"}
 
 
 class Loads:
@@ -29,7 +31,7 @@ class Loads:
         )
         shop.write("models/customers.sql", "select 1 as id")
         shop.columns(
-            {"primary_key": "id", "changed_at": "loaded_at"} if meta is None else meta,
+            META if meta is None else meta,
             amount=["not_null"],
             region=[{"accepted_values": {"arguments": {"values": ["north", "south"]}}}],
             code=["unique"],
@@ -69,6 +71,13 @@ def judged(result):
     }
 
 
+def judged_as_whole(shop):
+    """A run, which must judge as one does that tests each rule alone on all rows."""
+    whole, result = shop.run("--dry-run", "--no-batch"), shop.run()
+    assert (judged(result), result.exit_code) == (judged(whole), whole.exit_code)
+    return result
+
+
 def test_after_any_inserts_and_updates_it_judges_as_a_whole_run_does(each_shop):
     shop, chance = each_shop, random.Random(SEED)
     loads = Loads(shop, marker_type="timestamptz" if SEED % 2 else "timestamp")
@@ -89,8 +98,7 @@ def test_after_any_inserts_and_updates_it_judges_as_a_whole_run_does(each_shop):
             loads.insert(id, **{name: chance.choice(each) for name, each in values.items()}, loaded_at=marker)
         for name in chance.sample(list(values), 2):
             loads.update(chance.randrange(12), f"{name} = {chance.choice(values[name])}")
-        whole, result = shop.run("--dry-run", "--no-batch"), shop.run()
-        assert judged(result) == judged(whole), step
+        result = judged_as_whole(shop)
         assert marker_notices(result) == []
         partly += len(in_part(result))
         with_known += sum(bool(result.rows(name).get("known")) for name in in_part(result))
@@ -190,7 +198,7 @@ def test_a_table_without_a_key_runs_in_part_until_a_row_fails(shop):
 def test_personal_values_are_not_stored_to_be_carried(shop):
     loads = Loads(shop)
     personal = {"config": {"tags": ["pii"]}}
-    shop.columns({"primary_key": "id", "changed_at": "loaded_at"}, amount=["not_null"], region=personal)
+    shop.columns(META, amount=["not_null"], region=personal)
     loads.insert(1, amount="null", region="'ann@example.com'"), loads.later()
     shop.accept("--all")
     result = loads.later()
@@ -221,3 +229,88 @@ def test_a_checkpoint_that_outlives_a_full_refresh_is_a_problem(shop, monkeypatc
     monkeypatch.setattr(Folder, "delete", refused)
     result = shop.run("build", "--full-refresh", "--select", "other")
     assert (result.exit_code, "--no-changed-only" in result.message("state_write_failed")) == (4, True)
+
+
+def test_changed_code_runs_whole_until_it_is_built_or_has_had_time_to_be(shop):
+    def table(amount):
+        select = f"select id, {amount} as amount, loaded_at from main.raw"
+        shop.write("models/orders.sql", "{{ config(materialized='table') }}" + select)
+
+    loads = Loads(shop)
+    loads.insert(1), loads.later()
+    shop.columns(META, amount=["not_null"])
+    shop.warehouse.sql("create table raw as select * from orders")
+    table("nullif(id, 1)")
+    assert in_part(shop.run()) == set()
+    shop.warehouse.sql("update orders set amount = null where id = 1")  # as a later `dbt run` would
+    result = shop.run()
+    assert (result.rows(), marker_notices(result)) == ({"new": 1}, [])
+    shop.config(changed_only=True, full_run_after="0m")
+    shop.run()
+    shop.config(changed_only=True)
+    assert in_part(shop.run()) == {AMOUNT}
+    if not shop.executable:  # there a build leaves no checkpoint
+        table("id"), shop.run(), shop.run("build", "--select", "orders")
+        assert in_part(shop.run()) == {AMOUNT}
+
+
+@pytest.mark.parametrize(
+    ("model", "runs_in_part"),
+    [("select {{ var('fixed') }} as due", True), ("select {{ var('moving') }} as due", False)],
+)
+def test_a_view_can_read_the_clock_through_a_var(shop, model, runs_in_part):
+    Loads(shop).insert(1)
+    shop.write("dbt_project.yml", {**PROJECT, "vars": {"fixed": "1", "moving": "current_timestamp"}})
+    shop.write("models/orders.sql", model)
+    shop.run()
+    assert bool(in_part(shop.run())) == runs_in_part
+
+
+def test_an_edit_of_spaces_in_a_string_is_an_edit(shop):
+    loads = Loads(shop)
+    shop.singular("rule", f"select id from {ORDERS} where region not in ('north', 'new  york')")
+    loads.insert(1, region="'new  york'"), loads.later()
+    shop.singular("rule", f"select id from {ORDERS} where region not in ('north', 'new york')")
+    assert shop.run().verdicts["rule"] == "fail"
+
+
+def test_a_row_that_only_the_tests_own_sql_found_goes_on_failing(shop):
+    loads = Loads(shop)
+    loads.insert(1, amount="null"), loads.insert(2), loads.later(), shop.accept("--all"), loads.later()
+    shop.warehouse.sql("alter table orders add column note text; update orders set amount = null where id = 2")
+    assert [shop.run().rows() for _ in range(2)] == [{"known": 1, "new": 1}] * 2
+
+
+def test_a_duplicate_float_goes_on_failing(pg_shop):
+    loads = Loads(pg_shop)
+    pg_shop.warehouse.sql("alter table orders alter column code type real")
+    loads.insert(1, code=123456789), loads.insert(2, code=123456789), loads.later()
+    assert pg_shop.run().verdicts[UNIQUE] == "fail"
+
+
+@pytest.mark.parametrize(
+    ("before", "after"), [({"primary_key": "code"},) * 2, ({}, {"watch_columns": ["amount"]})], ids=["key", "edit"]
+)
+def test_a_deleted_known_record_makes_no_noise(shop, before, after):
+    def rule(meta):
+        shop.columns(META, region=[{"accepted_values": {"arguments": {"values": ["north"]}, "config": {"meta": meta}}}])
+
+    loads = Loads(shop)
+    rule(before)
+    loads.insert(1, region="'east'", code=7), loads.later(), shop.accept("--all"), loads.later()
+    shop.warehouse.sql("delete from orders where id = 1")
+    loads.insert(2, region="'east'", code=7), rule(after)
+    judged_as_whole(shop)
+
+
+def test_an_overlapping_run_does_not_erase_what_a_whole_run_found(shop, monkeypatch):
+    loads, read = Loads(shop), {}
+    loads.insert(1), loads.later()
+    shop.warehouse.sql("update orders set amount = null where id = 1")
+    with monkeypatch.context() as overlap:  # the second run begins with the state that the first began with
+        for name in ("_read", "_last_results"):
+            real = getattr(RunCheckpoints, name)
+            overlap.setattr(RunCheckpoints, name, lambda *given, real=real: read.setdefault(real, real(*given)))
+        assert (shop.run("--no-changed-only").exit_code, shop.run().exit_code) == (1, 0)
+    result = shop.run()
+    assert (result.rows(), marker_notices(result)) == ({"new": 1}, ["changed_at_untrusted"])

@@ -23,6 +23,8 @@ from runner.sql.table_selects import column_named
 
 _ADDED = re.compile(r"rdt_(\d+_)+")
 TIME_KINDS = (ValueKind.DATE, ValueKind.TIMESTAMP, ValueKind.INSTANT)
+# A 4-byte float prints 123456792 as 123456790.
+_FLOAT_TYPE = re.compile(r"float|double|real", re.IGNORECASE)
 _TEXT_TYPE = re.compile(r"char|text|string")
 
 
@@ -139,7 +141,7 @@ def in_list(column: str, kind: ValueKind, type_name: str, values: Sequence[str |
     """True where the column has one of these values. None if one of them may not read back as itself."""
     texts = [value for value in values if value is not None]
     written = exact_literals(texts, kind)
-    if written is None or not is_compared_by_text(kind, type_name):
+    if written is None or not is_compared_by_text(kind, type_name) or _FLOAT_TYPE.search(type_name):
         return None
     generator = Dialect.get_or_raise(dialect_of(adapter)).generator()
     listed = [f"({column}) in ({', '.join(generator.sql(each) for each in written)})"] if texts else []
