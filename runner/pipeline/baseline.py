@@ -139,7 +139,8 @@ class Baseline:
         # The rows were found by the test as the baseline has it.
         table = test.table_name if test.meta.table_name else result["table_name"]
         draft = replace(draft, header=replace(draft.header, arguments_hash=result["arguments_hash"], table=table))
-        is_renamed_since = any(candidate.run_id < rename.run_id for rename in history.renames)
+        position = history.order.position
+        is_renamed_since = any(position(candidate.run_id) < position(rename.run_id) for rename in history.renames)
         return carried_over(as_version(draft, 0, self._change), test) if is_renamed_since else draft
 
     @cached_property

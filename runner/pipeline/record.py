@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -32,7 +33,7 @@ def record_results(run: Run, history: History, log: RowLog) -> Run:
     tests = run.tests or ()
     try:
         log.store(history)
-        fixed = fixed_rows(history, run.run_id, run.started_at, ((test.evaluation, test.snapshot) for test in tests))
+        run, fixed = _fixed_rows(run, history)
         fixes, fixed = fixes_by_test(fixed), fixed.filter(pl.col("copies") > 0)
         # A warehouse can't read a dataset that has no file, so the first is written even if it is empty.
         if fixed.height or not history.storage.folders(f"{FIXED_ROWS}/"):
@@ -43,6 +44,16 @@ def record_results(run: Run, history: History, log: RowLog) -> Run:
     except StorageError as error:
         return _not_recorded(run, error)
     return replace(run, recorded=True)
+
+
+def _fixed_rows(run: Run, history: History) -> tuple[Run, pl.DataFrame]:
+    """They need earlier runs. Failing to read one must not keep this run's failures out of the history."""
+    tests = ((test.evaluation, test.snapshot) for test in run.tests or ())
+    try:
+        return run, fixed_rows(history, run.run_id, run.started_at, tests)
+    except StorageError as error:
+        problem = _not_written(f"The rows that this run found fixed are not in the history. {error}")
+        return run.noting(problem), pl.DataFrame(schema=SCHEMAS[FIXED_ROWS])
 
 
 def _extras(run: Run, evaluated: EvaluatedTest, log: RowLog, fixes: Mapping[str, str]) -> ResultExtras:
@@ -91,13 +102,20 @@ def record_end(run: Run, workspace: Workspace) -> Run:
     try:
         workspace.history.finish(run.run_id, pl.from_dicts([row], schema=SCHEMAS[RUNS]).lazy())
     except StorageError as error:
+        with suppress(StorageError):
+            if run.run_id in workspace.history.stored_at():
+                return run.noting(_not_written(f"This run is in the history, but may be out of order. {error}"))
         return _not_recorded(run, error)
     return run
 
 
 def _not_recorded(run: Run, error: StorageError) -> Run:
     message = f"This run is not in the history, so its rows can't be accepted or reported. {error}"
-    return replace(run, recorded=False).noting(Finding("state_write_failed", message, exit_code=ExitCode.NOT_WRITTEN))
+    return replace(run, recorded=False).noting(_not_written(message))
+
+
+def _not_written(message: str) -> Finding:
+    return Finding("state_write_failed", message, exit_code=ExitCode.NOT_WRITTEN)
 
 
 def publish_mirror(workspace: Workspace, connection: Connection, schema: str) -> Finding | None:

@@ -36,6 +36,7 @@ def test_a_network_fault_does_not_drop_a_fix_in_silence(desk, dataset):
     with desk.failing(f"open {dataset}/"):
         desk.run()
     assert (desk.exit_code, "state_write_failed" in desk.notices) == (4, True)
+    assert desk.run_id in History(Folder(desk.state)).run_ids()
 
 
 @pytest.mark.parametrize("dataset", [RESULTS, FIXED_ROWS])

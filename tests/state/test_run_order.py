@@ -148,3 +148,10 @@ def test_runs_that_overlap_keep_the_order_of_their_starts():
 @pytest.mark.parametrize("stored", [NOON + YEAR, NOON.replace(year=1980)], ids=["copied", "unpacked"])
 def test_the_time_of_a_copied_file_moves_no_run(tmp_path, stored):
     assert read_order(Folder(tmp_path), {new_run_id(NOON): stored}) == RunOrder()
+
+
+def test_a_run_whose_order_is_not_stored_is_not_said_to_be_lost(desk, tmp_path):
+    with desk.failing("replace history_summary/order"):
+        run_id = desk.run_with(1, YEAR)
+    assert (desk.exit_code, History(Folder(tmp_path / "state/prod")).run_ids()) == (4, [run_id])
+    assert "may be out of order" in desk.notices["state_write_failed"]
