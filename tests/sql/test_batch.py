@@ -237,3 +237,12 @@ def test_a_search_for_changed_duplicates_reads_null_keys_unless_the_test_leaves_
     narrowed = duplicates_sql(sql.replace("@", T), filter_of(sql), "at > 1")
     assert f"from {T} where at > 1)" in narrowed
     assert ("union all" in narrowed) == reads_nulls
+
+
+@pytest.mark.parametrize(
+    ("adapter", "batches"), [("snowflake", [["0", "1"], ["2", "3"]]), ("postgres", [list("0123")])]
+)
+def test_tests_that_would_spoil_a_result_cache_have_batches_of_their_own(adapter, batches):
+    rules = ("a is null", "b < '2026-01-01'", "c > current_date", "d > '2026-01-01 10:11:12.131415'")
+    plan = planned(*(f"select * from @ where {rule}" for rule in rules), adapter=adapter)
+    assert [sorted(batch.names) for batch in plan.batches] == batches

@@ -6,6 +6,7 @@ not_null(orders.id), not_null(orders.amount), a join, a test that calls random()
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from runner.sql.batch.query import Batch, Member, Part
 from runner.sql.batch.row_filter import Duplicates, row_filter
 from runner.sql.batch.tokens import Span
 from runner.sql.parse import dialect_of
+from runner.sql.time_bounds import may_read_clock
 from runner.sql.volatile import VOLATILE
 
 # Bounds the time that a query takes to plan, its memory, and the tests that run alone if it errors.
@@ -30,6 +32,9 @@ _TOO_LONG = "its SQL is too long to share a statement"
 _MOST_PARTS = {"trino": 16, "athena": 16}
 # Postgres compiles a query to machine code once its parts together look costly, which can add a second.
 _PREAMBLES = {"postgres": "select set_config(name, 'off', true) from pg_settings where name = 'jit';\n"}
+# These answer a repeated query from a cache, unless it reads the clock or Jinja has written the time into it.
+_CACHE_RESULTS = ("bigquery", "snowflake", "redshift", "databricks")
+_MOMENT = re.compile(r"\d\d:\d\d:\d\d")
 _SPARE_BYTES = 4_000  # for a preamble, and the comment that dbt puts on each statement
 _WRAPPING_BYTES = 200 + MOST_TESTS * len(", 0 as rdt_00_")
 _BYTES_AROUND_TEXT = 40
@@ -47,7 +52,8 @@ def plan_batches(tests: Mapping[str, str], adapter: str, threads: int, most_byte
     """`tests` has each test's SQL by its name. There are enough batches for `threads`, unless a scan would be split."""
     dialect, alone = dialect_of(adapter), {}
     room = most_bytes - _SPARE_BYTES
-    alike: dict[object, list[Member]] = defaultdict(list)
+    # The members that can share a scan, first among the steady tests and then among those that spoil a cache.
+    kinds: tuple[dict[object, list[Member]], ...] = (defaultdict(list), defaultdict(list))
     for name, sql in tests.items():
         member = _member(name, sql, dialect, adapter)
         if isinstance(member, str):
@@ -55,9 +61,12 @@ def plan_batches(tests: Mapping[str, str], adapter: str, threads: int, most_byte
         elif _size(member) > room:
             alone[name] = _TOO_LONG
         else:
+            alike = kinds[adapter in _CACHE_RESULTS and bool(_MOMENT.search(sql) or may_read_clock(sql))]
             alike[(member.filter.table, member.filter.scope) if member.filter else name].append(member)
-    parts = [part for members in alike.values() for part in _parts(members, room)]
-    bins = _distribute(parts, threads, room, _MOST_PARTS.get(adapter, MOST_TESTS))
+    bins = []
+    for alike in kinds:
+        parts = [part for members in alike.values() for part in _parts(members, room)]
+        bins += _distribute(parts, threads, room, _MOST_PARTS.get(adapter, MOST_TESTS))
     batches = [Batch(each.parts, _PREAMBLES.get(adapter, "")) for each in bins]
     alone |= {batch.names[0]: "no other test was there to share with" for batch in batches if len(batch.names) == 1}
     return Batches(tuple(batch for batch in batches if len(batch.names) > 1), alone)
