@@ -22,7 +22,7 @@ from runner.config.settings import Settings
 from runner.dbt.flags import is_on, passed_value
 from runner.dbt.nodes import is_exceptions_seed
 from runner.dbt.profile import Templates, profile_name, profiles_folder, target_as_written, target_settings
-from runner.dbt.tables import is_ephemeral, parents_of
+from runner.dbt.tables import ephemeral_parents, is_ephemeral, jinja_texts, parents_of
 from runner.model.coverage import Coverage, places_of
 from runner.model.project import Table, TableName
 from runner.model.request import RunRequest
@@ -111,7 +111,7 @@ class CoverageReader:
 
     def var_values(self, node: Any) -> frozenset[str]:
         """The values of the vars and variables that the test's own Jinja, or a macro that it calls, reads."""
-        jinja = " ".join(f"{each.raw_code} {_arguments(each)}" for each in (node, *self._ephemeral_parents(node)))
+        jinja = " ".join(jinja_texts(node, self._nodes))
         if not (calls := {*_CALL.findall(jinja), *self._calls_in_macros(node)}):
             return frozenset()
         values: set[str] = set()
@@ -159,24 +159,13 @@ class CoverageReader:
         ]
 
     def _tables(self, node: Any) -> list[Any]:
-        readers = (node, *self._ephemeral_parents(node))
+        readers = (node, *ephemeral_parents(node, self._nodes))
         parents = (self._nodes.get(unique_id) for reader in readers for unique_id in parents_of(reader))
         return [parent for parent in parents if parent is not None and not is_ephemeral(parent)]
 
-    def _ephemeral_parents(self, node: Any) -> list[Any]:
-        """The models whose SQL dbt writes into the test's."""
-        found: dict[str, Any] = {}
-        pending = [node]
-        while pending:
-            for unique_id in parents_of(pending.pop()):
-                if unique_id not in found and is_ephemeral(parent := self._nodes.get(unique_id)):
-                    found[unique_id] = parent
-                    pending.append(parent)
-        return list(found.values())
-
     def _calls_in_macros(self, node: Any) -> Iterator[tuple[str, str, str]]:
         """Each `var()` and `env_var()` in the macros that the node calls, however indirectly."""
-        seen, pending = set(), [node, *self._ephemeral_parents(node)]
+        seen, pending = set(), [node, *ephemeral_parents(node, self._nodes)]
         while pending:
             for unique_id in pending.pop().depends_on.macros or ():
                 if unique_id not in seen and (macro := self.macros.get(unique_id)):
@@ -199,11 +188,6 @@ class CoverageReader:
 
 def _places(node: Any) -> list[Any]:
     return [place for place in (node, getattr(node, "defer_relation", None)) if place is not None]
-
-
-def _arguments(node: Any) -> object:
-    """A generic test's, with their Jinja not yet rendered."""
-    return getattr(getattr(node, "test_metadata", None), "kwargs", None) or ""
 
 
 def _nested(variables: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:

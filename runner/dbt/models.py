@@ -9,7 +9,7 @@ from functools import cache, cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
 from runner.dbt.macros import SENDS_SQL, Macros
-from runner.dbt.tables import is_ephemeral, marks_of, parents_of, snapshot_column
+from runner.dbt.tables import is_ephemeral, jinja_texts, marks_of, parents_of, snapshot_column
 from runner.model.connection import Query
 from runner.model.models import Marks
 from runner.model.project import Table
@@ -77,13 +77,11 @@ class CompiledModels:
         return SENDS_SQL.search(self.jinja_of(test)) is not None
 
     def jinja_of(self, test: str) -> str:
-        """With its arguments, and the macros that it calls."""
+        """With its arguments, its ephemeral parents, and the macros that it calls."""
         return self._jinja(test)
 
     def _expanded_jinja(self, test: str) -> str:
-        node = self._node(test)
-        metadata = getattr(node, "test_metadata", None)
-        return self._macros.expanded(f"{node.raw_code} {metadata and metadata.kwargs}")
+        return self._macros.expanded(" ".join(jinja_texts(self._node(test), self._manifest.nodes)))
 
     def _node(self, unique_id: str) -> Any:
         """None for a unit test or a function."""

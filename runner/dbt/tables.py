@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from pathlib import PurePath
 from typing import Any, TypeVar
@@ -75,6 +75,24 @@ def parents_of(node: Any) -> list[str]:
 
 def is_ephemeral(node: Any) -> bool:
     return bool(getattr(node, "is_ephemeral_model", False))
+
+
+def ephemeral_parents(node: Any, nodes: Mapping[str, Any]) -> list[Any]:
+    """The models whose SQL dbt writes into this node's."""
+    found: dict[str, Any] = {}
+    pending = [node]
+    while pending:
+        for unique_id in parents_of(pending.pop()):
+            if unique_id not in found and is_ephemeral(parent := nodes.get(unique_id)):
+                found[unique_id] = parent
+                pending.append(parent)
+    return list(found.values())
+
+
+def jinja_texts(node: Any, nodes: Mapping[str, Any]) -> Iterator[str]:
+    """All that dbt renders to compile a node: its code, a generic test's arguments, and its ephemeral parents."""
+    yield from (each.raw_code or "" for each in (node, *ephemeral_parents(node, nodes)))
+    yield from map(str, getattr(getattr(node, "test_metadata", None), "kwargs", {}).values())
 
 
 def _config(node: Any, key: str) -> Any:

@@ -20,18 +20,17 @@ from runner.dbt.batch_rules import overridden_wrapper, special_config
 from runner.dbt.flags import NARROWING, grouped, has_strict_warnings, is_on, passed_value
 from runner.dbt.macros import SENDS_SQL, Macros
 from runner.dbt.profile import Templates, project_flags, read_project_file
-from runner.dbt.tables import is_ephemeral, parents_of
+from runner.dbt.tables import jinja_texts
 from runner.errors import Fault
 from runner.model.project import DataTest, Kind
 from runner.model.request import RunRequest
 
 _HOOKS = "the project has on-run-start or on-run-end hooks"
 _MATERIALIZATION = "the test materialization is not dbt's own"
+ASKS_FOR_COMMAND = re.compile(r"flags\W+(get\W+)?(WHICH|INVOCATION_COMMAND)|invocation_args_dict|selected_resources")
 _IN_FILES = {
     _MATERIALIZATION: re.compile(r"\{%-?\s*materialization\s+test\b"),
-    "the project's Jinja asks which command is running": re.compile(
-        r"flags\W+(get\W+)?(WHICH|INVOCATION_COMMAND)|invocation_args_dict|selected_resources"
-    ),
+    "the project's Jinja asks which command is running": ASKS_FOR_COMMAND,
 }
 _USES_WAREHOUSE = re.compile(rf"{SENDS_SQL.pattern}|\badapter\s*(\[|\||\.(?!(dispatch|quote|type)\b))")
 _READS_FLAGS = re.compile(r"\bflags\b(?!\.STORE_FAILURES\b)")
@@ -94,24 +93,13 @@ class ManifestRules:
             return reason
         if node.config.limit is not None:
             return "it sets limit"
-        return next(filter(None, map(self._reason_in, self._jinja_of(node))), None)
+        return next(filter(None, map(self._reason_in, jinja_texts(node, self._nodes))), None)
 
     def _search(self, jinja: str) -> str | None:
         jinja = self._macros.expanded(jinja)
         if _USES_WAREHOUSE.search(jinja):
             return "its Jinja may send a statement"
         return "its Jinja reads dbt's flags" if _READS_FLAGS.search(jinja) else None
-
-    def _jinja_of(self, node: Any) -> Iterator[str]:
-        """With that of the ephemeral models that dbt writes into it."""
-        seen, pending = set(), [node]
-        while pending:
-            node = pending.pop()
-            yield node.raw_code or ""
-            yield from map(str, node.test_metadata.kwargs.values() if node.test_metadata else ())
-            new = [key for key in parents_of(node) if key not in seen and is_ephemeral(self._nodes.get(key))]
-            seen.update(new)
-            pending += [self._nodes[key] for key in new]
 
 
 def _in_request(settings: Settings, request: RunRequest, target: Mapping[str, Any]) -> str | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -92,6 +92,22 @@ def listing_flags(request: RunRequest, narrowing: bool = True) -> list[str]:
 
 def exactly(nodes: Iterable[Any], among_models: bool) -> list[str]:
     """The flags that select these nodes. dbt can't select by unique id, so a test of the same name runs too."""
+    return ["--indirect-selection=empty", "--select", *_criteria(nodes, among_models)]
+
+
+def only_tests(unique_ids: Collection[str], nodes: Mapping[str, Any]) -> list[str]:
+    """As `exactly`, for data tests. dbt tries each name on every node, so the others are named if they are fewer."""
+    wanted = [nodes[key] for key in unique_ids]
+    others = [nodes[key] for key in nodes.keys() - unique_ids if key.startswith("test.")]
+    # To exclude one of these would exclude a wanted test with it.
+    starts = {tuple(node.fqn[: at + 1]) for node in wanted for at in range(len(node.fqn))}
+    if len(others) >= len(wanted) or any(tuple(node.fqn) in starts for node in others):
+        return exactly(wanted, among_models=True)
+    excluded = ["--exclude", *_criteria(others, among_models=True)] if others else []
+    return ["--indirect-selection=empty", "--select", "resource_type:test", *excluded]
+
+
+def _criteria(nodes: Iterable[Any], among_models: bool) -> list[str]:
     criteria = set()
     for node in nodes:
         parts = {"fqn": ".".join(node.fqn)}
@@ -100,7 +116,7 @@ def exactly(nodes: Iterable[Any], among_models: bool) -> list[str]:
             if node.resource_type not in ("test", "unit_test"):
                 parts["file"] = Path(node.original_file_path).name
         criteria.add(",".join(selector_part(method, text) for method, text in parts.items()))
-    return ["--indirect-selection=empty", "--select", *sorted(criteria)]
+    return sorted(criteria)
 
 
 def selector_part(method: str, text: str) -> str:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from runner.dbt.artifacts.stored_sql import StoredSql
-from runner.dbt.executable.batchable import why_custom
+from runner.dbt.executable.batchable import ASKS_FOR_COMMAND, why_custom
 from runner.dbt.executable.launch import Launch
 from runner.dbt.executable.query_runner import QueryRunner
 from runner.dbt.executable.row_reader import RowReader, stands
@@ -66,6 +66,12 @@ class Judge:
         for key in sorted(tests.keys() - passed):
             self._queries.start(partial(judge, key))
         self._queries.start(partial(judge, *sorted(passed)), is_awaited=False)
+
+    def needs_dbt(self, unique_id: str) -> bool:
+        """Whether the SQL that `dbt compile` gives, run by us, may find fewer rows than `dbt test` does."""
+        models = self._execution.models
+        asks_for_command = ASKS_FOR_COMMAND.search(models.jinja_of(unique_id)) is not None
+        return self._may_differ or asks_for_command or models.sends_statements(unique_id)
 
     def tag_header(self, tag: str | None) -> str:
         """Where tests have query tags, each query sets its own, as they share connections."""

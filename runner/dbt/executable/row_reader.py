@@ -48,8 +48,10 @@ class RowReader(RowLoader):
             is_milder = said.status not in COMPLETED or self.result().failures < said.failures
             if self._needs_session and (is_milder or (said.status, self.result().status) == ("fail", "pass")):
                 raise WarehouseError("dbt may find more, through its Jinja, a hook or a materialization")
-            if said.status in ("fail", "warn") and self.result().status == "pass" and may_be_random(self.rows_sql):
-                raise WarehouseError("its SQL is random, and did not find dbt's rows again")
+            # Only after someone else's run, which may be hours old, is a fix likelier than a hook or a sample.
+            may_be_fixed = self._execution.request.from_artifacts and not may_be_random(self.rows_sql)
+            if said.status in ("fail", "warn") and self.result().status == "pass" and not may_be_fixed:
+                raise WarehouseError("its SQL did not find dbt's rows again")
         except WarehouseError as error:
             if said.status not in COMPLETED or (said.status == "pass" and is_cut(self.node, self.test.thresholds)):
                 raise  # there is no status to stand
@@ -63,6 +65,8 @@ class RowReader(RowLoader):
         numbers = self._queries.select(_numbers_sql(self.test.thresholds, self.rows_sql), self._header, _NUMBERS).row(0)
         if None in numbers:
             raise WarehouseError("its fail_calc is null")
+        if numbers[1] % 1 and self._said.status not in COMPLETED:  # dbt would have given an error
+            raise WarehouseError("its fail_calc is not a whole number")
         self._found, failures, should_warn, should_error = map(int, numbers)
         return self._with_status(failures, bool(should_warn), bool(should_error))
 

@@ -55,7 +55,7 @@ class Stages:
         """The tests that dbt would write a table for, where the run is not to. dbt runs one that needs its session."""
         execution = self._execution
         storing = () if execution.refreshes else (k for k in execution.left if execution.nodes[k].config.store_failures)
-        return {key for key in storing if not execution.models.sends_statements(key)}
+        return {key for key in storing if not self._judge.needs_dbt(key)}
 
     def _stage(self, runnable: set[str], is_whole: bool, tested: Tested | Fault | None) -> bool:
         """Runs and judges these nodes, as far as dbt gets. Returns whether another stage may follow.

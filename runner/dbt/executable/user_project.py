@@ -15,7 +15,7 @@ from runner.dbt.arguments import selection_arguments
 from runner.dbt.artifacts.folder import refreshes_stored_failures
 from runner.dbt.artifacts.manifest import Manifest, Record, read_manifest
 from runner.dbt.artifacts.run_results import RESULTS, RunResults, plain
-from runner.dbt.executable.command_line import CommandLine, exactly, listing_flags
+from runner.dbt.executable.command_line import CommandLine, listing_flags, only_tests
 from runner.dbt.executable.log_results import Cancelled, corrected_results
 from runner.dbt.executable.program import Event, Exit, Program
 from runner.dbt.flags import NARROWING_VARIABLES, passed_value, run_flags
@@ -121,7 +121,7 @@ class UserProject:
 
     def compile(self, tests: Collection[str], request: RunRequest, introspects: bool = True) -> dict[str, Result]:
         """Compiles these tests, and gives the errors by unique id. dbt 1.x stops at the first, so all get that."""
-        selection = exactly(map(self.manifest.node, tests), among_models=True)
+        selection = only_tests(tests, self.manifest.nodes)
         # 1.x then refuses a statement of their Jinja. v2 would send it all the same, or might make up its answer.
         ended = self._compile(
             [*selection, *["--no-introspect"] * (not introspects and not self.manifest.is_v2)], request

@@ -2,12 +2,14 @@
 
 import json
 import shutil
+from types import SimpleNamespace
 
 import pytest
 
 from benchmarks.slow_proxy import slow_proxy
 from runner.config.load import load_settings
 from runner.dbt.executable.batchable import outlook
+from runner.dbt.executable.command_line import only_tests
 from runner.dbt.profile import default_target, target_settings
 from runner.model.request import Location, RunRequest
 from tests.dbt.executable.switch import ANY_DBT, EXECUTABLE, in_the_matrix
@@ -252,3 +254,59 @@ def test_artifacts_have_the_batched_tests_as_dbt_would_leave_them(shop, config):
     assert results["not_0"]["execution_time"] > 0 < results["not_1"]["execution_time"]
     shop.config(prod={"state": str(shop.root / "other")})
     assert shop.run("--from-artifacts", "target").verdicts == verdicts
+
+
+@in_the_matrix
+@pytest.mark.parametrize(
+    ("files", "sql"),
+    [
+        ({}, NO_AMOUNT + "{% if flags.WHICH == 'compile' %} and false {% endif %}"),
+        (
+            {
+                "macros/own.sql": f"{{% macro get_test_sql(main_sql, fail_calc, warn_if, error_if, limit) %}}{ALWAYS_FAILS}{{% endmacro %}}"
+            },
+            "select 1 as id where false",
+        ),
+    ],
+    ids=["its Jinja asks for the command", "the project overrides how tests are run"],
+)
+def test_a_test_that_stores_its_failures_is_run_by_dbt_where_it_needs_to_be(shop, files, sql):
+    shop.failing(1)
+    shop.singular("stored", sql, store_failures=True)
+    for name, content in files.items():
+        shop.write(name, content)
+    assert shop.run().verdicts["stored"] == "fail"
+
+
+@in_the_matrix
+def test_a_failure_stands_when_a_hook_has_taken_its_rows_away(pg_shop):
+    orders = "{{ target.schema }}.orders"
+    hooks = {"on-run-start": f"insert into {orders} values (1, null, 'north')", "on-run-end": f"delete from {orders}"}
+    pg_shop.write("dbt_project.yml", {**PROJECT, **hooks})
+    result = pg_shop.run()
+    assert (result.verdicts, result.problems) == ({AMOUNT: "fail"}, ["rows_not_loaded"])
+
+
+def test_the_shorter_list_of_tests_is_named_to_dbt():
+    nodes = {
+        f"test.shop.{name}": SimpleNamespace(fqn=["shop", *name.split(".")], resource_type="test", package_name="shop")
+        for name in ("a", "b", "c", "c.in_its_folder")
+    }
+
+    def named(*wanted):
+        words = only_tests({f"test.shop.{name}" for name in wanted}, nodes)[2:]
+        return [word.removeprefix("fqn:shop.").partition(",")[0] for word in words]
+
+    assert named("a") == ["a"]
+    assert named("a", "b", "c", "c.in_its_folder") == ["resource_type:test"]
+    assert named("b", "c", "c.in_its_folder") == ["resource_type:test", "--exclude", "a"]
+    assert named("a", "b", "c.in_its_folder") == ["a", "b", "c.in_its_folder"]
+
+
+@in_the_matrix
+def test_a_statement_of_an_ephemeral_parent_leaves_dbt_s_result(pg_shop):
+    shop = pg_shop
+    prepare = "{{ config(materialized='ephemeral') }}{% do run_query('create temp table bad as select 1 as id') %}"
+    shop.write("models/prepared.sql", f"{prepare} select * from bad")
+    shop.singular("stored", "select * from {{ ref('prepared') }}", store_failures=True)
+    assert shop.run("--select", "stored").verdicts == {"stored": "fail"}
