@@ -53,8 +53,7 @@ def keyed(rows: FailingRows, identity: RowIdentity, hasher: Hash | None = None) 
     else:
         keys = stored_keys(rows, identity.columns, identity.hashed, hasher)
     gaps = None if rows.gaps is None else gaps_as_text(rows.gaps)
-    # A measure is compared by its gaps, however many rows its group has.
-    copies = keys.is_first_distinct().cast(pl.Int64) if identity.measured else _copies(rows, identity)
+    copies = _groups(rows, identity, keys) if identity.measured else _copies(rows, identity)
     return keys.to_frame().with_columns(copies=copies, gaps=pl.lit(gaps, pl.String))
 
 
@@ -66,6 +65,15 @@ def gaps_as_text(gaps: pl.Series) -> pl.Series:
 def counts_values(rows: FailingRows, identity: RowIdentity) -> bool:
     """Whether each row is a record while the key names only its value."""
     return bool(rows.meaning.value_columns) and set(identity.columns).isdisjoint(rows.meaning.added)
+
+
+def _groups(rows: FailingRows, identity: RowIdentity, keys: pl.Series) -> pl.Expr:
+    """A measure counts once however many rows its group has. A declared key may be shared by several groups."""
+    rest = [
+        rows.values[name] for name in rows.meaning.key or () if name in rows.values and name not in identity.columns
+    ]
+    group = pl.DataFrame({str(at): column for at, column in enumerate((keys, *rest))})
+    return pl.lit(group.select(pl.struct(pl.all()).is_first_distinct().cast(pl.Int64)).to_series())
 
 
 def _copies(rows: FailingRows, identity: RowIdentity) -> pl.Expr:

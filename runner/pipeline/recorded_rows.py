@@ -10,7 +10,7 @@ from typing import Any
 import polars as pl
 
 from runner.config.settings import Settings
-from runner.model.enums import DbtStatus
+from runner.model.enums import DbtStatus, RowStatus
 from runner.model.project import DataTest
 from runner.model.rows import Meaning, Shape, ValueKind
 from runner.privacy.secrets import had_vars
@@ -18,9 +18,9 @@ from runner.reports.reader import check_run
 from runner.state.history.files import newest_first
 from runner.state.history.records import Record, coverage_in, identity_in, meaning_in
 from runner.state.history.store import History
-from runner.state.history.tables import EXCEPTIONS, FAILING_ROWS, RESULTS, RUNS
+from runner.state.history.tables import EXCEPTIONS, FAILING_ROWS, FIXED_ROWS, RESULTS, RUNS
 from runner.triage.accept_candidate import AcceptCandidate, fixed_by
-from runner.triage.coverage import sees_all_of
+from runner.triage.coverage import is_other_data, sees_all_of
 from runner.triage.key_choice import outlives_arguments
 from runner.triage.known_rows import IS_NEW, ROW_STATUS
 
@@ -122,10 +122,26 @@ def fixed_since(history: History, candidates: Sequence[AcceptCandidate]) -> list
         if at is None or result["sampled"] or position(result["run_id"]) <= position(candidates[at].run_id):
             continue
         hashed_alike = not result["num_failing_rows"] or identity_in(result).hashed == candidates[at].identity.hashed
-        if not hashed_alike or not sees_all_of(coverage_in(result), candidates[at].coverage):
-            continue
-        fixed[at] |= fixed_by(candidates[at], tuple(result["key_columns"] or ()), _keys_of(history, result))
+        if hashed_alike:
+            fixed[at] |= _fixed_in(history, result, candidates[at])
     return fixed
+
+
+def _fixed_in(history: History, result: Record, candidate: AcceptCandidate) -> pl.Series | bool:
+    """A run that saw all of the candidate's data need only lack a row. Any other must have recorded its fix."""
+    seen, its = coverage_in(result), pl.col("unique_id") == result["unique_id"]
+    sees_all = sees_all_of(seen, candidate.coverage)
+    has_fixes = result["fixes"] not in (None, "[]") and not is_other_data(candidate.identity, seen, candidate.coverage)
+    if not (sees_all or has_fixes):
+        return False
+    absent = fixed_by(candidate, tuple(result["key_columns"] or ()), _keys_of(history, result))
+    fixes = history.read(FIXED_ROWS, [result["run_id"]] * has_fixes, lambda rows: rows.filter(its), lenient=True)
+
+    def among(fixed: pl.DataFrame) -> pl.Series:
+        return candidate.rows.select(IS_NEW & pl.col("row_key").is_in(fixed["row_key"].implode())).to_series()
+
+    # A key that was accepted and has lost copies since must not get them back.
+    return (absent if sees_all else absent & among(fixes)) | among(fixes.filter(row_status=RowStatus.KNOWN.value))
 
 
 def _keys_of(history: History, result: Record) -> pl.Series:

@@ -65,7 +65,7 @@ def adding(
 ) -> Draft | None:
     """The latest version with the candidate's new rows. None if it has them all. `hasher_of` takes a secret's id."""
     if latest is None or not latest.size:
-        return Draft(_header(candidate, candidate.identity), _accepted(candidate, candidate.identity, terms, True))
+        return _first_draft(candidate, terms, only_new=True)
     ours, theirs, now, is_old = candidate.identity, latest.header.identity, candidate.coverage, False
     # If the run and the known rows have different key formats, the older side's rows are stored under `old_key`.
     if ours.key_format == theirs.key_format or (ours.columns, ours.hashed) == (theirs.columns, theirs.hashed):
@@ -83,7 +83,10 @@ def adding(
 
     known = rows_that_apply(under_old_key(latest) if is_old else latest, now)
     before = known.select("row_key", pl.exclude("row_key").name.prefix("had_"))
-    offered = _accepted(candidate, identity, terms, not terms.renews).join(before, on="row_key", how="left").collect()
+    joined = _accepted(candidate, identity, terms, not terms.renews).join(before, on="row_key", how="left")
+    # A row that was known in the run is renewed as it is known now, since it may have been revoked or fixed since.
+    as_known = (pl.when("is_new").then(name).otherwise(f"had_{name}").alias(name) for name in ("copies", "gaps"))
+    offered = joined.with_columns(as_known).drop_nulls("copies").collect()
     had_end = pl.col("had_until").is_not_null() | terms.renews
     changes = pl.col("copies") > pl.col("had_copies").fill_null(0)
     changes |= had_end & pl.col("had_until").ne_missing(pl.col("until"))
@@ -114,7 +117,7 @@ def replacing(candidate: AcceptCandidate, terms: Terms, settings: Settings, late
     # A passing test does not empty its snapshot here: its table may be empty, which only a run checks.
     if latest and candidate.passed and not _fit(candidate, latest, settings)[1]:
         return None
-    draft = Draft(_header(candidate, candidate.identity), _accepted(candidate, candidate.identity, terms, False))
+    draft = _first_draft(candidate, terms, only_new=False)
     if latest is None or not latest.size:
         return None if latest and same_content(latest, draft) else draft
     is_foreign = found_in(latest.coverages, partial(is_another_tenant, candidate.coverage))
@@ -207,8 +210,13 @@ def _fit(candidate: AcceptCandidate, latest: Snapshot, settings: Settings) -> tu
     return replace(identity, secret_id=identity.secret_id or ours.secret_id), cause
 
 
+def _first_draft(candidate: AcceptCandidate, terms: Terms, only_new: bool) -> Draft:
+    rows = _accepted(candidate, candidate.identity, terms, only_new).drop("is_new")
+    return Draft(_header(candidate, candidate.identity), rows)
+
+
 def _accepted(candidate: AcceptCandidate, identity: RowIdentity, terms: Terms, only_new: bool) -> pl.LazyFrame:
-    """A key with a new row is accepted with all of its copies, the known ones too."""
+    """A key with a new row is accepted with all of its copies, the known ones too. It adds `is_new` to `KNOWN_ROW`."""
     change = terms.change
     rows = candidate.rows.select("row_key", "copies", "gaps", "watched", "record_time", "first_seen", is_new=IS_NEW)
     if identity.columns != candidate.identity.columns:
@@ -236,7 +244,7 @@ def _accepted(candidate: AcceptCandidate, identity: RowIdentity, terms: Terms, o
             downstream=pl.lit(terms.downstream, pl.String),
             **coverage_columns(candidate.coverage),
         )
-        .select(KNOWN_ROW.names())
+        .select(*KNOWN_ROW.names(), "is_new")
     )
 
 

@@ -6,7 +6,8 @@
     then: count(*) for 1 to 7 January    now: … for 2 to 8 January          it forgives, and a pass ends it
 
 A record is the same record whichever filter found it, so only the first line applies to records. A measure of one
-record, such as the sum of an order's lines, also stays known when a filter is only added or taken away.
+record, such as the sum of an order's lines, also stays known when a filter is only added or taken away. So does a
+value with its number of copies.
 
 Three questions are asked elsewhere, and the rest are their parts:
 
@@ -74,7 +75,7 @@ def is_other_data(identity: RowIdentity, now: Coverage, then: Coverage) -> bool:
     """Whether rows that were found `then` have nothing to do with this run."""
     if is_another_tenant(now, then):
         return True
-    if not (_is_number(identity) and has_other_conditions(now, then)):
+    if not ((_is_number(identity) or identity.weighted) and has_other_conditions(now, then)):
         return False
     ours, theirs = condition_hashes(now), condition_hashes(then)
     return belongs_to_window(identity) or not (ours < theirs or theirs < ours)

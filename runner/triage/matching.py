@@ -35,7 +35,15 @@ from runner.triage.coverage import (
 from runner.triage.evidence import LOWERED, Evidence, RunContext
 from runner.triage.exceptions import covering_exception, fit_to_columns, never_matching
 from runner.triage.key_choice import KeyChoice, choose_key, mismatch_problem, retyped
-from runner.triage.known_rows import IS_KNOWN, IS_NEW, ROW_STATUS, is_another_time, mark_rows, rows_that_apply
+from runner.triage.known_rows import (
+    IS_EXCEPTED,
+    IS_KNOWN,
+    IS_NEW,
+    ROW_STATUS,
+    is_another_time,
+    mark_rows,
+    rows_that_apply,
+)
 from runner.triage.rekey import last_day_without_guarantee
 from runner.triage.versions import pin_of, with_fewer_copies
 from runner.triage.watched import one_for_each_key
@@ -72,10 +80,13 @@ def match_rows(evidence: Evidence, rows: FailingRows, run: RunContext) -> Match:
     findings: list[Finding] = []
     if rows.values.width:
         exceptions, findings = fit_to_columns(test, exceptions, rows.values.columns, run.as_of)
+        # Partial rows lack the columns that extra SQL adds. That is no fault of an exception, and a notice says why.
+        findings = [] if evidence.is_partial else findings
     in_force = tuple(exception for exception in exceptions if not exception.expired(run.as_of))
     covered = covering_exception(rows, in_force, zone)
     match = _with_key(choose_key(evidence, rows, covered, run), evidence, rows, covered, run)
     findings += [*never_matching(rows, in_force, zone), *match.key.findings, *match.findings]
+    match = _without_excepted_copies(match, evidence, in_force)
     return replace(match, exceptions=exceptions, in_force=in_force, findings=tuple(findings))
 
 
@@ -108,6 +119,27 @@ def _with_key(key: KeyChoice, evidence: Evidence, rows: FailingRows, covered: pl
     frozen = pin_of(test, run.settings.env) or not key.may_revise or evidence.outcome.sampled
     match = Match(rows, key, marks, changed, known=known, relapsed=relapsed, may_revise=not frozen)
     return replace(match, findings=tuple(findings), gave_an_end=bool(findings), rule_was_edited=edited is not None)
+
+
+def _without_excepted_copies(match: Match, evidence: Evidence, in_force: Sequence[ExceptionRule]) -> Match:
+    """Where records share a key, an excepted one can't keep a place among its known copies: any other could take it."""
+    snapshot, key = match.key.snapshot, match.key.identity.columns
+    splits_keys = any(each.has_days or each.entity_column not in (None, *key) for each in in_force)
+    is_counted = match.rows.meaning.guarantee is not Guarantee.EXACT and not match.key.identity.measured
+    if snapshot is None or match.known is None or not (splits_keys and is_counted and may_shrink(match, evidence)):
+        return match
+    lowered = (
+        match.marks.drop_nulls("position")
+        .filter(IS_EXCEPTED.any().over("position"))
+        .group_by(ROW_ID)
+        .agg(keep=pl.col("copies").filter(~IS_EXCEPTED).sum())
+        .join(match.known.select(*ROW_ID, had="copies").collect(), on=ROW_ID)
+        .filter(pl.col("keep") < pl.col("had"))
+    )
+    if not lowered.height:
+        return match
+    snapshot = replace(snapshot, rows=with_fewer_copies(snapshot.rows, lowered.lazy()))
+    return replace(match, key=replace(match.key, snapshot=snapshot, is_revised=True))
 
 
 def may_shrink(match: Match, evidence: Evidence) -> bool:

@@ -17,6 +17,7 @@ from tests.stories.test_batch import NO_AMOUNT, lines_with, results_of, statuses
 from tests.support.shop import AMOUNT, PROJECT
 
 ALWAYS_FAILS = "select 1 as failures, true as should_warn, true as should_error"
+OVERRIDE = f"{{% macro get_test_sql(main_sql, fail_calc, warn_if, error_if, limit) %}}{ALWAYS_FAILS}{{% endmacro %}}"
 
 
 def with_many_tests(shop, count=24):
@@ -262,9 +263,7 @@ def test_artifacts_have_the_batched_tests_as_dbt_would_leave_them(shop, config):
     [
         ({}, NO_AMOUNT + "{% if flags.WHICH == 'compile' %} and false {% endif %}"),
         (
-            {
-                "macros/own.sql": f"{{% macro get_test_sql(main_sql, fail_calc, warn_if, error_if, limit) %}}{ALWAYS_FAILS}{{% endmacro %}}"
-            },
+            {"macros/own.sql": OVERRIDE},
             "select 1 as id where false",
         ),
     ],
