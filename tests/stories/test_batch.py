@@ -174,3 +174,25 @@ def test_a_build_batches_each_model_s_tests_and_dbt_sees_ordinary_results(shop):
     assert "id is null" in proven["compiled_code"]
     assert "id is null" in next((shop.root / "target/run").rglob("not_null_orders_id.sql")).read_text()
     assert shop.warehouse.sql("select passed from seen") == [(3,)]
+
+
+def test_a_scan_does_not_find_a_parents_lost_column_in_the_child(each_shop):
+    shop = each_shop
+    shop.write("models/customers.sql", "select 1 as id")
+    shop.warehouse.sql("create table customers as select 'north' as region")
+    shop.columns(
+        region=[{"relationships": {"name": "rel", "arguments": {"to": "ref('customers')", "field": "region"}}}]
+    )
+    shop.warehouse.sql("insert into orders values (1, 1, 'nowhere')")
+    shop.accept("rel")
+    shop.warehouse.sql("alter table customers rename region to name")
+    assert (shop.run().verdicts, len(shop.known("rel"))) == ({"rel": "error"}, 1)
+
+
+def test_a_scan_keeps_a_name_that_has_a_dot(shop):
+    shop.failing(1)
+    shop.singular(
+        "dotted", """select distinct region as "order.region" from {{ ref('orders') }} where amount is null"""
+    )
+    shop.accept("dotted")
+    assert shop.run().verdicts["dotted"] == "forgiven"

@@ -90,12 +90,15 @@ def records_sql(rules: Sequence[Rule], columns: Mapping[str, str] | None, among:
         selected += [f"({sql}) as {output_name(at, number)}" for number, sql in outputs if sql != COUNT]
     conditions = [*first.scope, *filter(None, [among]), _any(each.condition for each in filters)]
     # The warehouse checks each test's own SQL without running it. One that selects a dropped column must still error.
-    conditions += [f"not exists (select 1 from (\n{sql}\n) t where 1 = 0)" for rule in rules for sql in rule.sql]
+    # They are CTEs, since a subquery would look for such a column in the scanned table too.
+    checks = {f"rdt_check_{at}": sql for at, sql in enumerate(sql for rule in rules for sql in rule.sql)}
+    ctes = ", ".join(f"{name} as (select 1 as n from (\n{sql}\n) t where 1 = 0)" for name, sql in checks.items())
+    conditions += [f"not exists (select 1 from {name})" for name in checks]
     select = f"select {', '.join(selected)}\nfrom {first.table}\nwhere {_all(conditions)}"
     if first.parent is None:
-        return select
+        return f"with {ctes}\n{select}"
     joined = f"left join (\n{first.parent}\n) rdt_parent on rdt_child.{output_name(0, 0)} = rdt_parent.to_field"
-    return f"select rdt_child.* from (\n{select}\n) rdt_child {joined} where rdt_parent.to_field is null"
+    return f"with {ctes}\nselect rdt_child.* from (\n{select}\n) rdt_child {joined} where rdt_parent.to_field is null"
 
 
 def duplicates_sql(sql: str, duplicates: Duplicates, among: str) -> str:

@@ -33,7 +33,7 @@ _PLAIN_SYNTAX = (*_CONDITIONS, exp.Column, exp.Identifier, exp.Literal, exp.Null
 # The aliases that dbt's and the packages' generics filter on. Any other might be a keyword in some warehouse.
 _SAFE_ALIASES = ("value_field", "unique_field", "expression")
 COUNT = "count(*)"
-_NAME = re.compile(r'(?:[\w"`]+\.)*["`]?([^\W\d]\w*)["`]?')
+_NAME = re.compile(r'(?:(["`]?)\w+\1\.)*(["`]?)(?P<name>[^\W\d]\w*)\2')
 # The generics that look each record up in other rows: dbt's `relationships`, and dbt_expectations' test of a set.
 # Each is what follows its first two CTEs, with their names and the column that each selects.
 _LOOK_UPS = {
@@ -218,7 +218,7 @@ def _is_same(outputs: Mapping[str, str], below: Mapping[str, str] | None) -> boo
 def _column_name(name: str, sql: str, dialect: str) -> str:
     """What every warehouse calls a selected column, in lower case. Empty if they differ, as for `select 1`."""
     found = _NAME.fullmatch(name)
-    return found[1].lower() if found and (name != sql or _expression(sql, dialect).kind is exp.Column) else ""
+    return found["name"].lower() if found and (name != sql or _expression(sql, dialect).kind is exp.Column) else ""
 
 
 def _source(source: Span, ctes: Mapping[str, Span], dialect: str, depth: int) -> tuple[_Rows, set[str], bool]:
