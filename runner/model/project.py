@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -228,3 +228,13 @@ class Project:
     parents: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     # Where dbt would store the tests' failing rows.
     audit_schemas: frozenset[TableName] = frozenset()
+
+
+def with_ancestors(project: Project, unique_ids: Iterable[str]) -> set[str]:
+    """These nodes, and all that they are built from."""
+    found, pending = set(), list(unique_ids)
+    while pending:
+        if (unique_id := pending.pop()) not in found:
+            found.add(unique_id)
+            pending += project.parents.get(unique_id, ())
+    return found

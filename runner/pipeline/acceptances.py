@@ -19,7 +19,7 @@ from runner.errors import Fault, StorageError
 from runner.model.enums import DbtStatus
 from runner.model.findings import Finding, notice
 from runner.model.moments import now
-from runner.model.project import DataTest, Project
+from runner.model.project import DataTest, Project, with_ancestors
 from runner.model.rows import COUNTED_OR_BETTER
 from runner.model.snapshot import INHERITED, Change, Draft, Snapshot
 from runner.pipeline import provenance
@@ -36,7 +36,6 @@ from runner.triage.coverage import found_in, other_inputs, without_varying_input
 from runner.triage.evidence import Evidence, RunContext
 from runner.triage.known_rows import HAS_DOWNSTREAM, HAS_OLD_KEY, IS_EXCEPTED, IS_KNOWN, IS_NEW, is_nameless
 from runner.triage.matching import Match
-from runner.triage.origins import with_ancestors
 from runner.triage.verdict import new_records
 from runner.triage.versions import as_version, pin_of
 from runner.workspace import Workspace

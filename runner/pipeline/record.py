@@ -14,6 +14,7 @@ from runner.errors import DamagedFile, StorageError, WarehouseError
 from runner.model.connection import Connection
 from runner.model.findings import ExitCode, Finding, notice
 from runner.model.moments import now
+from runner.model.project import with_ancestors
 from runner.pipeline import provenance
 from runner.pipeline.run import EvaluatedTest, Run
 from runner.privacy.secrets import storable_vars
@@ -24,7 +25,6 @@ from runner.state.history.store import History
 from runner.state.history.tables import EXCEPTIONS, FIXED_ROWS, OF_EVERY_RUN, RESULTS, RUNS, SCHEMAS
 from runner.state.snapshots.format import DATASET
 from runner.state.snapshots.store import DATASET_SCHEMA
-from runner.triage.origins import with_ancestors
 from runner.workspace import Workspace
 
 

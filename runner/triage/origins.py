@@ -15,7 +15,7 @@ from itertools import pairwise
 import polars as pl
 
 from runner.model.evaluation import Evaluation
-from runner.model.project import DataTest, Exposure, Project
+from runner.model.project import DataTest, Exposure, Project, with_ancestors
 from runner.model.rows import FailingRows, Shape
 from runner.model.trace import Link, Trace, Trait
 from runner.text.phrases import listed, one_line, plural
@@ -98,16 +98,6 @@ def trace_origins(project: Project, failures: Iterable[Failure]) -> Origins:
 def table_label(test: DataTest) -> str:
     """The test's table for a reader, with its source's name if it has one."""
     return f"{test.source_name}.{test.table_label}" if test.source_name else test.table_label
-
-
-def with_ancestors(project: Project, unique_ids: Iterable[str]) -> set[str]:
-    """These nodes, and all that they are built from."""
-    found, pending = set(), list(unique_ids)
-    while pending:
-        if (unique_id := pending.pop()) not in found:
-            found.add(unique_id)
-            pending += project.parents.get(unique_id, ())
-    return found
 
 
 def _size(failure: Failure) -> int:

@@ -51,7 +51,8 @@ def test_a_model_that_errs_is_told_once_and_the_tests_behind_it_are_not_fixed(sh
     assert (shop.run("retry", "--vars", "amount: amount").exit_code, engineers.kinds()) == (0, ["recovery"])
 
 
-def test_a_retry_waits_for_a_test_whose_arguments_were_changed_and_outlives_a_run(shop):
+@pytest.mark.parametrize("retries", [0, 1])
+def test_a_retry_waits_for_a_test_whose_arguments_were_changed_and_outlives_a_run(shop, retries):
     def allow(*ids):
         shop.columns(id=[{"accepted_values": {"arguments": {"values": ids, "quote": False}}}])
 
@@ -59,6 +60,8 @@ def test_a_retry_waits_for_a_test_whose_arguments_were_changed_and_outlives_a_ru
     load(shop, 1, 2)
     allow(999)
     shop.run("build")
+    for _ in range(retries):
+        shop.run("retry")
     allow(999, 1)
     shop.run("--write-artifacts")
     assert (shop.run("retry").exit_code, results(shop.root)[MART]["status"]) == (1, "skipped")

@@ -32,7 +32,7 @@ from runner.model.exception_rule import ExceptionRule
 from runner.model.findings import ExitCode, Finding, notice
 from runner.model.moments import now
 from runner.model.progress import Progress
-from runner.model.project import DataTest, Project
+from runner.model.project import DataTest, Project, with_ancestors
 from runner.model.request import Location, RunRequest, Selection
 from runner.model.rows import Guarantee, Hash, KeySource
 from runner.pipeline.recorded_rows import fixed_since, latest_results, load_candidates, results_of_run, runs_with_vars
@@ -50,7 +50,6 @@ from runner.text.shell import ENDS_IN_A_WEEK
 from runner.triage.accept import Terms, adding, default_end, replacing
 from runner.triage.accept_candidate import AcceptCandidate, unchecked_exception, with_exceptions, with_own_key
 from runner.triage.known_rows import IS_NEW
-from runner.triage.origins import with_ancestors
 from runner.workspace import Workspace, day_in_force, open_workspace
 
 _SAMPLES = 3

@@ -15,7 +15,7 @@ from runner.dbt.profile import Templates, project_flags, read_project_file
 from runner.dbt.results import DONE
 from runner.errors import bad_input
 from runner.model.findings import ExitCode, Finding
-from runner.model.project import Kind, Project
+from runner.model.project import Kind, Project, with_ancestors
 from runner.model.request import RunRequest
 
 # A build's results move here when a run of the tests alone replaces them, so that `retry` still finds them.
@@ -42,14 +42,13 @@ class LastBuild:
     def to_retry(self, project: Project) -> frozenset[str]:
         """A test gets a new id when its arguments change, and the models behind it must still wait for it.
 
-        So if an unfinished test is gone, the retry also runs the other tests on the build's tables that it did not run.
+        So if an unfinished test is gone, the retry also runs the other tests on and upstream of the build's tables.
         """
         tests = {test.unique_id: test for test in project.tests if test.enabled and test.kind is not Kind.FRESHNESS}
         if all(name in tests for name in self.unfinished if name.startswith(("test.", "unit_test."))):
             return self.unfinished
         selected = self.results.by_id.keys()
-        parents = {parent for name in selected for parent in project.parents.get(name, ())}
-        tables = selected | {parent for parent in parents if parent.startswith("source.")}
+        tables = with_ancestors(project, selected)  # a retry's results lack what the build before it had built
         on_them = {name for name, test in tests.items() if any(table.unique_id in tables for table in test.tables)}
         return self.unfinished | (on_them - selected)
 
