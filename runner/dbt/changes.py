@@ -72,6 +72,7 @@ class Fingerprints:
         self._execution, macros = execution, cache(lambda: Macros(execution.coverage.macros, adapter))
         self._code = cache(lambda key: macros().expanded(getattr(execution.nodes[key], "raw_code", None) or ""))
         self._behind, self._views_read_clock = cache(self._code_behind), cache(self._may_views_read_clock)
+        self._is_personal = cache(self._has_personal_marker)
 
     def tracked(
         self, test: DataTest, compiled: CompiledSql, shape: RowFilter | Duplicates, relation: str
@@ -79,6 +80,8 @@ class Fingerprints:
         """None if the test has no use for its table's `changed_at`."""
         execution, table = self._execution, test.table
         if table is None or not table.changed_at or not self._can_be_narrowed(compiled, shape, relation):
+            return None
+        if self._is_personal(table.unique_id):
             return None
         node = execution.nodes[test.unique_id]
         read = tuple(parents_of(node))
@@ -88,7 +91,7 @@ class Fingerprints:
         seen = execution.coverage.coverage_of(node, compiled.env_vars, compiled.rows_sql)
         code_hash, models = self._behind(read)
         parts: tuple[object, ...] = compiled.rows_sql, seen.inputs_hash, seen.places, code_hash, table.changed_at, key
-        parts = (*parts, sorted(test.pii_columns))  # a key that has become personal must not be written into SQL
+        parts = (*parts, test.marks_hash)  # a key that has become personal must not be written into SQL
         fingerprint, last = short_hash(repr(parts), 24), execution.plan.checkpoints.get(test.unique_id)
         why_whole = execution.plan.why_whole.get(test.unique_id)
         unbuilt_since = last.unbuilt_since if last else None
@@ -107,6 +110,17 @@ class Fingerprints:
         if isinstance(shape, RowFilter):
             return True
         return bool(shape.first_column) and shape.table == relation and compiled.rows_sql.count(relation) == 1
+
+    def _has_personal_marker(self, unique_id: str) -> bool:
+        """Its newest value would be stored, and written into SQL."""
+        execution, table = self._execution, self._execution.project.tables[unique_id]
+        marker = column_name(str(table.changed_at))
+        if not table.pii_columns or marker in execution.models.marks(unique_id).cleared:
+            return False
+        execution.models.compile_for([unique_id])
+        if is_personal := bool(execution.models.personal_data.in_table(table, [marker])):
+            execution.findings.append(faults.personal_marker(table))
+        return is_personal
 
     def _may_views_read_clock(self, tables: tuple[str, ...]) -> bool:
         """Any kind of model that may be worked out after dbt has built it counts as a view."""

@@ -197,3 +197,11 @@ def unusable_marker(table: Table, cause: str) -> Finding:
         f"{cause.rstrip('.')}. It must name a date or timestamp column. Write a name with capitals in double quotes."
     )
     return notice("changed_at_unusable", message, table.path)
+
+
+def personal_marker(table: Table) -> Finding:
+    message = (
+        f"The changed_at of {table.name} ({table.changed_at}) may be personal data, so its tests run on all rows. "
+        "If it is not, give that column `meta: {pii: false}`."
+    )
+    return notice("changed_at_unusable", message, table.path)

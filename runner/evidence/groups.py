@@ -67,6 +67,8 @@ class Records:
         """Each row's value in the look-up table, which is the first of `relations` that can be read."""
         assert grouping.lookup is not None
         match = grouping.lookup.match
+        if any(theirs == grouping.column and self._is_personal(ours) for ours, theirs in match.items()):
+            raise PersonalColumn(self.rows.meaning.table or self.test.table_label)  # its value would be a copy
         candidates, on = self._candidates(list(match))
         wanted = {theirs: candidates[f"#{ours}"] for ours, theirs in match.items() if not self._is_personal(ours)}
         for number, relation in enumerate(relations, 1):

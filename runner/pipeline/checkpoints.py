@@ -108,13 +108,18 @@ class RunCheckpoints:
             with suppress(DamagedFile):
                 now = store.read(name)
             then, ran = self._stored[name], self._forgiving.keys()
-            kept = {key: each for key, each in now.by_test.items() if key not in ran}
+            kept = {key: self._without_old_records(each) for key, each in now.by_test.items() if key not in ran}
             kept |= {key: each for key, each in self._next[name].items() if now.run_of(key) == then.run_of(key)}
             is_distrusted = name in self._distrusted or now.distrusted == self._config(table)
             store.write(name, TableCheckpoints(kept, self._config(table) if is_distrusted else None))
         except StorageError as error:
             return notice("checkpoint_not_written", f"The next run will test all rows of some tables. {error}")
         return None
+
+    def _without_old_records(self, checkpoint: Checkpoint) -> Checkpoint:
+        """Its test will run whole anyway. It may be gone, and its columns may have been marked as personal since."""
+        is_old = self._now >= checkpoint.whole_at + self._settings.full_run_after
+        return replace(checkpoint, records=None) if is_old else checkpoint
 
     def _clear(self) -> None:
         try:

@@ -11,8 +11,9 @@ import polars as pl
 
 from runner.config.settings import Settings
 from runner.model.enums import DbtStatus, RowStatus
+from runner.model.models import UNNAMED
 from runner.model.project import DataTest
-from runner.model.rows import Meaning, Shape, ValueKind
+from runner.model.rows import KEY_FORMAT, Meaning, Shape, ValueKind
 from runner.privacy.secrets import had_vars
 from runner.reports.reader import check_run
 from runner.state.history.files import newest_first
@@ -33,13 +34,20 @@ def predates_edit(test: DataTest, result: Record) -> bool:
     if lacks_key and result["key_columns"] is not None:
         return True
     # Accepting them could show and store the values of a column that has been marked since, here or upstream.
-    if result["num_failing_rows"] and test.marks_hash not in (None, result["marks_hash"]):
+    if result["num_failing_rows"] and _has_other_marks(test, result):
         return True
     if result["arguments_hash"] == test.arguments_hash:
         return False
     moved = result["column_name"] != (test.meta.column_name or test.column)
     measured = (meaning_in(result) or Meaning()).shape is Shape.MEASURE
     return moved or not outlives_arguments(test, result["key_columns"] or (), measured)
+
+
+def _has_other_marks(test: DataTest, result: Record) -> bool:
+    """An older release recorded only the names of the marked columns, and its alerts' commands must still work."""
+    if (result["key_format"] or KEY_FORMAT) < KEY_FORMAT:
+        return not test.pii_columns <= {UNNAMED, *(result["pii_columns"] or ())}
+    return test.marks_hash not in (None, result["marks_hash"])
 
 
 def results_of_run(history: History, run_id: str, tests: Sequence[DataTest]) -> dict[str, Record]:

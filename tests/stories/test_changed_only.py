@@ -197,6 +197,7 @@ def test_a_table_without_a_key_runs_in_part_until_a_row_fails(shop):
 
 def test_personal_values_are_not_stored_to_be_carried(shop):
     loads = Loads(shop)
+    shop.write("models/orders.sql", "select id, amount, region, loaded_at from raw")
     personal = {"config": {"tags": ["pii"]}}
     shop.columns(META, amount=["not_null"], region=personal)
     loads.insert(1, amount="null", region="'ann@example.com'"), loads.later()
@@ -314,3 +315,11 @@ def test_an_overlapping_run_does_not_erase_what_a_whole_run_found(shop, monkeypa
         assert (shop.run("--no-changed-only").exit_code, shop.run().exit_code) == (1, 0)
     result = shop.run()
     assert (result.rows(), marker_notices(result)) == ({"new": 1}, ["changed_at_untrusted"])
+
+
+def test_the_records_of_a_test_that_is_gone_are_not_kept(shop):
+    Loads(shop).insert(1, amount="null")
+    shop.run()
+    assert shop.history("alert_memory/checkpoints").height == 1
+    shop.columns(META, code=["unique"]), shop.config(full_run_after="0m"), shop.run()
+    assert shop.history("alert_memory/checkpoints").height == 0

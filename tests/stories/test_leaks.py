@@ -229,3 +229,37 @@ def test_rows_from_before_a_mark_are_not_accepted_in_plain_text(shop, before, af
     assert (refused.problems, shop.versions()) == (["snapshot_mismatch"], {})
     said = shop.accept(AMOUNT).output
     assert (PHONE in refused.output + said + text_of(shop.versions()[1]), shop.run().rows()) == (False, {"known": 1})
+
+
+def with_contacts(shop, is_marked, meta):
+    """`orders` has the source's `phone` as `contact`, and its `seen` as `visit`."""
+    columns = [{"name": name, "config": {"tags": ["pii"] * is_marked}} for name in ("phone", "seen")]
+    crm = {"name": "crm", "schema": "{{ target.schema }}", "tables": [{"name": "people", "columns": columns}]}
+    shop.write("models/crm.yml", {"sources": [crm]})
+    shop.write("models/orders.sql", "select phone as contact, seen as visit, amount from {{ source('crm', 'people') }}")
+    shop.columns(meta, amount=["not_null"])
+    shop.warehouse.sql(
+        f"create or replace table people as select '{PHONE}' || n phone, timestamp '2019-03-09' seen, "
+        "if(n > 2, 1, null) amount from range(40) t (n);"
+        "create or replace table orders as select phone as contact, seen as visit, amount from people"
+    )
+
+
+@pytest.mark.parametrize("is_accepted", [True, False], ids=["known", "alerted"])
+def test_keys_from_before_a_mark_upstream_are_neither_shown_nor_stored_again(shop, aws, is_accepted):
+    shop.config(fallback="team", prod={"topics": {"team": aws.inbox().arn}})
+    with_contacts(shop, False, {"primary_key": "contact"})
+    shop.run()
+    if is_accepted:
+        shop.accept(AMOUNT)
+    with_contacts(shop, True, {"primary_key": "contact"})
+    shop.warehouse.sql("update orders set amount = 1")
+    before, said = set(shop.state.rglob("*.parquet")), [shop.run("known", "show", AMOUNT).output, shop.run().output]
+    said += [shop.run("known", "diff", AMOUNT, 1, 2).output, *map(text_of, set(shop.state.rglob("*.parquet")) - before)]
+    assert (PHONE in " ".join(said), shop.history("test_fixed_row")["copies"].sum()) == (False, 3)
+
+
+def test_a_personal_changed_at_is_not_used(shop):
+    with_contacts(shop, True, {"primary_key": "contact", "changed_at": "visit"})
+    assert "may be personal" in shop.run().message("changed_at_unusable")
+    assert "2019-03-09" not in " ".join(map(text_of, shop.state.rglob("*.parquet")))

@@ -86,6 +86,12 @@ def test_routes_shows_it_and_validate_finds_what_is_wrong(shop, inboxes, monkeyp
     assert all(each in checked.output for each in ("stores.region is personal", "Did you mean 'stores'?"))
 
 
+def test_a_look_up_that_would_copy_a_personal_column_is_refused(shop, inboxes):
+    with_stores(shop, {**REGION, "column": "id"})
+    shop.columns(meta={"primary_key": "id", "notify_by": "region"}, store_id={"config": {"tags": ["pii"]}})
+    assert "is personal" in shop.run().message("invalid_grouping")
+
+
 def test_a_column_that_is_personal_under_another_name_is_refused_too(shop, inboxes):
     with_stores(shop, stores="select id, manager as region from {{ ref('staff') }}")
     shop.write("models/staff.sql", "select 1 as id, 'Ann' as manager")

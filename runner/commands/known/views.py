@@ -101,7 +101,7 @@ def show(location: Location, name: str, version: int | None, all_rows: bool) -> 
     if snapshot is not None:
         columns = snapshot.header.identity.columns
         public = snapshot.rows.drop(*COVERAGE_COLUMNS, "watched", "record_time", "acceptances", "old_key", "downstream")
-        rows = _listed_rows(public, hidden_columns(named, snapshot), all_rows)
+        rows = _listed_rows(public, _masked_columns(workspace, named, snapshot), all_rows)
         answer.fields |= {"key_columns": columns, "rows": rows}
         pinned = ", to which it is pinned," if number == named.pin(env) else ""
         size = plural(snapshot.size, "key")
@@ -136,7 +136,7 @@ def diff(location: Location, name: str, first: int, second: int, all_rows: bool)
         .filter(pl.col("before") != pl.col("after"))
         .collect()
     )
-    private = hidden_columns(named, both[0]) | hidden_columns(named, both[1])
+    private = {name for each in both for name in _masked_columns(workspace, named, each)}
     answer = CommandResult(workspace.settings.env, fields={"test": named.name, "from": first, "to": second})
     added, removed = pl.col("before") == 0, pl.col("after") == 0
     shown: list[tuple[object, ...]] = []
@@ -178,3 +178,15 @@ def _add_rows(answer: CommandResult, header: tuple[str, ...], shown: list[tuple[
         answer.parts.append(Grid(header, shown))
     if total > len(shown):
         answer.parts.append(f"… and {total - len(shown):,} more, which --json writes too.")
+
+
+def _masked_columns(workspace: Workspace, named: Named, snapshot: Snapshot) -> set[str]:
+    """Only a run follows a mark through SQL. Without one that had today's marks, any column may be personal."""
+    test, header, hidden = named.test, snapshot.header, hidden_columns(named, snapshot)
+    if test is None or test.marks_hash is None:
+        return hidden
+    for result in workspace.history.latest_results([(test.package, test.name)]).values():
+        if result["marks_hash"] == test.marks_hash and result["column_kinds"] not in (None, "{}"):
+            return hidden.union(result["pii_columns"])
+    public = {name for name, column in test.table.columns.items() if column.is_public} if test.table else set()
+    return hidden | ({*header.identity.columns, *header.key_kinds} - public)

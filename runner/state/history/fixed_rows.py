@@ -13,12 +13,14 @@ import polars as pl
 from runner.errors import DamagedFile
 from runner.model.evaluation import Evaluation
 from runner.model.moments import MOMENT
+from runner.model.project import DataTest
 from runner.model.snapshot import Snapshot
 from runner.state.history.files import newest_first
 from runner.state.history.first_seen import KEY
 from runner.state.history.records import names_of
 from runner.state.history.store import History
 from runner.state.history.tables import FAILING_ROWS, FIXED_ROWS, OWNER, RESULTS, SCHEMAS
+from runner.text.rows import MASK
 
 _RUNS_SEARCHED = 100
 _IS_KNOWN = pl.col("accepted_at").is_not_null()
@@ -31,11 +33,11 @@ def fixed_rows(
 
     That happens when the run that found it could not update the snapshot or the alert memory.
     """
-    parts = [_proved(evaluation, snapshot) for evaluation, snapshot in tests]
-    if not (parts := [part for part in parts if part.height]):
+    parts = [(evaluation.test, _proved(evaluation, snapshot)) for evaluation, snapshot in tests]
+    if not (parts := [(test, part) for test, part in parts if part.height]):
         return pl.DataFrame(schema=SCHEMAS[FIXED_ROWS])
     # What is read here gets stored, so a network fault must not pass for a run without the row.
-    proved, history = pl.concat(parts), History(history.storage, tolerated=DamagedFile)
+    proved, history = pl.concat(part for _, part in parts), History(history.storage, tolerated=DamagedFile)
     rows = proved.join(_last_records(history, proved), on=KEY, how="left")
     # Without an earlier record, only a known row counts as fixed. An alerted one may have been counted long ago.
     before = pl.col("copies").fill_null(pl.col("had") * _IS_KNOWN)
@@ -44,11 +46,21 @@ def fixed_rows(
         pl.concat(_dated(history, part) for part in rows.partition_by("last_failed"))
         .with_columns(
             run_id=pl.lit(run_id),
+            row_key=_keys_to_store(history, [test for test, _ in parts]),
             row_status=pl.when(_IS_KNOWN).then(pl.lit("known")).otherwise(pl.lit("new")),
             fixed_at=pl.lit(fixed_at, MOMENT),
         )
         .select(SCHEMAS[FIXED_ROWS].names())
     )
+
+
+def _keys_to_store(history: History, tests: Sequence[DataTest]) -> pl.Expr:
+    """A key from before a mark may hold a personal value, and no prune deletes these files. So it is masked."""
+    marked = {(test.package, test.name): test for test in tests if test.marks_hash}
+    last = history.latest_results(marked)
+    since = [test.unique_id for key, test in marked.items() if last.get(key, {}).get("marks_hash") != test.marks_hash]
+    masked = pl.col("row_key").str.replace_all(r'":"(?:[^"\\]|\\.)*"', f'":"{MASK}"')
+    return pl.when(pl.col("unique_id").is_in(since)).then(masked).otherwise("row_key")
 
 
 def _proved(evaluation: Evaluation, snapshot: Snapshot | None) -> pl.DataFrame:
