@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import polars as pl
 
@@ -25,6 +26,7 @@ from runner.model.snapshot import INHERITED, Change, Draft, Snapshot
 from runner.pipeline import provenance
 from runner.pipeline.history_lookups import EarlierCoverage, has_ever_run, last_completed
 from runner.pipeline.known_rows import KnownRows
+from runner.pipeline.orphans import Orphans
 from runner.privacy.samples import layout_of
 from runner.state.history.records import identity_in, meaning_in
 from runner.state.history.tables import RESULTS
@@ -70,6 +72,10 @@ class RunAcceptances:
     @property
     def workspace(self) -> Workspace:
         return self.known.source
+
+    @cached_property
+    def _orphans(self) -> Orphans:
+        return Orphans(self.workspace, self.project, self.known.catalog)
 
     def note(self, test: DataTest, match: Match) -> None:
         """Called with each test's final match, so that a row which is fixed or has got worse is not followed."""
@@ -142,6 +148,8 @@ class RunAcceptances:
             cause = f"it has {plural(count, 'new row')}, and at_most is {terms.at_most:,}"
         elif match.rows.meaning.guarantee not in COUNTED_OR_BETTER or not is_usable:
             cause = "it has no guarantee, so other failures could hide behind them"
+        elif self._orphans.remark(test, candidate.identity.columns, candidate.rows["row_key"]):
+            cause = "they were known under a name that is gone, so it may be a renamed test"
         else:
             change = Change(ADOPT, provenance.actor(self.project.root), now(), terms.reason)
             when = f"its first run in {env} will adopt" if self.run.settings.baseline else "it adopted"

@@ -25,6 +25,7 @@ from runner.model.project import DataTest
 from runner.model.request import Location
 from runner.model.rows import COUNTED_OR_BETTER
 from runner.model.snapshot import INHERITED, Change, Draft, Snapshot
+from runner.pipeline.history_lookups import EarlierCoverage
 from runner.pipeline.recorded_rows import load_candidates
 from runner.pipeline.snapshots import Snapshots, read_snapshots
 from runner.state.history.records import Record, coverage_in
@@ -36,7 +37,7 @@ from runner.triage.accept import Terms, adding
 from runner.triage.accept_candidate import AcceptCandidate
 from runner.triage.coverage import found_in, has_moved, other_inputs, sees_all_of, without_varying_inputs
 from runner.triage.key_choice import mismatch
-from runner.triage.known_rows import IS_EXCEPTED, is_nameless
+from runner.triage.known_rows import IS_EXCEPTED, is_nameless, rows_that_apply
 from runner.triage.renames import carried_over
 from runner.triage.versions import as_version, merged
 from runner.workspace import Workspace, open_workspace
@@ -102,9 +103,22 @@ class Baseline:
         every = [*theirs.coverages, *self._coverages.get(test.unique_id, ())]
         seen = without_varying_inputs(seen, every)
         naming_a_tenant = {name for a in every for b in every if has_moved(a, b) for name in other_inputs(a, b)}
-        ours = found_in(theirs.coverages, lambda then: not other_inputs(seen, then) & naming_a_tenant)
+        earlier = self._earlier.of(test)
+
+        def is_ours(then: Coverage) -> bool:
+            # A tenant that has not run lately counts only if the run names it, as it may be a host that was left.
+            steady = without_varying_inputs(then, earlier)
+            apart = (
+                (other_inputs(steady, each) & other_inputs(seen, then), each)
+                for each in earlier
+                if has_moved(then, each)
+            )
+            is_anothers = any(names and not names & other_inputs(seen, each) for names, each in apart)
+            return not (is_anothers or other_inputs(seen, then) & naming_a_tenant)
+
+        ours = found_in(theirs.coverages, is_ours)
         draft = Draft(theirs.header, theirs.rows.filter(ours).with_columns(places=pl.lit(None, pl.String)))
-        return as_version(merged(own, draft) or draft, theirs.version, theirs.change)
+        return as_version(merged(own, _less_own(draft, own, seen)) or draft, theirs.version, theirs.change)
 
     def _inherit(self, tests: Sequence[DataTest], history: History, known: dict[str, Snapshot]) -> None:
         """Adds the failing rows of the tests' latest results to `known`."""
@@ -144,8 +158,22 @@ class Baseline:
         return carried_over(as_version(draft, 0, self._change), test) if is_renamed_since else draft
 
     @cached_property
+    def _earlier(self) -> EarlierCoverage:
+        return EarlierCoverage(self.workspace.history)
+
+    @cached_property
     def _change(self) -> Change:
         return Change("inherit", INHERITED, now(), f"Fails in {self.workspace.settings.env} too")
+
+
+def _less_own(theirs: Draft, own: Snapshot | None, seen: Coverage) -> Draft:
+    """A row that was accepted in the run's own environment wins, unless it is a copy, has ended or has fewer copies."""
+    if own is None:
+        return theirs
+    in_force = pl.col("until").is_null() | (pl.col("until") >= now().date())
+    ours = rows_that_apply(own, seen).filter(pl.col("places") != "", in_force).select("row_key", own="copies")
+    rows = theirs.rows.join(ours, on="row_key", how="left", maintain_order="left")
+    return Draft(theirs.header, rows.filter(pl.col("copies") > pl.col("own").fill_null(0)).drop("own"))
 
 
 def _latest_results(history: History, tests: Sequence[DataTest]) -> tuple[dict[str, list[Record]], dict[str, str]]:

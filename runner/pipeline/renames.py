@@ -9,12 +9,14 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 
 import polars as pl
 
 from runner.alerts.concerns import ConcernKind
 from runner.alerts.decision import Memory
 from runner.errors import StorageError
+from runner.model.coverage import COVERAGE_COLUMNS
 from runner.model.findings import ExitCode, Finding, notice
 from runner.model.moments import now
 from runner.model.project import DataTest, Project, Renames
@@ -22,14 +24,17 @@ from runner.model.snapshot import Change, Draft, Snapshot
 from runner.pipeline import provenance
 from runner.state.alert_memory import Slot, concern_id
 from runner.state.history.renames import Rename, former_names
+from runner.state.history.store import History
+from runner.state.history.tables import FIXED_ROWS, RESULTS
 from runner.state.snapshots.store import Series, partition_of, series_of
 from runner.state.storage.base import in_parallel
 from runner.triage.coverage import coverages_in
 from runner.triage.renames import carried_over, is_one_to_one, renamed_identity, renamed_keys, without_rules
-from runner.triage.versions import merged, pin_of, same_content, version_in_force
+from runner.triage.versions import merged, pin_of, same_content, version_in_force, without_keys_of
 from runner.workspace import Workspace
 
 _RENAME = "rename"
+_RUNS_SEARCHED = 200
 
 
 def carry_over(workspace: Workspace, project: Project, run_id: str) -> list[Finding]:
@@ -43,13 +48,35 @@ def carry_over(workspace: Workspace, project: Project, run_id: str) -> list[Find
             return []
         catalog, slots = workspace.snapshots.catalog(), workspace.memories.slots()
         by = provenance.actor(workspace.settings.project_dir)
-        notices = in_parallel(lambda test: _carry_known_rows(workspace, test, catalog, by, test.key in gone), due)
+        fixes = recorded_fixes(workspace.history, [test for test in due if test.former_names])
+        notices = in_parallel(lambda t: _carry_known_rows(workspace, t, catalog, fixes, by, t.key in gone), due)
         in_parallel(lambda test: _carry_memory(workspace, test, slots), due)
         workspace.history.add_renames(_as_records(due, run_id))
     except StorageError as error:
         message = f"The known rows and alerts of renamed tests were not carried over; the next run tries again. {error}"
         return [Finding("state_write_failed", message, exit_code=ExitCode.NOT_WRITTEN)]
     return list(filter(None, notices))
+
+
+def recorded_fixes(history: History, tests: Sequence[DataTest]) -> pl.DataFrame:
+    """The rows that recent runs of these tests proved fixed, with what each of those runs looked at."""
+    ids, named = ["run_id", "package", "test_name"], pl.col("test_name").is_in([test.name for test in tests])
+    batches = history.results(history.run_ids()[-_RUNS_SEARCHED:], named, lenient=True) if tests else ()
+    results = pl.concat([history.read(RESULTS, []), *batches]).filter(pl.col("fixes") != "[]")
+    fixed = history.read(FIXED_ROWS, list(set(results["run_id"])), lambda rows: rows.filter(named), lenient=True)
+    return fixed.join(results.select(*ids, *COVERAGE_COLUMNS), on=ids)
+
+
+def still_due(workspace: Workspace, test: DataTest, own: Series, draft: Draft, fixes: pl.DataFrame) -> Draft:
+    """A former name's rows, without those that have been accepted, revoked or fixed under the present one."""
+    fixed = fixes.lazy().filter(package=test.package, test_name=test.name).join(draft.rows, on="row_key", suffix="_old")
+    settled, own = [fixed.filter(pl.col("fixed_at") > pl.col("accepted_at"))], workspace.snapshots.relisted(own)
+    for number in sorted(own.versions, reverse=True):
+        version = workspace.snapshots.read(own, number)
+        if version.change.operation == "move" and not version.size:  # the earlier rows left, and may now come back
+            break
+        settled.append(version.rows)
+    return without_keys_of(draft, pl.concat(rows.select("row_key", *COVERAGE_COLUMNS) for rows in settled))
 
 
 def _not_yet_recorded(test: DataTest, recorded: Sequence[Rename], gone: Mapping[str, datetime]) -> DataTest:
@@ -64,7 +91,12 @@ def _not_yet_recorded(test: DataTest, recorded: Sequence[Rename], gone: Mapping[
 
 
 def _carry_known_rows(
-    workspace: Workspace, test: DataTest, catalog: Mapping[str, Series], by: str, is_renamed_back: bool
+    workspace: Workspace,
+    test: DataTest,
+    catalog: Mapping[str, Series],
+    fixes: pl.DataFrame,
+    by: str,
+    is_renamed_back: bool,
 ) -> Finding | None:
     env, store, own = workspace.settings.env, workspace.snapshots, series_of(test, catalog)
     others = [catalog[name] for name in set(map(partition_of, test.renames.tests)) - {own.test} if name in catalog]
@@ -79,13 +111,16 @@ def _carry_known_rows(
 
     def edit(latest: Snapshot | None) -> Draft | None:
         draft = carried_over(latest if latest and source is own and not pin_of(test, env) else old, test)
-        if source is not own and latest and not is_renamed_back:  # rows were accepted before the rename was declared
-            return merged(latest, draft)
+        if source is not own and not is_renamed_back:  # the test may have run before its rename was declared
+            return merged(latest, still_due(workspace, test, own, draft, fixes))
         return None if latest and same_content(latest, draft) else draft
 
     change = Change(_RENAME, by, now(), f"Renamed from {old.header.name}" if source is not own else "Renamed")
     # It keeps its number, so that a pin still holds.
     version = store.append(own, change, edit, first=old.version)
+    # The versions after a pinned one follow it, for when the pin is moved or removed.
+    for later in sorted(each for each in source.versions if version and pin_of(test, env) and each > old.version):
+        store.append(own, change, partial(lambda draft, _: draft, carried_over(store.read(source, later), test)))
     if version and pin_of(test, env) not in (None, version):
         message = f"{test.name} is pinned in {env}. Its renamed rows are version {version}: move the pin to that."
         return notice("pinned", message, test.file)

@@ -84,6 +84,8 @@ def read_snapshots(workspace: Workspace, tests: Sequence[DataTest]) -> Snapshots
         recorded, started = result["snapshot_latest"] or 0, workspace.history.order.start_of(result["run_id"])
         # If someone has written a version since, as with `known restore`, they have dealt with the deletion.
         is_answered = isinstance(snapshot, Snapshot) and snapshot.change.at > started
+        if isinstance(snapshot, Snapshot) and snapshot.change.operation == "rename":  # a carry-over deals with nothing
+            is_answered &= len(series_of(test, catalog).versions) > 1
         if recorded > listed and not is_answered and not pin_of(test, env):
             found[test.unique_id], latest[test.unique_id] = _deleted(workspace, test, recorded, listed), recorded
         if result["unsaved_fixes"]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from operator import eq
 
 import polars as pl
 
@@ -73,6 +74,16 @@ def merged(latest: Snapshot | None, draft: Draft) -> Draft | None:
     rows = rows.with_columns(data=pl.coalesce(data)).unique(["row_key", "old_key", "data"], keep="last").drop("data")
     header = replace(ours, old_key=theirs.old_key, key_kinds={**theirs.key_kinds, **ours.key_kinds})
     return Draft(header, rows.collect().lazy())
+
+
+def without_keys_of(draft: Draft, others: pl.LazyFrame) -> Draft:
+    """The draft without the keys that `others` have for the same tenant and, of a measure, the same window."""
+    ours, theirs, rows = coverages_in(draft.rows), coverages_in(others), draft.rows
+    for each in ours if theirs else ():
+        same = others.filter(found_in(theirs, partial(is_same_data, draft.header.identity, each)))
+        keys = same.select("row_key").collect().to_series().implode()
+        rows = rows.filter(~(found_in(ours, partial(eq, each)) & pl.col("row_key").is_in(keys)))
+    return Draft(draft.header, rows)
 
 
 def emptied(latest: Snapshot | None) -> Draft | None:

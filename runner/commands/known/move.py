@@ -14,6 +14,7 @@ from runner.model.project import DataTest
 from runner.model.request import Location, RunRequest
 from runner.model.snapshot import Draft, Snapshot
 from runner.pipeline.recorded_rows import latest_results, load_candidates, results_of_run
+from runner.pipeline.renames import recorded_fixes, still_due
 from runner.state.snapshots.store import series_of
 from runner.triage.renames import carried_over, keys_in_common
 from runner.triage.versions import emptied, merged, same_content
@@ -44,7 +45,8 @@ def move(location: Location, old_name: str, new_name: str, yes: bool, intent: In
         raise bad_input("usage", message, test.file)
 
     def take(latest: Snapshot | None) -> Draft | None:
-        if (both := merged(latest, draft)) is None:
+        due = still_due(workspace, test, new.series, draft, recorded_fixes(workspace.history, [test]))
+        if (both := merged(latest, due)) is None:
             message = f"{new_name} has known rows with other key columns. Revoke them first, or leave them."
             raise bad_input("snapshot_mismatch", message)
         return None if latest and same_content(latest, both) else both
