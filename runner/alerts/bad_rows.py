@@ -11,6 +11,8 @@ import polars as pl
 
 from runner.alerts.concerns import Concern, ConcernKind, ConcernOfTest, Item, Section, urgency_of
 from runner.alerts.decision import (
+    COUNT_KEY,
+    IS_COUNT,
     NO_KEY,
     SEEN_ROW,
     TOLD_ROW,
@@ -19,6 +21,7 @@ from runner.alerts.decision import (
     Observation,
     Urgency,
     digests,
+    has_row_keys,
     is_accounted_for,
     moved_rows,
 )
@@ -76,6 +79,10 @@ class Observed:
     # A few new rows, those that no topic has heard of first.
     samples: Sequence[Sample] = field(default_factory=tuple)
     in_doubt: bool = False
+    # A table looks empty or half loaded, going by the known rows or the told ones.
+    table_shrank: bool = False
+    # Where some topics may be told nothing: each told `row_key` that is proved to be gone, and the copies to `keep`.
+    gone: pl.LazyFrame | None = None
     holds_lifted: bool = False
     # Told rows have gone from a window that moves, and could not be looked up.
     maybe_too_old: bool = False
@@ -126,10 +133,22 @@ def alerted_rows(memories: Sequence[Memory], rekeyed: pl.DataFrame | None) -> Al
     """The rows that any of these topics has been told of."""
     if not memories:
         return Alerted()
-    newest = max(memories, key=lambda memory: memory.last_told)
+    newest = max(memories, key=lambda memory: (has_row_keys(memory), memory.last_told))
     told = pl.concat(_with_todays_keys(memory.told, rekeyed) for memory in memories)
     rows = told.group_by("row_key", *COVERAGE_COLUMNS).agg(pl.max("copies", "record_time"))
     return Alerted(rows.select(ALERTED_ROW.names()), newest.identity, newest.key_kinds)
+
+
+def with_absence(observed: Observed, evaluation: Evaluation, absent: pl.DataFrame | None) -> Observed:
+    """Adds what the absent rows show of the whole test, whoever owns them."""
+    if absent is None:
+        return observed
+    observed = replace(observed, table_shrank=bool((absent["absence"] == Absence.TABLE_SHRANK.value).any()))
+    if not (evaluation.uncompared or observed.owners_unknown):
+        return observed
+    keys = absent.filter(~IS_ACCEPTED).group_by("row_key").agg(pl.max("keep"), pl.col("absence").is_in(GONE).all())
+    gone = keys.filter("absence").drop("absence")
+    return replace(observed, gone=gone.lazy() if gone.height else None)
 
 
 def observe(
@@ -164,6 +183,27 @@ def observe(
 
 
 @dataclass(frozen=True)
+class FixedRows(ConcernOfTest):
+    """A test's rows, for a topic that this run tells nothing. It forgets the fixed ones, so that a relapse is news."""
+
+    kind = ConcernKind.ROWS
+    gone: pl.LazyFrame
+
+    @cached_property
+    def observation(self) -> Observation:
+        layout = self.evaluation.layout
+        assert layout is not None
+        return Observation(
+            Urgency.CLEAR,
+            empty_frame(SEEN_ROW),
+            self.evaluation.outcome.coverage,
+            identity=layout.identity,
+            key_kinds=layout.kinds,
+            only_forgets=self.gone.collect(),
+        )
+
+
+@dataclass(frozen=True)
 class RowsOfTest(ConcernOfTest):
     """A test's new rows."""
 
@@ -180,11 +220,14 @@ class RowsOfTest(ConcernOfTest):
 
     def for_topic(self, topic_id: str) -> Concern | None:
         observed, evaluation, is_clear = self.observed, self.evaluation, self.urgency is Urgency.CLEAR
+        silent = None if observed.gone is None else FixedRows(evaluation, observed.gone)
+        if evaluation.uncompared:
+            return silent
         if observed.shares is None:
             if topic_id not in self.owners:
-                return None if observed.owners_unknown and is_clear else self
+                return silent if observed.owners_unknown and is_clear else self
             # The rows are not divided by owner, so an owner's topic is told only that the test has stopped failing.
-            return None if observed.owners_unknown or evaluation.outcome.failing else self
+            return silent if observed.owners_unknown or evaluation.outcome.failing else self
         own = observed.shares.get(topic_id)
         if own is None or (share := own.share) is None:
             return None
@@ -200,24 +243,28 @@ class RowsOfTest(ConcernOfTest):
     @cached_property
     def observation(self) -> Observation:
         evaluation, observed, layout = self.evaluation, self.observed, self.evaluation.layout
-        identity, rows = layout.identity if layout else NO_KEY, empty_frame(SEEN_ROW)
+        outcome, identity, rows = evaluation.outcome, layout.identity if layout else NO_KEY, empty_frame(SEEN_ROW)
         if self.urgency is not Urgency.CLEAR and observed.keys is not None:
             rows = observed.keys.collect()
         elif self.urgency is not Urgency.CLEAR:  # only dbt's count is known
-            identity, rows = NO_KEY, digests(pl.Series([evaluation.outcome.hashed_count or "count"])).to_frame()
-            rows = rows.with_columns(copies=pl.lit(max(evaluation.outcome.failures, 1), pl.Int64))
+            key = digests(pl.Series([outcome.hashed_count]))[0] if outcome.hashed_count else COUNT_KEY
+            identity, rows = NO_KEY, pl.DataFrame([(key, max(outcome.failures, 1), None)], SEEN_ROW, orient="row")
+        forgiven = None if observed.told_keys is None else observed.told_keys.filter(~IS_NEW).select("row_key", "now")
         return Observation(
             self.urgency,
             rows,
-            evaluation.outcome.coverage,
+            outcome.coverage,
             _keys(observed.unresolved),
             _keys(observed.moved),
-            in_doubt=observed.in_doubt,
+            in_doubt=observed.in_doubt or outcome.sampled,
             holds_lifted=observed.holds_lifted,
             label=evaluation.test.name,
             identity=identity,
             key_kinds={name: kind for name, kind in layout.kinds.items() if name in identity.columns} if layout else {},
             meta=evaluation.test.meta,
+            by_status=outcome.failing and layout is None,
+            counts_rows=evaluation.test.thresholds.counts_rows and not outcome.hashed_count,
+            forgiven=None if forgiven is None else forgiven.collect(),
         )
 
     def recalled(self, memory: Memory) -> Memory:
@@ -250,7 +297,7 @@ class RowsOfTest(ConcernOfTest):
             failures = evaluation.outcome.failures
             found = f"It found {plural(failures, 'failure')}." if failures else "It expected rows, and found none."
             return replace(item, details=(*(evaluation.outcome.message.splitlines()[:3] or [found]), *details))
-        if memory and memory.told.height and self.observed.keys is not None:
+        if memory and memory.told["copies"].sum() and self.observed.keys is not None:
             untold = self.observation.rows.filter(pl.col("row_key").is_in(decision.untold.implode()))
             item = replace(item, untold=int(untold["new"].sum()))
         if not (samples := self.observed.samples):
@@ -271,17 +318,20 @@ class RowsOfTest(ConcernOfTest):
         if whole := evaluation.wholesale:
             covered = "The check still finds failures, and an exception now covers it."
             return [covered, _excepted(whole)], Section.FORGIVEN
-        has_row_keys = told["row_key"].str.starts_with("{").any()  # and not only a count or digests
-        if self.others_fail and told.height and not has_row_keys:
+        has_keys = told["row_key"].str.starts_with("{").any()  # and not only a count or digests
+        if self.others_fail and told.height and not has_keys:
             return ["The check still fails, on rows that are sent to other teams."], Section.MOVED
         if keys is None or counts is None:
             under = evaluation.verdict is Verdict.WARN or evaluation.outcome.failures > 0
             return ["The failures are now under the check's threshold." if under else f"The rows were {fixed}."], None
-        if not has_row_keys:
+        if not has_keys:
             if counts.new:
                 return ["The rows that still fail are under the check's threshold."], None
+            if not told.height:  # they left the memory in a run that sent nothing
+                return [f"The rows were {fixed}."], None
             forgiven = "No new rows are left: those that still fail are accepted or covered by an exception."
             return [forgiven], Section.FORGIVEN
+        told = told.filter(~IS_COUNT)
         # A key with fewer copies than were told, and none of them new, is back to what was known before.
         still = told.join(keys.collect(), on="row_key").filter((pl.col("now") >= pl.col("copies")) | IS_NEW)
         stayed = still.filter(~pl.col("row_key").is_in(moved.implode()))

@@ -137,6 +137,7 @@ def _document(
 ) -> dict[str, object]:
     def described(item: Item) -> dict[str, object]:
         brief: dict[str, object] = {"name": one_line(item.name, 2000), "kind": item.kind, "verdict": item.verdict}
+        brief |= {"section": item.section.name.lower()} if item.section else {}
         if samples is None:
             return brief
         return brief | {
@@ -145,7 +146,6 @@ def _document(
             "rows": asdict(item.counts) if item.counts else None,
             **({"records": asdict(item.records)} if item.records else {}),
             **({"scope": item.scope} if item.scope else {}),
-            **({"section": item.section.name.lower()} if item.section else {}),
             **({"held_back": item.held_back} if item.held_back else {}),
             **({"trace": item.trace.to_dict()} if item.trace.position is not None else {}),
             "since": item.since.isoformat() if item.since else None,

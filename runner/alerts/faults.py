@@ -12,8 +12,10 @@ import polars as pl
 
 from runner.alerts.concerns import Concern, ConcernKind, ConcernOfTest, Item, urgency_of
 from runner.alerts.decision import SEEN_ROW, Decision, Memory, Observation, Urgency, digests
+from runner.model.coverage import Coverage
 from runner.model.enums import AlertKind, Verdict
 from runner.model.findings import Finding
+from runner.model.outcome import Outcome
 from runner.model.trace import Trace
 from runner.text.phrases import plural
 
@@ -37,7 +39,12 @@ class ErrorOfTest(ConcernOfTest):
         # A topic that is being told that the test fails must not also be told "resolved".
         quiet = self.own_topic and urgency_of(self.evaluation) is not Urgency.CLEAR
         return Observation(
-            self.urgency, _counted(causes), announces_recovery=not quiet, label=self.evaluation.test.name
+            self.urgency,
+            _counted(causes),
+            in_doubt=self.evaluation.outcome.sampled,
+            announces_recovery=not quiet,
+            label=self.evaluation.test.name,
+            is_fault=True,
         )
 
     def item(self, decision: Decision, memory: Memory | None) -> Item:
@@ -60,6 +67,7 @@ class UncheckedTest(ConcernOfTest):
     # The most rows that can have been forgiven or told. None if that is not known, or if there is no `errors_to`.
     accounted_for: int | None = None
     trace: Trace = field(default_factory=Trace)
+    table_shrank: bool = False
 
     @property
     def urgency(self) -> Urgency:
@@ -67,10 +75,14 @@ class UncheckedTest(ConcernOfTest):
 
     @cached_property
     def observation(self) -> Observation:
-        surplus = [("surplus", self._surplus, None)] if self._surplus and self.urgency is not Urgency.CLEAR else []
+        outcome, is_clear = self.evaluation.outcome, self.urgency is Urgency.CLEAR
+        surplus = [] if is_clear else [("surplus", self._surplus, None)]
         return Observation(
             self.urgency,
             pl.DataFrame(surplus, SEEN_ROW, orient="row"),
+            outcome.coverage,
+            in_doubt=outcome.sampled or self.table_shrank,
+            is_fault=True,
             announces_recovery=urgency_of(self.evaluation) is Urgency.CLEAR,
             waits=self.accounted_for is not None,
             label=self.evaluation.test.name,
@@ -104,6 +116,7 @@ class Problems(Concern):
     code: str
     seen_by: str | None
     problems: Sequence[Finding] = ()
+    outcome: Outcome | None = None  # of the test that it is about, if that ran
 
     @property
     def key(self) -> str:
@@ -113,7 +126,15 @@ class Problems(Concern):
     def observation(self) -> Observation:
         causes = [f"{problem.file} {_without_numbers(problem.message)}" for problem in self.problems]
         urgency = Urgency.FAILING if self.problems else Urgency.CLEAR
-        return Observation(urgency, _counted(causes), label=self.code, seen_by=self.seen_by)
+        return Observation(
+            urgency,
+            _counted(causes),
+            self.outcome.coverage if self.outcome else Coverage(),
+            in_doubt=bool(self.outcome and self.outcome.sampled),
+            label=self.code,
+            seen_by=self.seen_by,
+            is_fault=True,
+        )
 
     def item(self, decision: Decision, memory: Memory | None) -> Item:
         details = [

@@ -22,12 +22,13 @@ from runner.dbt.coverage import is_sampled
 from runner.errors import unexpected
 from runner.model.enums import DeliveryStatus, Verdict
 from runner.model.findings import Finding, notice
+from runner.model.outcome import Outcome
 from runner.model.progress import Progress
 from runner.model.project import Project
 from runner.pipeline.publish import PUBLISHING, publish_reports
 from runner.pipeline.router import AlertRouter
 from runner.pipeline.run import EvaluatedTest, Run
-from runner.pipeline.sender import AlertSender
+from runner.pipeline.sender import PUBLISH_FAILED, AlertSender
 from runner.text.phrases import listed
 from runner.triage.origins import shown_trace, table_label
 
@@ -70,10 +71,11 @@ def _plan_test(run: Run, test: EvaluatedTest, router: AlertRouter) -> list[Plann
     usual, audience = router.route(evaluation.test)[1], router.audience(evaluation.test)
     trace = shown_trace(test.trace, evaluation)
     if evaluation.outcome.completed:
-        if not evaluation.uncompared:
+        if not evaluation.uncompared or observed.gone is not None:
             owners = frozenset(topic.id for topic in audience) - {topic.id for topic in usual}
             plan += router.plan(RowsOfTest(evaluation, observed, trace, owners), audience, test.held_back)
-        plan += router.plan(UncheckedTest(evaluation, observed.accounted_for, trace), usual, test.held_back)
+        unchecked = UncheckedTest(evaluation, observed.accounted_for, trace, observed.table_shrank)
+        plan += router.plan(unchecked, usual, test.held_back)
     parts = {topic.id: observed for topic in usual} if observed.shares is None else observed.shares
     if endings := {topic_id: part.endings for topic_id, part in parts.items() if part.endings}:
         plan += router.plan(EndingAcceptances(evaluation, run.as_of, endings), _without_pagers(audience))
@@ -153,14 +155,15 @@ def _problems(run: Run, router: AlertRouter, published: bool) -> list[Problems]:
         return list(current.values())
     told = [Problems(memory.label, memory.seen_by) for memory in router.problem_memories() if memory.label]
     absent = {each.key: each for each in told if each.key not in current}
-    unseen = _not_looked_at(run, run.project, router) if absent else set()
-    if router.facts.settings.publish_reports and not published:
-        unseen.add(PUBLISHING)
-    return [*current.values(), *(each for each in absent.values() if each.seen_by not in unseen)]
+    gone = _resolved(run, run.project, router, absent.values(), published) if absent else []
+    outcomes: dict[str | None, Outcome] = {each.test.key: each.outcome for each in run.evaluations}
+    return [replace(each, outcome=outcomes.get(each.seen_by)) for each in (*current.values(), *gone)]
 
 
-def _not_looked_at(run: Run, project: Project, router: AlertRouter) -> set[str]:
-    """The tests, models and topics that are still in the project, and whose problems this run could not have shown."""
+def _resolved(
+    run: Run, project: Project, router: AlertRouter, absent: Iterable[Problems], published: bool
+) -> list[Problems]:
+    """Those that this run would have shown, and those whose test, model or topic has left the project."""
     settings = router.facts.settings
 
     def topics(routes: Iterable[Route]) -> set[str]:
@@ -168,10 +171,21 @@ def _not_looked_at(run: Run, project: Project, router: AlertRouter) -> set[str]:
 
     used = set() if router.withheld is DeliveryStatus.DISABLED else topics(test.route for test in run.tests or ())
     completed = {evaluation.test.key for evaluation in run.evaluations if evaluation.outcome.completed}
-    built = {node.unique_id for node in run.built if node.status != "skipped"}
+    built = {node.unique_id for node in run.built if node.status != "skipped" and not is_sampled(run.request)}
     enabled = [test for test in project.tests if test.enabled]
     everything = {test.key for test in enabled} | project.tables.keys() | topics(route(t, settings) for t in enabled)
-    return everything - completed - built - used
+    unseen = everything - completed - built - used
+    unseen |= {PUBLISHING} if settings.publish_reports and not published else set()
+    # Only a message that a topic took shows that it can be reached.
+    sent = (each.notification for each in run.sent if each.notification.status == DeliveryStatus.SENT)
+    unreached = everything - {f"topic {each.topic}" for each in sent}
+    # A retry does not report the problems of the setup, which may still be there.
+    remaining = {each.key for each in group_problems([*settings.unset.values(), *grouping_problems(project, settings)])}
+    return [
+        each
+        for each in absent
+        if each.key not in remaining and each.seen_by not in (unreached if each.code == PUBLISH_FAILED else unseen)
+    ]
 
 
 def _setup_findings(run: Run, router: AlertRouter) -> Iterator[Finding]:

@@ -18,7 +18,7 @@ from datetime import datetime
 
 import polars as pl
 
-from runner.alerts.bad_rows import Observed
+from runner.alerts.bad_rows import Observed, with_absence
 from runner.alerts.concerns import urgency_of
 from runner.alerts.decision import Urgency
 from runner.dbt.engine import GateDecision, Plan, RecordedResult, ResultHandle
@@ -137,7 +137,7 @@ class RunEvaluator:
             fault = unexpected(error)
             why = replace(fault, message=f"{test.name} is judged by its status only. {fault.message}", seen_by=test.key)
             by_status = EvaluatedRows(judge_by_status(Evidence(outcome, why, suppressions), self.run))
-            evaluated = self._record(by_status, Observed(in_doubt=True), Alerted(), None, ())
+            evaluated = self._record(by_status, Observed(in_doubt=not outcome.failing), Alerted(), None, ())
         self.tests.append(evaluated)
         with suppress(Exception):  # a closed terminal is no reason to stop
             self.progress.finished(test, outcome.status)
@@ -184,6 +184,7 @@ class RunEvaluator:
         result = replace(result, evaluation=by_status, rows=None) if by_status else result
         result = replace(result, evaluation=self._with_context(result.evaluation, evidence, match, accepted))
         result, observed = self._owners.observe(result, gatherer.handle, alerted, rekeyed, run)
+        observed = with_absence(observed, result.evaluation, result.absent)
         observed = replace(observed, holds_lifted=lifts_holds(evidence, run) and not outcome.sampled)
         evaluated = self._record(result, observed, alerted, gatherer.handle, gatherer.findings)
         if accepted.written:

@@ -22,6 +22,7 @@ from runner.text.phrases import listed
 
 # After this many in a row, a topic's other messages wait for the next run, as each would cost a whole deadline.
 _MOST_UNANSWERED = 2
+PUBLISH_FAILED = "publish_failed"
 
 
 @dataclass(frozen=True)
@@ -127,4 +128,4 @@ def _not_told(topic: Topic, recipients: set[int], cause: str) -> Finding:
     positions = listed(str(position + 1) for position in sorted(recipients))
     which = f" (recipient {positions} of {topic.style.recipients})" if len(recipients) < topic.style.recipients else ""
     message = f"The topic '{topic.name}' was not told{which}: {cause} The next run tries again."
-    return Finding("publish_failed", message, exit_code=ExitCode.NOT_WRITTEN, seen_by=f"topic {topic.name}")
+    return Finding(PUBLISH_FAILED, message, exit_code=ExitCode.NOT_WRITTEN, seen_by=f"topic {topic.name}")

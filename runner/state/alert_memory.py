@@ -10,7 +10,7 @@ import polars as pl
 from runner.alerts.decision import TOLD_ROW, Memory, Urgency
 from runner.errors import StorageError
 from runner.model.coverage import Coverage
-from runner.model.moments import now
+from runner.model.moments import MOMENT, now
 from runner.model.rows import ValueKind
 from runner.model.stored_names import short_hash
 from runner.state import tracking
@@ -60,10 +60,15 @@ class MemoryStore:
         address = self._storage.address(_key(slot))
         with damage_as_error(address):
             rows, footer = migrate(_PREFIX.rstrip("/"), *decode(data, FORMAT_VERSION, address))
+            last_told = datetime.fromisoformat(footer["last_told"])
+            # A file without these columns has one value for all its rows.
+            shared = {"last_told": pl.lit(last_told, MOMENT), "urgency": pl.lit(footer["gravity"], pl.String)}
+            stored = rows.collect_schema()
+            rows = rows.with_columns(**{name: value for name, value in shared.items() if name not in stored})
             return Memory(
                 told=rows.select(TOLD_ROW.names()).collect(),
                 first_told=datetime.fromisoformat(footer["first_told"]),
-                last_told=datetime.fromisoformat(footer["last_told"]),
+                last_told=last_told,
                 urgency=Urgency(footer["gravity"]),
                 coverage=Coverage(**footer["coverage"]),
                 label=footer["label"],

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from runner.alerts.bad_rows import RowsOfTest, alerted_rows, observe
-from runner.alerts.decision import Observation, Urgency, decide, digests
+from runner.alerts.decision import COUNT_KEY, NO_KEY, Observation, Urgency, decide, digests
 from runner.alerts.plan import plan_alerts
 from runner.alerts.topics import Topic
 from runner.alerts.wording import RunFacts
@@ -104,6 +104,20 @@ def test_never_means_no_reminder_and_an_unchanged_failure_needs_no_write():
     decision = decide(seen("ab"), memory, NOON + 999 * DAY, None)
     assert decision.kind is None
     assert decision.if_not_sent is memory
+
+
+@pytest.mark.parametrize(
+    ("key", "in_dbts_unit"), [({}, 6), ({"weighted": True}, 3), ({"value_columns": ("status",)}, 2)]
+)
+def test_told_rows_are_compared_with_a_count_in_dbts_unit(key, in_dbts_unit):
+    told = [f'{{"id":"{number}","status":"{status}"}}' for number, status in enumerate("aab")] * 2
+    memory = decide(seen(told, identity=RowIdentity(("id", "status"), KeySource.TABLE, **key)), None, NOON, DAY).if_sent
+
+    def kind(count, counts_rows=True):
+        by_status = seen([COUNT_KEY] * count, identity=NO_KEY, by_status=True, counts_rows=counts_rows)
+        return decide(by_status, memory, NOON, DAY).kind
+
+    assert [kind(in_dbts_unit), kind(in_dbts_unit + 1), kind(1, counts_rows=False)] == [None, "failure", "failure"]
 
 
 def test_digests_never_change():

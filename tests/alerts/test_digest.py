@@ -9,6 +9,7 @@ import pytest
 
 from runner.alerts.bad_rows import RowsOfTest, observe
 from runner.alerts.channels.sns import publish_request
+from runner.alerts.concerns import Section
 from runner.alerts.decision import decide
 from runner.alerts.digest import compose
 from runner.alerts.faults import ErrorOfTest, group_problems
@@ -93,6 +94,13 @@ def test_500_tests_with_long_names_make_valid_messages_that_name_each_once(messa
         assert len(request["Subject"]) < 100 and request["Subject"].isprintable()
         assert len(request["MessageDeduplicationId"]) <= 128
         assert all(each.name[:5] in message.text for each in message.items)
+
+
+def test_a_json_digest_that_is_cut_to_names_still_says_which_recovery_is_no_fix():
+    one = replace(item(new_rows(rows(id=[]), a_test()), new_rows(rows(id=[5]))), section=Section.FORGIVEN)
+    (message,) = compose([replace(one, details=("x" * 300_000,))], MessageFormat.JSON, FACTS)
+    (entry,) = json.loads(message.text)["tests"]
+    assert (entry["section"], "details" in entry) == ("forgiven", False)
 
 
 def test_samples_go_before_details_do():

@@ -143,6 +143,28 @@ def test_a_run_without_the_rows_tells_the_usual_topic_and_leaves_the_owners_alon
     assert "still fails, on rows that are sent to other teams" in desk.told("finance")
 
 
+def test_an_owner_gets_no_recovery_from_other_data_after_the_usual_topic_was_told_a_count(open_desk):
+    desk = open_desk(NEGATIVE + " and note = '{note}'")
+    add(desk, (1, 1))
+    desk.run(vars={"note": "bad"})
+    desk.later, desk.in_place_of_rows = timedelta(hours=1), lambda rows: None
+    desk.run(vars={"note": "bad"})
+    desk.in_place_of_rows = None
+    desk.run(vars={"note": "other"})
+    assert (desk.heard("north"), desk.heard("finance")) == ([], [])
+
+
+def test_an_owner_is_told_the_relapse_of_a_row_that_was_fixed_while_the_look_up_failed(open_desk):
+    desk = open_desk()
+    add(desk, (1, 1), (2, 2))
+    desk.run()
+    desk.sql("alter table stores rename to gone; update orders set amount = 1 where id = 2")
+    desk.run()
+    desk.sql("alter table gone rename to stores; update orders set amount = -2 where id = 2")
+    desk.run()
+    assert (desk.heard("north"), desk.heard("south")) == ([], ["failure"])
+
+
 @pytest.mark.parametrize(
     ("sql", "key", "north", "usual"),
     [
