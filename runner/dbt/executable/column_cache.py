@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -73,7 +73,8 @@ class CachedColumnsRunner:
         job = QueryJob("describe", source, header)
         self._key = short_hash(_MOMENT.sub("", f"{header}\n{source}"), 32)
         if cached := self._described.pop(self._key, None):
-            self._answer, self._unchecked = cached, job
+            expected = tuple(cached.columns[0]) if self.adapter_type == "postgres" else ()
+            self._answer, self._unchecked = cached, replace(job, expected=expected)
         else:
             self._answer = self._described[self._key] = self._query_runner.ask(job)
         return list(zip(*self._answer.columns, strict=True))

@@ -45,6 +45,7 @@ class QueryJob:
     sql: str
     header: str = ""
     floats: tuple[int, ...] = ()  # the positions of the selected columns that are not text
+    expected: tuple[str, ...] = ()  # the names that a `describe` gave before
 
     @property
     def name(self) -> str:
@@ -107,7 +108,8 @@ class QueryProject:
         (folder / "tests").mkdir()
         for job in jobs:
             texts = ", ".join(map(_literal, (job.name, job.kind, job.sql, job.header)))
-            call = f"{{{{ answer_query({texts}, {list(job.floats)}, {json.dumps(spaced)}) }}}}"
+            lists = f"{list(job.floats)}, [{', '.join(map(_literal, job.expected))}]"
+            call = f"{{{{ answer_query({texts}, {lists}, {json.dumps(spaced)}) }}}}"
             (folder / f"tests/{job.name}.sql").write_text(call, encoding="utf-8")
         (folder / "target" / RESULTS).unlink(missing_ok=True)
         return folder / "target"

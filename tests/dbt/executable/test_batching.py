@@ -112,9 +112,13 @@ def test_each_run_sends_the_same_few_statements(pg_shop):
         shop.profile(**proxy.profile, threads=2)
         shop.accept()
         first = statements()  # with no cached columns, so its queries are asked in other rounds than the second's
-        assert statements() == first
-    ours = [sql for sql in first if '"node_id"' in sql]
-    assert (len([sql for sql in ours if "rdt_part_" in sql]), len(ours)) == (2, 2 + 3)  # a scan takes three
+        second = statements()
+        assert ["pg_typeof" in sql for sql in second if sql not in first] == [True]  # it checks the cached columns
+        for change in ("add column note text", "alter column region type varchar") if EXECUTABLE else ():
+            shop.warehouse.sql(f"alter table orders {change}")
+            assert len(statements()) > len(second), change
+    ours = [sql for sql in second if '"node_id"' in sql]
+    assert (len([sql for sql in ours if "rdt_part_" in sql]), len(ours)) == (2, 2 + 2)  # a scan takes two
 
 
 @in_the_matrix
