@@ -263,3 +263,11 @@ def test_a_personal_changed_at_is_not_used(shop):
     with_contacts(shop, True, {"primary_key": "contact", "changed_at": "visit"})
     assert "may be personal" in shop.run().message("changed_at_unusable")
     assert "2019-03-09" not in " ".join(map(text_of, shop.state.rglob("*.parquet")))
+
+
+def test_a_changed_at_beside_personal_data_is_used(shop):
+    with_contacts(shop, True, {"changed_at": "loaded"})
+    select = "select phone as contact, 1 as amount, date '2026-01-01' as loaded from {{ source('crm', 'people') }}"
+    shop.write("models/orders.sql", "{{ config(materialized='table') }}" + select)
+    assert shop.run("build").exit_code == shop.run().exit_code == 0
+    assert shop.run("--changed-only").test()["ran_in_part"]
