@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,6 +13,7 @@ from unittest.mock import patch
 from runner.config.settings import Settings
 from runner.dbt.cache import cache_file, write_atomically
 from runner.dbt.in_process import speedups
+from runner.model.stored_names import short_hash
 from runner.privacy.secrets import looks_secret, secret_values
 
 _TARGETS = {
@@ -30,6 +30,7 @@ class ParseCache:
         self._settings = settings
         self._working = temp_dir / "partial_parse.msgpack"
         self._kept = cache_file(settings, full_refresh, ".msgpack")
+        self._digest = b""  # of the files that dbt is parsing. It is the first line of the kept file.
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
@@ -43,13 +44,16 @@ class ParseCache:
         update = ManifestLoader.safe_update_project_parser_files_partially
 
         def all_or_nothing(loader: Any, files: Any) -> Any:
-            saved = loader.saved_manifest
-            if saved is not None and not PartialParsing(saved, loader.manifest.files).skip_parsing():
+            saved, self._digest = loader.saved_manifest, _digest_of(loader.manifest)
+            is_same = saved is not None and self._digest == kept_digest
+            if not (is_same and PartialParsing(saved, loader.manifest.files).skip_parsing()):
                 loader.saved_manifest = None
             return update(loader, files)
 
+        kept_digest = b""
         with suppress(OSError):
-            shutil.copyfile(self._kept, self._working)
+            kept_digest, _, parse = self._kept.read_bytes().partition(b"\n")
+            self._working.write_bytes(parse)
             os.utime(self._working, (0, 0))
         with patch.object(ManifestLoader, "safe_update_project_parser_files_partially", all_or_nothing):
             yield
@@ -62,7 +66,7 @@ class ParseCache:
             if not self._may_keep(manifest):
                 self._kept.unlink(missing_ok=True)
                 return
-            write_atomically(self._kept, self._working.read_bytes())
+            write_atomically(self._kept, self._digest + b"\n" + self._working.read_bytes())
 
     def _may_keep(self, manifest: Any) -> bool:
         if any(secret_values(self._settings.dbt_vars)) or any(map(looks_secret, manifest.env_vars)):
@@ -70,10 +74,20 @@ class ParseCache:
         # A parse that read the clock goes out of date by itself, and one whose warnings are errors must repeat them.
         if "warn_error" in _text(self._settings.project_dir / "dbt_project.yml"):
             return False
-        places = [file.path for file in manifest.files.values() if not file.path.relative_path.endswith(".csv")]
-        places = [place for place in places if Path(place.project_root).parent.name != "include"]  # dbt's own macros
+        places = _code_files(manifest)
         paths = {Path(place.full_path) for place in places} | {Path(p.project_root, "dbt_project.yml") for p in places}
         return not any(_reads_clock(_text(path)) for path in (*paths, self._settings.project_dir / "dbt_project.yml"))
+
+
+def _code_files(manifest: Any) -> list[Any]:
+    places = (file.path for file in manifest.files.values() if not file.path.relative_path.endswith(".csv"))
+    return [place for place in places if Path(place.project_root).parent.name != "include"]  # dbt's own macros
+
+
+def _digest_of(manifest: Any) -> bytes:
+    """dbt 1.12's own checksums ignore white space, which matters in a string, after `--` and in YAML."""
+    paths = sorted(place.full_path for place in _code_files(manifest))
+    return short_hash(repr([_text(Path(path)) for path in paths if Path(path).is_file()]), 32).encode()
 
 
 def _text(path: Path) -> str:
