@@ -50,6 +50,11 @@ def notice(code: str, message: str, file: str | None = None, line: int | None = 
     return Finding(code, message, file, line, ExitCode.OK)
 
 
+def state_write_failed(message: str) -> Finding:
+    """The problem for something that the state did not take."""
+    return Finding("state_write_failed", message, exit_code=ExitCode.NOT_WRITTEN)
+
+
 def worst_exit_code(findings: Iterable[Finding]) -> ExitCode:
     """0 if there are only notices."""
     return max((finding.exit_code for finding in findings), default=ExitCode.OK)

@@ -13,7 +13,7 @@ from runner.dbt.engine import Plan
 from runner.dbt.flags import is_full_refresh
 from runner.errors import DamagedFile, StorageError
 from runner.model.evaluation import Evaluation
-from runner.model.findings import ExitCode, Finding, notice
+from runner.model.findings import Finding, notice, state_write_failed
 from runner.model.project import DataTest, Table
 from runner.model.records import SELECTED, Checkpoint, FailingRecords, Scanned
 from runner.model.request import RunRequest
@@ -129,7 +129,7 @@ class RunCheckpoints:
                 "A checkpoint from before this full refresh is left, so a run with --changed-only could miss rebuilt "
                 f"rows. Run once with --no-changed-only. {error}"
             )
-            self.findings.append(Finding("state_write_failed", message, exit_code=ExitCode.NOT_WRITTEN))
+            self.findings.append(state_write_failed(message))
 
     def _read(self, table: str) -> TableCheckpoints:
         with suppress(StorageError):

@@ -12,7 +12,7 @@ import polars as pl
 
 from runner.errors import DamagedFile, StorageError, WarehouseError
 from runner.model.connection import Connection
-from runner.model.findings import ExitCode, Finding, notice
+from runner.model.findings import ExitCode, Finding, notice, state_write_failed
 from runner.model.moments import now
 from runner.model.project import with_ancestors
 from runner.pipeline import provenance
@@ -52,7 +52,7 @@ def _fixed_rows(run: Run, history: History) -> tuple[Run, pl.DataFrame]:
     try:
         return run, fixed_rows(history, run.run_id, run.started_at, tests)
     except StorageError as error:
-        problem = _not_written(f"The rows that this run found fixed are not in the history. {error}")
+        problem = state_write_failed(f"The rows that this run found fixed are not in the history. {error}")
         return run.noting(problem), pl.DataFrame(schema=SCHEMAS[FIXED_ROWS])
 
 
@@ -104,18 +104,14 @@ def record_end(run: Run, workspace: Workspace) -> Run:
     except StorageError as error:
         with suppress(StorageError):
             if run.run_id in workspace.history.stored_at():
-                return run.noting(_not_written(f"This run is in the history, but may be out of order. {error}"))
+                return run.noting(state_write_failed(f"This run is in the history, but may be out of order. {error}"))
         return _not_recorded(run, error)
     return run
 
 
 def _not_recorded(run: Run, error: StorageError) -> Run:
     message = f"This run is not in the history, so its rows can't be accepted or reported. {error}"
-    return replace(run, recorded=False).noting(_not_written(message))
-
-
-def _not_written(message: str) -> Finding:
-    return Finding("state_write_failed", message, exit_code=ExitCode.NOT_WRITTEN)
+    return replace(run, recorded=False).noting(state_write_failed(message))
 
 
 def publish_mirror(workspace: Workspace, connection: Connection, schema: str) -> Finding | None:

@@ -17,7 +17,7 @@ from runner.alerts.concerns import ConcernKind
 from runner.alerts.decision import Memory
 from runner.errors import StorageError
 from runner.model.coverage import COVERAGE_COLUMNS
-from runner.model.findings import ExitCode, Finding, notice
+from runner.model.findings import Finding, notice, state_write_failed
 from runner.model.moments import now
 from runner.model.project import DataTest, Project, Renames
 from runner.model.snapshot import Change, Draft, Snapshot
@@ -54,7 +54,7 @@ def carry_over(workspace: Workspace, project: Project, run_id: str) -> list[Find
         workspace.history.add_renames(_as_records(due, run_id))
     except StorageError as error:
         message = f"The known rows and alerts of renamed tests were not carried over; the next run tries again. {error}"
-        return [Finding("state_write_failed", message, exit_code=ExitCode.NOT_WRITTEN)]
+        return [state_write_failed(message)]
     return list(filter(None, notices))
 
 

@@ -14,7 +14,7 @@ from runner.alerts.topics import Topic
 from runner.alerts.wording import Report, RunFacts
 from runner.errors import DeliveryError, NoAnswer, StorageError
 from runner.model.enums import AlertKind, DeliveryStatus
-from runner.model.findings import ExitCode, Finding
+from runner.model.findings import ExitCode, Finding, state_write_failed
 from runner.model.result import Notification
 from runner.state.alert_memory import MemoryStore, Slot, concern_id
 from runner.state.storage.base import PARALLEL_REQUESTS, in_parallel
@@ -75,7 +75,7 @@ class AlertSender:
         errors = {a.concern_key: error for (a, _), error in zip(due, in_parallel(write, due), strict=True) if error}
         cause = next(iter(errors.values()), None)
         message = f"The alert memory was not saved, so a message may be repeated or come late. {cause}"
-        return dict.fromkeys(errors, Finding("state_write_failed", message, exit_code=ExitCode.NOT_WRITTEN))
+        return dict.fromkeys(errors, state_write_failed(message))
 
     def _deliver(self, topic: Topic, plan: Sequence[PlannedAlert]) -> Delivery:
         # Fixed rows leave the alert memory first. If that write fails, the recovery is not sent: the topic would hear

@@ -12,7 +12,7 @@ import polars as pl
 
 from runner.errors import StorageError
 from runner.model.exception_rule import ExceptionRule
-from runner.model.findings import ExitCode, Finding
+from runner.model.findings import ExitCode, Finding, state_write_failed
 from runner.model.moments import now
 from runner.model.project import DataTest
 from runner.model.snapshot import Change, Snapshot
@@ -163,7 +163,7 @@ def revise_snapshots(run: Run, workspace: Workspace) -> Run:
                 unsaved = revision.lowered.with_columns(pl.col("accepted_at").cast(pl.Int64)).collect().write_json()
                 evaluated = replace(evaluated, unsaved_fixes=unsaved)
             message = f"The known rows of {test.name} are not up to date; the next run tries again. {error}"
-            return evaluated, Finding("state_write_failed", message, exit_code=ExitCode.NOT_WRITTEN)
+            return evaluated, state_write_failed(message)
         return evaluated, None
 
     done = dict(zip(map(id, due), in_parallel(revise, due), strict=True))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from runner.commands.answer import CommandResult
 from runner.errors import StorageError, bad_input
-from runner.model.findings import ExitCode, Finding
+from runner.model.findings import state_write_failed
 from runner.model.request import Location
 from runner.pipeline.stranded import default_folder
 from runner.privacy.hashing import Hasher
@@ -39,7 +39,7 @@ def import_known_rows(location: Location, dry_run: bool) -> CommandResult:
             (imported if copied else left).append(name)
         except StorageError as error:
             message = f"The known rows of {partition} were not imported in full. {error}"
-            answer.findings.append(Finding("state_write_failed", message, exit_code=ExitCode.NOT_WRITTEN))
+            answer.findings.append(state_write_failed(message))
     if imported:
         verb = "Would import" if dry_run else "Imported"
         answer.parts.append(f"{verb} the known rows of {listed(imported, 5)} into {target.address('')}")

@@ -136,7 +136,7 @@ def diff(location: Location, name: str, first: int, second: int, all_rows: bool)
         .filter(pl.col("before") != pl.col("after"))
         .collect()
     )
-    private = {name for each in both for name in _masked_columns(workspace, named, each)}
+    private = _masked_columns(workspace, named, *both)
     answer = CommandResult(workspace.settings.env, fields={"test": named.name, "from": first, "to": second})
     added, removed = pl.col("before") == 0, pl.col("after") == 0
     shown: list[tuple[object, ...]] = []
@@ -180,13 +180,14 @@ def _add_rows(answer: CommandResult, header: tuple[str, ...], shown: list[tuple[
         answer.parts.append(f"… and {total - len(shown):,} more, which --json writes too.")
 
 
-def _masked_columns(workspace: Workspace, named: Named, snapshot: Snapshot) -> set[str]:
+def _masked_columns(workspace: Workspace, named: Named, *snapshots: Snapshot) -> set[str]:
     """Only a run follows a mark through SQL. Without one that had today's marks, any column may be personal."""
-    test, header, hidden = named.test, snapshot.header, hidden_columns(named, snapshot)
+    test, hidden = named.test, {name for each in snapshots for name in hidden_columns(named, each)}
     if test is None or test.marks_hash is None:
         return hidden
     for result in workspace.history.latest_results([(test.package, test.name)]).values():
         if result["marks_hash"] == test.marks_hash and result["column_kinds"] not in (None, "{}"):
             return hidden.union(result["pii_columns"])
     public = {name for name, column in test.table.columns.items() if column.is_public} if test.table else set()
-    return hidden | ({*header.identity.columns, *header.key_kinds} - public)
+    keys = {name for each in snapshots for name in (*each.header.identity.columns, *each.header.key_kinds)}
+    return hidden | (keys - public)
